@@ -1,0 +1,1 @@
+"""Train and run Darknet models."""

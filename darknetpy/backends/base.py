@@ -1,0 +1,74 @@
+"""What every back end provides. Arrays cross this boundary as NCHW, or in the layout of a .weights file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from darknetpy.backends.graph import Graph, Param, Tensor
+
+Arena = Literal["values", "gradients", "momentum", "squares", "average"]
+
+
+@dataclass(frozen=True)
+class Sgd:
+    """momentum <- self.momentum * momentum + scale * gradient + decay * value; value -= rate * momentum."""
+
+    rate: float
+    momentum: float
+    decay: float
+    scale: float
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Bias-corrected Adam on scale * gradient + decay * value; `step` counts from 1."""
+
+    rate: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    decay: float
+    scale: float
+    step: int
+
+
+class Program(Protocol):
+    """A graph made ready to run. It reads the store's current values."""
+
+    def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
+        """`x` is NCHW and stays unchanged until `backward`; `seeds` holds a uint32 per image for random ops."""
+
+    def output(self, tensor: Tensor) -> np.ndarray:
+        """One of the graph's outputs: an NCHW view with any strides, valid until the next pass."""
+
+    def copy_output(self, tensor: Tensor) -> np.ndarray:
+        """The same as a new C-ordered array."""
+
+    def backward(self, gradients: Mapping[Tensor, np.ndarray]) -> None:
+        """Add to the store's gradients, given dL/dy of some outputs (the others' is 0). Once per `forward`."""
+
+    def input_gradient(self) -> np.ndarray:
+        """dL/dx after `backward`, if the graph asked for it."""
+
+
+class Store(Protocol):
+    """A net's parameters and solver history, each a flat arena that starts at zero."""
+
+    def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
+        """A copy, of `param.shape`."""
+
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None: ...
+
+    def compile(self, graph: Graph) -> Program:
+        """Any graph over these parameters. Programs of one store may share memory: finish a pass before the next."""
+
+    def update(self, rule: Sgd | Adam) -> None:
+        """Step the trainable parameters, each with its own `rate` and `decay`, and zero the gradients."""
+
+    def blend(self, target: Arena, source: Arena, share: float) -> None:
+        """target <- (1 - share) * target + share * source, over all parameters."""
+
+    def is_finite(self) -> bool:
+        """Whether every value is finite."""

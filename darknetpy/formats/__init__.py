@@ -1,0 +1,1 @@
+"""Bytes and text only. Nothing here imports Numba."""

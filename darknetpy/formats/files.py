@@ -1,0 +1,44 @@
+"""Reading users' text files, and writing files so that a crash leaves the old one whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from darknetpy.errors import DarknetError, place
+
+MEGABYTE = 1 << 20
+
+
+def read_text(path: Path, kind: str, limit_mb: int) -> str:
+    """The file's UTF-8 text, with LF line ends and no byte-order mark. `kind` names it in errors: "cfg"."""
+    try:
+        if path.stat().st_size > limit_mb * MEGABYTE:
+            raise DarknetError(f"{path}: a {kind} file may be {limit_mb} MB at most; check that this is the right file")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise DarknetError(f"{path}: cannot read the {kind} file: {error.strerror}; check the path") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DarknetError(
+            f"{place(path, line)}: this is not UTF-8 text; check that it is the {kind} file, and save it as UTF-8"
+        ) from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path`, then rename over it."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise DarknetError(f"{path}: cannot write: {error.strerror}; free some space or choose another place") from None
