@@ -1,0 +1,112 @@
+"""The text of a cfg: sections of key=value lines. Comments, order and line numbers are kept; meaning is not known."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.files import read_text
+
+LIMIT_MB = 1
+MAX_SECTIONS = 4096
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    number: int | None = None  # None if the file does not hold it
+    key: str | None = None  # None for a comment or a blank line
+    value: str = ""
+
+
+@dataclass
+class Section:
+    name: str  # in lower case
+    line: int
+    header: str
+    lines: list[Line] = field(default_factory=list)
+
+    def entries(self) -> list[Line]:
+        return [line for line in self.lines if line.key is not None]
+
+    def get(self, key: str) -> str | None:
+        """The key's first value, as in Darknet. An empty value counts as none."""
+        return next((line.value for line in self.lines if line.key == key and line.value), None)
+
+    def line_of(self, key: str | None) -> int:
+        """The line that gives the key its value, or else the header's."""
+        return next((line.number for line in self.lines if line.key == key and line.value), None) or self.line
+
+    def set(self, key: str, text: str) -> None:
+        """Give the key this one value, on its old line or after the last key."""
+        entry = f"{key}={text}"
+        if not (entry.isprintable() and key.isidentifier()) or "#" in text:
+            raise DarknetError(f"{entry!r} cannot be a line of a cfg; give one key=value, with no comment")
+        found = [i for i, line in enumerate(self.lines) if line.key == key]
+        after_keys = max((i + 1 for i, line in enumerate(self.lines) if line.key is not None), default=0)
+        number = self.lines[found[0]].number if found else None
+        self.remove(key)
+        self.lines.insert(found[0] if found else after_keys, Line(entry, number, key, text.strip()))
+
+    def remove(self, key: str) -> None:
+        self.lines = [line for line in self.lines if line.key != key]
+
+
+@dataclass
+class Cfg:
+    path: Path
+    sections: list[Section]  # [net] first, so layer n is section n + 1
+    preamble: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        lines = list(self.preamble)
+        for section in self.sections:
+            lines += [section.header, *(line.text for line in section.lines)]
+        return "\n".join(lines) + "\n"
+
+    def copy(self) -> "Cfg":
+        return deepcopy(self)
+
+
+def read_cfg(path: str | Path) -> Cfg:
+    return parse_cfg(read_text(Path(path), "cfg", LIMIT_MB), path)
+
+
+def parse_cfg(text: str, path: str | Path) -> Cfg:
+    cfg = Cfg(Path(path), [])
+    if text.lstrip().startswith("<"):
+        raise DarknetError(f"{path}: this is an HTML page, not a cfg; download the raw file")
+    for number, raw in enumerate(text.removesuffix("\n").split("\n"), 1):
+        content = "" if raw.lstrip().startswith(";") else raw.partition("#")[0].strip()
+        if not content.replace("\t", " ").isprintable():
+            raise DarknetError(f"{place(path, number)}: {content[:60]!r} holds an unprintable character; remove it")
+        if content.startswith("["):
+            cfg.sections.append(Section(_section_name(content, place(path, number)), number, raw))
+        elif cfg.sections:
+            key, _, value = content.partition("=")
+            cfg.sections[-1].lines.append(Line(raw, number, key.strip() if content else None, value.strip()))
+        elif content:
+            raise DarknetError(f"{place(path, number)}: {content[:60]!r} is outside any section; start with [net]")
+        else:
+            cfg.preamble.append(raw)
+    _check_outline(cfg)
+    return cfg
+
+
+def _section_name(header: str, where: str) -> str:
+    if not header.endswith("]"):
+        raise DarknetError(f"{where}: {header[:60]!r} is no section header; put [name] on a line of its own")
+    return header[1:-1].strip().lower()
+
+
+def _check_outline(cfg: Cfg) -> None:
+    if not cfg.sections:
+        raise DarknetError(f"{cfg.path}: the cfg is empty; it needs a [net] section and at least one layer")
+    first = cfg.sections[0]
+    if first.name not in ("net", "network"):
+        raise DarknetError(
+            f"{place(cfg.path, first.line)}: the first section is [{first.name}], not [net]; "
+            "start with a [net] section that gives width, height and channels"
+        )
+    if len(cfg.sections) > MAX_SECTIONS:
+        raise DarknetError(f"{cfg.path}: a cfg may have {MAX_SECTIONS} sections at most; this has {len(cfg.sections)}")

@@ -1,0 +1,1 @@
+"""Layer types. Importing this package registers them all."""

@@ -1,0 +1,129 @@
+"""What a layer is: a frozen struct of cfg keys that adds operations to a graph and owns no memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeVar
+
+from darknetpy.backends.graph import Graph, Initializer, Param, Tensor
+from darknetpy.errors import DarknetError
+from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Dialect, Options, Source, option
+
+__all__ = ["LAYERS", "Context", "Dialect", "Layer", "Source", "option", "register"]
+
+LayerT = TypeVar("LayerT", bound="Layer")
+
+LAYERS: dict[str, type["Layer"]] = {}  # by section name in lower case, aliases included
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer(Options):
+    """The keys that every layer takes."""
+
+    section_names: ClassVar[tuple[str, ...]]  # the usual name, then aliases
+    refused: ClassVar[Mapping[str, float | None]] = {
+        "burnin_update": 0,
+        "clip": 0,
+        "numload": 0,
+        "smooth": 0,
+        "truth": 0,
+    }
+
+    learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer", minimum=0)
+    stopbackward: int = option(
+        0, "1 freezes this layer and all before it; a larger number does so until that update", minimum=0
+    )
+    onlyforward: bool = option(False, "The layer neither learns nor passes a gradient back")
+    dont_update: bool = option(False, "The layer does not learn, but passes the gradient back")
+    train_only_bn: bool = option(False, "In this layer and all before it, only batch norm learns")
+    dontload: bool = option(False, "The weights file holds nothing for this layer")
+    dontloadscales: bool = option(False, "The weights file holds no batch norm arrays for this layer")
+    dontsave: bool = option(False, "Leave this layer out of saved weights")
+
+    @property
+    def kind(self) -> str:
+        return self.section_names[0]
+
+    def resolve(self, source: Source, net: NetOptions) -> "Layer":
+        """Called once, after parsing: check the keys against each other, and fill fields that depend on others."""
+        return self
+
+    def forward(self, context: "Context") -> Tensor:
+        """Check the input's shape, add operations to `context.graph` and return the output. Called for each graph."""
+        raise NotImplementedError
+
+
+def register(*names: str) -> Callable[[type[LayerT]], type[LayerT]]:
+    def add(cls: type[LayerT]) -> type[LayerT]:
+        cls.section_names = names
+        LAYERS.update(dict.fromkeys((name.lower() for name in names), cls))
+        return cls
+
+    return add
+
+
+@dataclass
+class Context:
+    """What one layer sees while a graph is traced."""
+
+    graph: Graph
+    net: NetOptions
+    sources: Sequence[Source]  # one for each layer
+    layers: Sequence[Layer]
+    outputs: list[Tensor]  # of the layers before this one
+    earlier_params: Sequence[Sequence[Param]]
+    frozen: bool = False
+    only_batch_norm_learns: bool = False
+    params: list[Param] = field(default_factory=list)  # this layer's, in the order of a weights file
+
+    @property
+    def index(self) -> int:
+        return self.graph.layer
+
+    @property
+    def source(self) -> Source:
+        return self.sources[self.index]
+
+    @property
+    def input(self) -> Tensor:
+        return self.outputs[-1] if self.outputs else self.graph.input
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.net.dialect
+
+    def error(self, key: str | None, message: str) -> DarknetError:
+        """An error, for the caller to raise, that names this layer and the key's line."""
+        return self.source.error(key, f"layer {self.index} [{self.layers[self.index].kind}]: {message}")
+
+    def feeder_error(self, key: str, message: str) -> DarknetError:
+        """An error at a key of the layer before this one, such as `filters` before a head."""
+        return self.sources[max(self.index - 1, 0)].error(key, message)
+
+    def warn(self, key: str | None, message: str) -> None:
+        """Reported only when the model is built, not for later graphs."""
+        self.source.warn(key, message)
+
+    def earlier(self, key: str, reference: int) -> int:
+        """The layer that a reference means: a negative one counts back from this layer."""
+        index = self.index + reference if reference < 0 else reference
+        if not 0 <= index < self.index:
+            allowed = f"use 0 to {self.index - 1} or -1 to -{self.index}" if self.index else "none comes before it"
+            raise self.error(key, f"{key} names {reference}, which is no earlier layer; {allowed}")
+        return index
+
+    def param(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        init: Initializer,
+        *,
+        decay: bool = False,
+        trainable: bool = True,
+        batch_norm: bool = False,
+    ) -> Param:
+        """Declare this layer's next array in a weights file."""
+        learns = trainable and not self.frozen and (batch_norm or not self.only_batch_norm_learns)
+        param = Param(self.index, name, shape, init, learns, decay, self.layers[self.index].learning_rate)
+        self.params.append(param)
+        return param

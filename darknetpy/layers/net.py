@@ -1,0 +1,130 @@
+"""The [net] section: the input, the solver and the augmentation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from darknetpy.backends.graph import Shape
+from darknetpy.layers.options import Dialect, Options, Source, option, parse_options
+
+POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
+MAX_SIDE = 1 << 14
+MAX_BATCH = 1 << 20
+MAX_TIME_STEPS = 1 << 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetOptions(Options):
+    """The input, the solver and the augmentation. It must be the first section."""
+
+    ignored = (
+        "augment_speed",
+        "dynamic_minibatch",
+        "loss_scale",
+        "max_chart_loss",
+        "optimized_memory",
+        "show_details",
+        "try_fix_nan",
+        "use_cuda_graph",
+        "workspace_size_limit_MB",
+    )
+    refused: ClassVar[Mapping[str, float | None]] = {"contrastive": 0, "unsupervised": 0}
+    # These change training only, so a model that has them still runs.
+    refused_in_training: ClassVar[Mapping[str, float | None]] = {
+        "adversarial_lr": 0,
+        "attention": 0,
+        "badlabels_rejection_percentage": 0,
+        "center": 0,
+        "clip": 0,
+        "contrastive_color": 0,
+        "contrastive_jit_flip": 0,
+        "equidistant_point": 0,
+        "max_ratio": None,
+        "min_ratio": None,
+        "mosaic_bound": 0,
+        "notruth": 0,
+        "num_sigmas_reject_badlabels": 0,
+        "seq_scales": None,
+        "sequential_subdivisions": None,
+        "track": 0,
+        "weights_reject_freq": 0,
+    }
+
+    dialect: Dialect = option(Dialect.ALEXEYAB, "The fork that the cfg was written for; our own key")
+    width: int = option(0, "Input width in pixels", minimum=0, maximum=MAX_SIDE)
+    height: int = option(0, "Input height in pixels", minimum=0, maximum=MAX_SIDE)
+    channels: int = option(0, "Input channels", minimum=0)
+    inputs: int = option(0, "Length of an input that is no image", minimum=0)
+    time_steps: int = option(1, "Length of a sequence, for recurrent layers", minimum=1, maximum=MAX_TIME_STEPS)
+    letter_box: bool = option(False, "Keep a picture's aspect and pad it, instead of stretching it", pjreddie=True)
+
+    batch: int = option(1, "Images in one update", minimum=1, maximum=MAX_BATCH)
+    subdivisions: int = option(1, "Mini-batches in one update", minimum=1, maximum=MAX_BATCH)
+    max_batches: int = option(0, "Updates in a run", minimum=0)
+    snapshot: int = option(0, "Updates between checkpoints; 0 saves about once a minute; our own key", minimum=0)
+    learning_rate: float = option(0.001, "The rate that the policy scales", minimum=0)
+    momentum: float = option(0.9, "SGD's momentum", minimum=0, maximum=1)
+    decay: float = option(0.0001, "Weight decay; never on biases or batch norm", minimum=0)
+    adam: bool = option(False, "Use Adam instead of SGD")
+    B1: float = option(0.9, "Adam's decay of the mean gradient", minimum=0, maximum=0.9999999)
+    B2: float = option(0.999, "Adam's decay of the mean squared gradient", minimum=0, maximum=0.9999999)
+    eps: float = option(1e-6, "Adam's epsilon", minimum=0, pjreddie=1e-7)
+    ema_alpha: float = option(0.0, "Decay of a moving average of the weights; 0 keeps none", minimum=0, maximum=1)
+
+    policy: str = option("constant", "How the rate changes", choices=POLICIES)
+    burn_in: int = option(0, "Updates over which the rate rises from 0", minimum=0)
+    power: float = option(4.0, "Exponent of burn-in and of the poly and random policies", minimum=0)
+    step: int = option(1, "Updates between drops (step), or the midpoint (sigmoid)", minimum=1)
+    scale: float = option(1.0, "Factor of each drop (step)", minimum=0)
+    steps: tuple[int, ...] = option((), "Updates at which the rate changes (steps)")
+    scales: tuple[float, ...] = option((), "The factor at each of `steps`", minimum=0)
+    gamma: float = option(1.0, "Base (exp) or steepness (sigmoid)")
+    learning_rate_min: float = option(1e-5, "The lowest rate (sgdr)", minimum=0)
+    sgdr_cycle: int = option(0, "Updates in the first cycle (sgdr); 0 means `max_batches`", minimum=0)
+    sgdr_mult: int = option(2, "How many times longer each cycle is than the last (sgdr)", minimum=1)
+
+    flip: bool = option(True, "Mirror half of the images")
+    hue: float = option(0.0, "Largest shift of hue, in turns", minimum=0)
+    saturation: float = option(1.0, "Largest factor on saturation", minimum=0)
+    exposure: float = option(1.0, "Largest factor on brightness", minimum=0)
+    blur: int = option(0, "Blur some images: 1 spares the boxes, more is the kernel's size", minimum=0)
+    gaussian_noise: float = option(0.0, "Deviation of the noise on some images, in 8-bit levels", minimum=0)
+    mosaic: bool = option(False, "Join four images into one")
+    mixup: bool = option(False, "Blend two images")
+    cutmix: bool = option(False, "Paste part of one image into another (classifiers)")
+    angle: float = option(0.0, "Largest rotation in degrees (classifiers)", minimum=0)
+    aspect: float = option(1.0, "Largest stretch (classifiers)", minimum=0)
+    min_crop: int = option(0, "Least short side before cropping (classifiers); 0 means `width`", minimum=0)
+    max_crop: int = option(0, "Greatest short side before cropping (classifiers); 0 means twice `width`", minimum=0)
+    label_smooth_eps: float = option(0.0, "Share of a target spread over the other classes", minimum=0, maximum=1)
+    random: bool = option(False, "Vary the input size in training (classifiers; detectors set it in the head)")
+    resize_step: int = option(32, "Input sizes under `random` are multiples of this", minimum=1)
+
+    @property
+    def input_shape(self) -> Shape:
+        image = Shape(self.channels, self.height, self.width)
+        return image if image.size else Shape(self.inputs, 1, 1)
+
+    @property
+    def mini_batch(self) -> int:
+        """Rows of input in one forward pass of training."""
+        return max(self.batch // self.subdivisions, 1) * self.time_steps
+
+    @property
+    def images_per_update(self) -> int:
+        return self.mini_batch * self.subdivisions
+
+
+def parse_net(source: Source, dialect: Dialect) -> NetOptions:
+    """The options, with the defaults that depend on other keys filled in."""
+    net = parse_options(NetOptions, source, dialect)
+    if not net.input_shape.size:
+        missing = next(key for key in ("width", "height", "channels") if not getattr(net, key))
+        raise source.error(missing, f"[net] gives no {missing}; set width, height and channels, or inputs")
+    return replace(
+        net,
+        dialect=dialect,
+        sgdr_cycle=net.sgdr_cycle or net.max_batches,
+        min_crop=net.min_crop or net.width,
+        max_crop=net.max_crop or 2 * net.width,
+    )

@@ -1,0 +1,216 @@
+"""From a section's text to a frozen dataclass whose fields are its keys."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from types import UnionType
+from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
+
+from darknetpy.errors import DarknetError, log, place
+from darknetpy.formats.cfg import Section
+
+T = TypeVar("T")
+OptionsT = TypeVar("OptionsT", bound="Options")
+
+FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+INTEGER = re.compile(r"[-+]?\d*", re.ASCII)
+LARGEST_INTEGER = 2**31 - 1
+LARGEST_FLOAT = 3.4e38
+
+
+class Dialect(StrEnum):
+    """The fork of Darknet that a cfg was written for."""
+
+    ALEXEYAB = "alexeyab"
+    PJREDDIE = "pjreddie"
+    HANK_AI = "hank-ai"
+
+
+@dataclass(frozen=True)
+class Option:
+    default: Any
+    help: str
+    minimum: float | None  # the limits hold for each item of a list too
+    maximum: float | None
+    choices: tuple[str, ...]
+    key: str | None
+    pjreddie: Any
+
+
+def option(
+    default: T,
+    help: str,
+    *,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    choices: Iterable[str] = (),
+    key: str | None = None,
+    pjreddie: T | None = None,
+) -> T:
+    """A field that is a cfg key, annotated int, float, bool, str, a StrEnum, tuple[int or float, ...] or `X | None`.
+
+    `key` is its name in the cfg where that is not the field's; `pjreddie` is its default in that dialect.
+    """
+    details = Option(default, help, minimum, maximum, tuple(choices), key, pjreddie)
+    return field(default=default, metadata={"option": details})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A subclass's lists of keys add to those of its bases."""
+
+    ignored: ClassVar[tuple[str, ...]] = ()  # keys that some Darknet reads, and that change no result
+    refused: ClassVar[Mapping[str, float | None]] = {}  # keys not implemented, each with its one harmless value
+    refused_in_training: ClassVar[Mapping[str, float | None]] = {}  # the same, where inference is not affected
+
+
+@dataclass(frozen=True)
+class Key:
+    field: str
+    kind: Any
+    option: Option
+
+
+@cache
+def keys_of(cls: type[Options]) -> dict[str, Key]:
+    hints = get_type_hints(cls)
+    keys = {}
+    for item in fields(cls):
+        if details := item.metadata.get("option"):
+            kind = hints[item.name]
+            kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+            keys[details.key or item.name] = Key(item.name, kind, details)
+    return keys
+
+
+def ignored_keys(cls: type[Options]) -> set[str]:
+    return {key for base in cls.__mro__ for key in vars(base).get("ignored", ())} - keys_of(cls).keys()
+
+
+def refused_keys(cls: type[Options], training: bool) -> dict[str, float | None]:
+    tables = ("refused", "refused_in_training") if training else ("refused",)
+    inherited = (vars(base).get(table, {}) for base in reversed(cls.__mro__) for table in tables)
+    return {key: harmless for table in inherited for key, harmless in table.items() if key not in keys_of(cls)}
+
+
+def check_implemented(cls: type[Options], source: "Source", training: bool) -> None:
+    for name, harmless in refused_keys(cls, training).items():
+        if (text := source.section.get(name)) and not (FLOAT.fullmatch(text) and float(text) == harmless):
+            changes = "training" if training else "the result"
+            raise source.error(name, f"{name} changes {changes} and is not implemented; remove the key")
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    by_lower_case = {name.lower(): name for name in known}
+    return by_lower_case[get_close_matches(word[:40].lower(), by_lower_case, n=1, cutoff=0)[0]]
+
+
+class Warnings:
+    """Collects a cfg's warnings, so that one that repeats is given once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[str, list[int]] = {}
+
+    def add(self, line: int, message: str) -> None:
+        self._lines.setdefault(message, []).append(line)
+
+    def report(self, limit: int = 20) -> None:
+        for message, lines in list(self._lines.items())[:limit]:
+            repeats = f" ({len(lines)} times, first on lines {', '.join(map(str, lines[:3]))})" if lines[1:] else ""
+            log.warning("%s: %s%s", place(self.path, lines[0]), message, repeats)
+        if len(self._lines) > limit:
+            log.warning("%s: %d more warnings; fix those above to see them", self.path, len(self._lines) - limit)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A section in its file: where messages about its keys point."""
+
+    path: Path
+    section: Section
+    warnings: Warnings
+
+    def error(self, key: str | None, message: str) -> DarknetError:
+        """An error, for the caller to raise, at the key's line or else the header's."""
+        return DarknetError(f"{place(self.path, self.section.line_of(key))}: {message}")
+
+    def warn(self, key: str | None, message: str) -> None:
+        self.warnings.add(self.section.line_of(key), message)
+
+
+def parse_options(cls: type[OptionsT], source: Source, dialect: Dialect) -> OptionsT:
+    check_implemented(cls, source, training=False)
+    _check_keys(cls, source)
+    values = {}
+    for name, key in keys_of(cls).items():
+        if (text := source.section.get(name)) is not None:
+            values[key.field] = _value(source, name, key, text)
+        elif dialect is Dialect.PJREDDIE and key.option.pjreddie is not None:
+            values[key.field] = key.option.pjreddie
+    return cls(**values)
+
+
+def _check_keys(cls: type[Options], source: Source) -> None:
+    section, known, ignored, refused = source.section, keys_of(cls), ignored_keys(cls), refused_keys(cls, True)
+    first_lines: dict[str, int] = {}
+    for entry in section.entries():
+        name, line = entry.key or "", entry.number or section.line
+        if not (name in known or name in ignored or name in refused):
+            hint = f"the nearest known key is {nearest(name, known)}"
+            source.warnings.add(line, f"[{section.name}] has no key {name[:40]!r}, so it is ignored; {hint}")
+        elif not entry.value:
+            source.warnings.add(line, f"{name} has no value, so it is ignored; write {name}=VALUE")
+        elif name in first_lines:
+            source.warnings.add(line, f"{name} is given twice; line {first_lines[name]} wins, so remove one of them")
+        else:
+            first_lines[name] = line
+
+
+def _value(source: Source, name: str, key: Key, text: str) -> Any:
+    if get_origin(key.kind) is tuple:
+        return tuple(_number(source, name, get_args(key.kind)[0], key.option, i) for i in _items(source, name, text))
+    if not issubclass(key.kind, str):
+        return _number(source, name, key.kind, key.option, text)
+    choices = choices_of(key)
+    if choices and text not in choices:
+        raise source.error(name, f"unknown {name} {text[:40]!r}; the nearest known name is {nearest(text, choices)}")
+    return key.kind(text)
+
+
+def choices_of(key: Key) -> tuple[str, ...]:
+    is_enum = get_origin(key.kind) is None and issubclass(key.kind, StrEnum)
+    return tuple(map(str, key.kind)) if is_enum else key.option.choices
+
+
+def _items(source: Source, name: str, text: str) -> list[str]:
+    items = text.replace(",", " ").split()
+    if not items:
+        raise source.error(name, f"{name} lists nothing; give numbers with commas between them")
+    if any(len(part.split()) != 1 for part in text.split(",")):
+        source.warn(name, f"{name} has a missing or stray comma and is read as {len(items)} values; correct the list")
+    return items
+
+
+def _number(source: Source, name: str, kind: type, option: Option, text: str) -> Any:
+    """The number that the text starts with, as in C."""
+    if not (match := FLOAT.match(text)):
+        raise source.error(name, f"{name} must be a number, not {text[:40]!r}")
+    value = written = float(match[0])
+    if kind is not float:
+        digits = INTEGER.findall(text)[0]
+        value = float(digits) if digits.strip("+-") else 0.0
+    largest = LARGEST_FLOAT if kind is float else LARGEST_INTEGER
+    low = -largest if option.minimum is None else option.minimum
+    high = largest if option.maximum is None else option.maximum
+    if not low <= value <= high:
+        limit = f"at least {low:.10g}" if value < low else f"at most {high:.10g}"
+        raise source.error(name, f"{name} must be {limit}, not {text[:40]}")
+    if match.end() < len(text) or not math.isclose(value, written):
+        source.warn(name, f"{name}: {text[:40]!r} is read as {value:.10g}, as in Darknet; write a plain number")
+    return kind(value)

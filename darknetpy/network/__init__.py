@@ -1,0 +1,1 @@
+"""Building, running, loading and saving nets."""
