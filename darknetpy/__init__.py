@@ -1,1 +1,34 @@
-"""Train and run Darknet models."""
+"""Train and run Darknet .cfg and .weights models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from darknetpy.errors import DarknetError
+
+if TYPE_CHECKING:
+    from darknetpy.evaluation import evaluate
+    from darknetpy.network.detect import Detection
+    from darknetpy.network.loading import load
+    from darknetpy.training.launch import train
+    from darknetpy.training.trainer import Trainer
+
+__all__ = ["DarknetError", "Detection", "Trainer", "evaluate", "load", "train"]
+
+# Imported on first use, so that `darknetpy --help` does not wait for NumPy and Numba.
+_HOMES = {
+    "Detection": "network.detect",
+    "Trainer": "training.trainer",
+    "evaluate": "evaluation",
+    "load": "network.loading",
+    "train": "training.launch",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
