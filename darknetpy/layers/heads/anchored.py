@@ -1,0 +1,142 @@
+"""What [region], [yolo] and [Gaussian_yolo] share: each cell predicts one box per anchor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from darknetpy.backends.graph import Tensor
+from darknetpy.backends.ops import Squash
+from darknetpy.errors import DarknetError
+from darknetpy.formats.tree import read_map
+from darknetpy.layers.base import Context, Source, option
+from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size, Truths
+from darknetpy.layers.heads.hierarchy import find_file, not_found
+from darknetpy.layers.heads.slots import Slots, by_slot
+from darknetpy.layers.heads.truths import TrueBoxes, true_boxes
+from darknetpy.layers.net import NetOptions
+
+DEFAULT_ANCHOR = 0.5
+
+
+class Grid(NamedTuple):
+    rows: int
+    columns: int
+    anchors: np.ndarray  # the head's own, as (width, height) in fractions of the image
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnchoredHead(DetectorHead):
+    """A slot's entries are its box, its objectness, then its classes."""
+
+    objectness: ClassVar[int] = 4  # the entry's index
+    coordinates: ClassVar[slice] = slice(0, 4)  # the entries of x, y, w and h
+    anchor_word: ClassVar[str] = "anchors"  # what messages call `own_anchors`
+
+    num: int = option(1, "Number of anchors", minimum=1, maximum=MAX_ANCHORS)
+    anchors: tuple[float, ...] = option((), "Width and height of each anchor, in input pixels", minimum=1e-9)
+    map: str = option("", "File whose line n is the class that label n trains")
+    class_map: tuple[int, ...] = ()
+    map_problem: str = ""  # only training needs the file
+
+    @property
+    def own_anchors(self) -> tuple[int, ...]:
+        return tuple(range(self.num))
+
+    @cached_property
+    def anchor_sizes(self) -> np.ndarray:
+        return np.array(self.anchors, np.float32).reshape(-1, 2)
+
+    def inputs_needed(self, classes: int) -> int:
+        return len(self.own_anchors) * (self.objectness + 1 + classes)
+
+    def resolve(self, source: Source, net: NetOptions) -> Self:
+        return replace(self, anchors=self._checked_anchors(source))._with_map(source)
+
+    def _checked_anchors(self, source: Source) -> tuple[float, ...]:
+        found, needed = len(self.anchors), 2 * self.num
+        counts = f"anchors has {found} values, and num={self.num} needs {needed}"
+        if not found:
+            source.warn(None, f"[{self.kind}] has no anchors, so every side is {DEFAULT_ANCHOR}; list {needed} values")
+            return (DEFAULT_ANCHOR,) * needed
+        if found < needed:
+            raise source.error("anchors", f"{counts}; give a width and a height for each anchor, or correct num")
+        if found > needed:
+            source.warn("anchors", f"{counts}, so the rest is ignored; remove it, or correct num")
+        return self.anchors[:needed]
+
+    def _with_map(self, source: Source) -> Self:
+        if not self.map:
+            return self
+        if path := find_file(source, "map", self.map):
+            return replace(self, class_map=read_map(path, self.classes))
+        return replace(self, map_problem=str(source.error("map", not_found("map", self.map))))
+
+    def _squash(self, context: Context, box: Sequence[bool], rest: tuple[bool, bool], centre_scale: float) -> Tensor:
+        """`box` and `rest` (objectness, classes) say which entries take the logistic function."""
+        count, extra = len(self.own_anchors), self.objectness + 1
+        formula = f"{self.classes} classes and {count} {self.anchor_word} need ({self.classes}+{extra})x{count}"
+        self._check_feeder(context, context.input.shape.c, formula)
+        logistic = (*box, rest[0], *(rest[1],) * self.classes)
+        centre = range(self.objectness)[self.coordinates][:2]
+        scale = tuple(centre_scale if entry in centre else 1.0 for entry in range(len(logistic)))
+        shift = tuple((1 - factor) / 2 for factor in scale)
+        return context.graph.apply(Squash(logistic * count, scale * count, shift * count), context.input)
+
+    def grid(self, output: np.ndarray, input_size: Size) -> Grid:
+        anchors = self.anchor_sizes[list(self.own_anchors)] / np.array(input_size[::-1], np.float32)
+        return Grid(output.shape[2], output.shape[3], anchors)
+
+    def truth(self, truths: Truths) -> TrueBoxes:
+        if self.map_problem:
+            raise DarknetError(self.map_problem)
+        found = true_boxes(truths, len(self.class_map) or self.classes)
+        return found._replace(class_id=np.array(self.class_map)[found.class_id]) if self.class_map else found
+
+    def boxes(self, entries: np.ndarray, slots: Slots, grid: Grid) -> np.ndarray:
+        """Decode the slots' entries; x, y, w and h are the result's first axis."""
+        _, row, column, anchor = slots
+        x, y, w, h = np.moveaxis(entries[..., self.coordinates], -1, 0)
+        x, y = (x + column.astype(x.dtype)) / grid.columns, (y + row.astype(y.dtype)) / grid.rows
+        return np.stack([x, y, self._growth(w) * grid.anchors[anchor, 0], self._growth(h) * grid.anchors[anchor, 1]])
+
+    def encode(self, boxes: np.ndarray, slots: Slots, grid: Grid) -> np.ndarray:
+        """The coordinates that would decode to these rows of boxes."""
+        _, row, column, anchor = slots
+        within_cell = boxes[:, :2] * (grid.columns, grid.rows) - np.stack([column, row], axis=1)
+        return np.concatenate([within_cell, self._inverse_growth(boxes[:, 2:] / grid.anchors[anchor])], axis=1)
+
+    def _growth(self, entries: np.ndarray) -> np.ndarray:
+        """A side, as a multiple of the anchor's."""
+        return np.exp(entries)
+
+    def _inverse_growth(self, multiples: np.ndarray) -> np.ndarray:
+        return np.log(multiples)
+
+    def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
+        values = by_slot(output, len(self.own_anchors))
+        slots = np.nonzero(values[..., self.objectness] > self._least_objectness(thresh))
+        entries = values[slots]
+        slot, class_id, score = self._scores(entries, thresh)
+        boxes = self.boxes(entries, slots, self.grid(output, input_size))
+        return Candidates(slots[0][slot], class_id, score, boxes.T[slot])
+
+    def _least_objectness(self, thresh: float) -> float:
+        return thresh
+
+    def _scores(self, entries: np.ndarray, thresh: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row, class and score of whatever scores above `thresh`."""
+        scores = entries[:, self.objectness + 1 :] * self._confidence(entries)[:, None]
+        row, class_id = np.nonzero(scores > thresh)
+        return row, class_id, scores[row, class_id]
+
+    def _confidence(self, entries: np.ndarray) -> np.ndarray:
+        return entries[:, self.objectness]
+
+
+def focal_weight(probability: np.ndarray) -> np.ndarray:
+    """Darknet's factor on a slot's class gradients, given its true class's value."""
+    p = probability + 1e-15
+    return -0.5 * (1 - p) * (2 * p * np.log(p) + p - 1)

@@ -1,0 +1,93 @@
+"""The keys that [yolo] and [Gaussian_yolo] share. The heads of a net list all anchors, and a mask picks their own."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from darknetpy.layers.base import Source, option
+from darknetpy.layers.heads.anchored import AnchoredHead, Grid
+from darknetpy.layers.heads.base import MAX_ANCHORS, Size
+from darknetpy.layers.heads.overlap import DIOU_POWER, Overlap, size_overlap
+from darknetpy.layers.heads.slots import Claims, cells_of
+from darknetpy.layers.heads.truths import TrueBoxes
+from darknetpy.layers.net import NetOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedHead(AnchoredHead):
+    anchor_word: ClassVar[str] = "masks"
+
+    mask: tuple[int, ...] = option((), "This head's anchors, counted from 0; all if absent", minimum=0)
+    scale_x_y: float = option(1.0, "How many cells wide the range of a centre is", minimum=0)
+    ignore_thresh: float = option(0.5, "A box that overlaps a truth by more is not taught as background", minimum=0)
+    truth_thresh: float = option(1.0, "A box that overlaps a truth by more learns that truth", minimum=0)
+    iou_thresh: float = option(1.0, "Besides the best anchor, those that fit a truth by more learn it")
+    iou_thresh_kind: Overlap = option(Overlap.IOU, "The measure for `iou_thresh`")
+    iou_loss: str = option("mse", "The loss of a box", choices=("mse", *Overlap))
+    iou_normalizer: float = option(0.75, "Weight of the box", minimum=0, pjreddie=1.0)
+    obj_normalizer: float = option(1.0, "Weight of the objectness", minimum=0)
+    cls_normalizer: float = option(1.0, "Weight of the true class; acts only with `counters_per_class`", minimum=0)
+    delta_normalizer: float = option(1.0, "Weight of the whole gradient", minimum=0)
+    max_delta: float | None = option(None, "Limit on each gradient of an IoU loss, and on class weights", minimum=0)
+    objectness_smooth: bool = option(False, "A box over `ignore_thresh` learns its IoU as objectness")
+    label_smooth_eps: float = option(0.0, "Class targets are 1 - eps/2 and eps/2", minimum=0, maximum=1)
+    counters_per_class: tuple[int, ...] = option((), "Boxes of each class in the data; rare classes weigh more")
+    nms_kind: str = option(
+        "default",
+        "Suppress by IoU (default, cornersnms), or by IoU less a distance term (greedynms, diounms)",
+        choices=("default", "greedynms", "diounms", "cornersnms"),
+    )
+    beta_nms: float = option(DIOU_POWER, "Power of the distance term under diounms", minimum=0)
+
+    @property
+    def own_anchors(self) -> tuple[int, ...]:
+        return self.mask or super().own_anchors
+
+    @property
+    def distance_power(self) -> float | None:
+        return {"greedynms": DIOU_POWER, "diounms": self.beta_nms}.get(self.nms_kind)
+
+    @cached_property
+    def class_weights(self) -> np.ndarray:
+        counts = np.maximum(self.counters_per_class or [1] * self.classes, 1).astype(np.float32)
+        return (counts.max() / counts).clip(max=self.max_delta if self.counters_per_class else None)
+
+    def resolve(self, source: Source, net: NetOptions) -> Self:
+        if len(self.counters_per_class) not in (0, self.classes):
+            raise source.error(
+                "counters_per_class",
+                f"counters_per_class has {len(self.counters_per_class)} values for {self.classes} classes;"
+                " give one for each, or remove the key",
+            )
+        if len(set(self.mask)) < len(self.mask):
+            source.warn("mask", "mask names an anchor twice, and only the first is given objects; correct the list")
+        head = replace(self, num=self._checked_num(source))
+        return super(MaskedHead, head).resolve(source, net)
+
+    def _checked_num(self, source: Source) -> int:
+        highest, listed = max(self.own_anchors), min(len(self.anchors) // 2, MAX_ANCHORS)
+        if highest < self.num:
+            return self.num
+        if highest >= listed:
+            raise source.error(
+                "mask", f"mask names anchor {highest}, but num={self.num} allows 0..{self.num - 1}; correct mask or num"
+            )
+        source.warn("mask", f"mask names anchor {highest} though num={self.num}, so all {listed} are used; set num")
+        return listed
+
+    def assign(self, truth: TrueBoxes, grid: Grid, input_size: Size) -> Claims:
+        """Each truth claims, in its cell, the best of all anchors and any that pass `iou_thresh`, if they are ours."""
+        anchors, sizes = self.anchor_sizes / np.array(input_size[::-1], np.float32), truth.box[:, None, 2:]
+        chosen = size_overlap(anchors, sizes).argmax(axis=1)[:, None] == np.arange(self.num)
+        if self.iou_thresh < 1:
+            chosen |= size_overlap(anchors, sizes, self.iou_thresh_kind) > self.iou_thresh
+        ours, position = np.unique(self.own_anchors, return_index=True)
+        index, which = np.nonzero(chosen[:, ours])
+        row, column = cells_of(self.reference_points(truth.box[index]), grid.rows, grid.columns)
+        return Claims(truth.image[index], row, column, position[which], index)
+
+    def reference_points(self, boxes: np.ndarray) -> np.ndarray:
+        """The point of each box that decides its cell."""
+        return boxes[:, :2]

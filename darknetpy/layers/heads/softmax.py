@@ -1,0 +1,65 @@
+"""[softmax]: class probabilities and their cross-entropy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from darknetpy.backends import head_ops
+from darknetpy.backends.graph import Shape, Tensor
+from darknetpy.formats.tree import Tree
+from darknetpy.layers.base import Context, Source, option, register
+from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_targets, without_tree
+from darknetpy.layers.heads.truths import dense_targets
+from darknetpy.layers.net import NetOptions
+
+
+@register("softmax", "soft")
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Head):
+    """Turns the flattened input into probabilities, and trains them by cross-entropy."""
+
+    refused: ClassVar[Mapping[str, float | None]] = {"spatial": 0}
+
+    groups: int = option(1, "Equal slices of the input, each with its own softmax", minimum=1)
+    temperature: float = option(1.0, "Divides the input; the gradient ignores it", minimum=1e-6)
+    noloss: bool = option(False, "Leave the loss to a later layer")
+    tree: str = option("", "File of `name parent` lines: each run of equal parents is one softmax")
+    hierarchy: Tree | None = None
+
+    def resolve(self, source: Source, net: NetOptions) -> "Softmax":
+        return replace(self, hierarchy=load_tree(source, self.tree))
+
+    def forward(self, context: Context) -> Tensor:
+        size = context.input.shape.size
+        shape = Shape(size, 1, 1)
+        if self.hierarchy:
+            check_tree_size(context, self.hierarchy, size)
+            sizes, blocks = self.hierarchy.group_sizes, 1
+        elif self.tree:
+            return without_tree(context, self.tree, shape)
+        elif size % self.groups:
+            raise context.error("groups", f"{size} inputs do not split into {self.groups} equal groups; use a divisor")
+        else:
+            sizes, blocks = (size // self.groups,), self.groups
+        op = head_ops.Softmax(shape, sizes, blocks=blocks, temperature=self.temperature)
+        return context.graph.apply(op, context.input)
+
+    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+        if self.noloss:
+            return 0.0, np.zeros_like(output)
+        probabilities, targets = output.reshape(len(output), -1), dense_targets(truths, output)
+        if self.hierarchy:
+            targets, on_path = path_targets(self.hierarchy, targets)
+            gradient = (probabilities - targets) * on_path
+        else:
+            gradient = probabilities - targets
+        return cross_entropy(targets, probabilities), gradient.reshape(output.shape)
+
+
+def cross_entropy(targets: np.ndarray, probabilities: np.ndarray) -> float:
+    """Finite where a probability has underflowed to 0, so that only a net that diverges gives no number."""
+    logs = np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))
+    return -float((targets * logs).sum(dtype=np.float64))
