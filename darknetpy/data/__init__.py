@@ -1,0 +1,1 @@
+"""Data sets, images, augmentation and loading."""

@@ -1,0 +1,32 @@
+"""The settings of augmentation. The defaults change nothing."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """Fields are named after the cfg keys that they come from."""
+
+    flip: bool = False
+    hue: float = 0.0
+    saturation: float = 1.0
+    exposure: float = 1.0
+    mosaic: bool = False
+    mixup: bool = False
+    blur: int = 0
+    gaussian_noise: float = 0.0
+
+    # Detectors
+    jitter: float = 0.0
+    resize: float = 1.0
+    letter_box: bool = False
+    whole_image: bool = False  # pjreddie's jitter for region and yolo: all of the image, somewhere on a grey canvas
+    max_boxes: int | None = None
+
+    # Classifiers. Crops are in pixels at the cfg's input size; None is the input's longer side.
+    angle: float = 0.0
+    aspect: float = 1.0
+    min_crop: int | None = None
+    max_crop: int | None = None
+    cutmix: bool = False
+    label_smooth_eps: float = 0.0

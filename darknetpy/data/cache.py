@@ -1,0 +1,63 @@
+"""Decoding every image once before training, and keeping as many as a budget allows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from darknetpy.data.images import check_channels, read_image
+from darknetpy.data.sample import Sample
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.faults import PLACES_SHOWN
+from darknetpy.formats.files import MEGABYTE
+
+BUDGET_MB = 512
+_MEAN_GRID = 32
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray
+    mean: list[float]  # of each channel, in 0..1
+
+
+class ImageCache:
+    """Filled once and never changed, so threads share it freely. In shuffled passes, evicting would gain nothing."""
+
+    def __init__(self, samples: Sequence[Sample], channels: int, least_side: int, budget_mb: int = BUDGET_MB) -> None:
+        check_channels(channels)
+        self._channels, self._least_side = channels, least_side
+        self._pictures: dict[Path, Picture] = {}
+        self._room = budget_mb * MEGABYTE
+        errors = {path: error for path in dict.fromkeys(s.image for s in samples) if (error := self._admit(path))}
+        self.samples = [sample for sample in samples if sample.image not in errors]
+        shown = "".join(f"\n{error}" for error in list(errors.values())[:PLACES_SHOWN])
+        if not self.samples:
+            raise DarknetError(f"none of the {len(samples)} images can be decoded{shown}")
+        if errors:
+            log.warning(f"{len(errors)} image(s) cannot be decoded, and are left out with their labels{shown}")
+
+    def __getitem__(self, path: Path) -> Picture:
+        return self._pictures.get(path) or self._read(path)
+
+    def _admit(self, path: Path) -> str | None:
+        """Why the image cannot be used, if it cannot."""
+        try:
+            if self._room > 0:
+                self._pictures[path] = picture = self._read(path)
+                self._room -= picture.pixels.nbytes
+            else:
+                read_image(path, self._channels, least_side=1)  # a JPEG is decoded much faster at an eighth of its size
+        except DarknetError as error:
+            return str(error)
+        return None
+
+    def _read(self, path: Path) -> Picture:
+        pixels = read_image(path, self._channels, least_side=self._least_side)
+        rows, columns = (max(side // _MEAN_GRID, 1) for side in pixels.shape[:2])
+        return Picture(pixels, (pixels[::rows, ::columns].mean(axis=(0, 1)) / 255).tolist())
+
+
+def readable_samples(samples: Sequence[Sample]) -> list[Sample]:
+    """Those whose images can be decoded. The rest get one warning."""
+    return ImageCache(samples, channels=3, least_side=1, budget_mb=0).samples

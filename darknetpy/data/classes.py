@@ -1,0 +1,113 @@
+"""The class of each image in a classifier's set: from its folder, or from a label found in its path."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from darknetpy.data.layouts import Layout
+from darknetpy.data.naming import Names, declared_names, model_ids, sorted_names
+from darknetpy.data.sample import Sample
+from darknetpy.data.splits import split_name
+from darknetpy.errors import DarknetError
+from darknetpy.formats.faults import Faults, quote
+
+
+def label_classes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
+    faults = Faults()
+    if layout.names_file:
+        own = declared_names(layout, layout.names_file)
+        labels = declared_names(layout, layout.labels_file) if layout.labels_file else own
+        if len(labels) != len(own):
+            raise DarknetError(
+                f"{layout.labels_file} has {len(labels)} labels, but {layout.names_file} has {len(own)} names; "
+                "give each label one name"
+            )
+        classes = _classes_from_paths(layout, _Matcher(labels), faults)
+    else:
+        own, classes = _classes_from_folders(layout, faults)
+    faults.report()
+    ids = model_ids(own, model_names, layout.source, numbered=layout.names_file is not None)
+    return model_names or own, {image: Sample(image, label=ids[index]) for image, index in classes.items()}
+
+
+def _classes_from_folders(layout: Layout, faults: Faults) -> tuple[Names, dict[Path, int]]:
+    """In each split, the class is the first folder in which the paths differ; with one class, the last folder."""
+    found = {}
+    for images in layout.splits.values():
+        depth = len(_common_folder(images).parts)
+        branching = any(len(image.parts) > depth + 1 for image in images)
+        for image in images:
+            if branching and len(image.parts) == depth + 1:
+                faults.reject("this image is in no class's folder; move it into one", image)
+            else:
+                found[image] = image.parts[depth if branching else -2].strip()
+    names = sorted_names(set(found.values()))
+    if all(split_name(name) or name == layout.source.absolute().name for name in names):
+        raise DarknetError(
+            f"{layout.source}: a classifier needs one folder of images for each class, or a .data file whose "
+            "`labels` occur in the images' paths"
+        )
+    ids = {name: index for index, name in enumerate(names)}
+    return names, {image: ids[name] for image, name in found.items()}
+
+
+def _common_folder(images: list[Path]) -> Path:
+    return Path(os.path.commonpath({image.parent for image in images}))
+
+
+class _Match(NamedTuple):
+    start: int
+    end: int
+    label: int
+
+
+class _Matcher:
+    """Darknet takes every label that occurs in the path, so "cat" labels all of education/. We take the best."""
+
+    def __init__(self, labels: Names) -> None:
+        self.labels = labels
+        self._ids = {label: index for index, label in reversed(list(enumerate(labels)))}
+        self._lengths = sorted({len(label) for label in labels})
+
+    def best(self, path: str) -> list[int]:
+        """A folder's whole name beats a whole word, which beats a part of one; "truck" yields to "firetruck"."""
+        matches = list(self._matches(path))
+        outermost = [m for m in matches if not any(o.start <= m.start and m.end <= o.end and o != m for o in matches)]
+        top = max((_strength(path, match) for match in outermost), default=0)
+        return sorted({match.label for match in outermost if _strength(path, match) == top})
+
+    def _matches(self, path: str) -> Iterator[_Match]:
+        for length in self._lengths:
+            for start in range(len(path) - length + 1):
+                if (label := self._ids.get(path[start : start + length])) is not None:
+                    yield _Match(start, start + length, label)
+
+
+def _strength(path: str, match: _Match) -> int:
+    before, after = path[: match.start][-1:], path[match.end :][:1]
+    return (before == after == "/") + (not before.isalnum() and not after.isalnum())
+
+
+def _classes_from_paths(layout: Layout, matcher: _Matcher, faults: Faults) -> dict[Path, int]:
+    source = layout.labels_file or layout.names_file
+    classes = {}
+    for images in layout.splits.values():
+        for image, labels in zip(images, _match_below_common_folder(images, matcher), strict=True):
+            if len(labels) == 1:
+                classes[image] = labels[0]
+            elif labels:
+                found = " and ".join(quote(matcher.labels[label]) for label in labels[:2])
+                faults.reject(f"several labels of {source} occur in the path; rename it to hold one", image, found)
+            else:
+                faults.reject(
+                    f"no label of {source} occurs in the path; put it in the file's or a folder's name", image
+                )
+    return classes
+
+
+def _match_below_common_folder(images: list[Path], matcher: _Matcher) -> list[list[int]]:
+    """What all paths share says nothing of their classes, unless they all lie in the folder of one class."""
+    common = _common_folder(images)
+    matches = [matcher.best("/" + image.relative_to(common).as_posix()) for image in images]
+    return matches if any(matches) else [matcher.best(f"/{common.name}/")] * len(images)

@@ -1,0 +1,76 @@
+"""A labelled data set, whatever its layout on disk."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from darknetpy.data.boxes import find_label, label_boxes
+from darknetpy.data.classes import label_classes
+from darknetpy.data.images import is_image_name
+from darknetpy.data.layouts import find_data_file, find_layout
+from darknetpy.data.sample import Sample
+from darknetpy.data.scan import absolute, walk
+from darknetpy.data.splits import hold_out, split_name
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.faults import quote
+
+__all__ = ["Dataset", "Sample", "has_labels", "open_dataset"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Path
+    names: tuple[str, ...]
+    is_classification: bool
+    splits: Mapping[str, Sequence[Sample]]  # of "train", "valid" and "test"
+    held_out: bool = False  # "valid" was taken from the training images
+    missing: Mapping[str, str] = field(default_factory=dict)  # why a split that is named cannot be read
+
+    def split(self, name: str) -> Sequence[Sample]:
+        """The samples of one split, or with "all" each image once."""
+        key = split_name(name) or name.lower()
+        if key in self.splits:
+            return self.splits[key]
+        if reasons := [reason for split, reason in self.missing.items() if key in (split, "all")]:
+            raise DarknetError(reasons[0])
+        if key == "all":
+            return list({sample.image: sample for samples in self.splits.values() for sample in samples}.values())
+        raise DarknetError(f"{self.source}: there is no split {quote(name)}; it has {', '.join(self.splits)} and all")
+
+
+def open_dataset(
+    path: str | PathLike[str], *, names: Sequence[str] | None = None, classification: bool = False
+) -> Dataset:
+    """Read and check every label under a folder or a .data file.
+
+    `names` are a trained model's. Classes are then numbered as the model numbers them, and the result has these names.
+    """
+    layout = find_layout(Path(path), classification)
+    label = label_classes if classification else label_boxes
+    class_names, samples = label(layout, None if names is None else tuple(names))
+    splits = {split: [samples[image] for image in images] for split, images in layout.splits.items()}
+    held_out = "valid" not in splits and "valid" not in layout.missing and "train" in splits
+    if held_out:
+        splits["train"], splits["valid"] = hold_out(splits["train"])
+    if shared := len(set(splits.get("train", ())) & set(splits.get("valid", ()))):
+        log.warning(
+            f"{layout.source}: {shared} of {len(splits['valid'])} validation images are also training images, "
+            "so validation scores will be too high"
+        )
+    elif held_out:
+        log.info(
+            f"{layout.source}: there is no validation split, so {len(splits['valid'])} of "
+            f"{len(layout.splits['train'])} images are held out as one"
+        )
+    return Dataset(layout.source, class_names, classification, splits, held_out, layout.missing)
+
+
+def has_labels(path: Path) -> bool:
+    """Whether this is a detector's data set rather than an image or a folder of plain images."""
+    if not path.is_dir():
+        return not is_image_name(path.name)
+    root = absolute(path)
+    files = list(walk(root))
+    images = (file for file in files if is_image_name(file.name))
+    return bool(find_data_file(root, files)) or any(find_label(i, ".txt") or find_label(i, ".xml") for i in images)

@@ -1,0 +1,75 @@
+"""Boxes and captions on a picture."""
+
+import colorsys
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+Rgb = tuple[int, int, int]
+
+CAPTION_LENGTH = 60
+_GOLDEN_TURN = 0.381966  # classes with near ids get far hues
+
+
+class Detected(Protocol):
+    @property
+    def class_id(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def score(self) -> float: ...
+    @property
+    def box(self) -> Sequence[float]: ...
+
+
+def draw_detections(image: np.ndarray, detections: Sequence[Detected]) -> Image.Image:
+    """A copy of the uint8 HWC image with each box, (left, top, width, height) in pixels, and its class and score."""
+    canvas = _Canvas(image)
+    worst_first = sorted(detections, key=lambda detection: detection.score)
+    for detection in worst_first:
+        canvas.outline(detection.box, _colour(detection.class_id))
+    for detection in worst_first:
+        text = f"{detection.name[:CAPTION_LENGTH]} {detection.score:.0%}"
+        canvas.caption(text, detection.box[0], detection.box[1] - canvas.line_height, _colour(detection.class_id))
+    return canvas.picture
+
+
+def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
+    """A copy of the image with the lines in its top left corner."""
+    canvas = _Canvas(image)
+    for index, line in enumerate(lines):
+        canvas.caption(line[:CAPTION_LENGTH], 0, index * canvas.line_height, (255, 255, 255))
+    return canvas.picture
+
+
+def _colour(class_id: int) -> Rgb:
+    """Always light, so that black text can be read on it."""
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.15 + class_id * _GOLDEN_TURN) % 1, 0.6, 1))
+    return red, green, blue
+
+
+class _Canvas:
+    def __init__(self, image: np.ndarray) -> None:
+        self.picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).convert("RGB")
+        font_size = max(min(self.picture.size) // 32, 10)
+        self.line_height = font_size * 4 // 3
+        self._thickness = font_size // 5
+        self._font = ImageFont.load_default(font_size)
+        self._draw = ImageDraw.Draw(self.picture)
+
+    def outline(self, box: Sequence[float], colour: Rgb) -> None:
+        left, top, width, height = box
+        last = (self.picture.width - 1, self.picture.height - 1) * 2
+        corners = np.nan_to_num([left, top, left + width, top + height]).clip(0, last)
+        self._draw.rectangle(corners.tolist(), outline=colour, width=self._thickness)
+
+    def caption(self, text: str, left: float, top: float, colour: Rgb) -> None:
+        """Moved into the picture if it would stick out."""
+        text = "".join(letter if letter.isprintable() else " " for letter in text)
+        width = self._draw.textlength(text, self._font) + 2 * self._thickness
+        left = max(0, min(self.picture.width - width, left))
+        top = max(0, min(self.picture.height - self.line_height, top))
+        self._draw.rectangle((left, top, left + width, top + self.line_height), fill=colour)
+        self._draw.text((left + self._thickness, top + self.line_height / 2), text, "black", self._font, anchor="lm")

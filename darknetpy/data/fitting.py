@@ -1,0 +1,46 @@
+"""An image made into a net's input as Darknet does at test time, and the way back for boxes."""
+
+from enum import Enum
+
+import numpy as np
+
+from darknetpy.data.warp import Affine, Region, warp
+
+CANVAS = 0.5
+
+
+class Fit(Enum):
+    STRETCH = "stretch"
+    LETTERBOX = "letterbox"
+    CROP = "crop"  # the short side is scaled to the input's width, then the centre is cut out
+
+
+def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit) -> None:
+    """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it."""
+    image_height, image_width = image.shape[:2]
+    _, height, width = out.shape
+    inner_width, inner_height = _inner_size((image_width, image_height), (width, height), fit)
+    left, top = int((width - inner_width) / 2), int((height - inner_height) / 2)
+    x_step = (image_width - 1) / max(inner_width - 1, 1)  # corners are aligned, and there is no antialiasing
+    y_step = (image_height - 1) / max(inner_height - 1, 1)
+    region = Region(0, 0, width, height)
+    if fit is Fit.LETTERBOX:
+        out.fill(CANVAS)
+        region = Region(left, top, left + inner_width, top + inner_height)
+    warp(image, out, Affine(x_step, 0, -left * x_step, 0, y_step, -top * y_step), region)
+
+
+def boxes_to_image(boxes: np.ndarray, image_size: tuple[int, int], input_size: tuple[int, int], fit: Fit) -> np.ndarray:
+    """Rows (x, y, w, h) in fractions of the input, as fractions of the image. Sizes are (width, height)."""
+    scale = np.divide(input_size, _inner_size(image_size, input_size, fit))
+    return np.concatenate([(boxes[:, :2] - 0.5) * scale + 0.5, boxes[:, 2:4] * scale], axis=1)
+
+
+def _inner_size(image_size: tuple[int, int], input_size: tuple[int, int], fit: Fit) -> tuple[int, int]:
+    """The size to which the whole image is scaled."""
+    (w, h), (width, height) = image_size, input_size
+    if fit is Fit.LETTERBOX:
+        return (width, max(h * width // w, 1)) if width * h < height * w else (max(w * height // h, 1), height)
+    if fit is Fit.CROP:
+        return (width, h * width // w) if w < h else (w * width // h, width)
+    return input_size

@@ -1,0 +1,160 @@
+"""Which images are in which split, and where the class names are. Labels are read elsewhere."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from darknetpy.data.images import is_image_name
+from darknetpy.data.lists import listed_images, not_found, resolve, search_folders
+from darknetpy.data.scan import absolute, images_among, is_file, walk
+from darknetpy.data.splits import SPLITS, split_name
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.datafile import read_data_file, read_list
+from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.names import read_names
+
+Splits = dict[str, list[Path]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    source: Path
+    splits: Splits
+    names_file: Path | None = None
+    labels_file: Path | None = None  # a classifier's words to look for in paths, where they differ from its names
+    classes: int | None = None
+    missing: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def images(self) -> list[Path]:
+        return list(dict.fromkeys(image for images in self.splits.values() for image in images))
+
+
+def find_layout(path: Path, classification: bool) -> Layout:
+    if is_file(path):
+        return _data_file_layout(path)
+    if not path.is_dir():
+        raise DarknetError(f"{path}: there is no such folder or .data file; check the path")
+    root = absolute(path)
+    files = list(walk(root))
+    if data_file := find_data_file(root, files):
+        return _data_file_layout(data_file)
+    images = images_among(files, path)
+    faults = Faults()
+    splits = (
+        _image_sets(files, images, faults)
+        or _listed_splits(root, files)
+        or _folder_splits(root, images, classification)
+    )
+    used = {absolute(image) for split in splits.values() for image in split}
+    for image in images:
+        if image not in used:
+            faults.warn("this image is in no split and is left out", image)
+    faults.report()
+    return Layout(path, splits, _names_file(root, files))
+
+
+def find_data_file(root: Path, files: list[Path]) -> Path | None:
+    found = [file for file in files if file.suffix.lower() == ".data" and file.parent == root]
+    if len(found) > 1:
+        raise DarknetError(f"{root}: holds both {found[0].name} and {found[1].name}; give the one to use")
+    return found[0] if found else None
+
+
+def _data_file_layout(path: Path) -> Layout:
+    """An unreadable split is an error only when it is used: a model is often tested without its training set."""
+    data = read_data_file(path)
+
+    def locate(key: str) -> Path:
+        entry = data.paths[key]
+        if found := resolve(entry.text, search_folders(path)):
+            return found
+        raise DarknetError(f"{place(path, entry.line)}: {key} = {entry.text!r}: {not_found(path)}")
+
+    @cache  # one list often serves two splits
+    def images_of(image_list: Path) -> list[Path]:
+        return listed_images(image_list, search_folders(image_list, path))
+
+    splits, missing = {}, {}
+    for split in (split for split in SPLITS if split in data.paths):
+        try:
+            splits[split] = images_of(locate(split))
+        except DarknetError as error:
+            missing[split] = str(error)
+    if not splits:
+        raise DarknetError(
+            "\n".join(dict.fromkeys(missing.values())) or f"{path}: names no image list; add a line `train = LIST`"
+        )
+    names, labels = (locate(key) if key in data.paths else None for key in ("names", "labels"))
+    return Layout(path, splits, names or labels, labels, data.classes, missing)
+
+
+def _image_sets(files: list[Path], images: list[Path], faults: Faults) -> Splits:
+    """Pascal VOC's lists of image ids. A folder may hold several years, each with its own."""
+    lists = [file for file in files if [part.lower() for part in file.parts[-3:-1]] == ["imagesets", "main"]]
+    lists = lists or [file for file in files if file.parent.name.lower() == "imagesets"]
+    splits: Splits = defaultdict(list)
+    for file in lists:
+        if split := "trainval" if file.stem.lower() == "trainval" else split_name(file.stem):
+            splits[split] += _images_by_id(file, images, faults)
+    if (both := splits.pop("trainval", None)) and not splits["train"]:
+        validation = set(splits["valid"])
+        splits["train"] = [image for image in both if image not in validation]
+    return {split: splits[split] for split in SPLITS if splits[split]}
+
+
+def _images_by_id(file: Path, images: list[Path], faults: Faults) -> list[Path]:
+    year = next(folder for folder in file.parents if folder.name.lower() == "imagesets").parent
+    # Segmentation masks have the same ids as the photographs.
+    ours = [i for i in images if i.is_relative_to(year) and not i.parent.name.startswith("Segmentation")]
+    by_id = {image.stem: image for image in ours} | {image.name: image for image in ours}
+    entries = read_list(file)
+    for entry in entries:
+        if entry.text not in by_id:
+            fault = f"there is no image with this id under {year}; add it or remove the line"
+            faults.reject(fault, place(file, entry.line), quote(entry.text))
+    return [by_id[entry.text] for entry in entries if entry.text in by_id]
+
+
+def _listed_splits(root: Path, files: list[Path]) -> Splits:
+    """Darknet's train.txt and its kin, without the .data file."""
+    top = [file for file in files if file.parent == root]
+    labelled = {file.stem for file in top if is_image_name(file.name)}
+    splits: Splits = defaultdict(list)
+    for file in top:
+        if file.suffix.lower() in (".txt", ".list") and file.stem not in labelled and (split := split_name(file.stem)):
+            splits[split] += listed_images(file, search_folders(file))
+    return dict(splits)
+
+
+def _folder_splits(root: Path, images: list[Path], classification: bool) -> Splits:
+    """By folders such as train/ and images/val/."""
+    splits = defaultdict(list)
+    for image in images:
+        splits[next(filter(None, map(split_name, image.parts[len(root.parts) : -1])), "")].append(image)
+    outside = splits.pop("", [])
+    flat = all(split_name(image.parent.name) for split in splits.values() for image in split)
+    if not splits or (classification and outside and flat):  # then "train" is a class, beside "car" and "bus"
+        return {"train": images}
+    return {split: splits[split] for split in SPLITS if split in splits}
+
+
+def _names_file(root: Path, files: list[Path]) -> Path | None:
+    """The one nearest the top, or, for a part of a set such as images/val, the one above it."""
+    found = [file for file in files if _holds_names(file)]
+    while not found and (root.name == "images" or split_name(root.name)):
+        root = root.parent
+        found = sorted(file for file in root.glob("[!.]*") if _holds_names(file))
+    depth = min((len(file.parts) for file in found), default=0)
+    nearest = [file for file in found if len(file.parts) == depth]
+    for other in nearest[1:]:
+        if read_names(other) != read_names(nearest[0]):
+            raise DarknetError(
+                f"{nearest[0]} and {other} list different classes; remove one, or name the right one in a .data file"
+            )
+    return nearest[0] if nearest else None
+
+
+def _holds_names(file: Path) -> bool:
+    return file.suffix.lower() in (".names", ".labels") or file.name.lower() in ("classes.txt", "labels.txt")

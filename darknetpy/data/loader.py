@@ -1,0 +1,94 @@
+"""Mini-batches for training, made in the background while the kernels work on the one before."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from darknetpy.data.augment import Augmenter, Truth
+from darknetpy.data.augmentation import Augmentation
+from darknetpy.data.cache import ImageCache
+from darknetpy.data.chance import stream
+from darknetpy.data.sample import Sample
+from darknetpy.errors import log
+
+# Jitter and `random` enlarge images, so large photographs are kept at this multiple of the input's size.
+_DETAIL = 1.5
+
+
+class Batch(NamedTuple):
+    x: np.ndarray  # float32 NCHW, valid until the next batch is taken
+    truths: list[Truth]
+
+
+class Loader:
+    """An endless iterator over shuffled passes of the set. Image number k depends only on the seed, k and its size.
+
+    `shape` is the cfg's (channels, height, width), and `start` the number of images already drawn. `size_at(k)` gives
+    the (height, width) of the mini-batch that starts with image k; it is asked one mini-batch ahead.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        augmentation: Augmentation,
+        *,
+        shape: tuple[int, int, int],
+        batch: int,
+        classes: int,
+        seed: int,
+        start: int = 0,
+        size_at: Callable[[int], tuple[int, int]] | None = None,
+    ) -> None:
+        self._channels, height, width = shape
+        side = max(height, width)
+        images = ImageCache(samples, self._channels, max(int(_DETAIL * side), augmentation.max_crop or 0))
+        self.samples = images.samples
+        if augmentation.cutmix and self.samples[0].label is None:
+            log.warning("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the nearest thing")
+        self._augmenter = Augmenter(augmentation, images, classes, side)
+        self._batch, self._seed, self._position = batch, seed, start
+        self._size_at = size_at or (lambda _: (height, width))
+        self._order = lru_cache(maxsize=1)(self._shuffle)
+        self._buffers = deque(np.empty(0, np.float32) for _ in range(2))
+        self._thread = ThreadPoolExecutor(1, "darknetpy-loader")
+        self._coming: Future[Batch] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        batch = (self._coming or self._start_next()).result()
+        self._coming = self._start_next()
+        return batch
+
+    def _start_next(self) -> Future[Batch]:
+        first = self._position
+        self._position += self._batch
+        shape = (self._batch + 1, self._channels, *self._size_at(first))  # the extra image is working space
+        self._buffers.rotate()
+        if self._buffers[0].size < (count := math.prod(shape)):
+            self._buffers[0] = np.empty(count, np.float32)
+        return self._thread.submit(self._fill, first, self._buffers[0][:count].reshape(shape))
+
+    def _fill(self, first: int, buffer: np.ndarray) -> Batch:
+        x, spare = buffer[:-1], buffer[-1]
+        truths = []
+        for number, out in enumerate(x, first):
+            epoch, index = divmod(number, len(self.samples))
+            sample = self.samples[self._order(epoch)[index]]
+            truths.append(self._augmenter.draw(stream(self._seed, "image", number), sample, out, spare))
+        return Batch(x, truths)
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng(stream(self._seed, "order", epoch).getrandbits(64)).permutation(len(self.samples))

@@ -1,0 +1,45 @@
+"""Looking through folders."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from darknetpy.data.images import is_image_name
+from darknetpy.errors import DarknetError
+
+
+def find_images(folder: Path) -> list[Path]:
+    return images_among(list(walk(folder)), folder)
+
+
+def images_among(files: list[Path], folder: Path) -> list[Path]:
+    images = [file for file in files if is_image_name(file.name)]
+    if not images:
+        raise DarknetError(f"no images found in {folder}; check the path")
+    return images
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Every file that is not hidden, in a fixed order. Links are followed, but never round a loop."""
+    pending: list[tuple[Path, frozenset[Path]]] = [(folder, frozenset())]
+    while pending:
+        current, above = pending.pop()
+        if (real := current.resolve()) in above:
+            continue
+        try:
+            with os.scandir(current) as entries:
+                listed = sorted((entry.name, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
+        except OSError as error:
+            raise DarknetError(f"{current}: cannot read the folder: {error.strerror}; check the path") from None
+        yield from (current / name for name, is_folder in listed if not is_folder)
+        pending += [(current / name, above | {real}) for name, is_folder in reversed(listed) if is_folder]
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, and with links kept: labels lie beside the link to the images, not beside its target."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def is_file(path: Path) -> bool:
+    """Unlike `Path.is_file`, never raises, even for a name that is too long or a folder that is closed to us."""
+    return os.path.isfile(path)  # noqa: PTH113

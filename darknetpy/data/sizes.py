@@ -1,0 +1,35 @@
+"""Input sizes for training with `random`. Each depends only on the seed and the update, counted from 0."""
+
+from random import Random
+
+from darknetpy.data.chance import random_scale, stream
+
+DEFAULT_RANGE = 1.4
+
+
+def scaled_size(
+    update: int, updates: int, seed: int, *, height: int, width: int, random: float, step: int
+) -> tuple[int, int]:
+    """AlexeyAB's rule: (height, width) scaled about the cfg's size, largest at the start and the end."""
+    limit = DEFAULT_RANGE if random == 1 else max(random, 1 / random)
+    factor = limit if update < 10 or update >= updates - 100 else random_scale(_stream(seed, update // 10), limit)
+    new_height, new_width = (int(factor * side / step + 1.5) * step for side in (height, width))
+    if factor < 1 and (new_height > height or new_width > width):
+        return height, width
+    return new_height, new_width
+
+
+def square_detector_size(update: int, updates: int, seed: int) -> tuple[int, int]:
+    """pjreddie's rule for detectors, whatever the cfg's size."""
+    side = 608 if update >= updates - 200 else 32 * _stream(seed, update // 10).randint(10, 19)
+    return side, side
+
+
+def square_classifier_size(update: int, seed: int) -> tuple[int, int]:
+    """pjreddie's rule for `random` in [net]."""
+    side = 32 * _stream(seed, update // 40).randint(4, 14)
+    return side, side
+
+
+def _stream(seed: int, period: int) -> Random:
+    return stream(seed, "size", period)

@@ -1,0 +1,112 @@
+"""A small detection set of generated shapes, so that a first run needs no download."""
+
+import colorsys
+import math
+from pathlib import Path
+from random import Random
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from darknetpy.data.chance import stream
+from darknetpy.errors import DarknetError
+from darknetpy.formats.names import write_names
+
+IMAGES = 640
+SIDE = 192
+VALIDATION_EVERY = 8
+_QUALITY = 80
+_SUPERSAMPLING = 4
+_OBJECT_SIDES = (0.2, 0.5)
+_GAP = 0.04
+_TRIES = 30
+
+
+def _regular(corners: int) -> np.ndarray:
+    return np.exp(2j * math.pi * np.arange(corners) / corners)
+
+
+# Outlines as complex numbers. They differ in form alone, so flips and changes of hue keep the class.
+_OUTLINES = {
+    "circle": _regular(48),
+    "triangle": _regular(3),
+    "cross": np.outer(_regular(4), [1 - 0.25j, 1 + 0.25j, 0.25 + 0.25j]).ravel(),
+}
+
+
+def draw_samples(folder: Path, *, images: int = IMAGES, seed: int = 0) -> int:
+    """Fill a new or empty folder with train/, valid/ and shapes.names. Returns the number of images."""
+    try:
+        if folder.exists() and not (folder.is_dir() and all(file.name.startswith(".") for file in folder.iterdir())):
+            raise DarknetError(f"{folder}: exists and is not an empty folder; choose a new name")
+        for number in range(images):
+            picture, labels = _scene(stream(seed, "scene", number))
+            split = folder / ("valid" if number % VALIDATION_EVERY == 1 else "train")
+            split.mkdir(parents=True, exist_ok=True)
+            picture.save(split / f"{number:04}.jpg", quality=_QUALITY, optimize=True)
+            (split / f"{number:04}.txt").write_bytes("".join(labels).encode())
+    except OSError as error:
+        raise DarknetError(
+            f"{folder}: cannot write: {error.strerror}; free some space or choose another place"
+        ) from None
+    write_names(folder / "shapes.names", list(_OUTLINES))
+    return images
+
+
+def _scene(rng: Random) -> tuple[Image.Image, list[str]]:
+    picture = _background(rng)
+    boxes: list[tuple[int, int, int, int]] = []
+    labels = []
+    for _ in range(rng.choice((1, 2, 2, 3, 3, 4))):
+        class_id = rng.randrange(len(_OUTLINES))
+        mask = _mask(rng, list(_OUTLINES.values())[class_id])
+        if box := _free_place(rng, mask.size, boxes):
+            picture.paste(_colour(rng.random(), rng.uniform(0.2, 0.8), rng.uniform(0.85, 1)), box, mask)
+            boxes.append(box)
+            values = ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, *mask.size)
+            labels.append(f"{class_id} " + " ".join(f"{value / SIDE:.4f}" for value in values) + "\n")
+    return picture, labels
+
+
+def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue % 1, saturation, value))
+
+
+def _background(rng: Random) -> Image.Image:
+    """A gradient or clouds, darker than any shape, and often crossed by a few lines."""
+    cells, hue, value = rng.choice((2, 3, 5, 8)), rng.random(), rng.uniform(0.15, 0.4)
+    patches = [
+        _colour(hue + rng.uniform(-0.15, 0.15), rng.uniform(0, 0.7), value + rng.uniform(-0.1, 0.1))
+        for _ in range(cells * cells)
+    ]
+    grid = Image.fromarray(np.array(patches, np.uint8).reshape(cells, cells, 3))
+    picture = grid.resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+    for _ in range(rng.randrange(4)):
+        ends = [SIDE * rng.uniform(-0.2, 1.2) for _ in range(4)]
+        colour = _colour(rng.random(), rng.uniform(0, 0.5), value + rng.uniform(-0.1, 0.15))
+        ImageDraw.Draw(picture).line(ends, colour, rng.randint(2, 6))
+    return picture
+
+
+def _mask(rng: Random, outline: np.ndarray) -> Image.Image:
+    """The shape, squashed a little and turned, touching all four sides of its image."""
+    angle = rng.uniform(0, math.tau)
+    turned = (outline.real + 1j * outline.imag * rng.uniform(0.8, 1)) * complex(math.cos(angle), math.sin(angle))
+    points = np.stack([turned.real, turned.imag], axis=1)
+    points -= points.min(axis=0)
+    extent = points.max(axis=0)
+    width, height = np.rint(extent / extent.max() * SIDE * rng.uniform(*_OBJECT_SIDES)).astype(int).tolist()
+    mask = Image.new("L", (width * _SUPERSAMPLING, height * _SUPERSAMPLING))
+    ImageDraw.Draw(mask).polygon(np.rint(points / extent * np.subtract(mask.size, 1)).ravel().tolist(), fill=255)
+    return mask.reduce(_SUPERSAMPLING)
+
+
+def _free_place(
+    rng: Random, size: tuple[int, int], taken: list[tuple[int, int, int, int]]
+) -> tuple[int, int, int, int] | None:
+    for _ in range(_TRIES):
+        left, top = rng.randint(0, SIDE - size[0]), rng.randint(0, SIDE - size[1])
+        right, bottom = left + size[0], top + size[1]
+        if all(max(left - x1, x0 - right, top - y1, y0 - bottom) >= _GAP * SIDE for x0, y0, x1, y1 in taken):
+            return left, top, right, bottom
+    return None

@@ -1,0 +1,80 @@
+"""Darknet's .data file, and the image lists that it names."""
+
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import NamedTuple
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.files import read_text
+
+LIMIT_MB = 1
+LIST_LIMIT_MB = 512
+
+_READ = ("classes", "train", "valid", "test", "names", "labels")
+# These tell C Darknet where to write and what to print.
+_UNUSED = ("backup", "results", "eval", "top", "map", "tree", "leaves", "difficult", "saveweights", "savelast")
+_ALIASES = {"val": "valid"}
+_SETTING = re.compile(r"(\w+)\s*[=:](.*)")
+_COMMENT = re.compile(r"\s#(\s|$)")
+
+
+class Entry(NamedTuple):
+    text: str
+    line: int
+
+
+@dataclass(frozen=True)
+class DataFile:
+    classes: int | None
+    paths: dict[str, Entry]  # by key: train, valid, test, names, labels
+
+
+def read_data_file(path: Path) -> DataFile:
+    entries: dict[str, Entry] = {}
+    faults = Faults()
+    for line in _lines(path, ".data", LIMIT_MB):
+        if line.text[0] in "#;":
+            continue
+        key, value = _setting(path, line)
+        where = place(path, line.line)
+        if key in entries:
+            faults.warn("this key is given twice, and the first is used", where, f"{key} (line {entries[key].line})")
+        elif key in _READ and value:
+            entries[key] = Entry(value, line.line)
+        elif key not in _READ + _UNUSED:
+            hint = "".join(f"; did you mean {near}?" for near in get_close_matches(key[:20], _READ, n=1))
+            faults.warn(f"this key is unknown and is ignored{hint}", where, quote(key))
+    faults.report()
+    classes = entries.pop("classes", None)
+    return DataFile(_class_count(path, classes) if classes else None, entries)
+
+
+def read_list(path: Path) -> list[Entry]:
+    return _lines(path, "image list", LIST_LIMIT_MB)
+
+
+def _lines(path: Path, kind: str, limit_mb: int) -> list[Entry]:
+    lines = enumerate(read_text(path, kind, limit_mb).split("\n"), 1)
+    return [Entry(text, number) for number, line in lines if (text := line.strip())]
+
+
+def _setting(path: Path, line: Entry) -> tuple[str, str]:
+    match = _SETTING.fullmatch(line.text)
+    if not match:
+        raise DarknetError(
+            f"{place(path, line.line)}: expected `key = value`, found {quote(line.text)}; "
+            "give a .data file or a folder of labelled images"
+        )
+    key = match[1].lower()
+    return _ALIASES.get(key, key), _COMMENT.split(match[2])[0].strip()
+
+
+def _class_count(path: Path, entry: Entry) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", entry.text):
+        raise DarknetError(
+            f"{place(path, entry.line)}: classes must be a whole number from 1 to 999999, not {quote(entry.text)}"
+        )
+    return int(entry.text)

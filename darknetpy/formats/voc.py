@@ -1,0 +1,77 @@
+"""Pascal VOC annotations: an XML file for each image, with boxes in pixels."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.files import read_text
+from darknetpy.formats.labels import LIMIT_MB, Box
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def read_annotation(path: Path, faults: Faults, image_size: Callable[[], tuple[int, int]]) -> list[Box]:
+    """The good objects. `image_size` gives (width, height) where the file lacks them, as some tools leave it."""
+    root, lines = _parse(path)
+    if root.tag != "annotation":
+        raise DarknetError(f"{path}: this is not Pascal VOC XML, which starts with <annotation>; export it as that")
+    objects = root.findall("object")
+    width, height = _number(root, "size/width"), _number(root, "size/height")
+    if objects and not (width > 0 and height > 0):
+        width, height = image_size()
+    boxes = []
+    for element in objects:
+        where = place(path, lines[element])
+        name = " ".join(element.findtext("name", "").split())
+        left, top, right, bottom = corners = [_number(element, f"bndbox/{corner}") for corner in _CORNERS]
+        if not name:
+            faults.reject("this object has no class; give it a <name>", where)
+        elif bad := [corner for corner, value in zip(_CORNERS, corners, strict=True) if math.isnan(value)]:
+            found = f"<{bad[0]}> is {quote(element.findtext(f'bndbox/{bad[0]}', ''))}"
+            faults.reject("an object's <bndbox> needs numbers in xmin, ymin, xmax and ymax", where, found)
+        else:
+            x, y = (left + right) / 2 / width, (top + bottom) / 2 / height
+            w, h = abs(right - left) / width, abs(bottom - top) / height  # a box dragged backwards is the same box
+            difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
+            boxes.append(Box(name, x, y, w, h, lines[element], difficult))
+    return boxes
+
+
+def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
+    """The tree, and the line on which each element starts."""
+    parser, builder = expat.ParserCreate(), TreeBuilder()
+    lines: dict[Element, int] = {}
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        lines[builder.start(tag.lower(), attributes)] = parser.CurrentLineNumber
+
+    def refuse_entity(*_: object) -> None:
+        raise DarknetError(
+            f"{place(path, parser.CurrentLineNumber)}: XML entities are never expanded; "
+            "remove the <!DOCTYPE> block and write the text out"
+        )
+
+    parser.StartElementHandler = start
+    parser.EndElementHandler = lambda tag: builder.end(tag.lower())
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
+    try:
+        parser.Parse(read_text(path, "label", LIMIT_MB), True)
+    except expat.ExpatError as error:
+        raise DarknetError(
+            f"{place(path, error.lineno)}: bad XML: {expat.ErrorString(error.code)}; correct it or export it again"
+        ) from None
+    return builder.close(), lines
+
+
+def _number(element: Element, child: str) -> float:
+    """NaN where there is no finite number."""
+    try:
+        value = float(element.findtext(child, ""))
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) else math.nan
