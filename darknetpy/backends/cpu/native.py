@@ -1,0 +1,104 @@
+"""Turning LLVM IR into callable machine code, through a cache on disk.
+
+Numba's own cache is not used: it misses edits to callees in other files, it unpickles, and loading it costs
+as much as a whole detection. This one holds plain object files, named by a hash of all that went into them.
+"""
+
+import hashlib
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import numba
+from llvmlite import binding
+
+from darknetpy.backends.cpu.target import TARGET, Target
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.files import replacing
+
+ENTRY = "entry"
+_OUR_IMPORT = re.compile(r"^from (darknetpy\.[\w.]+) import", re.MULTILINE)
+_lock = threading.Lock()
+_addresses: dict[str, int] = {}
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "darknetpy")
+    return Path(os.path.expanduser(os.environ.get("DARKNETPY_CACHE") or default))  # noqa: PTH111 (never raises)
+
+
+@cache
+def _source(module: str) -> str:
+    return Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8")
+
+
+@cache
+def fingerprint(module: str) -> str:
+    """Changes with the module, with anything of ours that it imports, and with the compiler and processor."""
+    modules = [module]
+    for name in modules:
+        modules += sorted(set(_OUR_IMPORT.findall(_source(name))).difference(modules))
+    parts = (*map(_source, modules), numba.__version__, llvmlite.__version__, repr(TARGET))
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
+
+
+def optimized(module: binding.ModuleRef, symbol: str, machine: binding.TargetMachine) -> binding.ModuleRef:
+    """Keep only the function named ENTRY, renamed to `symbol`, with everything inlined into it."""
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != ENTRY and not value.name.startswith("llvm."):
+            value.linkage = "internal"
+    module.get_function(ENTRY).name = symbol
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def machine_code(module: binding.ModuleRef, symbol: str, target: Target = TARGET) -> bytes:
+    machine = target.machine()
+    return machine.emit_object(optimized(module, symbol, machine))
+
+
+@cache
+def _engine() -> binding.ExecutionEngine:
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), TARGET.machine())
+
+
+@cache
+def _announce_compiling() -> None:
+    log.info("Compiling kernels for this processor. This happens once.")
+
+
+def address_of(name: str, source_module: str, build: Callable[[], binding.ModuleRef]) -> int:
+    """The address of the ENTRY function of `build()`, which runs only if the cache lacks it."""
+    symbol = f"{name}_{fingerprint(source_module)}"
+    with _lock:
+        if symbol not in _addresses:
+            path = cache_folder() / f"{symbol}.o"
+            code = _read_cached(path)
+            if code is None:
+                _announce_compiling()
+                code = machine_code(build(), symbol)
+                with suppress(DarknetError), replacing(path) as file:  # a read-only home only costs time
+                    file.write(hashlib.sha256(code).digest() + code)
+            _engine().add_object_file(binding.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            _addresses[symbol] = _engine().get_function_address(symbol)
+        return _addresses[symbol]
+
+
+def _read_cached(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    digest, code = content[:32], content[32:]
+    return code if hashlib.sha256(code).digest() == digest else None

@@ -1,0 +1,58 @@
+"""The processor that kernels are compiled for, and the vector shape that follows from it."""
+
+import os
+from typing import NamedTuple
+
+from llvmlite import binding
+
+from darknetpy.errors import DarknetError
+
+
+class Target(NamedTuple):
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    lanes: int  # float32 values in a vector register
+    tile_rows: tuple[int, ...]  # rows of the register tile that is 1, 2, ... vectors wide
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def machine(self) -> binding.TargetMachine:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+        return binding.Target.from_triple(self.triple).create_target_machine(
+            cpu=self.cpu, features=self.features, opt=3, reloc="static" if self.is_x86 else "default", jit=True
+        )
+
+
+NEON = Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 4, (12, 8, 8, 6))
+
+
+def runnable_targets() -> list[Target]:
+    """What this processor can run, fastest first."""
+    triple = binding.get_process_triple()
+    targets = []
+    if triple.startswith("x86_64"):
+        has = binding.get_host_cpu_features()
+        if all(has.get(f"avx512{part}") for part in ("f", "bw", "cd", "dq", "vl")):
+            targets.append(Target("avx512", triple, "x86-64-v4", "", 16, (10, 8, 8, 6)))
+        if has.get("avx2") and has.get("fma"):
+            targets.append(Target("avx2", triple, "x86-64", "+avx2,+fma,-slow-unaligned-mem-32", 8, (10, 6)))
+    elif triple.startswith(("aarch64", "arm64")):
+        targets.append(NEON._replace(triple=triple))
+    return [*targets, Target("generic", triple, "", "", 4, (8, 6))]
+
+
+def _chosen_target() -> Target:
+    targets = {target.name: target for target in runnable_targets()}
+    name = os.environ.get("DARKNETPY_SIMD", "").lower() or next(iter(targets))
+    if name not in targets:
+        raise DarknetError(f"DARKNETPY_SIMD={name}: this processor runs only {', '.join(targets)}; choose one of these")
+    return targets[name]
+
+
+TARGET = _chosen_target()
+LANES = TARGET.lanes
