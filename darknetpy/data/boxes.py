@@ -54,12 +54,14 @@ def _candidates(image: Path, suffix: str) -> Iterator[Path]:
 
 
 def _label_files(layout: Layout, images: list[Path], faults: Faults) -> tuple[str, dict[Path, Path]]:
-    """The kind of label, and each image's file. Where there are both kinds, text is used only if it has names."""
-    text_first = layout.names_file or layout.classes
-    for suffix in (".txt", ".xml") if text_first else (".xml", ".txt"):
-        if files := {image: file for image in images if (file := find_label(image, suffix))}:
+    """The kind of label that most images have, and each one's file. In a tie, XML wins where text would lack names."""
+    found = {}
+    for suffix in (".txt", ".xml") if layout.names_file or layout.classes else (".xml", ".txt"):
+        found[suffix] = {image: file for image in images if (file := find_label(image, suffix))}
+        if len(found[suffix]) == len(images):
             break
-    else:
+    suffix, files = max(found.items(), key=lambda kind: len(kind[1]))
+    if not files:
         raise DarknetError(
             f"{layout.source}: none of the {len(images)} images has a label file; tried {_tried(images[0], '.txt')} "
             "and Pascal VOC XML. A detector needs a line `class x y w h` for each object"
@@ -116,6 +118,8 @@ def _named_classes(
 ) -> tuple[Names, dict[int | str, int]]:
     found = sorted_names({str(box.category) for boxes in labels.values() for box in boxes})
     own = declared_names(layout, layout.names_file) if layout.names_file else found
+    if not layout.names_file:
+        _warn_of_near_twins(found, layout.source, faults)
     ids = model_ids(own, model_names, layout.source, numbered=layout.names_file is not None)
     known: dict[int | str, int] = {
         name: ids[index] for name, index in zip(found, ids_by_name(found, own), strict=True) if index is not None
@@ -126,6 +130,14 @@ def _named_classes(
                 fault = f"this class is not in {layout.names_file}; add it there or correct the label"
                 faults.reject(fault, place(file, box.line), quote(str(box.category)))
     return model_names or own, known
+
+
+def _warn_of_near_twins(names: Names, source: Path, faults: Faults) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            fault = "these are taken as two classes; to merge them, list each class once in a .names file"
+            faults.warn(fault, source, f"{quote(first)} and {quote(name)}")
 
 
 def _sample(image: Path, file: Path, boxes: list[Box], ids: dict[int | str, int], faults: Faults) -> Sample:

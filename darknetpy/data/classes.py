@@ -8,9 +8,15 @@ from typing import NamedTuple
 from darknetpy.data.layouts import Layout
 from darknetpy.data.naming import Names, declared_names, model_ids, sorted_names
 from darknetpy.data.sample import Sample
+from darknetpy.data.scan import absolute
 from darknetpy.data.splits import split_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.faults import Faults, quote
+
+_NO_FOLDER = (
+    "this image is in no class's folder; a classifier needs one folder for each class, "
+    "or a .data file whose `labels` occur in the images' paths"
+)
 
 
 def label_classes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
@@ -34,20 +40,16 @@ def label_classes(layout: Layout, model_names: Names | None) -> tuple[Names, dic
 def _classes_from_folders(layout: Layout, faults: Faults) -> tuple[Names, dict[Path, int]]:
     """In each split, the class is the first folder in which the paths differ; with one class, the last folder."""
     found = {}
+    root = absolute(layout.source)
     for images in layout.splits.values():
         depth = len(_common_folder(images).parts)
         branching = any(len(image.parts) > depth + 1 for image in images)
         for image in images:
-            if branching and len(image.parts) == depth + 1:
-                faults.reject("this image is in no class's folder; move it into one", image)
+            if len(image.parts) == depth + 1 and (branching or image.parent == root or split_name(image.parent.name)):
+                faults.reject(_NO_FOLDER, image)
             else:
                 found[image] = image.parts[depth if branching else -2].strip()
     names = sorted_names(set(found.values()))
-    if all(split_name(name) or name == layout.source.absolute().name for name in names):
-        raise DarknetError(
-            f"{layout.source}: a classifier needs one folder of images for each class, or a .data file whose "
-            "`labels` occur in the images' paths"
-        )
     ids = {name: index for index, name in enumerate(names)}
     return names, {image: ids[name] for image, name in found.items()}
 

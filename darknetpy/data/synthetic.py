@@ -12,12 +12,12 @@ from darknetpy.data.chance import stream
 from darknetpy.errors import DarknetError
 from darknetpy.formats.names import write_names
 
-IMAGES = 640
+IMAGES = 720
 SIDE = 192
 VALIDATION_EVERY = 8
 _QUALITY = 80
 _SUPERSAMPLING = 4
-_OBJECT_SIDES = (0.2, 0.5)
+_OBJECT_SIDES = (0.24, 0.5)
 _GAP = 0.04
 _TRIES = 30
 
@@ -28,7 +28,7 @@ def _regular(corners: int) -> np.ndarray:
 
 # Outlines as complex numbers. They differ in form alone, so flips and changes of hue keep the class.
 _OUTLINES = {
-    "circle": _regular(48),
+    "ellipse": _regular(48),
     "triangle": _regular(3),
     "cross": np.outer(_regular(4), [1 - 0.25j, 1 + 0.25j, 0.25 + 0.25j]).ravel(),
 }

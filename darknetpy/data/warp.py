@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import float32, int32
 
@@ -162,18 +163,35 @@ def _load_unaligned(_: Any, pointer: Any) -> Any:
     return types.int64(pointer), generate
 
 
+@intrinsic
+def _prefetch(_: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [arguments[0].type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [arguments[0], word(0), word(3), word(1)])  # for reading, into every cache, data
+
+    return types.void(pointer), generate
+
+
 @inline
 def _fetch(source: _Source, count: int, work: _Work) -> None:
     """A neighbour past the last column or row has no weight, so any bytes will do for it."""
     last, stride = source.size - FETCH, source.width * source.channels
+    for i in range(0, count, 8):  # a cached image is cold in memory, so ask early for rows that come soon
+        _prefetch(source.pixels + (work.offsets[i] + 4 * stride))
+        _prefetch(source.pixels + (work.offsets[i] + 5 * stride))
+    furthest = int32(0)
     for i in range(count):
-        upper = work.offsets[i]
-        if upper + stride <= last:
-            work.pairs[i] = _load_unaligned(source.pixels + upper)
-            work.pairs[PIECE + i] = _load_unaligned(source.pixels + (upper + stride))
-        else:
-            work.pairs[i] = _load_near_end(source.pixels, upper, last)
-            work.pairs[PIECE + i] = _load_near_end(source.pixels, upper + stride, last)
+        furthest = _larger(furthest, work.offsets[i])
+    if furthest + stride <= last:
+        for i in range(count):
+            upper = source.pixels + work.offsets[i]
+            work.pairs[i], work.pairs[PIECE + i] = _load_unaligned(upper), _load_unaligned(upper + stride)
+    else:
+        for i in range(count):
+            work.pairs[i] = _load_near_end(source.pixels, work.offsets[i], last)
+            work.pairs[PIECE + i] = _load_near_end(source.pixels, work.offsets[i] + stride, last)
 
 
 @inline

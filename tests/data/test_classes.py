@@ -1,0 +1,77 @@
+import pytest
+
+from darknetpy.data.dataset import open_dataset
+from darknetpy.errors import DarknetError
+from tests.data.files import IMAGE, write
+
+
+def classes(dataset, split="all"):
+    return {sample.image.stem: dataset.names[sample.label] for sample in dataset.split(split)}
+
+
+def folders(root, paths, **options):
+    return open_dataset(write(root, dict.fromkeys(paths, IMAGE)), classification=True, **options)
+
+
+def listed(root, paths, labels, more=""):
+    files = {
+        "x.data": f"train = a.list\nlabels = l.list\n{more}",
+        "a.list": "\n".join(paths),
+        "l.list": "\n".join(labels),
+    }
+    return open_dataset(write(root, files | dict.fromkeys(paths, IMAGE)) / "x.data", classification=True)
+
+
+def test_one_folder_per_class_holds_out_some_of_each(tmp_path):
+    dataset = folders(tmp_path, [f"{name}/{name}-{number}.png" for name in ("10", "2", "cat") for number in range(5)])
+    assert dataset.names == ("2", "10", "cat")
+    assert all(stem.startswith(f"{name}-") for stem, name in classes(dataset).items())
+    assert sorted(classes(dataset, "valid").values()) == ["10", "2", "cat"]
+
+
+def test_class_folders_inside_split_folders(tmp_path):
+    dataset = folders(tmp_path, ["train/cat/a.jpg", "train/dog/more/b.jpg", "val/dog/c.jpg"])
+    assert (classes(dataset, "train"), classes(dataset, "valid")) == ({"a": "cat", "b": "dog"}, {"c": "dog"})
+
+
+def test_train_can_be_a_class(tmp_path):
+    assert classes(folders(tmp_path, ["bus/a.jpg", "train/b.jpg"])) == {"a": "bus", "b": "train"}
+
+
+def test_folders_follow_the_models_order(tmp_path):
+    dataset = folders(tmp_path, ["cat/a.jpg", "dog/b.jpg"], names=["dog", "ant", "cat"])
+    assert [sample.label for sample in dataset.split("all")] == [2, 0]
+
+
+@pytest.mark.parametrize("others", [[], ["cat/b.jpg", "dog/c.jpg"]])
+@pytest.mark.parametrize("folder", ["", "test/"])
+def test_an_image_in_no_class_folder(tmp_path, folder, others):
+    with pytest.raises(DarknetError, match=r"a\.jpg: this image is in no class's folder"):
+        folders(tmp_path, [f"{folder}a.jpg", *(f"train/{other}" if folder else other for other in others)])
+
+
+def test_labels_are_matched_in_the_path(tmp_path):
+    paths = ["1_cat.png", "dog/education.png", "dog/cat.2.png", "truck/3.png", "4firetruck.png", "dog5.png"]
+    dataset = listed(tmp_path / "cat", paths, ["cat", "dog", "truck", "firetruck"])
+    assert [dataset.names[sample.label] for sample in sorted(dataset.split("all"), key=lambda s: s.image.name)] == [
+        *("cat", "truck", "firetruck", "dog", "dog", "dog")
+    ]
+
+
+def test_a_list_of_one_class(tmp_path):
+    assert classes(listed(tmp_path, ["dog/1.png", "dog/2.png"], ["cat", "dog"])) == {"1": "dog", "2": "dog"}
+
+
+def test_names_are_shown_and_labels_are_matched(tmp_path):
+    write(tmp_path, {"n.list": "zero\none"})
+    dataset = listed(tmp_path, ["t_01_c0.png", "t_10_c1.png"], ["c0", "c1"], "names = n.list")
+    assert classes(dataset) == {"t_01_c0": "zero", "t_10_c1": "one"}
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("bird.png", r"bird\.png: no label of .*l\.list"), ("cat_dog.png", "'cat' and 'dog': several labels")],
+)
+def test_a_path_needs_exactly_one_label(tmp_path, path, message):
+    with pytest.raises(DarknetError, match=message):
+        listed(tmp_path / "cat", ["dog.png", path], ["cat", "dog"])
