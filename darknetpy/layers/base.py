@@ -6,14 +6,32 @@ from typing import ClassVar, TypeVar
 
 from darknetpy.backends.graph import Graph, Initializer, Param, Tensor
 from darknetpy.errors import DarknetError
+from darknetpy.formats.weights import Header
 from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Dialect, Options, Source, option
 
-__all__ = ["LAYERS", "Context", "Dialect", "Layer", "Source", "option", "register"]
+__all__ = ["LAYERS", "Context", "Dialect", "Layer", "SizeError", "Source", "Stored", "option", "register"]
 
 LayerT = TypeVar("LayerT", bound="Layer")
 
 LAYERS: dict[str, type["Layer"]] = {}  # by section name in lower case, aliases included
+
+
+class SizeError(DarknetError):
+    """Maps that do not fit each other, and that another input size may mend."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A parameter in a weights file."""
+
+    param: Param
+    transposed: bool = False  # its first axis comes last
+    rows: int | None = None  # the length of its first axis in the file, if that differs
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.rows or self.param.shape[0], *self.param.shape[1:])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,23 +39,19 @@ class Layer(Options):
     """The keys that every layer takes."""
 
     section_names: ClassVar[tuple[str, ...]]  # the usual name, then aliases
-    refused: ClassVar[Mapping[str, float | None]] = {
-        "burnin_update": 0,
-        "clip": 0,
-        "numload": 0,
-        "smooth": 0,
-        "truth": 0,
-    }
+    refused_in_training: ClassVar[Mapping[str, float | None]] = dict.fromkeys(
+        ("burnin_update", "clip", "dont_update", "smooth", "train_only_bn", "truth"), 0
+    )
+    takes_vector: ClassVar[bool] = False  # whether it reads its input as a flat list of numbers
 
     learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer", minimum=0)
     stopbackward: int = option(
         0, "1 freezes this layer and all before it; a larger number does so until that update", minimum=0
     )
     onlyforward: bool = option(False, "The layer neither learns nor passes a gradient back")
-    dont_update: bool = option(False, "The layer does not learn, but passes the gradient back")
-    train_only_bn: bool = option(False, "In this layer and all before it, only batch norm learns")
     dontload: bool = option(False, "The weights file holds nothing for this layer")
     dontloadscales: bool = option(False, "The weights file holds no batch norm arrays for this layer")
+    numload: int = option(0, "The weights file holds only this many of a convolution's filters; 0 is all", minimum=0)
     dontsave: bool = option(False, "Leave this layer out of saved weights")
 
     @property
@@ -51,6 +65,10 @@ class Layer(Options):
     def forward(self, context: "Context") -> Tensor:
         """Check the input's shape, add operations to `context.graph` and return the output. Called for each graph."""
         raise NotImplementedError
+
+    def stored(self, params: Sequence[Param], header: Header) -> list[Stored]:
+        """How a weights file with this header holds the layer's parameters."""
+        return [Stored(param) for param in params]
 
 
 def register(*names: str) -> Callable[[type[LayerT]], type[LayerT]]:
@@ -73,7 +91,6 @@ class Context:
     outputs: list[Tensor]  # of the layers before this one
     earlier_params: Sequence[Sequence[Param]]
     frozen: bool = False
-    only_batch_norm_learns: bool = False
     params: list[Param] = field(default_factory=list)  # this layer's, in the order of a weights file
 
     @property
@@ -96,6 +113,9 @@ class Context:
         """An error, for the caller to raise, that names this layer and the key's line."""
         return self.source.error(key, f"layer {self.index} [{self.layers[self.index].kind}]: {message}")
 
+    def size_error(self, key: str | None, message: str) -> SizeError:
+        return SizeError(*self.error(key, message).args)
+
     def feeder_error(self, key: str, message: str) -> DarknetError:
         """An error at a key of the layer before this one, such as `filters` before a head."""
         return self.sources[max(self.index - 1, 0)].error(key, message)
@@ -112,6 +132,9 @@ class Context:
             raise self.error(key, f"{key} names {reference}, which is no earlier layer; {allowed}")
         return index
 
+    def output_of(self, key: str, reference: int) -> Tensor:
+        return self.outputs[self.earlier(key, reference)]
+
     def param(
         self,
         name: str,
@@ -120,10 +143,9 @@ class Context:
         *,
         decay: bool = False,
         trainable: bool = True,
-        batch_norm: bool = False,
     ) -> Param:
         """Declare this layer's next array in a weights file."""
-        learns = trainable and not self.frozen and (batch_norm or not self.only_batch_norm_learns)
+        learns = trainable and not self.frozen
         param = Param(self.index, name, shape, init, learns, decay, self.layers[self.index].learning_rate)
         self.params.append(param)
         return param

@@ -115,13 +115,14 @@ class Warnings:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lines: dict[str, list[int]] = {}
+        self._lines: dict[str, dict[int, None]] = {}
 
     def add(self, line: int, message: str) -> None:
-        self._lines.setdefault(message, []).append(line)
+        self._lines.setdefault(message, {})[line] = None
 
     def report(self, limit: int = 20) -> None:
-        for message, lines in list(self._lines.items())[:limit]:
+        for message, found in list(self._lines.items())[:limit]:
+            lines = list(found)
             repeats = f" ({len(lines)} times, first on lines {', '.join(map(str, lines[:3]))})" if lines[1:] else ""
             log.warning("%s: %s%s", place(self.path, lines[0]), message, repeats)
         if len(self._lines) > limit:

@@ -1,0 +1,108 @@
+"""Rules for the elementwise activations. At a kink, the slope is the one that Darknet takes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from darknetpy.backends.ops import Activate, Activation
+from darknetpy.backends.reference.rules import Backward, Call, rule
+
+Function = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # x -> value and slope
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    small = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1, small) / (1 + small)
+
+
+def _bent(left: float, right: float) -> Function:
+    def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slope = np.where(x > 0, x.dtype.type(right), x.dtype.type(left))
+        return slope * x, slope
+
+    return function
+
+
+def _clipped(low: float, high: float, inside: float = 1, outside: float = 0, shift: float = 0) -> Function:
+    def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        middle = np.clip(x, low, high)
+        return inside * middle + outside * (x - middle) + shift, np.where((x > low) & (x < high), inside, outside)
+
+    return function
+
+
+def _exponential(left: float, right: float) -> Function:
+    def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        curve = left * np.expm1(np.minimum(x, 0))
+        return np.where(x >= 0, right * x, curve), np.where(x >= 0, right, curve + left)
+
+    return function
+
+
+def _stair(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rising = np.floor(x) % 2
+    return np.floor(x / 2) + rising * (x - np.floor(x)), rising
+
+
+def _logistic(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    y = sigmoid(x)
+    return y, y * (1 - y)
+
+
+def _loggy(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    y = np.tanh(x / 2)
+    return y, (1 - y * y) / 2
+
+
+def _tanh(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    y = np.tanh(x)
+    return y, 1 - y * y
+
+
+def _gelu(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gate = np.tanh(0.797885 * x + 0.035677 * x**3)
+    return x / 2 * (1 + gate), (1 + gate) / 2 + x / 2 * (1 - gate * gate) * (0.797885 + 3 * 0.035677 * x * x)
+
+
+def _swish(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gate = sigmoid(x)
+    return x * gate, gate + x * gate * (1 - gate)
+
+
+def _mish(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gate = np.tanh(np.logaddexp(0, x))
+    return x * gate, gate + x * (1 - gate * gate) * sigmoid(x)
+
+
+def _hard_mish(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gate = np.clip(x / 2 + 1, 0, 1)
+    return x * gate, np.where((x > -2) & (x <= 0), x + 1, gate)
+
+
+FUNCTIONS: dict[Activation, Function] = {
+    Activation.LINEAR: _bent(1, 1),
+    Activation.RELU: _bent(0, 1),
+    Activation.LEAKY: _bent(0.1, 1),
+    Activation.RELIE: _bent(0.01, 1),
+    Activation.RAMP: _bent(0.1, 1.1),
+    Activation.RELU6: _clipped(0, 6),
+    Activation.HARDTAN: _clipped(-1, 1),
+    Activation.LHTAN: _clipped(0, 1, outside=0.001),
+    Activation.PLSE: _clipped(-4, 4, inside=0.125, outside=0.01, shift=0.5),
+    Activation.STAIR: _stair,
+    Activation.LOGISTIC: _logistic,
+    Activation.LOGGY: _loggy,
+    Activation.TANH: _tanh,
+    Activation.ELU: _exponential(1, 1),
+    Activation.SELU: _exponential(1.0507 * 1.6732, 1.0507),
+    Activation.GELU: _gelu,
+    Activation.SWISH: _swish,
+    Activation.MISH: _mish,
+    Activation.HARD_MISH: _hard_mish,
+}
+
+
+@rule(Activate)
+def activate(op: Activate, call: Call) -> tuple[np.ndarray, Backward]:
+    y, slope = FUNCTIONS[op.kind](call.inputs[0])
+    return y, lambda dy: [dy * slope]

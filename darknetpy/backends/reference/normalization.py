@@ -1,0 +1,80 @@
+"""Rules for normalizing over the batch or across the channels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from darknetpy.backends.ops import BatchNorm
+from darknetpy.backends.rare_ops import L2Norm, NormalizeChannels, ResponseNorm
+from darknetpy.backends.reference.arithmetic import shares
+from darknetpy.backends.reference.rules import Backward, Call, rule
+
+
+def _per_channel_sum(x: np.ndarray) -> np.ndarray:
+    return x.sum((0, 2, 3), dtype=np.float64).astype(x.dtype)[:, None, None]
+
+
+@rule(BatchNorm)
+def batch_norm(op: BatchNorm, call: Call) -> tuple[np.ndarray, Backward]:
+    x = call.inputs[0]
+    scales, biases, mean, variance = (param[:, None, None] for param in call.params)
+    count = x[:, 0].size
+    divisor = max(count - 1, 1)
+    if call.training:
+        rolling_mean, rolling_variance = mean, variance
+        mean = _per_channel_sum(x) / count
+        variance = _per_channel_sum((x - mean) ** 2) / divisor
+        rolling_mean += op.rate * (mean - rolling_mean)
+        rolling_variance += op.rate * (variance - rolling_variance)
+    root = np.sqrt(variance + op.inner_epsilon)
+    deviation = root + op.outer_epsilon
+    normal = (x - mean) / deviation
+
+    def backward(dy: np.ndarray) -> Sequence[np.ndarray | None]:
+        d_scales, d_biases = _per_channel_sum(dy * normal), _per_channel_sum(dy)
+        if call.training:
+            dy = dy - d_biases / count - (x - mean) * d_scales / (divisor * np.where(root > 0, root, 1))
+        return dy * scales / deviation, d_scales.ravel(), d_biases.ravel(), None, None
+
+    return scales * normal + biases, backward
+
+
+def _neighbour_sum(x: np.ndarray, before: int, after: int) -> np.ndarray:
+    total = x.copy(order="K")
+    for distance in range(1, min(before + 1, x.shape[1])):
+        total[:, distance:] += x[:, :-distance]
+    for distance in range(1, min(after + 1, x.shape[1])):
+        total[:, :-distance] += x[:, distance:]
+    return total
+
+
+@rule(ResponseNorm)
+def response_norm(op: ResponseNorm, call: Call) -> tuple[np.ndarray, Backward]:
+    x = call.inputs[0]
+    before, after = (op.size - 1) // 2, op.size // 2
+    missed = np.s_[:, after : after + 1]
+    norm = op.kappa + op.alpha * (_neighbour_sum(x * x, before, after) - (x[missed] ** 2).sum(1, keepdims=True))
+    gain = norm**-op.beta
+
+    def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
+        d_sums = -op.beta * op.alpha * dy * x * gain / norm
+        d_squares = _neighbour_sum(d_sums, after, before)
+        d_squares[missed] -= d_sums.sum(1, keepdims=True)
+        return [dy * gain + 2 * x * d_squares]
+
+    return x * gain, backward
+
+
+@rule(L2Norm)
+def l2_norm(op: L2Norm, call: Call) -> tuple[np.ndarray, Backward]:
+    x = call.inputs[0]
+    length = np.linalg.norm(x, axis=1, keepdims=True)
+    length[length == 0] = 1
+    y = x / length
+    return y, lambda dy: [(dy - y * (dy * y).sum(1, keepdims=True)) / length]
+
+
+@rule(NormalizeChannels)
+def normalize_channels(op: NormalizeChannels, call: Call) -> tuple[np.ndarray, Backward]:
+    y, backward = shares(call.inputs[0], op.function, axis=1)
+    return y, lambda dy: [backward(dy)]

@@ -1,0 +1,114 @@
+"""The reference back end: a graph run one rule at a time, in NumPy at any float precision."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from darknetpy.backends.base import Adam, Arena, Sgd
+from darknetpy.backends.graph import Graph, Param, Tensor
+from darknetpy.backends.reference.rules import RULES, Backward, Call
+
+
+class ReferenceStore:
+    def __init__(self, graph: Graph, dtype: DTypeLike = np.float32) -> None:
+        self.dtype = np.dtype(dtype)
+        params = graph.params()
+        offsets = list(accumulate((param.size for param in params), initial=0))
+        self._offsets = dict(zip(params, offsets, strict=False))
+        self._arenas: dict[Arena, np.ndarray] = defaultdict(lambda: np.zeros(offsets[-1], self.dtype))
+
+    def view(self, param: Param, arena: Arena = "values") -> np.ndarray:
+        start = self._offsets[param]
+        return self._arenas[arena][start : start + param.size].reshape(param.shape)
+
+    def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
+        return self.view(param, arena).copy()
+
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None:
+        self.view(param, arena)[...] = np.reshape(array, param.shape)
+
+    def compile(self, graph: Graph) -> "ReferenceProgram":
+        return ReferenceProgram(self, graph)
+
+    @np.errstate(all="ignore")
+    def update(self, rule: Sgd | Adam) -> None:
+        for param in self._offsets:
+            if param.trainable:
+                value = self.view(param)
+                gradient = rule.scale * self.view(param, "gradients") + (rule.decay if param.decay else 0) * value
+                value -= rule.rate * param.rate * self._direction(rule, param, gradient)
+        self._arenas["gradients"].fill(0)
+
+    def _direction(self, rule: Sgd | Adam, param: Param, gradient: np.ndarray) -> np.ndarray:
+        momentum = self.view(param, "momentum")
+        if isinstance(rule, Sgd):
+            momentum[...] = rule.momentum * momentum + gradient
+            return momentum
+        squares = self.view(param, "squares")
+        momentum[...] = rule.beta1 * momentum + (1 - rule.beta1) * gradient
+        squares[...] = rule.beta2 * squares + (1 - rule.beta2) * gradient**2
+        deviation = np.sqrt(squares / (1 - rule.beta2**rule.step))
+        return momentum / (1 - rule.beta1**rule.step) / (deviation + rule.epsilon)
+
+    def blend(self, target: Arena, source: Arena, share: float) -> None:
+        kept = 0 if share == 1 else (1 - share) * self._arenas[target]
+        self._arenas[target][...] = kept + share * self._arenas[source]
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._arenas["values"]).all())
+
+
+class ReferenceProgram:
+    """Overflow gives no warning here, as on the other back ends: callers check the results."""
+
+    def __init__(self, store: ReferenceStore, graph: Graph) -> None:
+        self._store = store
+        self._graph = graph
+        self._differentiable = graph.differentiable() if graph.training or graph.input_gradient else set()
+        self._values: dict[Tensor, np.ndarray] = {}
+        self._backwards: dict[Tensor, Backward] = {}
+        self._gradients: dict[Tensor, np.ndarray] = {}
+
+    @np.errstate(all="ignore")
+    def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
+        graph, dtype = self._graph, self._store.dtype
+        seeds = np.zeros(len(x), np.uint32) if seeds is None else seeds
+        values = {graph.input: np.asarray(x, dtype)}
+        self._backwards = {}
+        for node in graph.nodes:
+            params = [self._store.view(param) for param in node.params]
+            call = Call([values[tensor] for tensor in node.inputs], params, graph.training, seeds)
+            output, backward = RULES[type(node.op)](node.op, call)
+            values[node.output] = output.astype(dtype, copy=False)
+            if node.output in self._differentiable:
+                self._backwards[node.output] = backward
+        self._values = {tensor: values[tensor] for tensor in graph.outputs}
+
+    def output(self, tensor: Tensor) -> np.ndarray:
+        return self._values[tensor]
+
+    def copy_output(self, tensor: Tensor) -> np.ndarray:
+        return self._values[tensor].copy(order="C")
+
+    @np.errstate(all="ignore")
+    def backward(self, gradients: Mapping[Tensor, np.ndarray]) -> None:
+        pending = {tensor: dy for tensor, dy in gradients.items() if tensor in self._differentiable}
+        for node in reversed(self._graph.nodes):
+            backward = self._backwards.pop(node.output, None)
+            if backward is None or node.output not in pending:
+                continue
+            results = backward(pending.pop(node.output).astype(self._store.dtype, copy=False))
+            for tensor, dx in zip(node.inputs, results, strict=False):
+                if dx is not None and tensor in self._differentiable:
+                    pending[tensor] = pending[tensor] + dx if tensor in pending else dx
+            for param, gradient in zip(node.params, results[len(node.inputs) :], strict=True):
+                if gradient is not None and param.trainable:
+                    self._store.view(param, "gradients")[...] += gradient
+        self._gradients = pending
+
+    def input_gradient(self) -> np.ndarray:
+        x = self._graph.input
+        return self._gradients.get(x, np.zeros((x.batch, *x.shape), self._store.dtype))

@@ -1,0 +1,99 @@
+"""The bytes of a .weights file: a header, then float32 values with no names or shapes."""
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import replacing
+
+VALUE = np.dtype("<f4")
+VERSION = struct.Struct("<3i")
+LONGEST_HEADER = 20
+ALEXEYAB_VERSION = (0, 2, 5)
+PJREDDIE_VERSION = (0, 2, 0)
+
+
+@dataclass(frozen=True)
+class Header:
+    version: tuple[int, int, int] = ALEXEYAB_VERSION
+    seen: int = 0  # images
+
+    @property
+    def is_from_2015(self) -> bool:
+        """Then the "version" is the bits of three solver settings, and connected weights are transposed."""
+        return max(self.version[:2]) > 1000
+
+    @property
+    def is_from_alexeyab(self) -> bool:
+        return self.version == ALEXEYAB_VERSION
+
+    @property
+    def seen_bytes(self) -> int:
+        return 8 if not self.is_from_2015 and 10 * self.version[0] + self.version[1] >= 2 else 4
+
+    @property
+    def size(self) -> int:
+        return VERSION.size + self.seen_bytes
+
+    def after(self, seen: int) -> "Header":
+        """The header to save with. A net that has trained leaves the old 32-bit forms behind."""
+        outdated = seen != self.seen and self.seen_bytes == 4
+        return Header(PJREDDIE_VERSION if outdated else self.version, seen)
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    path: Path
+    header: Header
+    size: int  # bytes, with the header
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        """`count` values, from the one at index `start`."""
+        try:
+            values = np.fromfile(self.path, VALUE, count, offset=self.header.size + start * VALUE.itemsize)
+        except OSError as error:
+            raise _unreadable(self.path, error) from None
+        if len(values) < count:
+            raise DarknetError(f"{self.path}: the file changed while it was being read; try again")
+        return values
+
+
+def open_weights(path: Path) -> WeightsFile:
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+        size = path.stat().st_size
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    _check_is_weights(path, start)
+    version = VERSION.unpack_from(start.ljust(LONGEST_HEADER, b"\0"))
+    end = Header(version).size
+    if size < end:
+        found = f"holds only {size} bytes, less than a header" if size else "is empty"
+        raise DarknetError(f"{path}: the weights file {found}; download or save it again")
+    return WeightsFile(path, Header(version, int.from_bytes(start[VERSION.size : end], "little")), size)
+
+
+def write_weights(path: Path, header: Header, arrays: Iterable[np.ndarray]) -> None:
+    with replacing(path) as file:
+        file.write(VERSION.pack(*header.version) + header.seen.to_bytes(header.seen_bytes, "little"))
+        for array in arrays:
+            file.write(np.ascontiguousarray(array, VALUE).data)
+
+
+def _unreadable(path: Path, error: OSError) -> DarknetError:
+    return DarknetError(f"{path}: cannot read the weights file: {error.strerror}; check the path")
+
+
+def _check_is_weights(path: Path, start: bytes) -> None:
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if text.startswith((b"<!doctype", b"<html", b"<head", b"<!--", b"<?xml")):
+        raise DarknetError(f"{path}: this is an HTML page, not weights; download it again")
+    if text.startswith(b"version https://git-lfs"):
+        raise DarknetError(f"{path}: this is a Git LFS pointer, not weights; fetch them with `git lfs pull`")
+    if len(start) >= LONGEST_HEADER and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start):
+        raise DarknetError(f"{path}: this is text, not weights; give the cfg first, then the .weights file")

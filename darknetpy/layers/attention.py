@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+
+from darknetpy.backends.graph import Shape, Tensor
+from darknetpy.backends.ops import Multiply
+from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.parts import activate, activation_option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gating(Layer):
+    source: int | None = option(None, "The layer to multiply; a negative number counts back", key="from")
+    activation: str = activation_option("linear")
+
+    def gate_shape(self, source: Shape) -> Shape:
+        return source
+
+    def forward(self, context: Context) -> Tensor:
+        if self.source is None:
+            raise context.error(None, "it names no layer to multiply; add from=-2, or another")
+        source, gate = context.output_of("from", self.source), context.input
+        if gate.shape != (needed := self.gate_shape(source.shape)):
+            raise context.size_error(
+                "from", f"to multiply {source.shape}, the layer before it must give {needed}, not {gate.shape}"
+            )
+        return activate(context, self.activation, context.graph.apply(Multiply(), source, gate))
+
+
+@register("sam")
+@dataclass(frozen=True, kw_only=True)
+class SpatialAttention(Gating):
+    """An earlier output times the previous layer's, cell by cell."""
+
+
+@register("scale_channels")
+@dataclass(frozen=True, kw_only=True)
+class ScaleChannels(Gating):
+    """An earlier output times the previous layer's one value for each channel."""
+
+    scale_wh: bool = option(False, "The previous layer has one value for each position instead")
+
+    def gate_shape(self, source: Shape) -> Shape:
+        return Shape(1, source.h, source.w) if self.scale_wh else Shape(source.c, 1, 1)

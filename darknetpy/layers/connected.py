@@ -1,0 +1,26 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from darknetpy.backends.graph import Param, Tensor
+from darknetpy.formats.weights import Header
+from darknetpy.layers.base import Context, Layer, Stored, option, register
+from darknetpy.layers.parts import activation_option, dense_block, stored_dense
+
+
+@register("connected", "conn")
+@dataclass(frozen=True, kw_only=True)
+class Connected(Layer):
+    """Each output is a weighted sum of the whole input."""
+
+    takes_vector = True
+
+    output: int = option(1, "Number of outputs", minimum=1)
+    batch_normalize: bool = option(False, "Apply batch norm before the activation")
+    activation: str = activation_option("logistic")
+
+    def forward(self, context: Context) -> Tensor:
+        x = context.input
+        return dense_block(context, x.shape.size, self.output, self.batch_normalize, self.activation).apply(context, x)
+
+    def stored(self, params: Sequence[Param], header: Header) -> list[Stored]:
+        return stored_dense(params, header)

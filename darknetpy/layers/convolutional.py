@@ -1,0 +1,111 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from darknetpy.backends.graph import Op, Param, Tensor
+from darknetpy.backends.ops import Convolution, Pair
+from darknetpy.backends.rare_ops import BinaryConvolution
+from darknetpy.formats.weights import Header
+from darknetpy.layers.base import Context, Dialect, Layer, Stored, option, register
+from darknetpy.layers.parts import (
+    BATCH_NORM_ARRAYS,
+    MAX_WINDOW,
+    Block,
+    activation_option,
+    batch_norm_params,
+    blur,
+    check_fits,
+    constant,
+    normal,
+    uniform,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filtering(Layer):
+    """The keys that describe a convolution, apart from its number of filters."""
+
+    size: int = option(1, "Side of a filter", minimum=1, maximum=MAX_WINDOW)
+    stride: int = option(1, "Step between windows", minimum=1, maximum=MAX_WINDOW)
+    pad: bool = option(False, "Pad by half of `size`, whatever `padding` says")
+    padding: int = option(0, "Zeros added on each side", minimum=0, maximum=MAX_WINDOW)
+    dilation: int = option(1, "Step between a filter's taps", minimum=1, maximum=MAX_WINDOW)
+    groups: int = option(1, "Blocks of channels that are filtered apart", minimum=1)
+    xnor: bool = option(False, "Use only the signs of the input and the weights")
+    batch_normalize: bool = option(False, "Apply batch norm before the activation")
+    activation: str = activation_option("logistic")
+
+    def convolution(self, context: Context, channels: int, filters: int, stride: Pair) -> Convolution:
+        groups = 1 if self.xnor and context.dialect is not Dialect.PJREDDIE else self.groups
+        if channels % groups or filters % groups:
+            raise context.error(
+                "groups", f"groups={groups} must divide both its {channels} input channels and its {filters} filters"
+            )
+        padding = self.size // 2 if self.pad else self.padding
+        dilation = 1 if self.size == 1 else self.dilation
+        if dilation > 1 and 2 * padding != self.size - 1:
+            raise context.error("dilation", "Darknet defines dilation only for an odd size with pad=1; use these")
+        return Convolution(filters, (self.size,) * 2, stride, (padding * dilation,) * 2, dilation, groups)
+
+    def block(self, context: Context, op: Convolution, channels: int, prefix: str = "") -> Block:
+        reach = (2 / (self.size**2 * channels // op.groups)) ** 0.5
+        init = normal(reach) if context.dialect is Dialect.PJREDDIE else uniform(reach)
+        biases = context.param(prefix + "biases", (op.filters,), constant(0))
+        others = batch_norm_params(context, op.filters, prefix) if self.batch_normalize else []
+        weights = context.param(prefix + "weights", _weights_shape(op, channels), init, decay=True)
+        return Block(self.product(op), weights, biases, others, self.activation)
+
+    def product(self, op: Convolution) -> Op:
+        return BinaryConvolution(op) if self.xnor else op
+
+
+@register("convolutional", "conv")
+@dataclass(frozen=True, kw_only=True)
+class Convolutional(Filtering):
+    """Slides filters over the input, then applies batch norm or a bias, then the activation."""
+
+    ignored = ("angle", "bin_output", "dot", "stream", "wait_stream")
+    refused: ClassVar[Mapping[str, float | None]] = dict.fromkeys(
+        ("binary", "cbn", "coordconv", "rotate", "stretch", "stretch_sway", "sway"), 0
+    )
+    refused_in_training: ClassVar[Mapping[str, float | None]] = dict.fromkeys(
+        ("assisted_excitation", "grad_centr", "reverse"), 0
+    )
+
+    filters: int = option(1, "Output channels", minimum=1)
+    stride_x: int | None = option(None, "`stride` across", minimum=1, maximum=MAX_WINDOW)
+    stride_y: int | None = option(None, "`stride` down", minimum=1, maximum=MAX_WINDOW)
+    antialiasing: int = option(0, "Run at stride 1, then blur at the stride: 1 is 3x3, 2 is 2x2", minimum=0)
+    share_index: int | None = option(None, "Use this layer's weights, and store none")
+    flipped: bool = option(False, "The weights file holds the filters transposed")
+
+    def forward(self, context: Context) -> Tensor:
+        x = context.input
+        stride = (self.stride_y or self.stride, self.stride_x or self.stride)
+        op = self.convolution(context, x.shape.c, self.filters, (1, 1) if self.antialiasing else stride)
+        check_fits(context, op, x)
+        if self.share_index is None:
+            block = self.block(context, op, x.shape.c)
+        else:
+            block = self._borrowed_block(context, op, context.earlier("share_index", self.share_index))
+        y = block.apply(context, x)
+        return blur(context, y, self.antialiasing, stride) if self.antialiasing else y
+
+    def _borrowed_block(self, context: Context, op: Convolution, owner: int) -> Block:
+        while isinstance(lender := context.layers[owner], Convolutional) and lender.share_index is not None:
+            owner = lender.share_index + (owner if lender.share_index < 0 else 0)
+        params = {param.name: param for param in context.earlier_params[owner]}
+        needed = _weights_shape(op, context.input.shape.c)
+        if not isinstance(lender, Convolutional) or params["weights"].shape != needed:
+            raise context.error("share_index", f"layer {owner} is no convolution with weights of shape {needed}")
+        if self.batch_normalize and not lender.batch_normalize:
+            raise context.error("share_index", f"layer {owner} has no batch norm to share; set batch_normalize alike")
+        others = [params[name] for name in BATCH_NORM_ARRAYS if self.batch_normalize]
+        return Block(self.product(op), params["weights"], params["biases"], others, self.activation)
+
+    def stored(self, params: Sequence[Param], header: Header) -> list[Stored]:
+        return [Stored(param, transposed=self.flipped and param.name == "weights") for param in params]
+
+
+def _weights_shape(op: Convolution, channels: int) -> tuple[int, ...]:
+    return (op.filters, channels // op.groups, *op.size)

@@ -1,0 +1,30 @@
+from dataclasses import dataclass
+
+from darknetpy.backends import rare_ops
+from darknetpy.backends.graph import Detach, Tensor
+from darknetpy.backends.ops import Affine
+from darknetpy.layers.base import Context, Layer, option, register
+
+
+@register("crop")
+@dataclass(frozen=True, kw_only=True)
+class Crop(Layer):
+    """Takes the centre, or in training a random window, and maps 0..1 to -1..1. It passes no gradient back."""
+
+    ignored = ("angle", "exposure", "saturation", "shift")
+
+    crop_height: int = option(1, "Output height", minimum=1)
+    crop_width: int = option(1, "Output width", minimum=1)
+    flip: bool = option(False, "In training, mirror half of the images")
+    noadjust: bool = option(False, "Leave the values as they are")
+
+    def forward(self, context: Context) -> Tensor:
+        graph, y = context.graph, context.input
+        if self.crop_height > y.shape.h or self.crop_width > y.shape.w:
+            key = "crop_height" if self.crop_height > y.shape.h else "crop_width"
+            raise context.size_error(key, f"{self.crop_width}x{self.crop_height} is more than its {y.shape} input")
+        if graph.training:
+            y = graph.apply(Detach(), y)
+        if (self.crop_height, self.crop_width) != y.shape[1:] or (self.flip and graph.training):
+            y = graph.apply(rare_ops.Crop(self.crop_height, self.crop_width, self.flip, salt=context.index), y)
+        return y if self.noadjust else graph.apply(Affine(2, -1), y)

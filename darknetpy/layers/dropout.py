@@ -1,0 +1,26 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from darknetpy.backends import ops
+from darknetpy.backends.graph import Tensor
+from darknetpy.layers.base import Context, Layer, option, register
+
+
+@register("dropout")
+@dataclass(frozen=True, kw_only=True)
+class Dropout(Layer):
+    """In training, zeroes values at random and scales up the rest."""
+
+    ignored = ("dropblock_size_abs", "dropblock_size_rel")
+    refused_in_training: ClassVar[Mapping[str, float | None]] = {"dropblock": 0}
+
+    probability: float = option(0.2, "Chance that a value is zeroed", minimum=0, maximum=0.9999, pjreddie=0.5)
+
+    def forward(self, context: Context) -> Tensor:
+        if not (context.graph.training and self.probability):
+            return context.input
+        y = context.graph.apply(ops.Dropout(self.probability, salt=context.index), context.input)
+        if context.outputs:
+            context.outputs[-1] = y  # Darknet drops in place, so a route to the layer before sees the zeros
+        return y

@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from darknetpy.backends.graph import Shape, Tensor
+from darknetpy.backends.rare_ops import Constant
+from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.parts import uniform
+
+
+@register("implicit")
+@dataclass(frozen=True, kw_only=True)
+class Implicit(Layer):
+    """Ignores its input, and gives every image the same learned values."""
+
+    filters: int = option(128, "Output channels", minimum=1)
+    atoms: int = option(1, "Output height", minimum=1)
+    mean: float = option(0.0, "Middle of the first values")
+    std: float = option(0.2, "Greatest distance of the first values from `mean`", minimum=0)
+
+    def forward(self, context: Context) -> Tensor:
+        weights = context.param("weights", (self.filters, self.atoms), uniform(self.std, self.mean), decay=True)
+        return context.graph.apply(Constant(Shape(self.filters, self.atoms, 1)), context.input, params=[weights])

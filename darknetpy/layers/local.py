@@ -1,0 +1,29 @@
+from dataclasses import dataclass
+
+from darknetpy.backends import ops
+from darknetpy.backends.graph import Tensor
+from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.parts import MAX_WINDOW, activate, activation_option, check_fits, constant, uniform
+
+
+@register("local")
+@dataclass(frozen=True, kw_only=True)
+class Local(Layer):
+    """A convolution with its own filters and biases at each position of the output."""
+
+    filters: int = option(1, "Output channels", minimum=1)
+    size: int = option(1, "Side of a filter", minimum=1, maximum=MAX_WINDOW)
+    stride: int = option(1, "Step between windows", minimum=1, maximum=MAX_WINDOW)
+    pad: int = option(0, "Zeros added on each side: 0, or (`size` - 1) / 2", minimum=0)
+    activation: str = activation_option("logistic")
+
+    def forward(self, context: Context) -> Tensor:
+        if self.pad and self.size != 2 * self.pad + 1:
+            raise context.error("pad", f"pad counts pixels here, so pad={self.pad} needs size={2 * self.pad + 1}")
+        x, op = context.input, ops.Local(self.filters, self.size, self.stride, self.pad)
+        check_fits(context, op, x)
+        _, rows, columns = op.output_shape(x.shape)
+        biases = context.param("biases", (self.filters, rows * columns), constant(0))
+        shape = (rows * columns, self.filters, x.shape.c, self.size, self.size)
+        weights = context.param("weights", shape, uniform((2 / (self.size**2 * x.shape.c)) ** 0.5), decay=True)
+        return activate(context, self.activation, context.graph.apply(op, x, params=(weights, biases)))

@@ -1,0 +1,43 @@
+from dataclasses import dataclass
+
+from darknetpy.backends import rare_ops
+from darknetpy.backends.graph import Param, Tensor
+from darknetpy.layers.base import Context, Dialect, Layer, option, register
+from darknetpy.layers.parts import MAX_WINDOW, batch_norm, batch_norm_params, constant
+
+
+@register("batchnorm")
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(Layer):
+    """Batch norm alone. In the pjreddie dialect it has no biases."""
+
+    def forward(self, context: Context) -> Tensor:
+        channels = context.input.shape.c
+        if context.dialect is Dialect.PJREDDIE:
+            biases = Param(context.index, "biases", (channels,), constant(0), trainable=False)
+        else:
+            biases = context.param("biases", (channels,), constant(0))
+        return batch_norm(context, context.input, biases, batch_norm_params(context, channels))
+
+
+@register("normalization", "lrn")
+@dataclass(frozen=True, kw_only=True)
+class ResponseNorm(Layer):
+    """Local response normalization: divides by a power of the squares in nearby channels."""
+
+    size: int = option(5, "Channels in the window", minimum=1, maximum=MAX_WINDOW)
+    alpha: float = option(1e-4, "Factor on the sum of squares")
+    beta: float = option(0.75, "The power")
+    kappa: float = option(1.0, "Added to the scaled sum")
+
+    def forward(self, context: Context) -> Tensor:
+        return context.graph.apply(rare_ops.ResponseNorm(self.size, self.alpha, self.beta, self.kappa), context.input)
+
+
+@register("l2norm")
+@dataclass(frozen=True, kw_only=True)
+class L2Norm(Layer):
+    """Scales each cell's channels to length 1."""
+
+    def forward(self, context: Context) -> Tensor:
+        return context.graph.apply(rare_ops.L2Norm(), context.input)

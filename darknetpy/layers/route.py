@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+
+from darknetpy.backends.graph import Shape, Tensor
+from darknetpy.backends.ops import ChannelSlice, Concat
+from darknetpy.backends.rare_ops import Reshape
+from darknetpy.layers.base import Context, Layer, option, register
+
+
+@register("route")
+@dataclass(frozen=True, kw_only=True)
+class Route(Layer):
+    """Joins earlier outputs along the channels. Before a layer that reads a flat list, their sizes may differ."""
+
+    ignored = ("stream", "wait_stream")
+
+    layers: tuple[int, ...] = option((), "The layers to join; a negative number counts back from this one")
+    groups: int = option(1, "Cut each source's channels into this many blocks", minimum=1)
+    group_id: int = option(0, "The block to keep, from 0", minimum=0)
+
+    def forward(self, context: Context) -> Tensor:
+        if not self.layers:
+            raise context.error(None, "it names no layers; add layers=-1, or a list")
+        if self.group_id >= self.groups:
+            raise context.error("group_id", f"group_id must be below groups={self.groups}, not {self.group_id}")
+        parts = [self._block(context, context.output_of("layers", reference)) for reference in self.layers]
+        odd = next((part for part in parts if part.shape[1:] != parts[0].shape[1:]), None)
+        if odd is not None:
+            if not _feeds_vector(context):
+                raise context.size_error("layers", f"it joins maps of unequal size, {parts[0].shape} and {odd.shape}")
+            parts = [context.graph.apply(Reshape(Shape(part.shape.size, 1, 1)), part) for part in parts]
+        return context.graph.apply(Concat(), *parts) if parts[1:] else parts[0]
+
+    def _block(self, context: Context, x: Tensor) -> Tensor:
+        count, left_over = divmod(x.shape.c, self.groups)
+        if left_over:
+            raise context.error("groups", f"groups={self.groups} must divide the {x.shape.c} channels of its source")
+        return x if self.groups == 1 else context.graph.apply(ChannelSlice(self.group_id * count, count), x)
+
+
+def _feeds_vector(context: Context) -> bool:
+    later = (layer for layer in context.layers[context.index + 1 :] if layer.kind != "dropout")
+    return next((layer.takes_vector for layer in later), False)

@@ -1,0 +1,23 @@
+from dataclasses import dataclass
+
+from darknetpy.backends import ops
+from darknetpy.backends.graph import Tensor
+from darknetpy.backends.rare_ops import BlockSum
+from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.parts import MAX_WINDOW, check_fits
+
+
+@register("upsample")
+@dataclass(frozen=True, kw_only=True)
+class Upsample(Layer):
+    """Repeats each cell across and down."""
+
+    stride: int = option(2, "Repeats; a negative number sums blocks instead", minimum=-MAX_WINDOW, maximum=MAX_WINDOW)
+    scale: float = option(1.0, "Factor on the result")
+
+    def forward(self, context: Context) -> Tensor:
+        if self.stride == 0:
+            raise context.error("stride", "stride must not be 0; 2 doubles the size")
+        op = ops.Upsample(self.stride, self.scale) if self.stride > 0 else BlockSum(-self.stride, self.scale)
+        check_fits(context, op, context.input)
+        return context.graph.apply(op, context.input)

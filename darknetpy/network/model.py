@@ -1,0 +1,169 @@
+"""A cfg that has been parsed and checked. A model owns no memory."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from darknetpy.backends.graph import Graph, Param, Shape, Tensor
+from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import Cfg
+from darknetpy.layers.base import LAYERS, Layer
+from darknetpy.layers.heads.base import DetectorHead, Head
+from darknetpy.layers.net import NetOptions, parse_net
+from darknetpy.layers.options import Dialect, Source, Warnings, check_implemented, nearest, parse_options
+from darknetpy.network.tracing import Trace, Tracer
+
+MAX_PARAMETERS = 1 << 30
+UNIMPLEMENTED_SECTIONS = ("contrastive", "conv_lstm", "history", "iseg")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    cfg: Cfg  # it states the dialect, so its text alone builds the same model
+    options: NetOptions
+    layers: tuple[Layer, ...]
+    tracer: Tracer
+    single: Trace  # inference on one image, or one sequence
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.options.input_shape
+
+    @property
+    def graph(self) -> Graph:
+        return self.single.graph
+
+    @property
+    def params(self) -> tuple[tuple[Param, ...], ...]:
+        """Those that each layer stores."""
+        return self.single.params
+
+    @cached_property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(y.shape for y in self.single.outputs)
+
+    @cached_property
+    def flops(self) -> tuple[int, ...]:
+        """Of each layer, for one row of input."""
+        totals = [0] * len(self.layers)
+        for node in self.graph.nodes:
+            totals[node.layer] += node.output.batch * node.op.flops(node.inputs[0].shape, node.output.shape)
+        return tuple(total // self.graph.input.batch for total in totals)
+
+    @cached_property
+    def heads(self) -> tuple[int, ...]:
+        return tuple(index for index, layer in enumerate(self.layers) if isinstance(layer, Head))
+
+    @cached_property
+    def detector_heads(self) -> dict[int, DetectorHead]:
+        return {index: layer for index, layer in enumerate(self.layers) if isinstance(layer, DetectorHead)}
+
+    @property
+    def is_detector(self) -> bool:
+        return bool(self.detector_heads)
+
+    @property
+    def classes(self) -> int:
+        """A detector's, or else the size of the output."""
+        return max((head.classes for head in self.detector_heads.values()), default=self.shapes[-1].size)
+
+    @property
+    def has_flat_output(self) -> bool:
+        """Whether Darknet's output is a list of numbers rather than maps."""
+        last = len(self.layers) - 1
+        while last and not (self.layers[last].takes_vector or self.params[last]):
+            if self.shapes[last] != self.shapes[last - 1]:
+                break
+            last -= 1
+        return self.layers[last].takes_vector and self.shapes[-1][1:] == (1, 1)
+
+    def feeder(self, index: int) -> int | None:
+        """The nearest layer before this one that stores weights."""
+        earlier = reversed(range(index))
+        return next((i for i in earlier if any(param.name == "weights" for param in self.params[i])), None)
+
+    def trace(
+        self,
+        batch: int,
+        height: int | None = None,
+        width: int | None = None,
+        *,
+        training: bool = False,
+        update: int | None = None,
+    ) -> Trace:
+        """`update` counts the updates made, for layers that `stopbackward` freezes only at first."""
+        if batch % (steps := self.options.time_steps):
+            raise DarknetError(f"{self.cfg.path}: time_steps={steps}, so give a multiple of {steps} rows, not {batch}")
+        own = self.input_shape
+        x = Tensor(batch, Shape(own.c, height or own.h, width or own.w))
+        trace = self.tracer.trace(x, training, self.tracer.frozen_layers(update))
+        if trace.params != self.params:
+            raise DarknetError(f"{self.cfg.path}: the net's weights fit only a {own} input, not {x.shape}; resize it")
+        return trace
+
+    def accepts(self, height: int, width: int) -> bool:
+        """Whether the same weights work at this input size."""
+        try:
+            self.trace(self.options.time_steps, height, width)
+        except DarknetError:
+            return False
+        return True
+
+    def check_trainable(self) -> None:
+        """Refuse what runs but that we cannot train as the cfg says."""
+        net = Source(self.cfg.path, self.cfg.sections[0], Warnings(self.cfg.path))
+        check_implemented(NetOptions, net, training=True)
+        for layer, source in zip(self.layers, self.tracer.sources, strict=True):
+            check_implemented(type(layer), source, training=True)
+        if not self.heads:
+            raise DarknetError(f"{self.cfg.path}: no layer has a loss; end the net with [softmax], [cost] or [yolo]")
+
+
+def build_model(cfg: Cfg, dialect: str | None = None, *, quiet: bool = False) -> Model:
+    """`dialect` defaults to the cfg's own key, then to alexeyab. `quiet` holds back the warnings."""
+    cfg = cfg.copy()
+    warnings = Warnings(cfg.path)
+    try:
+        return _build(cfg, dialect, warnings)
+    finally:
+        if not quiet:
+            warnings.report()  # before an error too: a misspelt key is often its cause
+
+
+def _build(cfg: Cfg, dialect: str | None, warnings: Warnings) -> Model:
+    net, *sources = (Source(cfg.path, section, warnings) for section in cfg.sections)
+    options = parse_net(net, _settle_dialect(net, dialect))
+    if not sources:
+        raise net.error(None, "the cfg has no layers; add at least one section after [net]")
+    layers = tuple(parse_options(_layer_type(s), s, options.dialect).resolve(s, options) for s in sources)
+    tracer = Tracer(options, layers, sources)
+    single = tracer.trace(Tensor(options.time_steps, options.input_shape), False, tracer.frozen_layers())
+    if (count := sum(param.size for param in single.graph.params())) > MAX_PARAMETERS:
+        largest = max(single.graph.params(), key=lambda param: param.size)
+        raise sources[largest.layer].error(
+            None, f"the net has {count:,} parameters, and the limit is {MAX_PARAMETERS:,}; this layer is the largest"
+        )
+    return Model(cfg, options, layers, tracer, single)
+
+
+def _settle_dialect(net: Source, wanted: str | None) -> Dialect:
+    """Choose the dialect, and record it in the cfg unless it goes without saying."""
+    stated = net.section.get("dialect")
+    name = wanted or stated or Dialect.ALEXEYAB
+    if name not in list(Dialect):
+        message = f"unknown dialect {name!r}; choose one of {', '.join(Dialect)}"
+        raise DarknetError(message) if wanted else net.error("dialect", message)
+    if name != (stated or Dialect.ALEXEYAB):
+        net.section.set("dialect", name)
+    return Dialect(name)
+
+
+def _layer_type(source: Source) -> type[Layer]:
+    name = source.section.name
+    if name in LAYERS:
+        return LAYERS[name]
+    if name in ("net", "network"):
+        raise source.error(None, f"[{name}] may only be the first section; move these keys there")
+    if name in UNIMPLEMENTED_SECTIONS:
+        raise source.error(None, f"[{name}] is not implemented; remove it, or run this cfg in C Darknet")
+    known = (alias for layer in LAYERS.values() for alias in layer.section_names)
+    raise source.error(None, f"unknown section [{name[:40]}]; the nearest known one is [{nearest(name, known)}]")

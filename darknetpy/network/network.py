@@ -1,0 +1,174 @@
+"""A model with memory: parameters in a store, and programs compiled for the sizes in use."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from darknetpy.backends import create_store
+from darknetpy.backends.base import Program
+from darknetpy.backends.graph import Param, Tensor
+from darknetpy.backends.ops import BatchNorm
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
+from darknetpy.layers.base import Dialect
+from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.network.layout import match
+from darknetpy.network.model import Model
+from darknetpy.network.parameters import initialize, read_parameters, write_parameters
+from darknetpy.network.tracing import Trace
+
+if TYPE_CHECKING:
+    from darknetpy.data.images import ImageSource
+    from darknetpy.network.detect import Detection, Prediction
+
+CACHED_PROGRAMS = 4
+
+
+class Compiled(NamedTuple):
+    trace: Trace
+    program: Program
+    differentiable: set[Tensor]
+
+
+class Network:
+    """A net that can run, learn and be saved. Use it from one thread at a time."""
+
+    def __init__(
+        self,
+        model: Model,
+        weights: str | Path | None = None,
+        *,
+        names: Sequence[str] = (),
+        device: str = "cpu",
+        threads: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.model = model
+        self.names = tuple(names)  # empty if they are not known
+        self.seen = 0  # images trained on
+        self._header = Header(PJREDDIE_VERSION if model.options.dialect is Dialect.PJREDDIE else ALEXEYAB_VERSION)
+        self._compiled: OrderedDict[tuple[int, ...], Compiled] = OrderedDict()
+        supplied = set() if weights is None else _supplied_whole(model, Path(weights))
+        self.store = create_store(device, model.graph, threads)
+        initialize(model, self.store, seed, skip=supplied)
+        if weights is not None:
+            self.load_weights(weights)
+
+    def load_weights(self, path: str | Path, partial: bool = False) -> None:
+        """`partial` is for starting to train: the file may be a backbone, or come from a net with other classes."""
+        model, file = self.model, open_weights(Path(path))
+        contents = match(model, file, partial)
+        unwanted = {index for index, layer in enumerate(model.layers) if partial and layer.dontload}
+        read_parameters(model, self.store, file, contents, skip=unwanted)
+        if contents.classes:
+            log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; the classes start anew")
+        elif len(contents.layout) < len(model.layers):
+            log.info(f"{path} is a backbone: loaded the first {len(contents.layout)} of {len(model.layers)} layers")
+        else:
+            self._header, self.seen = file.header, file.header.seen
+
+    def save(self, path: str | Path) -> None:
+        """Write a .weights file."""
+        write_parameters(self.model, self.store, Path(path), self._header.after(self.seen))
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        """The last layer's output for a float32 NCHW batch."""
+        trace, program, _ = self._run(x, training=False)
+        y = program.copy_output(trace.outputs[-1])
+        return y.reshape(len(y), -1) if self.model.has_flat_output else y
+
+    def run_heads(self, x: np.ndarray) -> list[np.ndarray]:
+        """The output of each of `model.heads`: NCHW views, valid until the next pass."""
+        trace, program, _ = self._run(x, training=False)
+        return [program.output(trace.outputs[index]) for index in self.model.heads]
+
+    def detect(self, image: "ImageSource", thresh: float = 0.25, nms: float = 0.45) -> "list[Detection]":
+        """The objects in a picture (a path, a PIL image or an HWC uint8 array), best first."""
+        from darknetpy.network.detect import detect
+
+        return detect(self, image, thresh, nms)
+
+    def classify(self, image: "ImageSource", top: int = 5) -> "list[Prediction]":
+        """A picture's likeliest classes, best first."""
+        from darknetpy.network.detect import classify
+
+        return classify(self, image, top)
+
+    def accumulate_gradients(self, x: np.ndarray, truths: Truths, rng: np.random.Generator) -> float:
+        """Add one mini-batch's gradients to the store's. Returns the heads' mean cost, summed over the images."""
+        trace, program, differentiable = self._run(x, training=True, rng=rng)
+        _, height, width = trace.graph.input.shape
+        context = LossContext(self.seen + len(x), (height, width), rng)
+        costs, gradients = [], dict[Tensor, np.ndarray]()
+        for index in self.model.heads:
+            y = trace.outputs[index]
+            cost, gradient = cast(Head, self.model.layers[index]).loss(program.output(y), truths, context)
+            costs.append(cost)
+            if y in differentiable:
+                gradients[y] = gradients[y] + gradient if y in gradients else gradient
+        if gradients:
+            program.backward(gradients)
+        self.seen = context.seen
+        return sum(costs) / len(costs)
+
+    def estimate_statistics(self, mini_batches: Iterable[np.ndarray]) -> None:
+        """Replace batch norm's rolling means and variances by their averages over these inputs.
+
+        Rolling values start at zero and trail the weights by a hundred mini-batches, which spoils early scores.
+        """
+        kept: dict[Param, float] = {}  # the share of the zeros that they are reset to
+        rng = np.random.default_rng(0)
+        for x in mini_batches:
+            x = self._as_batch(x)
+            for node in self._compile(x, training=True).trace.graph.nodes:
+                if isinstance(node.op, BatchNorm):
+                    for param in node.params[2:]:
+                        if param not in kept:
+                            self.store.write(param, np.zeros(param.shape, np.float32))
+                        kept[param] = kept.get(param, 1.0) * (1 - node.op.rate)
+            self._run(x, training=True, rng=rng)
+        for param, share in kept.items():
+            self.store.write(param, self.store.read(param) / (1 - share))
+
+    def _run(self, x: np.ndarray, training: bool, rng: np.random.Generator | None = None) -> Compiled:
+        x = self._as_batch(x)
+        seeds = None if rng is None else rng.integers(2**32, size=len(x), dtype=np.uint32)
+        try:
+            compiled = self._compile(x, training)
+            compiled.program.forward(x, seeds)
+        except MemoryError:
+            remedy = "raise subdivisions" if training else "use fewer"
+            raise DarknetError(f"{self.model.cfg.path}: not enough memory for {len(x)} images; {remedy}") from None
+        return compiled
+
+    def _as_batch(self, x: np.ndarray) -> np.ndarray:
+        x, shape = np.asarray(x), self.model.input_shape
+        if x.ndim == 2 and x.shape[1] == shape.size:
+            x = x.reshape(len(x), *shape)
+        if x.ndim != 4 or x.shape[1] != shape.c or not x.size or x.dtype.kind != "f":
+            raise DarknetError(
+                f"{self.model.cfg.path}: the input must be floats of shape (images, {shape.c}, {shape.h}, {shape.w}), "
+                f"not {x.dtype} of shape {x.shape}; for a picture, use detect or classify"
+            )
+        return np.ascontiguousarray(x, np.float32)
+
+    def _compile(self, x: np.ndarray, training: bool) -> Compiled:
+        update = self.seen // self.model.options.images_per_update if training else None
+        key = (*x.shape, training, self.model.tracer.frozen_layers(update))
+        if key not in self._compiled:
+            trace = self.model.trace(len(x), *x.shape[2:], training=training, update=update)
+            if len(self._compiled) == CACHED_PROGRAMS:
+                self._compiled.popitem(last=False)
+            differentiable = trace.graph.differentiable() if training else set()
+            self._compiled[key] = Compiled(trace, self.store.compile(trace.graph), differentiable)
+        self._compiled.move_to_end(key)
+        return self._compiled[key]
+
+
+def _supplied_whole(model: Model, weights: Path) -> set[Param]:
+    """The parameters that need no first values. A file that does not fit is refused before anything is allocated."""
+    layout = match(model, open_weights(weights), partial=False).layout
+    return {stored.param for arrays in layout for stored in arrays if stored.rows is None}
