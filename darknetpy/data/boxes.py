@@ -7,11 +7,11 @@ import numpy as np
 
 from darknetpy.data.images import read_image
 from darknetpy.data.layouts import Layout
-from darknetpy.data.naming import Names, declared_names, ids_by_name, model_ids, sorted_names
+from darknetpy.data.naming import Names, declared_names, ids_by_name, loosely, model_ids, sorted_names
 from darknetpy.data.sample import Sample
 from darknetpy.data.scan import is_file
 from darknetpy.errors import DarknetError, log, place
-from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.faults import PLACES_SHOWN, Faults, quote
 from darknetpy.formats.labels import Box, read_labels
 from darknetpy.formats.voc import read_annotation
 
@@ -27,7 +27,7 @@ def label_boxes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[
     faults = Faults()
     images = layout.images
     suffix, files = _label_files(layout, images, faults)
-    labels = {file: _read(file, image, faults) for image, file in files.items()}
+    labels = _read_all(files, faults)
     identify = _named_classes if suffix == ".xml" else _numbered_classes
     names, ids = identify(layout, labels, model_names, faults)
     samples = {image: Sample(image) for image in images}
@@ -74,6 +74,18 @@ def _label_files(layout: Layout, images: list[Path], faults: Faults) -> tuple[st
 
 def _tried(image: Path, suffix: str) -> str:
     return " and ".join([str(path) for path in _candidates(image, suffix) if path.suffix == suffix][:2])
+
+
+def _read_all(files: dict[Path, Path], faults: Faults) -> Labels:
+    labels, errors = {}, []
+    for image, file in files.items():
+        try:
+            labels[file] = _read(file, image, faults)
+        except DarknetError as error:
+            errors.append(str(error))
+    if errors:
+        raise DarknetError("\n".join([f"{len(errors)} label file(s) cannot be read", *errors[:PLACES_SHOWN]]))
+    return labels
 
 
 def _read(file: Path, image: Path, faults: Faults) -> list[Box]:
@@ -135,7 +147,7 @@ def _named_classes(
 def _warn_of_near_twins(names: Names, source: Path, faults: Faults) -> None:
     spellings: dict[str, str] = {}
     for name in names:
-        if (first := spellings.setdefault(name.casefold(), name)) != name:
+        if (first := spellings.setdefault(loosely(name), name)) != name:
             fault = "these are taken as two classes; to merge them, list each class once in a .names file"
             faults.warn(fault, source, f"{quote(first)} and {quote(name)}")
 

@@ -1,5 +1,6 @@
 """A data set's class names, and how its classes are numbered for a model."""
 
+import unicodedata
 from pathlib import Path
 
 from darknetpy.data.layouts import Layout
@@ -27,11 +28,16 @@ def sorted_names(found: set[str]) -> Names:
     return tuple(sorted(found, key=lambda name: (not name.isdecimal(), name.isdecimal() and len(name), name)))
 
 
+def loosely(name: str) -> str:
+    """The same for any letter case, and for the decomposed accents of macOS's file names."""
+    return unicodedata.normalize("NFC", name.casefold())
+
+
 def ids_by_name(own: Names, names: Names) -> list[int | None]:
-    """Where each of `own` stands in `names`, whatever its letter case."""
+    """Where each of `own` stands in `names`. An exact match comes before a loose one."""
     exact = {name: index for index, name in reversed(list(enumerate(names)))}
-    folded = {name.casefold(): index for name, index in exact.items()}
-    return [exact.get(name, folded.get(name.casefold())) for name in own]
+    folded = {loosely(name): index for name, index in exact.items()}
+    return [exact.get(name, folded.get(loosely(name))) for name in own]
 
 
 def model_ids(own: Names, model: Names | None, source: Path, *, numbered: bool) -> list[int]:

@@ -39,7 +39,7 @@ def test_train_can_be_a_class(tmp_path):
 
 
 def test_folders_follow_the_models_order(tmp_path):
-    dataset = folders(tmp_path, ["cat/a.jpg", "dog/b.jpg"], names=["dog", "ant", "cat"])
+    dataset = folders(tmp_path, ["cafe\u0301/a.jpg", "dog/b.jpg"], names=["dog", "ant", "Caf\u00e9"])
     assert [sample.label for sample in dataset.split("all")] == [2, 0]
 
 

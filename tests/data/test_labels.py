@@ -59,6 +59,13 @@ def test_a_repeated_fault_is_reported_once_with_a_count(labelled):
     assert str(error.value).count("pixels") == 1
 
 
+def test_unreadable_label_files_are_counted(labelled):
+    more = {name: content for stem in "cdef" for name, content in pair(f"train/{stem}", BOX.encode("utf-16")).items()}
+    with pytest.raises(DarknetError, match=r"^4 label file.*\n.*c\.txt:1: this is not UTF-8") as error:
+        labelled(BOX, more)
+    assert "f.txt" not in str(error.value)
+
+
 def test_centres_on_the_edge_are_clipped_into_the_image(labelled):
     dataset = labelled("0 0 1.0 .2 .4\n1 1 0 .00001 .2\n")
     assert rows(dataset)[0] == [0, 0.05, 0.9, 0.1, 0.2]
