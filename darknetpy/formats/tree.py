@@ -62,7 +62,8 @@ def read_map(path: Path, classes: int) -> tuple[int, ...]:
         new_id = _integer(words[0]) if len(words) == 1 else None
         if new_id is None or not 0 <= new_id < classes:
             raise DarknetError(
-                f"{place(path, line)}: found {' '.join(words)[:60]!r}; write one class id in 0..{classes - 1} on each line"
+                f"{place(path, line)}: found {' '.join(words)[:60]!r};"
+                f" write one class id in 0..{classes - 1} on each line"
             )
         ids.append(new_id)
     return tuple(ids)

@@ -36,6 +36,7 @@ class Detection(DetectorHead):
     """
 
     feeder_key: ClassVar[str] = "output"
+    takes_vector = True
     ignored = ("reorg",)
 
     classes: int = option(1, "Number of classes", minimum=1, maximum=MAX_CLASSES)

@@ -54,14 +54,14 @@ class GaussianYolo(MaskedHead):
 class _GaussianLoss(MaskedLoss[GaussianYolo]):
     def spare(self, near: Claims, iou: np.ndarray) -> None:
         if self.head.objectness_smooth:
-            self.slopes[*near.slots, self.objectness] = self.objectness_slopes(near, iou**2)
+            self.slopes[near.at(self.objectness)] = self.objectness_slopes(near, iou**2)
             self.teach_classes(near)
         else:
-            self.slopes[*near.slots, self.objectness] = 0
+            self.slopes[near.at(self.objectness)] = 0
 
     def box_slopes(self, claims: Claims) -> np.ndarray:
         """The slopes of -log(density + 1e-9), where the density's height is that of a wider deviation."""
-        head, truth, entries = self.head, self.truth.box[claims.truth], self.values[*claims.slots, self.box]
+        head, truth, entries = self.head, self.truth.box[claims.truth], self.values[claims.at(self.box)]
         deviation = entries[:, DEVIATIONS]
         error = (entries[:, MEANS] - head.encode(truth, claims.slots, self.grid)) / deviation
         density = np.exp(-(error**2) / 2) / (np.sqrt(2 * np.pi) * (deviation + DEVIATION_FLOOR))

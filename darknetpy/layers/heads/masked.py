@@ -24,8 +24,8 @@ class MaskedHead(AnchoredHead):
     ignore_thresh: float = option(0.5, "A box that overlaps a truth by more is not taught as background", minimum=0)
     truth_thresh: float = option(1.0, "A box that overlaps a truth by more learns that truth", minimum=0)
     iou_thresh: float = option(1.0, "Besides the best anchor, those that fit a truth by more learn it")
-    iou_thresh_kind: Overlap = option(Overlap.IOU, "The measure for `iou_thresh`")
-    iou_loss: str = option("mse", "The loss of a box", choices=("mse", *Overlap))
+    iou_thresh_kind: str = option("iou", "The measure for `iou_thresh`", choices=map(str, Overlap))
+    iou_loss: str = option("mse", "The loss of a box", choices=("mse", *map(str, Overlap)))
     iou_normalizer: float = option(0.75, "Weight of the box", minimum=0, pjreddie=1.0)
     obj_normalizer: float = option(1.0, "Weight of the objectness", minimum=0)
     cls_normalizer: float = option(1.0, "Weight of the true class; acts only with `counters_per_class`", minimum=0)
@@ -82,7 +82,7 @@ class MaskedHead(AnchoredHead):
         anchors, sizes = self.anchor_sizes / np.array(input_size[::-1], np.float32), truth.box[:, None, 2:]
         chosen = size_overlap(anchors, sizes).argmax(axis=1)[:, None] == np.arange(self.num)
         if self.iou_thresh < 1:
-            chosen |= size_overlap(anchors, sizes, self.iou_thresh_kind) > self.iou_thresh
+            chosen |= size_overlap(anchors, sizes, Overlap(self.iou_thresh_kind)) > self.iou_thresh
         ours, position = np.unique(self.own_anchors, return_index=True)
         index, which = np.nonzero(chosen[:, ours])
         row, column = cells_of(self.reference_points(truth.box[index]), grid.rows, grid.columns)

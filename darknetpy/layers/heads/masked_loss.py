@@ -48,7 +48,7 @@ class MaskedLoss(Generic[HeadT]):
         return cost, self.gradient
 
     def may_be_spared(self, near: Claims) -> np.ndarray:
-        return (self.values[*near.slots, self.classes] > CLASS_GATE).any(axis=1)
+        return self.values[near.at(self.classes)].max(axis=1) > CLASS_GATE
 
     def spare(self, near: Claims, iou: np.ndarray) -> None:
         """Boxes that already overlap a truth well are no background."""
@@ -74,22 +74,22 @@ class MaskedLoss(Generic[HeadT]):
         return finite if limit is None else finite.clip(-limit, limit)
 
     def objectness_slopes(self, claims: Claims, target: np.ndarray | float) -> np.ndarray:
-        return self.head.obj_normalizer * (self.values[*claims.slots, self.objectness] - target)
+        return self.head.obj_normalizer * (self.values[claims.at(self.objectness)] - target)
 
     def teach_box(self, claims: Claims, slopes: np.ndarray) -> None:
-        self.slopes[*claims.slots, self.box] += slopes
+        self.slopes[claims.at(self.box)] += slopes
 
     def teach_objectness(self, claims: Claims) -> None:
-        self.slopes[*claims.slots, self.objectness] = self.class_weights(claims) * self.objectness_slopes(claims, 1)
+        self.slopes[claims.at(self.objectness)] = self.class_weights(claims) * self.objectness_slopes(claims, 1)
 
     def teach_classes(self, claims: Claims) -> None:
         """A slot that has class gradients already keeps those of the other classes."""
         true = np.arange(len(claims.truth)), self.truth.class_id[claims.truth]
-        values, kept = self.values[*claims.slots, self.classes], self.slopes[*claims.slots, self.classes]
+        values, kept = self.values[claims.at(self.classes)], self.slopes[claims.at(self.classes)]
         taught = kept[true] != 0
         kept[true] = self.class_weights(claims) * (values[true] - (1 - self.head.label_smooth_eps / 2))
         fresh = self.fresh_class_slopes(values, true, kept[true])
-        self.slopes[*claims.slots, self.classes] = np.where(taught[:, None], kept, fresh)
+        self.slopes[claims.at(self.classes)] = np.where(taught[:, None], kept, fresh)
         self.touched[claims.slots] = True
 
     def fresh_class_slopes(self, values: np.ndarray, true: tuple[np.ndarray, ...], at_true: np.ndarray) -> np.ndarray:
@@ -100,18 +100,19 @@ class MaskedLoss(Generic[HeadT]):
     def share_boxes(self) -> None:
         """Divide each slot's box gradient among the classes that it is learning."""
         slots = np.nonzero(self.sharing())
-        learning = np.count_nonzero(self.slopes[*slots, self.classes] < 0, axis=1)
-        self.slopes[*slots, self.box] /= np.maximum(learning, 1)[:, None]
+        rows = self.slopes[slots]
+        rows[:, self.box] /= np.maximum(np.count_nonzero(rows[:, self.classes] < 0, axis=1), 1)[:, None]
+        self.slopes[slots] = rows
 
     def sharing(self) -> np.ndarray:
         return self.touched
 
     def _adopt(self, claims: Claims, iou: np.ndarray) -> None:
         smooth = self.head.objectness_smooth
-        self.slopes[*claims.slots, self.objectness] = self.objectness_slopes(claims, iou**2 if smooth else 1)
+        self.slopes[claims.at(self.objectness)] = self.objectness_slopes(claims, iou**2 if smooth else 1)
         self.teach_classes(claims)
         if smooth:
-            true = *claims.slots, self.classes.start + self.truth.class_id[claims.truth]
+            true = claims.at(self.classes.start + self.truth.class_id[claims.truth])
             self.slopes[true] = self.class_weights(claims) * (self.values[true] - iou**2)
         self.teach_box(claims, self.box_slopes(claims))
 

@@ -117,11 +117,11 @@ class Region(AnchoredHead):
         slopes[..., OBJECTNESS] = self.noobject_scale * values[..., OBJECTNESS]
         near, iou = best_matches(boxes, truth, 0 if self.classfix == -1 else self.thresh)
         if self.classfix == -1:
-            slopes[*near.slots, OBJECTNESS] -= self.noobject_scale * iou
+            slopes[near.at(OBJECTNESS)] -= self.noobject_scale * iou
             return
-        slopes[*near.slots, OBJECTNESS] = 0
+        slopes[near.at(OBJECTNESS)] = 0
         if self.classfix > 0:
-            weight = values[*near.slots, OBJECTNESS][:, None] if self.classfix == 2 else 1
+            weight = values[near.at(OBJECTNESS)][:, None] if self.classfix == 2 else 1
             self._teach_classes(values, slopes, near, truth, weight * self.class_scale)
 
     def _assign(self, boxes: np.ndarray, truth: TrueBoxes, grid: Grid) -> Claims:
@@ -136,15 +136,15 @@ class Region(AnchoredHead):
         slots, box = claims.slots, truth.box[claims.truth]
         entries = values[slots]
         weight = self.coord_scale * (2 - box[:, 2:3] * box[:, 3:] if self.favours_small_boxes else 1)
-        slopes[*slots, :4] = weight * (entries[:, :4] - self.encode(box, slots, grid))
+        slopes[claims.at(self.coordinates)] = weight * (entries[:, :4] - self.encode(box, slots, grid))
         target = overlap(self.boxes(entries, slots, grid).T, box) if self.rescore else 1
-        slopes[*slots, OBJECTNESS] = self.object_scale * (entries[:, OBJECTNESS] - target)
+        slopes[claims.at(OBJECTNESS)] = self.object_scale * (entries[:, OBJECTNESS] - target)
         self._teach_classes(values, slopes, claims, truth, self.class_scale)
 
     def _teach_classes(
         self, values: np.ndarray, slopes: np.ndarray, claims: Claims, truth: TrueBoxes, weight: np.ndarray | float
     ) -> None:
-        classes, earlier = values[*claims.slots, CLASSES], slopes[*claims.slots, CLASSES]
+        classes, earlier = values[claims.at(CLASSES)], slopes[claims.at(CLASSES)]
         is_true = truth.class_id[claims.truth, None] == np.arange(self.classes)
         targets, rewritten = is_true.astype(classes.dtype), np.ones_like(is_true)
         if self.hierarchy:
@@ -153,4 +153,4 @@ class Region(AnchoredHead):
             weight = weight * focal_weight(classes[is_true])[:, None]
         if self.logistic_classes:  # a slot may then hold several classes
             rewritten = is_true | (earlier[:, :1] == 0)
-        slopes[*claims.slots, CLASSES] = np.where(rewritten, weight * (classes - targets), earlier)
+        slopes[claims.at(CLASSES)] = np.where(rewritten, weight * (classes - targets), earlier)

@@ -1,7 +1,7 @@
 """A slot is one anchor of one grid cell of one image: it predicts one box."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,10 @@ class Claims(NamedTuple):
     @property
     def slots(self) -> Slots:
         return self[:4]
+
+    def at(self, entries: int | slice | np.ndarray) -> tuple[Any, ...]:
+        """An index to these entries of the slots."""
+        return (*self.slots, entries)
 
     def take(self, which: np.ndarray) -> "Claims":
         return Claims(*(field[which] for field in self))

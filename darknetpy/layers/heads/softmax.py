@@ -21,6 +21,7 @@ from darknetpy.layers.net import NetOptions
 class Softmax(Head):
     """Turns the flattened input into probabilities, and trains them by cross-entropy."""
 
+    takes_vector = True
     refused: ClassVar[Mapping[str, float | None]] = {"spatial": 0}
 
     groups: int = option(1, "Equal slices of the input, each with its own softmax", minimum=1)

@@ -63,10 +63,10 @@ class _YoloLoss(MaskedLoss[Yolo]):
 
     def spare(self, near: Claims, iou: np.ndarray) -> None:
         slopes = self.objectness_slopes(near, iou) if self.head.objectness_smooth else 0
-        self.slopes[*near.slots, self.objectness] = slopes
+        self.slopes[near.at(self.objectness)] = slopes
 
     def box_slopes(self, claims: Claims) -> np.ndarray:
-        head, truth, entries = self.head, self.truth.box[claims.truth], self.values[*claims.slots, self.box]
+        head, truth, entries = self.head, self.truth.box[claims.truth], self.values[claims.at(self.box)]
         weight = head.iou_normalizer * self.class_weights(claims)[:, None]
         if head.iou_loss == "mse":
             return weight * (2 - truth[:, 2:3] * truth[:, 3:]) * (entries - head.encode(truth, claims.slots, self.grid))
@@ -79,12 +79,12 @@ class _YoloLoss(MaskedLoss[Yolo]):
 
     def teach_box(self, claims: Claims, slopes: np.ndarray) -> None:
         if not self.head.adds_boxes:
-            self.slopes[*claims.slots, self.box] = 0
+            self.slopes[claims.at(self.box)] = 0
         super().teach_box(claims, slopes)
 
     def teach_objectness(self, claims: Claims) -> None:
         if self.head.objectness_smooth:
-            claims = claims.take(self.slopes[*claims.slots, self.objectness] == 0)
+            claims = claims.take(self.slopes[claims.at(self.objectness)] == 0)
         super().teach_objectness(claims)
 
     def fresh_class_slopes(self, values: np.ndarray, true: tuple[np.ndarray, ...], at_true: np.ndarray) -> np.ndarray:
@@ -101,6 +101,6 @@ class _YoloLoss(MaskedLoss[Yolo]):
         head, claims = self.head, self.claims
         if head.iou_loss == "mse" or not head.show_details:
             return super().cost()
-        boxes = head.boxes(self.values[*claims.slots, self.box], claims.slots, self.grid).T
+        boxes = head.boxes(self.values[claims.at(self.box)], claims.slots, self.grid).T
         fit = overlap(boxes, self.truth.box[claims.truth], Overlap.GIOU if head.iou_loss == "giou" else Overlap.IOU)
         return head.iou_normalizer * float((1 - fit).sum()) / max(len(fit), 1) + head.obj_normalizer * self.squares()[1]

@@ -1,0 +1,7 @@
+"""Scoring a net on labelled pictures."""
+
+from darknetpy.evaluation.classifiers import ClassifierScore
+from darknetpy.evaluation.detectors import DetectorScore
+from darknetpy.evaluation.scoring import Score, evaluate, score_samples
+
+__all__ = ["ClassifierScore", "DetectorScore", "Score", "evaluate", "score_samples"]

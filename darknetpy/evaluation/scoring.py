@@ -1,0 +1,72 @@
+"""Running a net over a split."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+
+import numpy as np
+
+from darknetpy.data.dataset import Dataset, Sample, open_dataset
+from darknetpy.errors import DarknetError, log
+from darknetpy.evaluation.classifiers import ClassifierScore, ClassifierTally
+from darknetpy.evaluation.detectors import LEAST_SCORE, MOST_PER_CLASS, DetectorScore, DetectorTally
+from darknetpy.network.detect import DEFAULT_NMS, class_name, class_scores, find_objects
+from darknetpy.network.network import Network
+
+Score = DetectorScore | ClassifierScore
+Progress = Callable[[int], object]  # is told how many more images are done
+
+
+def evaluate(
+    net: Network, data: str | PathLike[str] | Dataset, split: str | None = None, *, progress: Progress | None = None
+) -> Score:
+    """Score a net on a folder or a .data file: on the validation split, unless `split` names another."""
+    model = net.model
+    if not isinstance(data, Dataset):
+        data = open_dataset(data, names=net.names or None, classification=not model.is_detector)
+    if data.is_classification == model.is_detector:
+        wanted = "boxes" if model.is_detector else "one class for each image"
+        raise DarknetError(f"{data.source}: the labels do not suit {model.cfg.path}; it needs {wanted}")
+    if len(data.names) > model.classes:
+        raise DarknetError(
+            f"{data.source} has {len(data.names)} classes, but {model.cfg.path} has {model.classes}; "
+            "use the model that was trained on this data, or give its names"
+        )
+    if len(data.names) < model.classes:
+        log.warning(
+            f"{data.source} has {len(data.names)} classes and {model.cfg.path} has {model.classes}, so ids are taken "
+            "to mean the same in both; give the model's names to match them by name"
+        )
+    samples = data.split(split or "valid")
+    if not samples:
+        raise DarknetError(f"{data.source}: the {split or 'valid'} split has no images; choose another split")
+    score = score_samples(net, samples, progress, data.names)
+    if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
+        log.warning(f"{data.source}: these {len(samples)} images have no boxes to find, so mAP is 0; check the labels")
+    return score
+
+
+def score_samples(
+    net: Network, samples: Sequence[Sample], progress: Progress | None = None, names: Sequence[str] = ()
+) -> Score:
+    """`names` stand in for the net's own where it has none."""
+    known = net.names or names
+    all_names = [*known, *(class_name(net, class_id) for class_id in range(len(known), net.model.classes))]
+    score = _score_detector if net.model.is_detector else _score_classifier
+    return score(net, samples, all_names, progress or (lambda done: None))
+
+
+def _score_detector(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> DetectorScore:
+    tally = DetectorTally(names)
+    results = find_objects(net, [sample.image for sample in samples], LEAST_SCORE, DEFAULT_NMS, MOST_PER_CLASS)
+    for sample, (found, _) in zip(samples, results, strict=True):
+        tally.add(found, sample.boxes, sample.difficult)
+        progress(1)
+    return tally.score()
+
+
+def _score_classifier(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> ClassifierScore:
+    tally, labels = ClassifierTally(names), iter(sample.label for sample in samples)
+    for scores in class_scores(net, [sample.image for sample in samples], leaves_only=True):
+        tally.add(scores, np.fromiter(labels, np.intp, len(scores)))
+        progress(len(scores))
+    return tally.score()

@@ -1,0 +1,137 @@
+"""From pictures to detections or classes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from darknetpy.data.fitting import Fit, boxes_to_image, fit_image
+from darknetpy.data.images import ImageSource, read_image
+from darknetpy.errors import DarknetError
+from darknetpy.layers.base import Dialect
+from darknetpy.layers.heads import detection
+from darknetpy.layers.heads.base import Candidates
+from darknetpy.layers.heads.hierarchy import path_probabilities
+from darknetpy.layers.heads.softmax import Softmax
+from darknetpy.network.model import Model
+from darknetpy.network.suppression import suppress
+
+if TYPE_CHECKING:
+    from darknetpy.network.network import Network
+
+DEFAULT_THRESH = 0.25
+DEFAULT_NMS = 0.45
+PIXELS_PER_PASS = 1 << 18  # small pictures go through the net together
+MOST_PER_PASS = 64
+
+ImageSize = tuple[int, int]  # width, height
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A class, with a score from 0 to 1. Where the net has no names, the name is the id."""
+
+    class_id: int
+    name: str
+    score: float
+
+    def as_json(self) -> dict[str, Any]:
+        return {"class_id": self.class_id, "name": self.name, "score": self.score}
+
+
+@dataclass(frozen=True)
+class Detection(Prediction):
+    """`box` is (left, top, width, height) in pixels of the upright picture. It may reach past the edges."""
+
+    box: tuple[float, float, float, float]
+
+    def as_json(self) -> dict[str, Any]:
+        return {**super().as_json(), "box": list(self.box)}
+
+
+def detect(
+    net: "Network", image: ImageSource, thresh: float = DEFAULT_THRESH, nms: float = DEFAULT_NMS
+) -> list[Detection]:
+    for name, value in (("thresh", thresh), ("nms", nms)):
+        if not (isinstance(value, Real) and 0 <= value <= 1):
+            raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
+    ((found, size),) = find_objects(net, [image], thresh, nms)
+    centres, sides = found.box[:, :2] * size, found.box[:, 2:] * size
+    boxes = np.concatenate([centres - sides / 2, sides], axis=1)
+    return [
+        Detection(class_id, class_name(net, class_id), score, tuple(box))
+        for class_id, score, box in zip(found.class_id.tolist(), found.score.tolist(), boxes.tolist(), strict=True)
+    ]
+
+
+def classify(net: "Network", image: ImageSource, top: int = 5) -> list[Prediction]:
+    if not isinstance(top, Integral) or top < 1:
+        raise DarknetError(f"top must be a whole number of 1 or more, not {top!r}")
+    ((scores,),) = class_scores(net, [image])
+    if not np.isfinite(scores).all():
+        raise DarknetError(f"{net.model.cfg.path}: the net's output is not finite; load trained weights")
+    best = np.argsort(-scores, kind="stable")[:top].tolist()
+    return [Prediction(class_id, class_name(net, class_id), float(scores[class_id])) for class_id in best]
+
+
+def class_name(net: "Network", class_id: int) -> str:
+    return net.names[class_id] if net.names else str(class_id)
+
+
+def find_objects(
+    net: "Network", images: Sequence[ImageSource], thresh: float, nms: float, most: int | None = None
+) -> Iterator[tuple[Candidates, ImageSize]]:
+    """For each picture, its detections as fractions of it, best first, and at most `most` of a class."""
+    model = net.model
+    if not model.is_detector:
+        raise DarknetError(f"{model.cfg.path}: this net has no detection head; use classify, or load a detector")
+    _, height, width = model.input_shape
+    *_, last = model.detector_heads.values()
+    fit, limit = fit_of(model), nms or np.inf  # as in Darknet, 0 turns suppression off
+    for x, sizes in _batches(model, images):
+        outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
+        parts = [head.decode(outputs[index], (height, width), thresh) for index, head in model.detector_heads.items()]
+        pooled = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+        usable = np.isfinite(pooled.box).all(axis=1) & np.isfinite(pooled.score)
+        for image, size in enumerate(sizes):
+            found = pooled.take(usable & (pooled.image == image))
+            found = found._replace(box=boxes_to_image(found.box, size, (width, height), fit))
+            yield suppress(found, limit, last.distance_power, most), size
+
+
+def class_scores(net: "Network", images: Sequence[ImageSource], leaves_only: bool = False) -> Iterator[np.ndarray]:
+    """Batches of rows, one for each picture. In a tree, a class's score is the product along its path."""
+    model = net.model
+    if model.is_detector:
+        raise DarknetError(f"{model.cfg.path}: this net is a detector; use detect, or load a classifier")
+    tree = next((layer.hierarchy for layer in reversed(model.layers) if isinstance(layer, Softmax)), None)
+    for x, sizes in _batches(model, images):
+        scores = net.forward(x).reshape(len(x), -1)[: len(sizes)]
+        if tree and len(tree.parents) == scores.shape[1]:
+            scores = path_probabilities(tree, scores) * (tree.is_leaf if leaves_only else 1)
+        yield scores
+
+
+def fit_of(model: Model) -> Fit:
+    """How the model's fork turns a picture into an input."""
+    pjreddie = model.options.dialect is Dialect.PJREDDIE
+    if not model.is_detector:
+        return Fit.LETTERBOX if pjreddie and model.options.letter_box else Fit.CROP
+    is_first_version = any(isinstance(head, detection.Detection) for head in model.detector_heads.values())
+    return Fit.LETTERBOX if model.options.letter_box and not (pjreddie and is_first_version) else Fit.STRETCH
+
+
+def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
+    """One buffer, filled again and again. Its last filling keeps old rows, so that one program serves all."""
+    shape, fit = model.input_shape, fit_of(model)
+    batch = max(min(PIXELS_PER_PASS // (shape.h * shape.w), MOST_PER_PASS, len(images)), 1)
+    x = np.empty((batch, *shape), np.float32)
+    for start in range(0, len(images), batch):
+        sizes = []
+        for row, source in zip(x, images[start : start + batch], strict=False):
+            pixels = read_image(source, shape.c)
+            fit_image(pixels, row, fit)
+            sizes.append((pixels.shape[1], pixels.shape[0]))
+        yield x, sizes
