@@ -79,6 +79,10 @@ class Kernel:
     def address(self) -> int:
         return address_of(self.name, self.function.__module__, self.module)
 
+    @cached_property
+    def entry(self) -> Callable[..., None]:
+        return _ENTRY_TYPE(self.address)
+
     def module(self) -> binding.ModuleRef:
         """Numba's IR for the function, with an entry that unpacks its arguments from 8-byte slots."""
         dispatcher = numba.njit(self._signature, forceinline=True, **_OPTIONS)(self.function)
@@ -121,9 +125,9 @@ class Kernel:
 
     def run(self, jobs: int, *arguments: Any) -> None:
         """Run jobs 0 to `jobs` - 1 on the calling thread, with no scratch memory."""
-        packed, entry = self.pack(arguments), _ENTRY_TYPE(self.address)
+        packed = self.pack(arguments)
         for job in range(jobs):
-            entry(packed.ctypes.data, job, None)
+            self.entry(packed.ctypes.data, job, None)
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

@@ -23,7 +23,7 @@ from darknetpy.errors import DarknetError, log
 from darknetpy.formats.files import replacing
 
 ENTRY = "entry"
-_OUR_IMPORT = re.compile(r"^from (darknetpy\.[\w.]+) import", re.MULTILINE)
+_OUR_IMPORT = re.compile(r"^(?:from|import) (darknetpy\.[\w.]+)", re.MULTILINE)
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
 

@@ -1,0 +1,72 @@
+"""Activation functions and their slopes, on vectors."""
+
+from typing import NamedTuple
+
+from darknetpy.backends.cpu.jit import Floats, inline
+from darknetpy.backends.cpu.simd import Vec, maximum, minimum, power_of_two, splat, where
+
+RECTIFIER, RELU6, LOGISTIC, TANH, SWISH, MISH = range(6)
+
+_ROUNDER = 1.5 * 2**23
+_LOG2_E = 1.4426950408889634
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444e-4  # the high part's products with small integers are exact
+
+
+class Response(NamedTuple):
+    """activation(scale * x + shift), per channel. A rectifier is max(x, slope * x): linear, relu or leaky."""
+
+    scale: Floats
+    shift: Floats
+    activation: int
+    slope: float  # 1 for the other activations
+
+
+@inline
+def _exp(x: Vec) -> Vec:
+    """Within 3e-7 up to x = 40, and constant above, so that its square stays finite."""
+    x = minimum(40.0, maximum(-87.0, x))
+    rounded = x * _LOG2_E + _ROUNDER
+    n = rounded - _ROUNDER
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return series * power_of_two(rounded)
+
+
+@inline
+def logistic(x: Vec) -> Vec:
+    e = _exp(x)
+    return e / (e + 1.0)
+
+
+@inline
+def activate(activation: int, slope: float, x: Vec) -> Vec:
+    if activation == RECTIFIER:
+        return maximum(x, x * slope)
+    if activation == RELU6:
+        return minimum(6.0, maximum(0.0, x))
+    e = _exp(x + x if activation == TANH else x)
+    if activation == MISH:  # tanh(log(1 + e)) = n / (n + 2)
+        n = e * (e + 2.0)
+        return x * (n / (n + 2.0))
+    if activation == TANH:
+        return (e - 1.0) / (e + 1.0)
+    s = e / (e + 1.0)
+    return x * s if activation == SWISH else s
+
+
+@inline
+def gradient(activation: int, slope: float, x: Vec, dy: Vec) -> Vec:
+    if activation == RECTIFIER:
+        return where(x > 0.0, dy, dy * slope)
+    if activation == RELU6:
+        return where(x > 0.0, where(splat(6.0) > x, dy, 0.0), 0.0)
+    e = _exp(x + x if activation == TANH else x)
+    if activation == MISH:
+        n = e * (e + 2.0)
+        r = 1.0 / (n + 2.0)
+        return dy * (n * r + 4.0 * x * (e * r) * ((e + 1.0) * r))
+    r = 1.0 / (e + 1.0)
+    s = e * r
+    if activation == SWISH:
+        return dy * (s + x * s * r)
+    return dy * (s * r * (4.0 if activation == TANH else 1.0))

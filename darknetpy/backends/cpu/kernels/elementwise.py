@@ -1,0 +1,98 @@
+"""Kernels that treat each value on its own."""
+
+from typing import NamedTuple
+
+from darknetpy.backends.cpu.jit import Floats, Longs, inline, kernel
+from darknetpy.backends.cpu.kernels.activations import logistic
+from darknetpy.backends.cpu.kernels.maps import Map, pixel_span
+from darknetpy.backends.cpu.simd import hashes_reach, load, load_first, store_first, transpose_block, where
+from darknetpy.backends.cpu.target import LANES
+
+
+class Operand(NamedTuple):
+    """Channels-last values; a step of 0 repeats them."""
+
+    data: Floats
+    image_step: int
+    pixel_step: int
+
+
+@inline
+def _at(operand: Operand, image: int, p: int) -> Floats:
+    return operand.data + image * operand.image_step + p * operand.pixel_step
+
+
+@inline
+def _image_span(y: Map, job: int, per_job: int) -> tuple[int, int, int]:
+    jobs_per_image = -(-y.h * y.w // per_job)
+    first = job % jobs_per_image * per_job
+    return job // jobs_per_image, first, min(first + per_job, y.h * y.w)
+
+
+@kernel
+def multiply_add(job: int, scratch: Floats, a: Operand, b: Operand, addend: Operand, y: Map, per_job: int) -> None:
+    """y = a * b + addend. With constant operands this also copies, adds, scales and clears."""
+    image, first, end = _image_span(y, job, per_job)
+    for p in range(first, end):
+        x, factor, term = _at(a, image, p), _at(b, image, p), _at(addend, image, p)
+        target = y.data + (image * y.h * y.w + p) * y.pitch
+        for c in range(0, y.c, LANES):
+            left = y.c - c
+            value = load_first(x + c, left) * load_first(factor + c, left) + load_first(term + c, left)
+            store_first(target + c, left, value)
+
+
+@inline
+def _hash(h: int) -> int:
+    h = (h ^ h >> 16) * 0x85EBCA6B & 0xFFFFFFFF
+    h = (h ^ h >> 13) * 0xC2B2AE35 & 0xFFFFFFFF
+    return h ^ h >> 16
+
+
+@kernel
+def drop(
+    job: int,
+    scratch: Floats,
+    x: Map,
+    seeds: Longs,
+    salt: int,
+    threshold: int,
+    scale: float,
+    y: Map,
+    accumulate: bool,
+    per_job: int,
+) -> None:
+    """Dropout, and its own backward pass: the mask is drawn again, never stored."""
+    image, first, end = _image_span(y, job, per_job)
+    key = _hash(seeds[image] + salt & 0xFFFFFFFF)
+    for p in range(first, end):
+        index = image * y.h * y.w + p
+        for c in range(0, y.c, LANES):
+            left, target = y.c - c, y.data + index * y.pitch + c
+            kept = hashes_reach(key + p * y.c + c, threshold)
+            value = where(kept, load_first(x.data + index * x.pitch + c, left) * scale, 0.0)
+            store_first(target, left, value + load_first(target, left if accumulate else 0))
+
+
+@kernel
+def squash(
+    job: int, scratch: Floats, x: Map, chosen: Floats, scale: Floats, shift: Floats, y: Map, per_job: int
+) -> None:
+    first, end = pixel_span(x, job, per_job)
+    for p in range(first, end):
+        for c in range(0, x.c, LANES):
+            value = load_first(x.data + p * x.pitch + c, x.c - c)
+            value = where(load(chosen + c) > 0.0, logistic(value), value)
+            store_first(y.data + p * y.pitch + c, x.c - c, value * load(scale + c) + load(shift + c))
+
+
+@kernel
+def change_layout(job: int, scratch: Floats, x: Map, planar: Floats, to_planar: bool, per_job: int) -> None:
+    """Copy between a map and an NCHW array."""
+    image, first, end = _image_span(x, job, per_job)
+    area = x.h * x.w
+    for c in range(0, x.c, LANES):
+        for p in range(first, end, LANES):
+            pixels = (x.data + (image * area + p) * x.pitch + c, x.pitch, end - p, x.c - c)
+            planes = (planar + (image * x.c + c) * area + p, area, x.c - c, end - p)
+            transpose_block(pixels if to_planar else planes, planes if to_planar else pixels)

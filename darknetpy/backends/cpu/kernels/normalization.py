@@ -1,0 +1,219 @@
+"""Batch norm or bias, with the activation, a residual and 2x2 max pooling, in as few passes as the sums allow."""
+
+import math
+from typing import NamedTuple
+
+from darknetpy.backends.cpu.jit import Floats, inline, kernel
+from darknetpy.backends.cpu.kernels.activations import Response, activate, gradient
+from darknetpy.backends.cpu.kernels.maps import Map, pixel, pixel_span
+from darknetpy.backends.cpu.pointers import given
+from darknetpy.backends.cpu.simd import Vec, load, load_first, maximum, splat, store_first, where
+from darknetpy.backends.cpu.target import LANES
+
+CHANNELS_PER_JOB = 16
+_RUN = 32  # pixels that stay in the first-level cache while each vector of channels is summed
+
+
+class Sums(NamedTuple):
+    """Two sums per channel from each part of the pixels: [part][2][pitch]."""
+
+    data: Floats
+    parts: int
+    pitch: int
+
+
+class Norm(NamedTuple):
+    scales: Floats
+    biases: Floats
+    rolling_mean: Floats
+    rolling_variance: Floats
+    inner_epsilon: float
+    outer_epsilon: float
+    rate: float
+
+
+class Statistics(NamedTuple):
+    """Per channel. With g the gradient before the activation, dx = scale * g + tilt * (x - mean) + offset."""
+
+    mean: Floats
+    gain: Floats  # 1 / the divisor
+    curvature: Floats  # the divisor's relative change with the sum of squares, doubled
+    tilt: Floats
+    offset: Floats
+
+
+@inline
+def store_moments(target: Floats, target_pitch: int, x: Floats, pitch: int, count: int, columns: int) -> None:
+    for j in range(0, columns, LANES):
+        left = columns - j
+        total, squares, other_total, other_squares = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+        for p in range(0, count, 2):  # two chains hide the latency of the sums
+            a = load_first(x + p * pitch + j, left)
+            b = load_first(x + (p + 1) * pitch + j, left if p + 1 < count else 0)
+            total, squares = total + a, squares + a * a
+            other_total, other_squares = other_total + b, other_squares + b * b
+        store_first(target + j, left, total + other_total)
+        store_first(target + target_pitch + j, left, squares + other_squares)
+
+
+@kernel
+def sum_moments(job: int, scratch: Floats, x: Map, sums: Sums, per_job: int) -> None:
+    first, end = pixel_span(x, job, per_job)
+    store_moments(sums.data + 2 * job * sums.pitch, sums.pitch, x.data + first * x.pitch, x.pitch, end - first, x.c)
+
+
+@inline
+def _totals(sums: Sums, channel: int) -> tuple[float, float]:
+    first, second = 0.0, 0.0
+    for part in range(sums.parts):
+        first += sums.data[2 * part * sums.pitch + channel]
+        second += sums.data[(2 * part + 1) * sums.pitch + channel]
+    return first, second
+
+
+@kernel
+def fold_statistics(
+    job: int, scratch: Floats, norm: Norm, channels: int, sums: Sums, count: int, response: Response, out: Statistics
+) -> None:
+    """Batch norm as a scale and a shift: from the batch's sums if there are any, else from the rolling statistics."""
+    for c in range(job * CHANNELS_PER_JOB, min(channels, (job + 1) * CHANNELS_PER_JOB)):
+        mean, variance, divisor = norm.rolling_mean[c] + 0.0, norm.rolling_variance[c] + 0.0, max(count - 1, 1)
+        if sums.parts:
+            total, squares = _totals(sums, c)
+            mean = total / count
+            variance = max(squares - total * mean, 0.0) / divisor
+            norm.rolling_mean[c] += norm.rate * (mean - norm.rolling_mean[c])
+            norm.rolling_variance[c] += norm.rate * (variance - norm.rolling_variance[c])
+        deviation = math.sqrt(variance + norm.inner_epsilon)
+        gain = 1.0 / (deviation + norm.outer_epsilon)
+        response.scale[c] = norm.scales[c] * gain
+        response.shift[c] = norm.biases[c] - norm.scales[c] * gain * mean
+        if given(out.mean):
+            out.mean[c], out.gain[c] = mean, gain
+            out.curvature[c] = gain / (deviation * divisor) if deviation > 0 else 0.0
+
+
+@kernel
+def respond(job: int, scratch: Floats, x: Map, response: Response, residual: Map, y: Map, per_job: int) -> None:
+    first, end = pixel_span(x, job, per_job)
+    for p in range(first, end):
+        for c in range(0, x.c, LANES):
+            left = x.c - c
+            value = load_first(x.data + p * x.pitch + c, left) * load(response.scale + c) + load(response.shift + c)
+            value = activate(response.activation, response.slope, value)
+            if given(residual.data):
+                value = value + load_first(residual.data + p * residual.pitch + c, left)
+            store_first(y.data + p * y.pitch + c, left, value)
+
+
+@inline
+def _better(x: Vec, best: Vec, scale: Vec) -> Vec:
+    return where(x * scale > best * scale, x, best)
+
+
+@kernel
+def respond_and_pool(job: int, scratch: Floats, x: Map, response: Response, winners: Map, y: Map) -> None:
+    """One output row. A leaky rectifier keeps the order of values, so only each window's winner needs it."""
+    image, row = job // y.h, job % y.h
+    for column in range(y.w):
+        upper, lower = pixel(x, image, 2 * row, 2 * column), pixel(x, image, 2 * row + 1, 2 * column)
+        for c in range(0, x.c, LANES):
+            left, scale = x.c - c, load(response.scale + c)
+            best = _better(load_first(upper + x.pitch + c, left), load_first(upper + c, left), scale)
+            below = _better(load_first(lower + x.pitch + c, left), load_first(lower + c, left), scale)
+            best = _better(below, best, scale)
+            value = best * scale + load(response.shift + c)
+            store_first(pixel(winners, image, row, column) + c, left, best)
+            store_first(pixel(y, image, row, column) + c, left, maximum(value, value * response.slope))
+
+
+@kernel
+def sum_gradients(
+    job: int, scratch: Floats, x: Map, dy: Map, response: Response, mean: Floats, sums: Sums, per_job: int
+) -> None:
+    """The sums of g and of g * (x - mean)."""
+    first, end = pixel_span(x, job, per_job)
+    target = sums.data + 2 * job * sums.pitch
+    for start in range(first, end, _RUN):
+        for c in range(0, x.c, LANES):
+            left, scale, shift, centre = x.c - c, load(response.scale + c), load(response.shift + c), load(mean + c)
+            total, weighted = splat(0.0), splat(0.0)
+            for p in range(start, min(end, start + _RUN)):
+                value, g = load_first(x.data + p * x.pitch + c, left), load_first(dy.data + p * dy.pitch + c, left)
+                g = gradient(response.activation, response.slope, value * scale + shift, g)
+                total, weighted = total + g, weighted + g * (value - centre)
+            earlier = 0 if start == first else left
+            store_first(target + c, left, total + load_first(target + c, earlier))
+            store_first(target + sums.pitch + c, left, weighted + load_first(target + sums.pitch + c, earlier))
+
+
+@kernel
+def fold_gradients(
+    job: int,
+    scratch: Floats,
+    channels: int,
+    sums: Sums,
+    count: int,
+    scale: Floats,
+    statistics: Statistics,
+    scale_gradients: Floats,
+    bias_gradients: Floats,
+) -> None:
+    """`count` is 0 where there is only a bias. The gradients are null where nothing learns."""
+    for c in range(job * CHANNELS_PER_JOB, min(channels, (job + 1) * CHANNELS_PER_JOB)):
+        total, weighted = _totals(sums, c)
+        if given(bias_gradients):
+            bias_gradients[c] += total
+        if given(scale_gradients):
+            scale_gradients[c] += weighted * statistics.gain[c]
+        if count:
+            statistics.tilt[c] = -scale[c] * statistics.curvature[c] * weighted
+            statistics.offset[c] = -scale[c] * total / count
+
+
+@inline
+def _through_statistics(statistics: Statistics, c: int, x: Vec) -> Vec:
+    return load(statistics.tilt + c) * (x - load(statistics.mean + c)) + load(statistics.offset + c)
+
+
+@kernel
+def respond_backward(
+    job: int,
+    scratch: Floats,
+    x: Map,
+    dy: Map,
+    response: Response,
+    statistics: Statistics,
+    dx: Map,
+    accumulate: bool,
+    per_job: int,
+) -> None:
+    """`dx` may be `x`."""
+    first, end = pixel_span(x, job, per_job)
+    for p in range(first, end):
+        for c in range(0, x.c, LANES):
+            left, scale, target = x.c - c, load(response.scale + c), dx.data + p * dx.pitch + c
+            value, g = load_first(x.data + p * x.pitch + c, left), load_first(dy.data + p * dy.pitch + c, left)
+            g = gradient(response.activation, response.slope, value * scale + load(response.shift + c), g)
+            g = g * scale + _through_statistics(statistics, c, value)
+            store_first(target, left, g + load_first(target, left) if accumulate else g)
+
+
+@kernel
+def respond_and_pool_backward(
+    job: int, scratch: Floats, x: Map, winners: Map, dy: Map, response: Response, statistics: Statistics
+) -> None:
+    """One pooled row. The gradient replaces `x`."""
+    image, row = job // dy.h, job % dy.h
+    for column in range(dy.w):
+        for c in range(0, x.c, LANES):
+            left, scale = x.c - c, load(response.scale + c)
+            best = load_first(pixel(winners, image, row, column) + c, left)
+            g = load_first(pixel(dy, image, row, column) + c, left) * scale
+            g = where(best * scale + load(response.shift + c) > 0.0, g, g * response.slope)
+            for cell in range(4):
+                target = pixel(x, image, 2 * row + cell // 2, 2 * column + cell % 2) + c
+                value = load_first(target, left)
+                won = value == best
+                store_first(target, left, where(won, g, 0.0) + _through_statistics(statistics, c, value))
+                g = where(won, 0.0, g)

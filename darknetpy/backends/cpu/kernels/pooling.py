@@ -1,0 +1,124 @@
+"""Kernels that change a map's height and width."""
+
+import math
+from typing import NamedTuple
+
+from darknetpy.backends.cpu.jit import Floats, inline, kernel
+from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, pixel
+from darknetpy.backends.cpu.pointers import given
+from darknetpy.backends.cpu.simd import load_first, maximum, splat, store_first, where
+from darknetpy.backends.cpu.target import LANES
+
+CHANNEL_BLOCK = 64
+
+
+class Window(NamedTuple):
+    h: int
+    w: int
+    stride_y: int
+    stride_x: int
+    top: int
+    left: int
+
+
+@inline
+def _cells(window: Window, x: Map, row: int, column: int) -> tuple[int, int, int, int]:
+    top, left = row * window.stride_y - window.top, column * window.stride_x - window.left
+    return max(top, 0), min(top + window.h, x.h), max(left, 0), min(left + window.w, x.w)
+
+
+@inline
+def _image_and_channels(job: int, channels: int) -> tuple[int, int, int]:
+    blocks = -(-channels // CHANNEL_BLOCK)
+    start = job % blocks * CHANNEL_BLOCK
+    return job // blocks, start, min(channels, start + CHANNEL_BLOCK)
+
+
+@kernel
+def max_pool(job: int, scratch: Floats, x: Map, window: Window, y: Map) -> None:
+    image, row = job // y.h, job % y.h
+    for column in range(y.w):
+        top, bottom, left, right = _cells(window, x, row, column)
+        for c in range(0, x.c, LANES):
+            best = splat(-math.inf)
+            for i in range(top, bottom):
+                line = pixel(x, image, i, 0) + c
+                for j in range(left, right):
+                    best = maximum(best, load_first(line + j * x.pitch, x.c - c))
+            store_first(pixel(y, image, row, column) + c, x.c - c, best)
+
+
+@kernel
+def max_pool_backward(
+    job: int, scratch: Floats, x: Map, window: Window, y: Map, dy: Map, dx: Map, accumulate: bool
+) -> None:
+    """Windows may overlap, so a job has a block of one image's channels to itself."""
+    image, start, end = _image_and_channels(job, x.c)
+    cleared = x.h if accumulate else 0
+    for row in range(y.h):
+        reached = x.h if row == y.h - 1 else _cells(window, x, row, 0)[1]
+        for p in range(cleared * x.w, reached * x.w):
+            clear_floats(pixel(dx, image, 0, p) + start, end - start)
+        cleared = max(cleared, reached)
+        for column in range(y.w):
+            top, bottom, left, right = _cells(window, x, row, column)
+            for c in range(start, end, LANES):
+                best = load_first(pixel(y, image, row, column) + c, end - c)
+                g = load_first(pixel(dy, image, row, column) + c, end - c)
+                for i in range(top, bottom):
+                    for j in range(left, right):
+                        won, target = load_first(pixel(x, image, i, j) + c, end - c) == best, pixel(dx, image, i, j) + c
+                        store_first(target, end - c, load_first(target, end - c) + where(won, g, 0.0))
+                        g = where(won, 0.0, g)
+
+
+@kernel
+def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Map) -> None:
+    image, row = job // y.h, job % y.h
+    for column in range(y.w):
+        source, target = pixel(x, image, row // stride, column // stride), pixel(y, image, row, column)
+        for c in range(0, x.c, LANES):
+            store_first(target + c, x.c - c, load_first(source + c, x.c - c) * scale)
+
+
+@kernel
+def sum_blocks(job: int, scratch: Floats, x: Map, factor: Map, scale: float, y: Map, accumulate: bool) -> None:
+    """Each pixel of `y` is `scale` times the sum over its block of `x`, or of `x` * `factor` if that is given."""
+    line, start, end = _image_and_channels(job, x.c)
+    image, row, h, w = line // y.h, line % y.h, x.h // y.h, x.w // y.w
+    for column in range(y.w):
+        for c in range(start, end, LANES):
+            total, target = splat(0.0), pixel(y, image, row, column) + c
+            for i in range(row * h, (row + 1) * h):
+                row_total = splat(0.0)
+                for j in range(column * w, (column + 1) * w):
+                    value = load_first(pixel(x, image, i, j) + c, end - c)
+                    if given(factor.data):
+                        value = value * load_first(pixel(factor, image, i, j) + c, end - c)
+                    row_total = row_total + value
+                total = total + row_total
+            store_first(target, end - c, total * scale + load_first(target, end - c if accumulate else 0))
+
+
+@kernel
+def move_patches(
+    job: int, scratch: Floats, x: Map, window: Window, rows: int, columns: int, flat: Map, back: bool
+) -> None:
+    """im2col of one image into its pixel of `flat`, as [position][tap][channel]; or `back`, col2im, added to `x`."""
+    patch = flat.data + job * flat.pitch
+    for position in range(rows * columns):
+        top, left = (
+            position // columns * window.stride_y - window.top,
+            position % columns * window.stride_x - window.left,
+        )
+        for i in range(top, top + window.h):
+            for j in range(left, left + window.w):
+                cell = pixel(x, job, i, j)
+                if not (0 <= i < x.h and 0 <= j < x.w):
+                    clear_floats(patch, 0 if back else x.c)
+                elif back:
+                    for c in range(0, x.c, LANES):
+                        store_first(cell + c, x.c - c, load_first(cell + c, x.c - c) + load_first(patch + c, x.c - c))
+                else:
+                    copy_floats(patch, cell, x.c)
+                patch = patch + x.c

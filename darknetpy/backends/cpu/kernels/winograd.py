@@ -1,0 +1,276 @@
+"""3x3 convolution and its weight gradient by Winograd's algorithm. Channels and filters are multiples of LANES.
+
+Tiles are taken in groups. A transformed group is laid out as [block of channels][plane][tile][channel].
+A job transforms what it needs into its own scratch memory, unless an earlier step has left it for all jobs to share.
+Transformed filters are four times larger, so large banks are transformed a block at a time, inside the cache.
+"""
+
+from typing import NamedTuple
+
+from darknetpy.backends.cpu.jit import Floats, Ints, Longs, inline, kernel
+from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, pixel
+from darknetpy.backends.cpu.kernels.products import (
+    Bank,
+    Finish,
+    Split,
+    finish_pixels,
+    is_unfinished,
+    multiply,
+    place_in,
+    prefetch_step,
+)
+from darknetpy.backends.cpu.kernels.winograd_transforms import (
+    Vecs,
+    restore_filter,
+    restore_output,
+    transform_filter,
+    transform_input,
+    transform_output_gradient,
+)
+from darknetpy.backends.cpu.pointers import address, floats_at, given, stack_longs
+from darknetpy.backends.cpu.simd import Vec, load, maximum, splat, store
+from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.tile import Tile
+
+PLANES = 36
+
+
+class Tiles(NamedTuple):
+    down: int  # per image
+    across: int
+    first: int
+    end: int
+    per_group: int
+    zeros: Floats
+
+
+class Transformed(NamedTuple):
+    """A map and the layout of its transformed tiles."""
+
+    source: Map
+    side: int  # 6 for an input, 4 for an output's gradient
+    padding: int
+    block: int  # channels
+    plane: int  # floats
+    shared: Floats  # all groups, if an earlier step has transformed them
+    offsets: Ints  # of each tile within a plane
+
+
+@inline
+def _locate(tiles: Tiles, index: int) -> tuple[int, int, int]:
+    row = index // tiles.across
+    return row // tiles.down, row % tiles.down * 4, index % tiles.across * 4
+
+
+@inline
+def _list_pixels(pixels: Longs, x: Map, image: int, top: int, left: int, side: int, outside: Floats) -> None:
+    for i in range(side):
+        row, width = pixel(x, image, top + i, left), x.w if 0 <= top + i < x.h else 0
+        for j in range(side):
+            pixels[i * side + j] = address(row + j * x.pitch if 0 <= left + j < width else outside)
+
+
+@inline
+def _transform_tiles(
+    target: Floats, x: Transformed, tiles: Tiles, first: int, count: int, start: int, end: int
+) -> None:
+    """Transform the blocks of channels from `start` to `end`."""
+    pixels = stack_longs()
+    for t in range(count):
+        image, top, left = _locate(tiles, first + t)
+        _list_pixels(pixels, x.source, image, top - x.padding, left - x.padding, x.side, tiles.zeros)
+        for block in range(start, end):
+            row, channel = target + (block - start) * PLANES * x.plane + t * x.block, block * x.block
+            for c in range(0, min(x.block, x.source.c - channel), LANES):
+                if x.side == 6:
+                    transform_input(row + c, x.plane, pixels, channel + c)
+                else:
+                    transform_output_gradient(row + c, x.plane, pixels, channel + c)
+
+
+@kernel
+def transform_tiles(job: int, scratch: Floats, x: Transformed, tiles: Tiles, per_job: int) -> None:
+    blocks, jobs_per_group = -(-x.source.c // x.block), -(-tiles.per_group // per_job)
+    group, t = job // jobs_per_group, job % jobs_per_group * per_job
+    first = tiles.first + group * tiles.per_group + t
+    target = x.shared + group * blocks * PLANES * x.plane + t * x.block
+    _transform_tiles(target, x, tiles, first, min(per_job, tiles.per_group - t, tiles.end - first), 0, blocks)
+
+
+@inline
+def _transform_filters(target: Floats, plane: int, bank: Bank, panel: int, channel: int, count: int) -> None:
+    source = bank.data + (panel * 9 * bank.channels + channel) * bank.width
+    for i in range(0, count * bank.width, LANES):
+        transform_filter(target + i, plane, source + i, bank.channels * bank.width)
+
+
+@kernel
+def transform_filters(job: int, scratch: Floats, bank: Bank, block: int, plane: int, target: Floats) -> None:
+    """Into [panel][block of channels][plane][channel][tile width]."""
+    blocks = -(-bank.channels // block)
+    channel = job % blocks * block
+    count = min(block, bank.channels - channel)
+    _transform_filters(target + job * PLANES * plane, plane, bank, job // blocks, channel, count)
+
+
+@inline
+def _respond(value: Vec, response: Vecs) -> Vec:
+    value = value * response[0] + response[1]
+    return maximum(value, value * response[2])
+
+
+@inline
+def _store_row(pixels: Longs, channel: int, row: Vecs, response: Vecs, accumulate: bool) -> None:
+    for j in range(4):
+        target = floats_at(pixels[j]) + channel
+        store(target, row[j] + load(target) if accumulate else _respond(row[j], response))
+
+
+@inline
+def _store_pooled(pixels: Longs, channel: int, upper: Vecs, lower: Vecs, response: Vecs) -> None:
+    for j in range(2):
+        left = maximum(_respond(upper[2 * j], response), _respond(lower[2 * j], response))
+        right = maximum(_respond(upper[2 * j + 1], response), _respond(lower[2 * j + 1], response))
+        store(floats_at(pixels[j]) + channel, maximum(left, right))
+
+
+@inline
+def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, rows: int, columns: int) -> None:
+    total, squares = splat(0.0), splat(0.0)
+    for i in range(rows):
+        row_total, row_squares = splat(0.0), splat(0.0)
+        for j in range(columns):
+            value = load(floats_at(pixels[4 * i + j]) + channel)
+            row_total, row_squares = row_total + value, row_squares + value * value
+        total, squares = total + row_total, squares + row_squares
+    store(moments, load(moments) + total)
+    store(moments + pitch, load(moments + pitch) + squares)
+
+
+@inline
+def _store_tile(
+    y: Map, place: tuple[int, int, int], span: tuple[int, int], m: Floats, plane: int, finish: Finish, spare: Floats,
+    moments: Floats,
+) -> None:  # fmt: skip
+    (image, top, left), (start, count) = place, span
+    pixels, shrink = stack_longs(), 2 if finish.pooled else 1
+    _list_pixels(pixels, y, image, top // shrink, left // shrink, 4 // shrink, spare + -start)
+    rows, columns = min(4, y.h - top), min(4, y.w - left)
+    for j in range(0, count, LANES):
+        out, channel = restore_output(m + j, plane), start + j
+        response = (splat(1.0), splat(0.0), splat(1.0))
+        if given(finish.response.scale):
+            scale, shift = finish.response.scale + channel, finish.response.shift + channel
+            response = (load(scale), load(shift), splat(finish.response.slope))
+        if finish.pooled:
+            _store_pooled(pixels, channel, out[0], out[1], response)
+            _store_pooled(pixels + 2, channel, out[2], out[3], response)
+            continue
+        _store_row(pixels, channel, out[0], response, finish.accumulate)
+        _store_row(pixels + 4, channel, out[1], response, finish.accumulate)
+        _store_row(pixels + 8, channel, out[2], response, finish.accumulate)
+        _store_row(pixels + 12, channel, out[3], response, finish.accumulate)
+        if given(finish.moments.data):
+            _add_moments(moments + j, finish.moments.pitch, pixels, channel, rows, columns)
+    if is_unfinished(finish):
+        for i in range(rows):
+            first = (image * y.h + top + i) * y.w + left
+            finish_pixels(finish, y.data + first * y.pitch + start, y.pitch, first, columns, start, count)
+
+
+@kernel
+def convolve_tiles(
+    job: int,
+    scratch: Floats,
+    tile: Tile,
+    x: Transformed,
+    tiles: Tiles,
+    bank: Bank,
+    filters: Floats,
+    y: Map,
+    finish: Finish,
+    split: Split,
+    counting: Ints,
+) -> None:
+    """`filters` is the transformed bank, or null to transform it on the way."""
+    group, first_panel = place_in(split, job)
+    first = group * tiles.per_group
+    count, width, blocks = min(tiles.per_group, tiles.end - first), bank.width, -(-bank.channels // x.block)
+    m_plane, u_plane = tiles.per_group * width + LANES, x.block * width + LANES
+    m = scratch + width
+    own_filters = m + PLANES * m_plane
+    v = x.shared + group * blocks * PLANES * x.plane
+    if not given(x.shared):
+        v = own_filters + (0 if given(filters) else PLANES * u_plane)
+        _transform_tiles(v, x, tiles, first, count, 0, blocks)
+    step = prefetch_step(tile, count, width if given(filters) else width // 4)
+    for panel in range(first_panel, min(first_panel + split.panels_per_block, bank.panels)):
+        for block in range(blocks):
+            channel = block * x.block
+            depth, u = min(x.block, bank.channels - channel), filters + (panel * blocks + block) * PLANES * u_plane
+            if not given(filters):
+                u = own_filters
+                _transform_filters(u, u_plane, bank, panel, channel, depth)
+            following = panel * 9 * bank.channels + channel + depth + (8 * bank.channels if block == blocks - 1 else 0)
+            for e in range(PLANES):
+                ahead = u + (e + 1) * u_plane
+                if not given(filters):  # a quarter of a tap of the next block
+                    ahead = bank.data + (following + e // 4 * bank.channels + e % 4 * depth // 4) * width
+                a = (v + (block * PLANES + e) * x.plane, x.offsets, counting)
+                c = (m + e * m_plane, counting, width)
+                multiply(tile, c, a, u + e * u_plane, (count, depth, width), block, (ahead, step))
+        span = (panel * width, min(width, bank.filters - panel * width))
+        moments = finish.moments.data + 2 * group * finish.moments.pitch + span[0]
+        if given(finish.moments.data):
+            clear_floats(moments, span[1])
+            clear_floats(moments + finish.moments.pitch, span[1])
+        for t in range(count):
+            _store_tile(y, _locate(tiles, first + t), span, m + t * width, m_plane, finish, scratch, moments)
+
+
+@kernel
+def weight_gradient_tiles(
+    job: int,
+    scratch: Floats,
+    tile: Tile,
+    x: Transformed,
+    dy: Transformed,
+    tiles: Tiles,
+    gradient: Bank,
+    parts: int,
+    counting: Ints,
+    accumulate: bool,
+) -> None:
+    """A job takes one part of the groups, one panel and one block of channels. Each part has a bank of its own."""
+    width, blocks, groups = (
+        gradient.width,
+        -(-gradient.channels // x.block),
+        -(-(tiles.end - tiles.first) // tiles.per_group),
+    )
+    block, panel, part = job % blocks, job // blocks % gradient.panels, job // (blocks * gradient.panels)
+    channels, columns = min(x.block, gradient.channels - block * x.block), min(width, gradient.filters - panel * width)
+    u_plane, first_group = x.block * width + LANES, part * groups // parts
+    for group in range(first_group, (part + 1) * groups // parts):
+        first = tiles.first + group * tiles.per_group
+        count = min(tiles.per_group, tiles.end - first)
+        v = x.shared + (group * blocks + block) * PLANES * x.plane
+        m = dy.shared + (group * gradient.panels + panel) * PLANES * dy.plane
+        if not given(x.shared):
+            v = scratch + PLANES * u_plane
+            m = v + PLANES * x.plane
+            for side in range(2):
+                target, source, index = (m, dy, panel) if side else (v, x, block)
+                _transform_tiles(target, source, tiles, first, count, index, index + 1)
+        step = prefetch_step(tile, channels, width)
+        for e in range(PLANES):
+            c, a = (scratch + e * u_plane, counting, width), (v + e * x.plane, counting, x.offsets)
+            b = m + e * dy.plane
+            multiply(tile, c, a, b, (channels, count, columns), group - first_group, (b + dy.plane, step))
+    target = gradient.data + ((part * gradient.panels + panel) * 9 * gradient.channels + block * x.block) * width
+    for channel in range(channels):
+        for j in range(0, width, LANES):
+            taps = restore_filter(scratch + channel * width + j, u_plane)
+            for tap in range(9):
+                out = target + (tap * gradient.channels + channel) * width + j
+                value = taps[tap] if j < columns else splat(0.0)
+                store(out, value + load(out) if accumulate else value)

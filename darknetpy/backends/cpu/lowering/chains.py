@@ -1,0 +1,119 @@
+"""Lowering a fused chain. Without a backward pass or batch statistics, the convolution's store does all of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from darknetpy.backends.cpu.kernels import normalization as kernels
+from darknetpy.backends.cpu.kernels.activations import Response
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, Norm, Statistics, Sums
+from darknetpy.backends.cpu.kernels.products import Finish
+from darknetpy.backends.cpu.lowering.convolution import Product
+from darknetpy.backends.cpu.lowering.fusion import NATIVE_ACTIVATIONS, Chain
+from darknetpy.backends.cpu.lowering.outputs import NO_SUMS, WANTED, new_sums, plain_finish
+from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
+from darknetpy.backends.cpu.memory import aligned_zeros
+from darknetpy.backends.cpu.plan import NO_MAP, NULL
+from darknetpy.backends.graph import Param
+from darknetpy.backends.ops import Activation, BatchNorm
+
+
+def lower_chain(tensors: Tensors, chain: Chain) -> Callable[[Map], None]:
+    lowering = _ChainLowering(tensors, chain)
+    lowering.forward()
+    return lowering.backward
+
+
+class _ChainLowering:
+    """Here z is the convolution's raw output, or the chain's input where it has no convolution."""
+
+    def __init__(self, tensors: Tensors, chain: Chain) -> None:
+        self.tensors, self.plan, self.chain = tensors, tensors.plan, chain
+        self.product = Product(tensors, chain.product) if chain.product else None
+        self.params = chain.norm.params if chain.norm else ()
+        self.batch_norm = chain.norm.op if chain.norm and isinstance(chain.norm.op, BatchNorm) else None
+        self.uses_batch = self.batch_norm is not None and tensors.graph.training
+        self.learns = chain.output in tensors.differentiable
+        self.channels = channels = chain.output.shape.c
+        self.channel_jobs = -(-channels // CHANNELS_PER_JOB)
+        zeros = self.plan.constant(0.0, channels)
+        self.statistics = Statistics(*[zeros] * 5)
+        if self.batch_norm:
+            scale, shift = aligned_zeros(channels), aligned_zeros(channels)
+            self.statistics = Statistics(*(aligned_zeros(channels) if self.learns else NULL for _ in range(5)))
+        else:
+            scale = self.plan.constant(1.0, channels)
+            shift = tensors.parameters.packed(self.params[0]) if self.params else zeros
+        self.response = Response(scale, shift, *NATIVE_ACTIVATIONS[chain.activation])
+        # Only then does the gradient at z differ from the gradient at the output.
+        self.bends = self.batch_norm is not None or chain.activation != Activation.LINEAR or chain.pooled
+
+    def forward(self) -> None:
+        chain, y = self.chain, self.tensors.value(self.chain.output)
+        residual = self.tensors.value(chain.residual) if chain.residual else NO_MAP
+        if self.product and not self.uses_batch and not (self.learns and self.bends):
+            self._fold_statistics(NO_SUMS, 0)
+            self.product.forward(y, Finish(self.response, residual.data, residual.pitch, chain.pooled, False, NO_SUMS))
+            self.z = self.winners = None
+            return
+        z, moments = self._raw_output()
+        self._fold_statistics(moments, z.n * z.h * z.w)
+        self.z, self.winners = z, new_map(chain.output) if chain.pooled else z
+        if chain.pooled:
+            self.plan.launch(kernels.respond_and_pool, y.n * y.h, z, self.response, self.winners, y)
+        else:
+            jobs, per_job = self.plan.pixel_jobs(y)
+            self.plan.launch(kernels.respond, jobs, z, self.response, residual, y, per_job)
+
+    def _raw_output(self) -> tuple[Map, Sums]:
+        if self.product and self.chain.product:
+            z = new_map(self.chain.product.output)
+            return z, self.product.forward(z, plain_finish(moments=WANTED if self.uses_batch else NO_SUMS)).moments
+        z = self.tensors.value(self.chain.input)
+        if not self.uses_batch:
+            return z, NO_SUMS
+        jobs, per_job = self.plan.pixel_jobs(z)
+        moments = new_sums(jobs, z.c)
+        self.plan.launch(kernels.sum_moments, jobs, z, moments, per_job)
+        return z, moments
+
+    def _fold_statistics(self, moments: Sums, count: int) -> None:
+        if op := self.batch_norm:
+            scales, biases, mean, variance = map(self.tensors.parameters.packed, self.params)
+            norm = Norm(scales, biases, mean, variance, op.inner_epsilon, op.outer_epsilon, op.rate)
+            arguments = norm, self.channels, moments, count, self.response, self.statistics
+            self.plan.launch(kernels.fold_statistics, self.channel_jobs, *arguments, preparation=not self.uses_batch)
+
+    def backward(self, dy: Map) -> None:
+        if self.chain.residual:
+            self.tensors.add_gradient(self.chain.residual, dy)
+        if self.uses_batch or any(param.trainable for param in self.params):
+            self._parameter_gradients(dy)
+        if self.product:
+            self.product.backward(self._through_response(dy, self.z, False) if self.z and self.bends else dy)
+        elif self.chain.input in self.tensors.differentiable:
+            self._through_response(dy, *self.tensors.gradient_target(self.chain.input))
+
+    def _gradient_of(self, param: Param) -> Any:
+        return self.tensors.parameters.packed(param, "gradients") if param.trainable else NULL
+
+    def _parameter_gradients(self, dy: Map) -> None:
+        jobs, per_job = self.plan.pixel_jobs(dy)
+        sums, z = new_sums(jobs, dy.c), self.winners or dy  # a plain bias's gradient does not depend on z
+        self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.response, self.statistics.mean, sums, per_job)
+        gradients = (
+            [*map(self._gradient_of, self.params[:2])] if self.batch_norm else [NULL, self._gradient_of(*self.params)]
+        )
+        count = dy.n * dy.h * dy.w * (4 if self.chain.pooled else 1) if self.uses_batch else 0
+        arguments = self.channels, sums, count, self.response.scale, self.statistics, *gradients
+        self.plan.launch(kernels.fold_gradients, self.channel_jobs, *arguments)
+
+    def _through_response(self, dy: Map, dz: Map, accumulate: bool) -> Map:
+        if self.chain.pooled:
+            arguments = self.z, self.winners, dy, self.response, self.statistics
+            self.plan.launch(kernels.respond_and_pool_backward, dy.n * dy.h, *arguments)
+        else:
+            jobs, per_job = self.plan.pixel_jobs(dy)
+            inputs = self.z, dy, self.response, self.statistics
+            self.plan.launch(kernels.respond_backward, jobs, *inputs, dz, accumulate, per_job)
+        return dz

@@ -1,0 +1,54 @@
+"""One convolution's three products, each by the algorithm that suits it."""
+
+from dataclasses import replace
+
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.products import Finish
+from darknetpy.backends.cpu.lowering import direct, winograd
+from darknetpy.backends.cpu.lowering.outputs import plain_finish
+from darknetpy.backends.cpu.lowering.rewrite import filters_of
+from darknetpy.backends.cpu.lowering.tensors import Tensors
+from darknetpy.backends.graph import Node
+from darknetpy.backends.ops import Convolution
+
+_FEW_CHANNELS = 8
+
+
+class Product:
+    def __init__(self, tensors: Tensors, node: Node) -> None:
+        op, self.input = node.op, node.inputs[0]
+        assert isinstance(op, Convolution)
+        self.tensors, self.plan, self.param = tensors, tensors.plan, node.params[0]
+        self.weights = tensors.parameters.packed(self.param)
+        batch, (c, h, w) = self.input.batch, self.input.shape
+        # A first layer reads the caller's NCHW array as it lies.
+        planar = self.input is tensors.graph.input and op.groups == 1 and c < _FEW_CHANNELS
+        self.x = Map(tensors.planar_input, batch * c, h, w, 1, 1) if planar else tensors.value(self.input)
+        window = op.size, op.stride, op.padding, (op.dilation, op.dilation)
+        self.geometry = direct.Geometry(filters_of(op, self.input.shape), *window, node.output.shape[1:], planar)
+        self.by_winograd = op.padding[0] == op.padding[1] and winograd.suits(self.geometry, batch)
+
+    def forward(self, y: Map, finish: Finish) -> Finish:
+        if self.by_winograd:
+            constant = not self.tensors.graph.training
+            return winograd.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
+        return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, finish)
+
+    def backward(self, dy: Map) -> None:
+        if self.param.trainable:
+            gradient = self.tensors.parameters.packed(self.param, "gradients")
+            (winograd if self.by_winograd else direct).weight_gradient(self.plan, self.geometry, self.x, dy, gradient)
+        if self.input in self.tensors.differentiable:
+            self._data_gradient(dy)
+
+    def _data_gradient(self, dy: Map) -> None:
+        g = replace(self.geometry, planar=False)
+        if not direct.reaches_every_pixel(g, self.x):
+            self.tensors.gradient(self.input)  # clears it, unless it has been written
+        dx, accumulate = self.tensors.gradient_target(self.input)
+        if not self.by_winograd:
+            direct.data_gradient(self.plan, g, dy, self.weights, dx, accumulate)
+            return
+        filters, turned = direct.turned_filters(self.plan, g.filters, self.weights, list(range(8, -1, -1)))
+        g = replace(g, filters=filters, padding=(2 - g.padding[0],) * 2, output=(dx.h, dx.w))
+        winograd.convolve(self.plan, g, dy, turned, dx, plain_finish(accumulate), constant=False)

@@ -1,0 +1,174 @@
+"""Strips, tables and jobs for the im2col/GEMM kernels."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from darknetpy.backends.cpu.kernels import banks, direct
+from darknetpy.backends.cpu.kernels.direct import Strips, Target
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.products import Bank, Finish, Split
+from darknetpy.backends.cpu.layouts import Filters
+from darknetpy.backends.cpu.lowering.outputs import plain_finish, summed_parts, with_moments
+from darknetpy.backends.cpu.memory import temporary
+from darknetpy.backends.cpu.plan import Plan
+from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.tile import tile
+from darknetpy.backends.ops import Pair
+
+# Floats. Together they fit a second-level cache of 1 MB.
+_STRIP = 24 << 10
+_STRIP_BESIDE_LARGE_BANK = 64 << 10
+_BANK_BLOCK = 96 << 10
+_GRADIENT_ROWS = 8 << 10
+_CLASHING_PITCH = 256  # pixels this far apart fall into the same few cache sets
+_FEW_PIXELS = 256
+
+
+@dataclass(frozen=True)
+class Geometry:
+    filters: Filters
+    size: Pair
+    stride: Pair
+    padding: Pair  # top and left
+    dilation: Pair
+    output: Pair
+    planar: bool = False  # the input is NCHW, given as a map of one channel
+
+    @property
+    def pointwise(self) -> bool:
+        plain = self.size == self.stride == (1, 1) and self.padding == (0, 0)
+        return plain and not self.planar and not self.filters.lanewise
+
+    @property
+    def staged_channels(self) -> int:
+        return LANES if self.filters.lanewise else self.filters.channels
+
+
+def _column(x: Map) -> Map:
+    """All pixels as one column, so that strips may have any length."""
+    return x._replace(n=1, h=x.n * x.h * x.w, w=1)
+
+
+def _strips(plan: Plan, g: Geometry, x: Map, per_image: int, rows: int, in_place: bool) -> Strips:
+    (h, w), channels = g.output, g.staged_channels
+    span, reach = (dilation * (size - 1) + 1 for size, dilation in zip(g.size, g.dilation, strict=True))
+    width, planes = (w - 1) * g.stride[1] + reach, channels if g.planar else 1
+    pitch = x.pitch if in_place or g.planar else channels + LANES * (channels * g.stride[1] % _CLASHING_PITCH == 0)
+    size = 0 if in_place else ((rows - 1) * g.stride[0] + span) * width * pitch
+    pixels = plan.table((rows, g.stride[0] * width * pitch), (w, g.stride[1] * pitch))
+    taps = (g.size[0], g.dilation[0] * width * pitch), (g.size[1], g.dilation[1] * pitch)
+    patch = plan.table(*taps, (g.filters.channels, size if g.planar else 1))
+    staging = width, pitch, planes, size, channels // planes
+    return Strips(h, w, rows, per_image, g.stride[0], span, *g.padding, *staging, pixels, patch)
+
+
+def _staged_floats(strips: Strips) -> int:
+    return strips.planes * strips.size + 2 * LANES
+
+
+def _panel_blocks(plan: Plan, bank: Bank, most_parts: int) -> tuple[int, int]:
+    """Blocks of panels that fit the cache, and enough of them where the pixels alone cannot feed all threads."""
+    panels = bank.groups * bank.panels
+    fitting = max(1, _BANK_BLOCK // (bank.taps * bank.channels * bank.width))
+    if panels <= fitting and most_parts >= plan.threads:
+        return 1, panels
+    return plan.even_parts(panels, fitting)
+
+
+def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Finish, phase: Pair = (1, 1)) -> Finish:
+    """Fills every `phase`-th pixel of y. Returns `finish`, with its moments if it asked for them."""
+    in_place = g.pointwise and not finish.pooled and phase == (1, 1) and g.output == (x.h, x.w)
+    if in_place:
+        x, y = _column(x), _column(y)
+        g = replace(g, output=(y.h, 1))
+    bank, (h, w) = g.filters.bank(weights), g.output
+    product = tile(bank.width, g.filters.lanewise)
+    blocks, per_block = _panel_blocks(plan, bank, y.n * h * w // product.height)
+    floats_per_pixel = g.staged_channels * g.stride[0] * g.stride[1] + bank.width
+    rows = (_STRIP_BESIDE_LARGE_BANK if blocks > 1 else _STRIP) // (floats_per_pixel * w)
+    rows = max(rows, -(-8 * product.height // w))
+    height = 2 if finish.pooled else product.height if in_place else 1
+    strips = _strips(plan, g, x, *plan.even_parts(h, rows, y.n * blocks, height), in_place)
+    pixels = plan.table((strips.rows, w if finish.pooled else phase[0] * y.w), (w, phase[1]))
+    target = Target(y.data, y.pitch, y.c, y.h * y.w, phase[0] * y.w, pixels)
+    split = Split(y.n * strips.per_image, blocks, per_block, blocks > 1)
+    finish = with_moments(finish, split.parts, y.c)
+    scratch = _staged_floats(strips) + finish.pooled * strips.rows * w * bank.width
+    arguments = product, x, strips, bank, target, finish, split, _BANK_BLOCK // bank.width
+    plan.launch(direct.convolve, split.parts * blocks, *arguments, scratch=scratch)
+    return finish
+
+
+def weight_gradient(plan: Plan, g: Geometry, x: Map, dy: Map, gradient: Any) -> None:
+    if g.pointwise:
+        x, dy = _column(x), _column(dy)
+        g = replace(g, output=(dy.h, 1))
+    bank, (h, w) = g.filters.bank(gradient), g.output
+    blocks, per_block = _panel_blocks(plan, bank, dy.n * h * w // _FEW_PIXELS)
+    pixels = min(_GRADIENT_ROWS // bank.width, _STRIP_BESIDE_LARGE_BANK // g.staged_channels)
+    per_image = -(-h // max(pixels // w, -(-64 // w)))
+    rows = -(-h // per_image)
+    strips = _strips(plan, g, x, -(-h // rows), rows, g.pointwise and (x.pitch % _CLASHING_PITCH > 0 or h <= 8))
+    parts = 1 if blocks >= plan.threads else min(dy.n * strips.per_image, -(-2 * plan.threads // blocks))
+    with summed_parts(plan, gradient, parts) as target:
+        arguments = tile(bank.width, g.filters.lanewise), x, strips, bank._replace(data=target), dy
+        split, counting = Split(parts, blocks, per_block, False), plan.table((bank.taps * bank.channels, 1))
+        scratch = _staged_floats(strips) + (rows * w + 1) * bank.width
+        plan.launch(direct.weight_gradient, parts * blocks, *arguments, split, counting, parts == 1, scratch=scratch)
+
+
+def turned_filters(plan: Plan, filters: Filters, weights: Any, taps: list[int]) -> tuple[Filters, Any]:
+    turned = Filters(filters.groups, filters.channels, filters.filters, len(taps))
+    bank = turned.bank(temporary(turned.size))
+    arguments = filters.bank(weights), bank, plan.integers(taps), filters.lanewise
+    plan.launch(banks.transpose_bank, bank.groups * bank.panels, *arguments)
+    return turned, bank.data
+
+
+class _Phase(NamedTuple):
+    """Along one axis, the input pixels first, first + stride, ... and the taps that reach them, last tap first."""
+
+    first: int
+    count: int
+    taps: list[int]
+    padding: int
+    dilation: int
+
+
+def _phases(g: Geometry, axis: int, side: int) -> list[_Phase]:
+    size, stride, padding, dilation = g.size[axis], g.stride[axis], g.padding[axis], g.dilation[axis]
+    phases = []
+    for first in range(min(stride, side)):
+        taps = [tap for tap in reversed(range(size)) if (first + padding - tap * dilation) % stride == 0]
+        starts = [(first + padding - tap * dilation) // stride for tap in taps] or [0]
+        step = starts[1] - starts[0] if len(starts) > 1 else 1
+        phases.append(_Phase(first, -(-(side - first) // stride), taps, -starts[0], step))
+    return phases
+
+
+def reaches_every_pixel(g: Geometry, x: Map) -> bool:
+    return all(phase.taps for axis, side in enumerate((x.h, x.w)) for phase in _phases(g, axis, side))
+
+
+def data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx: Map, accumulate: bool) -> None:
+    """One stride-1 convolution of dy for each phase of the stride. Leaves alone the phases that no tap reaches."""
+    if g.pointwise and dy.n * dy.h * dy.w <= _FEW_PIXELS:
+        _dense_data_gradient(plan, g.filters, dy, weights, dx, accumulate)
+        return
+    for down in _phases(g, 0, dx.h):
+        for across in _phases(g, 1, dx.w):
+            if taps := [i * g.size[1] + j for i in down.taps for j in across.taps]:
+                filters, turned = turned_filters(plan, g.filters, weights, taps)
+                _, counts, both_taps, padding, dilation = zip(down, across, strict=True)
+                size = len(both_taps[0]), len(both_taps[1])
+                phase = Geometry(filters, size, (1, 1), padding, dilation, counts)
+                target = dx._replace(data=dx.data + (down.first * dx.w + across.first) * dx.pitch)
+                convolve(plan, phase, dy, turned, target, plain_finish(accumulate), g.stride)
+
+
+def _dense_data_gradient(plan: Plan, filters: Filters, dy: Map, weights: Any, dx: Map, accumulate: bool) -> None:
+    bank, turned = filters.bank(weights), Filters(filters.groups, filters.channels, filters.filters, 1).bank(None)
+    pixels = dy.n * dy.h * dy.w
+    tables = plan.table((pixels, dy.pitch)), plan.table((max(pixels, bank.width), 1))
+    arguments = tile(turned.width), dy, bank, dx, *tables, accumulate
+    plan.launch(banks.dense_data_gradient, bank.groups * turned.panels, *arguments, scratch=bank.width * turned.width)

@@ -1,0 +1,78 @@
+"""Finding chains of nodes that run as one: convolution, batch norm or bias, activation, then a shortcut or pooling."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from darknetpy.backends.cpu.kernels import activations
+from darknetpy.backends.graph import Graph, Node, Tensor
+from darknetpy.backends.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, MaxPool
+
+NATIVE_ACTIVATIONS = {
+    Activation.LINEAR: (activations.RECTIFIER, 1.0),
+    Activation.RELU: (activations.RECTIFIER, 0.0),
+    Activation.LEAKY: (activations.RECTIFIER, 0.1),
+    Activation.RELIE: (activations.RECTIFIER, 0.01),
+    Activation.RELU6: (activations.RELU6, 1.0),
+    Activation.LOGISTIC: (activations.LOGISTIC, 1.0),
+    Activation.TANH: (activations.TANH, 1.0),
+    Activation.SWISH: (activations.SWISH, 1.0),
+    Activation.MISH: (activations.MISH, 1.0),
+}
+
+
+@dataclass
+class Chain:
+    """Every link is optional."""
+
+    input: Tensor
+    output: Tensor
+    layer: int
+    product: Node | None = None
+    norm: Node | None = None
+    activation: Activation = Activation.LINEAR
+    residual: Tensor | None = None
+    pooled: bool = False
+
+
+def _is_native_activation(node: Node) -> bool:
+    return isinstance(node.op, Activate) and node.op.kind in NATIVE_ACTIVATIONS
+
+
+def _is_plain_halving(node: Node) -> bool:
+    op, (_, h, w) = node.op, node.inputs[0].shape
+    return isinstance(op, MaxPool) and (op.size, op.stride) == (2, (2, 2)) and op.padding < 2 and h % 2 == w % 2 == 0
+
+
+def fuse(graph: Graph) -> list[Chain | Node]:
+    readers = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.inputs)])
+    pending = graph.nodes[::-1]
+    fused: list[Chain | Node] = []
+    while pending:
+        first = pending[-1]
+        starts_chain = isinstance(first.op, Convolution | BatchNorm | Bias) or _is_native_activation(first)
+        fused.append(_take_chain(pending, readers) if starts_chain else pending.pop())
+    return fused
+
+
+def _take_chain(pending: list[Node], readers: Counter[Tensor]) -> Chain:
+    first = pending[-1]
+    chain = Chain(first.inputs[0], first.inputs[0], first.layer)
+
+    def take(fits: Callable[[Node], bool]) -> Node | None:
+        node = pending[-1] if pending else None
+        if node and fits(node) and (node is first or (chain.output in node.inputs and readers[chain.output] == 1)):
+            chain.output = pending.pop().output
+            return node
+        return None
+
+    chain.product = take(lambda node: isinstance(node.op, Convolution))
+    chain.norm = take(lambda node: isinstance(node.op, BatchNorm | Bias))
+    if (node := take(_is_native_activation)) and isinstance(node.op, Activate):
+        chain.activation = node.op.kind
+    activated = chain.output
+    if node := take(lambda node: isinstance(node.op, Add)):
+        chain.residual = next(tensor for tensor in node.inputs if tensor is not activated)
+    elif chain.product and NATIVE_ACTIVATIONS[chain.activation][0] == activations.RECTIFIER:
+        chain.pooled = take(_is_plain_halving) is not None
+    return chain

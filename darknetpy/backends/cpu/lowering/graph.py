@@ -1,0 +1,58 @@
+"""Lowering a whole graph: forward in order, then each step's backward pass in reverse."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.lowering.chains import lower_chain
+from darknetpy.backends.cpu.lowering.fusion import Chain, fuse
+from darknetpy.backends.cpu.lowering.nodes import lower_node
+from darknetpy.backends.cpu.lowering.rewrite import rewritten
+from darknetpy.backends.cpu.lowering.tensors import Tensors
+from darknetpy.backends.cpu.memory import Buffer
+from darknetpy.backends.cpu.parameters import Parameters
+from darknetpy.backends.cpu.plan import Exchange, Plan
+from darknetpy.backends.graph import Graph, Tensor
+
+
+class Lowered(NamedTuple):
+    plan: Plan
+    forward_steps: int
+    input: Buffer
+    outputs: dict[Tensor, Map]
+    exchange: Exchange
+
+
+def lower(graph: Graph, parameters: Parameters, threads: int) -> Lowered:
+    graph, plan = rewritten(graph), Plan(threads)
+    tensors = Tensors(graph, parameters, plan)
+    backwards = []
+    for item in fuse(graph):
+        plan.layer = item.layer
+        backward = lower_chain(tensors, item) if isinstance(item, Chain) else lower_node(tensors, item)
+        if item.output in tensors.differentiable:
+            backwards.append((item, backward))
+    outputs = {tensor: tensors.value(tensor) for tensor in graph.outputs}
+    forward_steps = len(plan.steps)
+
+    for tensor in outputs:
+        if tensor in tensors.differentiable:
+            dy, accumulate = tensors.gradient_target(tensor)
+            plan.on_host(partial(_take_output_gradient, tensors.exchange, tensor, accumulate), dy)
+    for item, backward in reversed(backwards):
+        plan.layer = item.layer
+        backward(tensors.gradient(item.output))
+    if graph.input in tensors.differentiable:
+        plan.on_host(partial(_keep_input_gradient, tensors.exchange), tensors.gradient(graph.input))
+    return Lowered(plan, forward_steps, tensors.planar_input.buffer, outputs, tensors.exchange)
+
+
+def _take_output_gradient(exchange: Exchange, tensor: Tensor, accumulate: bool, dy: np.ndarray) -> None:
+    given = exchange.output_gradients.get(tensor, 0.0)
+    dy[...] = dy + given if accumulate else given
+
+
+def _keep_input_gradient(exchange: Exchange, dx: np.ndarray) -> None:
+    exchange.input_gradient = dx.copy()

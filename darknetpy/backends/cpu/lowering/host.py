@@ -1,0 +1,42 @@
+"""Rare operations have no kernel: they run their reference rule on views of the arena."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.lowering.tensors import Tensors
+from darknetpy.backends.graph import Node, Op
+from darknetpy.backends.reference.rules import RULES, Backward, Call
+
+
+def on_host(t: Tensors, node: Node, op: Op, y: Map, *inputs: Map) -> Callable[[Map], None]:
+    parameters, seeds, training = t.parameters, t.exchange.seeds, t.graph.training
+    learns = node.output in t.differentiable
+    pending: list[Backward] = []
+
+    @np.errstate(all="ignore")
+    def run_forward(output: np.ndarray, *arrays: np.ndarray) -> None:
+        call = Call(arrays, [parameters.read(param) for param in node.params], training, seeds.astype(np.uint32))
+        output[...], backward = RULES[type(op)](op, call)
+        pending[:] = [backward] if learns else []
+
+    @np.errstate(all="ignore")
+    def run_backward(wanted: list[int], dy: np.ndarray, *arrays: np.ndarray) -> None:
+        results = pending.pop()(dy)
+        for index, dx in zip(wanted, arrays, strict=False):
+            if (result := results[index]) is not None:
+                dx += result
+        for param, gradient in zip(node.params, results[len(inputs) :], strict=True):
+            if param.trainable and gradient is not None:
+                parameters.write(param, parameters.read(param, "gradients") + gradient, "gradients")
+
+    def backward(dy: Map) -> None:
+        wanted = [index for index, tensor in enumerate(node.inputs) if tensor in t.differentiable]
+        targets = [t.gradient(node.inputs[index]) for index in wanted]
+        # The rule may have kept views of its inputs, so these are listed to keep them in place.
+        t.plan.on_host(partial(run_backward, wanted), dy, *targets, *inputs)
+
+    t.plan.on_host(run_forward, y, *inputs)
+    return backward

@@ -1,0 +1,175 @@
+"""Lowering the operations that stand alone. Each function plans the forward pass and returns the backward one."""
+
+from collections.abc import Callable
+from itertools import accumulate
+
+from darknetpy.backends import ops
+from darknetpy.backends.cpu.kernels import elementwise, pooling
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
+from darknetpy.backends.cpu.lowering.host import on_host
+from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
+from darknetpy.backends.cpu.lowering.tensors import Tensors, channels, images
+from darknetpy.backends.cpu.plan import NO_MAP
+from darknetpy.backends.graph import Detach, Node, Op
+
+Backward = Callable[[Map], None]
+Lowering = Callable[..., Backward]
+_LOWERINGS: dict[type[Op], Lowering] = {}
+
+
+def lower_node(t: Tensors, node: Node) -> Backward:
+    lowering = _LOWERINGS.get(type(node.op), on_host)
+    return lowering(t, node, node.op, t.value(node.output), *map(t.value, node.inputs))
+
+
+def _lowers(op_type: type[Op]) -> Callable[[Lowering], Lowering]:
+    return lambda function: _LOWERINGS.setdefault(op_type, function)
+
+
+def _channel_blocks(x: Map) -> int:
+    return -(-x.c // CHANNEL_BLOCK)
+
+
+def _sum_blocks(t: Tensors, x: Map, scale: float, y: Map, accumulate: bool = False, factor: Map = NO_MAP) -> None:
+    t.plan.launch(pooling.sum_blocks, y.n * y.h * _channel_blocks(y), x, factor, scale, y, accumulate)
+
+
+@_lowers(ops.MaxPool)
+def _max_pool(t: Tensors, node: Node, op: ops.MaxPool, y: Map, x: Map) -> Backward:
+    window = Window(op.size, op.size, *op.stride, op.padding // 2, op.padding // 2)
+    t.plan.launch(pooling.max_pool, y.n * y.h, x, window, y)
+    jobs = x.n * _channel_blocks(x)
+    return lambda dy: t.plan.launch(pooling.max_pool_backward, jobs, x, window, y, dy, *t.gradient_target(*node.inputs))
+
+
+@_lowers(ops.GlobalAverage)
+def _global_average(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+    _sum_blocks(t, x, 1 / (x.h * x.w), y)
+    return lambda dy: t.add_gradient(node.inputs[0], dy, 1 / (x.h * x.w))
+
+
+@_lowers(ops.Upsample)
+def _upsample(t: Tensors, node: Node, op: ops.Upsample, y: Map, x: Map) -> Backward:
+    t.plan.launch(pooling.upsample, y.n * y.h, x, op.stride, op.scale, y)
+    return lambda dy: _sum_blocks(t, dy, op.scale, *t.gradient_target(*node.inputs))
+
+
+@_lowers(ops.ChannelSlice)
+def _channel_slice(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+    return lambda dy: None  # a view, and so is its gradient
+
+
+@_lowers(ops.Concat)
+def _concat(t: Tensors, node: Node, op: Op, y: Map, *parts: Map) -> Backward:
+    starts = accumulate((part.c for part in parts), initial=0)
+    copied = [
+        (tensor, part, start)
+        for tensor, part, start in zip(node.inputs, parts, starts, strict=False)
+        if part.data != y.data + start
+    ]
+    for _, part, start in copied:
+        t.multiply_add(channels(y, start, part.c), part)
+
+    def backward(dy: Map) -> None:
+        for tensor, part, start in copied:
+            t.add_gradient(tensor, channels(dy, start, part.c))
+
+    return backward
+
+
+@_lowers(ops.BatchConcat)
+def _batch_concat(t: Tensors, node: Node, op: Op, y: Map, *parts: Map) -> Backward:
+    starts = list(accumulate((part.n for part in parts), initial=0))
+    for part, start in zip(parts, starts, strict=False):
+        t.multiply_add(images(y, start, part.n), part)
+
+    def backward(dy: Map) -> None:
+        for tensor, start in zip(node.inputs, starts, strict=False):
+            t.add_gradient(tensor, images(dy, start, tensor.batch))
+
+    return backward
+
+
+@_lowers(ops.BatchSlice)
+def _batch_slice(t: Tensors, node: Node, op: ops.BatchSlice, y: Map, x: Map) -> Backward:
+    t.multiply_add(y, images(x, op.start, op.count))
+
+    def backward(dy: Map) -> None:
+        dx = images(t.gradient(*node.inputs), op.start, op.count)
+        t.multiply_add(dx, dy, addend=dx)
+
+    return backward
+
+
+@_lowers(ops.Add)
+def _add(t: Tensors, node: Node, op: Op, y: Map, a: Map, b: Map) -> Backward:
+    t.multiply_add(y, a, addend=b)
+
+    def backward(dy: Map) -> None:
+        for tensor in node.inputs:
+            t.add_gradient(tensor, dy)
+
+    return backward
+
+
+@_lowers(ops.Multiply)
+def _multiply(t: Tensors, node: Node, op: Op, y: Map, a: Map, b: Map) -> Backward:
+    if b.c != a.c:
+        return on_host(t, node, op, y, a, b)
+    t.multiply_add(y, a, b)
+
+    def backward(dy: Map) -> None:
+        t.add_gradient(node.inputs[0], dy, b)
+        if (b.h, b.w) == (a.h, a.w):
+            t.add_gradient(node.inputs[1], dy, a)
+        elif node.inputs[1] in t.differentiable:
+            _sum_blocks(t, dy, 1.0, *t.gradient_target(node.inputs[1]), factor=a)
+
+    return backward
+
+
+@_lowers(ops.Affine)
+def _affine(t: Tensors, node: Node, op: ops.Affine, y: Map, x: Map) -> Backward:
+    t.multiply_add(y, x, op.scale, op.shift)
+    return lambda dy: t.add_gradient(node.inputs[0], dy, op.scale)
+
+
+@_lowers(Detach)
+def _detach(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+    t.multiply_add(y, x)
+    return lambda dy: None
+
+
+@_lowers(ops.Dropout)
+def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: Map, x: Map) -> Backward:
+    jobs, per_job = t.plan.image_jobs(y)
+    mask = t.exchange.seeds, op.salt, int(op.probability * 2**32), 1 / (1 - op.probability)
+    t.plan.launch(elementwise.drop, jobs, x, *mask, y, False, per_job)
+    return lambda dy: t.plan.launch(elementwise.drop, jobs, dy, *mask, *t.gradient_target(*node.inputs), per_job)
+
+
+@_lowers(ops.Squash)
+def _squash(t: Tensors, node: Node, op: ops.Squash, y: Map, x: Map) -> Backward:
+    jobs, per_job = t.plan.pixel_jobs(y)
+    t.plan.launch(elementwise.squash, jobs, x, *map(t.plan.floats, (op.logistic, op.scale, op.shift)), y, per_job)
+    return lambda dy: t.add_gradient(node.inputs[0], dy)
+
+
+def _move_patches(t: Tensors, x: Map, op: Patches, flat: Map, back: bool) -> None:
+    t.plan.launch(pooling.move_patches, x.n, x, op.window, op.rows, op.columns, flat, back)
+
+
+@_lowers(Patches)
+def _patches(t: Tensors, node: Node, op: Patches, y: Map, x: Map) -> Backward:
+    _move_patches(t, x, op, y, back=False)
+    return lambda dy: _move_patches(t, t.gradient(*node.inputs), op, dy, back=True)
+
+
+@_lowers(Unflatten)
+def _unflatten(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+    whole = Patches(Window(y.h, y.w, 1, 1, 0, 0), 1, 1)
+    t.multiply_add(y, 0.0)
+    _move_patches(t, y, whole, x, back=True)
+    # Nothing else reads the flat tensor, so this is its gradient's only writer.
+    return lambda dy: _move_patches(t, dy, whole, t.gradient_target(*node.inputs)[0], back=False)

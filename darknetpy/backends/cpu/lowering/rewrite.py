@@ -1,0 +1,86 @@
+"""Dense and local layers as im2col, then one matrix product per position, which is a grouped 1x1 convolution."""
+
+from dataclasses import dataclass
+
+from darknetpy.backends.cpu.kernels.pooling import Window
+from darknetpy.backends.cpu.layouts import Filters, Layout, Matrix
+from darknetpy.backends.graph import Graph, Node, Op, Param, Shape
+from darknetpy.backends.ops import Bias, Convolution, Dense, Local
+from darknetpy.errors import DarknetError
+
+
+@dataclass(frozen=True)
+class Patches(Op):
+    """im2col into one pixel per image, as [position][tap][channel]."""
+
+    window: Window
+    rows: int
+    columns: int
+
+    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+        return Shape(self.rows * self.columns * self.window.h * self.window.w * x.c, 1, 1)
+
+
+@dataclass(frozen=True)
+class Unflatten(Op):
+    """From one pixel of [position][channel] back to a map."""
+
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class PatchProduct(Convolution):
+    taps: int = 1  # the file orders a patch by channel, then tap
+
+
+@dataclass(frozen=True)
+class PositionBias(Bias):
+    filters: int  # the file orders biases by filter, then position
+
+
+def rewritten(graph: Graph) -> Graph:
+    result = Graph(graph.input, graph.training, graph.input_gradient, [], graph.outputs)
+    for node in graph.nodes:
+        result.layer = node.layer
+        if isinstance(node.op, Dense):
+            _dense(result, node, node.op)
+        elif isinstance(node.op, Local):
+            _local(result, node, node.op)
+        else:
+            result.nodes.append(node)
+    return result
+
+
+def _dense(graph: Graph, node: Node, op: Dense) -> None:
+    x = node.inputs[0]
+    _, h, w = x.shape
+    if h * w > 1:
+        x = graph.apply(Patches(Window(h, w, 1, 1, 0, 0), 1, 1), x)
+    graph.nodes.append(Node(PatchProduct(op.outputs, (1, 1), taps=h * w), (x,), node.params, node.output, node.layer))
+
+
+def _local(graph: Graph, node: Node, op: Local) -> None:
+    shape, (weights, biases) = node.output.shape, node.params
+    window = Window(op.size, op.size, op.stride, op.stride, op.padding, op.padding)
+    flat = graph.apply(Patches(window, shape.h, shape.w), *node.inputs)
+    product = PatchProduct(shape.size, (1, 1), groups=shape.h * shape.w, taps=op.size**2)
+    flat = graph.apply(PositionBias(op.filters), graph.apply(product, flat, params=[weights]), params=[biases])
+    graph.nodes.append(Node(Unflatten(shape), (flat,), (), node.output, node.layer))
+
+
+def filters_of(op: Convolution, x: Shape) -> Filters:
+    return Filters(op.groups, op.filters // op.groups, x.c // op.groups, op.size[0] * op.size[1])
+
+
+def parameter_layouts(graph: Graph) -> dict[Param, Layout]:
+    layouts: dict[Param, Layout] = {}
+    for node in rewritten(graph).nodes:
+        if isinstance(node.op, PositionBias):
+            layouts[node.params[0]] = Matrix(node.op.filters, node.params[0].size)
+        elif isinstance(node.op, Convolution):
+            layout = filters_of(node.op, node.inputs[0].shape)
+            if isinstance(node.op, PatchProduct):
+                layout = Filters(layout.groups, layout.filters, layout.channels // node.op.taps, node.op.taps)
+            if layouts.setdefault(node.params[0], layout) != layout:
+                raise DarknetError(f"layer {node.layer} shares weights with a layer of other groups; make them equal")
+    return layouts

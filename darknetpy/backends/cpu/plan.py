@@ -1,0 +1,112 @@
+"""A plan: the steps that a graph is lowered to, with their arguments still symbolic."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from darknetpy.backends.cpu.jit import Kernel
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.memory import Address, Buffer, aligned_zeros
+from darknetpy.backends.graph import Tensor
+
+NULL = 0
+NO_MAP = Map(NULL, 0, 0, 0, 0, 0)
+_FLOATS_PER_JOB = 1 << 15
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    jobs: int
+    slots: list[Any]
+    layer: int
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [slot.buffer for slot in self.slots if isinstance(slot, Address)]
+
+
+@dataclass(frozen=True)
+class HostStep:
+    """Python between kernels. `action` gets an NCHW view of each map."""
+
+    action: Callable[..., None]
+    maps: tuple[Map, ...]
+    layer: int
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [each.data.buffer for each in self.maps]
+
+
+Step = Launch | HostStep
+
+
+@dataclass
+class Exchange:
+    """What a caller gives to a pass, and gets from it."""
+
+    seeds: np.ndarray
+    output_gradients: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
+    input_gradient: np.ndarray | None = None
+
+
+class Plan:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.preparations: list[Step] = []  # run only when the parameters have changed
+        self.steps: list[Step] = []
+        self.scratch = 0  # floats per thread, for the hungriest kernel
+        self.layer = 0
+        self._tables: dict[bytes, np.ndarray] = {}
+        self._constants: dict[tuple[float, int], np.ndarray] = {}
+
+    def launch(self, kernel: Kernel, jobs: int, *arguments: Any, scratch: int = 0, preparation: bool = False) -> None:
+        self.scratch = max(self.scratch, scratch)
+        steps = self.preparations if preparation else self.steps
+        steps.append(Launch(kernel, jobs, kernel.slots(arguments), self.layer))
+
+    def on_host(self, action: Callable[..., None], *maps: Map) -> None:
+        self.steps.append(HostStep(action, maps, self.layer))
+
+    def table(self, *axes: tuple[int, int]) -> np.ndarray:
+        """The offsets of a grid's points in row-major order, given each axis's count and step."""
+        offsets = np.zeros(1, np.int64)
+        for count, step in axes:
+            offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
+        return self.integers(offsets)
+
+    def integers(self, values: Iterable[int]) -> np.ndarray:
+        table = np.asarray(values, np.int32)
+        return self._tables.setdefault(table.tobytes(), table)
+
+    def constant(self, value: float, count: int) -> np.ndarray:
+        if (value, count) not in self._constants:
+            self._constants[value, count] = self.floats([value] * count)
+        return self._constants[value, count]
+
+    @staticmethod
+    def floats(values: Any) -> np.ndarray:
+        array = aligned_zeros(len(values))
+        array[:] = values
+        return array
+
+    def even_parts(self, items: int, most_per_part: int, copies: int = 1, multiple: int = 1) -> tuple[int, int]:
+        """Cut items into parts so that `copies` jobs per part keep all threads equally busy: (parts, items in each)."""
+        parts = -(-items // max(most_per_part // multiple * multiple, multiple))
+        while parts * copies % self.threads and parts * copies < 8 * self.threads and parts < items:
+            parts += 1
+        size = -(-items // (parts * multiple)) * multiple
+        return -(-items // size), size
+
+    def pixel_jobs(self, x: Map) -> tuple[int, int]:
+        """Jobs for a pass over all pixels, and the pixels in each."""
+        pixels = x.n * x.h * x.w
+        return self.even_parts(pixels, max(_FLOATS_PER_JOB // x.c, min(pixels // (16 * self.threads), 1024)))
+
+    def image_jobs(self, x: Map, multiple: int = 1) -> tuple[int, int]:
+        """The same for kernels whose jobs stay within one image."""
+        per_image, pixels = self.even_parts(x.h * x.w, _FLOATS_PER_JOB // x.c, x.n, multiple)
+        return x.n * per_image, pixels

@@ -1,0 +1,149 @@
+"""A plan bound to memory, so that a whole pass is one native call."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from darknetpy.backends.cpu.kernels.elementwise import change_layout
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.lowering.graph import lower
+from darknetpy.backends.cpu.memory import Address, aligned_zeros, place_buffers
+from darknetpy.backends.cpu.parameters import Parameters
+from darknetpy.backends.cpu.plan import HostStep, Launch, Step
+from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.threads import shared_threads
+from darknetpy.backends.graph import Graph, Tensor
+
+Call = Callable[[], None]
+
+
+class SharedArena:
+    """Activations and their gradients. Programs take turns in it, so it is as large as the largest needs."""
+
+    def __init__(self) -> None:
+        self.floats = aligned_zeros(0)
+
+    def reserve(self, size: int) -> None:
+        if size > len(self.floats):
+            self.floats = aligned_zeros(size)
+
+
+class CpuProgram:
+    def __init__(self, graph: Graph, parameters: Parameters, arena: SharedArena, threads: int) -> None:
+        self._graph, self._parameters, self._arena = graph, parameters, arena
+        self._lowered = lowered = lower(graph, parameters, threads)
+        self._plan = plan = lowered.plan
+        uses = [[each for each in step.buffers if each is not lowered.input] for step in plan.steps]
+        uses.insert(lowered.forward_steps, [each.data.buffer for each in lowered.outputs.values()])
+        self._offsets, self.arena_size = place_buffers(uses)
+        self._launches = [step for step in (*plan.preparations, *plan.steps) if isinstance(step, Launch)]
+        self._slots = np.zeros(sum(len(launch.slots) for launch in self._launches), np.int64)
+        self._table = np.zeros((len(self._launches), 3), np.int64)
+        self._rows = {id(launch): row for row, launch in enumerate(self._launches)}
+        self._fill_tables()
+        self._prepare = self._calls(plan.preparations)
+        self._forward = self._calls(plan.steps[: lowered.forward_steps])
+        self._backward = self._calls(plan.steps[lowered.forward_steps :])
+        self._prepared_version, self._bound_address = -1, 0
+
+    def _fill_tables(self) -> None:
+        """Fill in what never moves, and note the slots that point into the arena or the caller's input."""
+        slots: list[int] = []
+        in_arena, in_input = [], []
+        for row, launch in enumerate(self._launches):
+            self._table[row] = launch.kernel.address, self._slots.ctypes.data + 8 * len(slots), launch.jobs
+            for slot in launch.slots:
+                if isinstance(slot, Address) and slot.buffer is self._lowered.input:
+                    in_input.append(len(slots))
+                    slot = 0
+                elif isinstance(slot, Address):
+                    in_arena.append(len(slots))
+                    slot = 4 * (self._offsets[slot.buffer] + slot.offset)
+                slots.append(slot.ctypes.data if isinstance(slot, np.ndarray) else slot)
+        self._slots[:] = slots
+        self._arena_slots, self._input_slots = np.array(in_arena, np.intp), np.array(in_input, np.intp)
+
+    def _calls(self, steps: Sequence[Step]) -> list[Call]:
+        calls: list[Call] = []
+        for on_host, group in groupby(steps, lambda step: isinstance(step, HostStep)):
+            run = list(group)
+            if on_host:
+                calls += [partial(self._run_on_host, step) for step in run if isinstance(step, HostStep)]
+            else:
+                calls.append(partial(self._run_kernels, self._table[self._rows[id(run[0])]].ctypes.data, len(run)))
+        return calls
+
+    def _run_kernels(self, address: int, count: int) -> None:
+        shared_threads(self._plan.threads).run(address, count, self._plan.scratch)
+
+    def _run_on_host(self, step: HostStep) -> None:
+        step.action(*map(self._view, step.maps))
+
+    def _floats(self, x: Map) -> np.ndarray:
+        return self._arena.floats[self._offsets[x.data.buffer] + x.data.offset :]
+
+    def _view(self, x: Map) -> np.ndarray:
+        strides = (4 * x.h * x.w * x.pitch, 4, 4 * x.w * x.pitch, 4 * x.pitch)
+        return np.ndarray((x.n, x.c, x.h, x.w), np.float32, self._floats(x), strides=strides)
+
+    def _start(self, x: np.ndarray, seeds: np.ndarray | None) -> None:
+        expected = (self._graph.input.batch, *self._graph.input.shape)
+        if x.shape != expected:
+            raise ValueError(f"this program takes an input of shape {expected}, not {x.shape}")
+        self._input = np.ascontiguousarray(x, np.float32)
+        self._slots[self._input_slots] = self._input.ctypes.data
+        self._lowered.exchange.seeds[:] = 0 if seeds is None else seeds
+        self._arena.reserve(self.arena_size)
+        if moved := self._arena.floats.ctypes.data - self._bound_address:
+            self._slots[self._arena_slots] += moved
+            self._bound_address += moved
+        if self._graph.training:
+            self._parameters.version += 1  # rolling statistics are about to move
+        if self._prepared_version != self._parameters.version:
+            for call in self._prepare:
+                call()
+            self._prepared_version = self._parameters.version
+
+    def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
+        self._start(x, seeds)
+        for call in self._forward:
+            call()
+
+    def output(self, tensor: Tensor) -> np.ndarray:
+        return self._view(self._lowered.outputs[tensor])
+
+    def copy_output(self, tensor: Tensor) -> np.ndarray:
+        y = self._lowered.outputs[tensor]
+        if y.h * y.w == 1:
+            return self._view(y).copy()
+        copy = np.empty((y.n, y.c, y.h, y.w), np.float32)
+        jobs, per_job = self._plan.image_jobs(y, LANES)
+        threads = shared_threads(self._plan.threads)
+        threads.run_kernel(change_layout, jobs, y._replace(data=self._floats(y)), copy, True, per_job)
+        return copy
+
+    def backward(self, gradients: Mapping[Tensor, np.ndarray]) -> None:
+        self._lowered.exchange.output_gradients = gradients
+        for call in self._backward:
+            call()
+
+    def input_gradient(self) -> np.ndarray:
+        gradient = self._lowered.exchange.input_gradient
+        return np.zeros_like(self._input) if gradient is None else gradient
+
+    def timed_pass(self, x: np.ndarray) -> dict[int, float]:
+        """Run forward, and backward from zero gradients in a training graph. Returns the seconds by layer."""
+        self._start(x, None)
+        self._lowered.exchange.output_gradients = {}
+        runs = [(layer, self._calls(list(steps))) for layer, steps in groupby(self._plan.steps, lambda s: s.layer)]
+        seconds: dict[int, float] = defaultdict(float)
+        for layer, calls in runs:
+            start = time.perf_counter()
+            for call in calls:
+                call()
+            seconds[layer] += time.perf_counter() - start
+        return seconds

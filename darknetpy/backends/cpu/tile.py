@@ -1,0 +1,144 @@
+"""The register tile: the one piece of code that every matrix product runs on.
+
+    c[c_rows[m] * c_pitch + j] = sum over k < depth of a[a_rows[m] + a_columns[k]] * b[k * width + j]
+
+for m < count and j < columns. The offset tables make this im2col, a transpose or a plain product, without a copy.
+`resume` starts from c in place of 0. With `scale`, a sum s is stored as max(t, slope * t), t = s * scale[j] + shift[j].
+Each step of k also prefetches from `ahead`, which moves on by `ahead_step` floats.
+The lanewise tile, for depthwise layers, reads a vector from `a` where the others broadcast one value.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from llvmlite import binding, ir
+from numba.core import cgutils
+
+import darknetpy.backends.cpu.emit as emit
+from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, MASKS_ARE_FREE, ZERO
+from darknetpy.backends.cpu.native import ENTRY, address_of
+from darknetpy.backends.cpu.target import LANES, TARGET
+
+_FLOATS, _INTS = FLOAT.as_pointer(), INT.as_pointer()
+_PARAMETERS = {
+    **{"c": _FLOATS, "c_rows": _INTS, "c_pitch": LONG, "a": _FLOATS, "a_rows": _INTS, "a_columns": _INTS},
+    **{"b": _FLOATS, "count": LONG, "depth": LONG, "columns": LONG, "resume": LONG},
+    **{"scale": _FLOATS, "shift": _FLOATS, "slope": FLOAT, "ahead": _FLOATS, "ahead_step": LONG},
+}
+
+
+class Tile(NamedTuple):
+    address: int
+    width: int
+    height: int
+
+
+class _Emitter:
+    def __init__(self, vectors: int, lanewise: bool) -> None:
+        self.vectors, self.lanewise = vectors, lanewise
+        self.module = ir.Module()
+        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), list(_PARAMETERS.values())), ENTRY)
+        self.b = b = ir.IRBuilder(function.append_basic_block())
+        self.args = SimpleNamespace(**dict(zip(_PARAMETERS, function.args, strict=True)))
+        self.masks = [emit.first_lanes(b, b.sub(self.args.columns, LONG(n * LANES))) for n in range(vectors)]
+        self.ahead = cgutils.alloca_once_value(b, self.args.ahead)
+        self._all_rows(TARGET.tile_rows[vectors - 1])
+        b.ret_void()
+
+    def _all_rows(self, tallest: int) -> None:
+        b = self.b
+        done = cgutils.alloca_once_value(b, LONG(0))
+        loop, end = b.append_basic_block(), b.append_basic_block()
+        b.branch(loop)
+        b.position_at_end(loop)
+        first = b.load(done)
+        left = b.sub(self.args.count, first)
+        # The last two tiles share their rows evenly, since a very short one waits on latency.
+        shared = b.select(b.icmp_signed("<", left, LONG(2 * tallest)), b.ashr(left, LONG(1)), LONG(tallest))
+        height = b.select(b.icmp_signed("<=", left, LONG(tallest)), left, shared)
+        b.store(b.add(first, height), done)
+        switch = b.switch(height, end)
+        for rows in range(1, tallest + 1):
+            b.position_at_end(b.append_basic_block())
+            switch.add_case(LONG(rows), b.block)
+            self._tile(first, rows)
+            b.branch(loop)
+        b.position_at_end(end)
+
+    def _offset(self, table: Any, index: Any) -> Any:
+        return self.b.sext(self.b.load(self.b.gep(table, [index])), LONG)
+
+    def _tile(self, first: Any, height: int) -> None:
+        b, args = self.b, self.args
+        sums = [[cgutils.alloca_once_value(b, ZERO) for _ in range(self.vectors)] for _ in range(height)]
+        with b.if_then(cgutils.is_not_null(b, args.resume)):
+            self._each_output(first, sums, lambda c, total, mask: b.store(emit.load(b, c, mask), total))
+        rows = [b.gep(args.a, [self._offset(args.a_rows, b.add(first, LONG(m)))]) for m in range(height)]
+        with cgutils.for_range(b, args.depth) as k:
+            self._step(k.index, rows, sums)
+        with b.if_then(cgutils.is_not_null(b, args.scale)):
+            self._scale(sums)
+        self._each_output(first, sums, lambda c, total, mask: emit.store(b, c, b.load(total), mask))
+
+    def _step(self, k: Any, rows: list[Any], sums: list[list[Any]]) -> None:
+        b, args = self.b, self.args
+        panel = b.gep(args.b, [b.mul(k, LONG(self.vectors * LANES))])
+        weights = [emit.load(b, b.gep(panel, [LONG(n * LANES)])) for n in range(self.vectors)]
+        column = self._offset(args.a_columns, k)
+        if self.vectors > 2 or (self.vectors == 2 and not MASKS_ARE_FREE):  # taller tiles have no register to spare
+            emit.prefetch(b, b.load(self.ahead))
+            b.store(b.gep(b.load(self.ahead), [args.ahead_step]), self.ahead)
+        for row, totals in zip(rows, sums, strict=True):
+            pointer = b.gep(row, [column])
+            x = emit.load(b, pointer) if self.lanewise else emit.splat(b, b.load(pointer))
+            for weight, total in zip(weights, totals, strict=True):
+                b.store(emit.multiply_add(b, x, weight, b.load(total)), total)
+
+    def _scale(self, sums: list[list[Any]]) -> None:
+        b, args = self.b, self.args
+        slope = emit.splat(b, args.slope)
+        for n in range(self.vectors):
+            scale, shift = (emit.load(b, b.gep(values, [LONG(n * LANES)])) for values in (args.scale, args.shift))
+            for totals in sums:
+                value = emit.multiply_add(b, b.load(totals[n]), scale, shift)
+                b.store(emit.maximum(b, value, b.fmul(value, slope)), totals[n])
+
+    def _each_output(self, first: Any, sums: list[list[Any]], access: Callable[[Any, Any, Any], Any]) -> None:
+        b, args = self.b, self.args
+
+        def visit(masks: list[Any]) -> None:
+            for m, totals in enumerate(sums):
+                row = b.gep(args.c, [b.mul(self._offset(args.c_rows, b.add(first, LONG(m))), args.c_pitch)])
+                for n, total in enumerate(totals):
+                    access(b.gep(row, [LONG(n * LANES)]), total, masks[n])
+
+        with b.if_else(b.icmp_signed(">=", args.columns, LONG(self.vectors * LANES))) as (whole, part):
+            with whole:
+                visit([None] * self.vectors)
+            with part:
+                visit(self.masks)
+
+
+def tile_module(vectors: int, lanewise: bool = False) -> binding.ModuleRef:
+    return binding.parse_assembly(str(_Emitter(vectors, lanewise).module))
+
+
+@cache
+def tile(width: int, lanewise: bool = False) -> Tile:
+    vectors = width // LANES
+    name = "tile_lanewise" if lanewise else f"tile_{width}"
+    return Tile(
+        address_of(name, __name__, lambda: tile_module(vectors, lanewise)), width, TARGET.tile_rows[vectors - 1]
+    )
+
+
+def panel_width(columns: int) -> int:
+    """The tile width that covers `columns` in the least time, counting a load as half a multiply-add."""
+
+    def cost(vectors: int) -> float:
+        rows = TARGET.tile_rows[vectors - 1]
+        return -(-columns // (vectors * LANES)) * (vectors + 0.5 * (rows + vectors) / rows)
+
+    return LANES * min(range(len(TARGET.tile_rows), 0, -1), key=cost)

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+
+from darknetpy.backends import ops
+from darknetpy.backends.base import Adam, Sgd
+from darknetpy.backends.cpu.store import CpuStore
+from darknetpy.backends.graph import Detach, Param
+from darknetpy.backends.reference.store import ReferenceStore
+from tests.backends.cpu.judging import Builder, check, run
+
+SHAPES = [(1, 1, 1), (3, 7, 5), (17, 4, 9), (70, 6, 3)]
+
+
+@pytest.mark.parametrize("kind", list(ops.Activation))
+def test_activation(kind):
+    check(lambda b, x: b.activate(b(ops.Affine(4.0), x), kind), 2, (19, 5, 3))
+
+
+@pytest.mark.parametrize("kind", ["logistic", "tanh", "swish", "mish"])
+def test_activation_far_from_zero(kind):
+    check(lambda b, x: b.activate(b(ops.Affine(100.0), x), kind), 2, (19, 5, 3))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "op",
+    [
+        ops.MaxPool(2, (2, 2), 1),
+        ops.MaxPool(2, (1, 1), 1),
+        ops.MaxPool(3, (2, 1), 2),
+        ops.MaxPool(1, (3, 2), 0),
+        ops.MaxPool(9, (1, 1), 8),
+        ops.GlobalAverage(),
+        ops.Upsample(3, 0.5),
+        ops.Affine(2.0, -1.0),
+        ops.Dropout(0.3, 2**32 - 5),
+        ops.BatchSlice(1, 2),
+        Detach(),
+    ],
+    ids=repr,
+)
+def test_single_input(op, shape):
+    check(lambda b, x: b(op, x), 3, shape)
+    check(lambda b, x: [b(op, x), b(op, x)], 3, shape)
+
+
+def test_max_pool_ties_go_to_the_first_cell():
+    check(lambda b, x: b(ops.MaxPool(3, (2, 2), 2), b(ops.Upsample(2), b.activate(x, "relu6"))), 2, (5, 4, 5))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("settings", [{}, {"inner_epsilon": 0.0, "outer_epsilon": 0.1}])
+def test_batch_norm_alone(shape, settings):
+    check(lambda b, x: [b.batch_norm(x, **settings), b.activate(b.bias(x), "leaky")], 5, shape)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_two_inputs(shape):
+    def build(b, x):
+        other = b.activate(x, "tanh")
+        factors = [other, x, b(ops.GlobalAverage(), other), b(ops.ChannelSlice(0, 1), other)]
+        sums = [b(ops.Add(), x, other), b(ops.Add(), x, x), b(ops.BatchConcat(), x, other, x)]
+        return [*sums, *(b(ops.Multiply(), x, factor) for factor in factors)]
+
+    check(build, 2, shape)
+
+
+def test_squash():
+    rng = np.random.default_rng(0)
+    op = ops.Squash(tuple(rng.random(21) < 0.5), tuple(rng.random(21)), tuple(rng.random(21)))
+    check(lambda b, x: b(op, x), 2, (21, 3, 5))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_routes(seed):
+    """Views share memory with their sources, and gradients arrive in them in any order."""
+
+    def build(b, x):
+        rng, made = np.random.default_rng(seed), [x]
+        for _ in range(12):
+            a, other = (made[index] for index in rng.integers(len(made), size=2))
+            kind, start = rng.integers(5), int(rng.integers(a.shape.c))
+            if kind == 0:
+                made.append(b(ops.ChannelSlice(start, int(rng.integers(1, a.shape.c - start + 1))), a))
+            elif kind == 1:
+                made.append(b(ops.Concat(), *[a, other, made[-1]][: rng.integers(1, 4)]))
+            elif kind == 2:
+                made.append(b(ops.Add(), b.activate(b.conv(a, other.shape.c, (1, 1)), "tanh"), other))
+            else:
+                made.append(b.activate(b.bias(b.conv(a, int(rng.integers(1, 20)))), "elu" if kind == 3 else "swish"))
+        return [made[-1], made[rng.integers(len(made) - 1)]]
+
+    check(build, 2, (5, 4, 3), seed)
+
+
+def small_net(training):
+    b = Builder(4, (16, 22, 18), training)
+    y = b.activate(b.batch_norm(b.conv(b.x, 32)), "leaky")
+    b.graph.outputs = [b.bias(b.conv(b.conv(y, 32, groups=32), 9, stride=(2, 2)))]
+    return b.graph
+
+
+def test_same_seed_and_threads_give_the_same_bits():
+    graph = small_net(training=True)
+    first, *others = (run(CpuStore(graph, 4), graph, seed=1) for _ in range(5))
+    for results in others:
+        np.testing.assert_equal(results, first)
+
+
+def test_inference_follows_changed_parameters_and_a_grown_arena():
+    inference, training = small_net(training=False), small_net(training=True)
+    x, outputs = np.random.default_rng(0).standard_normal((4, 16, 22, 18), np.float32), []
+    for store in (ReferenceStore(inference), CpuStore(inference)):
+        compiled = store.compile(inference)
+        compiled.forward(x)
+        run(store, training, seed=2)
+        compiled.forward(x)
+        store.compile(training).forward(x)
+        compiled.forward(x)
+        outputs.append(compiled.copy_output(inference.outputs[0]))
+    np.testing.assert_allclose(*outputs, atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", [Sgd(0.1, 0.9, 0.05, 0.5), Adam(0.1, 0.9, 0.99, 1e-3, 0.05, 0.5, 3)], ids=repr)
+def test_update_and_blend(rule):
+    b = Builder(1, (40001, 1, 1), training=True)
+    for layer, settings in enumerate([{"decay": True}, {"rate": 0.25}, {"trainable": False}]):
+        b(ops.Bias(), b.x, params=[Param(layer, "biases", (40001,), None, **settings)])
+    results = []
+    for store in (ReferenceStore(b.graph), CpuStore(b.graph)):
+        rng = np.random.default_rng(0)
+        for param in b.graph.params():
+            for arena in ("values", "momentum", "squares", "average", *["gradients"] * param.trainable):
+                store.write(param, rng.random(param.shape, np.float32), arena)
+        store.update(rule)
+        store.blend("average", "values", 0.25)
+        arenas = ("values", "gradients", "momentum", "squares", "average")
+        results.append([store.read(param, arena) for param in b.graph.params() for arena in arenas])
+        assert store.is_finite()
+        store.write(param, np.where(np.arange(40001) == 40000, np.nan, 0))
+        assert not store.is_finite()
+    np.testing.assert_allclose(*results, atol=1e-5)
