@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import float32, int32
 
+from darknetpy.backends.cpu.emit import prefetch
 from darknetpy.backends.cpu.jit import Bytes, Floats, Ints, Longs, inline, kernel
 
 PIECE = 256
@@ -166,10 +166,7 @@ def _load_unaligned(_: Any, pointer: Any) -> Any:
 @intrinsic
 def _prefetch(_: Any, pointer: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [arguments[0].type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [arguments[0], word(0), word(3), word(1)])  # for reading, into every cache, data
+        prefetch(builder, arguments[0])
 
     return types.void(pointer), generate
 
