@@ -1,7 +1,6 @@
 """The text of a cfg: sections of key=value lines. Comments, order and line numbers are kept; meaning is not known."""
 
-from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, place
@@ -65,7 +64,8 @@ class Cfg:
         return "\n".join(lines) + "\n"
 
     def copy(self) -> "Cfg":
-        return deepcopy(self)
+        sections = [replace(section, lines=list(section.lines)) for section in self.sections]
+        return Cfg(self.path, sections, list(self.preamble))
 
 
 def read_cfg(path: str | Path) -> Cfg:

@@ -3,7 +3,10 @@ from dataclasses import dataclass
 from darknetpy.backends import rare_ops
 from darknetpy.backends.graph import Detach, Tensor
 from darknetpy.backends.ops import Affine
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, Source, option, register
+from darknetpy.layers.net import NetOptions
+
+GPU_KEYS = ("angle", "exposure", "saturation", "shift")
 
 
 @register("crop")
@@ -11,12 +14,20 @@ from darknetpy.layers.base import Context, Layer, option, register
 class Crop(Layer):
     """Takes the centre, or in training a random window, and maps 0..1 to -1..1. It passes no gradient back."""
 
-    ignored = ("angle", "exposure", "saturation", "shift")
-
     crop_height: int = option(1, "Output height", minimum=1)
     crop_width: int = option(1, "Output width", minimum=1)
     flip: bool = option(False, "In training, mirror half of the images")
     noadjust: bool = option(False, "Leave the values as they are")
+    angle: float = option(0.0, "Acts only on Darknet's GPU path, and not here; use the key of `[net]`")
+    exposure: float = option(1.0, "As `angle`")
+    saturation: float = option(1.0, "As `angle`")
+    shift: float = option(0.0, "Acts only on Darknet's GPU path, and not here")
+
+    def resolve(self, source: Source, net: NetOptions) -> "Crop":
+        plain = Crop()
+        if keys := [key for key in GPU_KEYS if getattr(self, key) != getattr(plain, key)]:
+            source.warn(keys[0], f"[crop] ignores {' and '.join(keys)}, as Darknet's CPU path does; augment in [net]")
+        return self
 
     def forward(self, context: Context) -> Tensor:
         graph, y = context.graph, context.input

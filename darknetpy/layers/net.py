@@ -46,16 +46,16 @@ class NetOptions(Options):
         "num_sigmas_reject_badlabels": 0,
         "seq_scales": None,
         "sequential_subdivisions": None,
-        "track": 0,
         "weights_reject_freq": 0,
     }
 
-    dialect: Dialect = option(Dialect.ALEXEYAB, "The fork that the cfg was written for; our own key")
+    dialect: Dialect = option(Dialect.ALEXEYAB, "The fork that the cfg was written for; our own key")  # noqa: RUF009
     width: int = option(0, "Input width in pixels", minimum=0, maximum=MAX_SIDE)
     height: int = option(0, "Input height in pixels", minimum=0, maximum=MAX_SIDE)
     channels: int = option(0, "Input channels", minimum=0)
     inputs: int = option(0, "Length of an input that is no image", minimum=0)
     time_steps: int = option(1, "Length of a sequence, for recurrent layers", minimum=1, maximum=MAX_TIME_STEPS)
+    track: bool = option(False, "Training images are video frames in order, which only `Trainer.step` can be given")
     letter_box: bool = option(False, "Keep a picture's aspect and pad it, instead of stretching it", pjreddie=True)
 
     batch: int = option(1, "Images in one update", minimum=1, maximum=MAX_BATCH)

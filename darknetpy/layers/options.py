@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from enum import StrEnum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import UnionType
 from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
@@ -77,7 +77,7 @@ class Key:
 
 
 @cache
-def keys_of(cls: type[Options]) -> dict[str, Key]:
+def keys_of(cls: type) -> dict[str, Key]:
     hints = get_type_hints(cls)
     keys = {}
     for item in fields(cls):
@@ -116,15 +116,18 @@ class Warnings:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[str, dict[int, None]] = {}
+        self._hints: dict[str, Callable[[], str]] = {}
 
-    def add(self, line: int, message: str) -> None:
+    def add(self, line: int, message: str, hint: Callable[[], str] = str) -> None:
+        """`hint` may be slow, so it is called only for a warning that is shown."""
+        self._hints[message] = hint
         self._lines.setdefault(message, {})[line] = None
 
     def report(self, limit: int = 20) -> None:
         for message, found in list(self._lines.items())[:limit]:
             lines = list(found)
             repeats = f" ({len(lines)} times, first on lines {', '.join(map(str, lines[:3]))})" if lines[1:] else ""
-            log.warning("%s: %s%s", place(self.path, lines[0]), message, repeats)
+            log.warning("%s: %s%s%s", place(self.path, lines[0]), message, self._hints[message](), repeats)
         if len(self._lines) > limit:
             log.warning("%s: %d more warnings; fix those above to see them", self.path, len(self._lines) - limit)
 
@@ -163,8 +166,8 @@ def _check_keys(cls: type[Options], source: Source) -> None:
     for entry in section.entries():
         name, line = entry.key or "", entry.number or section.line
         if not (name in known or name in ignored or name in refused):
-            hint = f"the nearest known key is {nearest(name, known)}"
-            source.warnings.add(line, f"[{section.name}] has no key {name[:40]!r}, so it is ignored; {hint}")
+            message = f"[{section.name}] has no key {name[:40]!r}, so it is ignored; the nearest known key is "
+            source.warnings.add(line, message, partial(nearest, name, known))
         elif not entry.value:
             source.warnings.add(line, f"{name} has no value, so it is ignored; write {name}=VALUE")
         elif name in first_lines:
