@@ -129,7 +129,7 @@ class _Phase(NamedTuple):
     """Along one axis, the input pixels first, first + stride, ... and the taps that reach them, last tap first."""
 
     first: int
-    count: int
+    pixels: int
     taps: list[int]
     padding: int
     dilation: int
@@ -159,9 +159,9 @@ def data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx: Map, accum
         for across in _phases(g, 1, dx.w):
             if taps := [i * g.size[1] + j for i in down.taps for j in across.taps]:
                 filters, turned = turned_filters(plan, g.filters, weights, taps)
-                _, counts, both_taps, padding, dilation = zip(down, across, strict=True)
-                size = len(both_taps[0]), len(both_taps[1])
-                phase = Geometry(filters, size, (1, 1), padding, dilation, counts)
+                size, padding = (len(down.taps), len(across.taps)), (down.padding, across.padding)
+                dilation, output = (down.dilation, across.dilation), (down.pixels, across.pixels)
+                phase = Geometry(filters, size, (1, 1), padding, dilation, output)
                 target = dx._replace(data=dx.data + (down.first * dx.w + across.first) * dx.pitch)
                 convolve(plan, phase, dy, turned, target, plain_finish(accumulate), g.stride)
 

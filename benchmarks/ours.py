@@ -1,0 +1,47 @@
+"""Time darknetpy on a cfg: ours.py CFG forward|train [THREADS]. Prints milliseconds an image and peak memory."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from timing import TRAINING_BATCH, inference_ms, report, training_ms
+
+from darknetpy import Trainer
+from darknetpy.formats.cfg import read_cfg
+from darknetpy.network.model import build_model
+from darknetpy.network.network import Network
+
+BOXES_PER_IMAGE = 7  # the mean in COCO
+
+
+def sgd_net(cfg_path: Path, threads: int | None = None) -> Network:
+    """The net with the solver and batch that the peer trains with."""
+    cfg = read_cfg(cfg_path)
+    for key, value in {"batch": TRAINING_BATCH, "subdivisions": 1, "adam": 0, "learning_rate": 1e-5}.items():
+        cfg.sections[0].set(key, str(value))
+    return Network(build_model(cfg, quiet=True), threads=threads)
+
+
+def random_targets(rng: np.random.Generator, classes: int) -> list[np.ndarray]:
+    low, high = (0, 0.2, 0.2, 0.05, 0.05), (classes, 0.8, 0.8, 0.4, 0.4)
+    rows = rng.uniform(low, high, (TRAINING_BATCH, BOXES_PER_IMAGE, 5)).astype(np.float32)
+    rows[..., 0] //= 1
+    return list(rows)
+
+
+def measure(net: Network, mode: str) -> float:
+    rng = np.random.default_rng(0)
+    x = rng.random((TRAINING_BATCH if mode == "train" else 1, *net.model.input_shape), np.float32)
+    if mode == "train":
+        trainer, targets = Trainer(net), random_targets(rng, net.model.classes)
+        return training_ms(lambda: trainer.step(x, targets))
+    for param in net.model.graph.params():
+        if param.name == "rolling_variance":  # a fresh net's is 0, which would overflow
+            net.store.write(param, np.ones(param.shape))
+    assert np.isfinite(net.forward(x)).all()
+    return inference_ms(lambda: net.forward(x))
+
+
+if __name__ == "__main__":
+    cfg, mode, *threads = sys.argv[1:]
+    report(mode, measure(sgd_net(Path(cfg), *map(int, threads)), mode))

@@ -1,0 +1,88 @@
+"""Time a peer on a cfg: peers.py CFG openvino|ort|ncnn|torch-train. Prints milliseconds an image and peak memory.
+
+All run in float32 on all cores. They stop at the heads' inputs, so they do a little less than darknetpy.
+"""
+
+import ctypes
+import os
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from ncnn_net import write_ncnn
+from timing import TRAINING_BATCH, inference_ms, report, training_ms
+from torch_net import TorchNet
+
+THREADS = len(os.sched_getaffinity(0))
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def torch_training(net: TorchNet, x: np.ndarray, folder: Path) -> float:
+    net = net.to(memory_format=torch.channels_last)
+    batch = torch.rand(TRAINING_BATCH, *x.shape[1:]).to(memory_format=torch.channels_last)
+    solver = torch.optim.SGD(net.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
+
+    def step() -> None:
+        solver.zero_grad()
+        sum(y.square().mean() for y in net(batch)).backward()
+        solver.step()
+
+    return training_ms(step)
+
+
+def _exported(net: TorchNet, x: np.ndarray, folder: Path) -> str:
+    path = str(folder / "net.onnx")
+    torch.onnx.export(net.eval(), torch.from_numpy(x), path, input_names=["x"], dynamo=False)
+    return path
+
+
+def onnx_runtime(net: TorchNet, x: np.ndarray, folder: Path) -> float:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(_exported(net, x, folder), options)
+    return inference_ms(lambda: session.run(None, {"x": x}))
+
+
+def open_vino(net: TorchNet, x: np.ndarray, folder: Path) -> float:
+    sys.modules["openvino_telemetry"] = None  # or it reports over the network
+    import openvino
+
+    compiled = openvino.Core().compile_model(_exported(net, x, folder), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    request = compiled.create_infer_request()
+    return inference_ms(lambda: request.infer([x]))
+
+
+def tencent_ncnn(net: TorchNet, x: np.ndarray, folder: Path) -> float:
+    import ncnn
+
+    outputs, runner = write_ncnn(net, folder / "net.param", folder / "net.bin"), ncnn.Net()
+    runner.opt.num_threads = THREADS
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
+        setattr(runner.opt, f"use_{option}", False)
+    assert runner.load_param(str(folder / "net.param")) == runner.load_model(str(folder / "net.bin")) == 0
+
+    def run() -> None:
+        with runner.create_extractor() as extractor:
+            extractor.input("x", ncnn.Mat(x[0]))
+            assert not any(extractor.extract(name)[0] for name in outputs)
+
+    return inference_ms(run)
+
+
+PEERS = {"openvino": open_vino, "ort": onnx_runtime, "ncnn": tencent_ncnn, "torch-train": torch_training}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    libc = ctypes.CDLL(None)  # keeping freed memory, as a tuned allocator does, speeds PyTorch up
+    libc.mallopt(M_MMAP_MAX, 0), libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    cfg, mode = sys.argv[1:]
+    net = TorchNet(Path(cfg))
+    with tempfile.TemporaryDirectory() as folder:
+        report(
+            mode, PEERS[mode](net, np.random.default_rng(0).random((1, *net.source.shape), np.float32), Path(folder))
+        )

@@ -1,0 +1,32 @@
+"""The processor's peak arithmetic rate, measured: the widest register tile on data that never leaves the cache."""
+
+import time
+
+import numpy as np
+
+from darknetpy.backends.cpu.jit import Floats, Ints, kernel
+from darknetpy.backends.cpu.kernels.products import multiply
+from darknetpy.backends.cpu.memory import aligned_zeros
+from darknetpy.backends.cpu.target import LANES, TARGET
+from darknetpy.backends.cpu.threads import shared_threads
+from darknetpy.backends.cpu.tile import Tile, tile
+
+_DEPTH, _REPEATS, _JOBS_PER_THREAD, _TRIALS = 512, 100, 16, 20
+
+
+@kernel
+def repeat_tile(job: int, scratch: Floats, tile: Tile, zeros: Floats, table: Ints, outputs: Floats) -> None:
+    c = (outputs + job * tile.width, table, 0)
+    for _ in range(_REPEATS):
+        multiply(tile, c, (zeros, table, table), zeros, (tile.height, _DEPTH, tile.width), 0, (zeros, 0))
+
+
+def peak_flops(threads: int) -> float:
+    widest, jobs = tile(LANES * len(TARGET.tile_rows)), _JOBS_PER_THREAD * threads
+    zeros, outputs = aligned_zeros(_DEPTH * widest.width), aligned_zeros(jobs * widest.width)
+    seconds = []
+    for _ in range(_TRIALS):
+        start = time.perf_counter()
+        shared_threads(threads).run_kernel(repeat_tile, jobs, widest, zeros, np.arange(_DEPTH, dtype=np.int32), outputs)
+        seconds.append(time.perf_counter() - start)
+    return 2 * jobs * _REPEATS * _DEPTH * widest.height * widest.width / min(seconds)

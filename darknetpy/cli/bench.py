@@ -1,0 +1,50 @@
+"""darknetpy bench"""
+
+import click
+
+from darknetpy.cli.messages import show
+from darknetpy.cli.options import Number, dialect_option, threads_option
+
+
+@click.command(short_help="Time each layer of a net on this machine.")
+@click.argument("cfg")
+@click.option("--train", "training", is_flag=True, help="Time the forward and backward passes of training.")
+@click.option(
+    "--batch", type=click.IntRange(1, 4096), metavar="N", help="Images a pass.  [default: 1, or 8 with --train]"
+)
+@click.option("--seconds", type=Number(0, 3600), default=2.0, show_default=True, help="How long to measure.")
+@dialect_option
+@threads_option
+def bench(
+    cfg: str, training: bool, batch: int | None, seconds: float, dialect: str | None, threads: int | None
+) -> None:
+    """Time each layer of CFG (a file, a run folder or a bundled name) on random weights.
+
+    FLOPs are those of plain convolution, so a layer that runs by Winograd's algorithm can pass 100% of the peak.
+    """
+    from darknetpy.cli.tables import show_table
+    from darknetpy.formats.cfg import read_cfg
+    from darknetpy.network.loading import find_cfg
+    from darknetpy.network.model import build_model
+    from darknetpy.network.profiling import LayerTime, profile
+
+    model = build_model(read_cfg(find_cfg(cfg)), dialect)
+    batch = batch or (8 if training else 1) * model.options.time_steps
+    result = profile(model, batch, training, threads, seconds)
+
+    def figures(layer: LayerTime) -> list[str]:
+        if not layer.seconds:
+            return ["", "", ""]
+        rate = layer.flops / layer.seconds
+        speed = [f"{rate / 1e9:.0f}", f"{rate / result.peak_flops:.0%}"] if rate else ["", ""]
+        return [f"{layer.seconds * 1e3:.3f}", *speed]
+
+    rows = [
+        [str(index), layer.section_names[0], str(shape), *figures(time)]
+        for index, (layer, shape, time) in enumerate(zip(model.layers, model.shapes, result.layers, strict=True))
+    ]
+    total = LayerTime(sum(layer.seconds for layer in result.layers), sum(layer.flops for layer in result.layers))
+    header = ["#", "layer", "output", "ms an image", "GFLOP/s", "of peak"]
+    show_table(header, rows, ["", "total", "", *figures(total)], words=(1,))
+    show(f"\nMeasured peak: {result.peak_flops / 1e9:.0f} GFLOP/s with {result.simd} on {result.threads} thread(s).")
+    show("A layer without a time is a view, or is fused into the convolution before it.")

@@ -1,0 +1,47 @@
+"""Where a net's time goes on the cpu back end."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from darknetpy.backends.cpu.peak import peak_flops
+from darknetpy.backends.cpu.store import CpuStore
+from darknetpy.backends.cpu.target import TARGET
+from darknetpy.network.model import Model
+from darknetpy.network.parameters import initialize
+
+FEWEST_PASSES = 3
+PRODUCTS_IN_TRAINING = 3  # forward, the data gradient and the weight gradient
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    """Per image. A layer that is fused into an earlier one, or is only a view, takes no time of its own."""
+
+    seconds: float
+    flops: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    layers: list[LayerTime]
+    simd: str
+    threads: int
+    peak_flops: float
+
+
+def profile(model: Model, batch: int, training: bool, threads: int | None, seconds: float) -> Profile:
+    """Each layer's median time on random weights and input, without the heads' losses or the update."""
+    store, graph = CpuStore(model.graph, threads), model.trace(batch, training=training).graph
+    initialize(model, store, seed=0)
+    program, x = store.compile(graph), np.random.default_rng(0).random((batch, *model.input_shape), np.float32)
+    program.timed_pass(x)
+    passes, end = list[list[float]](), time.perf_counter() + seconds
+    while len(passes) < FEWEST_PASSES or time.perf_counter() < end:
+        times = program.timed_pass(x)
+        passes.append([times.get(index, 0.0) / batch for index in range(len(model.layers))])
+    products = [PRODUCTS_IN_TRAINING - (index == 0) if training else 1 for index in range(len(model.layers))]
+    flops = np.multiply(model.flops, products).tolist()
+    layers = [LayerTime(*pair) for pair in zip(np.median(passes, axis=0).tolist(), flops, strict=True)]
+    return Profile(layers, TARGET.name, store.threads, peak_flops(store.threads))

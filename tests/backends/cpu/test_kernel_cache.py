@@ -1,0 +1,56 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import darknetpy
+
+# `copy_floats` lives in another file than the kernel that calls it.
+COPY_BY_KERNEL = """
+import logging
+import numpy as np
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.pooling import Window, move_patches
+
+logging.basicConfig(level=logging.INFO)
+x, y = np.full(1, 3, "f"), np.zeros(1, "f")
+move_patches.run(1, Map(x, 1, 1, 1, 1, 1), Window(1, 1, 1, 1, 0, 0), 1, 1, Map(y, 1, 1, 1, 1, 1), False)
+print(y[0])
+"""
+
+
+@pytest.fixture
+def install(tmp_path):
+    shutil.copytree(Path(darknetpy.__file__).parent, tmp_path / "darknetpy", ignore=shutil.ignore_patterns("*.pyc"))
+    return tmp_path
+
+
+def run(install, cache="cache"):
+    """The kernel's result, and whether it had to be compiled."""
+    settings = os.environ | {"DARKNETPY_CACHE": str(install / cache), "PYTHONDONTWRITEBYTECODE": "1"}
+    command = [sys.executable, "-c", COPY_BY_KERNEL]
+    done = subprocess.run(command, cwd=install, env=settings, capture_output=True, text=True, check=True)
+    return float(done.stdout), "Compiling" in done.stderr
+
+
+def test_cached_code_is_used_until_a_callee_changes_or_the_file_is_damaged(install):
+    installed = sorted((install / "darknetpy").rglob("*"))
+    assert run(install) == (3, True)
+    assert run(install) == (3, False)
+    assert sorted((install / "darknetpy").rglob("*")) == installed
+
+    (cached,) = (install / "cache").iterdir()
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert run(install) == (3, True)
+
+    callee = install / "darknetpy/backends/cpu/kernels/maps.py"
+    callee.write_text(callee.read_text().replace("load_first(source + i, count - i)", "5.0"))
+    assert run(install) == (5, True)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(install):
+    (install / "file").touch()
+    assert run(install, "file/cache") == (3, True)

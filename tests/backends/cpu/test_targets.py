@@ -1,0 +1,56 @@
+"""The vector width is fixed when the back end is imported, so other widths are tested in processes of their own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from darknetpy.backends.cpu.target import TARGET, runnable_targets
+
+HERE = Path(__file__).parent
+OTHER_TARGETS = [target.name for target in runnable_targets() if target != TARGET]
+
+COMPILE_FOR_NEON = """
+import importlib, pkgutil
+from darknetpy.backends.cpu import target
+target.TARGET, target.LANES = target.NEON, target.NEON.lanes
+from darknetpy.backends.cpu import jit, kernels, native, tile
+
+modules = {"tile": tile.tile_module(4), "lanewise": tile.tile_module(1, lanewise=True)}
+for found in pkgutil.iter_modules(kernels.__path__, kernels.__name__ + "."):
+    values = vars(importlib.import_module(found.name)).values()
+    modules |= {each.name: each.module() for each in values if isinstance(each, jit.Kernel)}
+for name, module in modules.items():
+    machine = target.NEON.machine()
+    print(name, machine.emit_assembly(native.optimized(module, name, machine)).count("fmla"))
+"""
+
+
+def python(*arguments, **environment):
+    command, settings = [sys.executable, *arguments], os.environ | environment
+    return subprocess.run(command, env=settings, cwd=HERE.parents[2], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("name", OTHER_TARGETS)
+def test_kernels_at_another_vector_width(name):
+    files = [HERE / "test_convolution.py", HERE / "test_operations.py", HERE.parents[1] / "test_conformance.py"]
+    done = python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *files, DARKNETPY_SIMD=name)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_kernel_compiles_for_neon():
+    done = python("-c", COMPILE_FOR_NEON)
+    assert done.returncode == 0, done.stderr
+    multiply_adds = {name: int(count) for name, count in map(str.split, done.stdout.splitlines())}
+    assert multiply_adds["tile"] >= 24
+    assert multiply_adds["convolve_tiles"] > 0
+    assert "take_part" in multiply_adds
+
+
+def test_a_width_that_the_processor_lacks_is_refused():
+    done = python("-m", "darknetpy", "bench", "yolov1-tiny", DARKNETPY_SIMD="altivec")
+    assert done.returncode == 1
+    assert "DARKNETPY_SIMD=altivec" in done.stderr and "generic" in done.stderr
+    assert "Traceback" not in done.stderr
