@@ -52,10 +52,9 @@ def path_probabilities(tree: Tree, conditional: np.ndarray) -> np.ndarray:
 
 def path_targets(tree: Tree, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows with each node's target raised to the sum of its children's, and the nodes of groups with a target."""
-    raised = targets.copy()
+    from_children = np.zeros_like(targets)
     for nodes, parents in reversed(tree.levels):
-        from_children = np.zeros_like(raised)
-        np.add.at(from_children.T, parents, raised.T[nodes])
-        np.maximum(raised, from_children, out=raised)
+        np.add.at(from_children.T, parents, np.maximum(targets.T[nodes], from_children.T[nodes]))
+    raised = np.maximum(targets, from_children)
     on_path = np.logical_or.reduceat(raised > 0, tree.group_starts, axis=1)
     return raised, on_path.repeat(tree.group_sizes, axis=1)

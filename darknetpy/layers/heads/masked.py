@@ -51,8 +51,10 @@ class MaskedHead(AnchoredHead):
 
     @cached_property
     def class_weights(self) -> np.ndarray:
-        counts = np.maximum(self.counters_per_class or [1] * self.classes, 1).astype(np.float32)
-        return (counts.max() / counts).clip(max=self.max_delta if self.counters_per_class else None)
+        if not self.counters_per_class:
+            return np.ones(self.classes, np.float32)
+        counts = np.maximum(self.counters_per_class, 1).astype(np.float32)
+        return (counts.max() / counts).clip(0, self.max_delta)
 
     def resolve(self, source: Source, net: NetOptions) -> Self:
         if len(self.counters_per_class) not in (0, self.classes):

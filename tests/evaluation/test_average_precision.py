@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from darknetpy.evaluation.detectors import DetectorTally
+from darknetpy.layers.heads.base import Candidates
+
+NAMES = ["a", "b", "never seen", "never found"]
+
+
+def candidates(rows):
+    """From rows of (class, score, x, y, w, h)."""
+    rows = np.reshape(rows, (-1, 6))
+    rows = rows[np.argsort(-rows[:, 1], kind="stable")]
+    return Candidates(np.zeros(len(rows), int), rows[:, 0].astype(int), rows[:, 1].astype(np.float32), rows[:, 2:])
+
+
+def random_image(rng):
+    """Crowded truths, some difficult, and loose guesses whose scores often tie."""
+    count = rng.integers(8)
+    boxes = rng.uniform([0.4, 0.4, 0.2, 0.2], [0.6, 0.6, 0.4, 0.4], (count, 4))
+    truths = np.column_stack([rng.choice([0, 1, 3], count), boxes]).astype(np.float32)
+    guesses = [
+        [class_id if class_id < 3 else 2, rng.integers(1, 20) / 20, *box + rng.normal(0, rng.choice([0.003, 0.03]), 4)]
+        for class_id, *box in truths.repeat(rng.integers(4, size=count), axis=0)
+    ]
+    return candidates([*guesses, [0, rng.random(), 0.5, 0.5, 0.3, 0.3]]), truths, rng.random(count) < 0.2
+
+
+def annotation(image, class_id, box):
+    x, y, w, h = map(float, box)
+    return {"image_id": image, "category_id": int(class_id), "bbox": [x - w / 2, y - h / 2, w, h], "iscrowd": 0}
+
+
+def coco_precisions(images):
+    """By IoU level, recall level and class. COCO ignores a truth whose area is out of range."""
+    truth, boxes, guesses = COCO(), [], []
+    for image, (found, truths, difficult) in enumerate(images):
+        for row, hard in zip(truths, difficult, strict=True):
+            boxes.append(annotation(image, row[0], row[1:]) | {"id": len(boxes) + 1, "area": -1 if hard else 1})
+        guesses += [annotation(image, c, box) | {"score": score} for _, c, score, box in zip(*found, strict=True)]
+    categories = [{"id": class_id} for class_id in range(len(NAMES))]
+    truth.dataset = {"images": [{"id": i} for i in range(len(images))], "annotations": boxes, "categories": categories}
+    truth.createIndex()
+    judge = COCOeval(truth, truth.loadRes(guesses), "bbox")
+    judge.evaluate()
+    judge.accumulate()
+    return judge.eval["precision"][..., 0, -1]
+
+
+def score_of(images):
+    tally = DetectorTally(NAMES)
+    for image in images:
+        tally.add(*image)
+    return tally.score()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_equal_to_pycocotools(seed):
+    rng = np.random.default_rng(seed)
+    images = [random_image(rng) for _ in range(12)]
+    score, expected = score_of(images), coco_precisions(images)
+    assert 0 < score.map50_95 < score.map50 < 1
+    assert score.map50 == pytest.approx(expected[0][expected[0] >= 0].mean())
+    assert score.map50_95 == pytest.approx(expected[expected >= 0].mean())
+    assert [row.ap50_95 for row in score.classes] == pytest.approx([*expected.mean((0, 1))[:2], None, 0])
+
+
+def test_a_worked_example():
+    left, right, hard = (0.2, 0.2, 0.2, 0.2), (0.8, 0.2, 0.2, 0.2), (0.5, 0.8, 0.2, 0.2)
+    truths = np.array([(0, *left), (0, *right), (0, *hard)], np.float32)
+    found = candidates([(0, 0.9, *hard), (0, 0.8, *left), (0, 0.6, *left), (0, 0.1, *right)])
+    background = candidates([(0, 0.7, *left), (1, 0.7, *left)]), np.zeros((0, 5), np.float32), np.zeros(0, bool)
+    first, second, *_ = score_of([(found, truths, np.array([False, False, True])), background]).classes
+    assert (first.boxes, first.precision, first.recall) == (2, 1 / 3, 1 / 2)
+    assert first.ap50 == pytest.approx((51 * 1 + 50 * 2 / 4) / 101)
+    assert (second.ap50, second.precision, second.recall) == (None, 0, None)

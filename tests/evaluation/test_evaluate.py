@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from darknetpy import DarknetError, evaluate
+from darknetpy.data.dataset import open_dataset
+from darknetpy.evaluation.classifiers import ClassifierTally
+from tests.heads.fixed import colour_classifier, constant_detector
+
+SLOTS = [(0.4, 0.6, 0.5, 0.25, 1, 0.9, 0), (0.7, 0.2, 0.2, 0.2, 1, 0, 0.1)]
+BOTH = "0 0.4 0.6 0.5 0.25\n1 0.7 0.2 0.2 0.125\n"  # the second has an IoU of 0.625 with its guess
+
+
+def picture(path, colour="grey"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (60, 40), colour).save(path)
+
+
+def boxes(tmp_path, names="cat\ndog\n", **splits):
+    root = tmp_path / "set"
+    for split, labels in ({"train": [BOTH], "valid": [BOTH] * 3} | splits).items():
+        for index, text in enumerate(labels):
+            picture(root / split / f"{index}.png")
+            (root / split / f"{index}.txt").write_text(text)
+    (root / "classes.names").write_text(names)
+    return root
+
+
+def test_a_detector(tmp_path, monkeypatch):
+    monkeypatch.setattr("darknetpy.network.detect.MOST_PER_PASS", 2)
+    done = []
+    score = evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path), progress=done.append)
+    assert (score.headline, score.map50_95, score.images, sum(done)) == (1, pytest.approx(0.65), 3, 3)
+    dog = {"class_id": 1, "name": "dog", "boxes": 3, "ap50": 1, "ap50_95": 0.3, "precision": None, "recall": 0}
+    assert json.loads(json.dumps(score.as_json()))["classes"][1] == pytest.approx(dog)
+
+
+def test_detections_on_a_background_image_are_false(tmp_path):
+    assert evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path, test=["", BOTH]), "test").map50 == 0.5
+
+
+def test_a_split_without_boxes_is_no_silent_zero(tmp_path, caplog):
+    assert evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path, valid=[""])).map50 == 0
+    assert "no boxes to find" in caplog.text
+
+
+def test_an_unreadable_picture_is_an_error(tmp_path):
+    root = boxes(tmp_path)
+    (root / "valid" / "1.png").write_bytes(b"")
+    with pytest.raises(DarknetError, match=r"1\.png"):
+        evaluate(constant_detector(tmp_path, SLOTS), root)
+
+
+def test_data_that_does_not_suit_the_net(tmp_path):
+    root = boxes(tmp_path, "cat\ndog\nbird\n")
+    with pytest.raises(DarknetError, match=r"has 3 classes, but .*net.cfg has 2"):
+        evaluate(constant_detector(tmp_path, SLOTS), root)
+    with pytest.raises(DarknetError, match="one class for each image"):
+        evaluate(colour_classifier(tmp_path), open_dataset(root))
+
+
+def test_a_classifier(tmp_path, monkeypatch):
+    monkeypatch.setattr("darknetpy.network.detect.MOST_PER_PASS", 3)
+    for index, (label, colour) in enumerate([("red", "red"), ("red", "blue"), ("red", "red"), ("blue", "blue")]):
+        picture(tmp_path / "set" / label / f"{index}.png", colour)
+    score = evaluate(colour_classifier(tmp_path, names=["red", "green", "blue"]), tmp_path / "set", "all")
+    assert (score.headline, score.top5, score.confusion) == (0.75, 1, [[2, 0, 1], [0, 0, 0], [0, 0, 1]])
+    assert [row["top1"] for row in json.loads(json.dumps(score.as_json()))["classes"]] == [2 / 3, None, 1]
+
+
+@pytest.mark.parametrize("scores", [-np.arange(2000), np.ones(2000), np.full(2000, np.nan)])
+def test_ties_earn_nothing_and_many_classes_get_no_matrix(scores):
+    tally = ClassifierTally([str(class_id) for class_id in range(2000)])
+    tally.add(np.tile(scores, (4, 1)), np.array([0, 4, 5, 1999]))
+    score = tally.score()
+    assert (score.top1, score.top5, score.confusion) == (0.25, 0.5, None)
