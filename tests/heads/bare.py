@@ -9,6 +9,13 @@ from darknetpy.network.model import build_model
 
 INPUT_SIZE = (48, 80)  # height, width
 TREE = (-1, -1, 0, 0, 0, 1, 1, 2, 2)
+YOLO = {"classes": 3, "num": 2, "anchors": (14, 9, 38, 30)}
+DETECTORS = {
+    "yolo": (YOLO, (16, 3, 5)),
+    "Gaussian_yolo": (YOLO, (24, 3, 5)),
+    "region": (YOLO | {"anchors": (1, 1, 2, 2)}, (16, 3, 5)),
+    "detection": ({"classes": 3, "num": 2, "side": 3, "coords": 4}, (117, 1, 1)),
+}
 
 
 def section(name, keys):

@@ -1,12 +1,17 @@
 """What the heads say about a cfg that does not fit."""
 
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 import pytest
 
 from darknetpy import DarknetError
 from darknetpy.formats.cfg import parse_cfg, read_cfg
+from darknetpy.layers.base import LAYERS
+from darknetpy.layers.options import keys_of
 from darknetpy.network.model import build_model
-from tests.heads.bare import TREE, loss_of, model_of, output_of, section, write_tree
+from tests.heads.bare import DETECTORS, TREE, loss_of, model_of, output_of, random_truths, section, write_tree
 
 NET = "[net]\nwidth=8\nheight=8\nchannels=3\n"
 SIX = {"classes": 3, "num": 6, "mask": (0, 1, 2), "anchors": tuple(range(1, 13))}
@@ -117,3 +122,19 @@ def test_without_its_map_a_net_runs_but_does_not_train():
 def test_bad_class_targets(truth, message):
     with pytest.raises(DarknetError, match=message):
         loss_of(model_of("softmax", {}, (6, 1, 1)), np.zeros((1, 6, 1, 1)), [truth])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", [*DETECTORS, "softmax", "cost"])
+def test_any_value_of_any_key_works_or_is_refused(name):
+    keys, shape = DETECTORS.get(name, ({}, (6, 1, 1)))
+    rng, ran = np.random.default_rng(0), 0
+    x, truths = rng.normal(size=(3, *shape)).astype(np.float32), random_truths(rng, 3) if keys else [0, 1, 2]
+    for key, value in product(keys_of(LAYERS[name.lower()]), [-1, 0, 1, 2, 1e-30, 3e38, 2**31 - 1, "1,1", "x"]):
+        with suppress(DarknetError):
+            model = model_of(name, keys | {key: value}, shape)
+            assert loss_of(model, x, truths)[1].size == x.size
+            if model.is_detector:
+                assert (model.layers[0].decode(output_of(model, x), (32, 32), 0.1).score > 0.1).all()
+            ran += 1
+    assert ran > 20

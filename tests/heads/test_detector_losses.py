@@ -8,6 +8,7 @@ from darknetpy.layers.heads.slots import best_matches
 from darknetpy.layers.heads.truths import true_boxes
 from tests.heads import loops
 from tests.heads.bare import (
+    DETECTORS,
     TREE,
     loss_of,
     model_of,
@@ -17,14 +18,6 @@ from tests.heads.bare import (
     random_region_case,
     random_truths,
 )
-
-YOLO = {"classes": 3, "num": 2, "anchors": (14, 9, 38, 30)}
-DETECTORS = {
-    "yolo": (YOLO, (16, 3, 5)),
-    "Gaussian_yolo": (YOLO, (24, 3, 5)),
-    "region": (YOLO | {"anchors": (1, 1, 2, 2)}, (16, 3, 5)),
-    "detection": ({"classes": 3, "num": 2, "side": 3, "coords": 4}, (117, 1, 1)),
-}
 
 
 def assert_same(loss, cost, delta):
