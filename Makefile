@@ -11,7 +11,7 @@ RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
 demo: $(INSTALLED)
 	$(BIN)/darknetpy train cfg/yolov1-tiny.cfg data/ --minutes $(MINUTES) --out $(RUN)
 	$(BIN)/darknetpy test $(RUN) data/
-	$(BIN)/darknetpy detect $(RUN) data/images/valid --out predictions
+	$(BIN)/darknetpy detect $(RUN) data/valid --out predictions
 
 test: $(INSTALLED)
 	$(BIN)/pytest

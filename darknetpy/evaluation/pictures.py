@@ -12,6 +12,7 @@ import numpy as np
 from darknetpy.data.dataset import has_labels
 from darknetpy.data.drawing import draw_captions, draw_detections
 from darknetpy.data.images import read_image
+from darknetpy.data.layouts import find_layout
 from darknetpy.data.scan import find_images
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import replacing
@@ -41,7 +42,7 @@ def is_labelled(path: Path, net: Network) -> bool:
     if net.model.is_detector or not path.is_dir():
         return False
     in_class_folders = any(image.parent != path for image in find_images(path))
-    return in_class_folders or any(file.suffix.lower() in (".names", ".labels") for file in path.iterdir())
+    return in_class_folders or find_layout(path).names_file is not None
 
 
 def list_images(paths: Sequence[Path]) -> list[Path]:

@@ -1,0 +1,3 @@
+from darknetpy.cli import main
+
+main(prog_name="darknetpy")

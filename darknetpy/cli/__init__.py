@@ -1,0 +1,47 @@
+"""The command line. Each command imports what it needs when it runs, so that --help answers at once."""
+
+from typing import Any
+
+import click
+
+from darknetpy.cli import bench, detect, info, sample, test, train
+from darknetpy.cli.messages import say, showing_log
+from darknetpy.errors import DarknetError
+
+FAILED = 1
+INTERRUPTED = 130
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with showing_log():
+                return super().invoke(ctx)
+        except DarknetError as error:
+            say(f"Error: {error}")
+            ctx.exit(FAILED)
+        except MemoryError:
+            say("Error: out of memory; lower width and height in the cfg or, in training, raise subdivisions")
+            ctx.exit(FAILED)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(
+    cls=Commands,
+    commands=[train.train, test.test, detect.detect, info.info, sample.sample, bench.bench],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="darknetpy", prog_name="darknetpy")
+def main() -> None:
+    """Train and run Darknet .cfg and .weights models.
+
+    \b
+    To try it:
+      darknetpy sample shapes
+      darknetpy train yolov1-tiny shapes --minutes 3 --out run
+      darknetpy test run shapes
+    """

@@ -1,0 +1,62 @@
+"""darknetpy info"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknetpy.cli.messages import STANDARD_OUTPUT, show, write_json
+from darknetpy.cli.options import dialect_option, json_option
+
+
+@click.command(short_help="List a net's layers, with shapes, parameters, FLOPs and memory.")
+@click.argument("cfg")
+@click.argument("weights", required=False, type=click.Path(path_type=Path))
+@json_option
+@dialect_option
+def info(cfg: str, weights: Path | None, json_target: str | None, dialect: str | None) -> None:
+    """Describe CFG (a file, a run folder or a bundled name), and check that WEIGHTS fit it. Nothing is allocated."""
+    from darknetpy.network.summary import summarize
+
+    summary = summarize(cfg, weights, dialect)
+    if json_target:
+        write_json(json_target, summary)
+    if json_target != STANDARD_OUTPUT:
+        _show_layers(summary)
+        _show_totals(summary)
+
+
+def _show_layers(summary: dict[str, Any]) -> None:
+    from darknetpy.cli.tables import show_table
+    from darknetpy.network.footprint import size_text
+
+    def numbers(part: dict[str, Any]) -> list[str]:
+        parameters, flops = part["parameters"], part["flops"]
+        return [f"{parameters:,}" if parameters else "", f"{flops / 1e6:,.1f}" if flops else ""]
+
+    rows = [
+        [str(n), row["type"], row["settings"], _shape(row["output"]), *numbers(row), size_text(row["output_bytes"])]
+        for n, row in enumerate(summary["layers"])
+    ]
+    footer = ["", "total", "", "", *numbers(summary), size_text(sum(row["output_bytes"] for row in summary["layers"]))]
+    show_table(["#", "layer", "", "output", "parameters", "MFLOPs", "memory"], rows, footer, words=(1, 2))
+
+
+def _show_totals(summary: dict[str, Any]) -> None:
+    from darknetpy.network.footprint import size_text
+
+    work = f"{summary['flops'] / 1e9:.3f} GFLOPs an image"
+    show(f"\nInput {_shape(summary['input'])}, {summary['classes']} classes, {work}")
+    show(
+        f"Weights take {size_text(summary['weights_bytes'])}; training on {summary['mini_batch']} images at a time "
+        f"takes about {size_text(summary['training_bytes'])} of memory"
+    )
+    if file := summary.get("weights"):
+        held = "the whole net"
+        if file["layers"] < len(summary["layers"]):
+            held = f"a backbone of {file['layers']} layers, which train can start from"
+        show(f"{file['path']} holds {held}: version {file['version']}, {file['seen']:,} images seen")
+
+
+def _shape(shape: list[int]) -> str:
+    return "x".join(map(str, reversed(shape)))

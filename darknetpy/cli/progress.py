@@ -1,0 +1,41 @@
+"""Progress on standard error: a live bar on a terminal, and a plain line now and then anywhere else."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Column
+
+from darknetpy.cli.messages import say
+
+SECONDS_BETWEEN_LINES = 10
+
+Report = Callable[[int, int, str], None]  # done, total, details
+
+
+@contextmanager
+def showing_progress(unit: str) -> Iterator[Report]:
+    console = Console(stderr=True, soft_wrap=True)
+    if not (sys.stderr.isatty() and console.is_interactive):
+        yield _lines(unit)
+        return
+    details = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+    columns = TextColumn(unit), MofNCompleteColumn(table_column=Column(no_wrap=True)), BarColumn(30), details
+    with Progress(*columns, console=console, refresh_per_second=2, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda done, total, text: bar.update(task, completed=done, total=total, description=text)
+
+
+def _lines(unit: str) -> Report:
+    said_at = time.monotonic()
+
+    def report(done: int, total: int, text: str) -> None:
+        nonlocal said_at
+        if done == total or time.monotonic() - said_at >= SECONDS_BETWEEN_LINES:
+            say(f"{unit} {done}/{total}  {text}".rstrip())
+            said_at = time.monotonic()
+
+    return report

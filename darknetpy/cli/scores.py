@@ -1,0 +1,41 @@
+"""The tables that `test` prints."""
+
+from darknetpy.cli.messages import show
+from darknetpy.cli.tables import show_table
+from darknetpy.evaluation import ClassifierScore, DetectorScore, Score
+
+MOST_CLASSES_IN_MATRIX = 20
+
+
+def show_score(score: Score) -> None:
+    if isinstance(score, DetectorScore):
+        _show_detector(score)
+    else:
+        _show_classifier(score)
+
+
+def _show_detector(score: DetectorScore) -> None:
+    rows = [
+        [row.name, str(row.boxes), *map(_fraction, (row.ap50, row.ap50_95, row.precision, row.recall))]
+        for row in score.classes
+    ]
+    show_table(["class", "boxes", "AP@0.5", "AP@0.5:0.95", "precision", "recall"], rows)
+    show(f"\nmAP@0.5 {score.map50:.3f}, mAP@0.5:0.95 {score.map50_95:.3f} on {score.images} images")
+
+
+def _show_classifier(score: ClassifierScore) -> None:
+    header = ["#", "class", "images", "top-1"]
+    rows = [[str(row.class_id), row.name, str(row.images), _fraction(row.top1)] for row in score.classes]
+    if score.confusion and len(rows) <= MOST_CLASSES_IN_MATRIX:
+        header += [f"as {row.class_id}" for row in score.classes]
+        rows = [[*row, *map(str, counts)] for row, counts in zip(rows, score.confusion, strict=True)]
+        show_table(header, rows, words=(1,))
+        show('\nThe "as" columns are the confusion matrix: how many images were predicted as each class')
+    else:
+        show_table(header, rows, words=(1,))
+        show("\nThe confusion matrix is too wide to print; --json writes it" if score.confusion else "")
+    show(f"top-1 {score.top1:.3f}, top-5 {score.top5:.3f} on {score.images} images")
+
+
+def _fraction(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

@@ -1,0 +1,102 @@
+"""darknetpy train"""
+
+import shlex
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from darknetpy.cli.messages import say
+from darknetpy.cli.options import Number, net_options
+
+if TYPE_CHECKING:
+    from darknetpy.training.loop import Progress
+
+LIMITS = ("max_batches", "epochs", "minutes")
+WITH_RESUME = ("resume", "device", "threads")
+POSITIVE = Number(0, min_open=True)
+
+
+def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    overrides = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (value and "." in name):
+            raise click.BadParameter(f"{text!r} is not SECTION.KEY=VALUE, such as net.batch=16.")
+        overrides[name] = value
+    return overrides
+
+
+@click.command(short_help="Train a net on labelled pictures.")
+@click.argument("cfg", required=False, metavar="CFG")
+@click.argument("data", required=False, metavar="DATA")
+@click.option("--weights", metavar="FILE", help="Start from these weights: a backbone, or a net with any classes.")
+@click.option("--out", metavar="DIR", help="The run folder.  [default: weights/<cfg name>]")
+@click.option("--max-batches", type=click.IntRange(1), metavar="N", help="Train for N updates.")
+@click.option("--epochs", type=POSITIVE, metavar="N", help="Train for N passes over the training images.")
+@click.option("--minutes", type=POSITIVE, metavar="M", help="End within M minutes, validation and saving included.")
+@click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    callback=_parse_overrides,
+    metavar="SECTION.KEY=VALUE",
+    help="Change the run's cfg: net.batch=16, yolo.jitter=0.1 (every [yolo]), 12.filters=64 (layer 12).",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Of every random choice.  [default: 0]")
+@click.option("--resume", metavar="RUN", help="Go on with a run that was stopped.")
+@net_options
+@click.pass_context
+def train(ctx: click.Context, resume: str | None, device: str, threads: int | None, **run: Any) -> None:
+    """Train CFG, a file or the name of a bundled cfg, on DATA, a folder or a .data file.
+
+    The cfg is fitted to the data and to the limit, and saved in the run folder; your own file is never changed.
+    Without a limit, the cfg's max_batches decides. Ctrl-C saves the run.
+    """
+    started = time.monotonic()
+    _check_usage(ctx)
+
+    from darknetpy.cli.progress import showing_progress
+    from darknetpy.training.launch import Launcher
+    from darknetpy.training.loop import Interrupted
+    from darknetpy.training.recipe import Limit
+
+    try:
+        with showing_progress("update") as show:
+            launcher = Launcher(device, threads, lambda now: show(now.update, now.updates, _details(now)), started)
+            if resume is not None:
+                launcher.resume(resume)
+            else:
+                launcher.start(limit=Limit(*(run.pop(name) for name in LIMITS)), **run)
+    except Interrupted as stop:
+        say(f"Stopped at step {stop.update} and saved. To go on:\n  {_resume_command(stop.folder, device, threads)}")
+        raise
+
+
+def _check_usage(ctx: click.Context) -> None:
+    given = [p for p in ctx.command.params if ctx.get_parameter_source(p.name or "") is ParameterSource.COMMANDLINE]
+    if ctx.params["resume"] is not None:
+        if extra := [
+            p.opts[0] if isinstance(p, click.Option) else p.metavar for p in given if p.name not in WITH_RESUME
+        ]:
+            raise click.UsageError(f"--resume takes its settings from the run folder; leave out {extra[0]}.")
+    elif ctx.params["data"] is None:
+        raise click.UsageError("Give CFG and DATA, or --resume RUN.")
+    if len(limits := [param.opts[0] for param in given if param.name in LIMITS]) > 1:
+        raise click.UsageError(f"{' and '.join(limits)} each set the length of the run; give one of them.")
+
+
+def _details(progress: "Progress") -> str:
+    from darknetpy.training.clock import duration
+
+    speed = f"{progress.images_per_second:.{0 if progress.images_per_second >= 100 else 1}f} images/s"
+    return f"loss {progress.loss:.4g}  {speed}  {duration(progress.seconds_left)} left"
+
+
+def _resume_command(folder: Path, device: str, threads: int | None) -> str:
+    words = ["darknetpy", "train", "--resume", str(folder)]
+    words += ["--device", device] if device != "cpu" else []
+    words += ["--threads", str(threads)] if threads else []
+    return shlex.join(words)

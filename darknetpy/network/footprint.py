@@ -1,0 +1,34 @@
+"""Estimates of the memory that a model needs, made without allocating it."""
+
+import os
+from pathlib import Path
+
+from darknetpy.network.model import Model
+
+FLOAT_BYTES = 4
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+COPIES_OF_OUTPUTS = 2  # in training: before and after the activation; gradients reuse their space
+
+
+def parameter_count(model: Model) -> int:
+    return sum(param.size for param in model.graph.params())
+
+
+def training_bytes(model: Model, images: int, size: tuple[int, int] | None = None) -> int:
+    """For a mini-batch of `images`, at the cfg's (height, width) unless `size` is another."""
+    shape, options = model.input_shape, model.options
+    height, width = size or shape[1:]
+    arenas = 3 + options.adam + bool(options.ema_alpha)  # values, gradients, momentum
+    outputs = sum(output.size for output in (shape, *model.shapes)) * height * width // (shape.h * shape.w)
+    return FLOAT_BYTES * (arenas * parameter_count(model) + COPIES_OF_OUTPUTS * outputs * images)
+
+
+def machine_memory() -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return memory if limit == "max" else min(memory, int(limit))
+
+
+def size_text(count: int) -> str:
+    unit, size = next((pair for pair in (("GB", 1e9), ("MB", 1e6)) if count >= pair[1]), ("kB", 1e3))
+    return f"{count / size:.1f} {unit}"

@@ -1,0 +1,1 @@
+"""The solver, its schedule, the training loop and the run folder."""

@@ -1,0 +1,99 @@
+"""Fitting a cfg to the data and the machine. Every function edits the cfg and returns a note for each change."""
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.cfg import Cfg, Section
+from darknetpy.layers.base import LAYERS
+from darknetpy.layers.heads.base import DetectorHead
+from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
+from darknetpy.network.footprint import machine_memory, size_text, training_bytes
+from darknetpy.network.layout import feeder_sizes
+from darknetpy.network.model import Model
+
+DETECTOR_BATCH = 8
+CLASSIFIER_BATCH = 32
+SHARE_OF_MEMORY = 0.6
+SIZE_KEYS = {"convolutional": "filters", "deconvolutional": "filters", "local": "filters", "connected": "output"}
+SHAPE_KEEPERS = ("dropout", "activation", "batchnorm")
+PER_CLASS_KEYS = ("counters_per_class", "tree", "map")
+
+
+def fit_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
+    """Give each head these classes, or leave it its own, and size the layer that feeds it."""
+    notes = []
+    for index, section in enumerate(cfg.sections):
+        kind = LAYERS.get(section.name)
+        if not (kind and issubclass(kind, DetectorHead)):
+            continue
+        head = parse_options(kind, Source(cfg.path, section, Warnings(cfg.path)), Dialect.ALEXEYAB)
+        if classes not in (None, head.classes):
+            notes += _drop_per_class_keys(section) + _change(section, "classes", classes)
+        feeder = next(earlier for earlier in reversed(cfg.sections[:index]) if _kind(earlier) not in SHAPE_KEEPERS)
+        if SIZE_KEYS.get(_kind(feeder)) == head.feeder_key:
+            notes += _change(feeder, head.feeder_key, head.inputs_needed(classes or head.classes))
+    return notes
+
+
+def fit_classifier(cfg: Cfg, model: Model, classes: int) -> list[str]:
+    if model.classes == classes:
+        return []
+    notes = [note for index in model.heads for note in _drop_per_class_keys(cfg.sections[index + 1])]
+    for index, size in feeder_sizes(model, classes).items():
+        section = cfg.sections[index + 1]
+        if model.shapes[index].c != model.classes or _kind(section) not in SIZE_KEYS:
+            raise DarknetError(
+                f"{place(cfg.path, section.line)}: this layer cannot be sized to the data's {classes} classes; "
+                "end the net with [connected], or with [convolutional] and [avgpool]"
+            )
+        notes += _change(section, SIZE_KEYS[_kind(section)], size)
+    return notes
+
+
+def fit_batch(cfg: Cfg, model: Model, kept: frozenset[str]) -> list[str]:
+    """Most published cfgs are left at batch=1, for detecting."""
+    net, options, notes = cfg.sections[0], model.options, []
+    batch = options.batch
+    if batch == 1 and "batch" not in kept:
+        batch = max(DETECTOR_BATCH if model.is_detector else CLASSIFIER_BATCH, options.subdivisions)
+        notes += _change(net, "batch", batch, "one image is too few to train on; override with --set net.batch=N")
+    if batch % options.subdivisions and "subdivisions" in kept and "batch" in kept:
+        raise DarknetError(f"--set: subdivisions={options.subdivisions} does not divide batch={batch}; change either")
+    if batch % options.subdivisions and "subdivisions" in kept:
+        notes += _change(net, "batch", batch + -batch % options.subdivisions, "subdivisions must divide it")
+    elif batch % options.subdivisions:
+        parts = max(n for n in _divisors(batch) if n <= options.subdivisions)
+        notes += _change(net, "subdivisions", parts, "it must divide batch")
+    return notes
+
+
+def fit_memory(cfg: Cfg, model: Model, largest_size: tuple[int, int]) -> list[str]:
+    options, memory = model.options, machine_memory()
+    choices = [n for n in _divisors(options.batch) if n >= options.subdivisions]
+    fitting = (n for n in choices if training_bytes(model, options.batch // n, largest_size) < SHARE_OF_MEMORY * memory)
+    if (parts := next(fitting, choices[-1])) == options.subdivisions:
+        return []
+    reason = f"to fit in {size_text(memory)} of memory; override with --set net.subdivisions=N"
+    return _change(cfg.sections[0], "subdivisions", parts, reason)
+
+
+def _change(section: Section, key: str, value: object, reason: str = "") -> list[str]:
+    if (old := section.get(key)) == str(value):
+        return []
+    section.set(key, str(value))
+    note = f"line {section.line_of(key)}: [{section.name}] {key}={value}" + (f", was {old}" if old else "")
+    return [f"{note} ({reason})" if reason else note]
+
+
+def _drop_per_class_keys(section: Section) -> list[str]:
+    notes = []
+    for key in filter(section.get, PER_CLASS_KEYS):
+        notes.append(f"line {section.line_of(key)}: [{section.name}] {key} removed (it describes other classes)")
+        section.remove(key)
+    return notes
+
+
+def _kind(section: Section) -> str:
+    return LAYERS[section.name].section_names[0] if section.name in LAYERS else section.name
+
+
+def _divisors(number: int) -> list[int]:
+    return [n for n in range(1, number + 1) if number % n == 0]

@@ -1,0 +1,91 @@
+"""From a cfg's augmentation and `random` keys to a loader."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from statistics import fmean
+
+from darknetpy.data import sizes
+from darknetpy.data.augmentation import Augmentation
+from darknetpy.data.fitting import Fit
+from darknetpy.data.loader import Loader
+from darknetpy.data.sample import Sample
+from darknetpy.errors import DarknetError
+from darknetpy.layers.base import Dialect
+from darknetpy.layers.heads.detection import Detection
+from darknetpy.network.detect import fit_of
+from darknetpy.network.model import Model
+
+SAMPLED_UPDATES = 200
+
+
+class InputSizes:
+    """The (height, width) of each update, counted from 0. `updates` follows the run's length as that changes."""
+
+    def __init__(self, model: Model, seed: int) -> None:
+        self.model, self.seed = model, seed
+        self.updates = model.options.max_batches
+        heads = list(model.detector_heads.values())
+        self._random = heads[-1].multiscale if heads else float(model.options.random)
+        self._checked: set[tuple[int, int]] = set()
+
+    def at(self, update: int) -> tuple[int, int]:
+        size = self._by_rule(update)
+        if size not in self._checked:
+            if not self.model.accepts(*size):
+                raise DarknetError(
+                    f"{self.model.cfg.path}: random resizes the input to {size[1]}x{size[0]}, which this net cannot "
+                    "take; set random=0, or set resize_step in [net] to the net's total stride"
+                )
+            self._checked.add(size)
+        return size
+
+    def largest(self) -> tuple[int, int]:
+        """Also checks a spread of the sizes to come."""
+        return max(self.at(update) for update in (self.updates - 1, *range(0, 40 * SAMPLED_UPDATES, 40)))
+
+    def mean_area(self, start: int, stop: int) -> float:
+        updates = range(start, max(stop, start + 1), max((stop - start) // SAMPLED_UPDATES, 1))
+        return fmean(height * width for height, width in map(self._by_rule, updates))
+
+    def _by_rule(self, update: int) -> tuple[int, int]:
+        options, (_, height, width) = self.model.options, self.model.input_shape
+        if not self._random:
+            return height, width
+        if not self.model.is_detector:
+            return sizes.square_classifier_size(update, self.seed)
+        # The rules end on 100 or 200 updates at the largest size. In a short run that shrinks to a twentieth.
+        ending = 200 if options.dialect is Dialect.PJREDDIE else 100
+        end = self.updates + max(ending - self.updates // 20, 0)
+        if options.dialect is Dialect.PJREDDIE:
+            return sizes.square_detector_size(update, end, self.seed)
+        return sizes.scaled_size(
+            update, end, self.seed, height=height, width=width, random=self._random, step=options.resize_step
+        )
+
+
+def augmentation_of(model: Model) -> Augmentation:
+    options = model.options
+    settings = {key.name: getattr(options, key.name) for key in fields(Augmentation) if hasattr(options, key.name)}
+    settings["letter_box"] = False
+    if model.is_detector:
+        *_, head = model.detector_heads.values()  # Darknet reads these keys from the last head only
+        letterboxed = fit_of(model) is Fit.LETTERBOX
+        whole = letterboxed and options.dialect is Dialect.PJREDDIE and not isinstance(head, Detection)
+        settings |= {"jitter": head.jitter, "resize": head.resize, "max_boxes": head.max}
+        settings |= {"letter_box": letterboxed, "whole_image": whole, "min_crop": None, "max_crop": None}
+    return Augmentation(**settings)
+
+
+def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int) -> Loader:
+    """`start` is the number of images already trained on."""
+    model = input_sizes.model
+    return Loader(
+        samples,
+        augmentation_of(model),
+        shape=model.input_shape,
+        batch=model.options.mini_batch,
+        classes=model.classes,
+        seed=input_sizes.seed,
+        start=start,
+        size_at=lambda image: input_sizes.at(image // model.options.images_per_update),
+    )

@@ -1,0 +1,44 @@
+"""Ctrl-C, held back until the weights are in a state worth saving."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self._pending = False
+        self._allowed = False
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():  # which alone receives signals
+            yield
+            return
+        previous = signal.signal(signal.SIGINT, self._receive)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """Inside `held`: long work that changes nothing, and so may stop anywhere."""
+        self._allowed = True
+        try:
+            self.check()
+            yield
+        finally:
+            self._allowed = False
+
+    def check(self) -> None:
+        if self._pending:
+            raise KeyboardInterrupt
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        self._pending = True
+        if self._allowed:
+            self._allowed = False
+            raise KeyboardInterrupt

@@ -1,0 +1,98 @@
+"""From the user's cfg, data and flags to the cfg that a run follows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from darknetpy.data.dataset import Dataset, open_dataset
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.cfg import Cfg, read_cfg
+from darknetpy.layers.options import LARGEST_INTEGER
+from darknetpy.network.model import Model, build_model
+from darknetpy.training.adapting import fit_batch, fit_classifier, fit_detector, fit_memory
+from darknetpy.training.feeding import InputSizes
+from darknetpy.training.overrides import apply_overrides
+from darknetpy.training.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
+
+FIRST_GUESS = 1000  # updates in a timed run whose cfg gives no number
+MOST_MINUTES = 1e6
+
+
+@dataclass(frozen=True)
+class Limit:
+    """How long to train. With none of these, the cfg's max_batches decides."""
+
+    max_batches: int | None = None
+    epochs: float | None = None
+    minutes: float | None = None
+
+    def __post_init__(self) -> None:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if len(given) > 1:
+            raise DarknetError(f"{' and '.join(given)} each set the length of the run; give one of them")
+        for name, value in given.items():
+            kind, word = (Integral, "whole number") if name == "max_batches" else (Real, "number")
+            most = MOST_MINUTES if name == "minutes" else LARGEST_INTEGER
+            if not (isinstance(value, kind) and 0 < float(value) <= most):
+                raise DarknetError(f"{name} must be a {word} above 0 and at most {most:.0f}, not {value!r}")
+
+
+class Recipe(NamedTuple):
+    model: Model
+    dataset: Dataset
+    kept: frozenset[str]  # keys of [net] that the user set
+    schedule: dict[str, Any]  # before it was fitted to the limit
+    notes: list[str]  # one for each change to the cfg
+
+
+def prepare(path: Path, data: Path, overrides: Mapping[str, object], limit: Limit, dialect: str | None) -> Recipe:
+    cfg = read_cfg(path)
+    kept = apply_overrides(cfg, overrides)
+    draft = _draft(cfg, dialect)
+    dataset = open_dataset(data, classification=not draft.is_detector)
+    classes = len(dataset.names)
+    notes = fit_detector(cfg, classes) if draft.is_detector else fit_classifier(cfg, draft, classes)
+    notes += fit_batch(cfg, draft, kept)
+    model = build_model(cfg, dialect, quiet=True)
+    model.check_trainable()
+    largest_size = InputSizes(model, seed=0).largest()
+    if "subdivisions" not in kept:
+        notes += fit_memory(cfg, model, largest_size)
+    schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
+    notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept)
+    return Recipe(build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes)
+
+
+def _draft(cfg: Cfg, dialect: str | None) -> Model:
+    """The net with its own classes, so that faults in the cfg show before the data is read."""
+    cfg = cfg.copy()
+    fit_detector(cfg)
+    model = build_model(cfg, dialect)
+    if model.options.time_steps > 1 or model.options.track:
+        key = "track" if model.options.track else "time_steps"
+        raise DarknetError(
+            f"{place(cfg.path, cfg.sections[0].line_of(key))}: with {key}, the net learns from sequences, "
+            "and train reads single pictures; feed it from Python with darknetpy.Trainer"
+        )
+    return model
+
+
+def _fit_length(cfg: Cfg, model: Model, limit: Limit, images: int, kept: frozenset[str]) -> list[str]:
+    options = model.options
+    if limit.epochs:
+        updates = min(math.ceil(limit.epochs * images / options.images_per_update), LARGEST_INTEGER)
+    else:
+        updates = limit.max_batches or options.max_batches or (FIRST_GUESS if limit.minutes else 0)
+    if not updates:
+        raise DarknetError(
+            f"{place(cfg.path, cfg.sections[0].line_of('max_batches'))}: [net] does not say how long to train; "
+            "give --minutes, --epochs or --max-batches, or set max_batches"
+        )
+    check_schedule(cfg, replace(options, max_batches=updates))
+    changed = write_schedule(cfg, options, stretched(options, updates, kept)) if updates != options.max_batches else []
+    if limit.minutes:
+        return [f"[net] max_batches and the schedule follow the clock ({limit.minutes:g} min)"]
+    return [f"[net] {' '.join(changed)} (the schedule, fitted to the limit)"] if changed else []

@@ -1,0 +1,119 @@
+"""The learning rate at each update, and a cfg's schedule stretched to a run of another length."""
+
+import math
+import random
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.cfg import Cfg
+from darknetpy.layers.net import NetOptions
+
+SCHEDULE_KEYS = ("max_batches", "burn_in", "steps", "step", "gamma", "sgdr_cycle", "ema_alpha")
+LARGEST_EXPONENT = 80.0  # e to this power still fits a float32
+
+
+def check_schedule(cfg: Cfg, options: NetOptions) -> None:
+    def error(key: str, message: str) -> DarknetError:
+        return DarknetError(f"{place(cfg.path, cfg.sections[0].line_of(key))}: {message}")
+
+    if options.policy == "steps" and not options.steps:
+        raise error("policy", "policy=steps needs steps and scales; add both, or use policy=constant")
+    if options.policy == "steps" and len(options.steps) != len(options.scales):
+        counts = f"there are {len(options.steps)} steps but {len(options.scales)} scales"
+        raise error("scales", f"{counts}; give one scale for each step")
+    if options.policy == "exp" and not 0 < options.gamma <= 1:
+        raise error("gamma", f"policy=exp needs a gamma above 0 and at most 1, not {options.gamma:g}")
+    if options.policy == "step" and options.scale > 1:
+        raise error("scale", f"policy=step with scale={options.scale:g} raises the rate without end; use at most 1")
+    if not options.max_batches and (options.policy == "poly" or (options.policy == "sgdr" and not options.sgdr_cycle)):
+        raise error("policy", f"policy={options.policy} needs the length of the run; set max_batches")
+
+
+def learning_rate(options: NetOptions, update: int) -> float:
+    """The first update is number 1."""
+    rate = options.learning_rate
+    if update < options.burn_in:
+        return rate * (update / options.burn_in) ** options.power
+    match options.policy:
+        case "step":
+            return rate * options.scale ** (update // options.step)
+        case "steps":
+            passed = takewhile(lambda pair: pair[0] <= update, zip(options.steps, options.scales, strict=True))
+            return rate * math.prod(scale for _, scale in passed)
+        case "exp":
+            return rate * options.gamma**update
+        case "poly":
+            return rate * max(1 - update / options.max_batches, 0.0) ** options.power
+        case "sigmoid":
+            return rate / (1 + math.exp(min(options.gamma * (update - options.step), LARGEST_EXPONENT)))
+        case "random":
+            return rate * random.Random(update).random() ** options.power
+        case "sgdr":
+            floor = options.learning_rate_min
+            return floor + (rate - floor) * (1 + math.cos(math.pi * _share_of_cycle(options, update))) / 2
+    return rate
+
+
+def _share_of_cycle(options: NetOptions, update: int) -> float:
+    cycle = options.sgdr_cycle
+    if options.sgdr_mult == 1 and update:
+        return ((update - 1) % cycle + 1) / cycle
+    while update > cycle:
+        update -= cycle
+        cycle *= options.sgdr_mult
+    return update / cycle
+
+
+def stretched(options: NetOptions, updates: int, kept: frozenset[str] = frozenset()) -> NetOptions:
+    """The same curve over a run of `updates`. The keys in `kept` stay as they are."""
+    ratio = updates / options.max_batches if options.max_batches else 1.0
+    changes: dict[str, Any] = {"ema_alpha": options.ema_alpha ** (1 / min(ratio, 1.0))}
+
+    # A net needs about the same warm-up however short the run, so it shrinks only to a tenth of the run.
+    rising = len(list(takewhile(lambda scale: scale > 1, options.scales))) if options.policy == "steps" else 0
+    warm_up = max([options.burn_in, *options.steps[:rising], 1])
+    warm_ratio = min(max(ratio, updates / 10 / warm_up), 1.0)
+    changes["burn_in"] = round(options.burn_in * warm_ratio)
+
+    if options.policy == "steps":
+        changes["steps"] = tuple(round(n * (warm_ratio if i < rising else ratio)) for i, n in enumerate(options.steps))
+    if options.policy in ("step", "sigmoid"):
+        changes["step"] = max(round(options.step * ratio), 1)
+    if options.policy == "sigmoid":
+        changes["gamma"] = options.gamma / ratio
+    if options.policy == "exp" and options.gamma > 0:
+        changes["gamma"] = max(options.gamma ** (1 / ratio), 1e-30)
+    if options.policy == "sgdr":
+        changes["sgdr_cycle"] = max(round(options.sgdr_cycle * ratio), 1) if options.sgdr_cycle else updates
+    return replace(options, max_batches=updates, **{key: changes[key] for key in changes.keys() - kept})
+
+
+def continued(old: NetOptions, new: NetOptions, done: int) -> NetOptions:
+    """`new`, for a run that followed `old` for `done` updates: what has happened stays where it happened."""
+
+    def landmark(was: int, will_be: int) -> int:
+        return was if was <= done else max(will_be, done + 1)
+
+    return replace(
+        new,
+        burn_in=landmark(old.burn_in, new.burn_in),
+        steps=tuple(map(landmark, old.steps, new.steps)),
+        step=landmark(old.step, new.step) if new.policy == "step" else new.step,
+        sgdr_cycle=old.sgdr_cycle if old.sgdr_cycle < done else max(new.sgdr_cycle, done),
+    )
+
+
+def write_schedule(cfg: Cfg, written: NetOptions, wanted: NetOptions) -> list[str]:
+    """Edit a cfg that means `written` so that it means `wanted`. Returns the changed lines."""
+    net, changed = cfg.sections[0], []
+    for key in SCHEDULE_KEYS:
+        value = getattr(wanted, key)
+        if key == "sgdr_cycle" and (wanted.policy != "sgdr" or (value == wanted.max_batches and not net.get(key))):
+            continue
+        if value != getattr(written, key):
+            text = ",".join(map(str, value)) if key == "steps" else f"{value:.10g}"
+            net.set(key, text)
+            changed.append(f"{key}={text}")
+    return changed

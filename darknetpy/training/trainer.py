@@ -1,0 +1,110 @@
+"""One update of a net's weights, by the solver that its cfg names."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from darknetpy.backends.base import Adam, Arena, Sgd
+from darknetpy.errors import DarknetError
+from darknetpy.network.network import Network
+from darknetpy.training.schedule import check_schedule, learning_rate
+
+MiniBatch = tuple[np.ndarray, Sequence[Any]]
+
+UPDATES_AFTER_AVERAGE = 1000  # as in Darknet, but at most a sixth of the run
+
+
+class Trainer:
+    """Trains a net in place. The schedule continues from the net's `seen`; the solver's history starts empty."""
+
+    def __init__(self, net: Network) -> None:
+        net.model.check_trainable()
+        check_schedule(net.model.cfg, net.model.options)
+        self.net = net
+        self.options = net.model.options
+        self.rng = np.random.default_rng(net.seen)
+        self.solver_steps = 0
+        self.is_averaging = False
+
+    @property
+    def update(self) -> int:
+        """How many updates the net has had."""
+        return self.net.seen // self.options.images_per_update
+
+    @property
+    def arenas(self) -> list[Arena]:
+        """Where the store holds this solver's history."""
+        arenas: list[Arena] = ["momentum", "squares"] if self.options.adam else ["momentum"]
+        return [*arenas, "average"] if self.is_averaging else arenas
+
+    def step(self, x: np.ndarray, targets: Sequence[Any]) -> float:
+        """One update on the cfg's batch; returns the loss per image.
+
+        `x` is float32 NCHW. `targets` holds, for each image, a class id or rows of (class, x, y, w, h).
+        """
+        x, needed = np.asarray(x, dtype=np.float32), self.options.images_per_update
+        images = len(x) if x.ndim else 0
+        if not images == len(targets) == needed:
+            raise DarknetError(
+                f"{self.net.model.cfg.path}: one update takes {needed} images and {needed} targets, "
+                f"not {images} and {len(targets)}; pass that many, or change batch in the cfg"
+            )
+        return self.learn(self._subdivided(x, targets))
+
+    def learn(self, mini_batches: Iterable[MiniBatch]) -> float:
+        """One update on a batch that comes as `subdivisions` mini-batches."""
+        seen = self.net.seen
+        try:
+            cost = sum(self.net.accumulate_gradients(x, truths, self.rng) for x, truths in mini_batches)
+            if not math.isfinite(cost):
+                raise self.divergence("the loss is")
+        except BaseException:
+            self._forget_gradients(seen)
+            raise
+        self.solver_steps += 1
+        self.net.store.update(self._rule())
+        self._average()
+        return float(cost) / self.options.images_per_update
+
+    def apply_average(self) -> None:
+        if self.is_averaging:
+            self.net.store.blend("values", "average", 1.0)
+            self.is_averaging = False
+
+    def divergence(self, subject: str) -> DarknetError:
+        lower = self.options.learning_rate / 10
+        return DarknetError(
+            f"{self.net.model.cfg.path}: {subject} NaN or infinite at step {self.update}, so training stopped; "
+            f"try a lower learning rate (--set net.learning_rate={lower:g}) or a longer burn_in"
+        )
+
+    def _forget_gradients(self, seen: int) -> None:
+        """Half an update must not leak into the next, or into a checkpoint's count of images."""
+        self.net.seen = seen
+        for param in self.net.model.graph.params():
+            self.net.store.write(param, np.zeros(param.shape, np.float32), "gradients")
+
+    def _subdivided(self, x: np.ndarray, targets: Sequence[Any]) -> Iterator[MiniBatch]:
+        """Rows come time first, and a sequence must stay within one mini-batch."""
+        rows = np.arange(len(x)).reshape(self.options.time_steps, self.options.subdivisions, -1)
+        for part in rows.swapaxes(0, 1).reshape(self.options.subdivisions, -1):
+            inputs = x[part[0] : part[-1] + 1] if self.options.time_steps == 1 else x[part]
+            yield inputs, [targets[row] for row in part]
+
+    def _rule(self) -> Sgd | Adam:
+        options, batch = self.options, self.options.images_per_update
+        rate = learning_rate(options, self.update)
+        if options.adam:  # Darknet's works on the summed gradient, which shows only against epsilon
+            return Adam(rate, options.B1, options.B2, options.eps, options.decay * batch, 1.0, self.solver_steps)
+        return Sgd(rate, options.momentum, options.decay, 1 / batch)
+
+    def _average(self) -> None:
+        """Keep a moving average from half way, and let it replace the weights shortly before the end."""
+        alpha, total = self.options.ema_alpha, self.options.max_batches
+        if alpha and total // 2 <= self.update < total - min(UPDATES_AFTER_AVERAGE, total // 6):
+            self.net.store.blend("average", "values", 1 - alpha if self.is_averaging else 1.0)
+            self.is_averaging = True
+        else:
+            self.apply_average()

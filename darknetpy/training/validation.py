@@ -1,0 +1,77 @@
+"""Scoring a net while it trains, and knowing beforehand what that costs."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from random import Random
+
+import numpy as np
+
+from darknetpy.data.fitting import fit_image
+from darknetpy.data.images import read_image
+from darknetpy.data.sample import Sample
+from darknetpy.evaluation import DetectorScore, score_samples
+from darknetpy.network.detect import MOST_PER_PASS, PIXELS_PER_PASS, fit_of
+from darknetpy.network.network import Network
+
+STATISTICS_BATCHES = 8
+FEWEST_IMAGES = 32
+MOST_STATISTICS_IMAGES = 256
+REHEARSED_IMAGES = 4
+
+
+class Validator:
+    def __init__(self, net: Network, training: Sequence[Sample], validation: Sequence[Sample]) -> None:
+        self.net = net
+        # Shuffled, so that any first part has all the classes.
+        self._training, self._validation = (Random(0).sample(part, len(part)) for part in (training, validation))
+        self.images = len(validation)
+        batch = net.model.options.mini_batch
+        wanted = min(max(STATISTICS_BATCHES * batch, FEWEST_IMAGES), MOST_STATISTICS_IMAGES, len(training))
+        self._batches = -(-wanted // batch)
+        self.seconds_per_batch = 0.0  # a training mini-batch, forward only
+        self._seconds_per_image = 0.0
+
+    @property
+    def cost(self) -> float:
+        return self._batches * self.seconds_per_batch + self.images * self._seconds_per_image
+
+    def rehearse(self) -> None:
+        """Measure the cost on a few images. Each part runs twice, since its first run may compile kernels."""
+        _, height, width = self.net.model.input_shape
+        few = self._validation[: max(min(PIXELS_PER_PASS // (height * width), MOST_PER_PASS), REHEARSED_IMAGES)]
+        for _ in range(2):
+            self._estimate_statistics(1)
+            self._score(few)
+
+    def shrink_to(self, seconds: float) -> None:
+        if (share := seconds / self.cost) < 1:
+            self._batches = max(int(self._batches * share), 1)
+            self.images = max(int(self.images * share), min(self.images, FEWEST_IMAGES))
+
+    def estimate_statistics(self) -> None:
+        """Batch norm's rolling values trail far behind the weights in a short run, so they are measured afresh."""
+        self._estimate_statistics(self._batches)
+
+    def scores(self) -> list[float]:
+        return self._score(self._validation[: self.images])
+
+    def _estimate_statistics(self, batches: int) -> None:
+        began = time.monotonic()
+        self.net.estimate_statistics(self._inputs(batches))
+        self.seconds_per_batch = (time.monotonic() - began) / batches
+
+    def _score(self, samples: Sequence[Sample]) -> list[float]:
+        began = time.monotonic()
+        score = score_samples(self.net, samples)
+        self._seconds_per_image = (time.monotonic() - began) / len(samples)
+        return [score.map50, score.map50_95] if isinstance(score, DetectorScore) else [score.top1, score.top5]
+
+    def _inputs(self, batches: int) -> Iterator[np.ndarray]:
+        """Training images as they would be tested, with no augmentation."""
+        model, samples = self.net.model, cycle(self._training)
+        x = np.empty((model.options.mini_batch, *model.input_shape), np.float32)
+        for _ in range(batches):
+            for row in x:
+                fit_image(read_image(next(samples).image, len(row)), row, fit_of(model))
+            yield x

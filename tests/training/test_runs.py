@@ -1,0 +1,277 @@
+"""Whole runs: what they write, and how they stop and go on."""
+
+import json
+import logging
+import os
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import darknetpy
+from darknetpy import DarknetError
+from darknetpy.network.network import Network
+from darknetpy.training import checkpoints, validation
+from darknetpy.training.launch import Launcher
+from darknetpy.training.schedule import learning_rate
+from darknetpy.training.trainer import Trainer
+from tests.training.tiny import NET, contents, metrics, write_cfg
+
+RUN_FILES = "best.weights chart.png last.weights metrics.csv model.cfg model.names run.json solver.npz"
+
+
+@pytest.fixture(autouse=True)
+def quick_charts(monkeypatch, request):
+    if "chart" not in request.node.name:
+        monkeypatch.setattr(checkpoints.Checkpoints, "_draw", lambda self: None)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "not" / "there yet"
+
+
+@pytest.fixture
+def train(tmp_path, boxes, run):
+    return lambda **settings: darknetpy.train(write_cfg(tmp_path), boxes, **{"out": run, **settings})
+
+
+@pytest.fixture
+def stopped(train, run, after_update):
+    def stop_at(update, **settings):
+        after_update(update, press_ctrl_c)
+        with pytest.raises(KeyboardInterrupt):
+            train(**settings)
+        return run
+
+    return stop_at
+
+
+@pytest.fixture
+def slow_updates(monkeypatch):
+    """A clock that moves only in training: a second for an update, and 0.1 for an image in validation."""
+    now, learn, score = [0.0], Trainer.learn, validation.score_samples
+
+    def taking(seconds, result):
+        now[0] += seconds
+        return result
+
+    monkeypatch.setattr(time, "monotonic", lambda: taking(1e-4, now[0]))
+    monkeypatch.setattr(Trainer, "learn", lambda *arguments: taking(1, learn(*arguments)))
+    monkeypatch.setattr(validation, "score_samples", lambda net, images: taking(len(images) / 10, score(net, images)))
+    return now
+
+
+def press_ctrl_c(trainer):
+    signal.raise_signal(signal.SIGINT)
+
+
+def last_net(run):
+    return darknetpy.load(run / "model.cfg", run / "last.weights")
+
+
+def test_a_run_writes_its_folder_and_chart_and_leaves_the_users_files_alone(tmp_path, boxes, run):
+    cfg = write_cfg(tmp_path)
+    before = contents(boxes), cfg.read_bytes()
+    result = darknetpy.train(cfg, boxes, out=run)
+    assert sorted(file.name for file in run.iterdir()) == RUN_FILES.split()
+    assert (contents(boxes), cfg.read_bytes()) == before
+    assert (result.path, result.updates) == (run, 6)
+    assert [(row["update"], row["images"]) for row in metrics(run)] == [(str(n), str(4 * n)) for n in range(1, 7)]
+    assert darknetpy.load(result).names == ("red", "green", "blue")
+    assert Image.open(run / "chart.png").size == (800, 600)
+
+
+@pytest.mark.parametrize(("head", "updates"), [("yolo", 250), ("softmax", 25)])
+def test_a_short_run_learns_and_its_score_is_that_of_its_best_weights(tmp_path, boxes, folders, run, head, updates):
+    data = folders if head == "softmax" else boxes
+    cfg = write_cfg(tmp_path, head, NET + "policy=sgdr\nmax_crop=32\n")
+    result = darknetpy.train(cfg, data, out=run, max_batches=updates, overrides={"net.batch": 8})
+    assert result.best_score > 0.8
+    assert darknetpy.evaluate(darknetpy.load(run), data).headline == pytest.approx(result.best_score)
+
+
+@pytest.mark.parametrize("head", ["region", "detection"])
+def test_the_older_heads_train_with_the_same_call(tmp_path, boxes, run, head):
+    darknetpy.train(write_cfg(tmp_path, head), boxes, out=run, max_batches=40)
+    losses = [float(row["loss"]) for row in metrics(run)]
+    assert np.mean(losses[-5:]) < np.mean(losses[:5]) / 2
+
+
+def test_random_changes_the_input_size_while_training(train, monkeypatch):
+    sizes, accumulate = set(), Network.accumulate_gradients
+    monkeypatch.setattr(
+        Network,
+        "accumulate_gradients",
+        lambda net, x, *others: (sizes.add(x.shape[2:]), accumulate(net, x, *others))[1],
+    )
+    train(max_batches=40, overrides={"yolo.random": 1, "net.resize_step": 8})
+    assert max(sizes) == (56, 56)
+    assert len(sizes) > 1
+
+
+def test_default_folders_are_numbered_and_a_named_one_is_never_overwritten(train, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [str(train(out=None, max_batches=1).path) for _ in range(2)] == ["weights/tiny", "weights/tiny-2"]
+    before = contents(tmp_path / "weights")
+    with pytest.raises(DarknetError, match="never overwrites"):
+        train(out="weights/tiny")
+    assert contents(tmp_path / "weights") == before
+
+
+def test_an_output_folder_that_cannot_be_made_stops_the_run_before_step_one(train, tmp_path, after_update):
+    after_update(1, lambda trainer: pytest.fail("it trained"))
+    with pytest.raises(DarknetError, match="cannot create the run folder"):
+        train(out=tmp_path / "tiny.cfg" / "run")
+
+
+def test_undecodable_images_are_left_out_of_both_splits(tmp_path, boxes, run, caplog):
+    data = shutil.copytree(boxes, tmp_path / "data")
+    for image in ("train/0.png", "valid/30.png"):
+        (data / image).write_bytes(b"")
+    with caplog.at_level(logging.INFO):
+        darknetpy.train(write_cfg(tmp_path), data, out=run)
+    assert all(text in caplog.text for text in ("0.png", "30.png", "on 23 images", "validating on 8"))
+
+
+def test_the_seed_decides_the_weights(train, tmp_path):
+    weights = [train(out=tmp_path / str(n), seed=seed).path / "last.weights" for n, seed in enumerate((1, 1, 2))]
+    assert weights[0].read_bytes() == weights[1].read_bytes() != weights[2].read_bytes()
+
+
+def test_fine_tuning_starts_at_step_zero_from_the_given_weights(train, tmp_path):
+    first = train().path
+    second = train(out=tmp_path / "second", weights=first / "last.weights", overrides={"net.learning_rate": 0}).path
+    assert [row["update"] for row in metrics(second)] == list("123456")
+    assert (second / "last.weights").read_bytes() == (first / "last.weights").read_bytes()
+
+
+def test_an_empty_weights_file_is_never_a_fresh_start(train, tmp_path, run):
+    (tmp_path / "empty.weights").touch()
+    with pytest.raises(DarknetError, match=r"empty\.weights"):
+        train(weights=tmp_path / "empty.weights")
+    assert not run.exists()
+
+
+def test_a_rate_far_too_high_stops_the_run_and_leaves_nothing(train, run):
+    with pytest.raises(DarknetError, match=r"NaN or infinite at step \d.*--set net.learning_rate=1e\+29"):
+        train(overrides={"net.adam": 0, "net.learning_rate": 1e30})
+    assert not run.exists()
+
+
+@pytest.mark.parametrize("step", [3, 4, 6])
+def test_weights_that_turn_nan_never_replace_the_last_checkpoint(train, run, after_update, step):
+    def spoil(trainer):
+        param = trainer.net.model.params[-2][0]
+        trainer.net.store.write(param, np.full(param.shape, np.nan, np.float32))
+
+    after_update(step, spoil)
+    with pytest.raises(DarknetError, match="NaN or infinite"):
+        train(overrides={"net.snapshot": 2})
+    assert last_net(run).seen == 4 * ((step - 1) // 2 * 2)
+    assert last_net(run).store.is_finite()
+    assert darknetpy.load(run).store.is_finite()
+
+
+def test_a_failure_while_saving_leaves_the_previous_checkpoint_whole(train, run, after_update, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    after_update(4, lambda trainer: monkeypatch.setattr(os, "fsync", disk_full))
+    with pytest.raises(DarknetError, match="No space left"):
+        train(overrides={"net.snapshot": 2})
+    assert last_net(run).seen == 8
+    assert not list(run.glob(".*"))
+
+
+@pytest.mark.parametrize("solver", [{"net.adam": 0, "net.learning_rate": 0.001}, {"net.ema_alpha": 0.9}])
+def test_a_resumed_run_ends_like_an_unbroken_one(train, stopped, tmp_path, solver):
+    settings = {"max_batches": 50, "seed": 5, "overrides": {"net.subdivisions": 2, **solver}}
+    unbroken = train(out=tmp_path / "unbroken", **settings).path
+    run = stopped(30, **settings)
+    assert last_net(run).seen == 120
+    Launcher().resume(run)
+    assert (run / "last.weights").read_bytes() == (unbroken / "last.weights").read_bytes()
+    assert [row["loss"] for row in metrics(run)] == [row["loss"] for row in metrics(unbroken)]
+
+
+@pytest.mark.parametrize(("best", "is_replaced"), [([2.0, 2.0], False), ([-1.0, -1.0], True)])
+def test_resuming_replaces_the_best_weights_only_with_better_ones(stopped, best, is_replaced):
+    run = stopped(3)
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps({**record, "best_scores": best}))
+    before = (run / "best.weights").read_bytes()
+    Launcher().resume(run)
+    assert ((run / "best.weights").read_bytes() != before) == is_replaced
+
+
+def test_ctrl_c_after_the_last_update_leaves_the_validation_to_the_resumed_run(stopped):
+    run = stopped(6)
+    Launcher().resume(run)
+    assert len(metrics(run)) == 6
+    assert metrics(run)[-1]["map50"]
+
+
+def test_resuming_a_finished_run_says_so_and_writes_nothing(train, run, caplog):
+    train()
+    before = contents(run)
+    with caplog.at_level(logging.INFO):
+        Launcher().resume(run)
+    assert "already finished" in caplog.text
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("last.weights", lambda data: b""),
+        ("solver.npz", lambda data: data[: len(data) // 2]),
+        ("solver.npz", lambda data: data[:2000] + bytes(500) + data[2500:]),
+        ("run.json", lambda data: data[:20]),
+        ("run.json", lambda data: data.replace(b'"version": 1', b'"version": 2')),
+        ("run.json", lambda data: data.replace(b'"seed": 0', b'"seed": "0"')),
+        ("metrics.csv", lambda data: data + b"a,b\n"),
+    ],
+)
+def test_a_damaged_run_is_an_error_that_names_the_file(stopped, name, damage):
+    run = stopped(3)
+    (run / name).write_bytes(damage((run / name).read_bytes()))
+    before = contents(run)
+    with pytest.raises(DarknetError, match=name):
+        Launcher().resume(run)
+    assert contents(run) == before
+
+
+def test_a_timed_run_fills_its_time_and_saves_the_schedule_that_it_ran(tmp_path, boxes, run, slow_updates):
+    schedule = "max_batches=1000\nburn_in=100\npolicy=steps\nsteps=500,900\nscales=.1,.1"
+    result = darknetpy.train(write_cfg(tmp_path, net=NET.replace("max_batches=6", schedule)), boxes, out=run, minutes=2)
+    assert 114 < slow_updates[0] < 120
+    options, rows = darknetpy.load(run).model.options, metrics(run)
+    assert options.max_batches == result.updates == len(rows)
+    assert [n / len(rows) for n in (options.burn_in, *options.steps)] == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
+    after_warm_up = rows[options.burn_in - 1 :]
+    saved = [learning_rate(options, int(row["update"])) for row in after_warm_up]
+    assert [float(row["learning_rate"]) for row in after_warm_up] == pytest.approx(saved)
+    assert 3 <= sum(bool(row["map50"]) for row in rows) <= 0.05 * 120 / 0.9
+
+
+def test_a_resumed_timed_run_uses_the_time_that_is_left(stopped, slow_updates):
+    run = stopped(30, minutes=1, overrides={"net.policy": "sgdr"})
+    slow_updates[0] += 1000
+    Launcher().resume(run)
+    assert 1054 < slow_updates[0] < 1060
+    assert float(metrics(run)[-1]["learning_rate"]) < 1e-4
+
+
+def test_a_run_says_early_how_long_it_will_take_and_saves_each_minute(train, run, slow_updates, after_update, caplog):
+    seen_early = []
+    after_update(5, lambda trainer: seen_early.append(caplog.text))
+    after_update(70, lambda trainer: seen_early.append(last_net(run).seen // 4))
+    with caplog.at_level(logging.INFO):
+        train(max_batches=100)
+    assert "The 100 updates will take about 1.7 min" in seen_early[0]
+    assert 50 < seen_early[1] <= 60
+    assert slow_updates[0] == pytest.approx(1.7 * 60, rel=0.1)
