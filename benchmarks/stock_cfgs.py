@@ -1,5 +1,7 @@
 """One update and one forward pass of every distinct cfg under a folder, each in a process of its own.
 
+Batches are cut to 2 images or 16 vectors, and sequences to 16 steps.
+
 python benchmarks/stock_cfgs.py FOLDER [--memory GB] [--device cpu]
 """
 
@@ -23,6 +25,7 @@ from darknetpy.network.model import Model, build_model
 from darknetpy.network.network import Network
 
 GIGABYTE = 1 << 30
+LONGEST_SEQUENCE = 16
 COPIES_OF_PARAMETERS = 7  # values, gradients, solver history and packed filters
 
 
@@ -36,9 +39,12 @@ def distinct_cfgs(folder: Path) -> list[Cfg]:
 
 
 def small_batch_model(cfg: Cfg, folder: Path) -> Model:
-    """The net at its own input size with a batch of two, and with a loss if it has none."""
-    cfg.sections[0].set("batch", "2")
-    cfg.sections[0].set("subdivisions", "1")
+    """The net at its own input size with a small batch and short sequences, and with a loss if it has none."""
+    options, net = build_model(cfg).options, cfg.sections[0]
+    # Batch norm over only two numbers makes the gradient grow many times over at each step of a sequence.
+    net.set("batch", "16" if options.input_shape[1:] == (1, 1) else "2")
+    net.set("subdivisions", "1")
+    net.set("time_steps", str(min(options.time_steps, LONGEST_SEQUENCE)))
     for section in cfg.sections:
         for key in ("tree", "map"):  # the cfgs name these files by their place in Darknet's own checkout
             if (named := section.get(key)) and (file := next(folder.rglob(Path(named).name), None)):

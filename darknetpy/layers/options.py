@@ -76,8 +76,13 @@ class Key:
     option: Option
 
 
-@cache
 def keys_of(cls: type) -> dict[str, Key]:
+    """The cfg keys of a subclass of Options, by name."""
+    return _keys_of(cls)
+
+
+@cache
+def _keys_of(cls: type) -> dict[str, Key]:
     hints = get_type_hints(cls)
     keys = {}
     for item in fields(cls):
