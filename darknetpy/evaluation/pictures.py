@@ -42,7 +42,7 @@ def is_labelled(path: Path, net: Network) -> bool:
     if net.model.is_detector or not path.is_dir():
         return False
     in_class_folders = any(image.parent != path for image in find_images(path))
-    return in_class_folders or find_layout(path).names_file is not None
+    return in_class_folders or find_layout(path, classification=True).names_file is not None
 
 
 def list_images(paths: Sequence[Path]) -> list[Path]:

@@ -93,6 +93,7 @@ class Launcher:
         try:
             folder.write_cfg(recipe.model.cfg)
             write_names(folder.names, recipe.dataset.names)
+            folder.copy_class_files(recipe.model)
             if recipe.notes:
                 log.info("\n  ".join([f"Fitted {path.name} to this run, as {folder.cfg}:", *recipe.notes]))
             history = History(folder.metrics, recipe.model.is_detector)

@@ -3,13 +3,15 @@
 import json
 import os
 from dataclasses import asdict, dataclass, field, fields
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Any, get_origin
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.files import read_text, replacing
+from darknetpy.layers.heads.hierarchy import find_file
+from darknetpy.network.model import Model
 
 VERSION = 1
 DEFAULT_PARENT = Path("weights")
@@ -61,6 +63,14 @@ class RunFolder:
     def write_cfg(self, cfg: Cfg) -> None:
         with replacing(self.cfg) as file:
             file.write(cfg.text().encode())
+
+    def copy_class_files(self, model: Model) -> None:
+        """A cfg finds its `tree` and `map` files beside itself, so the run's cfg needs its own."""
+        for source, key in product(model.tracer.sources, ("tree", "map")):
+            original = find_file(source, key, name) if (name := source.section.get(key)) else None
+            if original and not (self.path / original.name).exists():
+                with replacing(self.path / original.name) as file:
+                    file.write(original.read_bytes())
 
     def write_record(self, record: RunRecord) -> None:
         with replacing(self.record) as file:

@@ -137,6 +137,14 @@ def test_undecodable_images_are_left_out_of_both_splits(tmp_path, boxes, run, ca
     assert all(text in caplog.text for text in ("0.png", "30.png", "on 23 images", "validating on 8"))
 
 
+def test_a_run_with_a_class_tree_carries_the_tree_along(tmp_path, folders, run):
+    (tree := tmp_path / "colours.tree").write_text("blue -1\ngreen -1\nred -1\n")
+    cfg = write_cfg(tmp_path, "softmax")
+    darknetpy.train(cfg, folders, out=run, overrides={"3.filters": 3, "softmax.tree": tree.name})
+    tree.unlink()
+    assert darknetpy.load(run).model.layers[-1].hierarchy
+
+
 def test_the_seed_decides_the_weights(train, tmp_path):
     weights = [train(out=tmp_path / str(n), seed=seed).path / "last.weights" for n, seed in enumerate((1, 1, 2))]
     assert weights[0].read_bytes() == weights[1].read_bytes() != weights[2].read_bytes()
