@@ -21,7 +21,7 @@ def draw_chart(path: Path, history: History) -> None:
     _draw_loss(above, history)
     _draw_scores(below, history)
     below.set_xlabel("update")
-    below.xaxis.set_major_locator(MaxNLocator(integer=True))
+    below.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     for axes in (above, below):
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.dataset import Dataset, open_dataset
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.names import write_names
 from darknetpy.network.loading import RUN_CFG, find_cfg, load
 from darknetpy.network.network import Network
@@ -122,6 +122,12 @@ class Launcher:
         if weights is not None:
             net.load_weights(Path(weights), partial=True)
             net.seen = 0  # or a pretrained file's count would skip the warm-up, or the whole run
+        elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
+            cfg, last = net.model.cfg, frozen[-1]
+            log.warning(
+                f"{place(cfg.path, cfg.sections[last + 1].line_of('stopbackward'))}: stopbackward freezes layers 0 to "
+                f"{last}, which hold random weights; give --weights, or --set {last}.stopbackward=0"
+            )
         return net
 
     def _run(self, checkpoints: Checkpoints, dataset: Dataset) -> Run:
@@ -132,7 +138,7 @@ class Launcher:
             validator.images = record.validation_images or validator.images
             length = f"{record.minutes:g} min" if record.minutes else f"{trainer.options.max_batches} updates"
             log.info(
-                f"Training for {length} on {len(loader.samples)} images of {len(dataset.names)} classes, "
+                f"Training for {length} on {len(loader.samples)} images, "
                 f"{trainer.options.images_per_update} to an update; validating on {validator.images}"
             )
             Loop(checkpoints, loader, sizes, validator, clock).run(self.report)

@@ -145,7 +145,7 @@ class Loop:
         growth = self.sizes.mean_area(update, total) / self.sizes.mean_area(self._first_update, update)
         seconds = self._updates_left * self.clock.pace * growth * OVERHEAD + self.validator.cost + SECONDS_TO_EXIT
         hint = "; --minutes M fits the whole schedule into M minutes" if seconds > LONG_RUN_SECONDS else ""
-        log.info(f"The {total} updates will take about {duration(seconds)}{hint}")
+        log.info(f"The {total} updates will take about {duration(self.clock.elapsed + seconds)} in all{hint}")
 
     def _validation_is_due(self) -> bool:
         since, pace = self.trainer.update - self._validated_update, self.clock.pace

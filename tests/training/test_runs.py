@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import signal
 import time
@@ -157,6 +158,11 @@ def test_fine_tuning_starts_at_step_zero_from_the_given_weights(train, tmp_path)
     assert (second / "last.weights").read_bytes() == (first / "last.weights").read_bytes()
 
 
+def test_freezing_random_weights_gets_a_warning(train, caplog):
+    train(max_batches=1, overrides={"1.stopbackward": 800})
+    assert "give --weights, or --set 1.stopbackward=0" in caplog.text
+
+
 def test_an_empty_weights_file_is_never_a_fresh_start(train, tmp_path, run):
     (tmp_path / "empty.weights").touch()
     with pytest.raises(DarknetError, match=r"empty\.weights"):
@@ -280,6 +286,6 @@ def test_a_run_says_early_how_long_it_will_take_and_saves_each_minute(train, run
     after_update(70, lambda trainer: seen_early.append(last_net(run).seen // 4))
     with caplog.at_level(logging.INFO):
         train(max_batches=100)
-    assert "The 100 updates will take about 1.7 min" in seen_early[0]
+    stated = float(re.search(r"The 100 updates will take about (\S+) min", seen_early[0])[1])
     assert 50 < seen_early[1] <= 60
-    assert slow_updates[0] == pytest.approx(1.7 * 60, rel=0.1)
+    assert slow_updates[0] == pytest.approx(60 * stated, rel=0.05)
