@@ -17,10 +17,12 @@ class Connected(Layer):
     output: int = option(1, "Number of outputs", minimum=1)
     batch_normalize: bool = option(False, "Apply batch norm before the activation")
     activation: str = activation_option("logistic")
+    init_scale: float = option(1.0, "Multiplies the first, random weights; darknetpy's own key", minimum=0)
 
     def forward(self, context: Context) -> Tensor:
         x = context.input
-        return dense_block(context, x.shape.size, self.output, self.batch_normalize, self.activation).apply(context, x)
+        settings = self.output, self.batch_normalize, self.activation
+        return dense_block(context, x.shape.size, *settings, init_scale=self.init_scale).apply(context, x)
 
     def stored(self, params: Sequence[Param], header: Header) -> list[Stored]:
         return stored_dense(params, header)

@@ -80,10 +80,17 @@ class Block:
 
 
 def dense_block(
-    context: Context, inputs: int, outputs: int, normalize: bool, activation: str, prefix: str = ""
+    context: Context,
+    inputs: int,
+    outputs: int,
+    normalize: bool,
+    activation: str,
+    prefix: str = "",
+    init_scale: float = 1,
 ) -> Block:
     biases = context.param(prefix + "biases", (outputs,), constant(0))
-    weights = context.param(prefix + "weights", (outputs, inputs), uniform((2 / inputs) ** 0.5), decay=True)
+    first_weights = uniform(init_scale * (2 / inputs) ** 0.5)
+    weights = context.param(prefix + "weights", (outputs, inputs), first_weights, decay=True)
     others = batch_norm_params(context, outputs, prefix) if normalize else []
     return Block(Dense(outputs), weights, biases, others, activation)
 

@@ -126,6 +126,11 @@ def store(b: ir.IRBuilder, pointer: Any, value: Any) -> None:
     emit.store(b, pointer, value)
 
 
+@primitive(types.none, floats)
+def prefetch(b: ir.IRBuilder, pointer: Any) -> None:
+    emit.prefetch(b, pointer)
+
+
 def _whole_or_masked(b: ir.IRBuilder, count: Any, access: Callable[[Any], Any]) -> None:
     if MASKS_ARE_FREE:
         access(emit.first_lanes(b, count))

@@ -4,7 +4,7 @@
 
 for m < count and j < columns. The offset tables make this im2col, a transpose or a plain product, without a copy.
 `resume` starts from c in place of 0. With `scale`, a sum s is stored as max(t, slope * t), t = s * scale[j] + shift[j].
-Each step of k also prefetches from `ahead`, which moves on by `ahead_step` floats.
+Unless `ahead_step` is 0, each step of k also prefetches from `ahead`, which moves on by that many floats.
 The lanewise tile, for depthwise layers, reads a vector from `a` where the others broadcast one value.
 """
 
@@ -17,7 +17,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 
 import darknetpy.backends.cpu.emit as emit
-from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, MASKS_ARE_FREE, ZERO
+from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, ZERO
 from darknetpy.backends.cpu.native import ENTRY, address_of
 from darknetpy.backends.cpu.target import LANES, TARGET
 
@@ -76,18 +76,20 @@ class _Emitter:
         with b.if_then(cgutils.is_not_null(b, args.resume)):
             self._each_output(first, sums, lambda c, total, mask: b.store(emit.load(b, c, mask), total))
         rows = [b.gep(args.a, [self._offset(args.a_rows, b.add(first, LONG(m)))]) for m in range(height)]
-        with cgutils.for_range(b, args.depth) as k:
-            self._step(k.index, rows, sums)
+        with b.if_else(cgutils.is_not_null(b, args.ahead_step)) as branches:
+            for branch, prefetching in zip(branches, (True, False), strict=True):
+                with branch, cgutils.for_range(b, args.depth) as k:
+                    self._step(k.index, rows, sums, prefetching)
         with b.if_then(cgutils.is_not_null(b, args.scale)):
             self._scale(sums)
         self._each_output(first, sums, lambda c, total, mask: emit.store(b, c, b.load(total), mask))
 
-    def _step(self, k: Any, rows: list[Any], sums: list[list[Any]]) -> None:
+    def _step(self, k: Any, rows: list[Any], sums: list[list[Any]], prefetching: bool) -> None:
         b, args = self.b, self.args
         panel = b.gep(args.b, [b.mul(k, LONG(self.vectors * LANES))])
         weights = [emit.load(b, b.gep(panel, [LONG(n * LANES)])) for n in range(self.vectors)]
         column = self._offset(args.a_columns, k)
-        if self.vectors > 2 or (self.vectors == 2 and not MASKS_ARE_FREE):  # taller tiles have no register to spare
+        if prefetching:
             emit.prefetch(b, b.load(self.ahead))
             b.store(b.gep(b.load(self.ahead), [args.ahead_step]), self.ahead)
         for row, totals in zip(rows, sums, strict=True):

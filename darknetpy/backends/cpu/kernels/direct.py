@@ -7,7 +7,7 @@ pass, the data gradient and depthwise layers all run `convolve`; they differ in 
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, Ints, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, copy_rows, pixel
+from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, copy_rows, is_far, pixel
 from darknetpy.backends.cpu.kernels.normalization import store_moments
 from darknetpy.backends.cpu.kernels.products import (
     Bank,
@@ -74,7 +74,7 @@ def _stage(staged: Floats, x: Map, strips: Strips, image: int, first_row: int, r
             if pitch == x.pitch and pitch == channels:
                 copy_floats(target + before * pitch, source, copied * pitch)
             else:
-                copy_rows(target + before * pitch, pitch, source, x.pitch, copied, channels)
+                copy_rows(target + before * pitch, pitch, source, x, copied, channels)
             clear_floats(target + (before + copied) * pitch, (strips.width - before - copied) * pitch)
     return staged
 
@@ -82,6 +82,15 @@ def _stage(staged: Floats, x: Map, strips: Strips, image: int, first_row: int, r
 @inline
 def _after_strip(scratch: Floats, strips: Strips) -> Floats:
     return scratch + (strips.planes * strips.size // LANES + 2) * LANES
+
+
+@inline
+def _next_rows(x: Map, strips: Strips, image: int, first_row: int, steps: int) -> tuple[Floats, int]:
+    """The next strip's input, and the step that prefetches it over `steps` steps of the tile."""
+    rows = strips.rows * strips.stride
+    row = first_row * strips.stride + rows + strips.span - strips.stride - strips.top
+    step = min(16, -(-rows * x.w * x.pitch // steps)) if is_far(x) and strips.planes == 1 else 0
+    return pixel(x, image, row, 0), step
 
 
 @inline
@@ -114,7 +123,10 @@ def convolve(
     rows = min(strips.rows, strips.h - first_row)
     count, depth, response = rows * strips.w, bank.taps * bank.channels, finish.response
     first = image * y.image_step + (first_row // 2 if finish.pooled else first_row) * y.row_step
-    step = prefetch_step(tile, count, bank.width) if split.block_major else 0
+    steps = -(-count // tile.height) * depth
+    ahead, step = _next_rows(x, strips, image, first_row, steps * split.panels_per_block)
+    if split.block_major:
+        step = prefetch_step(tile, count, bank.width)
     a = scratch
     for panel in range(first_panel, min(first_panel + split.panels_per_block, bank.groups * bank.panels)):
         group, start = panel // bank.panels, panel % bank.panels * bank.width
@@ -130,7 +142,8 @@ def convolve(
             scale = response.scale + channel if given(response.scale) and k + size == depth else floats_at(0)
             operands = (c, y.pixels, pitch, a, strips.pixels, strips.patch + k, b, count, size, columns)
             ending = (scale, response.shift + channel, response.slope)
-            call_at(tile.address, (*operands, finish.accumulate + block, *ending, b + size * bank.width, step))
+            following = b + size * bank.width if split.block_major else ahead + (panel - first_panel) * steps * step
+            call_at(tile.address, (*operands, finish.accumulate + block, *ending, following, step))
         if finish.pooled:
             _pool_rows(out, y.pitch, c, bank.width, rows, strips.w, columns)
         elif is_unfinished(finish):
@@ -162,13 +175,16 @@ def weight_gradient(
         image, first_row = strip // strips.per_image, strip % strips.per_image * strips.rows
         rows = min(strips.rows, strips.h - first_row)
         count = rows * strips.w
+        steps = -(-depth // tile.height) * count
+        ahead, step = _next_rows(x, strips, image, first_row, steps * split.panels_per_block)
         for panel in range(first_panel, min(first_panel + split.panels_per_block, panels)):
             group, start = panel // gradient.panels, panel % gradient.panels * gradient.width
             if panel == first_panel or start == 0:
                 a = _stage(scratch, x, strips, image, first_row, rows, group)
             channel = group * gradient.filters + start
             columns = min(gradient.width, gradient.filters - start, dy.c - channel)
-            copy_rows(b, gradient.width, pixel(dy, image, first_row, 0) + channel, dy.pitch, count, columns)
+            copy_rows(b, gradient.width, pixel(dy, image, first_row, 0) + channel, dy, count, columns)
             c = gradient.data + (part * panels + panel) * depth * gradient.width
             sizes, resume = (depth, count, gradient.width), accumulate + strip - first_strip
-            multiply(tile, (c, counting, gradient.width), (a, strips.patch, strips.pixels), b, sizes, resume, (b, 0))
+            following = (ahead + (panel - first_panel) * steps * step, step)
+            multiply(tile, (c, counting, gradient.width), (a, strips.patch, strips.pixels), b, sizes, resume, following)

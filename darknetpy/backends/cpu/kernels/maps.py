@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, inline
-from darknetpy.backends.cpu.simd import load_first, store, store_first
+from darknetpy.backends.cpu.simd import Vec, load_first, prefetch, store, store_first
 from darknetpy.backends.cpu.target import LANES
+
+_PIXELS_AHEAD = 32
+_NEAR_FLOATS = 1 << 20
 
 
 class Map(NamedTuple):
@@ -29,6 +32,13 @@ def pixel_span(x: Map, job: int, per_job: int) -> tuple[int, int]:
 
 
 @inline
+def stream(pointer: Floats, count: int, pitch: int) -> Vec:
+    """Load part of a pixel in a pass over memory, and ask for the same part of a pixel further on."""
+    prefetch(pointer + pitch * _PIXELS_AHEAD)
+    return load_first(pointer, count)
+
+
+@inline
 def copy_floats(target: Floats, source: Floats, count: int) -> None:
     for i in range(0, count, LANES):
         store_first(target + i, count - i, load_first(source + i, count - i))
@@ -41,12 +51,19 @@ def clear_floats(target: Floats, count: int) -> None:
 
 
 @inline
-def copy_rows(target: Floats, width: int, source: Floats, pitch: int, rows: int, columns: int) -> None:
-    """Gather rows of `columns` values into rows of `width`, padded with 0. May write a vector past the last row."""
-    if width <= LANES:
+def is_far(x: Map) -> bool:
+    """Whether the map is too large to be in a cache, so that prefetching pays."""
+    return x.n * x.h * x.w * x.pitch > _NEAR_FLOATS
+
+
+@inline
+def copy_rows(target: Floats, width: int, source: Floats, x: Map, rows: int, columns: int) -> None:
+    """Gather `columns` values of x's pixels into rows of `width`, padded with 0. May write a vector past the end."""
+    pitch = x.pitch
+    if width <= LANES and not is_far(x):
         for row in range(rows):
             store(target + row * width, load_first(source + row * pitch, columns))
     else:
         for row in range(rows):
             for i in range(0, width, LANES):
-                store(target + row * width + i, load_first(source + row * pitch + i, columns - i))
+                store(target + row * width + i, stream(source + row * pitch + i, columns - i, pitch))

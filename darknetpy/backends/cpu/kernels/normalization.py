@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, inline, kernel
 from darknetpy.backends.cpu.kernels.activations import Response, activate, gradient
-from darknetpy.backends.cpu.kernels.maps import Map, pixel, pixel_span
+from darknetpy.backends.cpu.kernels.maps import Map, pixel, pixel_span, stream
 from darknetpy.backends.cpu.pointers import given
 from darknetpy.backends.cpu.simd import Vec, load, load_first, maximum, splat, store_first, where
 from darknetpy.backends.cpu.target import LANES
@@ -99,7 +99,9 @@ def respond(job: int, scratch: Floats, x: Map, response: Response, residual: Map
     for p in range(first, end):
         for c in range(0, x.c, LANES):
             left = x.c - c
-            value = load_first(x.data + p * x.pitch + c, left) * load(response.scale + c) + load(response.shift + c)
+            value = stream(x.data + p * x.pitch + c, left, x.pitch) * load(response.scale + c) + load(
+                response.shift + c
+            )
             value = activate(response.activation, response.slope, value)
             if given(residual.data):
                 value = value + load_first(residual.data + p * residual.pitch + c, left)
@@ -119,8 +121,8 @@ def respond_and_pool(job: int, scratch: Floats, x: Map, response: Response, winn
         upper, lower = pixel(x, image, 2 * row, 2 * column), pixel(x, image, 2 * row + 1, 2 * column)
         for c in range(0, x.c, LANES):
             left, scale = x.c - c, load(response.scale + c)
-            best = _better(load_first(upper + x.pitch + c, left), load_first(upper + c, left), scale)
-            below = _better(load_first(lower + x.pitch + c, left), load_first(lower + c, left), scale)
+            best = _better(stream(upper + x.pitch + c, left, x.pitch), stream(upper + c, left, x.pitch), scale)
+            below = _better(stream(lower + x.pitch + c, left, x.pitch), stream(lower + c, left, x.pitch), scale)
             best = _better(below, best, scale)
             value = best * scale + load(response.shift + c)
             store_first(pixel(winners, image, row, column) + c, left, best)
@@ -139,7 +141,8 @@ def sum_gradients(
             left, scale, shift, centre = x.c - c, load(response.scale + c), load(response.shift + c), load(mean + c)
             total, weighted = splat(0.0), splat(0.0)
             for p in range(start, min(end, start + _RUN)):
-                value, g = load_first(x.data + p * x.pitch + c, left), load_first(dy.data + p * dy.pitch + c, left)
+                value = stream(x.data + p * x.pitch + c, left, x.pitch)
+                g = stream(dy.data + p * dy.pitch + c, left, dy.pitch)
                 g = gradient(response.activation, response.slope, value * scale + shift, g)
                 total, weighted = total + g, weighted + g * (value - centre)
             earlier = 0 if start == first else left
@@ -193,7 +196,8 @@ def respond_backward(
     for p in range(first, end):
         for c in range(0, x.c, LANES):
             left, scale, target = x.c - c, load(response.scale + c), dx.data + p * dx.pitch + c
-            value, g = load_first(x.data + p * x.pitch + c, left), load_first(dy.data + p * dy.pitch + c, left)
+            value = stream(x.data + p * x.pitch + c, left, x.pitch)
+            g = stream(dy.data + p * dy.pitch + c, left, dy.pitch)
             g = gradient(response.activation, response.slope, value * scale + load(response.shift + c), g)
             g = g * scale + _through_statistics(statistics, c, value)
             store_first(target, left, g + load_first(target, left) if accumulate else g)
@@ -213,7 +217,7 @@ def respond_and_pool_backward(
             g = where(best * scale + load(response.shift + c) > 0.0, g, g * response.slope)
             for cell in range(4):
                 target = pixel(x, image, 2 * row + cell // 2, 2 * column + cell % 2) + c
-                value = load_first(target, left)
+                value = stream(target, left, x.pitch)
                 won = value == best
                 store_first(target, left, where(won, g, 0.0) + _through_statistics(statistics, c, value))
                 g = where(won, 0.0, g)

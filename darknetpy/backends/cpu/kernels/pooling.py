@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, pixel
+from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, pixel, stream
 from darknetpy.backends.cpu.pointers import given
 from darknetpy.backends.cpu.simd import load_first, maximum, splat, store_first, where
 from darknetpy.backends.cpu.target import LANES
@@ -44,7 +44,7 @@ def max_pool(job: int, scratch: Floats, x: Map, window: Window, y: Map) -> None:
             for i in range(top, bottom):
                 line = pixel(x, image, i, 0) + c
                 for j in range(left, right):
-                    best = maximum(best, load_first(line + j * x.pitch, x.c - c))
+                    best = maximum(best, stream(line + j * x.pitch, x.c - c, x.pitch))
             store_first(pixel(y, image, row, column) + c, x.c - c, best)
 
 
@@ -54,7 +54,9 @@ def max_pool_backward(
 ) -> None:
     """Windows may overlap, so a job has a block of one image's channels to itself."""
     image, start, end = _image_and_channels(job, x.c)
-    cleared = x.h if accumulate else 0
+    tiled = (window.h, window.w, x.h, x.w) == (window.stride_y, window.stride_x, y.h * window.h, y.w * window.w)
+    tiled = tiled and window.top == window.left == 0  # each cell is in exactly one window, so nothing needs clearing
+    cleared = x.h if accumulate or tiled else 0
     for row in range(y.h):
         reached = x.h if row == y.h - 1 else _cells(window, x, row, 0)[1]
         for p in range(cleared * x.w, reached * x.w):
@@ -63,12 +65,14 @@ def max_pool_backward(
         for column in range(y.w):
             top, bottom, left, right = _cells(window, x, row, column)
             for c in range(start, end, LANES):
-                best = load_first(pixel(y, image, row, column) + c, end - c)
-                g = load_first(pixel(dy, image, row, column) + c, end - c)
+                best = stream(pixel(y, image, row, column) + c, end - c, y.pitch)
+                g = stream(pixel(dy, image, row, column) + c, end - c, dy.pitch)
                 for i in range(top, bottom):
                     for j in range(left, right):
-                        won, target = load_first(pixel(x, image, i, j) + c, end - c) == best, pixel(dx, image, i, j) + c
-                        store_first(target, end - c, load_first(target, end - c) + where(won, g, 0.0))
+                        won = stream(pixel(x, image, i, j) + c, end - c, x.pitch) == best
+                        target = pixel(dx, image, i, j) + c
+                        earlier = stream(target, 0 if tiled and not accumulate else end - c, dx.pitch)
+                        store_first(target, end - c, earlier + where(won, g, 0.0))
                         g = where(won, 0.0, g)
 
 

@@ -81,9 +81,12 @@ def is_unfinished(finish: Finish) -> bool:
 @inline
 def finish_pixels(finish: Finish, y: Floats, pitch: int, first: int, count: int, channel: int, columns: int) -> None:
     """The activation that the tile left, then the residual. `y` is at the first pixel's `channel`."""
-    activation = finish.response.activation
+    activation, is_dense = finish.response.activation, pitch == columns
+    start = finish.residual + first * finish.residual_pitch + channel
+    if is_dense and (finish.residual_pitch == columns or not given(finish.residual)):
+        count, columns = 1, count * columns  # whole vectors, however few the channels
     for p in range(count):
-        residual = finish.residual + (first + p) * finish.residual_pitch + channel
+        residual = start + p * finish.residual_pitch
         for j in range(0, columns, LANES):
             value = activate(activation, 1.0, load_first(y + p * pitch + j, columns - j))
             if given(finish.residual):

@@ -8,7 +8,7 @@ Transformed filters are four times larger, so large banks are transformed a bloc
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, Ints, Longs, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, pixel
+from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, is_far, pixel
 from darknetpy.backends.cpu.kernels.products import (
     Bank,
     Finish,
@@ -28,7 +28,7 @@ from darknetpy.backends.cpu.kernels.winograd_transforms import (
     transform_output_gradient,
 )
 from darknetpy.backends.cpu.pointers import address, floats_at, given, stack_longs
-from darknetpy.backends.cpu.simd import Vec, load, maximum, splat, store
+from darknetpy.backends.cpu.simd import Vec, load, maximum, prefetch, splat, store
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.cpu.tile import Tile
 
@@ -86,6 +86,17 @@ def _transform_tiles(
                     transform_input(row + c, x.plane, pixels, channel + c)
                 else:
                     transform_output_gradient(row + c, x.plane, pixels, channel + c)
+
+
+@inline
+def _prefetch_tiles(x: Map, shift: int, tiles: Tiles, first: int, count: int, call: int, calls: int) -> None:
+    """Spread over `calls` calls, fetch the 4x4 pixels of `count` tiles, so that memory works while the tile does."""
+    for line in range(4 * count * call // calls, 4 * count * (call + 1) // calls):
+        image, top, left = _locate(tiles, first + line // 4)
+        for j in range(4):
+            start = pixel(x, image, top + shift + line % 4, left + shift + j)
+            for c in range(0, x.c, 16):
+                prefetch(start + c)
 
 
 @kernel
@@ -203,6 +214,7 @@ def convolve_tiles(
     if not given(x.shared):
         v = own_filters + (0 if given(filters) else PLANES * u_plane)
         _transform_tiles(v, x, tiles, first, count, 0, blocks)
+    far = (is_far(x.source) or is_far(y)) and not (given(x.shared) or finish.pooled)
     step = prefetch_step(tile, count, width if given(filters) else width // 4)
     for panel in range(first_panel, min(first_panel + split.panels_per_block, bank.panels)):
         for block in range(blocks):
@@ -218,6 +230,10 @@ def convolve_tiles(
                     ahead = bank.data + (following + e // 4 * bank.channels + e % 4 * depth // 4) * width
                 a = (v + (block * PLANES + e) * x.plane, x.offsets, counting)
                 c = (m + e * m_plane, counting, width)
+                if far:
+                    call, calls = (panel * blocks + block) * PLANES + e, bank.panels * blocks * PLANES
+                    _prefetch_tiles(x.source, 2 - x.padding, tiles, first + count, count, call, calls)
+                    _prefetch_tiles(y, 0, tiles, first, count, call, calls)
                 multiply(tile, c, a, u + e * u_plane, (count, depth, width), block, (ahead, step))
         span = (panel * width, min(width, bank.filters - panel * width))
         moments = finish.moments.data + 2 * group * finish.moments.pitch + span[0]
@@ -265,6 +281,9 @@ def weight_gradient_tiles(
         for e in range(PLANES):
             c, a = (scratch + e * u_plane, counting, width), (v + e * x.plane, counting, x.offsets)
             b = m + e * dy.plane
+            if not given(x.shared):
+                _prefetch_tiles(x.source, 2 - x.padding, tiles, first + count, count, e, PLANES)
+                _prefetch_tiles(dy.source, 0, tiles, first + count, count, e, PLANES)
             multiply(tile, c, a, b, (channels, count, columns), group - first_group, (b + dy.plane, step))
     target = gradient.data + ((part * gradient.panels + panel) * 9 * gradient.channels + block * x.block) * width
     for channel in range(channels):

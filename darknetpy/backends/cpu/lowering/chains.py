@@ -12,8 +12,9 @@ from darknetpy.backends.cpu.lowering.convolution import Product
 from darknetpy.backends.cpu.lowering.fusion import NATIVE_ACTIVATIONS, Chain
 from darknetpy.backends.cpu.lowering.outputs import NO_SUMS, WANTED, new_sums, plain_finish
 from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
-from darknetpy.backends.cpu.memory import aligned_zeros
+from darknetpy.backends.cpu.memory import aligned_zeros, temporary
 from darknetpy.backends.cpu.plan import NO_MAP, NULL
+from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.graph import Param
 from darknetpy.backends.ops import Activation, BatchNorm
 
@@ -54,7 +55,7 @@ class _ChainLowering:
         if self.product and not self.uses_batch and not (self.learns and self.bends):
             self._fold_statistics(NO_SUMS, 0)
             self.product.forward(y, Finish(self.response, residual.data, residual.pitch, chain.pooled, False, NO_SUMS))
-            self.z = self.winners = None
+            self.z = self.winners = NO_MAP
             return
         z, moments = self._raw_output()
         self._fold_statistics(moments, z.n * z.h * z.w)
@@ -90,16 +91,24 @@ class _ChainLowering:
         if self.uses_batch or any(param.trainable for param in self.params):
             self._parameter_gradients(dy)
         if self.product:
-            self.product.backward(self._through_response(dy, self.z, False) if self.z and self.bends else dy)
+            self.product.backward(self._through_response(dy, self._room_for_dz(), False) if self.bends else dy)
         elif self.chain.input in self.tensors.differentiable:
             self._through_response(dy, *self.tensors.gradient_target(self.chain.input))
+
+    def _room_for_dz(self) -> Map:
+        """z itself, unless pixels share a vector: a load then waits for the masked store before it."""
+        z = self.z
+        return z if z.pitch >= LANES or self.chain.pooled else z._replace(data=temporary(z.n * z.h * z.w * z.pitch))
 
     def _gradient_of(self, param: Param) -> Any:
         return self.tensors.parameters.packed(param, "gradients") if param.trainable else NULL
 
     def _parameter_gradients(self, dy: Map) -> None:
         jobs, per_job = self.plan.pixel_jobs(dy)
-        sums, z = new_sums(jobs, dy.c), self.winners or dy  # a plain bias's gradient does not depend on z
+        sums, z = (
+            new_sums(jobs, dy.c),
+            self.winners if self.bends else dy,
+        )  # a plain bias's gradient does not depend on z
         self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.response, self.statistics.mean, sums, per_job)
         gradients = (
             [*map(self._gradient_of, self.params[:2])] if self.batch_norm else [NULL, self._gradient_of(*self.params)]

@@ -1,7 +1,5 @@
 """Where each tensor and its gradient live. Routes are views: a concatenation's inputs are written straight into it."""
 
-from typing import Any
-
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
@@ -104,11 +102,15 @@ class Tensors:
 
     def multiply_add(self, y: Map, a: Map | float, b: Map | float = 1.0, addend: Map | float = 0.0) -> None:
         """y = a * b + addend. A map of one pixel per image is repeated."""
+        maps = [x for x in (y, a, b, addend) if isinstance(x, Map)]
+        by_rows = y.c < LANES and all(x[1:] == y[1:] and x.pitch == x.c for x in maps)  # so that vectors are full
+        if by_rows:
+            y = y._replace(w=1, c=y.w * y.c, pitch=y.w * y.c)
 
-        def operand(x: Any) -> Operand:
+        def operand(x: Map | float) -> Operand:
             if not isinstance(x, Map):
                 return Operand(self.plan.constant(x, y.c), 0, 0)
-            return Operand(x.data, x.h * x.w * x.pitch, x.pitch if x.h * x.w > 1 else 0)
+            return Operand(x.data, x.h * x.w * x.pitch, y.pitch if by_rows else x.pitch if x.h * x.w > 1 else 0)
 
         jobs, per_job = self.plan.image_jobs(y)
         self.plan.launch(multiply_add, jobs, operand(a), operand(b), operand(addend), y, per_job)

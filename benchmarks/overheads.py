@@ -1,0 +1,92 @@
+"""What surrounds the kernels: start-up time, the loader's share of training, and memory over a long run."""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import click
+import numpy as np
+from ours import random_targets
+from timing import memory_mb
+
+import darknetpy
+from darknetpy.training.launch import Launcher
+from darknetpy.training.loop import Progress
+from darknetpy.training.recipe import Limit
+
+COMMAND = Path(sys.executable).with_name("darknetpy")
+File = click.Path(exists=True, path_type=Path)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+def seconds_for(*arguments: object, **settings: str) -> float:
+    start = time.perf_counter()
+    subprocess.run([COMMAND, *map(str, arguments)], env=os.environ | settings, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+@main.command()
+@click.argument("files", nargs=3, type=File, metavar="CFG WEIGHTS IMAGE")
+def start(files: tuple[Path, ...]) -> None:
+    """Whole processes: --help, and detect with an empty and a full kernel cache."""
+    click.echo(f"--help: {median(seconds_for('--help') for _ in range(9)):.2f} s")
+    with tempfile.TemporaryDirectory() as folder:
+        cold, *warm = (seconds_for("detect", *files, "--out", folder, DARKNETPY_CACHE=folder) for _ in range(10))
+    click.echo(f"detect: {cold:.1f} s with an empty cache, then {median(warm):.2f} s")
+
+
+def bare_steps_per_second(run: Path, steps: int) -> float:
+    net, rng = darknetpy.load(run), np.random.default_rng(0)
+    trainer, targets = darknetpy.Trainer(net), random_targets(rng, net.model.classes)
+    x = rng.random((len(targets), *net.model.input_shape), np.float32)
+    trainer.step(x, targets)
+    began = time.perf_counter()
+    for _ in range(steps):
+        trainer.step(x, targets)
+    return steps / (time.perf_counter() - began)
+
+
+@main.command()
+@click.argument("cfg")
+@click.argument("data", type=File)
+@click.option("--updates", default=150, show_default=True)
+@click.option("--rounds", default=3, show_default=True)
+def loader(cfg: str, data: Path, updates: int, rounds: int) -> None:
+    """The train command, with augmentation, validation and saving, against Trainer.step alone."""
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            whole = seconds_for("train", cfg, data, "--max-batches", updates, "--set", "net.batch=8", "--out", folder)
+            with Path(folder, "metrics.csv").open() as file:
+                times = [float(row["seconds"]) for row in csv.DictReader(file)]
+            running, bare = (updates - 1) / (times[-1] - times[0]), bare_steps_per_second(Path(folder), updates // 2)
+        shares = f"{running / bare:.0%} from its first update to its last, {updates / whole / bare:.0%} as a process"
+        click.echo(f"Trainer.step: {8 * bare:.1f} images/s. train: {shares}")
+
+
+@main.command()
+@click.argument("cfg")
+@click.argument("data", type=File)
+@click.option("--updates", default=1000, show_default=True)
+def memory(cfg: str, data: Path, updates: int) -> None:
+    """Resident memory along a run with random=1."""
+
+    def report(progress: Progress) -> None:
+        if progress.update % (updates // 10) == 0:
+            click.echo(f"update {progress.update}: {memory_mb('VmRSS'):.0f} MB")
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"overrides": {"yolo.random": 1, "net.batch": 8, "net.subdivisions": 1}, "seed": 0, "dialect": None}
+        Launcher(report=report).start(cfg, data, Limit(updates), weights=None, out=folder, **settings)
+
+
+if __name__ == "__main__":
+    main()
