@@ -38,6 +38,15 @@ def test_pointwise(batch, shape, filters, groups):
     check(lambda b, x: b.activate(b.bias(b.conv(x, filters, (1, 1), groups=groups)), "tanh"), batch, shape)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(5, 1, 1), (17, 2, 7), (35, 9, 2), (8, 12, 10)])
+def test_depthwise_3x3(shape, stride):
+    def build(b, x):
+        return b.activate(b.batch_norm(b.conv(x, shape[0], stride=(stride, stride), groups=shape[0])), "leaky")
+
+    check(build, 5, shape)
+
+
 @pytest.mark.parametrize("padding", [0, 1, 2, 3])
 @pytest.mark.parametrize(
     ("batch", "shape", "filters"),

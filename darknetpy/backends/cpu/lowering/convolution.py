@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 
+from darknetpy.backends.cpu.kernels.activations import RECTIFIER
+from darknetpy.backends.cpu.kernels.depthwise import slide_window
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.products import Finish
 from darknetpy.backends.cpu.lowering import direct, winograd
 from darknetpy.backends.cpu.lowering.outputs import plain_finish
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
+from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.graph import Node
 from darknetpy.backends.ops import Convolution
 
 _FEW_CHANNELS = 8
+_SLIDING_FLOATS = 32 << 10
 
 
 class Product:
@@ -32,7 +36,18 @@ class Product:
         if self.by_winograd:
             constant = not self.tensors.graph.training
             return winograd.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
+        if self._slides(finish):
+            jobs, rows = self.plan.even_parts(y.n * y.h, max(_SLIDING_FLOATS // (self.x.w * self.x.pitch), 2))
+            stride = self.geometry.stride[0]
+            self.plan.launch(slide_window, jobs, self.x, self.weights, stride, finish.response, y, rows)
+            return finish
         return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, finish)
+
+    def _slides(self, finish: Finish) -> bool:
+        g, response = self.geometry, finish.response
+        common = g.size == (3, 3) and g.padding == g.dilation == (1, 1) and g.stride in ((1, 1), (2, 2))
+        plain = response.scale is not NULL and response.activation == RECTIFIER and finish.residual is NULL
+        return g.filters.lanewise and common and plain and not finish.pooled
 
     def backward(self, dy: Map) -> None:
         if self.param.trainable:
