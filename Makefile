@@ -6,7 +6,10 @@ INSTALLED := .venv/.installed
 # A run folder is never overwritten, so each demo gets its own.
 RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test lint
+# Other people's cfgs, which `make bench` times too where they are at hand.
+MORE_CFGS ?= $(wildcard ../shared/real/stock-cfgs/alexeyab/yolov4.cfg ../shared/real/darknet-models/yolo-fastest-1.1/*.cfg)
+
+.PHONY: demo test lint bench
 
 demo: $(INSTALLED)
 	$(BIN)/darknetpy train cfg/yolov1-tiny.cfg data/ --minutes $(MINUTES) --out $(RUN)
@@ -20,6 +23,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+bench: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python benchmarks/speed.py $(FLAGS) cfg/yolov1-tiny.cfg cfg/yolov3-tiny.cfg cfg/yolov4-tiny.cfg $(MORE_CFGS)
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Time darknetpy on a cfg: ours.py CFG forward|train [THREADS]. Prints milliseconds an image and peak memory."""
+"""Time darknetpy on a cfg: ours.py CFG forward|train [THREADS]. Prints milliseconds an image."""
 
 import sys
 from pathlib import Path
@@ -35,9 +35,6 @@ def measure(net: Network, mode: str) -> float:
     if mode == "train":
         trainer, targets = Trainer(net), random_targets(rng, net.model.classes)
         return training_ms(lambda: trainer.step(x, targets))
-    for param in net.model.graph.params():
-        if param.name == "rolling_variance":  # a fresh net's is 0, which would overflow
-            net.store.write(param, np.ones(param.shape))
     assert np.isfinite(net.forward(x)).all()
     return inference_ms(lambda: net.forward(x))
 

@@ -12,7 +12,6 @@ from statistics import median
 import click
 import numpy as np
 from ours import random_targets
-from timing import memory_mb
 
 import darknetpy
 from darknetpy.training.launch import Launcher
@@ -81,7 +80,8 @@ def memory(cfg: str, data: Path, updates: int) -> None:
 
     def report(progress: Progress) -> None:
         if progress.update % (updates // 10) == 0:
-            click.echo(f"update {progress.update}: {memory_mb('VmRSS'):.0f} MB")
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            click.echo(f"update {progress.update}: {pages * os.sysconf('SC_PAGE_SIZE') / 1e6:.0f} MB")
 
     with tempfile.TemporaryDirectory() as folder:
         settings = {"overrides": {"yolo.random": 1, "net.batch": 8, "net.subdivisions": 1}, "seed": 0, "dialect": None}

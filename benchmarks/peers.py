@@ -1,6 +1,7 @@
-"""Time a peer on a cfg: peers.py CFG openvino|ort|ncnn|torch-train. Prints milliseconds an image and peak memory.
+"""Time a peer on a cfg: peers.py CFG openvino|ort|ncnn|torch-train. Prints milliseconds an image.
 
 All run in float32 on all cores. They stop at the heads' inputs, so they do a little less than darknetpy.
+Freed memory is kept, as a tuned allocator would, which speeds PyTorch up. A last argument of --frugal turns that off.
 """
 
 import ctypes
@@ -78,9 +79,10 @@ PEERS = {"openvino": open_vino, "ort": onnx_runtime, "ncnn": tencent_ncnn, "torc
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    libc = ctypes.CDLL(None)  # keeping freed memory, as a tuned allocator does, speeds PyTorch up
-    libc.mallopt(M_MMAP_MAX, 0), libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    cfg, mode = sys.argv[1:]
+    cfg, mode, *flags = sys.argv[1:]
+    if "--frugal" not in flags:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0), libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     net = TorchNet(Path(cfg))
     with tempfile.TemporaryDirectory() as folder:
         report(

@@ -74,7 +74,6 @@ def exercise(cfg: Cfg, folder: Path, device: str, memory: float) -> tuple[str, s
         loss = Trainer(net).step(x, [[(0, 0.4, 0.6, 0.3, 0.2)] if model.is_detector else 0] * rows)
     except DarknetError as error:
         return "FAILED", str(error)
-    net.estimate_statistics([x])  # a new net's variances are 0, which overflows at inference
     finite = net.store.is_finite() and np.isfinite(net.forward(x)).all()
     return "ok" if finite else "FAILED", f"loss {loss:.4g}, {time.perf_counter() - start:.1f} s"
 

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -29,11 +28,5 @@ def training_ms(step: Callable[[], object]) -> float:
     return milliseconds(step, 5) / TRAINING_BATCH
 
 
-def memory_mb(field: str = "VmHWM") -> float:
-    """This process's peak resident memory, or with VmRSS its present one. Linux only."""
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status[field].split()[0]) * 1024 / 1e6
-
-
 def report(mode: str, ms: float) -> None:
-    print(json.dumps({mode: round(ms, 3), "peak_mb": round(memory_mb())}))
+    print(json.dumps({mode: round(ms, 3)}))

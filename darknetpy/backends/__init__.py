@@ -1,14 +1,19 @@
 """Back ends run graphs: `reference` is plain NumPy and the judge, `cpu` is the fast one."""
 
+from numbers import Integral
+
 from darknetpy.backends.base import Store
 from darknetpy.backends.graph import Graph
 from darknetpy.errors import DarknetError
 
 DEVICES = ("cpu", "reference")
+MAX_THREADS = 1024
 
 
 def create_store(device: str, graph: Graph, threads: int | None = None) -> Store:
     """A zeroed store for the graph's parameters. `threads` defaults to the cores that the process may use."""
+    if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
+        raise DarknetError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     if device == "cpu":
         from darknetpy.backends.cpu.store import CpuStore
 

@@ -50,7 +50,7 @@ def batch_norm_params(context: Context, channels: int, prefix: str = "") -> list
     return [
         context.param(scales, (channels,), constant(1)),
         context.param(mean, (channels,), constant(0), trainable=False),
-        context.param(variance, (channels,), constant(0), trainable=False),
+        context.param(variance, (channels,), constant(1), trainable=False),  # Darknet's 0 overflows a new net
     ]
 
 

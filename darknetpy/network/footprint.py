@@ -6,6 +6,7 @@ from pathlib import Path
 from darknetpy.network.model import Model
 
 FLOAT_BYTES = 4
+ASSUMED_MEMORY = 8 << 30
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 COPIES_OF_OUTPUTS = 2  # in training: before and after the activation; gradients reuse their space
 
@@ -24,6 +25,8 @@ def training_bytes(model: Model, images: int, size: tuple[int, int] | None = Non
 
 
 def machine_memory() -> int:
+    if not hasattr(os, "sysconf"):  # Windows
+        return ASSUMED_MEMORY
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
     return memory if limit == "max" else min(memory, int(limit))

@@ -117,7 +117,7 @@ class Network:
     def estimate_statistics(self, mini_batches: Iterable[np.ndarray]) -> None:
         """Replace batch norm's rolling means and variances by their averages over these inputs.
 
-        Rolling values start at zero and trail the weights by a hundred mini-batches, which spoils early scores.
+        Rolling values trail the weights by a hundred mini-batches, which spoils early scores.
         """
         kept: dict[Param, float] = {}  # the share of the zeros that they are reset to
         rng = np.random.default_rng(0)

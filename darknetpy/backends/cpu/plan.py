@@ -1,6 +1,6 @@
 """A plan: the steps that a graph is lowered to, with their arguments still symbolic."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,7 +78,9 @@ class Plan:
             offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
         return self.integers(offsets)
 
-    def integers(self, values: Iterable[int]) -> np.ndarray:
+    def integers(self, values: np.ndarray | list[int]) -> np.ndarray:
+        if np.max(values) > np.iinfo(np.int32).max:
+            raise MemoryError("one job would span more than 8 GB")
         table = np.asarray(values, np.int32)
         return self._tables.setdefault(table.tobytes(), table)
 

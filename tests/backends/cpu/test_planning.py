@@ -5,9 +5,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from darknetpy.backends import ops
+from darknetpy import DarknetError
+from darknetpy.backends import create_store, ops
 from darknetpy.backends.base import Sgd
 from darknetpy.backends.cpu.memory import ALIGNMENT, Buffer, place_buffers
+from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.cpu.threads import usable_cores
 from tests.backends.cpu.judging import Builder, run
@@ -67,6 +69,18 @@ def test_nets_in_several_python_threads_do_not_disturb_each_other():
     expected = [run(CpuStore(graph, 2), graph, seed) for seed in range(8)]
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_equal(list(pool.map(lambda seed: run(CpuStore(graph, 2), graph, seed), range(8))), expected)
+
+
+@pytest.mark.parametrize("threads", [0, -1, 2.5, 5000])
+def test_an_impossible_number_of_threads_is_refused(threads):
+    with pytest.raises(DarknetError, match="threads must be"):
+        create_store("cpu", chain(1), threads)
+
+
+def test_offsets_never_wrap_around():
+    assert Plan(1).table((2, 2**31 - 1))[1] == 2**31 - 1
+    with pytest.raises(MemoryError):
+        Plan(1).table((2, 2**31))
 
 
 @pytest.mark.parametrize(("limit", "cores"), [("max 100000", 8), ("300000 100000", 3), ("20000 100000", 1)])

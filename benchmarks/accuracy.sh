@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# The timed training runs of docs/performance.md. It takes 25 minutes, on an otherwise idle machine.
+# Usage: benchmarks/accuracy.sh BCCD_FOLDER YOLO_FASTEST_CFG YOLO_FASTEST_WEIGHTS
+set -euo pipefail
+bccd=$1 fastest_cfg=$2 fastest_weights=$3
+root=$(dirname "$0")/..
+runs=$root/weights/accuracy-$(date +%Y%m%d-%H%M%S)
+
+measure() {
+    local name=$1 cfg=$2 data=$3 split=$4
+    shift 4
+    echo "== $name"
+    "$root/.venv/bin/darknetpy" train "$cfg" "$data" --out "$runs/$name" "$@"
+    "$root/.venv/bin/darknetpy" test "$runs/$name" "$data" --split "$split"
+}
+
+measure yolov1-tiny-shapes yolov1-tiny "$root/data" valid --minutes 5
+measure yolov1-tiny-bccd yolov1-tiny "$bccd" test --minutes 10
+measure yolov4-tiny-bccd yolov4-tiny "$bccd" test --minutes 5
+measure yolo-fastest-bccd "$fastest_cfg" "$bccd" test --minutes 5 --weights "$fastest_weights"
