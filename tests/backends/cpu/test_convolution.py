@@ -57,6 +57,15 @@ def test_winograd(batch, shape, filters, padding, winograd_calls):
     assert winograd_calls
 
 
+@pytest.mark.parametrize("activation", ["leaky", "mish"])
+@pytest.mark.parametrize(("batch", "shape"), [(8, (16, 13, 13)), (7, (80, 5, 9)), (3, (32, 13, 6)), (23, (16, 5, 5))])
+def test_winograd_on_a_sheet_of_images(batch, shape, activation, monkeypatch):
+    tilings, choose = [], winograd._tiles
+    monkeypatch.setattr(winograd, "_tiles", lambda *args, **kw: tilings.append(choose(*args, **kw)) or tilings[-1])
+    check(lambda b, x: b.activate(b.batch_norm(b.conv(x, 80)), activation), batch, shape)
+    assert any(tiles.sheet_columns for tiles in tilings)
+
+
 def test_winograd_adds_to_a_gradient_that_has_other_sources(winograd_calls):
     check(lambda b, x: [b.conv(x, 32), b.conv(x, 16)], 2, (32, 14, 9))
     assert winograd_calls

@@ -36,8 +36,11 @@ PLANES = 36
 
 
 class Tiles(NamedTuple):
-    down: int  # per image
+    """Images may be tiled as one sheet, with a line of zeros between them. Eight of 13x13 then need 98 tiles, not 128."""
+
+    down: int  # per image, or on the sheet
     across: int
+    sheet_columns: int  # images across the sheet; 0 if there is none
     first: int
     end: int
     per_group: int
@@ -63,11 +66,21 @@ def _locate(tiles: Tiles, index: int) -> tuple[int, int, int]:
 
 
 @inline
-def _list_pixels(pixels: Longs, x: Map, image: int, top: int, left: int, side: int, outside: Floats) -> None:
+def _list_pixels(pixels: Longs, x: Map, tiles: Tiles, corner: tuple[int, int, int], side: int, outside: Floats) -> None:
+    image, top, left = corner
     for i in range(side):
-        row, width = pixel(x, image, top + i, left), x.w if 0 <= top + i < x.h else 0
+        if tiles.sheet_columns == 0:
+            line, width = pixel(x, image, top + i, left), x.w if 0 <= top + i < x.h else 0
+            for j in range(side):
+                pixels[i * side + j] = address(line + j * x.pitch if 0 <= left + j < width else outside)
+            continue
+        down, row = divmod(top + i, x.h + 1)
+        across, column = divmod(left, x.w + 1)
         for j in range(side):
-            pixels[i * side + j] = address(row + j * x.pitch if 0 <= left + j < width else outside)
+            image = down * tiles.sheet_columns + across
+            inside = row < x.h and column < x.w and across < tiles.sheet_columns and image < x.n
+            pixels[i * side + j] = address(pixel(x, image, row, column) if inside else outside)
+            across, column = (across + 1, 0) if column == x.w else (across, column + 1)
 
 
 @inline
@@ -78,7 +91,7 @@ def _transform_tiles(
     pixels = stack_longs()
     for t in range(count):
         image, top, left = _locate(tiles, first + t)
-        _list_pixels(pixels, x.source, image, top - x.padding, left - x.padding, x.side, tiles.zeros)
+        _list_pixels(pixels, x.source, tiles, (image, top - x.padding, left - x.padding), x.side, tiles.zeros)
         for block in range(start, end):
             row, channel = target + (block - start) * PLANES * x.plane + t * x.block, block * x.block
             for c in range(0, min(x.block, x.source.c - channel), LANES):
@@ -146,13 +159,14 @@ def _store_pooled(pixels: Longs, channel: int, upper: Vecs, lower: Vecs, respons
 
 
 @inline
-def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, rows: int, columns: int) -> None:
+def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, outside: Floats) -> None:
     total, squares = splat(0.0), splat(0.0)
-    for i in range(rows):
+    for i in range(4):
         row_total, row_squares = splat(0.0), splat(0.0)
-        for j in range(columns):
-            value = load(floats_at(pixels[4 * i + j]) + channel)
-            row_total, row_squares = row_total + value, row_squares + value * value
+        for j in range(4):
+            if pixels[4 * i + j] != address(outside):
+                value = load(floats_at(pixels[4 * i + j]) + channel)
+                row_total, row_squares = row_total + value, row_squares + value * value
         total, squares = total + row_total, squares + row_squares
     store(moments, load(moments) + total)
     store(moments + pitch, load(moments + pitch) + squares)
@@ -160,13 +174,18 @@ def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, rows:
 
 @inline
 def _store_tile(
-    y: Map, place: tuple[int, int, int], span: tuple[int, int], m: Floats, plane: int, finish: Finish, spare: Floats,
+    y: Map,
+    tiles: Tiles,
+    index: int,
+    span: tuple[int, int],
+    products: tuple[Floats, int],
+    finish: Finish,
+    spare: Floats,
     moments: Floats,
-) -> None:  # fmt: skip
-    (image, top, left), (start, count) = place, span
-    pixels, shrink = stack_longs(), 2 if finish.pooled else 1
-    _list_pixels(pixels, y, image, top // shrink, left // shrink, 4 // shrink, spare + -start)
-    rows, columns = min(4, y.h - top), min(4, y.w - left)
+) -> None:
+    (image, top, left), (start, count), (m, plane) = _locate(tiles, index), span, products
+    pixels, shrink, outside = stack_longs(), 2 if finish.pooled else 1, spare + -start
+    _list_pixels(pixels, y, tiles, (image, top // shrink, left // shrink), 4 // shrink, outside)
     for j in range(0, count, LANES):
         out, channel = restore_output(m + j, plane), start + j
         response = (splat(1.0), splat(0.0), splat(1.0))
@@ -182,11 +201,11 @@ def _store_tile(
         _store_row(pixels + 8, channel, out[2], response, finish.accumulate)
         _store_row(pixels + 12, channel, out[3], response, finish.accumulate)
         if given(finish.moments.data):
-            _add_moments(moments + j, finish.moments.pitch, pixels, channel, rows, columns)
+            _add_moments(moments + j, finish.moments.pitch, pixels, channel, outside)
     if is_unfinished(finish):
-        for i in range(rows):
+        for i in range(min(4, y.h - top)):
             first = (image * y.h + top + i) * y.w + left
-            finish_pixels(finish, y.data + first * y.pitch + start, y.pitch, first, columns, start, count)
+            finish_pixels(finish, y.data + first * y.pitch + start, y.pitch, first, min(4, y.w - left), start, count)
 
 
 @kernel
@@ -241,7 +260,7 @@ def convolve_tiles(
             clear_floats(moments, span[1])
             clear_floats(moments + finish.moments.pitch, span[1])
         for t in range(count):
-            _store_tile(y, _locate(tiles, first + t), span, m + t * width, m_plane, finish, scratch, moments)
+            _store_tile(y, tiles, first + t, span, (m + t * width, m_plane), finish, scratch, moments)
 
 
 @kernel

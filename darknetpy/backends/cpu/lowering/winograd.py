@@ -3,6 +3,7 @@
 from typing import Any
 
 from darknetpy.backends.cpu.kernels import winograd
+from darknetpy.backends.cpu.kernels.activations import RECTIFIER
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.products import Finish, Split
 from darknetpy.backends.cpu.kernels.winograd import PLANES, Tiles, Transformed
@@ -15,6 +16,7 @@ from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.cpu.tile import tile
 
 _FEWEST_CHANNELS = 16
+_SHEET_SHARE = 0.97  # of the tiles, below which a sheet pays for its slower addressing
 _FILTER_TRANSFORM_COST = 200  # in multiply-adds
 _LARGE_BANK = 256 * 256  # channels times filters, from which filters are transformed inside the cache
 _SMALL_GRADIENT = 64 * 64  # and up to which a weight gradient's jobs transform their own tiles
@@ -38,10 +40,16 @@ def suits(g: Geometry, batch: int) -> bool:
     return plain and whole and products < 0.8 * 9 * batch * g.output[0] * g.output[1]
 
 
-def _tiles(plan: Plan, g: Geometry, batch: int, per_group: int) -> Tiles:
-    down, across = _tile_grid(g.output)
+def _tiles(plan: Plan, g: Geometry, batch: int, as_sheet: bool = True) -> Tiles:
+    """The tiling with the fewest tiles, not yet in groups."""
+    (h, w), (down, across) = g.output, _tile_grid(g.output)
     zeros = plan.constant(0.0, max(g.filters.channels, g.filters.filters))
-    return Tiles(down, across, 0, batch * down * across, per_group, zeros)
+    choices = [Tiles(down, across, 0, 0, batch * down * across, 0, zeros)]
+    for columns in range(1, batch + 1) if as_sheet and g.padding == (1, 1) else ():
+        down, across = _tile_grid((-(-batch // columns) * (h + 1) - 1, columns * (w + 1) - 1))
+        if down * across < _SHEET_SHARE * choices[0].end:
+            choices.append(Tiles(down, across, columns, 0, down * across, 0, zeros))
+    return min(choices, key=lambda tiles: tiles.end)
 
 
 def _layout(plan: Plan, x: Map, side: int, padding: int, block: int, tiles: Tiles) -> Transformed:
@@ -71,18 +79,19 @@ def _transformed_filters(plan: Plan, filters: Filters, weights: Any, block: int,
 
 def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Finish, constant: bool) -> Finish:
     """`constant` weights change only between passes that prepare again."""
-    bank, count = g.filters.bank(weights), _tiles(plan, g, y.n, 0).end
-    product = tile(bank.width)
+    plain = finish.response.activation == RECTIFIER and finish.residual is NULL and not finish.pooled
+    bank, tiles = g.filters.bank(weights), _tiles(plan, g, y.n, as_sheet=plain)
+    product, count = tile(bank.width), tiles.end
     if bank.channels * bank.filters >= _LARGE_BANK or count <= _TILES_BESIDE_LARGE_BANK:
         groups, per_group = plan.even_parts(count, _TILES_BESIDE_LARGE_BANK + product.height, bank.panels)
-        tiles = _tiles(plan, g, y.n, per_group)
+        tiles = tiles._replace(per_group=per_group)
         inputs = _shared(plan, _layout(plan, x, 6, g.padding[0], _LARGE_BANK_BLOCK, tiles), tiles)
         filters, split = NULL, Split(groups, bank.panels, 1, True)
         own_floats = PLANES * (inputs.block * bank.width + LANES)
     else:
         fitting = max(_GROUP_FLOATS // (bank.channels + bank.width), 2 * product.height)
         groups, per_group = plan.even_parts(count, fitting, multiple=product.height)
-        tiles = _tiles(plan, g, y.n, per_group)
+        tiles = tiles._replace(per_group=per_group)
         inputs = _layout(plan, x, 6, g.padding[0], min(bank.channels, 128), tiles)
         filters = _transformed_filters(plan, g.filters, weights, inputs.block, constant)
         split, own_floats = Split(groups, 1, bank.panels, False), _group_floats(inputs)
@@ -96,9 +105,10 @@ def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Fini
 def weight_gradient(plan: Plan, g: Geometry, x: Map, dy: Map, gradient: Any) -> None:
     bank = g.filters.bank(gradient)
     block, small = min(bank.channels, _GRADIENT_BLOCK), bank.channels * bank.filters <= _SMALL_GRADIENT
-    count, jobs = _tiles(plan, g, dy.n, 0).end, -(-bank.channels // block) * bank.panels
+    tiles = _tiles(plan, g, dy.n)
+    count, jobs = tiles.end, -(-bank.channels // block) * bank.panels
     groups = -(-count // (_GRADIENT_TILES_IN_SCRATCH if small else _GRADIENT_TILES))
-    tiles = _tiles(plan, g, dy.n, -(-count // groups))
+    tiles = tiles._replace(per_group=-(-count // groups))
     inputs, outputs = _layout(plan, x, 6, g.padding[0], block, tiles), _layout(plan, dy, 4, 0, bank.width, tiles)
     sums = PLANES * (block * bank.width + LANES)
     counting = plan.table((block, 1))
