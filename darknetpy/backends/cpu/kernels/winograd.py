@@ -36,7 +36,7 @@ PLANES = 36
 
 
 class Tiles(NamedTuple):
-    """Images may be tiled as one sheet, with a line of zeros between them. Eight of 13x13 then need 98 tiles, not 128."""
+    """Images may be tiled as one sheet, with zeros between them. Eight of 13x13 then need 98 tiles, not 128."""
 
     down: int  # per image, or on the sheet
     across: int
