@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 THRESH = 0.25
 NMS = 0.45
-DEFAULT_OUT = Path("predictions")
+DEFAULT_OUT = Path("predictions")  # the name that folder scans pass over
 MOST_LISTED = 8  # more detections in one picture are counted by class
 FAILURES_SHOWN = 5
 
@@ -66,6 +66,8 @@ def predict_and_report(
     from darknetpy.evaluation.pictures import list_images, predict
 
     images, out = list_images(paths), out or (None if json_target else DEFAULT_OUT)
+    if not net.names:
+        say("The classes are shown by number; --names FILE gives them names")
     entries, failures = [], []
     for result in predict(net, images, out, thresh, nms):
         if isinstance(result, DarknetError):

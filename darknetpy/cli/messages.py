@@ -31,7 +31,8 @@ def write_json(target: str, value: object) -> None:
     if target == STANDARD_OUTPUT:
         print(text)
         return
-    with replacing(Path(target)) as file:
+    path = Path(target)
+    with replacing(path.resolve() if path.is_symlink() else path) as file:
         file.write(f"{text}\n".encode())
 
 

@@ -1,15 +1,19 @@
 """Arguments and options that several commands share."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from darknetpy.cli.messages import STANDARD_OUTPUT
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_THREADS = 1024
+WEIGHTS_SUFFIXES = (".weights", ".backup")
 
 
 class Number(click.FloatRange):
@@ -20,6 +24,28 @@ class Number(click.FloatRange):
         if not math.isfinite(number):
             self.fail(f"{value} is not a finite number.", param, ctx)
         return number
+
+
+def _check_json_target(ctx: click.Context, param: click.Parameter, target: str | None) -> str | None:
+    """Taken for a switch, as in `--json a.jpg b.jpg`, the option would destroy the file after it."""
+    if target is None or target == STANDARD_OUTPUT:
+        return target
+    path = Path(target)
+    if os.path.lexists(path) and not _holds_results(path):
+        raise click.BadParameter(
+            f"{target!r} exists and is not a JSON file; name a new file, or - for standard output."
+        )
+    return target
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return path.suffix.lower() == ".json" or file.read(2) in (b"", b"{\n", b"[\n", b"[]")
+    except OSError:
+        return False
 
 
 dialect_option = click.option(
@@ -38,7 +64,11 @@ device_option = click.option(
     help="reference is plain NumPy: slow, for checking results.",
 )
 json_option = click.option(
-    "--json", "json_target", metavar="FILE", help="Write the results as JSON; - writes it alone to standard output."
+    "--json",
+    "json_target",
+    metavar="FILE",
+    callback=_check_json_target,
+    help="Write the results as JSON; - writes it alone to standard output.",
 )
 names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="Class names, one a line.")
 
@@ -49,8 +79,12 @@ def net_options(command: Command) -> Command:
 
 def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str], list[Path]]:
     """MODEL, which is a run folder or a cfg and its weights, and the paths after it."""
-    length = 1 if Path(arguments[0]).is_dir() else 2
+    is_folder = os.path.isdir(arguments[0])  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+    if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
+        raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
+    has_weights = len(arguments) > 1 and arguments[1].lower().endswith(WEIGHTS_SUFFIXES)
+    length = 1 if is_folder and not has_weights else 2
     if len(arguments) <= length:
-        problem = f"{arguments[0]} is not a folder, so it is taken for a cfg. " if length == 2 else ""
+        problem = f"{arguments[0]} is not a folder, so it is taken for a cfg. " if not is_folder else ""
         raise click.UsageError(f"{problem}Give RUN {what_follows}, or CFG WEIGHTS {what_follows}.")
     return list(arguments[:length]), [Path(argument) for argument in arguments[length:]]

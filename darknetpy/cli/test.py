@@ -37,7 +37,7 @@ def test(
 
     net = load(*model, **loading)
     if split is None and not any(is_labelled(path, net) for path in paths):
-        say("These pictures have no labels, so they are predicted and not scored")
+        say("These pictures are not a labelled data set, so they are predicted and not scored")
         predict_and_report(net, paths, out, json_target)
         return
     if len(paths) > 1 or out:
@@ -56,10 +56,10 @@ def _score(net: "Network", data: Path, split: str | None) -> "Score":
     from darknetpy.data.dataset import open_dataset
     from darknetpy.evaluation import evaluate
 
-    dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector)
+    dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector, scoring=True)
     if dataset.held_out and split is None:
         say("Only those are scored; --split all scores every image")
-    done, total = 0, len(dataset.split(split or "valid"))
+    done, total = 0, len(dataset.split(split or dataset.scored_split))
     with showing_progress("image") as show:
 
         def advance(images: int) -> None:

@@ -106,7 +106,7 @@ def _numbered_classes(
     else:
         own = model_names or _invented_names(layout, used)
         ids = list(range(len(own)))
-    remedy = "correct the label or add the class to the names"
+    remedy = f"correct the label or add the class to {layout.names_file or 'the names'}"
     if 0 not in used:
         remedy = "no label uses 0, so the ids may start at 1: subtract 1 from each"
     for file, boxes in labels.items():

@@ -11,7 +11,7 @@ from darknetpy.data.images import is_image_name
 from darknetpy.data.layouts import find_data_file, find_layout
 from darknetpy.data.sample import Sample
 from darknetpy.data.scan import absolute, walk
-from darknetpy.data.splits import hold_out, split_name
+from darknetpy.data.splits import SPLITS, hold_out, split_name
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.faults import quote
 
@@ -26,6 +26,7 @@ class Dataset:
     splits: Mapping[str, Sequence[Sample]]  # of "train", "valid" and "test"
     held_out: bool = False  # "valid" was taken from the training images
     missing: Mapping[str, str] = field(default_factory=dict)  # why a split that is named cannot be read
+    scored_split: str = "valid"  # where none is named
 
     def split(self, name: str) -> Sequence[Sample]:
         """The samples of one split, or with "all" each image once."""
@@ -36,21 +37,31 @@ class Dataset:
             raise DarknetError(reasons[0])
         if key == "all":
             return list({sample.image: sample for samples in self.splits.values() for sample in samples}.values())
-        raise DarknetError(f"{self.source}: there is no split {quote(name)}; it has {', '.join(self.splits)} and all")
+        remedy = f"add a folder or a list named {key}, or `{key} =` in a .data file" if key in SPLITS else "name one"
+        raise DarknetError(
+            f"{self.source}: there is no split {quote(name)}; it has {', '.join(self.splits)} and all; {remedy}"
+        )
 
 
 def open_dataset(
-    path: str | PathLike[str], *, names: Sequence[str] | None = None, classification: bool = False
+    path: str | PathLike[str],
+    *,
+    names: Sequence[str] | None = None,
+    classification: bool = False,
+    scoring: bool = False,
 ) -> Dataset:
     """Read and check every label under a folder or a .data file.
 
     `names` are a trained model's. Classes are then numbered as the model numbers them, and the result has these names.
+    With `scoring`, a folder that is itself a set's validation or test split is kept whole.
     """
     layout = find_layout(Path(path), classification)
     label = label_classes if classification else label_boxes
     class_names, samples = label(layout, None if names is None else tuple(names))
     splits = {split: [samples[image] for image in images] for split, images in layout.splits.items()}
     held_out = "valid" not in splits and "valid" not in layout.missing and "train" in splits
+    if held_out and scoring and _is_unseen_split(absolute(layout.source)):
+        return Dataset(layout.source, class_names, classification, splits, scored_split="all")
     if held_out:
         splits["train"], splits["valid"] = hold_out(splits["train"])
     if shared := len(set(splits.get("train", ())) & set(splits.get("valid", ()))):
@@ -63,7 +74,15 @@ def open_dataset(
             f"{layout.source}: there is no validation split, so {len(splits['valid'])} of "
             f"{len(layout.splits['train'])} images are held out as one"
         )
-    return Dataset(layout.source, class_names, classification, splits, held_out, layout.missing)
+    scored = "test" if set(splits) == {"test"} and "valid" not in layout.missing else "valid"
+    return Dataset(layout.source, class_names, classification, splits, held_out, layout.missing, scored)
+
+
+def _is_unseen_split(folder: Path) -> bool:
+    """Such as data/test or images/val, with the training images in a folder beside it."""
+    if split_name(folder.name) not in ("valid", "test"):
+        return False
+    return any(split_name(other.name) == "train" and other.is_dir() for other in folder.parent.glob("*"))
 
 
 def has_labels(path: Path) -> bool:

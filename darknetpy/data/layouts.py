@@ -1,5 +1,6 @@
 """Which images are in which split, and where the class names are. Labels are read elsewhere."""
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
@@ -32,6 +33,8 @@ class Layout:
 
 
 def find_layout(path: Path, classification: bool) -> Layout:
+    if is_file(path) and (path.suffix.lower() in (".yaml", ".yml", ".json") or is_image_name(path.name)):
+        raise DarknetError(f"{path}: a {path.suffix} file is not read as a data set; give a folder or a .data file")
     if is_file(path):
         return _data_file_layout(path)
     if not path.is_dir():
@@ -70,7 +73,10 @@ def _data_file_layout(path: Path) -> Layout:
         entry = data.paths[key]
         if found := resolve(entry.text, search_folders(path)):
             return found
-        raise DarknetError(f"{place(path, entry.line)}: {key} = {entry.text!r}: {not_found(path)}")
+        fault = not_found(path)
+        if key in SPLITS and resolve(entry.text, search_folders(path), os.path.isdir):
+            fault = "this is a folder; name a file that lists the images, one path a line"
+        raise DarknetError(f"{place(path, entry.line)}: {key} = {entry.text!r}: {fault}")
 
     @cache  # one list often serves two splits
     def images_of(image_list: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Following the paths in .data files and image lists."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from darknetpy.data.scan import absolute, is_file
@@ -16,9 +17,9 @@ def search_folders(*files: Path) -> list[Path]:
     return list(dict.fromkeys([Path.cwd(), *(folder for file in files for folder in absolute(file).parents)]))
 
 
-def resolve(text: str, folders: list[Path]) -> Path | None:
+def resolve(text: str, folders: list[Path], exists: Callable[[Path], bool] = is_file) -> Path | None:
     written = os.path.expanduser(text.strip('"').replace("\\", "/")) if "\0" not in text else ""  # noqa: PTH111
-    return next((path for folder in folders if is_file(path := folder / written)), None)
+    return next((path for folder in folders if exists(path := folder / written)), None)
 
 
 def not_found(file: Path) -> str:

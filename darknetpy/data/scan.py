@@ -7,6 +7,10 @@ from pathlib import Path
 from darknetpy.data.images import is_image_name
 from darknetpy.errors import DarknetError
 
+PREDICTIONS = "predictions"
+_RUN_MARKS = {"model.cfg", "run.json"}
+_RUN_FILES_LIKE_DATA = {"chart.png", "model.names"}
+
 
 def find_images(folder: Path) -> list[Path]:
     return images_among(list(walk(folder)), folder)
@@ -20,7 +24,7 @@ def images_among(files: list[Path], folder: Path) -> list[Path]:
 
 
 def walk(folder: Path) -> Iterator[Path]:
-    """Every file that is not hidden, in a fixed order. Links are followed, but never round a loop."""
+    """Every file that is neither hidden nor our own output, in a fixed order. Links are followed, but no loop."""
     pending: list[tuple[Path, frozenset[Path]]] = [(folder, frozenset())]
     while pending:
         current, above = pending.pop()
@@ -31,8 +35,17 @@ def walk(folder: Path) -> Iterator[Path]:
                 listed = sorted((entry.name, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
         except OSError as error:
             raise DarknetError(f"{current}: cannot read the folder: {error.strerror}; check the path") from None
-        yield from (current / name for name, is_folder in listed if not is_folder)
+        ours = _own_output({name for name, _ in listed}, current, folder)
+        yield from (current / name for name, is_folder in listed if not is_folder and name not in ours)
         pending += [(current / name, above | {real}) for name, is_folder in reversed(listed) if is_folder]
+
+
+def _own_output(names: set[str], current: Path, top: Path) -> set[str]:
+    """Run from inside a data set, `train` and `detect` write there by default."""
+    if names >= _RUN_MARKS:
+        return _RUN_FILES_LIKE_DATA
+    is_drawn = current == top / PREDICTIONS and all(name.endswith(".jpg") for name in names)
+    return names if is_drawn else set()
 
 
 def absolute(path: Path) -> Path:

@@ -20,9 +20,11 @@ def evaluate(
     net: Network, data: str | PathLike[str] | Dataset, split: str | None = None, *, progress: Progress | None = None
 ) -> Score:
     """Score a net on a folder or a .data file: on the validation split, unless `split` names another."""
+    if not isinstance(net, Network):
+        raise DarknetError(f"evaluate takes a net, not a {type(net).__name__}; pass darknetpy.load(...)")
     model = net.model
     if not isinstance(data, Dataset):
-        data = open_dataset(data, names=net.names or None, classification=not model.is_detector)
+        data = open_dataset(data, names=net.names or None, classification=not model.is_detector, scoring=True)
     if data.is_classification == model.is_detector:
         wanted = "boxes" if model.is_detector else "one class for each image"
         raise DarknetError(f"{data.source}: the labels do not suit {model.cfg.path}; it needs {wanted}")
@@ -36,9 +38,10 @@ def evaluate(
             f"{data.source} has {len(data.names)} classes and {model.cfg.path} has {model.classes}, so ids are taken "
             "to mean the same in both; give the model's names to match them by name"
         )
-    samples = data.split(split or "valid")
+    split = split or data.scored_split
+    samples = data.split(split)
     if not samples:
-        raise DarknetError(f"{data.source}: the {split or 'valid'} split has no images; choose another split")
+        raise DarknetError(f"{data.source}: the {split} split has no images; choose another split")
     score = score_samples(net, samples, progress, data.names)
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         log.warning(f"{data.source}: these {len(samples)} images have no boxes to find, so mAP is 0; check the labels")

@@ -81,6 +81,9 @@ class Launcher:
     ) -> Run:
         if not (isinstance(seed, int) and seed >= 0):
             raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")
+        if weights is not None and os.path.isdir(weights):  # noqa: PTH112
+            best = RunFolder(Path(weights)).best
+            raise DarknetError(f"{os.fspath(weights)}: this is a folder; name a weights file, such as {best}")
         if out is not None:
             RunFolder(Path(out)).check_unused()
         path = find_cfg(os.fspath(cfg))

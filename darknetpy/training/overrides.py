@@ -1,8 +1,9 @@
 """Edits of a cfg from the command line: --set net.batch=16."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.net import NetOptions
@@ -19,6 +20,23 @@ def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> frozenset[str]
         for section in _sections(cfg, name, target.lower()):
             _set(cfg, section, name, key, _text(value))
     return frozenset(name.partition(".")[2] for name in overrides if name.lower().startswith("net."))
+
+
+@contextmanager
+def naming_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> Iterator[None]:
+    """An error at a line that --set changed would send the user to a file that holds no such value."""
+    try:
+        yield
+    except DarknetError as error:
+        flags = []
+        for name, value in overrides.items():
+            target, _, key = name.partition(".")
+            lines = (section.line_of(key) for section in _sections(cfg, name, target.lower()))
+            if any(str(error).startswith(f"{place(cfg.path, line)}:") for line in lines):
+                flags.append(f"--set {name}={_text(value)}")
+        if not flags:
+            raise
+        raise DarknetError(f"{error} (with {' '.join(flags)})") from None
 
 
 def _sections(cfg: Cfg, name: str, target: str) -> list[Section]:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from darknetpy.data.dataset import Dataset, open_dataset
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.model import Model, build_model
 from darknetpy.training.adapting import fit_batch, fit_classifier, fit_detector, fit_memory
 from darknetpy.training.feeding import InputSizes
-from darknetpy.training.overrides import apply_overrides
+from darknetpy.training.overrides import apply_overrides, naming_overrides
 from darknetpy.training.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
 
 FIRST_GUESS = 1000  # updates in a timed run whose cfg gives no number
@@ -51,8 +51,15 @@ class Recipe(NamedTuple):
 def prepare(path: Path, data: Path, overrides: Mapping[str, object], limit: Limit, dialect: str | None) -> Recipe:
     cfg = read_cfg(path)
     kept = apply_overrides(cfg, overrides)
+    with naming_overrides(cfg, overrides):
+        return _fit(cfg, data, kept, limit, dialect)
+
+
+def _fit(cfg: Cfg, data: Path, kept: frozenset[str], limit: Limit, dialect: str | None) -> Recipe:
     draft = _draft(cfg, dialect)
     dataset = open_dataset(data, classification=not draft.is_detector)
+    if draft.is_detector:
+        _warn_of_no_boxes(dataset)
     classes = len(dataset.names)
     notes = fit_detector(cfg, classes) if draft.is_detector else fit_classifier(cfg, draft, classes)
     notes += fit_batch(cfg, draft, kept)
@@ -64,6 +71,13 @@ def prepare(path: Path, data: Path, overrides: Mapping[str, object], limit: Limi
     schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
     notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept)
     return Recipe(build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes)
+
+
+def _warn_of_no_boxes(dataset: Dataset) -> None:
+    effects = {"train": "the net will learn to find nothing", "valid": "mAP stays 0 and cannot choose best.weights"}
+    for split, effect in effects.items():
+        if not any(len(sample.boxes) for sample in dataset.split(split)):
+            log.warning(f"{dataset.source}: the {split} split has no boxes, so {effect}; check its labels")
 
 
 def _draft(cfg: Cfg, dialect: str | None) -> Model:
