@@ -5,14 +5,24 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
 HERE = Path(__file__).parent
-INFERENCE_PEERS = {"openvino": "OpenVINO", "ort": "ONNX Runtime", "ncnn": "ncnn"}
-# Settings that would hold a peer back.
-UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS")
+PEERS = {
+    "forward": {"openvino": "OpenVINO", "ort": "ONNX Runtime", "ncnn": "ncnn"},
+    "train": {"torch-train": "PyTorch"},
+}
+TITLES = {"forward": "Inference, ms", "train": "Training, ms an image"}
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS")  # these would hold a peer back
+
+
+class Result(NamedTuple):
+    ms: float
+    peak_mb: int
 
 
 def environment(avx2: bool, folder: Path) -> dict[str, str]:
@@ -23,57 +33,60 @@ def environment(avx2: bool, folder: Path) -> dict[str, str]:
     return settings
 
 
-def run(command: list[object], settings: dict[str, str]) -> tuple[float, float]:
-    """The milliseconds that a contestant reports, and its process's peak megabytes."""
-    with subprocess.Popen([sys.executable, *map(str, command)], env=settings, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise click.ClickException(f"{command} failed")
-    (ms,) = json.loads(output.splitlines()[-1]).values()
-    return ms, round(usage.ru_maxrss * 1024 / 1e6)
+@dataclass(frozen=True)
+class Contest:
+    peers: Path
+    rounds: int
+    settings: dict[str, str]
 
+    def run(self, *command: object) -> Result:
+        with subprocess.Popen([sys.executable, *map(str, command)], env=self.settings, stdout=subprocess.PIPE) as child:
+            output = child.stdout.read()
+            _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            raise click.ClickException(f"{command} failed")
+        (ms,) = json.loads(output.splitlines()[-1]).values()
+        return Result(ms, round(usage.ru_maxrss * 1024 / 1e6))
 
-def measure(cfg: Path, peers: Path, rounds: int, settings: dict[str, str]) -> dict[str, tuple[float, float]]:
-    """Each contestant's best milliseconds and its peak memory. They take turns, each in a process of its own."""
-    commands = {mode: [peers, cfg, mode] for mode in (*INFERENCE_PEERS, "torch-train")}
-    commands |= {mode: [HERE / "ours.py", cfg, mode] for mode in ("forward", "train")}
-    commands |= {f"{mode} alone": [HERE / "ours.py", cfg, mode, "1"] for mode in ("forward", "train")}
-    results: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
-    for _ in range(rounds):
-        for name, command in commands.items():
-            results[name].append(run(command, settings))
-    results["frugal"] = [run([HERE / "peers.py", cfg, "torch-train", "--frugal"], settings)]
-    click.echo(f"{cfg.stem}: {results}", err=True)
-    return {name: min(figures) for name, figures in results.items()}
+    def row(self, cfg: Path, mode: str) -> list[str]:
+        """The contestants take turns, each in a process of its own, and each one's best turn counts."""
+        commands = [(self.peers, cfg, peer) for peer in PEERS[mode]]
+        commands += [(HERE / "ours.py", cfg, mode), (HERE / "ours.py", cfg, mode, 1)]
+        turns = [[self.run(*command) for command in commands] for _ in range(self.rounds)]
+        click.echo(f"{cfg.stem} {mode}: {[[result.ms for result in turn] for turn in turns]}", err=True)
+        *theirs, ours, alone = map(min, zip(*turns, strict=True))
+        times = [f"{ms:.3g}" if ms < 1000 else f"{ms:.0f}" for ms, _ in (*theirs, ours)]
+        row = [
+            cfg.stem,
+            *times,
+            f"**{min(theirs).ms / ours.ms:.2f}x**",
+            f"{alone.ms / ours.ms:.2f}x",
+            f"{ours.peak_mb}",
+        ]
+        if mode == "train":
+            frugal = self.run(HERE / "peers.py", cfg, "torch-train", "--frugal")
+            row.append(f"{min(theirs[0].peak_mb, frugal.peak_mb)}")
+        return row
 
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        click.echo(f"| {' | '.join(row)} |")
-    click.echo()
+    def print_table(self, cfgs: tuple[Path, ...], mode: str) -> None:
+        header = [TITLES[mode], *PEERS[mode].values(), "darknetpy", "Speed", "All threads over one", "Peak MB"]
+        header += ["PyTorch's peak MB"] * (mode == "train")
+        for row in (header, ["---"] * len(header), *[self.row(cfg, mode) for cfg in cfgs]):
+            click.echo(f"| {' | '.join(row)} |")
+        click.echo()
 
 
 @click.command(help=__doc__)
 @click.argument("cfgs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--avx2", is_flag=True, help="Hide AVX-512 from everyone. Needs a C compiler.")
-@click.option("--rounds", default=2, show_default=True, help="Turns that each contestant gets; the best one counts.")
+@click.option("--only", type=click.Choice(list(PEERS)), help="Make one of the two tables.")
+@click.option("--rounds", default=2, show_default=True, help="Turns that each contestant gets.")
 @click.option("--peers", type=Path, default=HERE / "peers.py", help="Another script that times the peers.")
-def main(cfgs: tuple[Path, ...], avx2: bool, rounds: int, peers: Path) -> None:
-    inference, training = [], []
+def main(cfgs: tuple[Path, ...], avx2: bool, only: str | None, rounds: int, peers: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        settings = environment(avx2, Path(folder))
-        for cfg in cfgs:
-            results = measure(cfg, peers, rounds, settings)
-            for rows, mode, rivals in ((inference, "forward", INFERENCE_PEERS), (training, "train", ["torch-train"])):
-                (ms, megabytes), theirs = results[mode], [results[rival][0] for rival in rivals]
-                times = [f"{time:.3g}" if time < 1000 else f"{time:.0f}" for time in (*theirs, ms)]
-                scaling = results[f"{mode} alone"][0] / ms
-                rows.append([cfg.stem, *times, f"**{min(theirs) / ms:.2f}x**", f"{scaling:.2f}x", f"{megabytes:.0f}"])
-            training[-1].append(f"{min(results['torch-train'][1], results['frugal'][1]):.0f}")
-    ours = ["darknetpy", "Speed", "All threads over one", "Peak MB"]
-    print_table(["Inference, ms", *INFERENCE_PEERS.values(), *ours], inference)
-    print_table(["Training, ms an image", "PyTorch", *ours, "PyTorch's peak MB"], training)
+        contest = Contest(peers, rounds, environment(avx2, Path(folder)))
+        for mode in [only] if only else PEERS:
+            contest.print_table(cfgs, mode)
 
 
 if __name__ == "__main__":
