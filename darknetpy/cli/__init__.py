@@ -23,6 +23,11 @@ class Commands(click.Group):
         except DarknetError as error:
             say(f"Error: {error}")
             ctx.exit(FAILED)
+        except OSError as error:  # such as a path through a folder that is closed to this user
+            if error.filename is None:
+                raise
+            say(f"Error: {error.filename}: {error.strerror}; check the path and its permissions")
+            ctx.exit(FAILED)
         except MemoryError:
             say("Error: out of memory; lower width and height in the cfg or, in training, raise subdivisions")
             ctx.exit(FAILED)

@@ -79,7 +79,7 @@ def net_options(command: Command) -> Command:
 
 def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str], list[Path]]:
     """MODEL, which is a run folder or a cfg and its weights, and the paths after it."""
-    is_folder = os.path.isdir(arguments[0])  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+    is_folder = Path(arguments[0]).is_dir()
     if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
     has_weights = len(arguments) > 1 and arguments[1].lower().endswith(WEIGHTS_SUFFIXES)

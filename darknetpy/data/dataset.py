@@ -60,8 +60,8 @@ def open_dataset(
     class_names, samples = label(layout, None if names is None else tuple(names))
     splits = {split: [samples[image] for image in images] for split, images in layout.splits.items()}
     held_out = "valid" not in splits and "valid" not in layout.missing and "train" in splits
-    if held_out and scoring and _is_unseen_split(absolute(layout.source)):
-        return Dataset(layout.source, class_names, classification, splits, scored_split="all")
+    if held_out and scoring and (own := _unseen_split(absolute(layout.source))):
+        return Dataset(layout.source, class_names, classification, {own: splits["train"]}, scored_split=own)
     if held_out:
         splits["train"], splits["valid"] = hold_out(splits["train"])
     if shared := len(set(splits.get("train", ())) & set(splits.get("valid", ()))):
@@ -78,11 +78,13 @@ def open_dataset(
     return Dataset(layout.source, class_names, classification, splits, held_out, layout.missing, scored)
 
 
-def _is_unseen_split(folder: Path) -> bool:
-    """Such as data/test or images/val, with the training images in a folder beside it."""
-    if split_name(folder.name) not in ("valid", "test"):
-        return False
-    return any(split_name(other.name) == "train" and other.is_dir() for other in folder.parent.glob("*"))
+def _unseen_split(folder: Path) -> str | None:
+    """The split that a folder such as images/val or test/images is, if the training images lie beside it."""
+    folder = folder.parent if folder.name == "images" else folder
+    if (split := split_name(folder.name)) not in ("valid", "test"):
+        return None
+    has_train = any(split_name(other.name) == "train" and other.is_dir() for other in folder.parent.glob("*"))
+    return split if has_train else None
 
 
 def has_labels(path: Path) -> bool:

@@ -110,3 +110,16 @@ def test_json_is_written_through_a_link(cli, detector):
     Path("link").symlink_to("real.json")
     assert cli("info", detector / "run", "--json", "link").exit_code == 0
     assert Path("link").is_symlink() and json.loads(Path("real.json").read_text())["classes"] == 3
+
+
+def test_a_splits_images_folder_is_scored_whole_under_its_own_name(cli, detector, data):
+    shutil.copytree(data / "valid", data / "test/images")
+    for flags in ([], ["--split", "test"]):
+        assert "on 9 images" in cli("test", detector / "run", data / "test/images", *flags).stdout
+
+
+def test_a_path_that_the_system_refuses_is_an_error(cli, detector):
+    run, name = detector / "run", "x" * 300
+    for words in (["info", name], ["test", run, name], ["detect", run, name], ["train", run, name]):
+        result = cli(*words)
+        assert result.exit_code == 1 and f"Error: {name}: " in result.stderr
