@@ -104,7 +104,13 @@ def test_dense(batch, shape, outputs):
 
 
 @pytest.mark.parametrize(
-    ("shape", "op"), [((5, 6, 7), Local(3, 3, 1, 1)), ((17, 7, 5), Local(35, 2, 2)), ((1, 4, 5), Local(1, 1))]
+    ("shape", "op"),
+    [
+        ((5, 6, 7), Local(3, 3, 1, 1)),
+        ((17, 7, 5), Local(35, 2, 2)),
+        *(((1, 4, 5), op) for op in (Local(1, 1), Local(1, 3, 1, 1), Local(2, 2))),
+        ((2, 4, 5), Local(1, 2)),
+    ],
 )
 def test_local(shape, op):
     def build(b, x):

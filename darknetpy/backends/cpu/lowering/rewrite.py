@@ -79,7 +79,8 @@ def parameter_layouts(graph: Graph) -> dict[Param, Layout]:
             layouts[node.params[0]] = Matrix(node.op.filters, node.params[0].size)
         elif isinstance(node.op, Convolution):
             layout = filters_of(node.op, node.inputs[0].shape)
-            if isinstance(node.op, PatchProduct):
+            # One channel needs no reordering, and would be taken for a depthwise layer's, which is packed otherwise.
+            if isinstance(node.op, PatchProduct) and layout.channels > node.op.taps:
                 layout = Filters(layout.groups, layout.filters, layout.channels // node.op.taps, node.op.taps)
             if layouts.setdefault(node.params[0], layout) != layout:
                 raise DarknetError(f"layer {node.layer} shares weights with a layer of other groups; make them equal")
