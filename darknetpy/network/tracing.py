@@ -57,10 +57,11 @@ class Tracer:
     def _trace(self, x: Tensor, training: bool, frozen: int) -> Trace:
         graph = Graph(x, training)
         outputs: list[Tensor] = []
+        routed: list[Tensor] = []  # as later layers see them: dropout replaces its input's entry
         params: list[tuple[Param, ...]] = []
         for graph.layer, layer in enumerate(self.layers):
             is_frozen = graph.layer < frozen or layer.onlyforward
-            context = Context(graph, self.options, self.sources, self.layers, outputs, params, is_frozen)
+            context = Context(graph, self.options, self.sources, self.layers, routed, params, is_frozen)
             y = layer.forward(context)
             if y is x and (isinstance(layer, Head) or graph.layer == len(self.layers) - 1):
                 y = graph.apply(Affine(1), x)  # a graph's outputs come from its nodes
@@ -71,6 +72,7 @@ class Tracer:
             if isinstance(layer, Head):
                 graph.outputs.append(y)
             outputs.append(y)
+            routed.append(y)
             params.append(tuple(context.params))
         graph.outputs = list(dict.fromkeys([*graph.outputs, outputs[-1]]))
         return Trace(graph, tuple(outputs), tuple(params))

@@ -50,6 +50,14 @@ def test_a_larger_stopbackward_counts_updates(dialect, updates, learns, device):
     assert (changes(f"{CONV} stopbackward=3", device=device, updates=updates, dialect=dialect)[0] > 0) == learns
 
 
+def test_dropout_after_a_head_leaves_its_loss_alone(device):
+    def loss(*between):
+        net = network_of(*CLASSIFIER, *between, "activation activation=tanh", device=device)
+        return Trainer(net).step(inputs_for(net.model, 1), [1])
+
+    assert loss("dropout probability=0.5") == pytest.approx(loss())
+
+
 def test_a_wholly_frozen_net_still_gives_its_loss(device):
     net = network_of("connected output=3", "softmax stopbackward=1", device=device)
     x = inputs_for(net.model, 1)
