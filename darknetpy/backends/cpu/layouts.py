@@ -59,19 +59,20 @@ class Filters:
         return Bank(data, self.groups, -(-self.filters // width), width, self.taps, self.channels, self.filters)
 
     def _panels(self, values: np.ndarray, packed: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Matching views of each panel in both arrays."""
+        """Views of each panel in both arrays; the packed one includes its padding."""
         bank = self.bank(None)
         values = values.reshape(1 if self.lanewise else self.groups, -1, self.channels, self.taps)
         packed = packed.reshape(len(values), -1, self.taps, self.channels, bank.width).transpose(1, 0, 4, 3, 2)
         parts = [values[:, start : start + bank.width] for start in range(0, values.shape[1], bank.width)]
-        return [(part, panel[:, : part.shape[1]]) for part, panel in zip(parts, packed, strict=True)]
+        return list(zip(parts, packed, strict=True))
 
     def pack(self, values: np.ndarray, packed: np.ndarray) -> None:
         for part, panel in self._panels(values, packed):
-            panel[...] = part
+            panel[:, : part.shape[1]] = part
+            panel[:, part.shape[1] :] = 0  # a pass that overflowed leaves 0 * inf here
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         values = np.empty(self.groups * self.filters * self.channels * self.taps, np.float32)
         for part, panel in self._panels(values, packed):
-            part[...] = panel
+            part[...] = panel[:, : part.shape[1]]
         return values

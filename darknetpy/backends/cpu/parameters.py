@@ -48,5 +48,5 @@ class Parameters:
         return self._layouts[param].unpack(self.packed(param, arena)).reshape(param.shape)
 
     def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None:
-        self._layouts[param].pack(np.reshape(array, param.shape), self.packed(param, arena))
         self.version += 1
+        self._layouts[param].pack(np.reshape(array, param.shape), self.packed(param, arena))

@@ -66,6 +66,7 @@ class CpuProgram:
                 slots.append(slot.ctypes.data if isinstance(slot, np.ndarray) else slot)
         self._slots[:] = slots
         self._arena_slots, self._input_slots = np.array(in_arena, np.intp), np.array(in_input, np.intp)
+        self._arena_offsets = self._slots[self._arena_slots]
 
     def _calls(self, steps: Sequence[Step]) -> list[Call]:
         calls: list[Call] = []
@@ -98,9 +99,10 @@ class CpuProgram:
         self._slots[self._input_slots] = self._input.ctypes.data
         self._lowered.exchange.seeds[:] = 0 if seeds is None else seeds
         self._arena.reserve(self.arena_size)
-        if moved := self._arena.floats.ctypes.data - self._bound_address:
-            self._slots[self._arena_slots] += moved
-            self._bound_address += moved
+        if (address := self._arena.floats.ctypes.data) != self._bound_address:
+            self._bound_address = 0  # Ctrl-C may come between any two lines
+            self._slots[self._arena_slots] = self._arena_offsets + address
+            self._bound_address = address
         if self._graph.training:
             self._parameters.version += 1  # rolling statistics are about to move
         if self._prepared_version != self._parameters.version:

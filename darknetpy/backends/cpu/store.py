@@ -48,5 +48,5 @@ class CpuStore(Parameters):
         return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
     def _sweep(self, kernel: Kernel, size: int, *arguments: Any) -> None:
+        self.version += 1  # first, since Ctrl-C strikes as the kernel returns
         shared_threads(self.threads).run_kernel(kernel, -(-size // solvers.FLOATS_PER_JOB), *arguments)
-        self.version += 1

@@ -58,14 +58,19 @@ class Threads:
     def run(self, steps_address: int, step_count: int, scratch_floats: int = 0) -> None:
         with self._lock:
             if scratch_floats > self._workspace_share:
-                self._workspace_share = round_up(scratch_floats, ALIGNMENT)
-                self._workspace = aligned_zeros(self._workspace_share * (len(self._wake_ups) + 1))
-                self._board[WORKSPACE : WORKSPACE_STEP + 1] = self._workspace.ctypes.data, self._workspace_share
+                self._grow_workspace(round_up(scratch_floats, ALIGNMENT))
             self._board[STEPS], self._board[STEP_COUNT] = steps_address, step_count
             for wake_up in self._wake_ups:
                 if wake_up.locked():
                     wake_up.release()
             self._take_part(self._arguments_address, 0, None)
+
+    def _grow_workspace(self, share: int) -> None:
+        """In an order that leaves the next run safe, wherever Ctrl-C or a lack of memory stops it."""
+        self._workspace_share = -1
+        self._workspace = aligned_zeros(share * (len(self._wake_ups) + 1))
+        self._board[WORKSPACE : WORKSPACE_STEP + 1] = self._workspace.ctypes.data, share
+        self._workspace_share = share
 
     def run_kernel(self, kernel: Kernel, jobs: int, *arguments: Any) -> None:
         packed = kernel.pack(arguments)
