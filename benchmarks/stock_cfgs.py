@@ -1,6 +1,6 @@
 """One update and one forward pass of every distinct cfg under a folder, each in a process of its own.
 
-Batches are cut to 2 images or 16 vectors, and sequences to 16 steps.
+Batches are cut to 2 images (1 if memory is short) or 16 vectors, and sequences to 16 steps.
 
 python benchmarks/stock_cfgs.py FOLDER [--memory GB] [--device cpu]
 """
@@ -38,11 +38,11 @@ def distinct_cfgs(folder: Path) -> list[Cfg]:
     return list(found.values())
 
 
-def small_batch_model(cfg: Cfg, folder: Path) -> Model:
+def small_batch_model(cfg: Cfg, folder: Path, images: int) -> Model:
     """The net at its own input size with a small batch and short sequences, and with a loss if it has none."""
     options, net = build_model(cfg).options, cfg.sections[0]
     # Batch norm over only two numbers makes the gradient grow many times over at each step of a sequence.
-    net.set("batch", "16" if options.input_shape[1:] == (1, 1) else "2")
+    net.set("batch", "16" if options.input_shape[1:] == (1, 1) else str(images))
     net.set("subdivisions", "1")
     net.set("time_steps", str(min(options.time_steps, LONGEST_SEQUENCE)))
     for section in cfg.sections:
@@ -63,7 +63,9 @@ def exercise(cfg: Cfg, folder: Path, device: str, memory: float) -> tuple[str, s
     """A verdict, and the details."""
     log.setLevel(logging.ERROR)
     try:
-        model = small_batch_model(cfg, folder)
+        model = small_batch_model(cfg, folder, images=2)
+        if gigabytes_needed(model) > memory:
+            model = small_batch_model(cfg, folder, images=1)
     except DarknetError as error:
         return "refused", str(error)
     if (needed := gigabytes_needed(model)) > memory:

@@ -14,7 +14,7 @@ MAX_SECTIONS = 4096
 class Line:
     text: str
     number: int | None = None  # None if the file does not hold it
-    key: str | None = None  # None for a comment or a blank line
+    key: str | None = None  # in lower case; None for a comment or a blank line
     value: str = ""
 
 
@@ -30,15 +30,19 @@ class Section:
 
     def get(self, key: str) -> str | None:
         """The key's first value, as in Darknet. An empty value counts as none."""
-        return next((line.value for line in self.lines if line.key == key and line.value), None)
+        return next((line.value for line in self._giving(key)), None)
 
     def line_of(self, key: str | None) -> int:
         """The line that gives the key its value, or else the header's."""
-        return next((line.number for line in self.lines if line.key == key and line.value), None) or self.line
+        return next((line.number for line in self._giving(key or "")), None) or self.line
+
+    def _giving(self, key: str) -> list[Line]:
+        key = key.lower()
+        return [line for line in self.lines if line.key == key and line.value]
 
     def set(self, key: str, text: str) -> None:
         """Give the key this one value, on its old line or after the last key."""
-        entry = f"{key}={text}"
+        entry, key = f"{key}={text}", key.lower()
         if not (entry.isprintable() and key.isidentifier()) or "#" in text:
             raise DarknetError(f"{entry!r} cannot be a line of a cfg; give one key=value, with no comment")
         found = [i for i, line in enumerate(self.lines) if line.key == key]
@@ -48,7 +52,7 @@ class Section:
         self.lines.insert(found[0] if found else after_keys, Line(entry, number, key, text.strip()))
 
     def remove(self, key: str) -> None:
-        self.lines = [line for line in self.lines if line.key != key]
+        self.lines = [line for line in self.lines if line.key != key.lower()]
 
 
 @dataclass
@@ -84,7 +88,7 @@ def parse_cfg(text: str, path: str | Path) -> Cfg:
             cfg.sections.append(Section(_section_name(content, place(path, number)), number, raw))
         elif cfg.sections:
             key, _, value = content.partition("=")
-            cfg.sections[-1].lines.append(Line(raw, number, key.strip() if content else None, value.strip()))
+            cfg.sections[-1].lines.append(Line(raw, number, key.strip().lower() if content else None, value.strip()))
         elif content:
             raise DarknetError(f"{place(path, number)}: {content[:60]!r} is outside any section; start with [net]")
         else:

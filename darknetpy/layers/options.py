@@ -166,11 +166,12 @@ def parse_options(cls: type[OptionsT], source: Source, dialect: Dialect) -> Opti
 
 
 def _check_keys(cls: type[Options], source: Source) -> None:
-    section, known, ignored, refused = source.section, keys_of(cls), ignored_keys(cls), refused_keys(cls, True)
+    section, known = source.section, keys_of(cls)
+    accepted = {name.lower() for name in (*known, *ignored_keys(cls), *refused_keys(cls, True))}
     first_lines: dict[str, int] = {}
     for entry in section.entries():
         name, line = entry.key or "", entry.number or section.line
-        if not (name in known or name in ignored or name in refused):
+        if name not in accepted:
             message = f"[{section.name}] has no key {name[:40]!r}, so it is ignored; the nearest known key is "
             source.warnings.add(line, message, partial(nearest, name, known))
         elif not entry.value:
@@ -187,6 +188,7 @@ def _value(source: Source, name: str, key: Key, text: str) -> Any:
     if not issubclass(key.kind, str):
         return _number(source, name, key.kind, key.option, text)
     choices = choices_of(key)
+    text = text.lower() if choices else text
     if choices and text not in choices:
         raise source.error(name, f"unknown {name} {text[:40]!r}; the nearest known name is {nearest(text, choices)}")
     return key.kind(text)

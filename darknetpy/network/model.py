@@ -147,7 +147,7 @@ def _build(cfg: Cfg, dialect: str | None, warnings: Warnings) -> Model:
 
 def _settle_dialect(net: Source, wanted: str | None) -> Dialect:
     """Choose the dialect, and record it in the cfg unless it goes without saying."""
-    stated = net.section.get("dialect")
+    stated = (net.section.get("dialect") or "").lower()
     name = wanted or stated or Dialect.ALEXEYAB
     if name not in list(Dialect):
         message = f"unknown dialect {name!r}; choose one of {', '.join(Dialect)}"

@@ -16,7 +16,6 @@ from tests.nets import INPUT, cfg_text, inputs_for, model_of, network_of
 
 ERRORS = [  # the layers, the text of the line that the message must name, and part of the message
     (["conv activation=laeky"], "activation=laeky", "unknown activation 'laeky'; the nearest known name is leaky"),
-    (["conv activation=LEAKY"], "activation=LEAKY", "the nearest known name is leaky"),
     (["upsampel"], "[upsampel]", "the nearest known one is [upsample]"),
     (["conv_lstm"], "[conv_lstm]", "is not implemented"),
     (["conv coordconv=1"], "coordconv=1", "coordconv changes the result and is not implemented"),
@@ -91,7 +90,7 @@ def test_a_route_of_unequal_maps_suggests_sizes_from_the_nets_stride(stride, siz
     ("layer", "channels", "warning"),
     [
         ("conv filtres=3", 1, ":6: [conv] has no key 'filtres', so it is ignored; the nearest known key is filters"),
-        ("conv Filters=3", 1, "the nearest known key is filters"),
+        ("conv filtres=3", 1, "the nearest known key is filters"),
         ("conv filters=3 size=1 filters=5", 3, ":8: filters is given twice; line 6 wins"),
         ("conv filters", 1, ":6: filters has no value"),
         ("conv filters=2.9", 2, "is read as 2"),
@@ -174,3 +173,12 @@ def test_a_random_net_is_refused_or_runs_alike_on_both_back_ends():
         got, expected = (net.accumulate_gradients(x, [0, 0], np.random.default_rng(0)) for net in nets)
         assert got == pytest.approx(expected, rel=1e-2, nan_ok=True), layers
     assert built > 100
+
+
+def test_letter_case_changes_nothing(caplog):
+    text = "[net]\nwidth=8\nheight=8\nchannels=3\nB1=0.5\npolicy=poly\ndialect=pjreddie\n"
+    text += "[convolutional]\nfilters=5\nactivation=leaky\n"
+    clean, *others = (build_model(parse_cfg(each, "a.cfg")) for each in (text, text.upper(), text.lower()))
+    assert clean.options.B1 == 0.5
+    assert [(model.options, model.layers) for model in others] == [(clean.options, clean.layers)] * 2
+    assert not caplog.records
