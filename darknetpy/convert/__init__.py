@@ -1,0 +1,1 @@
+"""Moving models between forks, YOLO versions and formats."""
