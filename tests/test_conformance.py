@@ -118,7 +118,9 @@ def test_head_inputs(folder, device):
 def head_output(model, index, x):
     """Run one head alone."""
     graph = Graph(Tensor(len(x), model.shapes[index - 1]), training=True, layer=index)
-    context = Context(graph, model.options, model.tracer.sources, model.layers, [graph.input], model.params)
+    context = Context(
+        graph, model.options, model.tracer.sources, model.layers, [graph.input], model.params, graph.input
+    )
     graph.outputs.append(model.layers[index].forward(context))
     program = ReferenceStore(graph).compile(graph)
     program.forward(x.reshape(len(x), *graph.input.shape))

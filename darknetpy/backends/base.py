@@ -1,37 +1,12 @@
 """What every back end provides. Arrays cross this boundary as NCHW, or in the layout of a .weights file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from darknetpy.backends.graph import Graph, Param, Tensor
-
-Arena = Literal["values", "gradients", "momentum", "squares", "average"]
-
-
-@dataclass(frozen=True)
-class Sgd:
-    """momentum <- self.momentum * momentum + scale * gradient + decay * value; value -= rate * momentum."""
-
-    rate: float
-    momentum: float
-    decay: float
-    scale: float
-
-
-@dataclass(frozen=True)
-class Adam:
-    """Bias-corrected Adam on scale * gradient + decay * value; `step` counts from 1."""
-
-    rate: float
-    beta1: float
-    beta2: float
-    epsilon: float
-    decay: float
-    scale: float
-    step: int
+from darknetpy.backends.updates import Arena, Update
 
 
 class Program(Protocol):
@@ -64,8 +39,11 @@ class Store(Protocol):
     def compile(self, graph: Graph) -> Program:
         """Any graph over these parameters. Programs of one store may share memory: finish a pass before the next."""
 
-    def update(self, rule: Sgd | Adam) -> None:
+    def update(self, rule: Update) -> None:
         """Step the trainable parameters, each with its own `rate` and `decay`, and zero the gradients."""
+
+    def gradient_norm(self) -> float:
+        """The length of all the gradients, taken as one vector."""
 
     def blend(self, target: Arena, source: Arena, share: float) -> None:
         """target <- (1 - share) * target + share * source, over all parameters."""

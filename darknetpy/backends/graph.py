@@ -40,7 +40,7 @@ class Param:
     shape: tuple[int, ...]  # as in a .weights file
     init: Initializer = field(compare=False, repr=False)
     trainable: bool = field(default=True, compare=False)
-    decay: bool = field(default=False, compare=False)
+    decay: float = field(default=0.0, compare=False)  # multiplies the weight decay
     rate: float = field(default=1.0, compare=False)  # multiplies the learning rate
 
     @property

@@ -48,6 +48,7 @@ class Convolution(Op):
     padding: Pair = (0, 0)  # pixels on each side
     dilation: int = 1
     groups: int = 1
+    links: tuple[tuple[bool, ...], ...] = ()  # [filter][channel of its group]; a kernel at False counts as zeros
 
     def output_shape(self, x: Shape, *others: Shape) -> Shape:
         h, w = (
@@ -96,6 +97,11 @@ class Local(Op):
 @dataclass(frozen=True)
 class Bias(Op):
     """Parameter: biases (channels,)."""
+
+
+@dataclass(frozen=True)
+class Scale(Op):
+    """scales * x + biases. Parameters: scales (channels,), biases (channels,)."""
 
 
 @dataclass(frozen=True)
@@ -196,6 +202,18 @@ class Affine(Op):
 
     scale: float
     shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class PadAndScale(Op):
+    """Adds zeros on each side, then gives scale * x + shift. Each has one number, or one per channel."""
+
+    padding: int
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+
+    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+        return Shape(x.c, x.h + 2 * self.padding, x.w + 2 * self.padding)
 
 
 @dataclass(frozen=True)

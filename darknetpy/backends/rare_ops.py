@@ -146,3 +146,10 @@ class NormalizeChannels(Op):
     """f(x) / (1e-4 + the sum of f(x) across the channels)."""
 
     function: Literal["relu", "exp", "exp_less_max"]
+
+
+@dataclass(frozen=True)
+class AxisSoftmax(Op):
+    """Softmax along one axis of NCHW, with its exact gradient."""
+
+    axis: int

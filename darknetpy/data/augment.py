@@ -83,7 +83,7 @@ class Augmenter:
         """Draw a detector's parts, and return their boxes in random order."""
         boxes = []
         for sample, region, _, onto in parts:
-            pixels, mean = self.images[sample.image]
+            pixels, mean = self.images[sample]
             image, size = (pixels.shape[1], pixels.shape[0]), _size(onto)
             placement = place_image(rng, self.settings, image, size)
             if tiled:
@@ -98,7 +98,7 @@ class Augmenter:
         """Draw a classifier's parts, and return the class, or each class's target where labels can be soft."""
         settings = self.settings
         for sample, region, _, onto in parts:
-            pixels = self.images[sample.image].pixels
+            pixels = self.images[sample].pixels
             affine = random_crop(rng, settings, (pixels.shape[1], pixels.shape[0]), _size(onto), self.cfg_side)
             warp(pixels, onto, affine, region, [0.0], self._colour(rng))
         labels = np.array([part.sample.label for part in parts])

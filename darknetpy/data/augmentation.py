@@ -1,6 +1,6 @@
 """The settings of augmentation. The defaults change nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,3 +30,8 @@ class Augmentation:
     max_crop: int | None = None
     cutmix: bool = False
     label_smooth_eps: float = 0.0
+
+    def leaves_alone(self, side: int) -> bool:
+        """Whether a classifier with a square input of this side sees pictures of that size unchanged."""
+        crops = {self.min_crop or side, self.max_crop or side}
+        return crops == {side} and replace(self, min_crop=None, max_crop=None) == Augmentation()

@@ -29,16 +29,19 @@ class ImageCache:
         self._channels, self._least_side = channels, least_side
         self._pictures: dict[Path, Picture] = {}
         self._room = budget_mb * MEGABYTE
-        errors = {path: error for path in dict.fromkeys(s.image for s in samples) if (error := self._admit(path))}
-        self.samples = [sample for sample in samples if sample.image not in errors]
+        files = dict.fromkeys(sample.image for sample in samples if sample.pixels is None)
+        errors = {path: error for path in files if (error := self._admit(path))}
+        self.samples = [sample for sample in samples if not (errors and sample.image in errors)]
         shown = "".join(f"\n{error}" for error in list(errors.values())[:PLACES_SHOWN])
         if not self.samples:
             raise DarknetError(f"none of the {len(samples)} images can be decoded{shown}")
         if errors:
             log.warning(f"{len(errors)} image(s) cannot be decoded, and are left out with their labels{shown}")
 
-    def __getitem__(self, path: Path) -> Picture:
-        return self._pictures.get(path) or self._read(path)
+    def __getitem__(self, sample: Sample) -> Picture:
+        if sample.pixels is not None:  # a classifier's, which needs no mean
+            return Picture(read_image(sample.pixels, self._channels), [])
+        return self._pictures.get(sample.image) or self._read(sample.image)
 
     def _admit(self, path: Path) -> str | None:
         """Why the image cannot be used, if it cannot."""

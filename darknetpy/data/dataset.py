@@ -7,6 +7,7 @@ from pathlib import Path
 
 from darknetpy.data.boxes import find_label, label_boxes
 from darknetpy.data.classes import label_classes
+from darknetpy.data.idx import IdxFiles, find_idx_files, read_idx_splits
 from darknetpy.data.images import is_image_name
 from darknetpy.data.layouts import find_data_file, find_layout
 from darknetpy.data.sample import Sample
@@ -55,6 +56,8 @@ def open_dataset(
     `names` are a trained model's. Classes are then numbered as the model numbers them, and the result has these names.
     With `scoring`, a folder that is itself a set's validation or test split is kept whole.
     """
+    if idx_files := find_idx_files(Path(path)):
+        return _idx_dataset(Path(path), idx_files, None if names is None else tuple(names), classification)
     layout = find_layout(Path(path), classification)
     label = label_classes if classification else label_boxes
     class_names, samples = label(layout, None if names is None else tuple(names))
@@ -78,6 +81,21 @@ def open_dataset(
     return Dataset(layout.source, class_names, classification, splits, held_out, layout.missing, scored)
 
 
+def _idx_dataset(folder: Path, files: IdxFiles, names: tuple[str, ...] | None, classification: bool) -> Dataset:
+    """By custom, such sets are trained on whole and validated on their test images."""
+    if not classification:
+        raise DarknetError(f"{folder}: IDX files hold no boxes; use a classifier's cfg, such as lenet5")
+    class_names, splits = read_idx_splits(folder, files, names)
+    held_out = set(splits) == {"train"}
+    if held_out:
+        splits["train"], splits["valid"] = hold_out(splits["train"])
+        log.info(f"{folder}: there are no test files, so {len(splits['valid'])} images are held out for validation")
+    elif "valid" not in splits:
+        splits["valid"] = splits["test"]
+        log.info(f"{folder}: the {len(splits['test'])} test images serve as the validation split")
+    return Dataset(folder, class_names, True, splits, held_out)
+
+
 def _unseen_split(folder: Path) -> str | None:
     """The split that a folder such as images/val or test/images is, if the training images lie beside it."""
     folder = folder.parent if folder.name == "images" else folder
@@ -88,9 +106,11 @@ def _unseen_split(folder: Path) -> str | None:
 
 
 def has_labels(path: Path) -> bool:
-    """Whether this is a detector's data set rather than an image or a folder of plain images."""
+    """Whether this is a detector's data set or IDX files, rather than an image or a folder of plain images."""
     if not path.is_dir():
         return not is_image_name(path.name)
+    if find_idx_files(path):
+        return True
     root = absolute(path)
     files = list(walk(root))
     images = (file for file in files if is_image_name(file.name))

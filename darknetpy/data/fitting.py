@@ -7,6 +7,8 @@ import numpy as np
 from darknetpy.data.warp import Affine, Region, warp
 
 CANVAS = 0.5
+_FEW_VALUES = 4096  # up to which NumPy is done before a kernel has been called
+_LEVEL = np.float32(1 / 255)
 
 
 class Fit(Enum):
@@ -19,6 +21,9 @@ def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit) -> None:
     """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it."""
     image_height, image_width = image.shape[:2]
     _, height, width = out.shape
+    if (image_height, image_width) == (height, width) and out.size <= _FEW_VALUES:
+        to_floats(image, out)
+        return
     inner_width, inner_height = _inner_size((image_width, image_height), (width, height), fit)
     left, top = int((width - inner_width) / 2), int((height - inner_height) / 2)
     x_step = (image_width - 1) / max(inner_width - 1, 1)  # corners are aligned, and there is no antialiasing
@@ -28,6 +33,11 @@ def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit) -> None:
         out.fill(CANVAS)
         region = Region(left, top, left + inner_width, top + inner_height)
     warp(image, out, Affine(x_step, 0, -left * x_step, 0, y_step, -top * y_step), region)
+
+
+def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:
+    """From uint8 HWC to CHW in 0..1, for one image or a batch."""
+    np.multiply(pixels.swapaxes(-1, -3).swapaxes(-1, -2), _LEVEL, out=out)
 
 
 def boxes_to_image(boxes: np.ndarray, image_size: tuple[int, int], input_size: tuple[int, int], fit: Fit) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from darknetpy.data.augment import Augmenter, Truth
 from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.chance import stream
+from darknetpy.data.fitting import to_floats
 from darknetpy.data.sample import Sample
 from darknetpy.errors import log
 
@@ -42,6 +43,7 @@ class Loader:
         classes: int,
         seed: int,
         start: int = 0,
+        shuffle: bool = True,
         size_at: Callable[[int], tuple[int, int]] | None = None,
     ) -> None:
         self._channels, height, width = shape
@@ -54,6 +56,9 @@ class Loader:
         self._batch, self._seed, self._position = batch, seed, start
         self._size_at = size_at or (lambda _: (height, width))
         self._order = lru_cache(maxsize=1)(self._shuffle)
+        self._is_shuffled = shuffle
+        unchanged = height == width and augmentation.leaves_alone(side)
+        self._ready_shape = shape if unchanged and _all_in_memory(self.samples, (side, side, shape[0])) else None
         self._buffers = deque(np.empty(0, np.float32) for _ in range(2))
         self._thread = ThreadPoolExecutor(1, "darknetpy-loader")
         self._coming: Future[Batch] | None = None
@@ -68,9 +73,23 @@ class Loader:
         return self
 
     def __next__(self) -> Batch:
+        if self._ready_shape and self._ready_shape[1:] == self._size_at(self._position) and not self._coming:
+            return self._take_ready(self._ready_shape)
         batch = (self._coming or self._start_next()).result()
         self._coming = self._start_next()
         return batch
+
+    def _take_ready(self, shape: tuple[int, int, int]) -> Batch:
+        """Handing work this small to a thread would take longer than doing it."""
+        samples = [self._sample(number) for number in range(self._position, self._position + self._batch)]
+        self._position += self._batch
+        x = np.empty((self._batch, *shape), np.float32)
+        to_floats(np.array([sample.pixels for sample in samples]), x)
+        return Batch(x, cast(list[Truth], [sample.label for sample in samples]))
+
+    def _sample(self, number: int) -> Sample:
+        epoch, index = divmod(number, len(self.samples))
+        return self.samples[self._order(epoch)[index] if self._is_shuffled else index]
 
     def _start_next(self) -> Future[Batch]:
         first = self._position
@@ -85,10 +104,12 @@ class Loader:
         x, spare = buffer[:-1], buffer[-1]
         truths = []
         for number, out in enumerate(x, first):
-            epoch, index = divmod(number, len(self.samples))
-            sample = self.samples[self._order(epoch)[index]]
-            truths.append(self._augmenter.draw(stream(self._seed, "image", number), sample, out, spare))
+            truths.append(self._augmenter.draw(stream(self._seed, "image", number), self._sample(number), out, spare))
         return Batch(x, truths)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         return np.random.default_rng(stream(self._seed, "order", epoch).getrandbits(64)).permutation(len(self.samples))
+
+
+def _all_in_memory(samples: Sequence[Sample], shape: tuple[int, int, int]) -> bool:
+    return all(sample.pixels is not None and sample.pixels.shape == shape for sample in samples)

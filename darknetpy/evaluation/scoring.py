@@ -60,7 +60,7 @@ def score_samples(
 
 def _score_detector(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> DetectorScore:
     tally = DetectorTally(names)
-    results = find_objects(net, [sample.image for sample in samples], LEAST_SCORE, DEFAULT_NMS, MOST_PER_CLASS)
+    results = find_objects(net, [sample.source for sample in samples], LEAST_SCORE, DEFAULT_NMS, MOST_PER_CLASS)
     for sample, (found, _) in zip(samples, results, strict=True):
         tally.add(found, sample.boxes, sample.difficult)
         progress(1)
@@ -69,7 +69,7 @@ def _score_detector(net: Network, samples: Sequence[Sample], names: list[str], p
 
 def _score_classifier(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> ClassifierScore:
     tally, labels = ClassifierTally(names), iter(sample.label for sample in samples)
-    for scores in class_scores(net, [sample.image for sample in samples], leaves_only=True):
+    for scores in class_scores(net, [sample.source for sample in samples], leaves_only=True):
         tally.add(scores, np.fromiter(labels, np.intp, len(scores)))
         progress(len(scores))
     return tally.score()

@@ -45,6 +45,10 @@ class Layer(Options):
     takes_vector: ClassVar[bool] = False  # whether it reads its input as a flat list of numbers
 
     learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer", minimum=0)
+    lr_mult: tuple[float, ...] = option(
+        (1.0,), "The same for all its arrays, or for weights and then biases; 0 freezes; our own key", minimum=0
+    )
+    decay_mult: tuple[float, ...] = option((), "Multiplies `decay`, in the same way; our own key", minimum=0)
     stopbackward: int = option(
         0, "1 freezes this layer and all before it; a larger number does so until that update", minimum=0
     )
@@ -90,6 +94,7 @@ class Context:
     layers: Sequence[Layer]
     outputs: list[Tensor]  # of the layers before this one
     earlier_params: Sequence[Sequence[Param]]
+    first_input: Tensor  # the graph's, after the padding and scaling that [net] asks for
     frozen: bool = False
     params: list[Param] = field(default_factory=list)  # this layer's, in the order of a weights file
 
@@ -103,7 +108,7 @@ class Context:
 
     @property
     def input(self) -> Tensor:
-        return self.outputs[-1] if self.outputs else self.graph.input
+        return self.outputs[-1] if self.outputs else self.first_input
 
     @property
     def dialect(self) -> Dialect:
@@ -144,8 +149,16 @@ class Context:
         decay: bool = False,
         trainable: bool = True,
     ) -> Param:
-        """Declare this layer's next array in a weights file."""
-        learns = trainable and not self.frozen
-        param = Param(self.index, name, shape, init, learns, decay, self.layers[self.index].learning_rate)
+        """Declare this layer's next array in a weights file. `decay` is for Darknet's solver; Caffe's decay all."""
+        layer = self.layers[self.index]
+        rate = self._multiplier("lr_mult", layer.lr_mult, name)
+        decays = self._multiplier("decay_mult", layer.decay_mult or (decay or self.net.solver != "darknet",), name)
+        learns = trainable and not self.frozen and rate > 0
+        param = Param(self.index, name, shape, init, learns, decays, rate * layer.learning_rate)
         self.params.append(param)
         return param
+
+    def _multiplier(self, key: str, values: tuple[float, ...], array: str) -> float:
+        if len(values) > 2:
+            raise self.error(key, f"{key} takes one number, or two: for the weights, then for the biases")
+        return float(values[-1] if array.endswith("biases") else values[0])

@@ -1,5 +1,5 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from darknetpy.backends.graph import Op, Param, Tensor
@@ -16,9 +16,12 @@ from darknetpy.layers.parts import (
     blur,
     check_fits,
     constant,
+    first_weights,
     normal,
     uniform,
 )
+
+MAX_LINKS = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +51,9 @@ class Filtering(Layer):
         return Convolution(filters, (self.size,) * 2, stride, (padding * dilation,) * 2, dilation, groups)
 
     def block(self, context: Context, op: Convolution, channels: int, prefix: str = "") -> Block:
-        reach = (2 / (self.size**2 * channels // op.groups)) ** 0.5
-        init = normal(reach) if context.dialect is Dialect.PJREDDIE else uniform(reach)
+        fan_in, fan_out = (op.size[0] * op.size[1] * count // op.groups for count in (channels, op.filters))
+        draw = normal if context.dialect is Dialect.PJREDDIE else uniform
+        init = first_weights(context, draw((2 / fan_in) ** 0.5), fan_in, fan_out)
         biases = context.param(prefix + "biases", (op.filters,), constant(0))
         others = batch_norm_params(context, op.filters, prefix) if self.batch_normalize else []
         weights = context.param(prefix + "weights", _weights_shape(op, channels), init, decay=True)
@@ -78,18 +82,35 @@ class Convolutional(Filtering):
     antialiasing: int = option(0, "Run at stride 1, then blur at the stride: 1 is 3x3, 2 is 2x2", minimum=0)
     share_index: int | None = option(None, "Use this layer's weights, and store none")
     flipped: bool = option(False, "The weights file holds the filters transposed")
+    connections: str = option(
+        "", "The channels that each filter reads, as `0 1 2, 1 2 3`: one list for each filter; our own key"
+    )
 
     def forward(self, context: Context) -> Tensor:
         x = context.input
         stride = (self.stride_y or self.stride, self.stride_x or self.stride)
         op = self.convolution(context, x.shape.c, self.filters, (1, 1) if self.antialiasing else stride)
         check_fits(context, op, x)
+        if self.connections:
+            op = replace(op, links=self._links(context, x.shape.c // op.groups))
         if self.share_index is None:
             block = self.block(context, op, x.shape.c)
         else:
             block = self._borrowed_block(context, op, context.earlier("share_index", self.share_index))
         y = block.apply(context, x)
         return blur(context, y, self.antialiasing, stride) if self.antialiasing else y
+
+    def _links(self, context: Context, channels: int) -> tuple[tuple[bool, ...], ...]:
+        rows = [set(row.split()) for row in self.connections.split(",")]
+        if len(rows) != self.filters:
+            counts = f"connections has {len(rows)} lists for {self.filters} filters"
+            raise context.error("connections", f"{counts}; put commas between filters, and spaces between channels")
+        if self.filters * channels > MAX_LINKS:
+            raise context.error("connections", f"a table may have {MAX_LINKS:,} cells at most; use groups instead")
+        known = [str(channel) for channel in range(channels)]
+        if unknown := sorted(set().union(*rows).difference(known)):
+            raise context.error("connections", f"there is no channel {unknown[0][:20]!r}; use 0 to {channels - 1}")
+        return tuple(tuple(channel in row for channel in known) for row in rows)
 
     def _borrowed_block(self, context: Context, op: Convolution, owner: int) -> Block:
         while isinstance(lender := context.layers[owner], Convolutional) and lender.share_index is not None:

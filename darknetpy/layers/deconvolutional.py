@@ -3,7 +3,15 @@ from dataclasses import dataclass
 from darknetpy.backends.graph import Tensor
 from darknetpy.backends.rare_ops import Deconvolution
 from darknetpy.layers.base import Context, Layer, option, register
-from darknetpy.layers.parts import MAX_WINDOW, Block, activation_option, batch_norm_params, constant, normal
+from darknetpy.layers.parts import (
+    MAX_WINDOW,
+    Block,
+    activation_option,
+    batch_norm_params,
+    constant,
+    first_weights,
+    normal,
+)
 
 
 @register("deconvolutional", "deconv")
@@ -27,6 +35,7 @@ class Deconvolutional(Layer):
             raise context.size_error("padding", f"the padding trims away all that its {x} input gives; use less")
         biases = context.param("biases", (self.filters,), constant(0))
         others = batch_norm_params(context, self.filters) if self.batch_normalize else []
-        init = normal(0.02 * y.h * y.w / (x.h * x.w))
+        fans = self.size**2 * x.c, self.size**2 * self.filters
+        init = first_weights(context, normal(0.02 * y.h * y.w / (x.h * x.w)), *fans)
         weights = context.param("weights", (x.c, self.filters, self.size, self.size), init, decay=True)
         return Block(op, weights, biases, others, self.activation).apply(context, context.input)

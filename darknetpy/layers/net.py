@@ -8,6 +8,8 @@ from darknetpy.backends.graph import Shape
 from darknetpy.layers.options import Dialect, Options, Source, option, parse_options
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
+CAFFE_POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
+SOLVERS = ("darknet", "sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam")
 MAX_SIDE = 1 << 14
 MAX_BATCH = 1 << 20
 MAX_TIME_STEPS = 1 << 12
@@ -57,28 +59,46 @@ class NetOptions(Options):
     time_steps: int = option(1, "Length of a sequence, for recurrent layers", minimum=1, maximum=MAX_TIME_STEPS)
     track: bool = option(False, "Training images are video frames in order, which only `Trainer.step` can be given")
     letter_box: bool = option(False, "Keep a picture's aspect and pad it, instead of stretching it", pjreddie=True)
+    input_padding: int = option(0, "Black pixels added on each side; our own key", minimum=0, maximum=MAX_SIDE)
+    input_scale: tuple[float, ...] = option((1.0,), "Multiplies the padded input, or each channel; our own key")
+    input_shift: tuple[float, ...] = option((0.0,), "Is then added to it, or to each channel; our own key")
+    init: str = option("darknet", "How first weights are drawn; our own key", choices=("darknet", "xavier"))
 
     batch: int = option(1, "Images in one update", minimum=1, maximum=MAX_BATCH)
     subdivisions: int = option(1, "Mini-batches in one update", minimum=1, maximum=MAX_BATCH)
+    iter_size: int = option(1, "Batches whose gradients make one update; our own key", minimum=1, maximum=MAX_BATCH)
+    shuffle: bool = option(True, "Take the images in a new order in each epoch; our own key")
     max_batches: int = option(0, "Updates in a run", minimum=0)
     snapshot: int = option(0, "Updates between checkpoints; 0 saves about once a minute; our own key", minimum=0)
     learning_rate: float = option(0.001, "The rate that the policy scales", minimum=0)
-    momentum: float = option(0.9, "SGD's momentum", minimum=0, maximum=1)
-    decay: float = option(0.0001, "Weight decay; never on biases or batch norm", minimum=0)
-    adam: bool = option(False, "Use Adam instead of SGD")
+    momentum: float = option(0.9, "The share of the history that an update keeps", minimum=0, maximum=1)
+    decay: float = option(0.0001, "Weight decay; Darknet's solver spares biases and batch norm", minimum=0)
+    adam: bool = option(False, "Darknet's solver uses Adam instead of SGD")
     B1: float = option(0.9, "Adam's decay of the mean gradient", minimum=0, maximum=0.9999999)
     B2: float = option(0.999, "Adam's decay of the mean squared gradient", minimum=0, maximum=0.9999999)
     eps: float = option(1e-6, "Adam's epsilon", minimum=0, pjreddie=1e-7)
     ema_alpha: float = option(0.0, "Decay of a moving average of the weights; 0 keeps none", minimum=0, maximum=1)
 
-    policy: str = option("constant", "How the rate changes", choices=POLICIES)
+    solver: str = option("darknet", "Darknet's solver, or one of Caffe's; our own key", choices=SOLVERS)
+    momentum2: float = option(0.999, "Decay of the mean square (`solver=adam`); our own key", minimum=0, maximum=1)
+    rms_decay: float = option(0.99, "Decay of the mean square (`solver=rmsprop`); our own key", minimum=0, maximum=1)
+    delta: float = option(1e-8, "The epsilon of Caffe's solvers; our own key", minimum=0)
+    clip_gradients: float = option(-1.0, "The greatest length of the gradient; below 0 there is none; our own key")
+    regularization_type: str = option("l2", "The norm that `decay` lowers; our own key", choices=("l1", "l2"))
+
+    policy: str = option("constant", "How the rate changes", choices=dict.fromkeys((*POLICIES, *CAFFE_POLICIES)))
+    lr_policy: str = option(
+        "", "A policy by Caffe's formula, in place of `policy`; our own key", choices=CAFFE_POLICIES
+    )
+    stepsize: int = option(0, "`step` for `lr_policy`; our own key", minimum=0)
+    stepvalue: tuple[int, ...] = option((), "Updates after which the rate drops (multistep); our own key", minimum=0)
     burn_in: int = option(0, "Updates over which the rate rises from 0", minimum=0)
-    power: float = option(4.0, "Exponent of burn-in and of the poly and random policies", minimum=0)
+    power: float = option(4.0, "Exponent of burn-in and of the poly, inv and random policies", minimum=0)
     step: int = option(1, "Updates between drops (step), or the midpoint (sigmoid)", minimum=1)
     scale: float = option(1.0, "Factor of each drop (step)", minimum=0)
     steps: tuple[int, ...] = option((), "Updates at which the rate changes (steps)")
     scales: tuple[float, ...] = option((), "The factor at each of `steps`", minimum=0)
-    gamma: float = option(1.0, "Base (exp) or steepness (sigmoid)")
+    gamma: float = option(1.0, "Base (exp), steepness (sigmoid, inv), or factor of a drop (`lr_policy`)")
     learning_rate_min: float = option(1e-5, "The lowest rate (sgdr)", minimum=0)
     sgdr_cycle: int = option(0, "Updates in the first cycle (sgdr); 0 means `max_batches`", minimum=0)
     sgdr_mult: int = option(2, "How many times longer each cycle is than the last (sgdr)", minimum=1)
@@ -111,8 +131,12 @@ class NetOptions(Options):
         return max(self.batch // self.subdivisions, 1) * self.time_steps
 
     @property
+    def passes_per_update(self) -> int:
+        return self.subdivisions * self.iter_size
+
+    @property
     def images_per_update(self) -> int:
-        return self.mini_batch * self.subdivisions
+        return self.mini_batch * self.passes_per_update
 
 
 def parse_net(source: Source, dialect: Dialect) -> NetOptions:
@@ -121,8 +145,22 @@ def parse_net(source: Source, dialect: Dialect) -> NetOptions:
     if not net.input_shape.size:
         missing = next(key for key in ("width", "height", "channels") if not getattr(net, key))
         raise source.error(missing, f"[net] gives no {missing}; set width, height and channels, or inputs")
+    for key in ("input_scale", "input_shift"):
+        if len(getattr(net, key)) not in (1, channels := net.input_shape.c):
+            raise source.error(key, f"{key} needs one number, or one for each of the {channels} channels")
+    if net.images_per_update > MAX_BATCH * net.time_steps:
+        raise source.error("iter_size", f"batch times iter_size may be {MAX_BATCH} at most; lower either")
+    if net.solver != "darknet" and net.adam:
+        source.warn("adam", f"solver={net.solver} takes the place of adam=1; remove either")
+    if net.solver in ("adagrad", "rmsprop") and net.momentum and source.section.get("momentum"):
+        source.warn("momentum", f"solver={net.solver} has no momentum, so the key is ignored; remove it")
+    if net.lr_policy and net.policy not in ("constant", net.lr_policy):
+        source.warn("policy", f"lr_policy={net.lr_policy} takes the place of policy={net.policy}; remove either")
+    lr_policy = net.lr_policy or ("" if net.policy in POLICIES else net.policy)
     return replace(
         net,
+        lr_policy=lr_policy,
+        policy="constant" if lr_policy else net.policy,
         dialect=dialect,
         sgdr_cycle=net.sgdr_cycle or net.max_batches,
         min_crop=net.min_crop or net.width,

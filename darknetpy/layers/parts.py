@@ -7,7 +7,7 @@ import numpy as np
 
 from darknetpy.backends.graph import Initializer, Op, Param, Tensor
 from darknetpy.backends.ops import Activate, Activation, BatchNorm, Bias, Convolution, Dense, Pair
-from darknetpy.backends.rare_ops import NormalizeChannels
+from darknetpy.backends.rare_ops import AxisSoftmax, NormalizeChannels
 from darknetpy.formats.weights import Header
 from darknetpy.layers.base import Context, Dialect, Stored, option
 
@@ -20,6 +20,9 @@ ACTIVATIONS: dict[str, Op] = {
     **{str(kind): Activate(kind) for kind in Activation},
     "revleaky": Activate(Activation.LEAKY),
     **CHANNEL_ACTIVATIONS,
+    "identity": Activate(Activation.LINEAR),
+    "sigmoid": Activate(Activation.LOGISTIC),
+    "softmax": AxisSoftmax(1),
 }
 BATCH_NORM_ARRAYS = ("scales", "rolling_mean", "rolling_variance")
 MAX_WINDOW = 4096  # the largest size, stride or padding
@@ -30,7 +33,7 @@ def activation_option(default: str) -> str:
 
 
 def activate(context: Context, name: str, x: Tensor) -> Tensor:
-    return x if name == "linear" else context.graph.apply(ACTIVATIONS[name], x)
+    return x if name in ("linear", "identity") else context.graph.apply(ACTIVATIONS[name], x)
 
 
 def constant(value: float | np.ndarray) -> Initializer:
@@ -43,6 +46,10 @@ def uniform(reach: float, mean: float = 0) -> Initializer:
 
 def normal(deviation: float) -> Initializer:
     return lambda rng, shape: rng.standard_normal(shape, np.float32) * deviation
+
+
+def first_weights(context: Context, darknet: Initializer, fan_in: int, fan_out: int, scale: float = 1) -> Initializer:
+    return uniform(scale * (6 / (fan_in + fan_out)) ** 0.5) if context.net.init == "xavier" else darknet
 
 
 def batch_norm_params(context: Context, channels: int, prefix: str = "") -> list[Param]:
@@ -89,8 +96,8 @@ def dense_block(
     init_scale: float = 1,
 ) -> Block:
     biases = context.param(prefix + "biases", (outputs,), constant(0))
-    first_weights = uniform(init_scale * (2 / inputs) ** 0.5)
-    weights = context.param(prefix + "weights", (outputs, inputs), first_weights, decay=True)
+    init = first_weights(context, uniform(init_scale * (2 / inputs) ** 0.5), inputs, outputs, init_scale)
+    weights = context.param(prefix + "weights", (outputs, inputs), init, decay=True)
     others = batch_norm_params(context, outputs, prefix) if normalize else []
     return Block(Dense(outputs), weights, biases, others, activation)
 

@@ -6,7 +6,7 @@ from darknetpy.backends import ops
 from darknetpy.backends.graph import Tensor
 from darknetpy.backends.rare_ops import AveragePool, DepthMax
 from darknetpy.layers.base import Context, Layer, option, register
-from darknetpy.layers.parts import MAX_WINDOW, blur, check_fits
+from darknetpy.layers.parts import ACTIVATIONS, MAX_WINDOW, activate, blur, check_fits, constant, first_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +60,16 @@ class MaxPool(Pooling):
 class LocalAverage(Pooling):
     """The mean of each window's cells inside the image."""
 
+    trainable: bool = option(False, "Each channel learns a weight and a bias for its means; our own key")
+    activation: str = option("linear", "The function applied to the result; our own key", choices=ACTIVATIONS)
+
     def forward(self, context: Context) -> Tensor:
-        return self.pool(context, AveragePool, self.strides)
+        y = self.pool(context, AveragePool, self.strides)
+        if self.trainable:
+            biases = context.param("biases", (y.shape.c,), constant(0))
+            init = first_weights(context, constant(1), (self.size or self.stride) ** 2, 1)
+            y = context.graph.apply(ops.Scale(), y, params=(context.param("scales", (y.shape.c,), init), biases))
+        return activate(context, self.activation, y)
 
 
 @register("avgpool", "avg")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darknetpy.backends.graph import Detach, Graph, Param, Shape, Tensor
-from darknetpy.backends.ops import Affine
+from darknetpy.backends.ops import Affine, PadAndScale
 from darknetpy.errors import DarknetError
 from darknetpy.layers.base import Context, Dialect, Layer, SizeError, Source
 from darknetpy.layers.heads.base import Head
@@ -59,9 +59,10 @@ class Tracer:
         outputs: list[Tensor] = []
         routed: list[Tensor] = []  # as later layers see them: dropout replaces its input's entry
         params: list[tuple[Param, ...]] = []
+        first = self._prepared_input(graph)
         for graph.layer, layer in enumerate(self.layers):
             is_frozen = graph.layer < frozen or layer.onlyforward
-            context = Context(graph, self.options, self.sources, self.layers, routed, params, is_frozen)
+            context = Context(graph, self.options, self.sources, self.layers, routed, params, first, is_frozen)
             y = layer.forward(context)
             if y is x and (isinstance(layer, Head) or graph.layer == len(self.layers) - 1):
                 y = graph.apply(Affine(1), x)  # a graph's outputs come from its nodes
@@ -76,6 +77,11 @@ class Tracer:
             params.append(tuple(context.params))
         graph.outputs = list(dict.fromkeys([*graph.outputs, outputs[-1]]))
         return Trace(graph, tuple(outputs), tuple(params))
+
+    def _prepared_input(self, graph: Graph) -> Tensor:
+        net = self.options
+        op = PadAndScale(net.input_padding, net.input_scale, net.input_shift)
+        return graph.input if op == PadAndScale(0, (1.0,), (0.0,)) else graph.apply(op, graph.input)
 
     def _try(self, x: Tensor) -> Trace | None:
         try:

@@ -87,5 +87,6 @@ def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int) 
         classes=model.classes,
         seed=input_sizes.seed,
         start=start,
+        shuffle=model.options.shuffle,
         size_at=lambda image: input_sizes.at(image // model.options.images_per_update),
     )

@@ -91,6 +91,7 @@ class Launcher:
         trainer = Trainer(self._new_net(recipe, weights, seed))
         record = RunRecord(str(Path(data).absolute()), seed, float(limit.minutes or 0), kept=sorted(recipe.kept))
         record.recipe = recipe.schedule if limit.minutes else {}
+        record.by_epochs = limit.epochs is not None
         name = path.absolute().parent.name if path.name == RUN_CFG else path.stem
         folder = create_folder(None if out is None else Path(out), name)
         try:

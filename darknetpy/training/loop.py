@@ -87,7 +87,7 @@ class Loop:
             self._measure_costs()
 
     def _mini_batches(self) -> Iterator[MiniBatch]:
-        for _ in range(self.trainer.options.subdivisions):
+        for _ in range(self.trainer.options.passes_per_update):
             self._interrupts.check()
             yield next(self.loader)
 
@@ -95,7 +95,9 @@ class Loop:
         validator, record = self.validator, self.record
         everything = validator.images
         validator.rehearse()
-        self.clock.guess = validator.seconds_per_batch * self.trainer.options.subdivisions * UPDATE_IN_FORWARD_PASSES
+        self.clock.guess = (
+            validator.seconds_per_batch * self.trainer.options.passes_per_update * UPDATE_IN_FORWARD_PASSES
+        )
         if not record.minutes:
             return
         validator.shrink_to(VALIDATION_SHARE * 60 * record.minutes)
@@ -148,9 +150,14 @@ class Loop:
         log.info(f"The {total} updates will take about {duration(self.clock.elapsed + seconds)} in all{hint}")
 
     def _validation_is_due(self) -> bool:
+        if self.record.by_epochs:
+            return self._epochs_after(self.trainer.update) > self._epochs_after(self.trainer.update - 1)
         since, pace = self.trainer.update - self._validated_update, self.clock.pace
         gap = max(self.validator.cost / VALIDATION_SHARE / pace, self.trainer.options.max_batches / MOST_VALIDATIONS, 1)
         return min(since, self._updates_left) >= gap  # the last update is always validated
+
+    def _epochs_after(self, updates: int) -> int:
+        return updates * self.trainer.options.images_per_update // len(self.loader.samples)
 
     def _validate(self) -> None:
         self.checkpoints.check_finite()
@@ -162,7 +169,9 @@ class Loop:
             self.history.score_last(scores)
         self._validated_update = self.trainer.update
         is_best = self.checkpoints.keep_if_best(scores)
-        log.info(f"Update {self.trainer.update}: {self.history.describe(scores)}{', the best so far' * is_best}")
+        update = self.trainer.update
+        when = f"Epoch {self._epochs_after(update)}, update {update}" if self.record.by_epochs else f"Update {update}"
+        log.info(f"{when}: {self.history.describe(scores)}{', the best so far' * is_best}")
 
     def _save(self, last: bool = False) -> None:
         self.record.seconds = self.clock.elapsed

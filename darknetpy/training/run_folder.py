@@ -24,6 +24,7 @@ class RunRecord:
     minutes: float = 0.0  # 0 if the run has no time limit
     recipe: dict[str, Any] = field(default_factory=dict)  # the schedule's keys, before they were fitted to the time
     kept: list[str] = field(default_factory=list)  # keys of [net] that the user set, and that are never fitted
+    by_epochs: bool = False  # validate after each epoch
     seconds: float = 0.0
     validation_images: int = 0  # 0 until the run has chosen
     best_scores: list[float] = field(default_factory=list)

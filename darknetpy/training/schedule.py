@@ -3,14 +3,22 @@
 import math
 import random
 from dataclasses import replace
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Any
 
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.net import NetOptions
 
-SCHEDULE_KEYS = ("max_batches", "burn_in", "steps", "step", "gamma", "sgdr_cycle", "ema_alpha")
+SCHEDULE_KEYS = ("max_batches", "burn_in", "steps", "step", "gamma", "sgdr_cycle", "ema_alpha", "stepsize", "stepvalue")
+CAFFE_POLICY_KEYS = {
+    "step": ("gamma", "stepsize"),
+    "exp": ("gamma",),
+    "inv": ("gamma", "power"),
+    "multistep": ("gamma", "stepvalue"),
+    "poly": ("power",),
+    "sigmoid": ("gamma", "stepsize"),
+}
 LARGEST_EXPONENT = 80.0  # e to this power still fits a float32
 
 
@@ -27,8 +35,21 @@ def check_schedule(cfg: Cfg, options: NetOptions) -> None:
         raise error("gamma", f"policy=exp needs a gamma above 0 and at most 1, not {options.gamma:g}")
     if options.policy == "step" and options.scale > 1:
         raise error("scale", f"policy=step with scale={options.scale:g} raises the rate without end; use at most 1")
-    if not options.max_batches and (options.policy == "poly" or (options.policy == "sgdr" and not options.sgdr_cycle)):
-        raise error("policy", f"policy={options.policy} needs the length of the run; set max_batches")
+    key = "lr_policy" if cfg.sections[0].get("lr_policy") else "policy"
+    policy = options.lr_policy or options.policy
+    if not options.max_batches and (policy == "poly" or (policy == "sgdr" and not options.sgdr_cycle)):
+        raise error(key, f"{key}={policy} needs the length of the run; set max_batches")
+    for needed in CAFFE_POLICY_KEYS.get(options.lr_policy, ()):
+        if not cfg.sections[0].get(needed):
+            raise error(key, f"{key}={policy} needs {needed}; add it")
+    if options.lr_policy in ("step", "sigmoid") and not options.stepsize:
+        raise error("stepsize", f"{key}={policy} needs a stepsize of 1 or more")
+    if "gamma" in CAFFE_POLICY_KEYS.get(options.lr_policy, ()) and options.gamma < 0:
+        raise error("gamma", f"{key}={policy} needs a gamma of 0 or more, not {options.gamma:g}")
+    if options.lr_policy in ("step", "exp", "multistep") and options.gamma > 1:
+        raise error("gamma", f"{key}={policy} with gamma={options.gamma:g} raises the rate without end; use at most 1")
+    if options.solver == "adam" and max(options.momentum, options.momentum2) == 1:
+        raise error("solver", "solver=adam needs momentum and momentum2 below 1")
 
 
 def learning_rate(options: NetOptions, update: int) -> float:
@@ -36,6 +57,8 @@ def learning_rate(options: NetOptions, update: int) -> float:
     rate = options.learning_rate
     if update < options.burn_in:
         return rate * (update / options.burn_in) ** options.power
+    if options.lr_policy:
+        return rate * _caffe_factor(options, max(update - 1, 0))
     match options.policy:
         case "step":
             return rate * options.scale ** (update // options.step)
@@ -54,6 +77,28 @@ def learning_rate(options: NetOptions, update: int) -> float:
             floor = options.learning_rate_min
             return floor + (rate - floor) * (1 + math.cos(math.pi * _share_of_cycle(options, update))) / 2
     return rate
+
+
+def _caffe_factor(options: NetOptions, done: int) -> float:
+    match options.lr_policy:
+        case "step" | "multistep":
+            return options.gamma ** caffe_drops(options, done)
+        case "exp":
+            return options.gamma**done
+        case "inv":
+            return (1 + options.gamma * done) ** -options.power
+        case "poly":
+            return max(1 - done / options.max_batches, 0.0) ** options.power
+        case "sigmoid":
+            return 1 / (1 + math.exp(min(options.gamma * (options.stepsize - done), LARGEST_EXPONENT)))
+    return 1.0
+
+
+def caffe_drops(options: NetOptions, done: int) -> int:
+    """Caffe's current_step in the update that follows `done` others. Under multistep, it rises by one at most."""
+    if options.lr_policy == "multistep":
+        return sum(due <= done for due in accumulate(options.stepvalue, lambda last, due: max(last + 1, due)))
+    return done // options.stepsize if options.lr_policy == "step" else 0
 
 
 def _share_of_cycle(options: NetOptions, update: int) -> float:
@@ -81,9 +126,13 @@ def stretched(options: NetOptions, updates: int, kept: frozenset[str] = frozense
         changes["steps"] = tuple(round(n * (warm_ratio if i < rising else ratio)) for i, n in enumerate(options.steps))
     if options.policy in ("step", "sigmoid"):
         changes["step"] = max(round(options.step * ratio), 1)
-    if options.policy == "sigmoid":
+    if options.lr_policy in ("step", "sigmoid"):
+        changes["stepsize"] = max(round(options.stepsize * ratio), 1)
+    if options.lr_policy == "multistep":
+        changes["stepvalue"] = tuple(round(n * ratio) for n in options.stepvalue)
+    if (policy := options.lr_policy or options.policy) in ("sigmoid", "inv"):
         changes["gamma"] = options.gamma / ratio
-    if options.policy == "exp" and options.gamma > 0:
+    if policy == "exp" and options.gamma > 0:
         changes["gamma"] = max(options.gamma ** (1 / ratio), 1e-30)
     if options.policy == "sgdr":
         changes["sgdr_cycle"] = max(round(options.sgdr_cycle * ratio), 1) if options.sgdr_cycle else updates
@@ -101,6 +150,8 @@ def continued(old: NetOptions, new: NetOptions, done: int) -> NetOptions:
         burn_in=landmark(old.burn_in, new.burn_in),
         steps=tuple(map(landmark, old.steps, new.steps)),
         step=landmark(old.step, new.step) if new.policy == "step" else new.step,
+        stepsize=landmark(old.stepsize, new.stepsize) if new.lr_policy == "step" else new.stepsize,
+        stepvalue=tuple(map(landmark, old.stepvalue, new.stepvalue)),
         sgdr_cycle=old.sgdr_cycle if old.sgdr_cycle < done else max(new.sgdr_cycle, done),
     )
 
@@ -113,7 +164,7 @@ def write_schedule(cfg: Cfg, written: NetOptions, wanted: NetOptions) -> list[st
         if key == "sgdr_cycle" and (wanted.policy != "sgdr" or (value == wanted.max_batches and not net.get(key))):
             continue
         if value != getattr(written, key):
-            text = ",".join(map(str, value)) if key == "steps" else f"{value:.10g}"
+            text = ",".join(map(str, value)) if isinstance(value, tuple) else f"{value:.10g}"
             net.set(key, text)
             changed.append(f"{key}={text}")
     return changed

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from darknetpy.backends.base import Arena
 from darknetpy.backends.graph import Param
+from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.files import replacing
 from darknetpy.training.run_folder import RunFolder

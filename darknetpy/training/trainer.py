@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.base import Adam, Arena, Sgd
+from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError
 from darknetpy.network.network import Network
-from darknetpy.training.schedule import check_schedule, learning_rate
+from darknetpy.training.schedule import check_schedule
+from darknetpy.training.solvers import method_of, update_rule
 
 MiniBatch = tuple[np.ndarray, Sequence[Any]]
 
@@ -36,7 +37,7 @@ class Trainer:
     @property
     def arenas(self) -> list[Arena]:
         """Where the store holds this solver's history."""
-        arenas: list[Arena] = ["momentum", "squares"] if self.options.adam else ["momentum"]
+        arenas = list(method_of(self.options).history)
         return [*arenas, "average"] if self.is_averaging else arenas
 
     def step(self, x: np.ndarray, targets: Sequence[Any]) -> float:
@@ -54,7 +55,7 @@ class Trainer:
         return self.learn(self._subdivided(x, targets))
 
     def learn(self, mini_batches: Iterable[MiniBatch]) -> float:
-        """One update on a batch that comes as `subdivisions` mini-batches."""
+        """One update on a batch that comes as mini-batches."""
         seen = self.net.seen
         try:
             cost = sum(self.net.accumulate_gradients(x, truths, self.rng) for x, truths in mini_batches)
@@ -64,7 +65,7 @@ class Trainer:
             self._forget_gradients(seen)
             raise
         self.solver_steps += 1
-        self.net.store.update(self._rule())
+        self.net.store.update(update_rule(self.options, self.net.store, self.update, self.solver_steps))
         self._average()
         return float(cost) / self.options.images_per_update
 
@@ -88,17 +89,10 @@ class Trainer:
 
     def _subdivided(self, x: np.ndarray, targets: Sequence[Any]) -> Iterator[MiniBatch]:
         """Rows come time first, and a sequence must stay within one mini-batch."""
-        rows = np.arange(len(x)).reshape(self.options.time_steps, self.options.subdivisions, -1)
-        for part in rows.swapaxes(0, 1).reshape(self.options.subdivisions, -1):
+        rows = np.arange(len(x)).reshape(self.options.time_steps, self.options.passes_per_update, -1)
+        for part in rows.swapaxes(0, 1).reshape(self.options.passes_per_update, -1):
             inputs = x[part[0] : part[-1] + 1] if self.options.time_steps == 1 else x[part]
             yield inputs, [targets[row] for row in part]
-
-    def _rule(self) -> Sgd | Adam:
-        options, batch = self.options, self.options.images_per_update
-        rate = learning_rate(options, self.update)
-        if options.adam:  # Darknet's works on the summed gradient, which shows only against epsilon
-            return Adam(rate, options.B1, options.B2, options.eps, options.decay * batch, 1.0, self.solver_steps)
-        return Sgd(rate, options.momentum, options.decay, 1 / batch)
 
     def _average(self) -> None:
         """Keep a moving average from half way, and let it replace the weights shortly before the end."""

@@ -73,5 +73,5 @@ class Validator:
         x = np.empty((model.options.mini_batch, *model.input_shape), np.float32)
         for _ in range(batches):
             for row in x:
-                fit_image(read_image(next(samples).image, len(row)), row, fit_of(model))
+                fit_image(read_image(next(samples).source, len(row)), row, fit_of(model))
             yield x

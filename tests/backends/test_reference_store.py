@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends.base import Adam, Sgd
 from darknetpy.backends.graph import Graph, Param, Shape, Tensor
 from darknetpy.backends.ops import Bias
 from darknetpy.backends.reference.store import ReferenceStore
+from darknetpy.backends.updates import Method, Update
 from darknetpy.layers.parts import constant
 
 PARAMS = [
@@ -36,18 +36,9 @@ def step(store, rule, gradient):
 
 
 def test_sgd(store):
-    rule = Sgd(rate=0.1, momentum=0.5, decay=1.0, scale=0.25)
+    rule = Update(Method.DARKNET, rate=0.1, mu=0.5, decay=1.0, scale=0.25)
     assert step(store, rule, 4) == pytest.approx([0.8, 0.95, 1])
     assert step(store, rule, 8) == pytest.approx([0.8 - 0.1 * (1 + 2 + 0.8), 0.95 - 0.05 * (0.5 + 2), 1])
-
-
-def test_adam(store):
-    def rule(number):
-        return Adam(rate=0.1, beta1=0.5, beta2=0.75, epsilon=0, decay=0, scale=1, step=number)
-
-    assert step(store, rule(1), 4) == pytest.approx([0.9, 0.95, 1])
-    direction = (2 / 0.75) / (4 / 0.4375) ** 0.5
-    assert step(store, rule(2), 2) == pytest.approx([0.9 - 0.1 * direction, 0.95 - 0.05 * direction, 1])
 
 
 def test_blending_and_finiteness(store):

@@ -53,7 +53,7 @@ def check(model, x, truths, loss):
         ("cost", {"scale": 3}, [4, np.linspace(-2, 2, 6)], 1.5),
         ("cost", {"type": "masked"}, [4, [0, -1234, 1, 2, -1234, 0]], 0.5),
         ("cost", {"type": "smooth"}, [4, np.linspace(-3, 3, 6)], 0.5),
-        ("cost", {"type": "L1"}, [4, np.linspace(-3, 3, 6)], 1),
+        ("cost", {"type": "l1"}, [4, np.linspace(-3, 3, 6)], 1),
     ],
 )
 def test_the_gradient_is_a_multiple_of_the_costs(name, keys, truths, factor):

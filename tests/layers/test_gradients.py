@@ -12,7 +12,9 @@ from darknetpy.layers.parts import ACTIVATIONS, constant
 from tests.nets import INPUT, inputs_for, model_of, randomize
 
 CONV = "conv filters=4 size=3 pad=1 activation=tanh"
+PREPARED = "input_padding=1 input_scale=1,2,3,4 input_shift=-1"
 NETS = [
+    [CONV],  # with a prepared input
     *([f"activation activation={name}"] for name in ACTIVATIONS),
     ["conv filters=5 size=3 stride=2 pad=1 batch_normalize=1 activation=leaky"],
     ["conv filters=6 size=2 groups=2 padding=2 stride_x=3"],
@@ -32,6 +34,8 @@ NETS = [
     ["maxpool size=2 stride=2 antialiasing=2"],
     ["maxpool maxpool_depth=1 out_channels=3"],
     ["local_avgpool size=3 stride_x=2"],
+    ["local_avgpool size=2 stride=2 trainable=1 activation=tanh"],
+    ["conv filters=3 size=2 connections=0,3,1"],
     ["avgpool"],
     ["upsample stride=3 scale=0.5"],
     ["upsample stride=-3 scale=0.5"],
@@ -69,7 +73,7 @@ SEEDS = np.arange(BATCH, dtype=np.uint32)
 
 
 def training_graph(layers, dialect=None):
-    model = model_of(*layers, net=f"{INPUT} time_steps=3", dialect=dialect)
+    model = model_of(*layers, net=f"{INPUT} time_steps=3 {PREPARED * (layers == [CONV])}", dialect=dialect)
     graph = model.trace(BATCH, training=True).graph
     graph.input_gradient = True
     return model, graph

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.base import Arena
 from darknetpy.backends.cpu.layouts import Layout, Matrix
 from darknetpy.backends.cpu.memory import ALIGNMENT, aligned_zeros, round_up
 from darknetpy.backends.graph import Param
+from darknetpy.backends.updates import Arena
 
 
 class Group(NamedTuple):
@@ -17,10 +17,10 @@ class Group(NamedTuple):
 
     span: slice
     rate: float
-    decay: bool
+    decay: float
 
 
-def _settings(param: Param) -> tuple[bool, float, bool]:
+def _settings(param: Param) -> tuple[bool, float, float]:
     return param.trainable, param.rate, param.decay
 
 

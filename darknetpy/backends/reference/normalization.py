@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknetpy.backends.ops import BatchNorm
-from darknetpy.backends.rare_ops import L2Norm, NormalizeChannels, ResponseNorm
+from darknetpy.backends.ops import BatchNorm, PadAndScale, Scale
+from darknetpy.backends.rare_ops import AxisSoftmax, L2Norm, NormalizeChannels, ResponseNorm
 from darknetpy.backends.reference.arithmetic import shares
 from darknetpy.backends.reference.rules import Backward, Call, rule
 
@@ -37,6 +37,28 @@ def batch_norm(op: BatchNorm, call: Call) -> tuple[np.ndarray, Backward]:
         return dy * scales / deviation, d_scales.ravel(), d_biases.ravel(), None, None
 
     return scales * normal + biases, backward
+
+
+@rule(Scale)
+def scale(op: Scale, call: Call) -> tuple[np.ndarray, Backward]:
+    x, (scales, biases) = call.inputs[0], (param[:, None, None] for param in call.params)
+    return scales * x + biases, lambda dy: [dy * scales, _per_channel_sum(dy * x).ravel(), _per_channel_sum(dy).ravel()]
+
+
+@rule(PadAndScale)
+def pad_and_scale(op: PadAndScale, call: Call) -> tuple[np.ndarray, Backward]:
+    x, edge = call.inputs[0], op.padding
+    scales, shifts = (np.array(values, x.dtype)[:, None, None] for values in (op.scale, op.shift))
+    y = np.pad(x, ((0, 0), (0, 0), (edge, edge), (edge, edge))) * scales + shifts
+    return y, lambda dy: [dy[:, :, edge : edge + x.shape[2], edge : edge + x.shape[3]] * scales]
+
+
+@rule(AxisSoftmax)
+def axis_softmax(op: AxisSoftmax, call: Call) -> tuple[np.ndarray, Backward]:
+    x = call.inputs[0]
+    y = np.exp(x - x.max(op.axis, keepdims=True))
+    y /= y.sum(op.axis, keepdims=True)
+    return y, lambda dy: [y * (dy - (dy * y).sum(op.axis, keepdims=True))]
 
 
 def _neighbour_sum(x: np.ndarray, before: int, after: int) -> np.ndarray:

@@ -20,13 +20,14 @@ def convolution(op: Convolution, call: Call) -> tuple[np.ndarray, Backward]:
     (x,), (weights,) = call.inputs, call.params
     windows = Windows(op.size, op.stride, op.padding, op.padding, op.dilation)
     cells = windows.gather(x)
-    filters = weights.reshape(op.groups, op.filters // op.groups, -1)
+    linked = np.array(op.links, bool)[:, :, None, None] if op.links else True
+    filters = np.where(linked, weights, 0).reshape(op.groups, op.filters // op.groups, -1)
     columns_shape = (len(x), op.groups, filters.shape[2], -1)
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
         dy = dy.reshape(len(x), *filters.shape[:2], -1)
         dx = windows.scatter((filters.mT @ dy).reshape(cells.shape), *x.shape[2:])
-        return dx, (dy @ cells.reshape(columns_shape).mT).sum(0).reshape(weights.shape)
+        return dx, np.where(linked, (dy @ cells.reshape(columns_shape).mT).sum(0).reshape(weights.shape), 0)
 
     return (filters @ cells.reshape(columns_shape)).reshape(len(x), op.filters, *cells.shape[4:]), backward
 

@@ -7,9 +7,9 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import DTypeLike
 
-from darknetpy.backends.base import Adam, Arena, Sgd
 from darknetpy.backends.graph import Graph, Param, Tensor
 from darknetpy.backends.reference.rules import RULES, Backward, Call
+from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Method, Update
 
 
 class ReferenceStore:
@@ -34,24 +34,37 @@ class ReferenceStore:
         return ReferenceProgram(self, graph)
 
     @np.errstate(all="ignore")
-    def update(self, rule: Sgd | Adam) -> None:
+    def update(self, rule: Update) -> None:
         for param in self._offsets:
             if param.trainable:
                 value = self.view(param)
-                gradient = rule.scale * self.view(param, "gradients") + (rule.decay if param.decay else 0) * value
-                value -= rule.rate * param.rate * self._direction(rule, param, gradient)
+                pull = rule.decay * param.decay * (np.sign(value) if rule.l1 else value)
+                value -= self._step(rule, param, rule.scale * self.view(param, "gradients") + pull)
         self._arenas["gradients"].fill(0)
 
-    def _direction(self, rule: Sgd | Adam, param: Param, gradient: np.ndarray) -> np.ndarray:
-        momentum = self.view(param, "momentum")
-        if isinstance(rule, Sgd):
-            momentum[...] = rule.momentum * momentum + gradient
-            return momentum
-        squares = self.view(param, "squares")
-        momentum[...] = rule.beta1 * momentum + (1 - rule.beta1) * gradient
-        squares[...] = rule.beta2 * squares + (1 - rule.beta2) * gradient**2
-        deviation = np.sqrt(squares / (1 - rule.beta2**rule.step))
-        return momentum / (1 - rule.beta1**rule.step) / (deviation + rule.epsilon)
+    def _step(self, rule: Update, param: Param, g: np.ndarray) -> np.ndarray:
+        method, rate, mu, epsilon = rule.method, rule.rate * param.rate, rule.mu, max(rule.epsilon, SMALLEST_EPSILON)
+        if "squares" in method.history:
+            s = self.view(param, "squares")
+            s[...] = s + g**2 if method is Method.ADAGRAD else rule.rho * s + (1 - rule.rho) * g**2
+        if "momentum" not in method.history:
+            return rate * g / (np.sqrt(s) + epsilon)
+        m = self.view(param, "momentum")
+        if method is Method.DARKNET:
+            m[...] = mu * m + g
+            return rate * m
+        if method is Method.ADADELTA:
+            d = g * np.sqrt((m + epsilon) / (s + epsilon))
+            m[...] = mu * m + (1 - mu) * d**2
+            return rate * d
+        if method is Method.ADAM:
+            m[...] = mu * m + (1 - mu) * g
+            return rate * m / (np.sqrt(s) + epsilon)
+        m[...] = mu * m + rate * g
+        return rate * g + mu * m if method is Method.NESTEROV else m
+
+    def gradient_norm(self) -> float:
+        return float(np.linalg.norm(self._arenas["gradients"].astype(np.float64)))
 
     def blend(self, target: Arena, source: Arena, share: float) -> None:
         kept = 0 if share == 1 else (1 - share) * self._arenas[target]

@@ -41,6 +41,9 @@ def dense_targets(truths: Truths, output: np.ndarray) -> np.ndarray:
     """A row per image, in the CHW order of `output`. A class id becomes a one-hot row."""
     size = output[0].size
     targets = np.zeros((len(output), size), output.dtype)
+    if size > 1 and all(type(truth) is int and 0 <= truth < size for truth in truths):  # small nets feel the loop below
+        targets[np.arange(len(output)), truths] = 1
+        return targets
     for image, truth in enumerate(truths):
         values = _numbers(truth, image, output.dtype)
         if values.size == size:

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from darknetpy.backends import ops
-from darknetpy.backends.base import Adam, Sgd
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.graph import Detach, Param
+from darknetpy.backends.rare_ops import AveragePool
 from darknetpy.backends.reference.store import ReferenceStore
+from darknetpy.backends.updates import Method, Update
 from tests.backends.cpu.judging import Builder, check, run
 
 SHAPES = [(1, 1, 1), (3, 7, 5), (17, 4, 9), (70, 6, 3)]
@@ -121,17 +122,21 @@ def test_inference_follows_changed_parameters_and_a_grown_arena():
     np.testing.assert_allclose(*outputs, atol=1e-4)
 
 
-@pytest.mark.parametrize("rule", [Sgd(0.1, 0.9, 0.05, 0.5), Adam(0.1, 0.9, 0.99, 1e-3, 0.05, 0.5, 3)], ids=repr)
-def test_update_and_blend(rule):
+@pytest.mark.parametrize("l1", [False, True])
+@pytest.mark.parametrize("method", Method)
+def test_update_and_blend(method, l1):
+    rule = Update(method, rate=0.1, scale=0.5, decay=0.05, l1=l1, mu=0.9, rho=0.8, epsilon=1e-3)
     b = Builder(1, (40001, 1, 1), training=True)
-    for layer, settings in enumerate([{"decay": True}, {"rate": 0.25}, {"trainable": False}]):
+    for layer, settings in enumerate([{"decay": 1.5}, {"rate": 0.25}, {"trainable": False}]):
         b(ops.Bias(), b.x, params=[Param(layer, "biases", (40001,), None, **settings)])
     results = []
     for store in (ReferenceStore(b.graph), CpuStore(b.graph)):
         rng = np.random.default_rng(0)
         for param in b.graph.params():
             for arena in ("values", "momentum", "squares", "average", *["gradients"] * param.trainable):
-                store.write(param, rng.random(param.shape, np.float32), arena)
+                store.write(param, rng.random(param.shape, np.float32) - 0.5 * (arena == "values"), arena)
+        gradients = [store.read(param, "gradients") for param in b.graph.params()]
+        assert store.gradient_norm() == pytest.approx(np.linalg.norm(gradients), rel=1e-5)
         store.update(rule)
         store.blend("average", "values", 0.25)
         arenas = ("values", "gradients", "momentum", "squares", "average")
@@ -140,3 +145,32 @@ def test_update_and_blend(rule):
         store.write(param, np.where(np.arange(40001) == 40000, np.nan, 0))
         assert not store.is_finite()
     np.testing.assert_allclose(*results, atol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((6, 8, 4), 2), ((19, 6, 9), 3), ((1, 4, 6), 2), ((5, 7, 5), 2)])
+@pytest.mark.parametrize("kind", ["linear", "tanh"])
+def test_trainable_average_pooling(shape, size, kind):
+    def build(b, x):
+        y = b(AveragePool(size, (size, size), 1), x)
+        y = b(ops.Scale(), y, params=[b.param(shape[:1]), b.param(shape[:1])])
+        return [b.activate(y, kind), b.activate(x, "tanh")]
+
+    check(build, 3, shape)
+
+
+@pytest.mark.parametrize(("channels", "filters", "size", "groups"), [(6, 16, 5, 1), (16, 32, 3, 1), (6, 9, 1, 3)])
+def test_connection_table(channels, filters, size, groups):
+    links = tuple(map(tuple, np.random.default_rng(0).random((filters, channels // groups)) < 0.6))
+
+    def build(b, x):
+        op = ops.Convolution(filters, (size, size), groups=groups, links=links)
+        y = b(op, x, params=[b.weights(filters, channels // groups, size, size, fan_in=channels * size**2)])
+        return b(ops.Scale(), y, params=[b.param((filters,)), b.param((filters,))])
+
+    check(build, 2, (channels, 14, 15))
+
+
+@pytest.mark.parametrize(("channels", "padding"), [(1, 2), (3, 0), (17, 1)])
+def test_padded_and_scaled_input(channels, padding):
+    op = ops.PadAndScale(padding, tuple(range(2, 2 + channels)), (-1.0,))
+    check(lambda b, x: b.conv(b(op, x), 5), 3, (channels, 5, 7))

@@ -7,11 +7,11 @@ import pytest
 
 from darknetpy import DarknetError
 from darknetpy.backends import create_store, ops
-from darknetpy.backends.base import Sgd
 from darknetpy.backends.cpu.memory import ALIGNMENT, Buffer, place_buffers
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.cpu.threads import usable_cores
+from darknetpy.backends.updates import Method, Update
 from tests.backends.cpu.judging import Builder, run
 
 
@@ -48,7 +48,7 @@ def test_a_warm_step_allocates_nothing_large():
     def step():
         program.forward(x)
         program.backward({graph.outputs[0]: np.ones((2, 16, 1, 1), np.float32)})
-        store.update(Sgd(0.1, 0.9, 0.0, 1.0))
+        store.update(Update(Method.DARKNET, 0.1, mu=0.9))
 
     step()
     tracemalloc.start()

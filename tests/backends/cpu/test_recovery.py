@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from darknetpy import DarknetError, Trainer
-from darknetpy.backends.base import Sgd
 from darknetpy.backends.cpu import program, threads
 from darknetpy.backends.cpu.kernels.team import WORKSPACE, WORKSPACE_STEP
 from darknetpy.backends.cpu.store import CpuStore
+from darknetpy.backends.updates import Method, Update
 from tests.backends.cpu.judging import Builder
 from tests.nets import INPUT, inputs_for, network_of
 
@@ -101,7 +101,7 @@ def test_ctrl_c_in_an_update_leaves_nothing_stale(monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(team, "run", run_then_stop)
-        store.update(Sgd(0.25, 0.0, 0.0, 1.0))
+        store.update(Update(Method.DARKNET, 0.25))
     np.testing.assert_allclose(answer(compiled, graph), 0.75, atol=1e-5)
 
 

@@ -3,7 +3,7 @@
 from darknetpy.backends.cpu.jit import Floats, Ints, inline, kernel
 from darknetpy.backends.cpu.kernels.maps import Map, copy_floats
 from darknetpy.backends.cpu.kernels.products import Bank, multiply
-from darknetpy.backends.cpu.simd import load, store, transpose_block
+from darknetpy.backends.cpu.simd import load, store, transpose_block, where
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.cpu.tile import Tile
 
@@ -59,3 +59,16 @@ def add_parts(job: int, scratch: Floats, total: Floats, parts: Floats, count: in
         for part in range(count):
             value = value + load(parts + part * size + i)
         store(total + i, value)
+
+
+@kernel
+def keep_linked(
+    job: int, scratch: Floats, source: Floats, mask: Floats, target: Floats, accumulate: bool, size: int, per_job: int
+) -> None:
+    """Copy what a connection table links. To accumulate is to move: the source is left clear for the next pass."""
+    for i in range(job * per_job, min(size, (job + 1) * per_job), LANES):
+        value = where(load(mask + i) > 0.0, load(source + i), 0.0)
+        if accumulate:
+            value = value + load(target + i)
+            store(source + i, 0.0)
+        store(target + i, value)

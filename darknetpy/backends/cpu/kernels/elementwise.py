@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, Longs, inline, kernel
 from darknetpy.backends.cpu.kernels.activations import logistic
-from darknetpy.backends.cpu.kernels.maps import Map, pixel_span
+from darknetpy.backends.cpu.kernels.maps import Map, pixel, pixel_span
 from darknetpy.backends.cpu.simd import hashes_reach, load, load_first, store_first, transpose_block, where
 from darknetpy.backends.cpu.target import LANES
 
@@ -96,3 +96,21 @@ def change_layout(job: int, scratch: Floats, x: Map, planar: Floats, to_planar: 
             pixels = (x.data + (image * area + p) * x.pitch + c, x.pitch, end - p, x.c - c)
             planes = (planar + (image * x.c + c) * area + p, area, x.c - c, end - p)
             transpose_block(pixels if to_planar else planes, planes if to_planar else pixels)
+
+
+@kernel
+def pad_and_scale(
+    job: int, scratch: Floats, planar: Floats, padding: int, scale: Floats, shift: Floats, y: Map
+) -> None:
+    """One image, from the caller's NCHW array."""
+    h, w = y.h - 2 * padding, y.w - 2 * padding
+    for row in range(y.h):
+        for c in range(y.c):
+            source, target = planar + ((job * y.c + c) * h + row - padding) * w, pixel(y, job, row, 0) + c
+            inside, factor, offset = w if padding <= row < h + padding else 0, scale[c], shift[c]
+            for column in range(padding):
+                target[column * y.pitch] = offset
+            for column in range(inside):
+                target[(padding + column) * y.pitch] = source[column] * factor + offset
+            for column in range(padding + inside, y.w):
+                target[column * y.pitch] = offset

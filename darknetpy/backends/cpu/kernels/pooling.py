@@ -77,12 +77,13 @@ def max_pool_backward(
 
 
 @kernel
-def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Map) -> None:
+def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Map, accumulate: bool) -> None:
     image, row = job // y.h, job % y.h
     for column in range(y.w):
         source, target = pixel(x, image, row // stride, column // stride), pixel(y, image, row, column)
         for c in range(0, x.c, LANES):
-            store_first(target + c, x.c - c, load_first(source + c, x.c - c) * scale)
+            value = load_first(source + c, x.c - c) * scale
+            store_first(target + c, x.c - c, value + load_first(target + c, x.c - c) if accumulate else value)
 
 
 @kernel

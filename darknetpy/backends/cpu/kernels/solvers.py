@@ -1,47 +1,84 @@
-"""Updates, each one pass over a stretch of the arenas, which also clears the gradients."""
+"""Passes over the arenas. An update is one pass, which also clears the gradients."""
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, kernel
-from darknetpy.backends.cpu.simd import load, sqrt, store
+from darknetpy.backends.cpu.jit import Floats, inline, kernel
+from darknetpy.backends.cpu.simd import Vec, load, splat, sqrt, store, where
 from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.updates import Method
 
-FLOATS_PER_JOB = 1 << 15
+FLOATS_PER_JOB = 1 << 14
+DARKNET, SGD, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM = map(int, Method)
 
 
 class Stretch(NamedTuple):
+    """The arenas that the method keeps no history in are null."""
+
     values: Floats
     gradients: Floats
     momentum: Floats
+    squares: Floats
     size: int
+
+
+class Rule(NamedTuple):
+    method: int
     rate: float
     scale: float
     decay: float
+    l1: bool
+    mu: float
+    fade: float  # 1 - mu, which is too inexact if taken in float32
+    square_fade: float  # 1 - rho
+    epsilon: float
+
+
+@inline
+def _momentum_step(rule: Rule, momentum: Floats, g: Vec) -> Vec:
+    m = load(momentum) * rule.mu + (g if rule.method == DARKNET else g * rule.rate)
+    store(momentum, m)
+    if rule.method == NESTEROV:
+        return g * rule.rate + m * rule.mu
+    return m * rule.rate if rule.method == DARKNET else m
+
+
+@inline
+def _adaptive_step(rule: Rule, momentum: Floats, squares: Floats, g: Vec) -> Vec:
+    s = load(squares)
+    s = s + g * g if rule.method == ADAGRAD else s + (g * g - s) * rule.square_fade
+    store(squares, s)
+    if rule.method == ADADELTA:
+        m = load(momentum)
+        d = g * sqrt((m + rule.epsilon) / (s + rule.epsilon))
+        store(momentum, m + (d * d - m) * rule.fade)
+        return d * rule.rate
+    if rule.method == ADAM:
+        g = load(momentum) + (g - load(momentum)) * rule.fade
+        store(momentum, g)
+    return g * rule.rate / (sqrt(s) + rule.epsilon)
 
 
 @kernel
-def sgd(job: int, scratch: Floats, s: Stretch, momentum: float) -> None:
+def update(job: int, scratch: Floats, s: Stretch, rule: Rule) -> None:
     for i in range(job * FLOATS_PER_JOB, min(s.size, (job + 1) * FLOATS_PER_JOB), LANES):
         value = load(s.values + i)
-        velocity = load(s.momentum + i) * momentum + (load(s.gradients + i) * s.scale + value * s.decay)
-        store(s.momentum + i, velocity)
-        store(s.values + i, value - velocity * s.rate)
+        pull = where(value > 0.0, 1.0, where(splat(0.0) > value, -1.0, 0.0)) if rule.l1 else value
+        g = load(s.gradients + i) * rule.scale + pull * rule.decay
+        if rule.method <= NESTEROV:
+            step = _momentum_step(rule, s.momentum + i, g)
+        else:
+            step = _adaptive_step(rule, s.momentum + i, s.squares + i, g)
+        store(s.values + i, value - step)
         store(s.gradients + i, 0.0)
 
 
 @kernel
-def adam(
-    job: int, scratch: Floats, s: Stretch, squares: Floats, fade: float, square_fade: float, epsilon: float
-) -> None:
-    """The fades are 1 - beta. The caller folds the bias corrections into the rate and epsilon."""
-    for i in range(job * FLOATS_PER_JOB, min(s.size, (job + 1) * FLOATS_PER_JOB), LANES):
-        value, mean, square = load(s.values + i), load(s.momentum + i), load(squares + i)
-        g = load(s.gradients + i) * s.scale + value * s.decay
-        mean, square = mean + (g - mean) * fade, square + (g * g - square) * square_fade
-        store(s.momentum + i, mean)
-        store(squares + i, square)
-        store(s.values + i, value - mean * s.rate / (sqrt(square) + epsilon))
-        store(s.gradients + i, 0.0)
+def sum_squares(job: int, scratch: Floats, values: Floats, size: int, sums: Floats) -> None:
+    """A vector of sums for each job."""
+    total = splat(0.0)
+    for i in range(job * FLOATS_PER_JOB, min(size, (job + 1) * FLOATS_PER_JOB), LANES):
+        total = total + load(values + i) * load(values + i)
+    store(sums + job * LANES, total)
 
 
 @kernel

@@ -33,6 +33,7 @@ class _ChainLowering:
         self.product = Product(tensors, chain.product) if chain.product else None
         self.params = chain.norm.params if chain.norm else ()
         self.batch_norm = chain.norm.op if chain.norm and isinstance(chain.norm.op, BatchNorm) else None
+        self.is_scaled = len(self.params) > 1
         self.uses_batch = self.batch_norm is not None and tensors.graph.training
         self.learns = chain.output in tensors.differentiable
         self.channels = channels = chain.output.shape.c
@@ -42,12 +43,15 @@ class _ChainLowering:
         if self.batch_norm:
             scale, shift = aligned_zeros(channels), aligned_zeros(channels)
             self.statistics = Statistics(*(aligned_zeros(channels) if self.learns else NULL for _ in range(5)))
+        elif self.is_scaled:
+            scale, shift = map(tensors.parameters.packed, self.params)
+            self.statistics = self.statistics._replace(gain=self.plan.constant(1.0, channels))
         else:
             scale = self.plan.constant(1.0, channels)
             shift = tensors.parameters.packed(self.params[0]) if self.params else zeros
         self.response = Response(scale, shift, *NATIVE_ACTIVATIONS[chain.activation])
         # Only then does the gradient at z differ from the gradient at the output.
-        self.bends = self.batch_norm is not None or chain.activation != Activation.LINEAR or chain.pooled
+        self.bends = self.is_scaled or chain.activation != Activation.LINEAR or chain.pooled
 
     def forward(self) -> None:
         chain, y = self.chain, self.tensors.value(self.chain.output)
@@ -111,7 +115,7 @@ class _ChainLowering:
         )  # a plain bias's gradient does not depend on z
         self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.response, self.statistics.mean, sums, per_job)
         gradients = (
-            [*map(self._gradient_of, self.params[:2])] if self.batch_norm else [NULL, self._gradient_of(*self.params)]
+            [*map(self._gradient_of, self.params[:2])] if self.is_scaled else [NULL, self._gradient_of(*self.params)]
         )
         count = dy.n * dy.h * dy.w * (4 if self.chain.pooled else 1) if self.uses_batch else 0
         arguments = self.channels, sums, count, self.response.scale, self.statistics, *gradients

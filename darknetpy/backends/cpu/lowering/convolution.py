@@ -1,8 +1,12 @@
 """One convolution's three products, each by the algorithm that suits it."""
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER
+from darknetpy.backends.cpu.kernels.banks import keep_linked
 from darknetpy.backends.cpu.kernels.depthwise import slide_window
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.products import Finish
@@ -10,7 +14,9 @@ from darknetpy.backends.cpu.lowering import direct, winograd
 from darknetpy.backends.cpu.lowering.outputs import plain_finish
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
+from darknetpy.backends.cpu.memory import aligned_zeros
 from darknetpy.backends.cpu.plan import NULL
+from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.graph import Node
 from darknetpy.backends.ops import Convolution
 
@@ -30,7 +36,21 @@ class Product:
         self.x = Map(tensors.planar_input, batch * c, h, w, 1, 1) if planar else tensors.value(self.input)
         window = op.size, op.stride, op.padding, (op.dilation, op.dilation)
         self.geometry = direct.Geometry(filters_of(op, self.input.shape), *window, node.output.shape[1:], planar)
+        self.mask = self._packed_mask(op) if op.links else None
+        if self.mask is not None:
+            stored, self.weights = self.weights, aligned_zeros(len(self.weights))
+            self._apply_mask(stored, self.weights, preparation=not tensors.graph.training)
         self.by_winograd = op.padding[0] == op.padding[1] and winograd.suits(self.geometry, batch)
+
+    def _packed_mask(self, op: Convolution) -> np.ndarray:
+        mask, links = aligned_zeros(len(self.weights)), np.array(op.links, np.float32)
+        self.geometry.filters.pack(links.repeat(self.geometry.filters.taps), mask)
+        return mask
+
+    def _apply_mask(self, source: Any, target: np.ndarray, accumulate: bool = False, preparation: bool = False) -> None:
+        jobs, per_job = self.plan.even_parts(len(target), 1 << 14, multiple=LANES)
+        arguments = source, self.mask, target, accumulate, len(target), per_job
+        self.plan.launch(keep_linked, jobs, *arguments, preparation=preparation)
 
     def forward(self, y: Map, finish: Finish) -> Finish:
         if self.by_winograd:
@@ -52,7 +72,10 @@ class Product:
     def backward(self, dy: Map) -> None:
         if self.param.trainable:
             gradient = self.tensors.parameters.packed(self.param, "gradients")
-            (winograd if self.by_winograd else direct).weight_gradient(self.plan, self.geometry, self.x, dy, gradient)
+            whole = gradient if self.mask is None else aligned_zeros(len(gradient))
+            (winograd if self.by_winograd else direct).weight_gradient(self.plan, self.geometry, self.x, dy, whole)
+            if self.mask is not None:
+                self._apply_mask(whole, gradient, accumulate=True)
         if self.input in self.tensors.differentiable:
             self._data_gradient(dy)
 

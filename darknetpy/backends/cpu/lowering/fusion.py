@@ -1,4 +1,4 @@
-"""Finding chains of nodes that run as one: convolution, batch norm or bias, activation, then a shortcut or pooling."""
+"""Chains of nodes that run as one: convolution, batch norm or scale or bias, activation, then a shortcut or pooling."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from darknetpy.backends.cpu.kernels import activations
 from darknetpy.backends.graph import Graph, Node, Tensor
-from darknetpy.backends.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, MaxPool
+from darknetpy.backends.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, MaxPool, Scale
 
 NATIVE_ACTIVATIONS = {
     Activation.LINEAR: (activations.RECTIFIER, 1.0),
@@ -50,7 +50,7 @@ def fuse(graph: Graph) -> list[Chain | Node]:
     fused: list[Chain | Node] = []
     while pending:
         first = pending[-1]
-        starts_chain = isinstance(first.op, Convolution | BatchNorm | Bias) or _is_native_activation(first)
+        starts_chain = isinstance(first.op, Convolution | BatchNorm | Scale | Bias) or _is_native_activation(first)
         fused.append(_take_chain(pending, readers) if starts_chain else pending.pop())
     return fused
 
@@ -67,7 +67,7 @@ def _take_chain(pending: list[Node], readers: Counter[Tensor]) -> Chain:
         return None
 
     chain.product = take(lambda node: isinstance(node.op, Convolution))
-    chain.norm = take(lambda node: isinstance(node.op, BatchNorm | Bias))
+    chain.norm = take(lambda node: isinstance(node.op, BatchNorm | Scale | Bias))
     if (node := take(_is_native_activation)) and isinstance(node.op, Activate):
         chain.activation = node.op.kind
     activated = chain.output

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from itertools import accumulate
 
+import numpy as np
+
 from darknetpy.backends import ops
 from darknetpy.backends.cpu.kernels import elementwise, pooling
 from darknetpy.backends.cpu.kernels.maps import Map
@@ -12,6 +14,7 @@ from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
 from darknetpy.backends.cpu.lowering.tensors import Tensors, channels, images
 from darknetpy.backends.cpu.plan import NO_MAP
 from darknetpy.backends.graph import Detach, Node, Op
+from darknetpy.backends.rare_ops import AveragePool
 
 Backward = Callable[[Map], None]
 Lowering = Callable[..., Backward]
@@ -19,6 +22,8 @@ _LOWERINGS: dict[type[Op], Lowering] = {}
 
 
 def lower_node(t: Tensors, node: Node) -> Backward:
+    if isinstance(node.op, ops.PadAndScale) and node.inputs[0] is t.graph.input and not t.graph.input_gradient:
+        return _pad_and_scale(t, node.op, t.value(node.output))
     lowering = _LOWERINGS.get(type(node.op), on_host)
     return lowering(t, node, node.op, t.value(node.output), *map(t.value, node.inputs))
 
@@ -35,12 +40,31 @@ def _sum_blocks(t: Tensors, x: Map, scale: float, y: Map, accumulate: bool = Fal
     t.plan.launch(pooling.sum_blocks, y.n * y.h * _channel_blocks(y), x, factor, scale, y, accumulate)
 
 
+def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: Map) -> Backward:
+    scale, shift = (t.plan.floats(np.broadcast_to(values, y.c)) for values in (op.scale, op.shift))
+    t.plan.launch(elementwise.pad_and_scale, y.n, t.planar_input, op.padding, scale, shift, y)
+    return lambda dy: None
+
+
 @_lowers(ops.MaxPool)
 def _max_pool(t: Tensors, node: Node, op: ops.MaxPool, y: Map, x: Map) -> Backward:
     window = Window(op.size, op.size, *op.stride, op.padding // 2, op.padding // 2)
     t.plan.launch(pooling.max_pool, y.n * y.h, x, window, y)
     jobs = x.n * _channel_blocks(x)
     return lambda dy: t.plan.launch(pooling.max_pool_backward, jobs, x, window, y, dy, *t.gradient_target(*node.inputs))
+
+
+@_lowers(AveragePool)
+def _average_pool(t: Tensors, node: Node, op: AveragePool, y: Map, x: Map) -> Backward:
+    if not (op.stride == (op.size, op.size) and op.padding < 2 and (x.h, x.w) == (y.h * op.size, y.w * op.size)):
+        return on_host(t, node, op, y, x)
+    _sum_blocks(t, x, op.size**-2, y)
+
+    def backward(dy: Map) -> None:
+        dx, accumulate = t.gradient_target(*node.inputs)
+        t.plan.launch(pooling.upsample, dx.n * dx.h, dy, op.size, op.size**-2, dx, accumulate)
+
+    return backward
 
 
 @_lowers(ops.GlobalAverage)
@@ -51,7 +75,7 @@ def _global_average(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
 
 @_lowers(ops.Upsample)
 def _upsample(t: Tensors, node: Node, op: ops.Upsample, y: Map, x: Map) -> Backward:
-    t.plan.launch(pooling.upsample, y.n * y.h, x, op.stride, op.scale, y)
+    t.plan.launch(pooling.upsample, y.n * y.h, x, op.stride, op.scale, y, False)
     return lambda dy: _sum_blocks(t, dy, op.scale, *t.gradient_target(*node.inputs))
 
 

@@ -1,0 +1,64 @@
+"""A folder of IDX files, such as MNIST's: a file of images and a file of labels for each split."""
+
+import re
+from pathlib import Path
+
+from darknetpy.data.naming import Names, model_ids
+from darknetpy.data.sample import Sample
+from darknetpy.data.splits import split_name
+from darknetpy.errors import DarknetError
+from darknetpy.formats.idx import read_idx
+from darknetpy.formats.names import read_names
+
+_NAME = re.compile(r"(?:(.*)[-_.])?([a-z0-9]+)[-_.](images|labels)[-_.]idx\d[-_.]ubyte(?:\.gz)?", re.IGNORECASE)
+_KINDS = ("images", "labels")
+
+IdxFiles = dict[str, dict[str, Path]]  # by split, then by kind
+
+
+def find_idx_files(folder: Path) -> IdxFiles:
+    """Where a file lies both packed and unpacked, the unpacked one is taken."""
+    found: IdxFiles = {}
+    sets = set()
+    for file in sorted(folder.glob("[!.]*"), reverse=True):
+        if (match := _NAME.fullmatch(file.name)) and file.is_file():
+            prefix, word, kind = (part.lower() for part in match.groups(""))
+            if split := "test" if word == "t10k" else split_name(word):
+                found.setdefault(split, {})[kind] = file
+                sets.add(prefix)
+    if len(sets) > 1:
+        first, second, *_ = sorted(sets)
+        raise DarknetError(f"{folder}: holds IDX files of sets {first!r} and {second!r}; give each a folder of its own")
+    return found
+
+
+def read_idx_splits(folder: Path, files: IdxFiles, model_names: Names | None) -> tuple[Names, dict[str, list[Sample]]]:
+    """Classes are named by their numbers, or by a .names file in the folder."""
+    arrays = {}
+    for split, pair in files.items():
+        if missing := [kind for kind in _KINDS if kind not in pair]:
+            raise DarknetError(f"{next(iter(pair.values()))}: there is no file of {missing[0]} beside it; add that")
+        images, labels = read_idx(pair["images"], (3, 4)), read_idx(pair["labels"], (1,))
+        if len(images) != len(labels):
+            counts = f"{pair['images']} has {len(images)} images, but {pair['labels']} has {len(labels)} labels"
+            raise DarknetError(f"{counts}; use files of the same set")
+        if images.shape[3:] not in ((), (1,), (3,)):
+            raise DarknetError(f"{pair['images']}: its shape is {images.shape}; put 1 or 3 channels on the last axis")
+        arrays[split] = images.reshape(*images.shape[:3], -1), labels.tolist()
+    own = _class_names(folder, max(max(labels) for _, labels in arrays.values()) + 1)
+    ids = model_ids(own, model_names, folder, numbered=True)
+    return model_names or own, {
+        split: [
+            Sample(files[split]["images"] / str(index), label=ids[label], pixels=pixels)
+            for index, (pixels, label) in enumerate(zip(images, labels, strict=True))
+        ]
+        for split, (images, labels) in arrays.items()
+    }
+
+
+def _class_names(folder: Path, classes: int) -> Names:
+    file = min(folder.glob("[!.]*.names"), default=None)
+    names = read_names(file) if file else tuple(map(str, range(classes)))
+    if len(names) < classes:
+        raise DarknetError(f"{file}: {len(names)} name(s) for labels up to {classes - 1}; give one for each class")
+    return names

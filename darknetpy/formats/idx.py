@@ -1,0 +1,46 @@
+"""IDX files of unsigned bytes, as MNIST comes in, gzipped or not."""
+
+import gzip
+import struct
+import zlib
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import MEGABYTE
+
+LIMIT_MB = 2048  # unpacked
+MOST_ITEMS = 5_000_000
+_UNSIGNED_BYTES = b"\0\0\x08"
+_GZIP = b"\x1f\x8b"
+
+
+def read_idx(path: Path, ranks: tuple[int, ...]) -> np.ndarray:
+    """An array with one of these numbers of axes. Browsers often unpack a download but leave its .gz in the name."""
+    try:
+        with path.open("rb") as raw:
+            file = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(_GZIP) else raw
+            head = file.read(4)
+            if len(head) < 4 or head[:3] != _UNSIGNED_BYTES or head[3] not in ranks:
+                axes = " or ".join(map(str, ranks))
+                raise DarknetError(f"{path}: this is no IDX file of bytes in {axes} dimension(s); download it again")
+            shape = struct.unpack(f">{head[3]}I", file.read(4 * head[3]))
+            _check_size(path, shape)
+            data = file.read(prod(shape) + 1)
+    except (EOFError, struct.error, zlib.error, gzip.BadGzipFile):
+        raise DarknetError(f"{path}: the file is cut off or damaged; download it again") from None
+    except OSError as error:
+        raise DarknetError(f"{path}: cannot read the IDX file: {error.strerror}; check the path") from None
+    if len(data) != prod(shape):
+        found = "more" if len(data) > prod(shape) else f"{len(data):,}"
+        raise DarknetError(f"{path}: the header promises {prod(shape):,} bytes, and {found} follow; download it again")
+    return np.frombuffer(data, np.uint8).reshape(shape)
+
+
+def _check_size(path: Path, shape: tuple[int, ...]) -> None:
+    if not prod(shape):
+        raise DarknetError(f"{path}: the IDX file is empty; replace it")
+    if prod(shape) > LIMIT_MB * MEGABYTE or shape[0] > MOST_ITEMS:
+        raise DarknetError(f"{path}: an IDX file may hold {MOST_ITEMS:,} items and {LIMIT_MB} MB at most; use fewer")
