@@ -1,0 +1,1 @@
+"""Caffe's files. Importing a module here needs the caffe extra."""

@@ -1,0 +1,132 @@
+"""Caffe's protobuf messages, built at run time, and the reading of text and binary files of them."""
+
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.extras import needing
+from darknetpy.formats.caffe.fields import ENUMS, MESSAGES, SETTINGS
+from darknetpy.formats.files import read_text
+
+with needing("caffe", "reading Caffe's files"):
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+    from google.protobuf.message import DecodeError
+
+Message = Any  # the classes exist only at run time
+
+MAX_TEXT_MB = 4
+MAX_BINARY = 2**31 - 1  # bytes: protobuf's own limit
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class TextError(DarknetError):
+    """Text that is not a message of the expected kind."""
+
+    def __init__(self, message: str, line: int | None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def _add_field(message: Message, text: str) -> None:
+    name, rest = text.split("=")
+    number, rest = rest.split(":")
+    kind, _, default = rest.partition("/")
+    field = message.field.add(name=name, number=int(number), default_value=default or None)
+    field.label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
+    kind = kind.rstrip("*")
+    if kind in ENUMS:
+        field.type, field.type_name = field.TYPE_ENUM, f".caffe.{kind}.Value"
+    elif kind in MESSAGES or kind in SETTINGS:
+        field.type, field.type_name = field.TYPE_MESSAGE, f".caffe.{kind}"
+    else:
+        field.type = getattr(field, f"TYPE_{kind.upper()}")
+        if message.name in ("BlobProto", "Shape") and field.label == field.LABEL_REPEATED:
+            field.options.packed = True
+
+
+def _build_pool() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="caffe.proto", package="caffe")
+    for name, values in ENUMS.items():
+        enum = file.message_type.add(name=name).enum_type.add(name="Value")  # a scope, for two enums have a MAX
+        for label, number in (value.split("=") for value in values.split()):
+            enum.value.add(name=label, number=int(number))
+    messages = dict(MESSAGES)
+    for name, (number, v1_number, fields) in SETTINGS.items():
+        messages[name] = fields
+        messages["Layer"] += f" {name}={number}:{name}"
+        messages["V1Layer"] += f" {name}={v1_number}:{name}" if v1_number else ""
+    for name, fields in messages.items():
+        message = file.message_type.add(name=name)
+        for field in fields.split():
+            _add_field(message, field)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+_POOL = _build_pool()
+NetParameter, SolverParameter, SolverState, BlobProto = (
+    message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"caffe.{name}"))
+    for name in ("NetParameter", "SolverParameter", "SolverState", "BlobProto")
+)
+
+
+def enum_name(message: Message, field: str) -> str:
+    return message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(message, field)].name
+
+
+def decimal(value: float) -> float:
+    """A float field as it was written: 0.01, not 0.009999999776."""
+    return float(str(np.float32(value)))
+
+
+def read_text_message(path: Path, cls: Any, kind: str) -> Message:
+    """`kind` names the file in errors: "solver". An unknown field is an error, as in Caffe."""
+    try:
+        return text_format.Parse(read_text(path, kind, MAX_TEXT_MB), cls())
+    except text_format.ParseError as error:
+        line = error.GetLine()
+        cause = str(error).split(" : ", 1)[-1].rsplit("': ", 1)[-1].replace('"caffe.', '"').rstrip(".")[:200]
+        remedy = f"correct it, or check that this is a Caffe {kind} file"
+        raise TextError(f"{place(path, line)}: {cause}; {remedy}", line) from None
+    except RecursionError:
+        raise DarknetError(f"{path}: its braces nest too deeply; check that this is a Caffe {kind} file") from None
+
+
+def read_bytes(path: Path, kind: str, count: int = -1) -> bytes:
+    try:
+        if count < 0 and path.stat().st_size > MAX_BINARY:
+            raise DarknetError(f"{path}: a {kind} file may be 2 GB at most; check that this is the right file")
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise DarknetError(f"{path}: cannot read the {kind} file: {error.strerror}; check the path") from None
+
+
+def is_hdf5(path: Path, kind: str) -> bool:
+    return read_bytes(path, kind, len(HDF5_SIGNATURE)) == HDF5_SIGNATURE
+
+
+def read_binary_message(path: Path, cls: Any, kind: str) -> Message:
+    try:
+        return cls.FromString(read_bytes(path, kind))
+    except DecodeError:
+        raise DarknetError(f"{path}: this is cut off, or is no Caffe {kind} file; download or save it again") from None
+
+
+def blob_to_array(blob: Message, where: str) -> np.ndarray:
+    """float32. A legacy blob has four axes, with ones in front. `where` starts an error's text."""
+    legacy = ("num", "channels", "height", "width")
+    shape = [getattr(blob, side) for side in legacy] if any(map(blob.HasField, legacy)) else list(blob.shape.dim)
+    values = blob.double_data or blob.data
+    if len(values) != prod(shape) or min(shape, default=1) < 1 or len(shape) > 32:
+        raise DarknetError(f"{where}: a blob of shape {shape[:8]} holds {len(values)} values; the file is damaged")
+    with np.errstate(over="ignore"):
+        return np.fromiter(values, np.float32, len(values)).reshape(shape)
+
+
+def array_to_blob(array: np.ndarray) -> Message:
+    return BlobProto(shape={"dim": array.shape}, data=array.ravel().tolist())
