@@ -119,3 +119,17 @@ def test_local(shape, op):
         return b(op, x, params=[weights, b.param((op.filters, h * w))])
 
     check(build, 3, shape)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_few_channels_without_padding(seed):
+    rng = np.random.default_rng(seed)
+    channels, filters = int(rng.integers(1, 9)), int(rng.integers(1, 20))
+    size, stride = (tuple(rng.integers(low, high, 2).tolist()) for low, high in ((2, 12), (1, 4)))
+    shape = (channels, *(np.array(size) + rng.integers(0, 14, 2) * (seed % 4 > 0)).tolist())
+
+    def build(b, x):
+        y = b.conv(x, filters, size, stride, (0, 0))
+        return [b.activate(b.batch_norm(y) if seed % 4 == 1 else b.bias(y), "tanh"), b.conv(x, 3, size, padding=(0, 0))]
+
+    check(build, 4, shape, seed)

@@ -188,3 +188,35 @@ def weight_gradient(
             sizes, resume = (depth, count, gradient.width), accumulate + strip - first_strip
             following = (ahead + (panel - first_panel) * steps * step, step)
             multiply(tile, (c, counting, gradient.width), (a, strips.patch, strips.pixels), b, sizes, resume, following)
+
+
+@kernel
+def scatter_gradient(
+    job: int,
+    scratch: Floats,
+    tile: Tile,
+    dy: Map,
+    turned: Bank,
+    dx: Map,
+    stride: int,
+    sources: Ints,
+    targets: Ints,
+    counting: Ints,
+    accumulate: bool,
+) -> None:
+    """The data gradient of one image as GEMM and col2im, for channels too few to fill a vector.
+
+    A row of a window is contiguous in dx, and serves as the tile's columns. One product covers a column of outputs,
+    whose windows' rows never overlap.
+    """
+    if not accumulate:
+        clear_floats(pixel(dx, job, 0, 0), dx.h * dx.w * dx.pitch)
+    for column in range(dy.w):
+        a = (pixel(dy, job, 0, column), sources, counting)
+        for panel in range(turned.panels):
+            start = panel * turned.width
+            sizes = (dy.h, dy.c, min(turned.width, turned.filters - start))
+            for row in range(turned.taps):
+                c = (pixel(dx, job, row, column * stride) + start, targets, dx.pitch)
+                b = turned.data + (panel * turned.taps + row) * dy.c * turned.width
+                multiply(tile, c, a, b, sizes, 1, (b, 0))

@@ -42,6 +42,13 @@ class Statistics(NamedTuple):
     offset: Floats
 
 
+class Channels(NamedTuple):
+    """Where pixels are narrower than a vector, passes take several as one, and arrays by channel repeat to match."""
+
+    used: int
+    repeats: int
+
+
 @inline
 def store_moments(target: Floats, target_pitch: int, x: Floats, pitch: int, count: int, columns: int) -> None:
     for j in range(0, columns, LANES):
@@ -63,33 +70,55 @@ def sum_moments(job: int, scratch: Floats, x: Map, sums: Sums, per_job: int) -> 
 
 
 @inline
-def _totals(sums: Sums, channel: int) -> tuple[float, float]:
+def _totals(sums: Sums, channel: int, end: int, step: int) -> tuple[float, float]:
     first, second = 0.0, 0.0
     for part in range(sums.parts):
-        first += sums.data[2 * part * sums.pitch + channel]
-        second += sums.data[(2 * part + 1) * sums.pitch + channel]
+        for c in range(channel, end, step):
+            first += sums.data[2 * part * sums.pitch + c]
+            second += sums.data[(2 * part + 1) * sums.pitch + c]
     return first, second
+
+
+@inline
+def _repeat(values: Floats, c: int, channels: Channels, value: float) -> None:
+    for copy in range(channels.repeats):
+        values[c + copy * channels.used] = value
+
+
+@kernel
+def repeat_response(job: int, scratch: Floats, response: Response, channels: Channels, repeated: Response) -> None:
+    for c in range(channels.used):
+        _repeat(repeated.scale, c, channels, response.scale[c])
+        _repeat(repeated.shift, c, channels, response.shift[c])
 
 
 @kernel
 def fold_statistics(
-    job: int, scratch: Floats, norm: Norm, channels: int, sums: Sums, count: int, response: Response, out: Statistics
+    job: int,
+    scratch: Floats,
+    norm: Norm,
+    channels: Channels,
+    sums: Sums,
+    count: int,
+    response: Response,
+    out: Statistics,
 ) -> None:
     """Batch norm as a scale and a shift: from the batch's sums if there are any, else from the rolling statistics."""
-    for c in range(job * CHANNELS_PER_JOB, min(channels, (job + 1) * CHANNELS_PER_JOB)):
+    for c in range(job * CHANNELS_PER_JOB, min(channels.used, (job + 1) * CHANNELS_PER_JOB)):
         mean, variance, divisor = norm.rolling_mean[c] + 0.0, norm.rolling_variance[c] + 0.0, max(count - 1, 1)
         if sums.parts:
-            total, squares = _totals(sums, c)
+            total, squares = _totals(sums, c, c + 1, 1)
             mean = total / count
             variance = max(squares - total * mean, 0.0) / divisor
             norm.rolling_mean[c] += norm.rate * (mean - norm.rolling_mean[c])
             norm.rolling_variance[c] += norm.rate * (variance - norm.rolling_variance[c])
         deviation = math.sqrt(variance + norm.inner_epsilon)
         gain = 1.0 / (deviation + norm.outer_epsilon)
-        response.scale[c] = norm.scales[c] * gain
-        response.shift[c] = norm.biases[c] - norm.scales[c] * gain * mean
+        _repeat(response.scale, c, channels, norm.scales[c] * gain)
+        _repeat(response.shift, c, channels, norm.biases[c] - norm.scales[c] * gain * mean)
         if given(out.mean):
-            out.mean[c], out.gain[c] = mean, gain
+            _repeat(out.mean, c, channels, mean)
+            out.gain[c] = gain
             out.curvature[c] = gain / (deviation * divisor) if deviation > 0 else 0.0
 
 
@@ -154,24 +183,25 @@ def sum_gradients(
 def fold_gradients(
     job: int,
     scratch: Floats,
-    channels: int,
+    channels: Channels,
     sums: Sums,
+    summed: int,
     count: int,
     scale: Floats,
     statistics: Statistics,
     scale_gradients: Floats,
     bias_gradients: Floats,
 ) -> None:
-    """`count` is 0 where there is only a bias. The gradients are null where nothing learns."""
-    for c in range(job * CHANNELS_PER_JOB, min(channels, (job + 1) * CHANNELS_PER_JOB)):
-        total, weighted = _totals(sums, c)
+    """The sums have `summed` channels. `count` is 0 without batch statistics; a gradient is null if it is frozen."""
+    for c in range(job * CHANNELS_PER_JOB, min(channels.used, (job + 1) * CHANNELS_PER_JOB)):
+        total, weighted = _totals(sums, c, summed, channels.used)
         if given(bias_gradients):
             bias_gradients[c] += total
         if given(scale_gradients):
             scale_gradients[c] += weighted * statistics.gain[c]
         if count:
-            statistics.tilt[c] = -scale[c] * statistics.curvature[c] * weighted
-            statistics.offset[c] = -scale[c] * total / count
+            _repeat(statistics.tilt, c, channels, -scale[c] * statistics.curvature[c] * weighted)
+            _repeat(statistics.offset, c, channels, -scale[c] * total / count)
 
 
 @inline

@@ -77,13 +77,20 @@ def max_pool_backward(
 
 
 @kernel
-def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Map, accumulate: bool) -> None:
-    image, row = job // y.h, job % y.h
-    for column in range(y.w):
-        source, target = pixel(x, image, row // stride, column // stride), pixel(y, image, row, column)
-        for c in range(0, x.c, LANES):
-            value = load_first(source + c, x.c - c) * scale
-            store_first(target + c, x.c - c, value + load_first(target + c, x.c - c) if accumulate else value)
+def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Map, accumulate: bool, rows: int) -> None:
+    """A job is `rows` rows of `x`, counted over all images."""
+    for row in range(job * rows, min((job + 1) * rows, x.n * x.h)):
+        for line in range(row * stride, (row + 1) * stride):
+            source, target = pixel(x, 0, row, 0), pixel(y, 0, line, 0)
+            for _ in range(x.w):
+                for _ in range(stride):
+                    for c in range(0, x.c, LANES):
+                        value = load_first(source + c, x.c - c) * scale
+                        store_first(
+                            target + c, x.c - c, value + load_first(target + c, x.c - c) if accumulate else value
+                        )
+                    target = target + y.pitch
+                source = source + x.pitch
 
 
 @kernel

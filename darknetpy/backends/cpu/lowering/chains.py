@@ -1,12 +1,13 @@
 """Lowering a fused chain. Without a backward pass or batch statistics, the convolution's store does all of it."""
 
 from collections.abc import Callable
+from math import gcd
 from typing import Any
 
 from darknetpy.backends.cpu.kernels import normalization as kernels
 from darknetpy.backends.cpu.kernels.activations import Response
 from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, Norm, Statistics, Sums
+from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, Channels, Norm, Statistics, Sums
 from darknetpy.backends.cpu.kernels.products import Finish
 from darknetpy.backends.cpu.lowering.convolution import Product
 from darknetpy.backends.cpu.lowering.fusion import NATIVE_ACTIVATIONS, Chain
@@ -25,6 +26,12 @@ def lower_chain(tensors: Tensors, chain: Chain) -> Callable[[Map], None]:
     return lowering.backward
 
 
+def _channels_of(chain: Chain) -> Channels:
+    c, h, w = chain.output.shape
+    filling = LANES // gcd(c, LANES) if c < LANES and not chain.pooled else 1
+    return Channels(c, gcd(filling, chain.output.batch * h * w))
+
+
 class _ChainLowering:
     """Here z is the convolution's raw output, or the chain's input where it has no convolution."""
 
@@ -36,8 +43,9 @@ class _ChainLowering:
         self.is_scaled = len(self.params) > 1
         self.uses_batch = self.batch_norm is not None and tensors.graph.training
         self.learns = chain.output in tensors.differentiable
-        self.channels = channels = chain.output.shape.c
-        self.channel_jobs = -(-channels // CHANNELS_PER_JOB)
+        self.channels = _channels_of(chain)
+        self.channel_jobs = -(-self.channels.used // CHANNELS_PER_JOB)
+        channels = self.channels.used * self.channels.repeats
         zeros = self.plan.constant(0.0, channels)
         self.statistics = Statistics(*[zeros] * 5)
         if self.batch_norm:
@@ -67,8 +75,25 @@ class _ChainLowering:
         if chain.pooled:
             self.plan.launch(kernels.respond_and_pool, y.n * y.h, z, self.response, self.winners, y)
         else:
+            self._repeat_response()
+            z, y, residual = self._widened(z, y, residual)
             jobs, per_job = self.plan.pixel_jobs(y)
             self.plan.launch(kernels.respond, jobs, z, self.response, residual, y, per_job)
+
+    def _repeat_response(self) -> None:
+        """Batch norm's is repeated as it is folded."""
+        used, repeats = self.channels
+        if repeats > 1 and not self.batch_norm:
+            plain, size = self.response, used * repeats
+            self.response = plain._replace(scale=aligned_zeros(size), shift=aligned_zeros(size))
+            self.plan.launch(kernels.repeat_response, 1, plain, self.channels, self.response)
+
+    def _widened(self, *maps: Map) -> list[Map]:
+        """The same memory as fewer and wider pixels, if no map has gaps."""
+        repeats = self.channels.repeats
+        if repeats == 1 or any(x.pitch != x.c for x in maps):
+            return list(maps)
+        return [Map(x.data, 1, x.n * x.h * x.w // repeats, 1, x.c * repeats, x.c * repeats) for x in maps]
 
     def _raw_output(self) -> tuple[Map, Sums]:
         if self.product and self.chain.product:
@@ -95,30 +120,30 @@ class _ChainLowering:
         if self.uses_batch or any(param.trainable for param in self.params):
             self._parameter_gradients(dy)
         if self.product:
-            self.product.backward(self._through_response(dy, self._room_for_dz(), False) if self.bends else dy)
+            self.product.backward(self._through_response(dy, self._room_for_dz(dy), False) if self.bends else dy)
         elif self.chain.input in self.tensors.differentiable:
             self._through_response(dy, *self.tensors.gradient_target(self.chain.input))
 
-    def _room_for_dz(self) -> Map:
+    def _room_for_dz(self, dy: Map) -> Map:
         """z itself, unless pixels share a vector: a load then waits for the masked store before it."""
         z = self.z
-        return z if z.pitch >= LANES or self.chain.pooled else z._replace(data=temporary(z.n * z.h * z.w * z.pitch))
+        if self._widened(z, dy)[0].pitch >= LANES or self.chain.pooled:
+            return z
+        return z._replace(data=temporary(z.n * z.h * z.w * z.pitch))
 
     def _gradient_of(self, param: Param) -> Any:
         return self.tensors.parameters.packed(param, "gradients") if param.trainable else NULL
 
     def _parameter_gradients(self, dy: Map) -> None:
+        count = dy.n * dy.h * dy.w * (4 if self.chain.pooled else 1) if self.uses_batch else 0
+        z, dy = self._widened(self.winners, dy) if self.bends else (dy, dy)  # a plain bias's gradient needs no z
         jobs, per_job = self.plan.pixel_jobs(dy)
-        sums, z = (
-            new_sums(jobs, dy.c),
-            self.winners if self.bends else dy,
-        )  # a plain bias's gradient does not depend on z
+        sums = new_sums(jobs, dy.c)
         self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.response, self.statistics.mean, sums, per_job)
         gradients = (
             [*map(self._gradient_of, self.params[:2])] if self.is_scaled else [NULL, self._gradient_of(*self.params)]
         )
-        count = dy.n * dy.h * dy.w * (4 if self.chain.pooled else 1) if self.uses_batch else 0
-        arguments = self.channels, sums, count, self.response.scale, self.statistics, *gradients
+        arguments = self.channels, sums, dy.c, count, self.response.scale, self.statistics, *gradients
         self.plan.launch(kernels.fold_gradients, self.channel_jobs, *arguments)
 
     def _through_response(self, dy: Map, dz: Map, accumulate: bool) -> Map:
@@ -126,7 +151,8 @@ class _ChainLowering:
             arguments = self.z, self.winners, dy, self.response, self.statistics
             self.plan.launch(kernels.respond_and_pool_backward, dy.n * dy.h, *arguments)
         else:
+            z, dy, target = self._widened(self.z, dy, dz)
             jobs, per_job = self.plan.pixel_jobs(dy)
-            inputs = self.z, dy, self.response, self.statistics
-            self.plan.launch(kernels.respond_backward, jobs, *inputs, dz, accumulate, per_job)
+            inputs = z, dy, self.response, self.statistics
+            self.plan.launch(kernels.respond_backward, jobs, *inputs, target, accumulate, per_job)
         return dz

@@ -155,6 +155,9 @@ def data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx: Map, accum
     if g.pointwise and dy.n * dy.h * dy.w <= _FEW_PIXELS:
         _dense_data_gradient(plan, g.filters, dy, weights, dx, accumulate)
         return
+    if 2 * dx.c <= LANES and dx.pitch == dx.c and _is_plain_window(g):
+        _scattered_data_gradient(plan, g, dy, weights, dx, accumulate)
+        return
     for down in _phases(g, 0, dx.h):
         for across in _phases(g, 1, dx.w):
             if taps := [i * g.size[1] + j for i in down.taps for j in across.taps]:
@@ -164,6 +167,18 @@ def data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx: Map, accum
                 phase = Geometry(filters, size, (1, 1), padding, dilation, output)
                 target = dx._replace(data=dx.data + (down.first * dx.w + across.first) * dx.pitch)
                 convolve(plan, phase, dy, turned, target, plain_finish(accumulate), g.stride)
+
+
+def _is_plain_window(g: Geometry) -> bool:
+    return g.size[1] > 1 and g.padding == (0, 0) and g.dilation == (1, 1) and g.filters.groups == 1
+
+
+def _scattered_data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx: Map, accumulate: bool) -> None:
+    by_rows = Filters(1, dy.c, g.size[1] * dx.c, g.size[0])  # the same memory, with each row of taps as one tap
+    filters, turned = turned_filters(plan, by_rows, weights, list(range(g.size[0])))
+    bank = filters.bank(turned)
+    tables = plan.table((dy.h, dy.w * dy.pitch)), plan.table((dy.h, g.stride[0] * dx.w)), plan.table((dy.c, 1))
+    plan.launch(direct.scatter_gradient, dy.n, tile(bank.width), dy, bank, dx, g.stride[1], *tables, accumulate)
 
 
 def _dense_data_gradient(plan: Plan, filters: Filters, dy: Map, weights: Any, dx: Map, accumulate: bool) -> None:

@@ -40,6 +40,11 @@ def _sum_blocks(t: Tensors, x: Map, scale: float, y: Map, accumulate: bool = Fal
     t.plan.launch(pooling.sum_blocks, y.n * y.h * _channel_blocks(y), x, factor, scale, y, accumulate)
 
 
+def _spread(t: Tensors, x: Map, scale: float, y: Map, accumulate: bool = False) -> None:
+    jobs, rows = t.plan.even_parts(x.n * x.h, x.n * x.h // t.plan.pixel_jobs(y)[0])
+    t.plan.launch(pooling.upsample, jobs, x, y.h // x.h, scale, y, accumulate, rows)
+
+
 def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: Map) -> Backward:
     scale, shift = (t.plan.floats(np.broadcast_to(values, y.c)) for values in (op.scale, op.shift))
     t.plan.launch(elementwise.pad_and_scale, y.n, t.planar_input, op.padding, scale, shift, y)
@@ -59,12 +64,7 @@ def _average_pool(t: Tensors, node: Node, op: AveragePool, y: Map, x: Map) -> Ba
     if not (op.stride == (op.size, op.size) and op.padding < 2 and (x.h, x.w) == (y.h * op.size, y.w * op.size)):
         return on_host(t, node, op, y, x)
     _sum_blocks(t, x, op.size**-2, y)
-
-    def backward(dy: Map) -> None:
-        dx, accumulate = t.gradient_target(*node.inputs)
-        t.plan.launch(pooling.upsample, dx.n * dx.h, dy, op.size, op.size**-2, dx, accumulate)
-
-    return backward
+    return lambda dy: _spread(t, dy, op.size**-2, *t.gradient_target(*node.inputs))
 
 
 @_lowers(ops.GlobalAverage)
@@ -75,7 +75,7 @@ def _global_average(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
 
 @_lowers(ops.Upsample)
 def _upsample(t: Tensors, node: Node, op: ops.Upsample, y: Map, x: Map) -> Backward:
-    t.plan.launch(pooling.upsample, y.n * y.h, x, op.stride, op.scale, y, False)
+    _spread(t, x, op.scale, y)
     return lambda dy: _sum_blocks(t, dy, op.scale, *t.gradient_target(*node.inputs))
 
 

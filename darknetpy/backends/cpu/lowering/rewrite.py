@@ -43,7 +43,9 @@ def rewritten(graph: Graph) -> Graph:
     for node in graph.nodes:
         result.layer = node.layer
         if isinstance(node.op, Dense):
-            _dense(result, node, node.op)
+            _dense(result, node, node.op.outputs)
+        elif isinstance(node.op, Convolution) and _is_one_window(node.op, node.inputs[0].shape):
+            _dense(result, node, node.op.filters)
         elif isinstance(node.op, Local):
             _local(result, node, node.op)
         else:
@@ -51,12 +53,17 @@ def rewritten(graph: Graph) -> Graph:
     return result
 
 
-def _dense(graph: Graph, node: Node, op: Dense) -> None:
+def _is_one_window(op: Convolution, x: Shape) -> bool:
+    plain = op.padding == (0, 0) and op.dilation == op.groups == 1 and not op.links
+    return plain and op.size == (x.h, x.w) != (1, 1)
+
+
+def _dense(graph: Graph, node: Node, outputs: int) -> None:
     x = node.inputs[0]
     _, h, w = x.shape
     if h * w > 1:
         x = graph.apply(Patches(Window(h, w, 1, 1, 0, 0), 1, 1), x)
-    graph.nodes.append(Node(PatchProduct(op.outputs, (1, 1), taps=h * w), (x,), node.params, node.output, node.layer))
+    graph.nodes.append(Node(PatchProduct(outputs, (1, 1), taps=h * w), (x,), node.params, node.output, node.layer))
 
 
 def _local(graph: Graph, node: Node, op: Local) -> None:
@@ -79,8 +86,8 @@ def parameter_layouts(graph: Graph) -> dict[Param, Layout]:
             layouts[node.params[0]] = Matrix(node.op.filters, node.params[0].size)
         elif isinstance(node.op, Convolution):
             layout = filters_of(node.op, node.inputs[0].shape)
-            # One channel needs no reordering, and would be taken for a depthwise layer's, which is packed otherwise.
-            if isinstance(node.op, PatchProduct) and layout.channels > node.op.taps:
+            # Groups of one channel need no reordering, and would be taken for depthwise ones, packed otherwise.
+            if isinstance(node.op, PatchProduct) and (layout.channels > node.op.taps or layout.groups == 1):
                 layout = Filters(layout.groups, layout.filters, layout.channels // node.op.taps, node.op.taps)
             if layouts.setdefault(node.params[0], layout) != layout:
                 raise DarknetError(f"layer {node.layer} shares weights with a layer of other groups; make them equal")
