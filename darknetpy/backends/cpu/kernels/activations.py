@@ -6,6 +6,7 @@ from darknetpy.backends.cpu.jit import Floats, inline
 from darknetpy.backends.cpu.simd import Vec, maximum, minimum, power_of_two, splat, where
 
 RECTIFIER, RELU6, LOGISTIC, TANH, SWISH, MISH = range(6)
+AFTER_LOGISTIC, AFTER_TANH = -1, -2  # for `gradient` alone, whose x is then the output
 
 _ROUNDER = 1.5 * 2**23
 _LOG2_E = 1.4426950408889634
@@ -60,6 +61,10 @@ def gradient(activation: int, slope: float, x: Vec, dy: Vec) -> Vec:
         return where(x > 0.0, dy, dy * slope)
     if activation == RELU6:
         return where(x > 0.0, where(splat(6.0) > x, dy, 0.0), 0.0)
+    if activation == AFTER_LOGISTIC:
+        return dy * (x - x * x)
+    if activation == AFTER_TANH:
+        return dy - dy * (x * x)
     e = _exp(x + x if activation == TANH else x)
     if activation == MISH:
         n = e * (e + 2.0)

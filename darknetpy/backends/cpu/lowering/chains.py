@@ -5,19 +5,21 @@ from math import gcd
 from typing import Any
 
 from darknetpy.backends.cpu.kernels import normalization as kernels
-from darknetpy.backends.cpu.kernels.activations import Response
+from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, Response
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, Channels, Norm, Statistics, Sums
 from darknetpy.backends.cpu.kernels.products import Finish
 from darknetpy.backends.cpu.lowering.convolution import Product
-from darknetpy.backends.cpu.lowering.fusion import NATIVE_ACTIVATIONS, Chain
+from darknetpy.backends.cpu.lowering.fusion import LINEAR, Chain
 from darknetpy.backends.cpu.lowering.outputs import NO_SUMS, WANTED, new_sums, plain_finish
 from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
 from darknetpy.backends.cpu.memory import aligned_zeros, temporary
 from darknetpy.backends.cpu.plan import NO_MAP, NULL
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.graph import Param
-from darknetpy.backends.ops import Activation, BatchNorm
+from darknetpy.backends.ops import BatchNorm
+
+_SLOPE_FROM_OUTPUT = {Activation.LOGISTIC: AFTER_LOGISTIC, Activation.TANH: AFTER_TANH}
 
 
 def lower_chain(tensors: Tensors, chain: Chain) -> Callable[[Map], None]:
@@ -33,7 +35,9 @@ def _channels_of(chain: Chain) -> Channels:
 
 
 class _ChainLowering:
-    """Here z is the convolution's raw output, or the chain's input where it has no convolution."""
+    """Here z is the convolution's raw output, or the chain's input where it has no convolution, or its output
+    where that gives the activation's slope.
+    """
 
     def __init__(self, tensors: Tensors, chain: Chain) -> None:
         self.tensors, self.plan, self.chain = tensors, tensors.plan, chain
@@ -57,17 +61,22 @@ class _ChainLowering:
         else:
             scale = self.plan.constant(1.0, channels)
             shift = tensors.parameters.packed(self.params[0]) if self.params else zeros
-        self.response = Response(scale, shift, *NATIVE_ACTIVATIONS[chain.activation])
+        self.response = Response(scale, shift, *chain.activation)
         # Only then does the gradient at z differ from the gradient at the output.
-        self.bends = self.is_scaled or chain.activation != Activation.LINEAR or chain.pooled
+        self.bends = self.is_scaled or chain.activation != LINEAR or chain.pooled
+        plain = self.product is not None and not self.is_scaled and chain.residual is None
+        self.output_gives_slope = plain and chain.activation in _SLOPE_FROM_OUTPUT
 
     def forward(self) -> None:
         chain, y = self.chain, self.tensors.value(self.chain.output)
         residual = self.tensors.value(chain.residual) if chain.residual else NO_MAP
-        if self.product and not self.uses_batch and not (self.learns and self.bends):
+        if self.product and not self.uses_batch and (self.output_gives_slope or not (self.learns and self.bends)):
             self._fold_statistics(NO_SUMS, 0)
             self.product.forward(y, Finish(self.response, residual.data, residual.pitch, chain.pooled, False, NO_SUMS))
-            self.z = self.winners = NO_MAP
+            self.z = self.winners = y
+            if self.output_gives_slope:
+                ones, zeros = (self.plan.constant(value, y.c * self.channels.repeats) for value in (1.0, 0.0))
+                self.response = Response(ones, zeros, _SLOPE_FROM_OUTPUT[chain.activation], 1.0)
             return
         z, moments = self._raw_output()
         self._fold_statistics(moments, z.n * z.h * z.w)
@@ -127,6 +136,8 @@ class _ChainLowering:
     def _room_for_dz(self, dy: Map) -> Map:
         """z itself, unless pixels share a vector: a load then waits for the masked store before it."""
         z = self.z
+        if self.output_gives_slope:
+            return new_map(self.chain.output)
         if self._widened(z, dy)[0].pitch >= LANES or self.chain.pooled:
             return z
         return z._replace(data=temporary(z.n * z.h * z.w * z.pitch))
