@@ -1,0 +1,72 @@
+"""The recipe of cfg/lenet5.cfg in PyTorch: torch_lenet.py IDX_FOLDER EPOCHS. Prints the last top-1 as JSON."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from darknetpy.data.idx import find_idx_files
+from darknetpy.formats.cfg import read_cfg
+from darknetpy.formats.idx import read_idx
+
+CFG = Path(__file__).parent.parent / "cfg" / "lenet5.cfg"
+BATCH, RATE, TEST_BATCH = 16, 0.04, 500
+
+
+class Subsampling(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.scales = nn.Parameter(torch.empty(channels, 1, 1).uniform_(-(1.2**0.5), 1.2**0.5))
+        self.biases = nn.Parameter(torch.zeros(channels, 1, 1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.addcmul(self.biases, functional.avg_pool2d(x, 2), self.scales)
+
+
+class LinkedConvolution(nn.Conv2d):
+    def __init__(self) -> None:
+        super().__init__(6, 16, 5)
+        rows = read_cfg(CFG).sections[3].get("connections").split(",")
+        self.mask = torch.tensor([[float(str(c) in row.split()) for c in range(6)] for row in rows])[:, :, None, None]
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.conv2d(x, self.weight * self.mask, self.bias)
+
+
+def lenet() -> nn.Module:
+    layers = nn.Conv2d(1, 6, 5), Subsampling(6), LinkedConvolution(), Subsampling(16), nn.Conv2d(16, 120, 5)
+    net = nn.Sequential(*(part for layer in layers for part in (layer, nn.Tanh())))
+    net.extend([nn.Flatten(), nn.Linear(120, 10), nn.Tanh()])
+    for layer in net:
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+    return net
+
+
+def read_split(files: dict[str, Path]) -> tuple[torch.Tensor, torch.Tensor]:
+    images = torch.tensor(read_idx(files["images"], (3,)))[:, None]
+    return functional.pad(images, (2,) * 4) / 127.5 - 1, torch.tensor(read_idx(files["labels"], (1,))).long()
+
+
+def main(folder: Path, epochs: int) -> None:
+    torch.manual_seed(0)
+    files, net = find_idx_files(folder), lenet()
+    (x, labels), (test_x, test_labels) = read_split(files["train"]), read_split(files["test"])
+    batches = list(zip(x.split(BATCH), (1.6 * functional.one_hot(labels) - 0.8).split(BATCH), strict=True))
+    solver = torch.optim.Adagrad(net.parameters(), RATE, eps=1e-8, fused=True)
+    for _ in range(epochs):
+        for images, targets in batches:
+            solver.zero_grad()
+            functional.mse_loss(net(images), targets).backward()
+            solver.step()
+        with torch.inference_mode():
+            found = torch.cat([net(images).argmax(1) for images in test_x.split(TEST_BATCH)])
+    print(json.dumps({"top1": (found == test_labels).sum().item() / len(found)}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))
