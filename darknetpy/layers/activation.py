@@ -1,8 +1,10 @@
 from dataclasses import dataclass
 
+from darknetpy.backends import rare_ops
+from darknetpy.backends.caffe_ops import ParametricRectify
 from darknetpy.backends.graph import Tensor
-from darknetpy.layers.base import Context, Layer, register
-from darknetpy.layers.parts import activate, activation_option
+from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.parts import activate, activation_option, constant
 
 
 @register("activation")
@@ -14,6 +16,30 @@ class Activation(Layer):
 
     def forward(self, context: Context) -> Tensor:
         return activate(context, self.activation, context.input)
+
+
+@register("prelu")
+@dataclass(frozen=True, kw_only=True)
+class ParametricRelu(Layer):
+    """A rectifier that learns each channel's slope below zero, from 0.25. Our own section."""
+
+    channel_shared: bool = option(False, "Learn one slope for all the channels")
+
+    def forward(self, context: Context) -> Tensor:
+        x = context.input
+        slopes = context.param("slopes", (1 if self.channel_shared else x.shape.c,), constant(0.25))
+        return context.graph.apply(ParametricRectify(), x, params=[slopes])
+
+
+@register("axis_softmax")
+@dataclass(frozen=True, kw_only=True)
+class AxisSoftmax(Layer):
+    """Softmax along one axis, with its exact gradient and no loss. Our own section."""
+
+    axis: int = option(1, "The axis of NCHW; 0 mixes the images of a pass, and -1 is the last", minimum=-4, maximum=3)
+
+    def forward(self, context: Context) -> Tensor:
+        return context.graph.apply(rare_ops.AxisSoftmax(self.axis % 4), context.input)
 
 
 @register("empty", "silence")

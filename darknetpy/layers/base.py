@@ -46,9 +46,15 @@ class Layer(Options):
 
     learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer", minimum=0)
     lr_mult: tuple[float, ...] = option(
-        (1.0,), "The same for all its arrays, or for weights and then biases; 0 freezes; our own key", minimum=0
+        (1.0,), "The same for all its arrays, or for weights, biases and then scales; 0 freezes; our own key", minimum=0
     )
     decay_mult: tuple[float, ...] = option((), "Multiplies `decay`, in the same way; our own key", minimum=0)
+    loss_weight: float | None = option(
+        None, "Multiplies a head's loss; elsewhere, adds this times the output's sum over the batch; our own key"
+    )
+    negative_slope: float = option(0.0, "The slope of `activation=relu` below zero; our own key")
+    weights_from: int | None = option(None, "Share this layer's weights, scales or slopes; our own key")
+    biases_from: int | None = option(None, "Share this layer's biases; our own key")
     stopbackward: int = option(
         0, "1 freezes this layer and all before it; a larger number does so until that update", minimum=0
     )
@@ -151,6 +157,9 @@ class Context:
     ) -> Param:
         """Declare this layer's next array in a weights file. `decay` is for Darknet's solver; Caffe's decay all."""
         layer = self.layers[self.index]
+        key = "biases_from" if name.endswith("biases") else "weights_from"
+        if getattr(layer, key) is not None:
+            return self._shared(key, getattr(layer, key), name, shape)
         rate = self._multiplier("lr_mult", layer.lr_mult, name)
         decays = self._multiplier("decay_mult", layer.decay_mult or (decay or self.net.solver != "darknet",), name)
         learns = trainable and not self.frozen and rate > 0
@@ -158,7 +167,15 @@ class Context:
         self.params.append(param)
         return param
 
+    def _shared(self, key: str, reference: int, name: str, shape: tuple[int, ...]) -> Param:
+        owner = self.earlier(key, reference)
+        for param in self.earlier_params[owner]:
+            if (param.name, param.shape) == (name, shape):
+                return param
+        raise self.error(key, f"layer {owner} stores no {name} of shape {shape}; name the layer that does")
+
     def _multiplier(self, key: str, values: tuple[float, ...], array: str) -> float:
-        if len(values) > 2:
-            raise self.error(key, f"{key} takes one number, or two: for the weights, then for the biases")
-        return float(values[-1] if array.endswith("biases") else values[0])
+        if len(values) > 3:
+            raise self.error(key, f"{key} takes one number, or two or three: for the weights, biases, then scales")
+        position = 1 if array.endswith("biases") else 2 if array.endswith("scales") else 0
+        return float(values[position if position < len(values) else 0])

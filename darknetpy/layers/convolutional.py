@@ -18,6 +18,7 @@ from darknetpy.layers.parts import (
     constant,
     first_weights,
     normal,
+    pair,
     uniform,
 )
 
@@ -44,11 +45,16 @@ class Filtering(Layer):
             raise context.error(
                 "groups", f"groups={groups} must divide both its {channels} input channels and its {filters} filters"
             )
+        size, padding, dilation = self.window(context)
+        return Convolution(filters, size, stride, padding, dilation, groups)
+
+    def window(self, context: Context) -> tuple[Pair, Pair, int]:
+        """The size, the padding in pixels, and the dilation."""
         padding = self.size // 2 if self.pad else self.padding
         dilation = 1 if self.size == 1 else self.dilation
         if dilation > 1 and 2 * padding != self.size - 1:
             raise context.error("dilation", "Darknet defines dilation only for an odd size with pad=1; use these")
-        return Convolution(filters, (self.size,) * 2, stride, (padding * dilation,) * 2, dilation, groups)
+        return (self.size,) * 2, (padding * dilation,) * 2, dilation
 
     def block(self, context: Context, op: Convolution, channels: int, prefix: str = "") -> Block:
         fan_in, fan_out = (op.size[0] * op.size[1] * count // op.groups for count in (channels, op.filters))
@@ -79,6 +85,12 @@ class Convolutional(Filtering):
     filters: int = option(1, "Output channels", minimum=1)
     stride_x: int | None = option(None, "`stride` across", minimum=1, maximum=MAX_WINDOW)
     stride_y: int | None = option(None, "`stride` down", minimum=1, maximum=MAX_WINDOW)
+    size_x: int | None = option(None, "`size` across; our own key", minimum=1, maximum=MAX_WINDOW)
+    size_y: int | None = option(None, "`size` down; our own key", minimum=1, maximum=MAX_WINDOW)
+    padding_x: int | None = option(
+        None, "Zeros at the left and right, whatever the dilation; our own key", minimum=0, maximum=MAX_WINDOW
+    )
+    padding_y: int | None = option(None, "The same above and below; our own key", minimum=0, maximum=MAX_WINDOW)
     antialiasing: int = option(0, "Run at stride 1, then blur at the stride: 1 is 3x3, 2 is 2x2", minimum=0)
     share_index: int | None = option(None, "Use this layer's weights, and store none")
     flipped: bool = option(False, "The weights file holds the filters transposed")
@@ -100,6 +112,17 @@ class Convolutional(Filtering):
         y = block.apply(context, x)
         return blur(context, y, self.antialiasing, stride) if self.antialiasing else y
 
+    def window(self, context: Context) -> tuple[Pair, Pair, int]:
+        if (self.size_x, self.size_y, self.padding_x, self.padding_y) == (None,) * 4:
+            return super().window(context)
+        size = pair(self.size, self.size_y, self.size_x)
+        down, across = (self.dilation * (side // 2 if self.pad else self.padding) for side in size)
+        padding = (
+            down if self.padding_y is None else self.padding_y,
+            across if self.padding_x is None else self.padding_x,
+        )
+        return size, padding, 1 if size == (1, 1) else self.dilation
+
     def _links(self, context: Context, channels: int) -> tuple[tuple[bool, ...], ...]:
         rows = [set(row.split()) for row in self.connections.split(",")]
         if len(rows) != self.filters:
@@ -117,7 +140,9 @@ class Convolutional(Filtering):
             owner = lender.share_index + (owner if lender.share_index < 0 else 0)
         params = {param.name: param for param in context.earlier_params[owner]}
         needed = _weights_shape(op, context.input.shape.c)
-        if not isinstance(lender, Convolutional) or params["weights"].shape != needed:
+        if not (isinstance(lender, Convolutional) and {"weights", "biases"} <= params.keys()):
+            raise context.error("share_index", f"layer {owner} is no convolution with weights of its own; name one")
+        if params["weights"].shape != needed:
             raise context.error("share_index", f"layer {owner} is no convolution with weights of shape {needed}")
         if self.batch_normalize and not lender.batch_normalize:
             raise context.error("share_index", f"layer {owner} has no batch norm to share; set batch_normalize alike")

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from darknetpy.backends import rare_ops
+from darknetpy.backends import caffe_ops, rare_ops
 from darknetpy.backends.graph import Param, Tensor
 from darknetpy.layers.base import Context, Dialect, Layer, option, register
 from darknetpy.layers.parts import MAX_WINDOW, batch_norm, batch_norm_params, constant
@@ -32,6 +32,24 @@ class ResponseNorm(Layer):
 
     def forward(self, context: Context) -> Tensor:
         return context.graph.apply(rare_ops.ResponseNorm(self.size, self.alpha, self.beta, self.kappa), context.input)
+
+
+@register("local_response")
+@dataclass(frozen=True, kw_only=True)
+class LocalResponse(Layer):
+    """Caffe's LRN: divides by a power of the mean square nearby. Our own section."""
+
+    size: int = option(5, "Side of the window, which is odd", minimum=1, maximum=MAX_WINDOW)
+    alpha: float = option(1.0, "Factor on the mean square")
+    beta: float = option(0.75, "The power")
+    k: float = option(1.0, "Added to the scaled mean")
+    within_channel: bool = option(False, "The window is a square in one channel, not a run of channels")
+
+    def forward(self, context: Context) -> Tensor:
+        if self.size % 2 == 0:
+            raise context.error("size", f"the window needs a centre; use an odd size, not {self.size}")
+        op = caffe_ops.LocalResponse(self.size, self.alpha, self.beta, self.k, self.within_channel)
+        return context.graph.apply(op, context.input)
 
 
 @register("l2norm")

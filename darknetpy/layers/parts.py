@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from darknetpy.backends.caffe_ops import Rectify
 from darknetpy.backends.graph import Initializer, Op, Param, Tensor
 from darknetpy.backends.ops import Activate, Activation, BatchNorm, Bias, Convolution, Dense, Pair
 from darknetpy.backends.rare_ops import AxisSoftmax, NormalizeChannels
@@ -33,7 +34,16 @@ def activation_option(default: str) -> str:
 
 
 def activate(context: Context, name: str, x: Tensor) -> Tensor:
+    if slope := context.layers[context.index].negative_slope:
+        if name == "relu":
+            return context.graph.apply(Rectify(slope), x)
+        context.warn("negative_slope", "negative_slope is ignored without activation=relu; set that, or remove the key")
     return x if name in ("linear", "identity") else context.graph.apply(ACTIVATIONS[name], x)
+
+
+def pair(both: int, down: int | None, across: int | None) -> Pair:
+    """From a key and its `_y` and `_x` forms."""
+    return both if down is None else down, both if across is None else across
 
 
 def constant(value: float | np.ndarray) -> Initializer:
@@ -94,12 +104,14 @@ def dense_block(
     activation: str,
     prefix: str = "",
     init_scale: float = 1,
+    as_filters: bool = False,
 ) -> Block:
     biases = context.param(prefix + "biases", (outputs,), constant(0))
     init = first_weights(context, uniform(init_scale * (2 / inputs) ** 0.5), inputs, outputs, init_scale)
-    weights = context.param(prefix + "weights", (outputs, inputs), init, decay=True)
+    shape = (outputs, inputs, 1, 1) if as_filters else (outputs, inputs)
+    weights = context.param(prefix + "weights", shape, init, decay=True)
     others = batch_norm_params(context, outputs, prefix) if normalize else []
-    return Block(Dense(outputs), weights, biases, others, activation)
+    return Block(Convolution(outputs, (1, 1)) if as_filters else Dense(outputs), weights, biases, others, activation)
 
 
 def stored_dense(params: Sequence[Param], header: Header) -> list[Stored]:

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from darknetpy.backends.caffe_ops import AxisConcat
 from darknetpy.backends.graph import Shape, Tensor
 from darknetpy.backends.ops import ChannelSlice, Concat
 from darknetpy.backends.rare_ops import Reshape
@@ -16,6 +17,7 @@ class Route(Layer):
     layers: tuple[int, ...] = option((), "The layers to join; a negative number counts back from this one")
     groups: int = option(1, "Cut each source's channels into this many blocks", minimum=1)
     group_id: int = option(0, "The block to keep, from 0", minimum=0)
+    axis: int = option(1, "The axis of NCHW to join along; our own key", minimum=1, maximum=3)
 
     def forward(self, context: Context) -> Tensor:
         if not self.layers:
@@ -23,12 +25,20 @@ class Route(Layer):
         if self.group_id >= self.groups:
             raise context.error("group_id", f"group_id must be below groups={self.groups}, not {self.group_id}")
         parts = [self._block(context, context.output_of("layers", reference)) for reference in self.layers]
+        if self.axis > 1:
+            return self._side_by_side(context, parts)
         odd = next((part for part in parts if part.shape[1:] != parts[0].shape[1:]), None)
         if odd is not None:
             if not _feeds_vector(context):
                 raise context.size_error("layers", f"it joins maps of unequal size, {parts[0].shape} and {odd.shape}")
             parts = [context.graph.apply(Reshape(Shape(part.shape.size, 1, 1)), part) for part in parts]
         return context.graph.apply(Concat(), *parts) if parts[1:] else parts[0]
+
+    def _side_by_side(self, context: Context, parts: list[Tensor]) -> Tensor:
+        if len({part.shape[: self.axis - 1] + part.shape[self.axis :] for part in parts}) > 1:
+            shapes = ", ".join(str(part.shape) for part in parts[:8])
+            raise context.size_error("layers", f"its maps may differ only along axis {self.axis}, but are {shapes}")
+        return context.graph.apply(AxisConcat(self.axis), *parts)
 
     def _block(self, context: Context, x: Tensor) -> Tensor:
         count, left_over = divmod(x.shape.c, self.groups)

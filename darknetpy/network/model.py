@@ -54,6 +54,11 @@ class Model:
         return tuple(index for index, layer in enumerate(self.layers) if isinstance(layer, Head))
 
     @cached_property
+    def losses(self) -> tuple[int, ...]:
+        """The heads, and the other layers that have a loss weight."""
+        return tuple(index for index, layer in enumerate(self.layers) if isinstance(layer, Head) or layer.loss_weight)
+
+    @cached_property
     def detector_heads(self) -> dict[int, DetectorHead]:
         return {index: layer for index, layer in enumerate(self.layers) if isinstance(layer, DetectorHead)}
 
@@ -114,7 +119,7 @@ class Model:
         check_implemented(NetOptions, net, training=True)
         for layer, source in zip(self.layers, self.tracer.sources, strict=True):
             check_implemented(type(layer), source, training=True)
-        if not self.heads:
+        if not self.losses:
             raise DarknetError(f"{self.cfg.path}: no layer has a loss; end the net with [softmax], [cost] or [yolo]")
 
 

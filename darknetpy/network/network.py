@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from darknetpy.backends.graph import Param, Tensor
 from darknetpy.backends.ops import BatchNorm
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
-from darknetpy.layers.base import Dialect
+from darknetpy.layers.base import Dialect, Layer
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.network.layout import match
 from darknetpy.network.model import Model
@@ -98,21 +98,28 @@ class Network:
         return classify(self, image, top)
 
     def accumulate_gradients(self, x: np.ndarray, truths: Truths, rng: np.random.Generator) -> float:
-        """Add one mini-batch's gradients to the store's. Returns the heads' mean cost, summed over the images."""
+        """Add one mini-batch's gradients to the store's. Returns the cost, summed over the images.
+
+        That is the mean of the heads' costs, as in Darknet, plus each cost that has a loss weight, as in Caffe.
+        """
         trace, program, differentiable = self._run(x, training=True, rng=rng)
         _, height, width = trace.graph.input.shape
-        context = LossContext(self.seen + len(x), (height, width), rng)
-        costs, gradients = [], dict[Tensor, np.ndarray]()
-        for index in self.model.heads:
-            y = trace.outputs[index]
-            cost, gradient = cast(Head, self.model.layers[index]).loss(program.output(y), truths, context)
-            costs.append(cost)
+        options = self.model.options
+        context = LossContext(self.seen + len(x), (height, width), rng, options.mini_batch * options.subdivisions)
+        costs, weighted, gradients = [], 0.0, dict[Tensor, np.ndarray]()
+        for index in self.model.losses:
+            y, layer = trace.outputs[index], self.model.layers[index]
+            cost, gradient = _loss(layer, program.output(y), truths, context)
+            if layer.loss_weight is None:
+                costs.append(cost)
+            else:
+                weighted, gradient = weighted + layer.loss_weight * cost, layer.loss_weight * gradient
             if y in differentiable:
                 gradients[y] = gradients[y] + gradient if y in gradients else gradient
         if gradients:
             program.backward(gradients)
         self.seen = context.seen
-        return sum(costs) / len(costs)
+        return sum(costs) / max(len(costs), 1) + weighted
 
     def estimate_statistics(self, mini_batches: Iterable[np.ndarray]) -> None:
         """Replace batch norm's rolling means and variances by their averages over these inputs.
@@ -166,6 +173,13 @@ class Network:
             self._compiled[key] = Compiled(trace, self.store.compile(trace.graph), differentiable)
         self._compiled.move_to_end(key)
         return self._compiled[key]
+
+
+def _loss(layer: Layer, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    if isinstance(layer, Head):
+        return layer.loss(output, truths, context)
+    # A plain sum over the batch, so it undoes the trainer's division by the number of images.
+    return context.batch * float(output.sum(dtype=np.float64)), np.full_like(output, context.batch)
 
 
 def _supplied_whole(model: Model, weights: Path) -> set[Param]:

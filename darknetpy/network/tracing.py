@@ -17,7 +17,7 @@ PROBE_SIDE = 2**10 * 3**3 * 5 * 7  # a multiple of every likely total stride
 
 @dataclass(frozen=True)
 class Trace:
-    graph: Graph  # its outputs are the heads' and the last layer's
+    graph: Graph  # its outputs are those with a loss, and the last layer's
     outputs: tuple[Tensor, ...]  # of each layer
     params: tuple[tuple[Param, ...], ...]  # those that each layer owns and a weights file holds
 
@@ -64,13 +64,14 @@ class Tracer:
             is_frozen = graph.layer < frozen or layer.onlyforward
             context = Context(graph, self.options, self.sources, self.layers, routed, params, first, is_frozen)
             y = layer.forward(context)
-            if y is x and (isinstance(layer, Head) or graph.layer == len(self.layers) - 1):
+            has_loss = isinstance(layer, Head) or layer.loss_weight
+            if y is x and (has_loss or graph.layer == len(self.layers) - 1):
                 y = graph.apply(Affine(1), x)  # a graph's outputs come from its nodes
             if layer.onlyforward and training:
                 y = graph.apply(Detach(), y)
             if len(graph.nodes) > MAX_NODES:
                 raise context.error(None, f"the net has over {MAX_NODES:,} operations; use fewer layers or time_steps")
-            if isinstance(layer, Head):
+            if has_loss:
                 graph.outputs.append(y)
             outputs.append(y)
             routed.append(y)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends import create_store, ops, rare_ops
+from darknetpy.backends import caffe_ops, create_store, ops, rare_ops
 from darknetpy.backends.graph import Graph, Op, Param, Shape, Tensor
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.layers.base import LAYERS
@@ -66,6 +66,24 @@ NETS = [
     ["crnn output=3 hidden=2 pad=1 activation=tanh"],
     ["gru output=5", "gru output=3 tanh=1 batch_normalize=1"],
     ["lstm output=5"],
+    ["conv filters=6 size_x=3 size_y=2 padding_x=0 padding_y=3 dilation=2 groups=2"],
+    *(
+        [f"conv filters=4 size=3 pad=1 activation=relu negative_slope={slope}", "max stride=2"]
+        for slope in (0.3, -2, 2)
+    ),
+    ["prelu", "prelu channel_shared=1"],
+    ["pooling size_x=3 size_y=2 stride=2 padding_y=1"],
+    ["pooling pool=ave size=3 stride_x=2 stride_y=3 padding=1"],
+    ["pooling global_pooling=1"],
+    ["reshape shape=0,2,-1,3", "flatten axis=2"],
+    *([f"axis_softmax axis={axis}"] for axis in (0, 2, -1)),
+    ["connected output=5 axis=3", "connected output=3 axis=2"],
+    ["local_response size=3 alpha=0.5 k=2"],
+    ["local_response size=3 alpha=0.5 within_channel=1"],
+    ["scale", "scale axis=2", "scale num_axes=0", "scale axis=2 num_axes=-1 activation=tanh"],
+    [CONV, "conv filters=4 size_x=3", "route layers=0,1,0 axis=3"],
+    *([CONV, CONV, CONV, f"eltwise from=0,1 operation={name} coeff=2,1,-1"] for name in ("sum", "prod", "max")),
+    ["conn output=5", "conn output=5", "conn output=5 weights_from=1", "conn output=5 biases_from=0"],
 ]
 each_net = pytest.mark.parametrize("layers", NETS, ids=[layers[-1] for layers in NETS])
 BATCH = 12
@@ -172,7 +190,7 @@ def test_every_layer_and_operation_is_checked():
     models, graphs = zip(*map(training_graph, NETS), strict=True)
     layers = {layer for layer in LAYERS.values() if not issubclass(layer, Head)}
     assert layers - {type(layer) for model in models for layer in model.layers} == {LAYERS["crop"]}
-    declared = {op for module in (ops, rare_ops) for op in vars(module).values() if isinstance(op, type)}
+    declared = {op for module in (ops, rare_ops, caffe_ops) for op in vars(module).values() if isinstance(op, type)}
     operations = {op for op in declared if issubclass(op, Op)} - {Op, ops.Pool}
     not_derivatives = {ops.Squash, rare_ops.BinaryConvolution, rare_ops.Crop}
     assert operations - {type(node.op) for graph in graphs for node in graph.nodes} == not_derivatives

@@ -125,4 +125,4 @@ def test_other_bad_options():
     with pytest.raises(DarknetError, match="each of the 4 channels"):
         model_of("cost", net="width=2 height=2 channels=4 input_scale=1,2")
     with pytest.raises(DarknetError, match="one number, or two"):
-        model_of("conv lr_mult=1,2,3")
+        model_of("conv lr_mult=1,2,3,4")

@@ -3,6 +3,7 @@
 from darknetpy.backends.reference import (  # noqa: F401
     activations,
     arithmetic,
+    caffe,
     chance,
     movement,
     normalization,

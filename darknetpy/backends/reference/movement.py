@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from darknetpy.backends.caffe_ops import AxisConcat
 from darknetpy.backends.graph import Detach
 from darknetpy.backends.ops import BatchConcat, BatchSlice, ChannelSlice, Concat
 from darknetpy.backends.rare_ops import Constant, Permute, Reshape
@@ -32,6 +33,11 @@ def detach(op: Detach, call: Call) -> tuple[np.ndarray, Backward]:
 @rule(Concat)
 def concat(op: Concat, call: Call) -> tuple[np.ndarray, Backward]:
     return _join(call.inputs, axis=1)
+
+
+@rule(AxisConcat)
+def axis_concat(op: AxisConcat, call: Call) -> tuple[np.ndarray, Backward]:
+    return _join(call.inputs, op.axis)
 
 
 @rule(BatchConcat)

@@ -61,7 +61,7 @@ def axis_softmax(op: AxisSoftmax, call: Call) -> tuple[np.ndarray, Backward]:
     return y, lambda dy: [y * (dy - (dy * y).sum(op.axis, keepdims=True))]
 
 
-def _neighbour_sum(x: np.ndarray, before: int, after: int) -> np.ndarray:
+def neighbour_sum(x: np.ndarray, before: int, after: int) -> np.ndarray:
     total = x.copy(order="K")
     for distance in range(1, min(before + 1, x.shape[1])):
         total[:, distance:] += x[:, :-distance]
@@ -75,12 +75,12 @@ def response_norm(op: ResponseNorm, call: Call) -> tuple[np.ndarray, Backward]:
     x = call.inputs[0]
     before, after = (op.size - 1) // 2, op.size // 2
     missed = np.s_[:, after : after + 1]
-    norm = op.kappa + op.alpha * (_neighbour_sum(x * x, before, after) - (x[missed] ** 2).sum(1, keepdims=True))
+    norm = op.kappa + op.alpha * (neighbour_sum(x * x, before, after) - (x[missed] ** 2).sum(1, keepdims=True))
     gain = norm**-op.beta
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
         d_sums = -op.beta * op.alpha * dy * x * gain / norm
-        d_squares = _neighbour_sum(d_sums, after, before)
+        d_squares = neighbour_sum(d_sums, after, before)
         d_squares[missed] -= d_sums.sum(1, keepdims=True)
         return [dy * gain + 2 * x * d_squares]
 

@@ -23,7 +23,10 @@ def _to_first_maximum(candidates: np.ndarray, dy: np.ndarray, axis: int) -> np.n
 
 @rule(MaxPool)
 def max_pool(op: MaxPool, call: Call) -> tuple[np.ndarray, Backward]:
-    x, windows = call.inputs[0], _windows(op)
+    return window_maxima(_windows(op), call.inputs[0])
+
+
+def window_maxima(windows: Windows, x: np.ndarray) -> tuple[np.ndarray, Backward]:
     cells = windows.gather(x, fill=-np.inf)
     candidates = cells.reshape(*x.shape[:2], -1, *cells.shape[4:])
 
@@ -45,8 +48,11 @@ def depth_max(op: DepthMax, call: Call) -> tuple[np.ndarray, Backward]:
 @rule(AveragePool)
 def average_pool(op: AveragePool, call: Call) -> tuple[np.ndarray, Backward]:
     x, windows = call.inputs[0], _windows(op)
+    return window_means(windows, x, windows.gather(np.ones_like(x[:1, :1])).sum((2, 3)))
+
+
+def window_means(windows: Windows, x: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Backward]:
     cells = windows.gather(x)
-    counts = windows.gather(np.ones_like(x[:1, :1])).sum((2, 3))
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
         return [windows.scatter(np.broadcast_to((dy / counts)[:, :, None, None], cells.shape), *x.shape[2:])]

@@ -21,6 +21,7 @@ class LossContext:
     seen: int  # images, this mini-batch included
     input_size: Size
     rng: np.random.Generator
+    batch: int = 1  # the cfg's, for losses that are sums over it
 
 
 class Candidates(NamedTuple):

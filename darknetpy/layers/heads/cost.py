@@ -12,7 +12,7 @@ from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.truths import dense_targets
 
 NO_TARGET = -1234
-EXACT_TYPES = ("mse", "cross_entropy", "cross_entropy_multiclass")  # the gradient of each is its cost's derivative
+EXACT_TYPES = ("mse", "euclidean", "cross_entropy", "cross_entropy_multiclass")  # the gradient is the derivative
 LEAST_PROBABILITY = 1e-12
 
 
@@ -26,7 +26,7 @@ class Cost(Head):
     type: str = option(
         "sse",
         "Squared error, the same without targets of -1234, smooth L1, or absolute error. Our own: mean squared error,"
-        " and the cross-entropy of separate probabilities or of ones that sum to 1",
+        " half the squared error, and the cross-entropy of separate probabilities or of ones that sum to 1",
         choices=("sse", "masked", "smooth", "l1", *EXACT_TYPES),
     )
     scale: float = option(1.0, "Multiplies the gradient")
@@ -51,6 +51,8 @@ class Cost(Head):
         if self.type == "mse":
             slope = error * (2 / error[0].size)
             costs = slope * error / 2
+        elif self.type == "euclidean":
+            costs, slope = error**2 / 2, error
         elif self.type == "cross_entropy_multiclass":
             costs, slope = _surprise(targets, output)
         elif self.type == "cross_entropy":

@@ -25,7 +25,7 @@ def true_boxes(truths: Truths, classes: int) -> TrueBoxes:
     rows = np.concatenate(per_image)
     image = np.repeat(np.arange(len(per_image)), [len(part) for part in per_image])
     ids, box = rows[:, 0], rows[:, 1:]
-    _check_ids(ids, image, classes)
+    check_ids(ids, image, classes)
     valid = (np.isfinite(box) & (box >= 0)).all(axis=1) & (box[:, :2] <= 1).all(axis=1)
     if not valid.all():
         first = valid.argmin()
@@ -45,11 +45,11 @@ def dense_targets(truths: Truths, output: np.ndarray) -> np.ndarray:
         targets[np.arange(len(output)), truths] = 1
         return targets
     for image, truth in enumerate(truths):
-        values = _numbers(truth, image, output.dtype)
+        values = numbers(truth, image, output.dtype)
         if values.size == size:
             targets[image] = values.ravel()
         elif values.size == 1:
-            _check_ids(values.ravel(), np.array([image]), size)
+            check_ids(values.ravel(), np.array([image]), size)
             targets[image, int(values.item())] = 1
         else:
             raise DarknetError(f"target {image}: found {values.size} values; give a class id, or all {size} outputs")
@@ -57,13 +57,13 @@ def dense_targets(truths: Truths, output: np.ndarray) -> np.ndarray:
 
 
 def _rows(truth: Any, image: int) -> np.ndarray:
-    rows = _numbers(truth, image, np.dtype(np.float32))
+    rows = numbers(truth, image, np.dtype(np.float32))
     if rows.size and (rows.ndim not in (1, 2) or rows.shape[-1] != 5):
         raise DarknetError(f"target {image}: found shape {rows.shape}; a detector needs rows of (class, x, y, w, h)")
     return rows.reshape(-1, 5)
 
 
-def _numbers(truth: Any, image: int, dtype: np.dtype) -> np.ndarray:
+def numbers(truth: Any, image: int, dtype: np.dtype) -> np.ndarray:
     try:
         return np.asarray(truth, dtype)
     except (TypeError, ValueError):
@@ -72,7 +72,7 @@ def _numbers(truth: Any, image: int, dtype: np.dtype) -> np.ndarray:
         ) from None
 
 
-def _check_ids(ids: np.ndarray, image: np.ndarray, classes: int) -> None:
+def check_ids(ids: np.ndarray, image: np.ndarray, classes: int) -> None:
     valid = (ids >= 0) & (ids < classes) & (ids == np.floor(ids))
     if not valid.all():
         first = valid.argmin()

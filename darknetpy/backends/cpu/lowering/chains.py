@@ -5,7 +5,7 @@ from math import gcd
 from typing import Any
 
 from darknetpy.backends.cpu.kernels import normalization as kernels
-from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, Response
+from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, LOGISTIC, TANH, Response
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, Channels, Norm, Statistics, Sums
 from darknetpy.backends.cpu.kernels.products import Finish
@@ -19,7 +19,7 @@ from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.graph import Param
 from darknetpy.backends.ops import BatchNorm
 
-_SLOPE_FROM_OUTPUT = {Activation.LOGISTIC: AFTER_LOGISTIC, Activation.TANH: AFTER_TANH}
+_SLOPE_FROM_OUTPUT = {LOGISTIC: AFTER_LOGISTIC, TANH: AFTER_TANH}
 
 
 def lower_chain(tensors: Tensors, chain: Chain) -> Callable[[Map], None]:
@@ -65,7 +65,7 @@ class _ChainLowering:
         # Only then does the gradient at z differ from the gradient at the output.
         self.bends = self.is_scaled or chain.activation != LINEAR or chain.pooled
         plain = self.product is not None and not self.is_scaled and chain.residual is None
-        self.output_gives_slope = plain and chain.activation in _SLOPE_FROM_OUTPUT
+        self.output_gives_slope = plain and chain.activation[0] in _SLOPE_FROM_OUTPUT
 
     def forward(self) -> None:
         chain, y = self.chain, self.tensors.value(self.chain.output)
@@ -76,7 +76,7 @@ class _ChainLowering:
             self.z = self.winners = y
             if self.output_gives_slope:
                 ones, zeros = (self.plan.constant(value, y.c * self.channels.repeats) for value in (1.0, 0.0))
-                self.response = Response(ones, zeros, _SLOPE_FROM_OUTPUT[chain.activation], 1.0)
+                self.response = Response(ones, zeros, _SLOPE_FROM_OUTPUT[chain.activation[0]], 1.0)
             return
         z, moments = self._raw_output()
         self._fold_statistics(moments, z.n * z.h * z.w)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from darknetpy.backends.caffe_ops import Rectify
 from darknetpy.backends.cpu.kernels import activations
 from darknetpy.backends.graph import Graph, Node, Tensor
 from darknetpy.backends.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, MaxPool, Scale
@@ -19,6 +20,7 @@ NATIVE_ACTIVATIONS = {
     Activation.SWISH: (activations.SWISH, 1.0),
     Activation.MISH: (activations.MISH, 1.0),
 }
+LINEAR = NATIVE_ACTIVATIONS[Activation.LINEAR]
 
 
 @dataclass
@@ -30,13 +32,19 @@ class Chain:
     layer: int
     product: Node | None = None
     norm: Node | None = None
-    activation: Activation = Activation.LINEAR
+    activation: tuple[int, float] = LINEAR  # the kernels' code, and a rectifier's slope
     residual: Tensor | None = None
     pooled: bool = False
 
 
+def _native_activation(node: Node) -> tuple[int, float] | None:
+    if isinstance(node.op, Rectify) and node.op.slope <= 1:  # the kernels take max(x, slope * x)
+        return activations.RECTIFIER, node.op.slope
+    return NATIVE_ACTIVATIONS.get(node.op.kind) if isinstance(node.op, Activate) else None
+
+
 def _is_native_activation(node: Node) -> bool:
-    return isinstance(node.op, Activate) and node.op.kind in NATIVE_ACTIVATIONS
+    return _native_activation(node) is not None
 
 
 def _is_plain_halving(node: Node) -> bool:
@@ -68,11 +76,11 @@ def _take_chain(pending: list[Node], readers: Counter[Tensor]) -> Chain:
 
     chain.product = take(lambda node: isinstance(node.op, Convolution))
     chain.norm = take(lambda node: isinstance(node.op, BatchNorm | Scale | Bias))
-    if (node := take(_is_native_activation)) and isinstance(node.op, Activate):
-        chain.activation = node.op.kind
+    if node := take(_is_native_activation):
+        chain.activation = _native_activation(node) or LINEAR
     activated = chain.output
     if node := take(lambda node: isinstance(node.op, Add)):
         chain.residual = next(tensor for tensor in node.inputs if tensor is not activated)
-    elif chain.product and NATIVE_ACTIVATIONS[chain.activation][0] == activations.RECTIFIER:
+    elif chain.product and chain.activation[0] == activations.RECTIFIER and chain.activation[1] >= 0:
         chain.pooled = take(_is_plain_halving) is not None
     return chain

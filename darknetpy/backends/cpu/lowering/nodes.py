@@ -5,20 +5,26 @@ from itertools import accumulate
 
 import numpy as np
 
-from darknetpy.backends import ops
+from darknetpy.backends import caffe_ops, ops
 from darknetpy.backends.cpu.kernels import elementwise, pooling
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
 from darknetpy.backends.cpu.lowering.host import on_host
+from darknetpy.backends.cpu.lowering.rectifiers import lower_rectifier
 from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
 from darknetpy.backends.cpu.lowering.tensors import Tensors, channels, images
+from darknetpy.backends.cpu.lowering.windows import lower_maxima, lower_means, lower_padded_pool
 from darknetpy.backends.cpu.plan import NO_MAP
 from darknetpy.backends.graph import Detach, Node, Op
 from darknetpy.backends.rare_ops import AveragePool
 
 Backward = Callable[[Map], None]
 Lowering = Callable[..., Backward]
-_LOWERINGS: dict[type[Op], Lowering] = {}
+_LOWERINGS: dict[type[Op], Lowering] = {
+    caffe_ops.PaddedPool: lower_padded_pool,
+    caffe_ops.ParametricRectify: lower_rectifier,
+    caffe_ops.Rectify: lower_rectifier,
+}
 
 
 def lower_node(t: Tensors, node: Node) -> Backward:
@@ -51,18 +57,19 @@ def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: Map) -> Backward:
     return lambda dy: None
 
 
+def _window(op: ops.Pool) -> Window:
+    return Window(op.size, op.size, *op.stride, op.padding // 2, op.padding // 2)
+
+
 @_lowers(ops.MaxPool)
 def _max_pool(t: Tensors, node: Node, op: ops.MaxPool, y: Map, x: Map) -> Backward:
-    window = Window(op.size, op.size, *op.stride, op.padding // 2, op.padding // 2)
-    t.plan.launch(pooling.max_pool, y.n * y.h, x, window, y)
-    jobs = x.n * _channel_blocks(x)
-    return lambda dy: t.plan.launch(pooling.max_pool_backward, jobs, x, window, y, dy, *t.gradient_target(*node.inputs))
+    return lower_maxima(t, node, _window(op), y, x)
 
 
 @_lowers(AveragePool)
 def _average_pool(t: Tensors, node: Node, op: AveragePool, y: Map, x: Map) -> Backward:
     if not (op.stride == (op.size, op.size) and op.padding < 2 and (x.h, x.w) == (y.h * op.size, y.w * op.size)):
-        return on_host(t, node, op, y, x)
+        return lower_means(t, node, _window(op), y, x, counts_padding=False)
     _sum_blocks(t, x, op.size**-2, y)
     return lambda dy: _spread(t, dy, op.size**-2, *t.gradient_target(*node.inputs))
 

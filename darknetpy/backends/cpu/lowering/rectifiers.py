@@ -1,0 +1,28 @@
+"""Lowering the rectifiers that no chain can take."""
+
+from collections.abc import Callable
+
+from darknetpy.backends.caffe_ops import Rectify
+from darknetpy.backends.cpu.kernels import rectifiers
+from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.lowering.outputs import new_sums
+from darknetpy.backends.cpu.lowering.tensors import Tensors
+from darknetpy.backends.graph import Node, Op
+
+
+def lower_rectifier(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Callable[[Map], None]:
+    slopes = t.plan.floats([op.slope]) if isinstance(op, Rectify) else t.parameters.packed(node.params[0])
+    shared = all(param.size == 1 for param in node.params)
+    jobs, per_job = t.plan.pixel_jobs(y)
+    t.plan.launch(rectifiers.rectify, jobs, x, slopes, shared, y, per_job)
+
+    def backward(dy: Map) -> None:
+        if node.params and node.params[0].trainable:
+            sums, gradient = new_sums(jobs, x.c), t.parameters.packed(node.params[0], "gradients")
+            t.plan.launch(rectifiers.sum_slope_gradients, jobs, x, dy, sums, per_job)
+            t.plan.launch(rectifiers.fold_slope_gradients, 1, sums, x.c, shared, gradient)
+        if node.inputs[0] in t.differentiable:
+            target = t.gradient_target(*node.inputs)
+            t.plan.launch(rectifiers.rectify_backward, jobs, x, slopes, shared, dy, *target, per_job)
+
+    return backward

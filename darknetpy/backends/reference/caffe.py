@@ -1,0 +1,60 @@
+"""Rules for the operations that only the layers from Caffe need."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from darknetpy.backends.caffe_ops import LocalResponse, Maximum, PaddedPool, ParametricRectify, Rectify
+from darknetpy.backends.reference.normalization import neighbour_sum
+from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.backends.reference.sampling import window_maxima, window_means
+from darknetpy.backends.reference.windows import Windows
+
+
+@rule(Rectify)
+def rectify(op: Rectify, call: Call) -> tuple[np.ndarray, Backward]:
+    x = call.inputs[0]
+    return np.where(x > 0, x, op.slope * x), lambda dy: [np.where(x > 0, dy, op.slope * dy)]
+
+
+@rule(ParametricRectify)
+def parametric_rectify(op: ParametricRectify, call: Call) -> tuple[np.ndarray, Backward]:
+    x, slopes = call.inputs[0], call.params[0][:, None, None]
+
+    def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
+        d_slopes = (dy * np.minimum(x, 0)).sum((0, 2, 3))
+        return np.where(x > 0, dy, slopes * dy), d_slopes.reshape(len(slopes), -1).sum(1)
+
+    return np.where(x > 0, x, slopes * x), backward
+
+
+@rule(PaddedPool)
+def padded_pool(op: PaddedPool, call: Call) -> tuple[np.ndarray, Backward]:
+    x = call.inputs[0]
+    axes = list(zip(x.shape[2:], op.size, op.stride, op.padding, op.windows, strict=True))
+    below, right = (max((count - 1) * step + size - pad - side, 0) for side, size, step, pad, count in axes)
+    windows = Windows(op.size, op.stride, op.padding, (below, right))
+    if not op.average:
+        return window_maxima(windows, x)
+    rows, columns = (np.minimum(size, side + 2 * pad - step * np.arange(n)) for side, size, step, pad, n in axes)
+    return window_means(windows, x, np.outer(rows, columns).astype(x.dtype))
+
+
+@rule(LocalResponse)
+def local_response(op: LocalResponse, call: Call) -> tuple[np.ndarray, Backward]:
+    def nearby_mean(values: np.ndarray) -> np.ndarray:
+        """Its own transpose, because the window is centred."""
+        for axis in (2, 3) if op.within else (1,):
+            values = neighbour_sum(values.swapaxes(1, axis), op.size // 2, op.size // 2).swapaxes(1, axis) / op.size
+        return values
+
+    x = call.inputs[0]
+    norm = op.k + op.alpha * nearby_mean(x * x)
+    gain = norm**-op.beta
+    return x * gain, lambda dy: [dy * gain - 2 * op.alpha * op.beta * x * nearby_mean(dy * x * gain / norm)]
+
+
+@rule(Maximum)
+def maximum(op: Maximum, call: Call) -> tuple[np.ndarray, Backward]:
+    a, b = call.inputs
+    return np.maximum(a, b), lambda dy: [dy * (a >= b), dy * (a < b)]

@@ -1,0 +1,45 @@
+"""Rectifiers with any slope and pooling over any windows, against the reference."""
+
+import numpy as np
+import pytest
+
+from darknetpy.backends.caffe_ops import PaddedPool, ParametricRectify, Rectify
+from darknetpy.backends.ops import Add, MaxPool
+from darknetpy.backends.rare_ops import AveragePool
+from darknetpy.layers.padded_pooling import count_windows
+from tests.backends.cpu.judging import check
+
+CHANNELS = (1, 5, 16, 67)
+
+
+@pytest.mark.parametrize("slope", [0.3, -0.7, 2.5])
+def test_a_rectifier_alone_and_between_a_convolution_and_pooling(slope):
+    def build(b, x):
+        fused = b(MaxPool(2, (2, 2), 0), b(Rectify(slope), b.bias(b.conv(x, 19))))
+        return [fused, b(Add(), b(Rectify(slope), x), x)]
+
+    check(build, 2, (5, 6, 4))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("channels", CHANNELS)
+def test_learned_slopes(channels, shared):
+    def build(b, x):
+        slopes = b.param((1 if shared else channels,), -2, 2)
+        return [b(ParametricRectify(), x, params=[slopes]) for _ in range(2)]
+
+    check(build, 3, (channels, 7, 5))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_pooling_over_random_windows(seed):
+    rng = np.random.default_rng(seed)
+    sides, size = (tuple(rng.integers(low, high, 2).tolist()) for low, high in ((5, 12), (1, 6)))
+    stride, padding = tuple(rng.integers(1, 4, 2).tolist()), tuple(rng.integers(size).tolist())
+    windows = count_windows(sides, size, stride, padding, ceil=any(padding) and seed % 3 > 0)
+
+    def build(b, x):
+        pools = [b(PaddedPool(average, size, stride, padding, windows), x) for average in (False, True)]
+        return [*pools, b(AveragePool(size[0], stride, size[0] - 1), x)]
+
+    check(build, 2, (CHANNELS[seed % 4], *sides), seed)
