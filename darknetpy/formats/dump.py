@@ -1,0 +1,125 @@
+"""Dumps: raw little-endian float32 files, in a folder whose manifest gives their shapes."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.faults import quote
+from darknetpy.formats.files import read_text
+
+VERSION = 1
+MANIFEST = "manifest.json"
+INPUT = "input.f32"
+FLOAT = np.dtype("<f4")
+LIMIT_MB = 64
+MAX_AXES = 32
+_PLAIN_NAME = re.compile(r"\w[\w .-]*")  # a manifest cannot point outside its folder
+
+
+class Entry(NamedTuple):
+    file: str
+    shape: tuple[int, ...]
+    layer: int | None = None
+    section: str | None = None
+
+
+def count_values(path: Path) -> int:
+    """The length of a raw file."""
+    if not path.is_file():
+        raise DarknetError(f"{path}: there is no file here; check the path")
+    with path.open("rb") as file:
+        if file.read(6) == np.lib.format.MAGIC_PREFIX:
+            raise DarknetError(f"{path}: this .npy file has a header; write it with array.astype('<f4').tofile(path)")
+    size = path.stat().st_size
+    if not size or size % FLOAT.itemsize:
+        raise DarknetError(f"{path}: {size:,} bytes are not a list of float32 values; check that the file is whole")
+    return size // FLOAT.itemsize
+
+
+def check_whole(folder: Path, entry: Entry) -> None:
+    path = folder / entry.file
+    if (count := count_values(path)) != prod(entry.shape):
+        raise DarknetError(f"{path}: it holds {count:,} values, but {MANIFEST} says {entry.shape}; dump it again")
+
+
+def read_manifest(folder: Path) -> dict[str, Entry]:
+    """By file name, in the order in which the tensors were computed."""
+    path = folder / MANIFEST
+    if not path.exists():
+        raise DarknetError(f"{folder}: this folder holds no {MANIFEST}; give a folder that `darknetpy dump` wrote")
+    try:
+        manifest = json.loads(read_text(path, "manifest", LIMIT_MB))
+    except (ValueError, RecursionError) as error:
+        where, cause = place(path, getattr(error, "lineno", None)), getattr(error, "msg", "too deep or too long")
+        raise DarknetError(f"{where}: this is not JSON ({cause}); dump it again") from None
+    match manifest:
+        case {"version": int(version)} if version > VERSION:
+            raise DarknetError(f"{path}: this dump has version {version}, and we read {VERSION}; upgrade darknetpy")
+        case {"version": 1, "tensors": [_, *_] as tensors}:
+            entries = {entry.file: entry for entry in (_entry(path, fields) for fields in tensors)}
+            if len(entries) < len(tensors):
+                raise DarknetError(f"{path}: a file is listed twice; list each once")
+            return entries
+    raise DarknetError(f'{path}: a manifest needs "version": {VERSION} and a list of "tensors"; dump it again')
+
+
+def _entry(path: Path, fields: Any) -> Entry:
+    match fields:
+        case {"file": str(file), "shape": [_, *_] as shape} if (
+            _PLAIN_NAME.fullmatch(file)
+            and len(shape) <= MAX_AXES
+            and all(type(side) is int and side > 0 for side in shape)
+        ):
+            return Entry(file, tuple(shape), fields.get("layer"), fields.get("section"))
+    raise DarknetError(
+        f'{path}: found {quote(json.dumps(fields))}; a tensor needs a "file" in this folder and a "shape" of sizes'
+    )
+
+
+class Writer:
+    """Makes new files only, and remembers them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.written: list[str] = []
+
+    def write(self, name: str, values: np.ndarray) -> None:
+        self._create(name, np.ascontiguousarray(values, FLOAT).data)
+
+    def finish(self, entries: Sequence[Entry], **facts: object) -> None:
+        tensors = [{key: value for key, value in entry._asdict().items() if value is not None} for entry in entries]
+        self._create(MANIFEST, f"{json.dumps({'version': VERSION, **facts, 'tensors': tensors}, indent=2)}\n".encode())
+
+    def _create(self, name: str, data: bytes | memoryview) -> None:
+        with (self.folder / name).open("xb") as file:
+            self.written.append(name)
+            file.write(data)
+
+
+@contextmanager
+def new_dump(folder: Path) -> Iterator[Writer]:
+    """A failure leaves none of the files behind."""
+    existed = folder.exists()
+    if existed and (not folder.is_dir() or any(folder.iterdir())):
+        raise DarknetError(f"{folder}: this exists and is not an empty folder; give --out a new one")
+    writer = Writer(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield writer
+    except BaseException as error:
+        with suppress(OSError):
+            for name in writer.written:
+                (folder / name).unlink()
+            if not existed:
+                folder.rmdir()
+        if isinstance(error, OSError):
+            remedy = "free some space or choose another place"
+            raise DarknetError(f"{folder}: cannot write: {error.strerror}; {remedy}") from None
+        raise

@@ -1,0 +1,83 @@
+"""What a dump is given: its input, and the labels or the gradient that start its backward pass."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from darknetpy.data.fitting import Fit, boxes_to_image, fit_image
+from darknetpy.data.images import IMAGE_SUFFIXES, read_image
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
+from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.labels import read_labels
+from darknetpy.layers.heads.base import Truths
+from darknetpy.network.detect import ImageSize, fit_of
+from darknetpy.network.model import Model
+
+
+def read_input(model: Model, path: Path) -> tuple[np.ndarray, ImageSize | None]:
+    """A batch from a picture, a raw file or a dump folder, and the picture's size if it is one."""
+    shape = model.input_shape
+    if path.is_dir():
+        entry = read_manifest(path).get(INPUT)
+        if entry is None or entry.shape[1:] != shape:
+            found = f"an input of shape {entry.shape}" if entry else f"no {INPUT}"
+            raise DarknetError(f"{path}: this dump has {found}, and the net takes {shape}; give another input")
+        check_whole(path, entry)
+        path = path / INPUT
+    elif path.suffix.lower() in IMAGE_SUFFIXES:
+        pixels, x = read_image(path, shape.c), np.empty((1, *shape), np.float32)
+        fit_image(pixels, x[0], fit_of(model))
+        return x, (pixels.shape[1], pixels.shape[0])
+    count = count_values(path)
+    if count % shape.size:
+        raise DarknetError(
+            f"{path}: {count:,} float32 values are no whole batch of {shape} inputs, which have {shape.size:,} each;"
+            " give raw NCHW values of that size, or a picture with its usual suffix"
+        )
+    model.trace(count // shape.size)  # refuses a batch that is too large, before it is read
+    return np.fromfile(path, FLOAT).reshape(-1, *shape), None
+
+
+def read_gradient(model: Model, path: Path, images: int) -> np.ndarray:
+    """dL/dy of the last layer."""
+    shape = model.shapes[-1]
+    if (count := count_values(path)) != images * shape.size:
+        raise DarknetError(
+            f"{path}: it holds {count:,} values, and the last layer gives {images} x {shape} ="
+            f" {images * shape.size:,}; give one float32 for each"
+        )
+    return np.fromfile(path, FLOAT).reshape(images, *shape)
+
+
+def read_truths(model: Model, labels: Sequence[str], images: int, picture: ImageSize | None) -> Truths:
+    """Each label is a detector's file of boxes, or else a class number."""
+    model.check_trainable()
+    if len(labels) != images:
+        raise DarknetError(f"the input is a batch of {images}, and --label was given {len(labels)}x; give one an image")
+    if model.is_detector:
+        return [_boxes(model, Path(label), picture) for label in labels]
+    classes = max(model.classes, 2)  # a single output learns 0 or 1
+    for label in labels:
+        if not (label.isdecimal() and len(label) < 20 and int(label) < classes):
+            raise DarknetError(f"--label {quote(label)} is no class of this net; give a number in 0..{classes - 1}")
+    return [int(label) for label in labels]
+
+
+def _boxes(model: Model, path: Path, picture: ImageSize | None) -> np.ndarray:
+    faults = Faults()
+    boxes = read_labels(path, faults)
+    for box in boxes:
+        if int(box.category) >= model.classes:
+            faults.reject(f"the net has no such class; use 0..{model.classes - 1}", place(path, box.line))
+        elif not (0 <= box.x <= 1 and 0 <= box.y <= 1):
+            faults.reject("the centre is outside the image; use fractions from 0 to 1", place(path, box.line))
+    faults.report()
+    rows = np.array([box[:5] for box in boxes], np.float32).reshape(-1, 5)
+    if picture and fit_of(model) is Fit.LETTERBOX:
+        _, height, width = model.input_shape
+        growth = boxes_to_image(np.ones((1, 4)), picture, (width, height), Fit.LETTERBOX)[:, 2:]
+        rows[:, 1:3] = (rows[:, 1:3] - 0.5) / growth + 0.5
+        rows[:, 3:] /= growth
+    return rows
