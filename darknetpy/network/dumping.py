@@ -1,20 +1,20 @@
 """One pass through a net, with every layer's output, and on request every gradient, written as it appears."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.base import Program
 from darknetpy.backends.graph import Tensor
 from darknetpy.backends.taps import Tap, with_taps
 from darknetpy.formats.dump import FLOAT, INPUT, Entry, Writer, new_dump
-from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.layers.heads.base import Truths
 from darknetpy.network.model import Model
-from darknetpy.network.network import Network
+from darknetpy.network.network import Compiled, Network
 from darknetpy.network.tracing import Trace
 
 SEED = 0  # of dropout and the other random layers, so that two dumps can be compared
@@ -23,6 +23,24 @@ SEED = 0  # of dropout and the other random layers, so that two dumps can be com
 class Dumped(NamedTuple):
     entries: list[Entry]
     loss: float | None
+
+
+class _TappedNetwork(Network):
+    """The same parameters and the same losses, with one program: that of the tapped graph."""
+
+    def __init__(self, net: Network, trace: Trace, taps: Mapping[Tensor, Tap]) -> None:
+        vars(self).update(vars(net))
+        graph, tapped = with_taps(trace.graph, taps)
+        trace = replace(trace, graph=graph, outputs=tuple(tapped[y] for y in trace.outputs))
+        self._only = Compiled(trace, net.store.compile(graph), graph.differentiable())
+
+    def _compile(self, x: np.ndarray, training: bool) -> Compiled:
+        return self._only
+
+    def run(self, x: np.ndarray, output_gradient: np.ndarray | None, rng: np.random.Generator) -> None:
+        trace, program, _ = self._run(x, self._only.trace.graph.training, rng)
+        if output_gradient is not None:
+            program.backward({trace.outputs[-1]: output_gradient})
 
 
 def dump(
@@ -45,15 +63,11 @@ def dump(
             tensor: Tap(partial(_write, writer, files), partial(_write, writer, list(map(_gradient_name, files))))
             for tensor, files in names.items()
         }
-        graph, tapped = with_taps(trace.graph, taps)
-        program = net.store.compile(graph)
-        program.forward(x, rng.integers(2**32, size=len(x), dtype=np.uint32))
-        loss, outputs = None, [tapped[y] for y in trace.outputs]
+        loss, tapped = None, _TappedNetwork(net, trace, taps)
         if truths is not None:
-            context = LossContext(net.seen + len(x), model.input_shape[1:], rng)
-            loss = _backward_from_heads(model, program, outputs, truths, context) / len(x)
-        elif output_gradient is not None:
-            program.backward({outputs[-1]: output_gradient})
+            loss = tapped.accumulate_gradients(x, truths, rng) / len(x)
+        else:
+            tapped.run(x, output_gradient, rng)
         if training:
             entries += _finish_gradients(net, trace, entries, writer)
         writer.finish(entries, training=training, loss=loss if loss is None or np.isfinite(loss) else str(loss))
@@ -71,19 +85,6 @@ def _gradient_name(file: str) -> str:
 def _write(writer: Writer, files: Sequence[str], values: np.ndarray) -> None:
     for file in files:
         writer.write(file, values)
-
-
-def _backward_from_heads(
-    model: Model, program: Program, outputs: Sequence[Tensor], truths: Truths, context: LossContext
-) -> float:
-    costs, gradients = [], dict[Tensor, np.ndarray]()
-    for index in model.heads:
-        y = outputs[index]
-        cost, gradient = cast(Head, model.layers[index]).loss(program.output(y), truths, context)
-        costs.append(cost)
-        gradients[y] = gradients.get(y, 0) + gradient
-    program.backward(gradients)
-    return sum(costs) / len(costs)
 
 
 def _finish_gradients(net: Network, trace: Trace, forward: Sequence[Entry], writer: Writer) -> list[Entry]:

@@ -89,7 +89,9 @@ def test_gradients_from_a_given_one(cli, device):
     assert max(error(tensors[name], values) for name, values in expected.items()) < 1e-5
 
 
-@pytest.mark.parametrize("layers", [CLASSIFIER, (CONV + " stopbackward=1", CONV, "connected output=3", "softmax")])
+@pytest.mark.parametrize(
+    "layers", [CLASSIFIER, (CONV + " stopbackward=1", CONV, "connected output=3 loss_weight=0.1", "softmax")]
+)
 def test_gradients_from_labels_are_those_of_training(cli, device, layers):
     net, x = write_model(*layers)
     tensors = dumped(cli, *MODEL, "x.f32", "--label", 2, "--label", 0, "--device", device)
