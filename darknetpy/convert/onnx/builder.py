@@ -1,0 +1,117 @@
+"""Writing an ONNX graph as expressions on symbolic values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from darknetpy.extras import needing
+
+with needing("onnx", "exporting to ONNX"):
+    from onnx import TensorProto, helper, numpy_helper
+
+OPSET = 13  # old enough for most runtimes, and the first whose Softmax takes any axis
+IR_VERSION = 7
+BATCH = "batch"
+
+
+class Builder:
+    def __init__(self) -> None:
+        graph, opsets = helper.make_graph([], "net", [], []), [helper.make_opsetid("", OPSET)]
+        self.model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+        self.scope = ""  # starts each new name, so that a viewer shows the cfg's layers
+        self._numbers = count()
+
+    def input(self, name: str, shape: Sequence[int]) -> "Value":
+        self.model.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [BATCH, *shape]))
+        return Value(self, name)
+
+    def output(self, name: str, value: "Value", shape: Sequence[int]) -> None:
+        self.model.graph.node.append(helper.make_node("Identity", [value.name], [name], name))
+        self.model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [BATCH, *shape]))
+
+    def constant(self, values: ArrayLike, dtype: type = np.float32) -> "Value":
+        name = self._name("constant")
+        self.model.graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return Value(self, name)
+
+    def node(self, kind: str, *inputs: "Operand | None", **attributes: Any) -> "Value":
+        """Numbers and arrays become float constants. None leaves an optional input out."""
+        names = ["" if x is None else (x if isinstance(x, Value) else self.constant(x)).name for x in inputs]
+        name = self._name(kind)
+        self.model.graph.node.append(helper.make_node(kind, names, [name], name, **attributes))
+        return Value(self, name)
+
+    def _name(self, kind: str) -> str:
+        return f"{self.scope}/{kind}_{next(self._numbers)}"
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor in the graph. Adding 0, multiplying by 1 and padding by nothing write no node."""
+
+    builder: Builder
+    name: str
+
+    def op(self, kind: str, *others: "Operand | None", **attributes: Any) -> "Value":
+        return self.builder.node(kind, self, *others, **attributes)
+
+    def __add__(self, other: "Operand") -> "Value":
+        return self if _is_all(other, 0) else self.op("Add", other)
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return self.op("Sub", other)
+
+    def __mul__(self, other: "Operand") -> "Value":
+        return self if _is_all(other, 1) else self.op("Mul", other)
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return self if _is_all(other, 1) else self.op("Div", other)
+
+    def integers(self, *values: int) -> "Value":
+        return self.builder.constant(values, np.int64)
+
+    def above(self, limit: float) -> "Value":
+        """1 where the value is greater, else 0."""
+        return self.op("Greater", limit).op("Cast", to=TensorProto.FLOAT)
+
+    def reshape(self, *shape: int) -> "Value":
+        """The first axis takes what is left, which keeps the batch size free."""
+        return self.op("Reshape", self.integers(-1, *shape))
+
+    def transpose(self, *axes: int) -> "Value":
+        return self.op("Transpose", perm=axes)
+
+    def sum(self, axis: int) -> "Value":
+        return self.op("ReduceSum", self.integers(axis), keepdims=1)
+
+    def slice(self, axis: int, start: int, stop: int, step: int = 1) -> "Value":
+        return self.op("Slice", *map(self.integers, (start, stop, axis, step)))
+
+    def take(self, axis: int, indices: np.ndarray, length: int) -> "Value":
+        """These entries of an axis of that length."""
+        if (np.diff(indices) != 1).any():
+            return self.op("Gather", self.builder.constant(indices, np.int64), axis=axis)
+        return self if len(indices) == length else self.slice(axis, indices[0], indices[-1] + 1)
+
+    def pad(self, before: Sequence[int], after: Sequence[int]) -> "Value":
+        """With zeros; there is a count for each axis."""
+        return self.op("Pad", self.integers(*before, *after)) if any((*before, *after)) else self
+
+
+Operand = Value | np.ndarray | float
+
+
+def concatenate(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0].op("Concat", *parts[1:], axis=axis) if len(parts) > 1 else parts[0]
+
+
+def per_channel(values: ArrayLike) -> np.ndarray:
+    return np.reshape(values, (1, -1, 1, 1))
+
+
+def _is_all(operand: Operand, number: float) -> bool:
+    return not isinstance(operand, Value) and bool(np.all(operand == number))

@@ -1,0 +1,37 @@
+"""What a program needs to know besides the graph: how to prepare a picture, and how to read the outputs."""
+
+import json
+
+from darknetpy.data.fitting import CANVAS, Fit
+from darknetpy.layers.heads.softmax import Softmax
+from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, fit_of
+from darknetpy.network.network import Network
+
+VERSION = 1
+CHANNEL_ORDERS = {1: "gray", 3: "RGB"}
+
+
+def describe(net: Network) -> dict[str, str]:
+    """Each value is JSON."""
+    model = net.model
+    facts: dict[str, object] = {"metadata_version": VERSION}
+    if net.names:
+        facts["names"] = net.names
+    if order := CHANNEL_ORDERS.get(model.input_shape.c):
+        fit = fit_of(model)
+        facts |= {"channel_order": order, "scale": 1 / 255, "resize": fit.value}
+        facts["interpolation"] = "bilinear_align_corners"
+        if fit is Fit.LETTERBOX:
+            facts["letterbox_fill"] = CANVAS
+    if model.is_detector:
+        *_, last = model.detector_heads.values()
+        facts |= {"box_format": "cxcywh_fraction", "score_threshold": DEFAULT_THRESH, "nms_threshold": DEFAULT_NMS}
+        facts["nms"] = "iou_per_class" if last.distance_power is None else "diou_per_class"
+        if last.distance_power is not None:
+            facts["nms_distance_power"] = last.distance_power
+        tree = getattr(last, "hierarchy", None)
+    else:
+        tree = next((layer.hierarchy for layer in reversed(model.layers) if isinstance(layer, Softmax)), None)
+    if tree:
+        facts["parents"] = tree.parents
+    return {key: json.dumps(value) for key, value in facts.items()}

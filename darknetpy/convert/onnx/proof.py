@@ -1,0 +1,62 @@
+"""Running a written file in ONNX Runtime, beside the net that it came from."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from darknetpy.convert.onnx.heads import CLASSFIX_OBJECTNESS
+from darknetpy.convert.report import Proof, prove
+from darknetpy.extras import needing
+from darknetpy.layers.heads.base import DetectorHead, Size
+from darknetpy.layers.heads.hierarchy import path_probabilities
+from darknetpy.layers.heads.region import CLASSES, OBJECTNESS, Region
+from darknetpy.layers.heads.slots import by_slot
+from darknetpy.network.network import Network
+
+with needing("onnx", "exporting to ONNX"):
+    import onnxruntime
+
+TOLERANCE = 1e-3
+IMAGES = 2  # the graph was traced for one, so this also proves that the batch size is free
+
+
+def prove_file(net: Network, path: Path) -> Proof:
+    x = np.random.default_rng(0).random((IMAGES, *net.model.input_shape), np.float32)
+    compared = "the boxes and scores" if net.model.is_detector else "the output"
+    return prove(f"{compared} in ONNX Runtime", own_outputs(net, x), run_file(path, x), TOLERANCE)
+
+
+def run_file(path: Path, x: np.ndarray) -> list[np.ndarray]:
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return session.run(None, {session.get_inputs()[0].name: x})
+
+
+def own_outputs(net: Network, x: np.ndarray) -> list[np.ndarray]:
+    """What the file should give, by the net's own pass and decoding."""
+    model = net.model
+    if not model.is_detector:
+        return [net.forward(x)]
+    outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
+    boxes, scores = [], []
+    for index, head in model.detector_heads.items():
+        images = [_every_slot(head, y[None], model.input_shape[1:]) for y in outputs[index]]
+        boxes.append(np.stack([image[0] for image in images]))
+        scores.append(np.pad([image[1] for image in images], ((0, 0), (0, 0), (0, model.classes - head.classes))))
+    return [np.concatenate(boxes, axis=1), np.concatenate(scores, axis=1)]
+
+
+def _every_slot(head: DetectorHead, y: np.ndarray, input_size: Size) -> tuple[np.ndarray, np.ndarray]:
+    """One image's boxes and scores. What makes `decode` drop some at any threshold is applied here as factors."""
+    is_finite = np.isfinite(y).all()
+    y = y.copy() if is_finite else np.zeros_like(y)
+    if isinstance(head, Region):
+        values = by_slot(y, head.num)
+        if head.hierarchy:
+            classes = values[..., CLASSES]
+            classes[...] = path_probabilities(head.hierarchy, classes.reshape(-1, head.classes)).reshape(classes.shape)
+        if head.classfix == -1:
+            values[..., OBJECTNESS] *= values[..., OBJECTNESS] > CLASSFIX_OBJECTNESS
+        head = replace(head, hierarchy=None, classfix=0)
+    found = head.decode(y, input_size, -np.inf)
+    return found.box[:: head.classes].copy(), found.score.reshape(-1, head.classes) * (1 if is_finite else np.nan)

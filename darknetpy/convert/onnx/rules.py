@@ -1,0 +1,55 @@
+"""How an operation's ONNX form is registered, and the operations that have none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from darknetpy.backends.graph import Op, Shape
+from darknetpy.backends.ops import BatchConcat, BatchSlice, Dropout
+from darknetpy.backends.taps import Tap
+from darknetpy.convert.onnx.builder import Value
+
+
+@dataclass(frozen=True)
+class Call:
+    """One node of an inference graph. Values are NCHW."""
+
+    inputs: Sequence[Value]
+    params: Sequence[np.ndarray]
+    shapes: Sequence[Shape]  # of the inputs
+    output: Shape
+
+    @property
+    def x(self) -> Value:
+        return self.inputs[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+
+Rule = Callable[[Any, Call], Value]
+RuleT = TypeVar("RuleT", bound=Rule)
+
+RULES: dict[type[Op], Rule] = {}
+
+_RECURRENT = "a recurrent layer splits the batch into time steps; run this net with darknetpy.load(...).forward"
+_NOT_INFERENCE = "this operation is no part of inference; export the net as it was loaded"
+REFUSALS: dict[type[Op], str] = {
+    BatchSlice: _RECURRENT,
+    BatchConcat: _RECURRENT,
+    Dropout: _NOT_INFERENCE,
+    Tap: _NOT_INFERENCE,
+}
+
+
+def rule(op_type: type[Op]) -> Callable[[RuleT], RuleT]:
+    """Register `function(op, call) -> output`."""
+
+    def register(function: RuleT) -> RuleT:
+        RULES[op_type] = function
+        return function
+
+    return register
