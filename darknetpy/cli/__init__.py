@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from darknetpy.cli import bench, detect, info, sample, test, train
+from darknetpy.cli import bench, convert, detect, diff, dump, info, sample, test, train
 from darknetpy.cli.messages import say, showing_log
 from darknetpy.errors import DarknetError
 
@@ -37,7 +37,17 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[train.train, test.test, detect.detect, info.info, sample.sample, bench.bench],
+    commands=[
+        train.train,
+        test.test,
+        detect.detect,
+        convert.convert,
+        info.info,
+        sample.sample,
+        dump.dump,
+        diff.diff,
+        bench.bench,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="darknetpy", prog_name="darknetpy")

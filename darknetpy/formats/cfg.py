@@ -77,6 +77,13 @@ def read_cfg(path: str | Path) -> Cfg:
 
 
 def parse_cfg(text: str, path: str | Path) -> Cfg:
+    cfg = parse_sections(text, path)
+    check_outline(cfg)
+    return cfg
+
+
+def parse_sections(text: str, path: str | Path) -> Cfg:
+    """The sections, whether or not they make a net."""
     cfg = Cfg(Path(path), [])
     if text.lstrip().startswith("<"):
         raise DarknetError(f"{path}: this is an HTML page, not a cfg; download the raw file")
@@ -93,7 +100,6 @@ def parse_cfg(text: str, path: str | Path) -> Cfg:
             raise DarknetError(f"{place(path, number)}: {content[:60]!r} is outside any section; start with [net]")
         else:
             cfg.preamble.append(raw)
-    _check_outline(cfg)
     return cfg
 
 
@@ -103,14 +109,15 @@ def _section_name(header: str, where: str) -> str:
     return header[1:-1].strip().lower()
 
 
-def _check_outline(cfg: Cfg) -> None:
+def check_outline(cfg: Cfg) -> None:
     if not cfg.sections:
         raise DarknetError(f"{cfg.path}: the cfg is empty; it needs a [net] section and at least one layer")
     first = cfg.sections[0]
     if first.name not in ("net", "network"):
+        update = ", or let `darknetpy convert` update this cfg of 2014" if first.get("width") else ""
         raise DarknetError(
             f"{place(cfg.path, first.line)}: the first section is [{first.name}], not [net]; "
-            "start with a [net] section that gives width, height and channels"
+            f"start with a [net] section that gives width, height and channels{update}"
         )
     if len(cfg.sections) > MAX_SECTIONS:
         raise DarknetError(f"{cfg.path}: a cfg may have {MAX_SECTIONS} sections at most; this has {len(cfg.sections)}")

@@ -1,0 +1,116 @@
+"""darknetpy convert"""
+
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from darknetpy.cli.messages import show
+from darknetpy.cli.options import WEIGHTS_SUFFIXES, Number, names_option, net_options
+
+if TYPE_CHECKING:
+    from darknetpy.convert.report import Report
+
+TARGETS = ("pjreddie", "alexeyab", "hank-ai", "yolov1", "yolov2", "yolov3", "yolov4", "onnx", "darknetpy")
+EDITS = ("classes", "size", "layers", "fold")
+HEADINGS = {
+    "inference": "Changes that affect inference:",
+    "training": "Changes that affect only training:",
+    "nothing": "Changes that affect nothing:",
+}
+
+
+def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text.lower())):
+        raise click.BadParameter(f"{text!r} is no size; write width and height, as in 608x352.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _means(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, ...]:
+    return () if text is None else tuple(Number().convert(item, param, ctx) for item in text.split(","))
+
+
+@click.command(short_help="Convert between forks and YOLO versions, from Caffe, or to ONNX.")
+@click.argument("cfg")
+@click.argument("weights", required=False, type=click.Path(path_type=Path))
+@click.option("--to", "target", type=click.Choice(TARGETS, case_sensitive=False), help="darknetpy imports from Caffe.")
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The folder to write in.")
+@click.option("--classes", type=click.IntRange(1, 1 << 20), metavar="N", help="Resize the heads for N classes.")
+@click.option("--size", callback=_size, metavar="WxH", help="Change the input size.")
+@click.option("--layers", type=click.IntRange(1), metavar="N", help="Keep the first N layers, as Darknet's partial.")
+@click.option("--fold-batchnorm", "fold", is_flag=True, help="Fold batch norm into the weights.")
+@click.option(
+    "--as-of",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="YYYY-MM-DD",
+    help="Read the cfg as the fork named by --dialect did on that day.",
+)
+@names_option
+@click.option("--scale", type=Number(0, min_open=True), metavar="S", help="Caffe: the factor on 0-255 pixels.")
+@click.option("--mean", callback=_means, metavar="M,M,M", help="Caffe: what is taken from the pixels before that.")
+@click.option("--bgr", is_flag=True, help="Caffe: the net takes blue first.")
+@net_options
+def convert(
+    cfg: str,
+    weights: Path | None,
+    target: str | None,
+    out: Path,
+    as_of: datetime | None,
+    scale: float | None,
+    mean: tuple[float, ...],
+    bgr: bool,
+    **options: Any,
+) -> None:
+    """Convert or edit CFG (a file, a run folder or a bundled name) and its WEIGHTS, and prove the result.
+
+    \b
+    Writes model.cfg and model.weights, or model.onnx, and overwrites nothing:
+      darknetpy convert net.cfg net.weights --to pjreddie --out converted
+      darknetpy convert net.cfg net.weights --classes 3 --size 608x352 --out edited
+      darknetpy convert net.prototxt net.caffemodel --to darknetpy --out imported
+    """
+    from darknetpy.convert import conversion
+
+    has_edits = any(options[name] for name in EDITS)
+    if cfg.lower().endswith((*WEIGHTS_SUFFIXES, ".caffemodel")):
+        raise click.UsageError(f"{cfg} is a weights file; give the file that describes the net first.")
+    if target == "darknetpy":
+        if cfg.lower().endswith(".cfg") or Path(cfg).is_dir():
+            raise click.UsageError("--to darknetpy imports from Caffe; give NET.prototxt and NET.caffemodel.")
+        if has_edits or as_of or options["dialect"] or options["names"]:
+            raise click.UsageError("--to darknetpy takes no edits, names or dialect; import, then convert the result.")
+        report, files = conversion.import_caffe(Path(cfg), weights, out, scale=scale, mean=mean, bgr=bgr)
+    else:
+        if cfg.lower().endswith(".prototxt") or scale or mean or bgr:
+            raise click.UsageError("A prototxt, --scale, --mean and --bgr go with --to darknetpy; import first.")
+        if not (target or has_edits):
+            raise click.UsageError("Give --to, or an edit: --classes, --size, --layers or --fold-batchnorm.")
+        if as_of and not options["dialect"]:
+            raise click.UsageError("--as-of needs --dialect, to say which fork's history the day is from.")
+        request = conversion.Request(cfg, weights, target, as_of=as_of.date() if as_of else None, **options)
+        report, files = conversion.convert(request, out)
+    _show_report(report)
+    show(f"Wrote {', '.join(map(str, files))}")
+
+
+def _show_report(report: "Report") -> None:
+    for affects, heading in HEADINGS.items():
+        places: dict[str, list[int]] = {}
+        for change in report.changes:
+            if change.affects == affects:
+                places.setdefault(change.text, []).extend([change.line] if change.line else [])
+        if places:
+            show(heading)
+        for text, lines in sorted(places.items(), key=lambda item: item[1][:1]):
+            where = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+            show(f"  {text} ({where})" if lines else f"  {text}")
+    for note in report.notes:
+        show(note)
+    if proof := report.proof:
+        show(f"Proof: on the same input, the difference in {proof.compared} is {proof.difference:.1e} of the largest")
+    else:
+        show("No proof: the outputs are meant to change")

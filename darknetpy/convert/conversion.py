@@ -1,0 +1,177 @@
+"""One conversion from start to end: read, edit, write aside, prove, and only then put in place."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+from darknetpy.backends.base import Store
+from darknetpy.convert import edits, forks, history, proof, versions
+from darknetpy.convert.draft import Draft, Values
+from darknetpy.convert.folding import fold_batch_norm
+from darknetpy.convert.report import Report
+from darknetpy.convert.staging import CFG, DARKNET_FILES, NAMES, ONNX, WEIGHTS, staging
+from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import parse_cfg
+from darknetpy.formats.files import replacing
+from darknetpy.formats.names import read_names, write_names
+from darknetpy.formats.weights import open_weights
+from darknetpy.layers.heads.hierarchy import find_file
+from darknetpy.layers.options import Dialect
+from darknetpy.network.loading import find_cfg
+from darknetpy.network.model import Model, build_model
+from darknetpy.network.network import Network
+from darknetpy.network.parameters import write_parameters
+
+FOLDER_WEIGHTS = ("best.weights", "last.weights", WEIGHTS)
+ABSENCE_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
+
+
+@dataclass(frozen=True)
+class Request:
+    cfg: str | Path  # a file, a run folder or a bundled name
+    weights: Path | None = None
+    target: str | None = None
+    dialect: str | None = None
+    as_of: date | None = None
+    layers: int | None = None
+    size: tuple[int, int] | None = None  # width, height
+    classes: int | None = None
+    fold: bool = False
+    names: Path | None = None
+    device: str = "cpu"
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A finished draft, and what it came from."""
+
+    source: Model
+    values: Values
+    draft: Draft
+    names: Sequence[str]
+
+
+def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
+    """Returns what changed, and the files written."""
+    written: list[Path] = []
+    with staging(out, (ONNX,) if request.target == "onnx" else DARKNET_FILES, written) as folder:
+        conversion = plan(request)
+        if request.target == "onnx":
+            report = _export(conversion, request, folder)
+        else:
+            report = _write(conversion, request, folder)
+    return report, written
+
+
+def import_caffe(
+    prototxt: Path, caffemodel: Path | None, out: Path, *, scale: float | None, mean: tuple[float, ...], bgr: bool
+) -> tuple[Report, list[Path]]:
+    from darknetpy.convert.caffe import import_model
+
+    written: list[Path] = []
+    with staging(out, DARKNET_FILES, written) as folder:
+        report = import_model(prototxt, caffemodel, folder, scale=scale, mean=mean, bgr=bgr)
+    return report, written
+
+
+def plan(request: Request) -> Conversion:
+    """Make every edit, or refuse. Nothing is run, and without weights nothing large is allocated."""
+    path, weights, report = find_cfg(request.cfg), request.weights, Report()
+    if weights is None and path.parent == Path(request.cfg):
+        weights = next(filter(Path.exists, (path.parent / name for name in FOLDER_WEIGHTS)), None)
+    header = open_weights(weights).header if weights else None
+    cfg = history.read_modernized(path, request.dialect, request.as_of, report)
+    fork = Dialect(request.target) if request.target in list(Dialect) else None
+    if request.classes:
+        edits.undo_class_edit(cfg)
+    source = build_model(cfg, request.dialect)
+    values = _read_values(source, weights) if weights else proof.random_values(source)
+    draft = Draft(source, values, header, report)
+
+    if request.layers:
+        edits.keep_layers(draft, request.layers)
+    if request.size:
+        edits.resize(draft, *request.size)
+    if request.classes:
+        edits.set_classes(draft, request.classes)
+    if request.target in versions.VERSIONS:
+        versions.to_version(draft, request.target)
+    if request.fold:
+        fold_batch_norm(draft)
+    if header:
+        for part in draft.parts:
+            for key in ABSENCE_KEYS:
+                draft.drop(part.section, key, "training", "the new weights file holds every layer")
+    draft.settle()
+    if fork:
+        history.doubt_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
+        forks.to_fork(draft, fork)
+    return Conversion(source, values, draft, _names(request, path, source, draft.model))
+
+
+def check(conversion: Conversion, result: Model, store: partial[Store], request: Request) -> None:
+    first = partial(proof.store_of, conversion.source, conversion.values, request.device, request.threads)
+    conversion.draft.report.proof = proof.compare(conversion.source, result, conversion.draft.parts, (first, store))
+
+
+def _read_values(model: Model, weights: Path) -> Values:
+    store = Network(model, weights, device="reference").store
+    return {param: store.read(param) for params in model.params for param in params}
+
+
+def _names(request: Request, cfg: Path, source: Model, result: Model) -> Sequence[str]:
+    if request.names:
+        names = read_names(request.names)
+        if len(names) != result.classes:
+            counts = f"{len(names)} names for {result.classes} classes"
+            raise DarknetError(f"{request.names}: {counts}; give one name for each class of the result")
+        return names
+    beside = cfg.with_suffix(".names")
+    names = read_names(beside) if cfg.name == CFG and beside.is_file() else ()
+    return names if len(names) == source.classes == result.classes else ()
+
+
+def _write(conversion: Conversion, request: Request, folder: Path) -> Report:
+    """The proof is on what a user will have: the files as they read back, with no flag."""
+    draft, text = conversion.draft, conversion.draft.cfg().text()
+    with replacing(folder / CFG) as file:
+        file.write(text.encode())
+    if conversion.names:
+        write_names(folder / NAMES, conversion.names)
+    for source in draft.model.tracer.sources:
+        for key in ("tree", "map"):
+            if (name := source.section.get(key)) and (found := find_file(source, key, name)):
+                shutil.copyfile(found, folder / found.name)
+    result = build_model(parse_cfg(text, folder / CFG), quiet=True)
+    if draft.header:
+        write_parameters(result, proof.store_of(result, draft.values(), "reference", 1), folder / WEIGHTS, draft.header)
+        store = partial(_loaded_store, result, folder / WEIGHTS, request)
+    else:
+        store = partial(proof.store_of, result, draft.values(), request.device, request.threads)
+        differ = "Old weights do not suit the new cfg: convert them with it. " if draft.weights_differ else ""
+        draft.note(f"{differ}No weights were given, so any proof uses random ones.")
+    check(conversion, result, store, request)
+    return draft.report
+
+
+def _loaded_store(model: Model, weights: Path, request: Request) -> Store:
+    return Network(model, weights, device=request.device, threads=request.threads).store
+
+
+def _export(conversion: Conversion, request: Request, folder: Path) -> Report:
+    from darknetpy.convert.onnx import export
+
+    draft, where = conversion.draft, (request.device, request.threads)
+    if draft.report.changes:
+        check(conversion, draft.model, partial(proof.store_of, draft.model, draft.values(), *where), request)
+    net = Network(draft.model, names=conversion.names, device=request.device, threads=request.threads)
+    if draft.header:
+        proof.fill(net.store, draft.model, draft.values())
+    else:
+        draft.note("No weights were given, so the model holds random ones.")
+    exported = export(net, folder)
+    return Report(draft.report.changes + exported.changes, draft.report.notes + exported.notes, exported.proof)

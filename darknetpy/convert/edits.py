@@ -1,0 +1,157 @@
+"""Everyday edits: fewer layers, another input size, other classes."""
+
+import numpy as np
+
+from darknetpy.convert.draft import Draft, Part
+from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import Cfg
+from darknetpy.formats.weights import Header
+from darknetpy.layers.base import LAYERS
+from darknetpy.layers.heads.anchored import AnchoredHead
+from darknetpy.layers.heads.base import DetectorHead
+from darknetpy.layers.heads.detection import Detection
+from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
+from darknetpy.network.model import MAX_PARAMETERS
+
+NEW = -1  # a row that has no counterpart in the source
+SIZE_KEYS = {"convolutional": "filters", "connected": "output"}
+ROW_KEEPERS = ("dropout", "activation", "empty")
+PER_CLASS_KEYS = ("counters_per_class", "tree", "map")
+
+
+def keep_layers(draft: Draft, count: int) -> None:
+    if count > len(draft.parts):
+        raise DarknetError(f"{draft.path}: the net has {len(draft.parts)} layers; give --layers that many or fewer")
+    if gone := draft.parts[count:]:
+        draft.record(gone[0].section, None, f"and all after it removed: {count} layers remain", "inference")
+        draft.remove(gone)
+        draft.settle()
+    if draft.header:
+        draft.header = Header(draft.header.version, 0)
+        draft.note("model.weights is a backbone: give it to `train --weights` with a cfg that starts with its layers.")
+
+
+def resize(draft: Draft, width: int, height: int) -> None:
+    old, net = draft.model.options, draft.net
+    if not old.width * old.height * old.channels:
+        raise draft.refusal(net, "inputs", "this net's input is no picture; leave out --size, and edit inputs")
+    draft.set(net, "width", width, "inference")
+    draft.set(net, "height", height, "inference")
+    draft.drop(net, "inputs", "nothing", "it follows from the size")
+    for key in filter(net.get, ("min_crop", "max_crop")):
+        draft.set(net, key, round(getattr(old, key) * width / old.width), "training", "scaled with the input")
+    first = draft.parts[0]
+    if first.layer.kind == "crop" and (width, height) != (old.width, old.height):
+        _, rows, columns = first.shape
+        draft.set(first.section, "crop_width", max(columns * width // old.width, 1), "inference")
+        draft.set(first.section, "crop_height", max(rows * height // old.height, 1), "inference")
+        first.altered = True
+    if lost := draft.settle():
+        draft.needs_training(f"{named(draft, lost)}, whose weights fit only the old size and start anew")
+    for part in draft.parts:
+        part.slots = None if lost or first.altered else part.slots
+        if part.slots:
+            draft.note("The anchors stay as they are: the weights tie them to pixels, not to the size of the input.")
+
+
+def set_classes(draft: Draft, classes: int) -> None:
+    model = draft.model
+    if not model.heads:
+        raise DarknetError(f"{draft.path}: this net has no head, so it has no classes; leave out --classes")
+    heads = [draft.parts[index] for index, head in model.detector_heads.items() if head.classes != classes]
+    if model.is_detector:
+        feeders = [_set_detector_classes(draft, head, classes) for head in heads]
+        what = "the classes; the filters for boxes and objectness are kept"
+    else:
+        feeders = [] if model.classes == classes else [_set_classifier_classes(draft, classes)]
+        heads, what = [draft.parts[index] for index in model.heads], "it starts anew"
+    if not feeders:
+        draft.note(f"The net has {classes} classes already.")
+        return
+    for head in heads:
+        for key in PER_CLASS_KEYS:
+            draft.drop(head.section, key, "inference" if key == "tree" else "training", "it describes other classes")
+    draft.settle()
+    if draft.model.classes != classes:
+        raise _unsizable(draft, feeders[0])
+    draft.needs_training(f"{named(draft, feeders)}: {what}")
+
+
+def _set_detector_classes(draft: Draft, part: Part, classes: int) -> Part:
+    head, feeder = part.layer, feeder_of(draft, part)
+    assert isinstance(head, DetectorHead)
+    check_rows(draft, feeder, head.inputs_needed(classes))
+    old = np.arange(head.inputs_needed(head.classes))
+    if isinstance(head, AnchoredHead):
+        kept = old.reshape(len(head.own_anchors), -1)[:, : head.objectness + 1]
+        rows = np.pad(kept, ((0, 0), (0, classes)), constant_values=NEW).ravel()
+    else:
+        assert isinstance(head, Detection)
+        rows = np.pad(old[head.side**2 * head.classes :], (head.side**2 * classes, 0), constant_values=NEW)
+    take_rows(draft, feeder, rows)
+    draft.set(part.section, "classes", classes, "inference")
+    if part.section.get("tree") and part.layer.kind == "region":
+        draft.set(part.section, "softmax", 1, "inference", "the classes form no tree")
+    return feeder
+
+
+def _set_classifier_classes(draft: Draft, classes: int) -> Part:
+    feeder = draft.parts[draft.model.feeder(len(draft.parts)) or 0]
+    if feeder.layer.kind not in SIZE_KEYS or feeder.shape.c != draft.model.classes:
+        raise _unsizable(draft, feeder)
+    check_rows(draft, feeder, classes)
+    take_rows(draft, feeder, np.full(classes, NEW))
+    return feeder
+
+
+def _unsizable(draft: Draft, part: Part) -> DarknetError:
+    advice = "end the net with [connected], or with [convolutional] and [avgpool]"
+    return draft.refusal(part.section, None, f"this layer does not give one output for each class; {advice}")
+
+
+def feeder_of(draft: Draft, head: Part) -> Part:
+    """The layer that has one filter, or one output, for each number that the head reads."""
+    feeder = draft.before(head)
+    while feeder and feeder.layer.kind in ROW_KEEPERS:
+        feeder = draft.before(feeder)
+    assert isinstance(head.layer, DetectorHead)
+    key = head.layer.feeder_key
+    if not feeder or SIZE_KEYS.get(feeder.layer.kind) != key or getattr(feeder.layer, "groups", 1) > 1:
+        kind = next(kind for kind in SIZE_KEYS if SIZE_KEYS[kind] == key)
+        message = f"the layer before this head cannot be resized; put a [{kind}] without groups there"
+        raise draft.refusal(head.section, None, message)
+    return feeder
+
+
+def check_rows(draft: Draft, part: Part, count: int) -> None:
+    if count * max((array[0].size for array in part.arrays.values()), default=1) > MAX_PARAMETERS:
+        message = f"this layer would have over {MAX_PARAMETERS:,} parameters, the limit; use fewer classes"
+        raise draft.refusal(part.section, None, message)
+
+
+def take_rows(draft: Draft, part: Part, rows: np.ndarray) -> None:
+    """Rebuild a layer from these of its filters. A NEW one starts near zero."""
+    rng, is_new = np.random.default_rng(0), rows == NEW
+    for name, array in part.arrays.items():
+        part.arrays[name] = taken = array[rows]
+        noise = 0.1 * array[0].size ** -0.5 * rng.standard_normal((is_new.sum(), *array.shape[1:]), np.float32)
+        taken[is_new] = noise if name == "weights" else name in ("scales", "rolling_variance")
+    draft.set(part.section, SIZE_KEYS[part.layer.kind], len(rows), "inference", "to fit the head")
+    part.altered = True
+
+
+def named(draft: Draft, parts: list[Part]) -> str:
+    numbers = [str(draft.parts.index(part)) for part in parts]
+    return f"layers {', '.join(numbers)}" if numbers[1:] else f"layer {numbers[0]}"
+
+
+def undo_class_edit(cfg: Cfg) -> None:
+    """Where someone changed `classes` but not the filters before it, the filters still tell what the weights hold."""
+    for feeder, section in zip(cfg.sections, cfg.sections[1:], strict=False):
+        kind = LAYERS.get(section.name)
+        if kind and issubclass(kind, DetectorHead) and (size := feeder.get(kind.feeder_key) or "").isdecimal():
+            head = parse_options(kind, Source(cfg.path, section, Warnings(cfg.path)), Dialect.ALEXEYAB)
+            base = head.inputs_needed(0)
+            classes, left_over = divmod(int(size[:12]) - base, head.inputs_needed(1) - base)
+            if classes > 0 and not left_over and classes != head.classes:
+                section.set("classes", str(classes))

@@ -1,0 +1,150 @@
+"""The sections, keys and names that each fork's parser reads, and what is at stake where it lacks a key."""
+
+from darknetpy.layers.options import Dialect
+
+_FILTERS = "filters size stride pad padding activation batch_normalize"
+_ANCHORED = "classes num anchors map jitter random"
+_SCALES = "coord_scale object_scale noobject_scale class_scale"
+_MASKED = """max mask ignore_thresh truth_thresh resize max_delta counters_per_class label_smooth_eps scale_x_y
+    objectness_smooth iou_normalizer obj_normalizer cls_normalizer delta_normalizer iou_loss iou_thresh iou_thresh_kind
+    beta_nms nms_kind"""
+_POOL = "size stride padding"
+
+# "*" holds the keys of every layer.
+_ALL_FORKS = {
+    "net": """width height channels inputs time_steps batch subdivisions max_batches learning_rate momentum decay adam
+        B1 B2 eps policy burn_in power step scale steps scales gamma angle aspect saturation exposure hue""",
+    "*": "learning_rate stopbackward onlyforward dontload dontloadscales",
+    "convolutional": f"{_FILTERS} groups binary xnor flipped dot",
+    "connected": "output activation batch_normalize",
+    "rnn": "output activation batch_normalize shortcut",
+    "crnn": "activation batch_normalize shortcut",
+    "lstm": "output batch_normalize",
+    "maxpool": _POOL,
+    "avgpool": "",
+    "route": "layers",
+    "shortcut": "from activation",
+    "upsample": "stride scale",
+    "dropout": "probability",
+    "softmax": "groups temperature tree spatial noloss",
+    "cost": "type scale ratio",
+    "yolo": f"{_ANCHORED} mask ignore_thresh truth_thresh",
+    "region": f"""{_ANCHORED} {_SCALES} coords log sqrt softmax rescore thresh classfix absolute mask_scale bias_match
+        tree""",
+}
+_OLDER_FORKS = {
+    "net": "min_crop max_crop",
+    "local": "filters size stride pad activation",
+    "gru": "output batch_normalize",
+    "detection": f"{_SCALES} coords classes rescore num side softmax sqrt max forced jitter random reorg",
+    "crop": "crop_height crop_width flip angle saturation exposure noadjust shift",
+    "reorg": "stride reverse",
+    "normalization": "alpha beta kappa size",
+    "batchnorm": "",
+    "activation": "activation",
+}
+_LATER_FORKS = {
+    "net": """learning_rate_min sgdr_cycle sgdr_mult seq_scales track augment_speed sequential_subdivisions try_fix_nan
+        weights_reject_freq equidistant_point badlabels_rejection_percentage num_sigmas_reject_badlabels ema_alpha
+        use_cuda_graph loss_scale dynamic_minibatch optimized_memory workspace_size_limit_MB flip blur gaussian_noise
+        mixup cutmix mosaic letter_box mosaic_bound contrastive contrastive_jit_flip contrastive_color label_smooth_eps
+        resize_step attention adversarial_lr max_chart_loss show_receptive_field""",
+    "*": "clip dont_update burnin_update train_only_bn",
+    "convolutional": """stride_x stride_y dilation antialiasing assisted_excitation share_index cbn bin_output sway
+        rotate stretch stretch_sway angle grad_centr reverse coordconv stream wait_stream""",
+    "rnn": "hidden logistic",
+    "crnn": "size stride dilation pad padding output hidden groups xnor",
+    "maxpool": "stride_x stride_y maxpool_depth out_channels antialiasing maxpool_zero_nonmax",
+    "local_avgpool": f"{_POOL} stride_x stride_y",
+    "route": "groups group_id stream wait_stream",
+    "shortcut": "weights_type weights_normalization",
+    "dropout": "dropblock dropblock_size_rel dropblock_size_abs",
+    "reorg3d": "stride reverse",
+    "sam": "from activation",
+    "scale_channels": "from activation scale_wh",
+    "region": "max focal_loss resize",
+    "yolo": f"""{_MASKED} new_coords focal_loss track_history_size sim_thresh dets_for_track dets_for_show
+        track_ciou_norm embedding_layer""",
+    "Gaussian_yolo": f"{_ANCHORED} {_MASKED} uc_normalizer yolo_point",
+}
+# It reads `max` in [yolo] and [region] too, but its arrays have room only for the default.
+_PJREDDIE = {
+    "net": "notruth random max_ratio min_ratio center clip",
+    "*": "truth dontsave numload smooth",
+    "deconvolutional": _FILTERS,
+    "crnn": "output_filters hidden_filters",
+    "gru": "tanh",
+    "region": "background",
+    "cost": "noobj thresh",
+    "reorg": "flatten extra",
+    "shortcut": "alpha beta",
+    "logistic": "",
+    "l2norm": "",
+}
+_ALEXEYAB = {
+    "net": "unsupervised",
+    "yolo": "show_details",
+    "detection": "resize",
+    "implicit": "filters atoms mean std",
+    "empty": "",
+}
+
+
+def _merged(*tables: dict[str, str]) -> dict[str, set[str]]:
+    kinds = {kind for table in tables for kind in table} - {"*"}
+    return {
+        kind: {key for t in tables for key in f"{t.get(kind, '')} {t.get('*', '') * (kind != 'net')}".split()}
+        for kind in kinds
+    }
+
+
+KEYS = {
+    Dialect.PJREDDIE: _merged(_ALL_FORKS, _OLDER_FORKS, _PJREDDIE),
+    Dialect.ALEXEYAB: _merged(_ALL_FORKS, _OLDER_FORKS, _LATER_FORKS, _ALEXEYAB),
+    Dialect.HANK_AI: _merged(_ALL_FORKS, _LATER_FORKS),
+}
+
+_FIRST_ACTIVATIONS = "linear logistic loggy relu elu selu relie plse hardtan lhtan ramp leaky tanh stair"
+_LATER_ACTIVATIONS = f"""{_FIRST_ACTIVATIONS} swish mish hard_mish relu6 gelu revleaky normalize_channels
+    normalize_channels_softmax normalize_channels_softmax_maxval"""
+ACTIVATIONS = {
+    fork: set((_FIRST_ACTIVATIONS if fork is Dialect.PJREDDIE else _LATER_ACTIVATIONS).split()) for fork in Dialect
+}
+
+_SOLVER = """solver momentum2 rms_decay delta clip_gradients regularization_type lr_policy stepsize stepvalue iter_size
+    shuffle snapshot init learning_rate_min sgdr_cycle sgdr_mult ema_alpha track"""
+_AUGMENTATION = """flip blur gaussian_noise mosaic mixup cutmix min_crop max_crop label_smooth_eps random resize_step
+    resize"""
+_LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer
+    max_delta objectness_smooth counters_per_class focal_loss show_details off_target on_target loss_weight"""
+_LAYERS = "lr_mult decay_mult init_scale numload dontsave"
+
+# Where a fork lacks one of these keys, the key is dropped. Any other that is not at its default is refused.
+TRAINING_ONLY = frozenset(f"{_SOLVER} {_AUGMENTATION} {_LOSSES} {_LAYERS}".split())
+AROUND_THE_NET = frozenset(("letter_box", "nms_kind", "beta_nms"))
+
+_RETRAIN = "remove the key and retrain"
+WAYS_OUT = {
+    "groups": "put a 1x1 convolution in its place and retrain",
+    "scale_x_y": "convert --to yolov3 first and retrain briefly",
+    "new_coords": "convert --to yolov3 first and retrain briefly",
+    "hidden": "make it equal to output and retrain",
+    "stride_x": "use one stride for both axes and retrain",
+    "stride_y": "use one stride for both axes and retrain",
+    **dict.fromkeys(
+        ("input_padding", "input_scale", "input_shift", "connections", "trainable"), "give the weights too"
+    ),
+    **dict.fromkeys(("group_id", "dilation", "antialiasing", "share_index", "maxpool_depth", "out_channels"), _RETRAIN),
+    **dict.fromkeys(("weights_type", "weights_normalization", "alpha", "beta", "flatten", "extra", "tanh"), _RETRAIN),
+    **dict.fromkeys(("logistic", "size", "stride", "pad", "padding", "xnor", "activation", "output"), _RETRAIN),
+    **dict.fromkeys(("output_filters", "hidden_filters"), _RETRAIN),
+}
+SECTION_WAYS_OUT = {
+    "reorg": "put [reorg3d] there and retrain, since the two move values differently",
+    "reorg3d": "put [reorg] there and retrain, since the two move values differently",
+    "detection": "convert --to yolov3 first and retrain",
+    "local": "convert --to yolov3 first, or put [convolutional] there, and retrain",
+    "Gaussian_yolo": "convert --to yolov3 first",
+    "batchnorm": "add --fold-batchnorm",
+    "activation": "give the layer before it that activation",
+}

@@ -1,0 +1,130 @@
+"""Runs a net and its conversion on one input, and compares every layer and box that should have stayed the same."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from darknetpy.backends import create_store
+from darknetpy.backends.base import Store
+from darknetpy.backends.graph import Param, Tensor
+from darknetpy.backends.head_ops import Unavailable
+from darknetpy.convert.draft import Part, Values
+from darknetpy.convert.report import Proof, prove
+from darknetpy.layers.heads.anchored import AnchoredHead
+from darknetpy.layers.heads.slots import by_slot, every_slot
+from darknetpy.network.model import Model
+from darknetpy.network.tracing import Trace
+
+TOLERANCE = 1e-3
+MOST_COMPARED = 1 << 25  # values; all of a large net's maps at once would take gigabytes
+
+
+def random_values(model: Model) -> Values:
+    """Weights under which every array matters. They take next to no memory."""
+    rng, values = np.random.default_rng(0), dict[Param, np.ndarray]()
+    for layer, params in zip(model.layers, model.params, strict=True):
+        for param in params:
+            if len(param.shape) > 1:
+                values[param] = _overlapping_rows(rng, param.shape)
+            elif param.name.endswith(("scales", "variance")):
+                values[param] = rng.uniform(0.5, 1.25, param.shape).astype(np.float32)
+            else:  # the biases of [batchnorm] stay 0, since one fork has none
+                reach = 0 if (layer.kind, param.name) == ("batchnorm", "biases") else 0.1
+                values[param] = rng.uniform(-reach, reach, param.shape).astype(np.float32)
+    return values
+
+
+def _overlapping_rows(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    length = prod(shape[1:])
+    fan_in = prod(shape[2:] if len(shape) == 5 else shape[1:])  # [local] has a bank for each position
+    pool = rng.standard_normal(shape[0] + length - 1, np.float32) * np.float32(0.8 * fan_in**-0.5)
+    return sliding_window_view(pool, length).reshape(shape)
+
+
+def fill(store: Store, model: Model, values: Values) -> Store:
+    for param in model.graph.params():
+        fixed = param not in values  # such as a blur
+        store.write(param, param.init(np.random.default_rng(0), param.shape) if fixed else np.array(values[param]))
+    return store
+
+
+def store_of(model: Model, values: Values, device: str, threads: int | None) -> Store:
+    return fill(create_store(device, model.graph, threads), model, values)
+
+
+def compare(
+    source: Model, result: Model, parts: Sequence[Part], stores: tuple[Callable[[], Store], Callable[[], Store]]
+) -> Proof | None:
+    """`stores` give the source's weights and the result's; only one is in memory at a time."""
+    rows, (_, height, width) = result.options.time_steps, result.input_shape
+    if not source.accepts(height, width):
+        return None
+    before, after = source.trace(rows, height, width), result.trace(rows)
+    cannot_run, altered = _downstream(after, ()), _downstream(after, [i for i, p in enumerate(parts) if p.altered])
+    origins = {i: p.origin for i, p in enumerate(parts) if p.origin is not None and after.outputs[i] not in cannot_run}
+    lost = _downstream(before, ())
+    origins = {i: origin for i, origin in origins.items() if before.outputs[origin] not in lost}
+    same = [i for i in origins if after.outputs[i] not in altered and not parts[i].altered]
+    layers = _affordable(result, after, [i for i in same if before.outputs[origins[i]] is not before.graph.input])
+    heads = {i: slots for i in origins if (slots := parts[i].slots)}
+    if not (layers or heads):
+        return None
+
+    x = np.random.default_rng(0).random((rows, *result.input_shape), np.float32)
+    expected = _observe(source, before, stores[0](), x, [origins[i] for i in layers], {origins[i]: None for i in heads})
+    found = _observe(result, after, stores[1](), x, layers, dict(heads))
+    if len(parts) - 1 in same and all(i in same for i in result.heads):
+        compared = "the outputs and the boxes" if heads else "the outputs"
+    else:
+        compared = "the layers and the boxes that were kept" if heads else "the layers that were kept"
+    return prove(compared, expected, found, TOLERANCE)
+
+
+def _downstream(trace: Trace, layers: Iterable[int]) -> set[Tensor]:
+    """All that depends on these layers, or on a tree file that was not found."""
+    starts, reached = set(layers), set[Tensor]()
+    for node in trace.graph.nodes:
+        if node.layer in starts or isinstance(node.op, Unavailable) or reached.intersection(node.inputs):
+            reached.add(node.output)
+    return reached
+
+
+def _affordable(model: Model, trace: Trace, layers: Iterable[int]) -> list[int]:
+    """The net's outputs, then the smallest of the other layers."""
+    outputs, chosen, total = {*model.heads, len(model.layers) - 1}, [], 0
+    for index in sorted(layers, key=lambda i: (i not in outputs, model.shapes[i].size)):
+        y = trace.outputs[index]
+        total += y.batch * y.shape.size
+        if y is not trace.graph.input and (index in outputs or total <= MOST_COMPARED or not chosen):
+            chosen.append(index)
+    return chosen
+
+
+def _observe(
+    model: Model,
+    trace: Trace,
+    store: Store,
+    x: np.ndarray,
+    layers: Sequence[int],
+    heads: dict[int, tuple[int, ...] | None],
+) -> list[np.ndarray]:
+    graph = trace.graph
+    graph.outputs = list(dict.fromkeys(trace.outputs[index] for index in (*layers, *heads)))
+    needed = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if node.output in needed:
+            needed.update(node.inputs)
+    graph.nodes = [node for node in graph.nodes if node.output in needed]
+    program = store.compile(graph)
+    program.forward(x)
+    seen = [program.copy_output(trace.outputs[index]) for index in layers]
+    for index, slots in heads.items():
+        head, y = model.layers[index], program.copy_output(trace.outputs[index])
+        assert isinstance(head, AnchoredHead)
+        entries = by_slot(y, len(head.own_anchors))
+        with np.errstate(over="ignore"):
+            boxes = head.boxes(entries, every_slot(entries), head.grid(y, (x.shape[2], x.shape[3])))
+        seen.append(np.minimum(boxes[..., list(slots)] if slots else boxes, 2))  # one vast box would hide the rest
+    return seen
