@@ -1,0 +1,140 @@
+"""A net's prototxt: its layers in the current form, each with its line."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.caffe.fields import SETTINGS
+from darknetpy.formats.caffe.schema import MAX_TEXT_MB, Message, NetParameter, TextError, enum_name, read_text_message
+from darknetpy.formats.files import read_text
+
+MAX_LAYERS = 8192
+TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|\w+|[{}<>\n]""")
+V1_SPELLINGS = {
+    "RELU": "ReLU",
+    "TANH": "TanH",
+    "LRN": "LRN",
+    "MVN": "MVN",
+    "HDF5_DATA": "HDF5Data",
+    "SOFTMAX_LOSS": "SoftmaxWithLoss",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class CaffeLayer:
+    message: Message
+    path: Path
+    line: int | None
+
+    @property
+    def name(self) -> str:
+        return self.message.name
+
+    @property
+    def type(self) -> str:
+        return self.message.type
+
+    def __str__(self) -> str:
+        return f"layer {self.name[:80]!r} ({self.type})"
+
+    def error(self, text: str) -> DarknetError:
+        return DarknetError(f"{place(self.path, self.line)}: {self}: {text}")
+
+
+class CaffeNet(NamedTuple):
+    path: Path
+    state: Message
+    layers: list[CaffeLayer]  # the old `input` fields become a first Input layer
+
+
+@dataclass
+class _Block:
+    """A layer as a scan of the text finds it. The parser gives no lines, and no names in a file that it refuses."""
+
+    line: int
+    name: str = ""
+    type: str = ""
+
+
+def read_net(path: Path, known_types: Collection[str]) -> CaffeNet:
+    blocks = _scan(read_text(path, "prototxt", MAX_TEXT_MB))
+    if len(blocks) > MAX_LAYERS:
+        raise DarknetError(f"{path}: a net may have {MAX_LAYERS:,} layers at most; this has {len(blocks):,}")
+    try:
+        net = read_text_message(path, NetParameter, "net")
+    except TextError as error:
+        raise _with_layer(error, path, blocks, known_types) from None
+    if net.layer and net.layers:
+        raise DarknetError(f"{path}: it has both `layer` and the older `layers`; write them all in one form")
+    messages = [*net.layer, *map(_upgraded, net.layers)]
+    if not messages:
+        raise DarknetError(f"{path}: it has no layers; give the net's prototxt, not the solver's")
+    lines = [block.line for block in blocks] if len(blocks) == len(messages) else [None] * len(messages)
+    layers = [CaffeLayer(message, path, line) for message, line in zip(messages, lines, strict=True)]
+    return CaffeNet(path, net.state, [CaffeLayer(_input_layer(net), path, None), *layers] if net.input else layers)
+
+
+def unknown_type(where: str, name: str, kind: str, known_types: Collection[str]) -> DarknetError:
+    return DarknetError(
+        f"{where}: layer {name[:80]!r} has the unknown type {kind[:40]!r}; remove it and what follows from it, "
+        f"or rewrite it with these: {', '.join(sorted(known_types))}"
+    )
+
+
+def _scan(text: str) -> list[_Block]:
+    blocks: list[_Block] = []
+    line, depth, previous, previous_line = 1, 0, "", 1
+    for token in TOKEN.findall(text):
+        if token == "\n" or token[0] == "#":
+            line += token == "\n"
+            continue
+        if token in "{<":
+            if depth == 0 and previous in ("layer", "layers"):
+                blocks.append(_Block(previous_line))
+            depth += 1
+        elif token in "}>":
+            depth -= 1
+        elif depth == 1 and blocks and previous in ("name", "type"):
+            setattr(blocks[-1], previous, token.strip("\"'"))
+        previous, previous_line = token, line
+    return blocks
+
+
+def _with_layer(error: TextError, path: Path, blocks: list[_Block], known_types: Collection[str]) -> DarknetError:
+    block = next((block for block in reversed(blocks) if block.line <= (error.line or 0)), None)
+    if block is None:
+        return error
+    if '"V0Layer"' in str(error):
+        return DarknetError(f"{path}: this is Caffe's format of 2013; update it with Caffe's upgrade_net_proto_text")
+    if block.type and block.type not in known_types and _current_type(block.type) not in known_types:
+        return unknown_type(place(path, block.line), block.name, block.type, known_types)
+    where = f"{place(path, error.line)}: "
+    return DarknetError(f"{where}layer {block.name[:80]!r}: {str(error).removeprefix(where)}")
+
+
+def _current_type(v1_type: str) -> str:
+    return V1_SPELLINGS.get(v1_type, v1_type.title().replace("_", ""))
+
+
+def _upgraded(old: Message) -> Message:
+    layer = NetParameter().layer.add(name=old.name, type=_current_type(enum_name(old, "type")))
+    for field, value in old.ListFields():
+        if field.name in SETTINGS:
+            getattr(layer, field.name).CopyFrom(value)
+        elif field.name in ("bottom", "top", "include", "exclude", "loss_weight"):
+            getattr(layer, field.name).extend(value)
+    for key, values in (("name", old.param), ("lr_mult", old.blobs_lr), ("decay_mult", old.weight_decay)):
+        for index, value in enumerate(values):
+            setattr(layer.param[index] if index < len(layer.param) else layer.param.add(), key, value)
+    return layer
+
+
+def _input_layer(net: Message) -> Message:
+    layer = NetParameter().layer.add(name="input", type="Input", top=net.input)
+    layer.input_param.shape.extend(net.input_shape)
+    for start in range(0, len(net.input_dim), 4):
+        layer.input_param.shape.add(dim=net.input_dim[start : start + 4])
+    return layer
