@@ -1,21 +1,49 @@
 """darknetpy info"""
 
+import os
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
 
-from darknetpy.cli.messages import STANDARD_OUTPUT, show, write_json
+from darknetpy.cli.messages import STANDARD_OUTPUT, say, show, write_json
 from darknetpy.cli.options import dialect_option, json_option
+
+PICTURE = "learning-rate"
+
+
+def _choose_picture(ctx: click.Context, param: click.Parameter, name: str | None) -> Path | None:
+    """Only a file that is named is replaced, and only a .png, since `--plot net.cfg` is an easy slip."""
+    if name == "":
+        paths = (Path(f"{PICTURE}.png" if n == 1 else f"{PICTURE}-{n}.png") for n in count(1))
+        return next(path for path in paths if not os.path.lexists(path))
+    if name is not None and not name.lower().endswith(".png"):
+        raise click.BadParameter(f"{name!r} is not a .png file; name one, or put --plot after CFG and WEIGHTS.")
+    return None if name is None else Path(name)
 
 
 @click.command(short_help="List a net's layers, with shapes, parameters, FLOPs and memory.")
 @click.argument("cfg")
 @click.argument("weights", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--plot",
+    is_flag=False,
+    flag_value="",
+    callback=_choose_picture,
+    metavar="[FILE.png]",
+    help=f"Draw the learning rate over the run.  [default: {PICTURE}.png]",
+)
+@click.option("--solver", type=click.Path(path_type=Path), metavar="FILE", help="Plot this Caffe solver's schedule.")
 @json_option
 @dialect_option
-def info(cfg: str, weights: Path | None, json_target: str | None, dialect: str | None) -> None:
+def info(
+    cfg: str, weights: Path | None, plot: Path | None, solver: Path | None, json_target: str | None, dialect: str | None
+) -> None:
     """Describe CFG (a file, a run folder or a bundled name), and check that WEIGHTS fit it. Nothing is allocated."""
+    if solver and not plot:
+        raise click.UsageError("--solver changes only the schedule, which --plot shows; add --plot.")
+
     from darknetpy.network.summary import summarize
 
     summary = summarize(cfg, weights, dialect)
@@ -24,6 +52,11 @@ def info(cfg: str, weights: Path | None, json_target: str | None, dialect: str |
     if json_target != STANDARD_OUTPUT:
         _show_layers(summary)
         _show_totals(summary)
+    if plot:
+        from darknetpy.training.plotting import plot_schedule
+
+        plot_schedule(plot, cfg, solver, dialect)
+        say(f"Drew the learning rate in {plot}")
 
 
 def _show_layers(summary: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from darknetpy.cli.messages import say
 from darknetpy.cli.options import Number, net_options
+from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
     from darknetpy.training.loop import Progress
@@ -45,6 +46,10 @@ def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[st
     metavar="SECTION.KEY=VALUE",
     help="Change the run's cfg: net.batch=16, yolo.jitter=0.1 (every [yolo]), 12.filters=64 (layer 12).",
 )
+@click.option("--solver", metavar="FILE", help="Take the solver and the schedule from a Caffe solver prototxt.")
+@click.option(
+    "--solver-state", metavar="FILE", help="Go on from a Caffe .solverstate or .solverstate.h5, with --weights."
+)
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Of every random choice.  [default: 0]")
 @click.option("--resume", metavar="RUN", help="Go on with a run that was stopped.")
 @net_options
@@ -59,20 +64,24 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     _check_usage(ctx)
 
     from darknetpy.cli.progress import showing_progress
+    from darknetpy.training.checkpoints import SaveError
     from darknetpy.training.launch import Launcher
     from darknetpy.training.loop import Interrupted
     from darknetpy.training.recipe import Limit
 
+    chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None
     try:
         with showing_progress("update") as show:
-            launcher = Launcher(device, threads, lambda now: show(now.update, now.updates, _details(now)), started)
+            launcher = Launcher(chosen, threads, lambda now: show(now.update, now.updates, _details(now)), started)
             if resume is not None:
                 launcher.resume(resume)
             else:
                 launcher.start(limit=Limit(*(run.pop(name) for name in LIMITS)), **run)
     except Interrupted as stop:
-        say(f"Stopped at step {stop.update} and saved. To go on:\n  {_resume_command(stop.folder, device, threads)}")
+        say(f"Stopped at step {stop.update} and saved. To go on:\n  {_resume_command(stop.folder)}")
         raise
+    except SaveError as error:
+        raise DarknetError(f"{error}:\n  {_resume_command(error.folder)}") from None
 
 
 def _check_usage(ctx: click.Context) -> None:
@@ -95,8 +104,5 @@ def _details(progress: "Progress") -> str:
     return f"loss {progress.loss:.4g}  {speed}  {duration(progress.seconds_left)} left"
 
 
-def _resume_command(folder: Path, device: str, threads: int | None) -> str:
-    words = ["darknetpy", "train", "--resume", str(folder)]
-    words += ["--device", device] if device != "cpu" else []
-    words += ["--threads", str(threads)] if threads else []
-    return shlex.join(words)
+def _resume_command(folder: Path) -> str:
+    return shlex.join(["darknetpy", "train", "--resume", str(folder)])

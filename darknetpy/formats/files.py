@@ -11,6 +11,15 @@ from darknetpy.errors import DarknetError, place
 MEGABYTE = 1 << 20
 
 
+class WriteError(DarknetError):
+    def __init__(self, path: Path, reason: str | None) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: cannot write: {self.reason}; free some space or choose another place"
+
+
 def read_text(path: Path, kind: str, limit_mb: int) -> str:
     """The file's UTF-8 text, with LF line ends and no byte-order mark. `kind` names it in errors: "cfg"."""
     try:
@@ -41,4 +50,4 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise DarknetError(f"{path}: cannot write: {error.strerror}; free some space or choose another place") from None
+        raise WriteError(path, error.strerror) from None

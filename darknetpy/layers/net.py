@@ -10,6 +10,7 @@ from darknetpy.layers.options import Dialect, Options, Source, option, parse_opt
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
 CAFFE_POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
 SOLVERS = ("darknet", "sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam")
+STATE_FORMS = ("none", "binaryproto", "hdf5")
 MAX_SIDE = 1 << 14
 MAX_BATCH = 1 << 20
 MAX_TIME_STEPS = 1 << 12
@@ -70,6 +71,9 @@ class NetOptions(Options):
     shuffle: bool = option(True, "Take the images in a new order in each epoch; our own key")
     max_batches: int = option(0, "Updates in a run", minimum=0)
     snapshot: int = option(0, "Updates between checkpoints; 0 saves about once a minute; our own key", minimum=0)
+    snapshot_format: str = option(
+        "none", "A checkpoint also holds the solver's state in this form of Caffe's; our own key", choices=STATE_FORMS
+    )
     learning_rate: float = option(0.001, "The rate that the policy scales", minimum=0)
     momentum: float = option(0.9, "The share of the history that an update keeps", minimum=0, maximum=1)
     decay: float = option(0.0001, "Weight decay; Darknet's solver spares biases and batch norm", minimum=0)

@@ -1,4 +1,4 @@
-"""chart.png: the loss and the validation scores over a run."""
+"""Charts: the loss, the validation scores and the rate over a run, and the rate that a cfg plans."""
 
 from pathlib import Path
 
@@ -8,52 +8,80 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from darknetpy.formats.files import replacing
+from darknetpy.layers.net import NetOptions
 from darknetpy.training.history import SCORE_TITLES, History
+from darknetpy.training.schedule import learning_rate
 
 MEAN_POINTS = 100
 RAW_POINTS = 2000
+PLANNED_POINTS = 10_000
 
 
 def draw_chart(path: Path, history: History) -> None:
-    figure = Figure(figsize=(8, 6), dpi=100)
-    figure.subplots_adjust(left=0.1, right=0.97, bottom=0.09, top=0.94, hspace=0.25)
-    above, below = figure.subplots(2, sharex=True)
-    _draw_loss(above, history)
-    _draw_scores(below, history)
-    below.set_xlabel("update")
-    below.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    for axes in (above, below):
+    figure = Figure(figsize=(8, 8), dpi=100)
+    figure.subplots_adjust(left=0.1, right=0.96, bottom=0.07, top=0.95, hspace=0.25)
+    loss, scores, rate = figure.subplots(3, sharex=True, height_ratios=(3, 3, 2))
+    updates = history.column("update")
+    _draw_loss(loss, updates, history.column("loss"))
+    _draw_scores(scores, history)
+    _draw_rate(rate, updates, history.column("learning_rate"))
+    _save(figure, path)
+
+
+def draw_schedule(path: Path, options: NetOptions) -> None:
+    figure = Figure(figsize=(8, 4), dpi=100)
+    figure.subplots_adjust(left=0.1, right=0.96, bottom=0.13, top=0.91)
+    updates = np.unique(np.linspace(1, options.max_batches, PLANNED_POINTS).round().astype(np.int64))
+    axes = figure.subplots()
+    _draw_rate(axes, updates, np.array([learning_rate(options, update) for update in updates.tolist()]))
+    axes.set_title(f"lr_policy={options.lr_policy}" if options.lr_policy else f"policy={options.policy}", loc="right")
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    figure.axes[-1].set_xlabel("update")
+    figure.axes[-1].xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    figure.axes[-1].xaxis.set_major_formatter("{x:,.0f}")
+    for axes in figure.axes:
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     with replacing(path) as file:
         figure.savefig(file, format="png")
 
 
-def _draw_loss(axes: Axes, history: History) -> None:
-    curve = np.array([(row.update, row.loss) for row in history.rows]).reshape(-1, 2)
+def _draw_loss(axes: Axes, updates: np.ndarray, losses: np.ndarray) -> None:
     axes.set_title("Training loss", loc="left")
-    axes.plot(*_means(curve, RAW_POINTS).T, color="C0", alpha=0.25, linewidth=0.8)
-    axes.plot(*_means(curve, MEAN_POINTS).T, color="C0", marker="." if len(curve) < MEAN_POINTS else None)
-    losses = curve[:, 1]
-    if len(losses) and 0 < 20 * losses.min() < losses.max():
+    raw = _means(losses, RAW_POINTS)
+    axes.plot(_means(updates, RAW_POINTS), raw, color="C0", alpha=0.25, linewidth=0.8)
+    marker = "." if len(losses) < MEAN_POINTS else None
+    axes.plot(_means(updates, MEAN_POINTS), _means(losses, MEAN_POINTS), color="C0", marker=marker)
+    if len(raw) and 0 < 20 * raw.min() < raw.max():
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0, 0)))
 
 
 def _draw_scores(axes: Axes, history: History) -> None:
-    scored = [row for row in history.rows if row.scores]
     axes.set_title("Validation", loc="left")
     axes.set_ylim(0, 1.02)
     for column, name in enumerate(history.score_names):
-        scores = [row.scores[column] for row in scored]
+        scores = [pair[column] for pair in history.scores.values()]
         label = f"{SCORE_TITLES[name]} (best {max(scores):.3f})" if scores else SCORE_TITLES[name]
-        axes.plot([row.update for row in scored], scores, f"C{column + 1}o-", markersize=4, label=label, clip_on=False)
+        axes.plot(list(history.scores), scores, f"C{column + 1}o-", markersize=4, label=label, clip_on=False)
     axes.legend(frameon=False)
 
 
-def _means(curve: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` points, each the mean of a run of neighbours."""
-    if len(curve) <= count:
-        return curve
-    return np.array([part.mean(axis=0) for part in np.array_split(curve, count)])
+def _draw_rate(axes: Axes, updates: np.ndarray, rates: np.ndarray) -> None:
+    axes.set_title("Learning rate", loc="left")
+    every = max(len(rates) // PLANNED_POINTS, 1)
+    axes.plot(updates[::every], rates[::every], color="C3", marker="." if len(rates) < MEAN_POINTS else None)
+    axes.set_ylim(0, 1.05 * rates.max(initial=0) or 1)
+    axes.yaxis.set_major_formatter("{x:g}")
+
+
+def _means(values: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` values, each the mean of a run of neighbours."""
+    if len(values) <= count:
+        return values
+    edges = np.linspace(0, len(values), count + 1).astype(int)
+    return np.add.reduceat(values, edges[:-1]) / np.diff(edges)

@@ -1,69 +1,106 @@
-"""Saving a run: its latest weights and solver state, its best weights, its metrics and its chart."""
+"""Saving a run: its latest weights and solver state, its best weights, its metrics and its chart, all as one."""
 
 import math
 import time
+from pathlib import Path
 
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import WriteError, replacing
+from darknetpy.training.caffe_state import save_caffe_state
+from darknetpy.training.checksums import file_checksum
 from darknetpy.training.history import History
-from darknetpy.training.run_folder import RunFolder, RunRecord
+from darknetpy.training.record import RunRecord, write_record
+from darknetpy.training.run_folder import RunFolder
 from darknetpy.training.schedule import write_schedule
 from darknetpy.training.solver_state import save_solver
 from darknetpy.training.trainer import Trainer
+from darknetpy.training.transaction import changing_together
 
 SECONDS_BETWEEN = 60
 SECONDS_BETWEEN_CHARTS = 30
 
 
+class SaveError(DarknetError):
+    """A checkpoint could not be written, and the run can go on from the one before."""
+
+    def __init__(self, message: str, folder: Path) -> None:
+        super().__init__(message, folder)
+        self.message, self.folder = message, folder
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class Checkpoints:
-    def __init__(self, folder: RunFolder, trainer: Trainer, record: RunRecord, history: History) -> None:
-        self.folder = folder
+    def __init__(self, trainer: Trainer, record: RunRecord, history: History) -> None:
         self.trainer = trainer
         self.record = record
         self.history = history
-        self.cost = 0.0  # seconds that the last checkpoint took
+        self.cost = 0.0  # seconds that the last checkpoint took, without its chart
         self.chart_cost = 0.0
+        self.has_tried = False  # to save one, after the run's first files
         self._saved_at = time.monotonic()
         self._drawn_at = -math.inf
 
     @property
-    def is_due(self) -> bool:
-        if snapshot := self.trainer.options.snapshot:
-            return self.trainer.update % snapshot == 0
-        return time.monotonic() - self._saved_at >= max(SECONDS_BETWEEN, 20 * self.cost)
+    def is_overdue(self) -> bool:
+        """By the clock, which decides if the cfg gives no `snapshot`."""
+        waited = time.monotonic() - self._saved_at
+        return not self.trainer.options.snapshot and waited >= max(SECONDS_BETWEEN, 20 * self.cost)
 
     def check_finite(self) -> None:
         if not self.trainer.net.store.is_finite():
             raise self.trainer.divergence("the weights are")
 
-    def save(self, *, last: bool) -> None:
+    def note_scores(self, scores: list[float]) -> bool:
+        """Whether they are the best so far, in which case the caller saves. The second breaks a tie in the first."""
+        self.history.scores[self.trainer.update] = scores
+        if is_best := scores > self.record.best_scores:
+            self.record.best_scores, self.record.best_update = scores, self.trainer.update
+        return is_best
+
+    def save(self, folder: RunFolder, *, is_best: bool = False, last: bool = False) -> None:
         self.check_finite()
-        began, net = time.monotonic(), self.trainer.net
-        net.save(self.folder.last)
-        save_solver(self.folder, self.trainer)
-        if not self.record.best_scores:  # so that the folder can be loaded before its first validation
-            net.save(self.folder.best)
-        cfg = net.model.cfg.copy()
-        write_schedule(cfg, net.model.options, self.trainer.options)
-        self.folder.write_cfg(cfg)
-        self.history.write()
-        self.folder.write_record(self.record)
+        self.has_tried, began, drawing = True, time.monotonic(), 0.0
+        try:
+            with changing_together(folder.path) as path:
+                staged = RunFolder(path)
+                if is_best or not self.record.best_scores:
+                    self.trainer.net.save(staged.best)
+                self.stage(folder, staged)
+                if last or began - self._drawn_at >= SECONDS_BETWEEN_CHARTS:
+                    self._draw(staged.chart)
+                    drawing = self.chart_cost
+        except WriteError as error:
+            raise SaveError(
+                f"{folder.path}: cannot save step {self.trainer.update} ({error.path.name}: {error.reason}); "
+                "the last checkpoint is whole, so free some space or mend the cause, then resume",
+                folder.path,
+            ) from None
         self._saved_at = time.monotonic()
-        self.cost = self._saved_at - began
-        if last or self._saved_at - self._drawn_at >= SECONDS_BETWEEN_CHARTS:
-            self._draw()
+        self.cost = self._saved_at - began - drawing
 
-    def keep_if_best(self, scores: list[float]) -> bool:
-        """The second score breaks a tie in the first."""
-        if scores <= self.record.best_scores:
-            return False
-        self.record.best_scores, self.record.best_update = scores, self.trainer.update
-        self.folder.write_record(self.record)  # first, so that no crash lets worse weights replace better ones
-        self.trainer.net.save(self.folder.best)
-        return True
+    def stage(self, folder: RunFolder, staged: RunFolder) -> None:
+        """Write what a run is resumed from."""
+        trainer, net, record = self.trainer, self.trainer.net, self.record
+        net.save(staged.last)
+        save_solver(staged.solver, trainer)
+        if state := staged.caffe_states.get(trainer.options.snapshot_format):
+            save_caffe_state(state, trainer)
+        cfg = net.model.cfg.copy()
+        write_schedule(cfg, net.model.options, trainer.options)
+        with replacing(staged.cfg) as file:
+            file.write(cfg.text().encode())
+        self.history.stage(folder.metrics, staged.metrics)
+        record.update = trainer.update
+        record.sha256 |= {path.name: file_checksum(path) for path in staged.files if path.exists()}
+        record.sha256.pop(staged.metrics.name, None)  # mostly staged as a tail, and no result depends on it
+        write_record(staged.record, record)
 
-    def _draw(self) -> None:
+    def _draw(self, path: Path) -> None:
         from darknetpy.training.chart import draw_chart  # matplotlib is slow to import, and bad input need not wait
 
         began = time.monotonic()
-        draw_chart(self.folder.chart, self.history)
+        draw_chart(path, self.history)
         self._drawn_at = time.monotonic()
         self.chart_cost = self._drawn_at - began

@@ -9,16 +9,20 @@ from pathlib import Path
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.dataset import Dataset, open_dataset
 from darknetpy.errors import DarknetError, log, place
+from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.names import write_names
 from darknetpy.network.loading import RUN_CFG, find_cfg, load
 from darknetpy.network.network import Network
+from darknetpy.training.caffe_state import restore_caffe_state
 from darknetpy.training.checkpoints import Checkpoints
+from darknetpy.training.checksums import check_data, check_files, data_checksum
 from darknetpy.training.clock import Clock, duration
 from darknetpy.training.feeding import InputSizes, open_loader
 from darknetpy.training.history import History
 from darknetpy.training.loop import Loop, Progress
 from darknetpy.training.recipe import Limit, Recipe, prepare
-from darknetpy.training.run_folder import RunFolder, RunRecord, create_folder
+from darknetpy.training.record import RunRecord, read_record
+from darknetpy.training.run_folder import RunFolder, new_run
 from darknetpy.training.solver_state import load_solver
 from darknetpy.training.trainer import Trainer
 from darknetpy.training.validation import Validator
@@ -60,9 +64,9 @@ def train(
 
 @dataclass(frozen=True)
 class Launcher:
-    """What belongs to this process, and not to the run."""
+    """What belongs to this process. Without a device or threads, a resumed run keeps those that it had."""
 
-    device: str = "cpu"
+    device: str | None = None
     threads: int | None = None
     report: Callable[[Progress], object] = lambda progress: None
     started: float = field(default_factory=lambda: time.monotonic())  # a time limit counts from here
@@ -78,53 +82,78 @@ class Launcher:
         overrides: Mapping[str, object] | None,
         seed: int,
         dialect: str | None,
+        solver: PathName | None = None,
+        solver_state: PathName | None = None,
     ) -> Run:
-        if not (isinstance(seed, int) and seed >= 0):
-            raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")
-        if weights is not None and os.path.isdir(weights):  # noqa: PTH112
-            best = RunFolder(Path(weights)).best
-            raise DarknetError(f"{os.fspath(weights)}: this is a folder; name a weights file, such as {best}")
-        if out is not None:
-            RunFolder(Path(out)).check_unused()
-        path = find_cfg(os.fspath(cfg))
-        recipe = prepare(path, Path(data), overrides or {}, limit, dialect)
-        trainer = Trainer(self._new_net(recipe, weights, seed))
-        record = RunRecord(str(Path(data).absolute()), seed, float(limit.minutes or 0), kept=sorted(recipe.kept))
-        record.recipe = recipe.schedule if limit.minutes else {}
-        record.by_epochs = limit.epochs is not None
+        _check_arguments(weights, out, seed, solver_state)
+        path, solver_path = find_cfg(os.fspath(cfg)), None if solver is None else Path(solver)
+        state = None if solver_state is None else read_state(Path(solver_state))
+        recipe = prepare(
+            path, Path(data), overrides or {}, limit, dialect, solver_path, state.iteration if state else 0
+        )
+        check_form(recipe.model.options.snapshot_format)
+        trainer = Trainer(self._new_net(recipe, weights, seed, is_whole=state is not None))
+        if state and solver_state:
+            restore_caffe_state(Path(solver_state), state, trainer)
+            log.info(f"Going on from iteration {state.iteration} of {os.fspath(solver_state)}")
+        record = self._new_record(recipe, Path(data), limit, seed)
+        checkpoints = Checkpoints(trainer, record, History(recipe.model.is_detector))
+
+        def fill(folder: RunFolder, staged: RunFolder) -> None:
+            write_names(staged.names, recipe.dataset.names)
+            folder.copy_class_files(recipe.model, staged.path)
+            checkpoints.stage(folder, staged)
+
         name = path.absolute().parent.name if path.name == RUN_CFG else path.stem
-        folder = create_folder(None if out is None else Path(out), name)
-        try:
-            folder.write_cfg(recipe.model.cfg)
-            write_names(folder.names, recipe.dataset.names)
-            folder.copy_class_files(recipe.model)
+        with new_run(None if out is None else Path(out), name, fill, lambda: not checkpoints.has_tried) as folder:
             if recipe.notes:
                 log.info("\n  ".join([f"Fitted {path.name} to this run, as {folder.cfg}:", *recipe.notes]))
-            history = History(folder.metrics, recipe.model.is_detector)
-            return self._run(Checkpoints(folder, trainer, record, history), recipe.dataset)
-        finally:
-            if not (folder.last.exists() or folder.best.exists()):
-                folder.discard()
+            return self._run(folder, checkpoints, recipe.dataset)
 
     def resume(self, path: PathName) -> None:
         folder = RunFolder(Path(path))
-        record = folder.read_record()
-        if record.finished:
-            log.info(f"{folder.path} has already finished; to train further, {folder.restart_hint}")
-            return
-        trainer = Trainer(load(folder.cfg, folder.last, device=self.device, threads=self.threads))
-        load_solver(folder, trainer)
-        net = trainer.net
-        history = History(folder.metrics, net.model.is_detector)
-        history.read(trainer.update)
-        dataset = open_dataset(record.data, names=net.names or None, classification=not net.model.is_detector)
-        log.info(f"Resuming {folder.path} at step {trainer.update}")
-        self._run(Checkpoints(folder, trainer, record, history), dataset)
+        if not folder.holds_run:
+            raise DarknetError(
+                f"{folder.path}: there is no {folder.record.name} here; give a folder that `train` wrote"
+            )
+        with folder.owned():
+            record = read_record(folder.record, folder.restart_hint(folder.last))
+            if record.finished:
+                log.info(f"{folder.path} has already finished; to train further, {folder.restart_hint(folder.last)}")
+                return
+            check_files(folder, record)
+            record.device, record.threads = self.device or record.device, self.threads or record.threads
+            trainer = Trainer(load(folder.cfg, folder.last, device=record.device, threads=record.threads))
+            model = trainer.net.model
+            check_form(model.options.snapshot_format)
+            load_solver(folder, trainer)
+            history = History(model.is_detector)
+            history.read(folder.metrics, trainer.update)
+            if not os.path.lexists(record.data):
+                raise DarknetError(f"{record.data}: the run's data is gone; put its new path in {folder.record}")
+            dataset = open_dataset(record.data, names=trainer.net.names or None, classification=not model.is_detector)
+            check_data(folder, record, dataset)
+            log.info(f"Resuming {folder.path} at step {trainer.update}")
+            self._run(folder, Checkpoints(trainer, record, history), dataset)
 
-    def _new_net(self, recipe: Recipe, weights: PathName | None, seed: int) -> Network:
-        net = Network(recipe.model, names=recipe.dataset.names, device=self.device, threads=self.threads, seed=seed)
+    def _new_record(self, recipe: Recipe, data: Path, limit: Limit, seed: int) -> RunRecord:
+        return RunRecord(
+            data=str(data.absolute()),
+            data_checksum=data_checksum(recipe.dataset),
+            seed=seed,
+            device=self.device or "cpu",
+            threads=self.threads,
+            minutes=float(limit.minutes or 0),
+            recipe=recipe.schedule if limit.minutes else {},
+            kept=sorted(recipe.kept),
+            by_epochs=limit.epochs is not None,
+        )
+
+    def _new_net(self, recipe: Recipe, weights: PathName | None, seed: int, is_whole: bool) -> Network:
+        device = self.device or "cpu"
+        net = Network(recipe.model, names=recipe.dataset.names, device=device, threads=self.threads, seed=seed)
         if weights is not None:
-            net.load_weights(Path(weights), partial=True)
+            net.load_weights(Path(weights), partial=not is_whole)
             net.seen = 0  # or a pretrained file's count would skip the warm-up, or the whole run
         elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
             cfg, last = net.model.cfg, frozen[-1]
@@ -134,19 +163,35 @@ class Launcher:
             )
         return net
 
-    def _run(self, checkpoints: Checkpoints, dataset: Dataset) -> Run:
-        trainer, record, path = checkpoints.trainer, checkpoints.record, checkpoints.folder.path
+    def _run(self, folder: RunFolder, checkpoints: Checkpoints, dataset: Dataset) -> Run:
+        trainer, record, path = checkpoints.trainer, checkpoints.record, folder.path
         sizes, clock = InputSizes(trainer.net.model, record.seed), Clock(self.started, record.seconds)
         with open_loader(dataset.split("train"), sizes, trainer.net.seen) as loader:
             validator = Validator(trainer.net, loader.samples, readable_samples(dataset.split("valid")))
             validator.images = record.validation_images or validator.images
-            length = f"{record.minutes:g} min" if record.minutes else f"{trainer.options.max_batches} updates"
+            length = (
+                f"{record.minutes:g} min"
+                if record.minutes
+                else f"{trainer.options.max_batches - trainer.update} updates"
+            )
             log.info(
                 f"Training for {length} on {len(loader.samples)} images, "
                 f"{trainer.options.images_per_update} to an update; validating on {validator.images}"
             )
-            Loop(checkpoints, loader, sizes, validator, clock).run(self.report)
+            Loop(folder, checkpoints, loader, sizes, validator, clock).run(self.report)
         best = checkpoints.history.describe(record.best_scores)
         log.info(f"Finished {trainer.update} updates in {duration(clock.elapsed)}")
         log.info(f"Best: {best}, at update {record.best_update}. The run is in {path}")
         return Run(path, trainer.update, record.best_scores[0])
+
+
+def _check_arguments(weights: PathName | None, out: PathName | None, seed: int, solver_state: PathName | None) -> None:
+    if not (isinstance(seed, int) and seed >= 0):
+        raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")
+    if weights is not None and os.path.isdir(weights):  # noqa: PTH112
+        best = RunFolder(Path(weights)).best
+        raise DarknetError(f"{os.fspath(weights)}: this is a folder; name a weights file, such as {best}")
+    if solver_state is not None and weights is None:
+        raise DarknetError(f"{os.fspath(solver_state)}: a solver state holds no weights; give its --weights too")
+    if out is not None:
+        RunFolder(Path(out)).check_unused()

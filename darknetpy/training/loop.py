@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from darknetpy.errors import log
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, duration
 from darknetpy.training.feeding import InputSizes
-from darknetpy.training.history import Row
 from darknetpy.training.interrupts import Interrupts
+from darknetpy.training.run_folder import RunFolder
 from darknetpy.training.schedule import continued, learning_rate, stretched
 from darknetpy.training.trainer import MiniBatch
 from darknetpy.training.validation import Validator
@@ -25,8 +24,10 @@ OVERHEAD = 1.05  # time per update, with its share of validating and saving
 UPDATE_IN_FORWARD_PASSES = 3
 SECONDS_TO_EXIT = 1.0
 SECONDS_BEFORE_FORECAST = 2.0
+SECONDS_BETWEEN_REVIEWS = 0.025  # a small net makes thousands of updates a second, and each must stay cheap
 LONG_RUN_SECONDS = 3600
 UPDATES_IN_SHOWN_LOSS = 20
+DRAWS_BETWEEN_UPDATES = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden share of PCG64's period, as in its `jumped`
 
 
 @dataclass(frozen=True)
@@ -48,40 +49,57 @@ class Interrupted(KeyboardInterrupt):
 
 class Loop:
     def __init__(
-        self, checkpoints: Checkpoints, loader: Loader, sizes: InputSizes, validator: Validator, clock: Clock
+        self,
+        folder: RunFolder,
+        checkpoints: Checkpoints,
+        loader: Loader,
+        sizes: InputSizes,
+        validator: Validator,
+        clock: Clock,
     ) -> None:
-        self.checkpoints, self.loader, self.sizes = checkpoints, loader, sizes
+        self.folder, self.checkpoints, self.loader, self.sizes = folder, checkpoints, loader, sizes
         self.validator, self.clock = validator, clock
         self.trainer, self.record, self.history = checkpoints.trainer, checkpoints.record, checkpoints.history
         self._recipe = replace(self.trainer.options, **self.record.recipe)
         self._interrupts = Interrupts()
-        self._first_update = self._validated_update = self.trainer.update
+        self._first_update = self.trainer.update
+        self._validated_update = max(self.history.scores, default=self.trainer.update - len(self.history))
         self._has_forecast = bool(self.record.minutes)
+        self._review_at = 0.0
+        self._bits = np.random.PCG64(self.record.seed)
+        self._first_bits = self._bits.state
+        self.trainer.rng = np.random.Generator(self._bits)
 
     def run(self, report: Callable[[Progress], object]) -> None:
+        trainer, update = self.trainer, self.trainer.update
         with self._interrupts.held():
             try:
-                while self._updates_left > 0:
-                    self._update()
-                    self._plan()
-                    report(self._progress())
-                    self._between_updates()
+                if self._validated_update < update < trainer.options.max_batches and self._ends_epoch(update):
+                    self._validate_and_save()  # Ctrl-C cut this one short
+                while update < trainer.options.max_batches:
+                    update += 1
+                    self._update(update)
+                    is_review = time.monotonic() >= self._review_at or update == trainer.options.max_batches
+                    if is_review:
+                        self._review(report)
+                    if update < trainer.options.max_batches:
+                        self._between_updates(update, is_review)
                 self._finish()
             except KeyboardInterrupt:
                 self._save_interrupted()
-                raise Interrupted(self.checkpoints.folder.path, self.trainer.update) from None
+                raise Interrupted(self.folder.path, trainer.update) from None
 
     @property
     def _updates_left(self) -> int:
         return self.trainer.options.max_batches - self.trainer.update
 
-    def _update(self) -> None:
+    def _update(self, update: int) -> None:
         trainer, began = self.trainer, time.monotonic()
-        trainer.rng = np.random.default_rng([self.record.seed, trainer.update])  # the same in a resumed run
+        self._bits.state = self._first_bits  # an update's draws depend on its number alone, so a resumed run's agree
+        self._bits.advance(update * DRAWS_BETWEEN_UPDATES % 2**128)
         loss = trainer.learn(self._mini_batches())
-        rate = learning_rate(trainer.options, trainer.update)
-        self.history.rows.append(Row(trainer.update, trainer.net.seen, self.clock.elapsed, rate, loss))
-        if trainer.update > self._first_update + 1:  # the first may have compiled kernels
+        self.history.add(update, trainer.net.seen, self.clock.elapsed, learning_rate(trainer.options, update), loss)
+        if update > self._first_update + 1:  # the first may have compiled kernels
             self.clock.add_update(time.monotonic() - began)
         elif self._updates_left or self.record.minutes:
             self._measure_costs()
@@ -107,10 +125,18 @@ class Loop:
             log.info(f"To keep to the time, validation uses {validator.images} of its {everything} images")
         self._save()
 
+    def _review(self, report: Callable[[Progress], object]) -> None:
+        if self.record.minutes:
+            self._plan()
+        report(self._progress())
+        if not self._has_forecast and self._updates_left:
+            done = self.trainer.update - self._first_update
+            if self.clock.training >= SECONDS_BEFORE_FORECAST or done >= self._updates_left:
+                self._forecast()
+        self._review_at = time.monotonic() + SECONDS_BETWEEN_REVIEWS
+
     def _plan(self) -> None:
-        """With a time limit, fit the schedule to the updates that there is still time for."""
-        if not self.record.minutes:
-            return
+        """Fit the schedule to the updates that there is still time for."""
         trainer = self.trainer
         spare = 60 * self.record.minutes - self.clock.elapsed - self._seconds_to_finish - self.clock.slowest
         updates = trainer.update + max(int(spare / (OVERHEAD * self.clock.pace)), 0)
@@ -126,20 +152,9 @@ class Loop:
 
     def _progress(self) -> Progress:
         options, pace = self.trainer.options, self.clock.pace
-        loss = fmean(row.loss for row in self.history.rows[-UPDATES_IN_SHOWN_LOSS:])
+        loss = float(self.history.column("loss", last=UPDATES_IN_SHOWN_LOSS).mean())
         left = self._updates_left * pace * OVERHEAD + self.validator.cost
         return Progress(self.trainer.update, options.max_batches, loss, options.images_per_update / pace, left)
-
-    def _between_updates(self) -> None:
-        if not self._updates_left:
-            return
-        done = self.trainer.update - self._first_update
-        if not self._has_forecast and (self.clock.training >= SECONDS_BEFORE_FORECAST or done >= self._updates_left):
-            self._forecast()
-        if self._validation_is_due():
-            self._validate()
-        if self.checkpoints.is_due:
-            self._save()
 
     def _forecast(self) -> None:
         self._has_forecast = True
@@ -149,39 +164,49 @@ class Loop:
         hint = "; --minutes M fits the whole schedule into M minutes" if seconds > LONG_RUN_SECONDS else ""
         log.info(f"The {total} updates will take about {duration(self.clock.elapsed + seconds)} in all{hint}")
 
-    def _validation_is_due(self) -> bool:
-        if self.record.by_epochs:
-            return self._epochs_after(self.trainer.update) > self._epochs_after(self.trainer.update - 1)
-        since, pace = self.trainer.update - self._validated_update, self.clock.pace
-        gap = max(self.validator.cost / VALIDATION_SHARE / pace, self.trainer.options.max_batches / MOST_VALIDATIONS, 1)
-        return min(since, self._updates_left) >= gap  # the last update is always validated
+    def _between_updates(self, update: int, is_review: bool) -> None:
+        snapshot = self.trainer.options.snapshot
+        must_save = update % snapshot == 0 if snapshot else is_review and self.checkpoints.is_overdue
+        if self._ends_epoch(update) or (is_review and self._has_time_to_validate()):
+            self._validate_and_save(must_save)
+        elif must_save:
+            self._save()
 
-    def _epochs_after(self, updates: int) -> int:
-        return updates * self.trainer.options.images_per_update // len(self.loader.samples)
+    def _has_time_to_validate(self) -> bool:
+        share = (self.validator.cost + self.checkpoints.cost) / VALIDATION_SHARE / self.clock.pace
+        gap = max(share, self.trainer.options.max_batches / MOST_VALIDATIONS, 1)
+        since = self.trainer.update - self._validated_update
+        return not self.record.by_epochs and min(since, self._updates_left) >= gap  # the last is always validated
 
-    def _validate(self) -> None:
+    def _ends_epoch(self, update: int) -> bool:
+        if not self.record.by_epochs:
+            return False
+        images = self.trainer.options.images_per_update
+        return update * images % len(self.loader.samples) < images
+
+    def _validate_and_save(self, must_save: bool = False, last: bool = False) -> None:
+        """A new best is saved at once, as part of a whole checkpoint."""
         self.checkpoints.check_finite()
         self.validator.estimate_statistics()
         self.checkpoints.check_finite()
         with self._interrupts.allowed():
             scores = self.validator.scores()
-        if self.history.rows:
-            self.history.score_last(scores)
-        self._validated_update = self.trainer.update
-        is_best = self.checkpoints.keep_if_best(scores)
-        update = self.trainer.update
-        when = f"Epoch {self._epochs_after(update)}, update {update}" if self.record.by_epochs else f"Update {update}"
+        update = self._validated_update = self.trainer.update
+        is_best = self.checkpoints.note_scores(scores)
+        epoch = self.trainer.net.seen // len(self.loader.samples)
+        when = f"Epoch {epoch}, update {update}" if self.record.by_epochs else f"Update {update}"
         log.info(f"{when}: {self.history.describe(scores)}{', the best so far' * is_best}")
+        self.record.finished = last
+        if is_best or must_save or last:
+            self._save(is_best, last)
 
-    def _save(self, last: bool = False) -> None:
+    def _save(self, is_best: bool = False, last: bool = False) -> None:
         self.record.seconds = self.clock.elapsed
-        self.checkpoints.save(last=last)
+        self.checkpoints.save(self.folder, is_best=is_best, last=last)
 
     def _finish(self) -> None:
         self.trainer.apply_average()
-        self._validate()
-        self.record.finished = True
-        self._save(last=True)
+        self._validate_and_save(last=True)
 
     def _save_interrupted(self) -> None:
         if self.trainer.update > self._validated_update:

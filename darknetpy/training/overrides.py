@@ -10,15 +10,15 @@ from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import keys_of, nearest
 
 
-def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> frozenset[str]:
-    """Each name is SECTION.KEY, where SECTION is net, a kind of layer (all of them) or a layer's number.
-
-    Returns the keys that were set in [net].
-    """
+def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> None:
+    """Each name is SECTION.KEY, where SECTION is net, a kind of layer (all of them) or a layer's number."""
     for name, value in overrides.items():
         target, _, key = name.partition(".")
         for section in _sections(cfg, name, target.lower()):
             _set(cfg, section, name, key, _text(value))
+
+
+def net_keys(overrides: Mapping[str, object]) -> frozenset[str]:
     return frozenset(name.partition(".")[2] for name in overrides if name.lower().startswith("net."))
 
 

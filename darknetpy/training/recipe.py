@@ -14,8 +14,9 @@ from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.model import Model, build_model
 from darknetpy.training.adapting import fit_batch, fit_classifier, fit_detector, fit_memory
 from darknetpy.training.feeding import InputSizes
-from darknetpy.training.overrides import apply_overrides, naming_overrides
+from darknetpy.training.overrides import apply_overrides, naming_overrides, net_keys
 from darknetpy.training.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
+from darknetpy.training.solver_file import apply_solver_file
 
 FIRST_GUESS = 1000  # updates in a timed run whose cfg gives no number
 MOST_MINUTES = 1e6
@@ -43,19 +44,30 @@ class Limit:
 class Recipe(NamedTuple):
     model: Model
     dataset: Dataset
-    kept: frozenset[str]  # keys of [net] that the user set
+    kept: frozenset[str]  # keys of [net] that are never fitted
     schedule: dict[str, Any]  # before it was fitted to the limit
     notes: list[str]  # one for each change to the cfg
 
 
-def prepare(path: Path, data: Path, overrides: Mapping[str, object], limit: Limit, dialect: str | None) -> Recipe:
-    cfg = read_cfg(path)
-    kept = apply_overrides(cfg, overrides)
+def prepare(
+    path: Path,
+    data: Path,
+    overrides: Mapping[str, object],
+    limit: Limit,
+    dialect: str | None,
+    solver: Path | None = None,
+    done: int = 0,
+) -> Recipe:
+    """`done` counts the updates of a solver state to go on from. Its schedule is under way, and is not stretched."""
+    cfg, kept = read_cfg(path), net_keys(overrides)
+    if solver is not None:
+        apply_solver_file(cfg, solver, kept)
+    apply_overrides(cfg, overrides)
     with naming_overrides(cfg, overrides):
-        return _fit(cfg, data, kept, limit, dialect)
+        return _fit(cfg, data, kept.union(SCHEDULE_KEYS) if done else kept, limit, dialect, done)
 
 
-def _fit(cfg: Cfg, data: Path, kept: frozenset[str], limit: Limit, dialect: str | None) -> Recipe:
+def _fit(cfg: Cfg, data: Path, kept: frozenset[str], limit: Limit, dialect: str | None, done: int) -> Recipe:
     draft = _draft(cfg, dialect)
     dataset = open_dataset(data, classification=not draft.is_detector)
     if draft.is_detector:
@@ -69,7 +81,7 @@ def _fit(cfg: Cfg, data: Path, kept: frozenset[str], limit: Limit, dialect: str 
     if "subdivisions" not in kept:
         notes += fit_memory(cfg, model, largest_size)
     schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
-    notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept)
+    notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept, done)
     return Recipe(build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes)
 
 
@@ -94,12 +106,19 @@ def _draft(cfg: Cfg, dialect: str | None) -> Model:
     return model
 
 
-def _fit_length(cfg: Cfg, model: Model, limit: Limit, images: int, kept: frozenset[str]) -> list[str]:
+def _fit_length(cfg: Cfg, model: Model, limit: Limit, images: int, kept: frozenset[str], done: int) -> list[str]:
     options = model.options
     if limit.epochs:
-        updates = min(math.ceil(limit.epochs * images / options.images_per_update), LARGEST_INTEGER)
+        updates = min(done + math.ceil(limit.epochs * images / options.images_per_update), LARGEST_INTEGER)
+    elif limit.minutes and options.max_batches <= done:
+        updates = min(done + FIRST_GUESS, LARGEST_INTEGER)
     else:
-        updates = limit.max_batches or options.max_batches or (FIRST_GUESS if limit.minutes else 0)
+        updates = limit.max_batches or options.max_batches
+    if 0 < updates <= done:
+        raise DarknetError(
+            f"the solver state is at iteration {done}, and the run is to end at {updates}; "
+            f"give --max-batches above {done}, or --epochs or --minutes, which count from the state"
+        )
     if not updates:
         raise DarknetError(
             f"{place(cfg.path, cfg.sections[0].line_of('max_batches'))}: [net] does not say how long to train; "

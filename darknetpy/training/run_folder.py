@@ -1,41 +1,27 @@
-"""The folder that a run writes, and run.json, which holds what --resume needs beside the cfg and the weights."""
+"""The folder that a run writes: its files, and how a process comes to own it."""
 
-import json
+import glob
 import os
-from dataclasses import asdict, dataclass, field, fields
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count, product
 from pathlib import Path
-from typing import Any, get_origin
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.cfg import Cfg
-from darknetpy.formats.files import read_text, replacing
+from darknetpy.formats.files import WriteError, replacing
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model
+from darknetpy.training.lock import locked
+from darknetpy.training.transaction import COMMITTED, changing_together, recover, staging
 
-VERSION = 1
 DEFAULT_PARENT = Path("weights")
-
-
-@dataclass
-class RunRecord:
-    data: str
-    seed: int
-    minutes: float = 0.0  # 0 if the run has no time limit
-    recipe: dict[str, Any] = field(default_factory=dict)  # the schedule's keys, before they were fitted to the time
-    kept: list[str] = field(default_factory=list)  # keys of [net] that the user set, and that are never fitted
-    by_epochs: bool = False  # validate after each epoch
-    seconds: float = 0.0
-    validation_images: int = 0  # 0 until the run has chosen
-    best_scores: list[float] = field(default_factory=list)
-    best_update: int = 0
-    finished: bool = False
+STARTING = ".starting-"
 
 
 class RunFolder:
-    def __init__(self, path: Path, is_new: bool = False) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.is_new = is_new
         self.cfg = path / "model.cfg"
         self.names = path / "model.names"
         self.best = path / "best.weights"
@@ -44,78 +30,104 @@ class RunFolder:
         self.record = path / "run.json"
         self.metrics = path / "metrics.csv"
         self.chart = path / "chart.png"
-        self.files = (self.cfg, self.names, self.best, self.last, self.solver, self.record, self.metrics, self.chart)
+        self.caffe_states = {"binaryproto": path / "last.solverstate", "hdf5": path / "last.solverstate.h5"}
+
+    @property
+    def files(self) -> list[Path]:
+        always = self.record, self.cfg, self.names, self.best, self.last, self.solver, self.metrics, self.chart
+        return [*always, *self.caffe_states.values()]
+
+    @property
+    def holds_run(self) -> bool:
+        return os.path.lexists(self.record) or os.path.lexists(self.path / COMMITTED / self.record.name)
 
     def check_unused(self) -> None:
-        if taken := [file.name for file in self.files if os.path.lexists(file)]:
-            resume = ", or go on with --resume" if self.solver.name in taken else ""
+        """Before the slow work of starting a run."""
+        if self.holds_run:
+            with locked(self.path):  # a live run gets the message that says so
+                pass
+        self.check_no_files()
+
+    def check_no_files(self) -> None:
+        taken = ["a run"] if self.holds_run else [file.name for file in self.files if os.path.lexists(file)]
+        if taken:
             raise DarknetError(
                 f"{self.path}: the folder already holds {taken[0]}, and a run never overwrites another; "
-                f"choose a new --out{resume}"
+                f"choose a new --out{', or go on with --resume' * self.holds_run}"
             )
 
-    def discard(self) -> None:
-        """Remove what a run wrote before it failed, so that the same command can be tried again."""
-        for file in self.files:
-            file.unlink(missing_ok=True)
-        if self.is_new and not any(self.path.iterdir()):
-            self.path.rmdir()
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """Lock the folder, and finish or remove whatever a killed process left half done."""
+        with locked(self.path):
+            recover(self.path)
+            path = self.path.resolve()
+            for stale in path.parent.glob(f".{glob.escape(path.name)}{STARTING}*"):
+                shutil.rmtree(stale, ignore_errors=True)
+            yield
 
-    def write_cfg(self, cfg: Cfg) -> None:
-        with replacing(self.cfg) as file:
-            file.write(cfg.text().encode())
-
-    def copy_class_files(self, model: Model) -> None:
+    def copy_class_files(self, model: Model, staged: Path) -> None:
         """A cfg finds its `tree` and `map` files beside itself, so the run's cfg needs its own."""
         for source, key in product(model.tracer.sources, ("tree", "map")):
             original = find_file(source, key, name) if (name := source.section.get(key)) else None
             if original and not (self.path / original.name).exists():
-                with replacing(self.path / original.name) as file:
+                with replacing(staged / original.name) as file:
                     file.write(original.read_bytes())
 
-    def write_record(self, record: RunRecord) -> None:
-        with replacing(self.record) as file:
-            file.write(json.dumps({"version": VERSION, **asdict(record)}, indent=2).encode() + b"\n")
-
-    def read_record(self) -> RunRecord:
-        if not os.path.lexists(self.record):
-            raise DarknetError(f"{self.path}: there is no {self.record.name} here; give a folder that `train` wrote")
-        try:
-            saved = json.loads(read_text(self.record, "run", limit_mb=1))
-            if saved.pop("version") != VERSION:
-                raise DarknetError(f"{self.record}: another version of darknetpy wrote this; resume with that one")
-            record = RunRecord(**saved)
-            for item in fields(record):
-                kind: Any = (int, float) if item.type is float else get_origin(item.type) or item.type
-                if not isinstance(getattr(record, item.name), kind):
-                    raise TypeError(item.name)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            raise DarknetError(f"{self.record}: the file is damaged; {self.restart_hint}") from None
-        return record
-
-    @property
-    def restart_hint(self) -> str:
-        return f"start a new run from {self.cfg} with --weights {self.last}"
+    def restart_hint(self, weights: Path) -> str:
+        return f"start a new run from {self.cfg}" + f" with --weights {weights}" * weights.exists()
 
 
-def create_folder(out: Path | None, cfg_name: str) -> RunFolder:
-    """`out`, or else the first free one of weights/NAME, weights/NAME-2 and so on."""
+Fill = Callable[[RunFolder, RunFolder], None]  # writes the first files of a run, its first argument, into the second
+
+
+@contextmanager
+def new_run(out: Path | None, cfg_name: str, fill: Fill, is_empty: Callable[[], bool]) -> Iterator[RunFolder]:
+    """Own `out`, or else the first free one of weights/NAME, weights/NAME-2 and so on.
+
+    A new folder appears with its first files in it, so that it can be resumed from the moment that it exists.
+    If the run fails while it `is_empty`, those files go, so that the same command can be tried again.
+    """
+    written: list[str] = []
+
+    def filling(folder: RunFolder, staged: Path) -> None:
+        fill(folder, RunFolder(staged))
+        written[:] = [file.name for file in staged.iterdir()]
+
+    is_new = out is None or not out.is_dir()
+    folder = RunFolder(out) if out and not is_new else _create(out, cfg_name, filling)
     try:
-        if out is not None:
-            is_new = not out.exists()
-            out.mkdir(parents=True, exist_ok=True)
-            return RunFolder(out, is_new)
-        DEFAULT_PARENT.mkdir(exist_ok=True)
-        paths = (DEFAULT_PARENT / (cfg_name if n == 1 else f"{cfg_name}-{n}") for n in count(1))
-        return RunFolder(next(filter(_claim, paths)), is_new=True)
-    except OSError as error:
-        where = out or DEFAULT_PARENT
-        raise DarknetError(f"{where}: cannot create the run folder: {error.strerror}; choose another --out") from None
+        with folder.owned():
+            if not is_new:
+                folder.check_no_files()
+                with changing_together(folder.path) as staged:
+                    filling(folder, staged)
+            try:
+                yield folder
+            except (Exception, KeyboardInterrupt):
+                for name in written if is_empty() else ():
+                    (folder.path / name).unlink(missing_ok=True)
+                raise
+    finally:
+        if is_new:
+            with suppress(OSError):
+                folder.path.rmdir()
 
 
-def _claim(path: Path) -> bool:
+def _create(out: Path | None, cfg_name: str, fill: Callable[[RunFolder, Path], None]) -> RunFolder:
+    numbered = (DEFAULT_PARENT / (cfg_name if n == 1 else f"{cfg_name}-{n}") for n in count(1))
+    path = out or next(path for path in numbered if not os.path.lexists(path))
+    folder, staged = RunFolder(path), path.parent / f".{path.name}{STARTING}{os.getpid()}"
     try:
-        path.mkdir()
-    except FileExistsError:
-        return False
-    return True
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(staged, ignore_errors=True)  # in a container, each process may have the same id
+        with staging(staged, path):
+            fill(folder, staged)
+    except (OSError, WriteError) as error:
+        if folder.holds_run:  # another process took the name meanwhile
+            if out is None:
+                return _create(out, cfg_name, fill)
+            folder.check_unused()
+        reason = error.strerror if isinstance(error, OSError) else error.reason
+        raise DarknetError(f"{path}: cannot create the run folder: {reason}; choose another --out") from None
+    return folder

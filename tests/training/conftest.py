@@ -1,7 +1,11 @@
+import signal
+
 import pytest
 
+import darknetpy
+from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.trainer import Trainer
-from tests.training.tiny import write_squares
+from tests.training.tiny import write_cfg, write_squares
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +31,30 @@ def after_update(monkeypatch):
 
     monkeypatch.setattr(Trainer, "learn", watched)
     return actions.__setitem__
+
+
+@pytest.fixture(autouse=True)
+def quick_charts(monkeypatch, request):
+    if "chart" not in request.node.name:
+        monkeypatch.setattr(Checkpoints, "_draw", lambda self, path: None)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "not" / "there yet"
+
+
+@pytest.fixture
+def train(tmp_path, boxes, run):
+    return lambda **settings: darknetpy.train(write_cfg(tmp_path), boxes, **{"out": run, **settings})
+
+
+@pytest.fixture
+def stopped(train, run, after_update):
+    def stop_at(update, **settings):
+        after_update(update, lambda trainer: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            train(**settings)
+        return run
+
+    return stop_at

@@ -19,6 +19,7 @@ def test_a_stored_run_loads_and_resumes_to_the_same_end(version, boxes, tmp_path
     """The run was stopped after 3 of its 6 updates. `finished.weights` is where it went on to."""
     run = shutil.copytree(STORED / version, tmp_path / "run")
     record = json.loads((run / "run.json").read_text())
+    del record["data_checksum"]  # another Pillow may pack the same pictures into other bytes
     (run / "run.json").write_text(json.dumps(record | {"data": str(boxes)}))
     assert darknetpy.load(run).names == ("red", "green", "blue")
 

@@ -5,6 +5,8 @@ import csv
 import numpy as np
 from PIL import Image
 
+import darknetpy
+
 NET = """[net]
 width=32
 height=32
@@ -50,6 +52,10 @@ def write_squares(root, *, classifier):
     if not classifier:
         (root / "colours.names").write_text("\n".join(COLOURS))
     return root
+
+
+def last_net(run):
+    return darknetpy.load(run / "model.cfg", run / "last.weights")
 
 
 def metrics(run):
