@@ -87,7 +87,7 @@ def concat(draft: Draft, layer: CaffeLayer, x: Blob, *others: Blob) -> Blob:
     (first, start, _), length = views[0], sum(blob.dims[axis] for blob in blobs)
     keys = {"layers": [view.part for view, _, _ in views]} | ({"axis": start} if start > 1 else {})
     y = draft.add("route", x, keys, (*x.dims[:axis], length, *x.dims[axis + 1 :]))
-    return replace(y, held=Shape(*first.held[: start - 1], length, *first.held[start:]))
+    return replace(y, held=Shape._make((*first.held[: start - 1], length, *first.held[start:])))
 
 
 def eltwise(draft: Draft, layer: CaffeLayer, x: Blob, *others: Blob) -> Blob:
@@ -161,7 +161,9 @@ def softmax_loss(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
     normalization = enum_name(settings, "normalization").lower()
     if settings.HasField("normalize") and not settings.HasField("normalization"):
         normalization = "valid" if settings.normalize else "batch_size"
-    if not keys and normalization != "none" and x.dims[axis] == prod(x.dims):
+    # [softmax] takes all the values at once, and a map that is 1x1 now may grow with the input.
+    is_list = x.dims[axis] == prod(x.dims) and (len(x.dims) == 2 or x.part.kind == "avgpool")
+    if is_list and not keys and normalization != "none":
         return replace(draft.add("softmax", x, {}), held=Shape(x.held.size, 1, 1))
     x, axis, _ = draft.around(x, axis, axis + 1)
     return draft.add("softmax_loss", x, {"axis": axis, "normalization": normalization} | keys)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from darknetpy.convert.report import Change
 from darknetpy.errors import DarknetError, place
@@ -40,12 +41,14 @@ class Wiring:
     steps: list[Step] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
 
-    @property
+    @cached_property
     def output(self) -> Value:
         """The last result at test time, or the loss that training puts on it."""
         last = next((step for step in reversed(self.steps) if not step.training_only), self.steps[-1]).output
-        losses = (step for step in self.steps if step.layer.type in LOSSES and step.inputs[0] is last)
-        return next((step.output for step in losses), last)
+        for step in self.steps:
+            if step.inputs[0] is last and step.layer.type in ("Dropout", *LOSSES):
+                last = step.output
+        return last
 
 
 def wire(net: CaffeNet, known_types: Collection[str]) -> Wiring:

@@ -51,8 +51,8 @@ def _build_pool() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="caffe.proto", package="caffe")
     for name, values in ENUMS.items():
         enum = file.message_type.add(name=name).enum_type.add(name="Value")  # a scope, for two enums have a MAX
-        for label, number in (value.split("=") for value in values.split()):
-            enum.value.add(name=label, number=int(number))
+        for label, digits in (value.split("=") for value in values.split()):
+            enum.value.add(name=label, number=int(digits))
     messages = dict(MESSAGES)
     for name, (number, v1_number, fields) in SETTINGS.items():
         messages[name] = fields
