@@ -35,7 +35,8 @@ def kill_once(command: list[str], run: Path, step: int, start_up: float, chance:
         if moment == "first files":
             wait_for(run.exists, process)
         elif moment == "start-up":
-            time.sleep(chance.uniform(0, start_up))
+            deadline, first = time.monotonic() + chance.uniform(0, start_up), saved(run)["update"]
+            wait_for(lambda: time.monotonic() > deadline or saved(run)["update"] > first, process)
         else:
             step = max(step, saved(run)["update"] + 1)
             wait_for(lambda: saved(run)["update"] >= step, process)

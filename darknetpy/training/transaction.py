@@ -4,6 +4,7 @@ The new files are written into .saving/. Renaming that to .saved/ is the moment 
 moved into place. After a crash, `recover` drops a .saving/ and finishes a .saved/.
 """
 
+import errno
 import os
 import shutil
 import sys
@@ -81,10 +82,13 @@ def _write_tail(path: Path, offset: int, tail: bytes) -> None:
 
 
 def _sync(folder: Path) -> None:
-    """Makes renames outlast a power cut. Windows cannot open a folder."""
+    """Makes renames outlast a power cut. Windows cannot sync a folder, and nor can some network file systems."""
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
         finally:
             os.close(descriptor)

@@ -11,11 +11,16 @@ import pytest
 
 import darknetpy
 from darknetpy import DarknetError
+from darknetpy.convert.caffe import import_model
 from darknetpy.formats.caffe.state import State, read_state, write_state
+from darknetpy.formats.cfg import read_cfg
+from darknetpy.network.model import build_model
+from darknetpy.network.network import Network
 from darknetpy.training.caffe_slots import history_slots
 from darknetpy.training.caffe_state import restore_caffe_state, save_caffe_state
 from darknetpy.training.launch import Launcher
 from darknetpy.training.recipe import Limit
+from darknetpy.training.solver_file import apply_solver_file
 from tests.training.tiny import NET, metrics, write_cfg
 
 FILES = {"binaryproto": "last.solverstate", "hdf5": "last.solverstate.h5"}
@@ -135,6 +140,34 @@ def test_an_imported_sections_comment_gives_the_order_the_colours_and_the_transp
     written = read_state(tmp_path / "state").history
     assert [blob.shape for blob in written] == shapes
     assert all(np.array_equal(written[n], history[n]) for n in (0, 5, 6, 7))
+
+
+def test_caffes_lenet_trains_on_from_its_own_solver_and_state(real, tmp_path):
+    source, mnist = real / "caffe/lenet-v1", real / "mnist"
+    import_model(source / "lenet_train_test.prototxt", source / "lenet_iter_10000.caffemodel", tmp_path)
+    cfg, weights, state = tmp_path / "model.cfg", tmp_path / "model.weights", source / "lenet_iter_10000.solverstate"
+    run = go_on(cfg, mnist, weights, state, tmp_path / "run", Limit(10_050), source / "lenet_solver.prototxt")
+    first = metrics(run.path)[0]
+    assert (first["update"], float(first["learning_rate"])) == ("10001", pytest.approx(0.01 * 2**-0.75, rel=1e-5))
+    assert run.best_score > 0.988
+    assert read_state(run.path / "last.solverstate").iteration == 10_050
+
+
+@pytest.mark.parametrize(
+    ("folder", "stem", "suffix"), [("cifar10-quick-v1", "iter_4000", ""), ("cifar10-quick-h5", "iter_5000", ".h5")]
+)
+def test_a_real_state_enters_its_imported_net_and_leaves_it_unchanged(real, tmp_path, folder, stem, suffix):
+    source = real / "caffe" / folder
+    caffemodel, file = (source / f"cifar10_quick_{stem}.{kind}{suffix}" for kind in ("caffemodel", "solverstate"))
+    import_model(source / "cifar10_quick.prototxt", caffemodel, tmp_path, bgr=True)
+    cfg = read_cfg(tmp_path / "model.cfg")
+    apply_solver_file(cfg, source / "cifar10_quick_solver_lr1.prototxt")
+    trainer, state = darknetpy.Trainer(Network(build_model(cfg))), read_state(file)
+    restore_caffe_state(file, state, trainer)
+    save_caffe_state(tmp_path / "state", trainer)
+    written = read_state(tmp_path / "state")
+    assert written.iteration == state.iteration
+    assert [blob.tobytes() for blob in written.history] == [blob.tobytes() for blob in state.history]
 
 
 @pytest.mark.parametrize("form", FILES)
