@@ -7,6 +7,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
+from darknetpy.backends import create_store
 from darknetpy.backends.base import Store
 from darknetpy.convert import edits, forks, history, proof, versions
 from darknetpy.convert.draft import Draft, Values
@@ -20,10 +21,11 @@ from darknetpy.formats.names import read_names, write_names
 from darknetpy.formats.weights import open_weights
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
+from darknetpy.network.layout import match
 from darknetpy.network.loading import find_cfg
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.network import Network
-from darknetpy.network.parameters import write_parameters
+from darknetpy.network.parameters import initialize, read_parameters, write_parameters
 
 FOLDER_WEIGHTS = ("best.weights", "last.weights", WEIGHTS)
 ABSENCE_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
@@ -89,7 +91,7 @@ def plan(request: Request) -> Conversion:
     if request.classes:
         edits.undo_class_edit(cfg)
     source = build_model(cfg, request.dialect)
-    values = _read_values(source, weights) if weights else proof.random_values(source)
+    values = _read_values(source, weights, request.layers) if weights else proof.random_values(source)
     draft = Draft(source, values, header, report)
 
     if request.layers:
@@ -106,6 +108,8 @@ def plan(request: Request) -> Conversion:
         for part in draft.parts:
             for key in ABSENCE_KEYS:
                 draft.drop(part.section, key, "training", "the new weights file holds every layer")
+    if source.options.dialect is Dialect.HANK_AI and not fork:
+        draft.net.remove("dialect")  # that fork stops at a key that it does not know
     draft.settle()
     if fork:
         history.doubt_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
@@ -118,8 +122,15 @@ def check(conversion: Conversion, result: Model, store: partial[Store], request:
     conversion.draft.report.proof = proof.compare(conversion.source, result, conversion.draft.parts, (first, store))
 
 
-def _read_values(model: Model, weights: Path) -> Values:
-    store = Network(model, weights, device="reference").store
+def _read_values(model: Model, weights: Path, layers: int | None) -> Values:
+    """A backbone will do if it holds the `layers` that are wanted."""
+    contents = match(model, open_weights(weights), partial=bool(layers))
+    if contents.classes or any(model.params[len(contents.layout) : layers]):
+        contents = match(model, open_weights(weights), partial=False)
+    store = create_store("reference", model.graph)
+    whole = {stored.param for arrays in contents.layout for stored in arrays if stored.rows is None}
+    initialize(model, store, 0, skip=whole)
+    read_parameters(model, store, open_weights(weights), contents, skip=())
     return {param: store.read(param) for params in model.params for param in params}
 
 
@@ -132,7 +143,7 @@ def _names(request: Request, cfg: Path, source: Model, result: Model) -> Sequenc
         return names
     beside = cfg.with_suffix(".names")
     names = read_names(beside) if cfg.name == CFG and beside.is_file() else ()
-    return names if len(names) == source.classes == result.classes else ()
+    return names[: result.classes] if len(names) >= source.classes == result.classes else ()
 
 
 def _write(conversion: Conversion, request: Request, folder: Path) -> Report:

@@ -13,14 +13,15 @@ from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.weights import Header
 from darknetpy.layers.base import Layer
 from darknetpy.layers.heads.anchored import AnchoredHead
-from darknetpy.layers.options import INTEGER
+from darknetpy.layers.options import INTEGER, keys_of
 from darknetpy.network.model import Model, build_model
 
 Affects = Literal["inference", "training", "nothing"]
 Values = Mapping[Param, np.ndarray]
 
 INPUT_KEYS = ("layers", "from")
-REFERENCE_KEYS = (*INPUT_KEYS, "share_index", "embedding_layer")
+SHARING_KEYS = ("share_index", "weights_from", "biases_from")
+REFERENCE_KEYS = (*INPUT_KEYS, *SHARING_KEYS, "embedding_layer")
 
 
 @dataclass(eq=False)
@@ -80,7 +81,8 @@ class Draft:
         numbers = {part: index for index, part in enumerate(self.parts)}
         for part in self.parts:
             _renumber(part, numbers)
-        self._adopt(build_model(self.cfg(), quiet=True))
+        cfg = self.cfg()
+        self._adopt(self.model if cfg == self.model.cfg else build_model(cfg, quiet=True))
         return [part for part, params in zip(self.parts, self.model.params, strict=True) if _refill(part, params)]
 
     def _adopt(self, model: Model) -> None:
@@ -118,17 +120,30 @@ class Draft:
         gone = set(parts)
         self.parts = [part for part in self.parts if part not in gone]
         for part in self.parts:
-            if gone.intersection(part.links.get("share_index", ())):
-                self.unshare(part)
+            for key in SHARING_KEYS:
+                if gone.intersection(part.links.get(key, ())):
+                    self.unshare(part, key)
             if gone.intersection(part.links.get("embedding_layer", ())):
                 self.drop(part.section, "embedding_layer", "nothing", "that layer is gone")
 
-    def unshare(self, part: Part) -> None:
-        owner = part
+    def unshare(self, part: Part, key: str) -> None:
+        (owner,) = part.links[key]
         while "share_index" in owner.links:
             (owner,) = owner.links["share_index"]
-        part.arrays, self.weights_differ = dict(owner.arrays), True
-        self.drop(part.section, "share_index", "training", "the layer gets its own copy of the weights")
+        for name, array in owner.arrays.items():
+            if key == "share_index" or name.endswith("biases") == (key == "biases_from"):
+                part.arrays[name] = array
+        self.weights_differ = True
+        self.drop(part.section, key, "training", "the layer gets its own copy of the weights")
+
+    def rename(self, part: Part, kind: str, keys: Mapping[str, object], carried: Iterable[str]) -> None:
+        """Make it another kind of layer. Of its old keys, those of every layer and those in `carried` stay."""
+        section, kept = part.section, {None, *keys, *carried, *keys_of(Layer)}
+        section.name, section.header = kind, f"[{kind}]"
+        for key, value in keys.items():
+            section.set(key, str(value))
+        section.lines = [line for line in section.lines if line.key in kept]
+        part.links = {key: targets for key, targets in part.links.items() if key in kept}
 
     def set(self, section: Section, key: str, value: object, affects: Affects, reason: str = "") -> None:
         if (old := section.get(key)) != str(value):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from darknetpy.convert.draft import Draft, Part
+from darknetpy.convert.draft import SHARING_KEYS, Draft, Part
 from darknetpy.layers.options import Dialect
 from darknetpy.layers.parts import BATCH_NORM_ARRAYS
 
@@ -35,8 +35,10 @@ def restate_variances(draft: Draft, source: Dialect, target: Dialect) -> int:
 
 def fold_batch_norm(draft: Draft) -> None:
     for part in draft.parts:
-        if any(_normalizes(owner) != _normalizes(part) for owner in part.links.get("share_index", ())):
-            draft.unshare(part)
+        for key in part.links.keys() & SHARING_KEYS:
+            (owner,) = part.links[key]
+            if (_normalizes(owner) or _normalizes(part)) and not (key == "share_index" and _normalizes(part)):
+                draft.unshare(part, key)
     draft.settle()
     changes = len(draft.report.changes)
     for part in list(draft.parts):
@@ -64,7 +66,9 @@ def _fold_into_previous(draft: Draft, part: Part) -> None:
         previous
         and previous.layer.kind in ("convolutional", "connected", "deconvolutional")
         and getattr(previous.layer, "activation", None) in ("linear", "identity")
-        and not (previous.links or draft.readers(previous) or getattr(previous.layer, "antialiasing", 0))
+        and getattr(previous.layer, "antialiasing", 0) == 0
+        and getattr(previous.layer, "axis", 1) == 1
+        and not (part.links or previous.links or draft.readers(previous))
     ):
         _fold(draft, previous, "", part.arrays, carried=previous.arrays["biases"])
         draft.hand_over(part, previous)

@@ -93,7 +93,7 @@ def _downstream(trace: Trace, layers: Iterable[int]) -> set[Tensor]:
 
 def _affordable(model: Model, trace: Trace, layers: Iterable[int]) -> list[int]:
     """The net's outputs, then the smallest of the other layers."""
-    outputs, chosen, total = {*model.heads, len(model.layers) - 1}, [], 0
+    outputs, chosen, total = {*model.heads, len(model.layers) - 1}, list[int](), 0
     for index in sorted(layers, key=lambda i: (i not in outputs, model.shapes[i].size)):
         y = trace.outputs[index]
         total += y.batch * y.shape.size

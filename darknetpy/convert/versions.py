@@ -9,7 +9,7 @@ from darknetpy.convert.draft import Draft, Part, new_part
 from darknetpy.convert.edits import NEW, feeder_of, named, take_rows
 from darknetpy.convert.forks.spelling import decimal
 from darknetpy.errors import DarknetError
-from darknetpy.layers.base import LAYERS
+from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.layers.heads.masked import MaskedHead
@@ -132,7 +132,7 @@ def _to_masked(draft: Draft, part: Part, version: str) -> None:
         keys = {"num": len(anchors), "mask": mask, "anchors": _listed(anchors * _input_size(draft)), **V3_KEYS}
         _rename(draft, part, "yolo", keys)
     if version == "yolov3":
-        for key in sorted(keys_of(LAYERS["yolo"]).keys() - keys_of(LAYERS["empty"]).keys() - set(READ_BY_V3)):
+        for key in sorted(keys_of(LAYERS["yolo"]).keys() - keys_of(Layer).keys() - set(READ_BY_V3)):
             draft.drop(section, key, "inference" if key in DECODING_KEYS else "training", "YOLOv3 has no such key")
     elif getattr(head, "iou_loss", "mse") == "mse":
         for key, value in V4_KEYS.items():
@@ -200,11 +200,8 @@ def _rename(
         f", with anchors={keys['anchors']} in {'cells' if kind == 'region' else 'pixels'}" if "anchors" in keys else ""
     )
     draft.record(section, None, f"becomes [{kind}]{anchors}", "inference")
-    section.name, section.header, part.altered = kind, f"[{kind}]", True
-    for key, value in {"classes": head.classes, **keys}.items():
-        section.set(key, str(value))
-    section.lines = [line for line in section.lines if line.key in (None, *carried, *keys)]
-    part.links.clear()
+    draft.rename(part, kind, {"classes": head.classes, **keys}, carried)
+    part.altered = True
 
 
 def _head(part: Part) -> DetectorHead:

@@ -2,7 +2,7 @@
 
 from darknetpy.convert.draft import Draft
 from darknetpy.convert.folding import restate_variances
-from darknetpy.convert.forks import faults, keys, layers, own, recipe, spelling
+from darknetpy.convert.forks import faults, imported, keys, layers, own, recipe, spelling
 from darknetpy.convert.report import Change
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header
 from darknetpy.layers.options import Dialect
@@ -14,6 +14,7 @@ FITS = {"LETTERBOX": "letterboxed", "STRETCH": "stretched", "CROP": "cropped"}
 def to_fork(draft: Draft, fork: Dialect) -> None:
     source = draft.model
     crossing = (source.options.dialect is Dialect.PJREDDIE) != (fork is Dialect.PJREDDIE)
+    imported.rewrite(draft, fork)
     own.rewrite(draft, fork)
     layers.rewrite(draft, fork, crossing)
     recipe.rewrite(draft, fork, crossing)

@@ -17,7 +17,8 @@ def rewrite(draft: Draft, fork: Dialect, crossing: bool) -> None:
     for part in list(draft.parts):
         if part.layer.kind == "empty" and fork is not Dialect.ALEXEYAB and (previous := draft.before(part)):
             draft.record(part.section, None, "becomes a [route] to the layer before it", "nothing")
-            part.section.name, part.section.header, part.links["layers"] = "route", "[route]", [previous]
+            draft.rename(part, "route", {}, carried=())
+            part.links["layers"] = [previous]
     draft.settle()
     check_sections(draft, fork)
     for part in list(draft.parts):
@@ -64,7 +65,7 @@ def _convolution(draft: Draft, part: Part, layer: Convolutional, fork: Dialect, 
     if fork is not Dialect.PJREDDIE:
         return
     if "share_index" in part.links:
-        draft.unshare(part)
+        draft.unshare(part, "share_index")
     stride = _one_stride(draft, part, layer)
     if layer.size == 1:
         draft.drop(section, "dilation", "nothing", IDLE)

@@ -22,7 +22,7 @@ def rewrite(draft: Draft, fork: Dialect) -> None:
     if not draft.header:
         return  # the rest moves a meaning out of the cfg and into the weights
     for part in list(draft.parts):
-        if isinstance(layer := part.layer, Convolutional) and layer.connections and not (layer.xnor or part.links):
+        if isinstance(layer := part.layer, Convolutional) and layer.connections and _owns_alone(draft, part):
             _cut_connections(draft, part, layer)
         elif isinstance(layer, LocalAverage) and (layer.trainable or layer.activation != "linear"):
             _scale_after_pool(draft, part, layer)
@@ -38,6 +38,12 @@ def _softmax_layer(draft: Draft, part: Part) -> None:
     is_last = part is draft.parts[-1]
     draft.set(part.section, "activation", "linear", "nothing" if is_last else "training", "a new [softmax] follows")
     draft.finish_with(part, new_part("softmax", part) if is_last else new_part("softmax", part, noloss=1))
+
+
+def _owns_alone(draft: Draft, part: Part) -> bool:
+    """Whether its weights can be changed with no other effect. `xnor` would turn a 0 into -1."""
+    is_lent = any(part in other.links.get("share_index", ()) for other in draft.parts)
+    return not (is_lent or part.links or getattr(part.layer, "xnor", False))
 
 
 def _cut_connections(draft: Draft, part: Part, layer: Convolutional) -> None:

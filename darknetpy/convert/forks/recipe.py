@@ -87,5 +87,7 @@ def _cost(draft: Draft, part: Part, cost: Cost, fork: Dialect) -> None:
     if cost.type == "mse":
         draft.set(part.section, "type", "sse", "nothing")
         draft.set(part.section, "scale", decimal(2 * cost.scale / part.shape.size), "nothing", "mse's gradient")
+    elif cost.type == "euclidean":
+        draft.set(part.section, "type", "sse", "nothing", "it has the same gradient")
     elif cost.type in EXACT_TYPES or (cost.type == "l1" and fork is Dialect.ALEXEYAB):
         draft.set(part.section, "type", "sse", "training", f"{fork} has no such cost")

@@ -112,7 +112,7 @@ ACTIVATIONS = {
 }
 
 _SOLVER = """solver momentum2 rms_decay delta clip_gradients regularization_type lr_policy stepsize stepvalue iter_size
-    shuffle snapshot init learning_rate_min sgdr_cycle sgdr_mult ema_alpha track"""
+    shuffle snapshot snapshot_format init learning_rate_min sgdr_cycle sgdr_mult ema_alpha track"""
 _AUGMENTATION = """flip blur gaussian_noise mosaic mixup cutmix min_crop max_crop label_smooth_eps random resize_step
     resize"""
 _LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer
@@ -137,7 +137,9 @@ WAYS_OUT = {
     **dict.fromkeys(("group_id", "dilation", "antialiasing", "share_index", "maxpool_depth", "out_channels"), _RETRAIN),
     **dict.fromkeys(("weights_type", "weights_normalization", "alpha", "beta", "flatten", "extra", "tanh"), _RETRAIN),
     **dict.fromkeys(("logistic", "size", "stride", "pad", "padding", "xnor", "activation", "output"), _RETRAIN),
-    **dict.fromkeys(("output_filters", "hidden_filters"), _RETRAIN),
+    **dict.fromkeys(("output_filters", "hidden_filters", "axis", "weights_from", "biases_from"), _RETRAIN),
+    **dict.fromkeys(("size_x", "size_y", "padding_x", "padding_y"), "use a square window and retrain"),
+    "negative_slope": "use activation=leaky and retrain",
 }
 SECTION_WAYS_OUT = {
     "reorg": "put [reorg3d] there and retrain, since the two move values differently",
@@ -145,6 +147,8 @@ SECTION_WAYS_OUT = {
     "detection": "convert --to yolov3 first and retrain",
     "local": "convert --to yolov3 first, or put [convolutional] there, and retrain",
     "Gaussian_yolo": "convert --to yolov3 first",
+    "prelu": "give the layer before it activation=leaky and retrain",
+    "pooling": "put [maxpool] there and retrain, since none of its layers pools in this way",
     "batchnorm": "add --fold-batchnorm",
     "activation": "give the layer before it that activation",
 }

@@ -1,0 +1,45 @@
+"""Each of the bundled tiny YOLOs to each other version, with weights. Each result then learns one batch of two.
+
+python benchmarks/version_conversions.py [--updates N]
+"""
+
+from itertools import permutations
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import numpy as np
+
+import darknetpy
+from darknetpy.convert.conversion import Request, convert
+from darknetpy.convert.versions import VERSIONS
+
+TRUTHS = [[(0, 0.4, 0.6, 0.3, 0.2)], [(1, 0.5, 0.3, 0.6, 0.5)]]
+
+
+def losses_after(old: str, new: str, updates: int, folder: Path) -> list[float]:
+    darknetpy.load(f"{old}-tiny").save(folder / "old.weights")
+    convert(Request(f"{old}-tiny", folder / "old.weights", new), folder)
+    cfg = folder / "model.cfg"
+    cfg.write_text(cfg.read_text().replace("batch=8", f"batch={len(TRUTHS)}"))
+    net = darknetpy.load(cfg, folder / "model.weights")
+    x = np.random.default_rng(0).random((len(TRUTHS), *net.model.input_shape), np.float32)
+    trainer = darknetpy.Trainer(net)
+    return [trainer.step(x, TRUTHS) for _ in range(updates)]
+
+
+@click.command(help=__doc__)
+@click.option("--updates", type=click.IntRange(2), default=10, show_default=True)
+def main(updates: int) -> None:
+    learned = []
+    for old, new in permutations(VERSIONS, 2):
+        with TemporaryDirectory() as folder:
+            first, *_, last = losses_after(old, new, updates, Path(folder))
+        learned.append(last < first)
+        click.echo(f"{old}-tiny to {new}: the loss went from {first:.4g} to {last:.4g}")
+    click.echo(f"{sum(learned)} of {len(learned)} learned")
+    raise SystemExit(not all(learned))
+
+
+if __name__ == "__main__":
+    main()
