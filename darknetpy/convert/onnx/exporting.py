@@ -4,6 +4,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from darknetpy.backends.graph import Tensor
+from darknetpy.backends.rare_ops import BinaryConvolution
 from darknetpy.convert.onnx.builder import OPSET, Builder, Value, concatenate
 from darknetpy.convert.onnx.heads import DECODERS
 from darknetpy.convert.onnx.metadata import describe
@@ -26,8 +27,11 @@ def export(net: Network, folder: Path) -> Report:
     signature = _write(net, path)
     try:
         proof = prove_file(net, path)
-    except BaseException:
+    except BaseException as error:
         path.unlink()
+        binary = [node.layer for node in net.model.graph.nodes if isinstance(node.op, BinaryConvolution)]
+        if binary and isinstance(error, DarknetError):
+            raise _refusal(net.model, binary[0], f"xnor=1 lets rounding flip signs, and {error}") from None
         raise
     notes = [f"{FILE} (opset {OPSET}) {signature}"]
     if net.model.is_detector and not net.names:

@@ -7,7 +7,7 @@ import numpy as np
 from darknetpy.backends.ops import Convolution, Dense, Local
 from darknetpy.backends.rare_ops import BinaryConvolution, Deconvolution
 from darknetpy.backends.reference.windows import Windows
-from darknetpy.convert.onnx.builder import Value
+from darknetpy.convert.onnx.builder import Value, per_channel
 from darknetpy.convert.onnx.rules import Call, rule
 
 
@@ -21,8 +21,8 @@ def convolution(op: Convolution, call: Call) -> Value:
 @rule(BinaryConvolution)
 def binary_convolution(op: BinaryConvolution, call: Call) -> Value:
     (weights,) = call.params
-    filters = np.where(weights > 0, 1, -1) * np.abs(weights).mean(axis=(1, 2, 3), keepdims=True)
-    return convolution(op.plain, replace(call, inputs=[call.x.above(0) * 2 - 1], params=[filters]))
+    signs = replace(call, inputs=[call.x.above(0) * 2 - 1], params=[np.where(weights > 0, 1, -1)])
+    return convolution(op.plain, signs) * per_channel(np.abs(weights).mean(axis=(1, 2, 3)))
 
 
 @rule(Deconvolution)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from darknetpy.backends.ops import Activate, Activation, Squash
 from darknetpy.convert.onnx.heads import CLASSFIX_OBJECTNESS
 from darknetpy.convert.report import Proof, prove
 from darknetpy.extras import needing
@@ -18,13 +19,20 @@ with needing("onnx", "exporting to ONNX"):
     import onnxruntime
 
 TOLERANCE = 1e-3
+# A good net sees nothing in noise, and ONNX Runtime's sigmoid is off by 1e-7 however small its result.
+LEAST_TOP_SCORE = 0.01
 IMAGES = 2  # the graph was traced for one, so this also proves that the batch size is free
 
 
 def prove_file(net: Network, path: Path) -> Proof:
     x = np.random.default_rng(0).random((IMAGES, *net.model.input_shape), np.float32)
     compared = "the boxes and scores" if net.model.is_detector else "the output"
-    return prove(f"{compared} in ONNX Runtime", own_outputs(net, x), run_file(path, x), TOLERANCE)
+    expected, found = own_outputs(net, x), run_file(path, x)
+    last = net.model.graph.nodes[-1].op
+    if net.model.is_detector or isinstance(last, Squash) or last == Activate(Activation.LOGISTIC):
+        for outputs in (expected, found):
+            outputs[-1] = np.append(outputs[-1], np.float32(LEAST_TOP_SCORE))
+    return prove(f"{compared} in ONNX Runtime", expected, found, TOLERANCE)
 
 
 def run_file(path: Path, x: np.ndarray) -> list[np.ndarray]:

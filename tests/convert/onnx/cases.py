@@ -7,10 +7,11 @@ from darknetpy.data.fitting import fit_image
 from darknetpy.data.images import read_image
 from darknetpy.network.detect import fit_of
 from tests.layers.test_gradients import NETS
-from tests.test_conformance import error
+from tests.test_conformance import ROOT, error, open_case, read_floats, read_json
 
 LIMIT = 2e-4
 RECURRENT = ("rnn", "crnn", "gru", "lstm")
+CASES = sorted(path for path in (ROOT / "forward").iterdir() if path.name not in RECURRENT)
 ANCHORS = "num=2 anchors=1,2,3,1.5"
 TREE = (-1, -1, 0, 0, 0, 1, 2, 2, 6, 8, 8)
 LAYER_NETS = [
@@ -68,3 +69,16 @@ def real_models(real):
         for row, name in zip(x, ("dog.jpg", "scream.jpg"), strict=True):
             fit_image(read_image(real / "darknet-models/images" / name), row, fit_of(net.model))
         yield net, x
+
+
+def conformance_case(folder):
+    """The net, its input, and the outputs that C Darknet gives."""
+    case, net, x = open_case(folder, "reference")
+    if net.model.is_detector:
+        boxes = read_json(folder, "boxes")["boxes"]
+        expected = [
+            np.reshape([box[key] for box in boxes], (len(x), len(boxes) // len(x), -1)) for key in ("box", "scores")
+        ]
+    else:
+        expected = [read_floats(folder / "output.f32").reshape(case["output_shape"])]
+    return net, x, expected

@@ -15,11 +15,17 @@ from darknetpy.convert.onnx.proof import own_outputs, run_file
 from darknetpy.convert.onnx.rules import REFUSALS, RULES
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
-from tests.convert.onnx.cases import ANCHORS, HEAD_NETS, LAYER_NETS, RECURRENT, TREE, assert_same, real_models
+from tests.convert.onnx.cases import (
+    ANCHORS,
+    CASES,
+    HEAD_NETS,
+    LAYER_NETS,
+    TREE,
+    assert_same,
+    conformance_case,
+    real_models,
+)
 from tests.nets import INPUT, inputs_for, network_of
-from tests.test_conformance import ROOT, open_case, read_floats, read_json
-
-CASES = sorted(path for path in (ROOT / "forward").iterdir() if path.name not in RECURRENT)
 
 
 def exported(net, folder, x):
@@ -32,14 +38,7 @@ def exported(net, folder, x):
 
 @pytest.mark.parametrize("folder", CASES, ids=[folder.name for folder in CASES])
 def test_conformance_case_gives_c_darknets_numbers(folder, tmp_path):
-    case, net, x = open_case(folder, "reference")
-    if net.model.is_detector:
-        boxes = read_json(folder, "boxes")["boxes"]
-        expected = [
-            np.reshape([box[key] for box in boxes], (len(x), len(boxes) // len(x), -1)) for key in ("box", "scores")
-        ]
-    else:
-        expected = [read_floats(folder / "output.f32").reshape(case["output_shape"])]
+    net, x, expected = conformance_case(folder)
     assert_same(exported(net, tmp_path, x), expected)
 
 
