@@ -55,7 +55,7 @@ def read_truths(model: Model, labels: Sequence[str], images: int, picture: Image
     """Each label is a detector's file of boxes, or else a class number."""
     model.check_trainable()
     if len(labels) != images:
-        raise DarknetError(f"the input is a batch of {images}, and --label was given {len(labels)}x; give one an image")
+        raise DarknetError(f"the input is a batch of {images}, not {len(labels)}; give --label once for each image")
     if model.is_detector:
         return [_boxes(model, Path(label), picture) for label in labels]
     classes = max(model.classes, 2)  # a single output learns 0 or 1

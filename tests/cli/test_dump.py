@@ -149,7 +149,7 @@ def test_convolution_agrees_with_scipy(cli, tmp_path):
         (CLASSIFIER, ["."], 1, "holds no manifest.json"),
         (CLASSIFIER, ["other"], 1, "this dump has an input of shape (2, 4, 6, 4)"),
         (CLASSIFIER, ["x.f32", "x.f32"], 2, "Give one INPUT"),
-        (CLASSIFIER, ["x.f32", "--label", 1], 1, "a batch of 2, and --label"),
+        (CLASSIFIER, ["x.f32", "--label", 1], 1, "a batch of 2, not 1; give --label"),
         (CLASSIFIER, ["x.f32", "--label", 1, "--label", 3], 1, "--label '3' is no class"),
         (CLASSIFIER, ["x.f32", "--label", 1, "--label", "cat"], 1, "give a number in 0..2"),
         (CLASSIFIER, ["x.f32", "--gradient", "short.f32"], 1, "the last layer gives 2 x 1x1x3 = 6"),
