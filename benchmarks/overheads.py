@@ -84,7 +84,9 @@ def memory(cfg: str, data: Path, updates: int) -> None:
             click.echo(f"update {progress.update}: {pages * os.sysconf('SC_PAGE_SIZE') / 1e6:.0f} MB")
 
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"overrides": {"yolo.random": 1, "net.batch": 8, "net.subdivisions": 1}, "seed": 0, "dialect": None}
+        # Without max_delta, Darknet's CIoU gradient can throw a net that starts from nothing off course.
+        overrides = {"yolo.random": 1, "yolo.max_delta": 2, "net.batch": 8, "net.subdivisions": 1}
+        settings = {"overrides": overrides, "seed": 0, "dialect": None}
         Launcher(report=report).start(cfg, data, Limit(updates), weights=None, out=folder, **settings)
 
 
