@@ -55,7 +55,7 @@ def find_cfg(name_or_path: str | Path) -> Path:
 
 
 def _run_weights(folder: Path) -> Path:
-    for name in ("best.weights", "last.weights"):
+    for name in ("best.weights", "last.weights", "model.weights"):  # the last is a conversion's
         if (folder / name).exists():
             return folder / name
     raise DarknetError(f"{folder}: this folder holds no best.weights or last.weights; name a weights file after it")
