@@ -124,6 +124,6 @@ class Draft:
         for part, number in numbers.items():
             names = ", ".join(repr(layer.name[:80])[1:-1] for layer in dict.fromkeys(part.layers))
             lines += ["", f"[{part.kind}]", f"# layer {number}: {names}"]
-            lines += [f"{SLOTS_COMMENT} {' '.join(part.slots)}"] if part.slots else []
+            lines += [" ".join([SLOTS_COMMENT, *part.slots])] if part.arrays else []
             lines += [f"{key}={written(value, number)}" for key, value in part.keys.items()]
         return "\n".join(lines) + "\n"

@@ -14,6 +14,7 @@ from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import BlobProto, Message, blob_to_array, decimal, read_binary_message
 
 LARGEST_GUESS = 512
+UPDATES = 10_000  # only a solver file says how long to train
 DATA_SETTINGS = {
     "Data": "data_param",
     "ImageData": "image_data_param",
@@ -118,7 +119,7 @@ def net_keys(wiring: Wiring, dims: Dims, preparation: Preparation) -> dict[str, 
         keys["input_shift"] = [-mean * preparation.scale for mean in preparation.mean][:: -1 if preparation.bgr else 1]
     transform, images = transform_of(trained), trained.message.image_data_param
     side = max(shape.h, shape.w, min(images.new_height, images.new_width) if transform.crop_size else 0)
-    return keys | {"flip": int(transform.mirror), "min_crop": side, "max_crop": side}
+    return keys | {"flip": int(transform.mirror), "min_crop": side, "max_crop": side, "max_batches": UPDATES}
 
 
 def _mean_file(layer: CaffeLayer) -> Path | None:
