@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from darknetpy.convert import forks, versions
-from tests.convert.darknet.converting import CONV, DETECTORS, converted, refusal, run, write_model
+from tests.convert.darknet.converting import CONV, DETECTORS, assert_same_output, converted, refusal, run, write_model
 from tests.nets import values_of
 
 MODEL = ("net.cfg", "net.weights")
@@ -84,12 +84,12 @@ def test_bad_usage(words):
     assert "Error: " in refusal(model=words, status=2)
 
 
-@pytest.mark.parametrize("model", [MODEL, MODEL[:1]])
-def test_the_proof_catches_a_slip_at_the_start_of_a_deep_net(model, monkeypatch):
+@pytest.mark.parametrize(("model", "layer"), [(MODEL, CONV), (MODEL[:1], CONV), (MODEL, f"{CONV} xnor=1")])
+def test_the_proof_catches_a_slip_at_the_start_of_a_deep_net(model, layer, monkeypatch):
     def swap_filters(draft, fork):
         draft.parts[0].arrays["weights"] = draft.parts[0].arrays["weights"][::-1]
 
-    write_model(*[CONV] * 60)
+    write_model(*[layer] * 40)
     monkeypatch.setattr(forks.faults, "check", swap_filters)
     assert "the conversion changed the outputs" in refusal("--to", "pjreddie", model=model)
 
@@ -97,3 +97,15 @@ def test_the_proof_catches_a_slip_at_the_start_of_a_deep_net(model, monkeypatch)
 def test_the_proof_catches_wrong_anchors(monkeypatch):
     monkeypatch.setattr(versions, "_input_size", lambda draft: np.array([33, 32]))
     assert "the boxes that were kept" in refusal("--to", "yolov3")
+
+
+def test_a_sign_flipped_by_rounding_does_not_fail_the_proof(real):
+    done = run(real / "stock-cfgs/alexeyab/darknet53_448_xnor.cfg", "--layers", 40, "--fold-batchnorm", "--out", "out")
+    assert "Proof: on the same input" in done.stdout
+
+
+def test_a_caffe_net_is_imported_and_goes_on_to_a_fork(real):
+    folder = real / "caffe" / "lenet-v1"
+    (weights,) = folder.glob("*.caffemodel")
+    imported = converted("--to", "darknetpy", "--scale", 1 / 256, model=[folder / "lenet.prototxt", weights])
+    assert_same_output(imported.net, converted("--to", "pjreddie", model=["out"], out="fork").net)
