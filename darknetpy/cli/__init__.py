@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from darknetpy.cli import bench, convert, detect, diff, dump, info, sample, test, train
+from darknetpy.cli import bench, check, convert, detect, diff, dump, info, sample, test, train
 from darknetpy.cli.messages import say, showing_log
 from darknetpy.errors import DarknetError
 
@@ -41,6 +41,7 @@ class Commands(click.Group):
         train.train,
         test.test,
         detect.detect,
+        check.check,
         convert.convert,
         info.info,
         sample.sample,

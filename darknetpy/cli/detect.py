@@ -2,24 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknetpy.cli.messages import STANDARD_OUTPUT, say, show, write_json
+from darknetpy.cli.messages import STANDARD_OUTPUT, json_list, printable, say, show
 from darknetpy.cli.options import Number, json_option, names_option, net_options, split_model
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, log
 
 if TYPE_CHECKING:
-    from darknetpy.evaluation.pictures import Result
-    from darknetpy.network.network import Network
+    from darknetpy.evaluation.pictures import Predictor, Result
 
 THRESH = 0.25
 NMS = 0.45
 DEFAULT_OUT = Path("predictions")  # the name that folder scans pass over
 MOST_LISTED = 8  # more detections in one picture are counted by class
 FAILURES_SHOWN = 5
+SMALLEST_TILE = 32
 
 out_option = click.option(
     "--out",
@@ -29,8 +30,8 @@ out_option = click.option(
 )
 
 
-@click.command(short_help="Find the objects in pictures, or classify them.")
-@click.argument("arguments", nargs=-1, required=True, metavar="MODEL IMAGE|FOLDER...")
+@click.command(short_help="Find the objects in pictures and videos, or classify them.")
+@click.argument("arguments", nargs=-1, required=True, metavar="MODEL IMAGE|FOLDER|VIDEO...")
 @names_option
 @click.option("--thresh", type=Number(0, 1), default=THRESH, show_default=True, metavar="T", help="The lowest score.")
 @click.option(
@@ -41,49 +42,88 @@ out_option = click.option(
     metavar="T",
     help="Drop a box that overlaps a better one of its class by more than this; 0 keeps all.",
 )
+@click.option("--tile", is_flag=True, help="Also look at a large picture piece by piece, to find small objects.")
+@click.option(
+    "--tile-size",
+    type=click.IntRange(SMALLEST_TILE),
+    metavar="N",
+    help="A tile's width in the picture's pixels; implies --tile.  [default: the net's]",
+)
+@click.option("--save-labels", is_flag=True, help="Write Darknet labels into labels/ in the --out folder.")
 @out_option
 @json_option
 @net_options
 def detect(
-    arguments: Sequence[str], thresh: float, nms: float, out: Path | None, json_target: str | None, **loading: Any
+    arguments: Sequence[str],
+    thresh: float,
+    nms: float,
+    tile: bool,
+    tile_size: int | None,
+    save_labels: bool,
+    out: Path | None,
+    json_target: str | None,
+    **loading: Any,
 ) -> None:
-    """Run MODEL, which is CFG WEIGHTS or a run folder, on pictures. A classifier gives its five best classes."""
+    """Run MODEL, which is CFG WEIGHTS or a run folder, on pictures and videos.
+
+    A classifier gives its five best classes.
+    """
     model, paths = split_model(arguments, "IMAGE...")
 
+    from darknetpy.data.video import is_video_name
+    from darknetpy.evaluation.pictures import Predictor
     from darknetpy.network.loading import load
 
-    predict_and_report(load(*model, **loading), paths, out, json_target, thresh, nms)
+    if save_labels and any(is_video_name(path.name) and not path.is_dir() for path in paths):
+        raise click.UsageError("--save-labels labels picture files; for a video, use --json.")
+    net = load(*model, **loading)
+    if (tile or tile_size or save_labels) and not net.model.is_detector:
+        raise DarknetError(f"{net.model.cfg.path}: a classifier finds no boxes; leave out --tile and --save-labels")
+    _, height, width = net.model.input_shape
+    size = (tile_size, max(tile_size * height // width, 1)) if tile_size else (width, height) if tile else None
+    predict_and_report(Predictor(net, thresh, nms, size), paths, out, json_target, save_labels)
 
 
 def predict_and_report(
-    net: "Network",
-    paths: Sequence[Path],
-    out: Path | None,
-    json_target: str | None,
-    thresh: float = THRESH,
-    nms: float = NMS,
+    predictor: "Predictor", paths: Sequence[Path], out: Path | None, json_target: str | None, save_labels: bool = False
 ) -> None:
-    from darknetpy.evaluation.pictures import list_images, predict
+    from darknetpy.cli.progress import showing_progress
+    from darknetpy.data.scan import LABELS
+    from darknetpy.data.video import is_video_name
+    from darknetpy.evaluation.outputs import LabelWriter
+    from darknetpy.evaluation.pictures import list_images
 
-    images, out = list_images(paths), out or (None if json_target else DEFAULT_OUT)
-    if not net.names:
+    files, names, failures, done = list_images(paths), predictor.net.names, [], 0
+    labels = LabelWriter((out or DEFAULT_OUT) / LABELS, paths, names) if save_labels else None
+    out, videos = out or (None if json_target else DEFAULT_OUT), sum(is_video_name(file.name) for file in files)
+    if not names:
         say("The classes are shown by number; --names FILE gives them names")
-    entries, failures = [], []
-    for result in predict(net, images, out, thresh, nms):
-        if isinstance(result, DarknetError):
-            failures.append(str(result))
-            continue
-        if json_target:
-            entries.append(result.as_json())
-        if json_target != STANDARD_OUTPUT:
-            show(f"{result.image}: {_describe(result)}")
-    if done := len(images) - len(failures):
-        if json_target:
-            write_json(json_target, entries)
-        if out:
-            say(f"Drew {done} picture{'s' * (done > 1)} in {out}")
+    unit = "frame" if videos else "picture"
+    bar = showing_progress(unit) if videos or len(files) > 1 else nullcontext(lambda *_: None)
+    with json_list(json_target) as add_entry, bar as progress:
+        for result in predictor.results(files, out):
+            if isinstance(result, DarknetError):
+                failures.append(str(result))
+                continue
+            add_entry(result.as_json())
+            if labels:
+                labels.write(result.image, (result.width, result.height), result.boxes)
+            if json_target != STANDARD_OUTPUT:
+                show(f"{result.image}{'' if result.frame is None else f', frame {result.frame}'}: {_describe(result)}")
+            done += not result.frame
+            if result.frame is None:
+                progress(done + len(failures), len(files), "")
+            else:
+                progress(result.frame + 1, max(result.frames, result.frame + 1), printable(result.image.name))
+    if out and (drawn := len(files) - len(failures)):
+        say(f"Drew {drawn} {'file' if videos else 'picture'}{'s' * (drawn > 1)} in {out}")
+    if labels:
+        say(f"Wrote {labels.written} label file(s) in {labels.folder}")
+        if labels.kept:
+            log.warning(f"{labels.folder}: {labels.kept} label file(s) were there already, and are left as they are")
     if failures:
-        count = [f"{len(failures)} of {len(images)} pictures could not be read"] if len(images) > 1 else []
+        what = "files" if videos else "pictures"
+        count = [f"{len(failures)} of {len(files)} {what} could not be read"] if len(files) > 1 else []
         raise DarknetError("\n  ".join(count + failures[:FAILURES_SHOWN]))
 
 

@@ -3,8 +3,9 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from darknetpy.errors import log
@@ -27,13 +28,37 @@ def show(text: str) -> None:
 
 
 def write_json(target: str, value: object) -> None:
-    text = json.dumps(value, indent=2)
+    with _writing(target) as write:
+        write(json.dumps(value, indent=2) + "\n")
+
+
+@contextmanager
+def json_list(target: str | None, indent: int | None = 2) -> Iterator[Callable[[object], None]]:
+    """Adds items to a list that is written as it grows. Nothing is written before the first."""
+    with ExitStack() as stack:
+        write = None
+
+        def add(item: object) -> None:
+            nonlocal write
+            if target is None:
+                return
+            opening = ",\n" if write else "[\n"
+            write = write or stack.enter_context(_writing(target))
+            write(opening + textwrap.indent(json.dumps(item, indent=indent), "  "))
+
+        yield add
+        if write:
+            write("\n]\n")
+
+
+@contextmanager
+def _writing(target: str) -> Iterator[Callable[[str], object]]:
     if target == STANDARD_OUTPUT:
-        print(text)
+        yield sys.stdout.write
         return
     path = Path(target)
     with replacing(path.resolve() if path.is_symlink() else path) as file:
-        file.write(f"{text}\n".encode())
+        yield lambda text: file.write(text.encode())
 
 
 class _Handler(logging.Handler):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_THREADS = 1024
 WEIGHTS_SUFFIXES = (".weights", ".backup")
+_COCO_LABELS = re.compile(rb'\W*(info"|licenses"|categories"|annotations"|images"\s*:\s*\[)')
 
 
 class Number(click.FloatRange):
@@ -26,14 +28,14 @@ class Number(click.FloatRange):
         return number
 
 
-def _check_json_target(ctx: click.Context, param: click.Parameter, target: str | None) -> str | None:
+def check_json_target(ctx: click.Context, param: click.Parameter, target: str | None) -> str | None:
     """Taken for a switch, as in `--json a.jpg b.jpg`, the option would destroy the file after it."""
     if target is None or target == STANDARD_OUTPUT:
         return target
     path = Path(target)
     if os.path.lexists(path) and not _holds_results(path):
         raise click.BadParameter(
-            f"{target!r} exists and is not a JSON file; name a new file, or - for standard output."
+            f"{target!r} exists and is not a JSON file of results; name a new file, or - for standard output."
         )
     return target
 
@@ -43,11 +45,31 @@ def _holds_results(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return path.suffix.lower() == ".json" or file.read(2) in (b"", b"{\n", b"[\n", b"[]")
+            start = file.read(64)
+        is_json = path.suffix.lower() == ".json" or start[:2] in (b"", b"{\n", b"[\n", b"[]")
+        return is_json and not _COCO_LABELS.match(start)
     except OSError:
         return False
 
 
+def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    overrides = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (value and "." in name):
+            raise click.BadParameter(f"{text!r} is not SECTION.KEY=VALUE, such as net.batch=16.")
+        overrides[name] = value
+    return overrides
+
+
+overrides_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    callback=_parse_overrides,
+    metavar="SECTION.KEY=VALUE",
+    help="Change the run's cfg: net.batch=16, yolo.jitter=0.1 (every [yolo]), 12.filters=64 (layer 12).",
+)
 dialect_option = click.option(
     "--dialect",
     type=click.Choice(["alexeyab", "pjreddie", "hank-ai"]),
@@ -67,7 +89,7 @@ json_option = click.option(
     "--json",
     "json_target",
     metavar="FILE",
-    callback=_check_json_target,
+    callback=check_json_target,
     help="Write the results as JSON; - writes it alone to standard output.",
 )
 names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="Class names, one a line.")

@@ -5,10 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-from rich.table import Column
-
 from darknetpy.cli.messages import say
 
 SECONDS_BETWEEN_LINES = 10
@@ -18,13 +14,21 @@ Report = Callable[[int, int, str], None]  # done, total, details
 
 @contextmanager
 def showing_progress(unit: str) -> Iterator[Report]:
-    console = Console(stderr=True, soft_wrap=True)
-    if not (sys.stderr.isatty() and console.is_interactive):
+    if not sys.stderr.isatty():
+        yield _lines(unit)
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+    from rich.table import Column
+
+    console = Console(stderr=True, soft_wrap=True, markup=False, highlight=False, emoji=False)
+    if not console.is_interactive:
         yield _lines(unit)
         return
     details = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     columns = TextColumn(unit), MofNCompleteColumn(table_column=Column(no_wrap=True)), BarColumn(30), details
-    with Progress(*columns, console=console, refresh_per_second=2, transient=True, redirect_stdout=False) as bar:
+    shared = sys.stdout.isatty()  # then results are printed above the bar
+    with Progress(*columns, console=console, refresh_per_second=2, transient=True, redirect_stdout=shared) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda done, total, text: bar.update(task, completed=done, total=total, description=text)
 

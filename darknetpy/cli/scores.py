@@ -15,12 +15,15 @@ def show_score(score: Score) -> None:
 
 
 def _show_detector(score: DetectorScore) -> None:
-    rows = [
-        [row.name, str(row.boxes), *map(_fraction, (row.ap50, row.ap50_95, row.precision, row.recall))]
-        for row in score.classes
-    ]
-    show_table(["class", "boxes", "AP@0.5", "AP@0.5:0.95", "precision", "recall"], rows)
-    show(f"\nmAP@0.5 {score.map50:.3f}, mAP@0.5:0.95 {score.map50_95:.3f} on {score.images} images")
+    rows = []
+    for row in score.classes:
+        best = (row.best.thresh, row.best.f1) if row.best else (None, None)
+        rows.append(
+            [row.name, str(row.boxes), *map(_fraction, (row.ap50, row.ap50_95, row.precision, row.recall, *best))]
+        )
+    show_table(["class", "boxes", "AP@0.5", "AP@0.5:0.95", "precision", "recall", "best thresh", "its F1"], rows)
+    rule = "" if score.rule == "coco" else f", by the {score.rule} rule"
+    show(f"\nmAP@0.5 {score.map50:.3f}, mAP@0.5:0.95 {score.map50_95:.3f} on {score.images} images{rule}")
 
 
 def _show_classifier(score: ClassifierScore) -> None:

@@ -6,65 +6,103 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknetpy.cli.detect import out_option, predict_and_report
-from darknetpy.cli.messages import STANDARD_OUTPUT, say, write_json
-from darknetpy.cli.options import json_option, names_option, net_options, split_model
+from darknetpy.cli.detect import DEFAULT_OUT, out_option, predict_and_report
+from darknetpy.cli.messages import STANDARD_OUTPUT, json_list, say, write_json
+from darknetpy.cli.options import check_json_target, json_option, names_option, net_options, split_model
+from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
+    from darknetpy.data.sample import Sample
     from darknetpy.evaluation import Score
+    from darknetpy.layers.heads.base import Candidates
     from darknetpy.network.network import Network
 
 
 @click.command(short_help="Score a net on labelled pictures.")
 @click.argument("arguments", nargs=-1, required=True, metavar="MODEL DATA|IMAGE...")
 @click.option("--split", metavar="NAME", help="train, valid, test or all.  [default: valid]")
+@click.option(
+    "--rule",
+    type=click.Choice(["coco", "voc", "voc07"]),
+    default="coco",
+    show_default=True,
+    help="Whose average precision: COCO's, Pascal VOC's since 2010, or its 11 points of 2007.",
+)
+@click.option(
+    "--coco-json", metavar="FILE", callback=check_json_target, help="Write the detections as a COCO results file."
+)
 @names_option
 @out_option
 @json_option
 @net_options
 def test(
-    arguments: Sequence[str], split: str | None, out: Path | None, json_target: str | None, **loading: Any
+    arguments: Sequence[str],
+    split: str | None,
+    rule: str,
+    coco_json: str | None,
+    out: Path | None,
+    json_target: str | None,
+    **loading: Any,
 ) -> None:
-    """Score MODEL, which is CFG WEIGHTS or a run folder, on DATA, a folder or a .data file.
+    """Score MODEL, which is CFG WEIGHTS or a run folder, on DATA.
 
-    A detector gets mAP, and a classifier top-1, top-5 and a confusion matrix.
+    A detector gets mAP and precision-recall curves, a classifier top-1 and top-5, and both a confusion matrix.
     On pictures without labels this predicts and draws, like detect.
     """
     model, paths = split_model(arguments, "DATA")
+    if coco_json and coco_json == json_target:
+        raise click.UsageError("--json and --coco-json cannot share one place; name another file.")
 
-    from darknetpy.evaluation.pictures import is_labelled
+    from darknetpy.evaluation.pictures import Predictor, is_labelled
     from darknetpy.network.loading import load
 
     net = load(*model, **loading)
-    if split is None and not any(is_labelled(path, net) for path in paths):
+    if coco_json and not net.model.is_detector:
+        raise DarknetError(f"{net.model.cfg.path}: a classifier finds no boxes; leave out --coco-json")
+    if split is None and not coco_json and not any(is_labelled(path, net) for path in paths):
         say("These pictures are not a labelled data set, so they are predicted and not scored")
-        predict_and_report(net, paths, out, json_target)
+        predict_and_report(Predictor(net), paths, out, json_target)
         return
-    if len(paths) > 1 or out:
-        raise click.UsageError("Scoring takes one DATA and draws nothing; use detect for pictures with boxes on them.")
-    score = _score(net, paths[0], split)
+    if len(paths) > 1:
+        raise click.UsageError("Scoring takes one DATA; use detect for pictures with boxes on them.")
+    score = _score(net, paths[0], split, rule, coco_json)
     if json_target:
         write_json(json_target, score.as_json())
-    if json_target != STANDARD_OUTPUT:
+    if STANDARD_OUTPUT not in (json_target, coco_json):
         from darknetpy.cli.scores import show_score
 
         show_score(score)
+    if out or not json_target:
+        from darknetpy.evaluation.charts import draw_scores
+
+        if drawn := draw_scores(score, out or DEFAULT_OUT):
+            say(f"Drew {' and '.join(map(str, drawn))}")
 
 
-def _score(net: "Network", data: Path, split: str | None) -> "Score":
+def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: str | None) -> "Score":
     from darknetpy.cli.progress import showing_progress
     from darknetpy.data.dataset import open_dataset
     from darknetpy.evaluation import evaluate
+    from darknetpy.evaluation.coco_results import coco_entries
 
     dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector, scoring=True)
     if dataset.held_out and split is None:
         say("Only those are scored; --split all scores every image")
-    done, total = 0, len(dataset.split(split or dataset.scored_split))
-    with showing_progress("image") as show:
+    done, entries, total = 0, 0, len(dataset.split(split or dataset.scored_split))
+    with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as show:
 
         def advance(images: int) -> None:
             nonlocal done
             done += images
             show(done, total, "")
 
-        return evaluate(net, dataset, split, progress=advance)
+        def watch(sample: "Sample", found: "Candidates", size: tuple[int, int]) -> None:
+            nonlocal entries
+            for entry in coco_entries(sample, found, size):
+                add_entry(entry)
+                entries += 1
+
+        score = evaluate(net, dataset, split, rule=rule, progress=advance, watcher=watch if coco_json else None)
+    if coco_json and not entries:
+        write_json(coco_json, [])
+    return score

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from darknetpy.cli.messages import say
-from darknetpy.cli.options import Number, net_options
+from darknetpy.cli.options import Number, net_options, overrides_option
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
@@ -20,32 +20,30 @@ WITH_RESUME = ("resume", "device", "threads")
 POSITIVE = Number(0, min_open=True)
 
 
-def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    overrides = {}
-    for text in texts:
-        name, _, value = (part.strip() for part in text.partition("="))
-        if not (value and "." in name):
-            raise click.BadParameter(f"{text!r} is not SECTION.KEY=VALUE, such as net.batch=16.")
-        overrides[name] = value
-    return overrides
-
-
 @click.command(short_help="Train a net on labelled pictures.")
 @click.argument("cfg", required=False, metavar="CFG")
 @click.argument("data", required=False, metavar="DATA")
 @click.option("--weights", metavar="FILE", help="Start from these weights: a backbone, or a net with any classes.")
+@click.option(
+    "--weights-names",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The classes of --weights; those that DATA has too keep their weights.  [default: a .names file beside them]",
+)
 @click.option("--out", metavar="DIR", help="The run folder.  [default: weights/<cfg name>]")
 @click.option("--max-batches", type=click.IntRange(1), metavar="N", help="Train for N updates.")
 @click.option("--epochs", type=POSITIVE, metavar="N", help="Train for N passes over the training images.")
 @click.option("--minutes", type=POSITIVE, metavar="M", help="End within M minutes, validation and saving included.")
 @click.option(
-    "--set",
-    "overrides",
-    multiple=True,
-    callback=_parse_overrides,
-    metavar="SECTION.KEY=VALUE",
-    help="Change the run's cfg: net.batch=16, yolo.jitter=0.1 (every [yolo]), 12.filters=64 (layer 12).",
+    "--recipe",
+    "recipe_name",
+    type=click.Choice(["cfg", "fast"]),
+    default="cfg",
+    show_default=True,
+    help="cfg trains as the cfg says; fast rewrites it to learn the most in the time given.",
 )
+@click.option("--patience", type=click.IntRange(0), metavar="N", help="Stop after N validations with no better score.")
+@overrides_option
 @click.option("--solver", metavar="FILE", help="Take the solver and the schedule from a Caffe solver prototxt.")
 @click.option(
     "--solver-state", metavar="FILE", help="Go on from a Caffe .solverstate or .solverstate.h5, with --weights."
@@ -55,7 +53,7 @@ def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[st
 @net_options
 @click.pass_context
 def train(ctx: click.Context, resume: str | None, device: str, threads: int | None, **run: Any) -> None:
-    """Train CFG, a file or the name of a bundled cfg, on DATA, a folder or a .data file.
+    """Train CFG, a file or the name of a bundled cfg, on DATA: a folder, .data file, data.yaml or COCO JSON.
 
     The cfg is fitted to the data and to the limit, and saved in the run folder; your own file is never changed.
     Without a limit, the cfg's max_batches decides. Ctrl-C saves the run.
@@ -69,6 +67,8 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     from darknetpy.training.loop import Interrupted
     from darknetpy.training.recipe import Limit
 
+    if (patience := run.pop("patience")) is not None:
+        run["overrides"]["net.patience"] = patience
     chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None
     try:
         with showing_progress("update") as show:
@@ -93,6 +93,10 @@ def _check_usage(ctx: click.Context) -> None:
             raise click.UsageError(f"--resume takes its settings from the run folder; leave out {extra[0]}.")
     elif ctx.params["data"] is None:
         raise click.UsageError("Give CFG and DATA, or --resume RUN.")
+    if ctx.params["recipe_name"] == "fast" and (ctx.params["solver"] or ctx.params["solver_state"]):
+        raise click.UsageError("--recipe fast brings its own solver; leave out either it or Caffe's.")
+    if ctx.params["weights_names"] and not ctx.params["weights"]:
+        raise click.UsageError("--weights-names names the classes of --weights; give that too.")
     if len(limits := [param.opts[0] for param in given if param.name in LIMITS]) > 1:
         raise click.UsageError(f"{' and '.join(limits)} each set the length of the run; give one of them.")
 

@@ -1,56 +1,52 @@
 """Finding, reading and checking the boxes of a detection set."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from darknetpy.data.images import read_image
+from darknetpy.data.label_files import find_label, tried_for
 from darknetpy.data.layouts import Layout
 from darknetpy.data.naming import Names, declared_names, ids_by_name, loosely, model_ids, sorted_names
-from darknetpy.data.sample import Sample
-from darknetpy.data.scan import is_file
+from darknetpy.data.sample import CocoIds, Sample
 from darknetpy.errors import DarknetError, log, place
-from darknetpy.formats.faults import PLACES_SHOWN, Faults, quote
-from darknetpy.formats.labels import Box, read_labels
+from darknetpy.formats.faults import Faults, quote, report_each
+from darknetpy.formats.labels import Box, Labels, read_labels
 from darknetpy.formats.voc import read_annotation
 
 UNNAMED_CLASS_LIMIT = 10_000
 # Below this, a box at the edge would have its centre rounded out of the image in float32.
 _SMALLEST_SIDE = 1e-6
-_LABEL_FOLDERS = {".txt": ("labels",), ".xml": ("Annotations", "annotations", "labels")}
+_ROUNDING = 1e-3  # labels written to three decimals overshoot the edge by less
 
-Labels = dict[Path, list[Box]]  # by label file
+LabelsByImage = dict[Path, Labels]
+Ids = dict[int | str, int]  # from a label's class to the model's
 
 
 def label_boxes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
     faults = Faults()
     images = layout.images
-    suffix, files = _label_files(layout, images, faults)
-    labels = _read_all(files, faults)
-    identify = _named_classes if suffix == ".xml" else _numbered_classes
-    names, ids = identify(layout, labels, model_names, faults)
-    samples = {image: Sample(image) for image in images}
-    for image, file in files.items():
-        samples[image] = _sample(image, file, [box for box in labels[file] if box.category in ids], ids, faults)
+    if layout.coco:
+        labels, is_named = {image: layout.coco[image].labels for image in images}, True
+    else:
+        suffix, files = _label_files(layout, images, faults)
+        labels, is_named = _read_all(files, faults), suffix == ".xml"
+    names, ids = (_named_classes if is_named else _numbered_classes)(layout, labels, model_names, faults)
+    coco_ids = _coco_ids(layout, ids)
+    samples = {
+        image: _sample(image, labels.pop(image), ids, coco_ids.get(image), faults) if image in labels else Sample(image)
+        for image in images
+    }
     faults.report()
     if not names:
         raise DarknetError(f"{layout.source}: no label file holds an object, and there is no .names file; add labels")
     return names, samples
 
 
-def find_label(image: Path, suffix: str) -> Path | None:
-    return next(filter(is_file, _candidates(image, suffix)), None)
-
-
-def _candidates(image: Path, suffix: str) -> Iterator[Path]:
-    """Beside the image, then with the last folder named `images` swapped for that of the labels."""
-    yield image.with_suffix(suffix)
-    folders = image.parts[:-1]
-    if at := max((index for index, name in enumerate(folders) if name in ("images", "JPEGImages")), default=0):
-        for swapped in _LABEL_FOLDERS[suffix]:
-            yield Path(*folders[:at], swapped, *folders[at + 1 :], image.stem + suffix)
-    yield image.with_suffix(suffix.upper())
+def _coco_ids(layout: Layout, ids: Ids) -> dict[Path, CocoIds]:
+    own = {entry.labels.file: entry.categories for entry in layout.coco.values()}
+    by_file = {file: {ids[name]: number for number, name in names.items()} for file, names in own.items()}
+    return {image: CocoIds(e.image_id, by_file[e.labels.file], e.size) for image, e in layout.coco.items()}
 
 
 def _label_files(layout: Layout, images: list[Path], faults: Faults) -> tuple[str, dict[Path, Path]]:
@@ -63,28 +59,25 @@ def _label_files(layout: Layout, images: list[Path], faults: Faults) -> tuple[st
     suffix, files = max(found.items(), key=lambda kind: len(kind[1]))
     if not files:
         raise DarknetError(
-            f"{layout.source}: none of the {len(images)} images has a label file; tried {_tried(images[0], '.txt')} "
-            "and Pascal VOC XML. A detector needs a line `class x y w h` for each object"
+            f"{layout.source}: none of the {len(images)} images has a label file; tried {tried_for(images[0], '.txt')} "
+            "as well as Pascal VOC XML and COCO JSON. A detector needs a line `class x y w h` for each object"
         )
     for image in images:
         if image not in files:
-            faults.warn("an image without a label file is taken as background", image, f"tried {_tried(image, suffix)}")
+            faults.warn(
+                "an image without a label file is taken as background", image, f"tried {tried_for(image, suffix)}"
+            )
     return suffix, files
 
 
-def _tried(image: Path, suffix: str) -> str:
-    return " and ".join([str(path) for path in _candidates(image, suffix) if path.suffix == suffix][:2])
-
-
-def _read_all(files: dict[Path, Path], faults: Faults) -> Labels:
+def _read_all(files: dict[Path, Path], faults: Faults) -> LabelsByImage:
     labels, errors = {}, []
     for image, file in files.items():
         try:
-            labels[file] = _read(file, image, faults)
+            labels[image] = Labels(file, _read(file, image, faults))
         except DarknetError as error:
             errors.append(str(error))
-    if errors:
-        raise DarknetError("\n".join([f"{len(errors)} label file(s) cannot be read", *errors[:PLACES_SHOWN]]))
+    report_each(f"{len(errors)} label file(s) cannot be read", errors, fatal=True)
     return labels
 
 
@@ -97,9 +90,9 @@ def _read(file: Path, image: Path, faults: Faults) -> list[Box]:
 
 
 def _numbered_classes(
-    layout: Layout, labels: Labels, model_names: Names | None, faults: Faults
-) -> tuple[Names, dict[int | str, int]]:
-    used = {int(box.category) for boxes in labels.values() for box in boxes}
+    layout: Layout, labels: LabelsByImage, model_names: Names | None, faults: Faults
+) -> tuple[Names, Ids]:
+    used = {int(box.category) for _, boxes in labels.values() for box in boxes}
     if layout.names_file:
         own = declared_names(layout, layout.names_file)
         ids = model_ids(own, model_names, layout.source, numbered=True)
@@ -109,7 +102,7 @@ def _numbered_classes(
     remedy = f"correct the label or add the class to {layout.names_file or 'the names'}"
     if 0 not in used:
         remedy = "no label uses 0, so the ids may start at 1: subtract 1 from each"
-    for file, boxes in labels.items():
+    for file, boxes in labels.values():
         for box in boxes:
             if int(box.category) >= len(ids):
                 fault = f"the id is outside the allowed range 0..{len(ids) - 1}; {remedy}"
@@ -126,17 +119,17 @@ def _invented_names(layout: Layout, used: set[int]) -> Names:
 
 
 def _named_classes(
-    layout: Layout, labels: Labels, model_names: Names | None, faults: Faults
-) -> tuple[Names, dict[int | str, int]]:
-    found = sorted_names({str(box.category) for boxes in labels.values() for box in boxes})
+    layout: Layout, labels: LabelsByImage, model_names: Names | None, faults: Faults
+) -> tuple[Names, Ids]:
+    found = sorted_names({str(box.category) for _, boxes in labels.values() for box in boxes})
     own = declared_names(layout, layout.names_file) if layout.names_file else found
     if not layout.names_file:
         _warn_of_near_twins(found, layout.source, faults)
     ids = model_ids(own, model_names, layout.source, numbered=layout.names_file is not None)
-    known: dict[int | str, int] = {
-        name: ids[index] for name, index in zip(found, ids_by_name(found, own), strict=True) if index is not None
+    known: Ids = {
+        name: ids[i] for name, i in zip(own + found, ids_by_name(own + found, own), strict=True) if i is not None
     }
-    for file, boxes in labels.items():
+    for file, boxes in labels.values():
         for box in boxes:
             if box.category not in known:
                 fault = f"this class is not in {layout.names_file}; add it there or correct the label"
@@ -152,16 +145,27 @@ def _warn_of_near_twins(names: Names, source: Path, faults: Faults) -> None:
             faults.warn(fault, source, f"{quote(first)} and {quote(name)}")
 
 
-def _sample(image: Path, file: Path, boxes: list[Box], ids: dict[int | str, int], faults: Faults) -> Sample:
-    rows, difficult = [], []
-    for box in boxes:
+def _sample(image: Path, labels: Labels, ids: Ids, coco: CocoIds | None, faults: Faults) -> Sample:
+    rows, difficult, crowds, dropped, seen = [], [], [], [], set()
+    for box in (box for box in labels.boxes if box.category in ids):
         (x, w), (y, h) = _clip(box.x, box.w), _clip(box.y, box.h)
-        if w >= _SMALLEST_SIDE and h >= _SMALLEST_SIDE:
-            rows.append((ids[box.category], x, y, w, h))
-            difficult.append(box.difficult)
+        if not (w >= _SMALLEST_SIDE and h >= _SMALLEST_SIDE):
+            faults.warn("a box with no width or height inside the image is dropped", place(labels.file, box.line))
+            dropped.append(ids[box.category])
+            continue
+        if max(box.w - w, box.h - h) > _ROUNDING:
+            faults.warn("a box that reaches outside the image is clipped to it", place(labels.file, box.line))
+        if (row := (ids[box.category], x, y, w, h)) in seen:
+            faults.warn("this box repeats an earlier one, and counts twice; remove it", place(labels.file, box.line))
+        seen.add(row)
+        if box.crowd:
+            crowds.append(row)
         else:
-            faults.warn("a box with no width or height inside the image is dropped", place(file, box.line))
-    return Sample(image, np.array(rows, np.float32).reshape(-1, 5), np.array(difficult, bool))
+            rows.append(row)
+            difficult.append(box.difficult)
+    regions = {"crowds": np.array(crowds, np.float32)} if crowds else {}
+    boxes = np.array(rows, np.float32) if rows else np.zeros((0, 5), np.float32)
+    return Sample(image, boxes, np.array(difficult, bool), None, None, dropped=tuple(dropped), coco=coco, **regions)
 
 
 def _clip(centre: float, size: float) -> tuple[float, float]:

@@ -8,12 +8,13 @@ import numpy as np
 
 from darknetpy.data.images import check_channels, read_image
 from darknetpy.data.sample import Sample
-from darknetpy.errors import DarknetError, log
-from darknetpy.formats.faults import PLACES_SHOWN
+from darknetpy.errors import DarknetError
+from darknetpy.formats.faults import report_each
 from darknetpy.formats.files import MEGABYTE
 
 BUDGET_MB = 512
 _MEAN_GRID = 32
+_BYTES_AROUND_PIXELS = 700  # Python's objects, which outweigh a thumbnail
 
 
 class Picture(NamedTuple):
@@ -32,11 +33,12 @@ class ImageCache:
         files = dict.fromkeys(sample.image for sample in samples if sample.pixels is None)
         errors = {path: error for path in files if (error := self._admit(path))}
         self.samples = [sample for sample in samples if not (errors and sample.image in errors)]
-        shown = "".join(f"\n{error}" for error in list(errors.values())[:PLACES_SHOWN])
-        if not self.samples:
-            raise DarknetError(f"none of the {len(samples)} images can be decoded{shown}")
-        if errors:
-            log.warning(f"{len(errors)} image(s) cannot be decoded, and are left out with their labels{shown}")
+        heading = f"none of the {len(samples)} images can be decoded"
+        if self.samples:
+            boxes = sum(len(sample.boxes) for sample in samples if sample.image in errors)
+            lost = f"{boxes} box(es)" if boxes else "labels"
+            heading = f"{len(errors)} image(s) cannot be decoded, and are left out with their {lost}"
+        report_each(heading, list(errors.values()), fatal=not self.samples)
 
     def __getitem__(self, sample: Sample) -> Picture:
         if sample.pixels is not None:  # a classifier's, which needs no mean
@@ -48,7 +50,7 @@ class ImageCache:
         try:
             if self._room > 0:
                 self._pictures[path] = picture = self._read(path)
-                self._room -= picture.pixels.nbytes
+                self._room -= picture.pixels.nbytes + _BYTES_AROUND_PIXELS
             else:
                 read_image(path, self._channels, least_side=1)  # a JPEG is decoded much faster at an eighth of its size
         except DarknetError as error:

@@ -5,16 +5,20 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-from darknetpy.data.boxes import find_label, label_boxes
+from darknetpy.data.boxes import label_boxes
 from darknetpy.data.classes import label_classes
+from darknetpy.data.coco import json_candidates, named_split
 from darknetpy.data.idx import IdxFiles, find_idx_files, read_idx_splits
 from darknetpy.data.images import is_image_name
-from darknetpy.data.layouts import find_data_file, find_layout
+from darknetpy.data.label_files import any_labelled
+from darknetpy.data.layouts import Layout, find_data_file, find_layout
 from darknetpy.data.sample import Sample
 from darknetpy.data.scan import absolute, walk
 from darknetpy.data.splits import SPLITS, hold_out, split_name
+from darknetpy.data.yaml_layout import find_data_yaml
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.faults import quote
+from darknetpy.formats.coco import read_coco
+from darknetpy.formats.faults import Faults, quote
 
 __all__ = ["Dataset", "Sample", "has_labels", "open_dataset"]
 
@@ -51,7 +55,7 @@ def open_dataset(
     classification: bool = False,
     scoring: bool = False,
 ) -> Dataset:
-    """Read and check every label under a folder or a .data file.
+    """Read and check every label under a folder, a .data file, a data.yaml or a COCO file.
 
     `names` are a trained model's. Classes are then numbered as the model numbers them, and the result has these names.
     With `scoring`, a folder that is itself a set's validation or test split is kept whole.
@@ -61,13 +65,15 @@ def open_dataset(
     layout = find_layout(Path(path), classification)
     label = label_classes if classification else label_boxes
     class_names, samples = label(layout, None if names is None else tuple(names))
-    splits = {split: [samples[image] for image in images] for split, images in layout.splits.items()}
+    splits = {split: [samples[i] for i in images if i in samples] for split, images in layout.splits.items()}
+    if not samples:
+        raise DarknetError(f"{layout.source}: no image has a class; put each in its class's folder")
     held_out = "valid" not in splits and "valid" not in layout.missing and "train" in splits
-    if held_out and scoring and (own := _unseen_split(absolute(layout.source))):
+    if held_out and scoring and (own := _unseen_split(layout)):
         return Dataset(layout.source, class_names, classification, {own: splits["train"]}, scored_split=own)
     if held_out:
         splits["train"], splits["valid"] = hold_out(splits["train"])
-    if shared := len(set(splits.get("train", ())) & set(splits.get("valid", ()))):
+    if scoring and (shared := len(set(splits.get("train", ())) & set(splits.get("valid", ())))):
         log.warning(
             f"{layout.source}: {shared} of {len(splits['valid'])} validation images are also training images, "
             "so validation scores will be too high"
@@ -96,8 +102,11 @@ def _idx_dataset(folder: Path, files: IdxFiles, names: tuple[str, ...] | None, c
     return Dataset(folder, class_names, True, splits, held_out)
 
 
-def _unseen_split(folder: Path) -> str | None:
-    """The split that a folder such as images/val or test/images is, if the training images lie beside it."""
+def _unseen_split(layout: Layout) -> str | None:
+    """The split of a COCO file such as val.json, or of a folder such as images/val with training images beside it."""
+    if layout.coco and layout.names_file and (split := named_split([layout.names_file.stem])) in ("valid", "test"):
+        return split
+    folder = absolute(layout.source if layout.source.is_dir() else layout.source.parent)
     folder = folder.parent if folder.name == "images" else folder
     if (split := split_name(folder.name)) not in ("valid", "test"):
         return None
@@ -113,5 +122,7 @@ def has_labels(path: Path) -> bool:
         return True
     root = absolute(path)
     files = list(walk(root))
-    images = (file for file in files if is_image_name(file.name))
-    return bool(find_data_file(root, files)) or any(find_label(i, ".txt") or find_label(i, ".xml") for i in images)
+    images = [file for file in files if is_image_name(file.name)]
+    if find_data_file(root, files) or any_labelled(images) or find_data_yaml(root, files):
+        return True
+    return any(read_coco(file, Faults()) for file in json_candidates(files, images))

@@ -2,13 +2,17 @@
 
 import colorsys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from darknetpy.formats.files import replacing
+
 Rgb = tuple[int, int, int]
 
+JPEG_QUALITY = 92
 CAPTION_LENGTH = 60
 _GOLDEN_TURN = 0.381966  # classes with near ids get far hues
 
@@ -42,6 +46,23 @@ def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
     for index, line in enumerate(lines):
         canvas.caption(line[:CAPTION_LENGTH], 0, index * canvas.line_height, (255, 255, 255))
     return canvas.picture
+
+
+def draw_labels(image: np.ndarray, boxes: np.ndarray, names: Sequence[str], title: str) -> Image.Image:
+    """A copy of the image with its rows of (class, x, y, w, h), and `title` at the bottom."""
+    canvas = _Canvas(image)
+    sides = boxes[:, 3:] * canvas.picture.size
+    corners = np.hstack([boxes[:, 1:3] * canvas.picture.size - sides / 2, sides]).tolist()
+    for class_id, box in zip(boxes[:, 0].astype(int).tolist(), corners, strict=True):
+        canvas.outline(box, _colour(class_id))
+        canvas.caption(names[class_id][:CAPTION_LENGTH], box[0], box[1] - canvas.line_height, _colour(class_id))
+    canvas.caption(title[:CAPTION_LENGTH], 0, canvas.picture.height, (255, 255, 255))
+    return canvas.picture
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as file:
+        picture.save(file, "JPEG", quality=JPEG_QUALITY)
 
 
 def _colour(class_id: int) -> Rgb:

@@ -4,9 +4,9 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, UnreadableError
 
 ImageSource = str | PathLike[str] | Image.Image | np.ndarray
 
@@ -17,6 +17,7 @@ LIMIT_MEGAPIXELS = 80
 # Named, so that Pillow never hands a file to an outside program, as it would for EPS.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _MODES = {1: "L", 3: "RGB"}
+_TURNED = (5, 6, 7, 8)
 
 
 def is_image_name(name: str) -> bool:
@@ -42,37 +43,44 @@ def read_image(source: ImageSource, channels: int = 3, *, least_side: int | None
         return _decode(picture, str(source), channels, least_side)
 
 
+def image_size(path: Path) -> tuple[int, int]:
+    """The upright width and height, from the header alone."""
+    with _open(path) as picture:
+        is_turned = picture.format in ("JPEG", "MPO") and picture.getexif().get(ExifTags.Base.Orientation) in _TURNED
+        return (picture.height, picture.width) if is_turned else picture.size
+
+
 def _open(path: Path) -> Image.Image:
     try:
         if path.is_file() and path.stat().st_size == 0:
-            raise DarknetError(f"{path}: the image file is empty; replace it or remove it")
+            raise UnreadableError(f"{path}: the image file is empty; replace it or remove it")
         return Image.open(path, formats=_FORMATS)
     except UnidentifiedImageError:
-        raise DarknetError(
+        raise UnreadableError(
             f"{path}: cannot decode this file as an image ({', '.join(_FORMATS)}); replace it or remove it"
         ) from None
     except Image.DecompressionBombError:
         raise _too_large(str(path)) from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise DarknetError(f"{path}: cannot read the image: {reason}; check the path and the file") from None
+        raise UnreadableError(f"{path}: cannot read the image: {reason}; check the path and the file") from None
 
 
-def _too_large(name: str) -> DarknetError:
-    return DarknetError(f"{name}: an image may have {LIMIT_MEGAPIXELS} megapixels at most; scale it down")
+def _too_large(name: str) -> UnreadableError:
+    return UnreadableError(f"{name}: an image may have {LIMIT_MEGAPIXELS} megapixels at most; scale it down")
 
 
 def _decode(picture: Image.Image, name: str, channels: int, least_side: int | None) -> np.ndarray:
     if picture.width * picture.height > LIMIT_MEGAPIXELS * 1_000_000:
         raise _too_large(name)
     if 0 in picture.size or picture.mode == "F":
-        raise DarknetError(f"{name}: expected 8-bit or 16-bit pixels; save it as PNG or JPEG")
+        raise UnreadableError(f"{name}: expected 8-bit or 16-bit pixels; save it as PNG or JPEG")
     try:
         if least_side:
             picture.draft(None, (least_side, least_side))
         picture = _eight_bit(ImageOps.exif_transpose(picture), _MODES[channels])
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:  # Pillow's decoders raise all of these
-        raise DarknetError(f"{name}: cannot decode the image ({error}); replace it or remove it") from None
+        raise UnreadableError(f"{name}: cannot decode the image ({error}); replace it or remove it") from None
     if least_side and (factor := min(picture.size) // least_side) > 1:
         picture = picture.resize((picture.width // factor, picture.height // factor), Image.Resampling.BOX)
     return np.asarray(picture).reshape(picture.height, picture.width, channels)

@@ -2,15 +2,20 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from darknetpy.data.coco import CocoEntry, json_candidates, read_coco_set
 from darknetpy.data.images import is_image_name
+from darknetpy.data.label_files import any_labelled
 from darknetpy.data.lists import listed_images, not_found, resolve, search_folders
 from darknetpy.data.scan import absolute, images_among, is_file, walk
 from darknetpy.data.splits import SPLITS, split_name
+from darknetpy.data.yaml_layout import SUFFIXES, find_data_yaml, yaml_images
 from darknetpy.errors import DarknetError, place
+from darknetpy.formats.data_yaml import DataYaml, read_data_yaml
 from darknetpy.formats.datafile import read_data_file, read_list
 from darknetpy.formats.faults import Faults, quote
 from darknetpy.formats.names import read_names
@@ -26,6 +31,8 @@ class Layout:
     labels_file: Path | None = None  # a classifier's words to look for in paths, where they differ from its names
     classes: int | None = None
     missing: dict[str, str] = field(default_factory=dict)
+    listed_names: tuple[str, ...] = ()  # where `names_file` is YAML or JSON
+    coco: dict[Path, CocoEntry] = field(default_factory=dict)  # by image
 
     @property
     def images(self) -> list[Path]:
@@ -33,29 +40,90 @@ class Layout:
 
 
 def find_layout(path: Path, classification: bool) -> Layout:
-    if is_file(path) and (path.suffix.lower() in (".yaml", ".yml", ".json") or is_image_name(path.name)):
-        raise DarknetError(f"{path}: a {path.suffix} file is not read as a data set; give a folder or a .data file")
     if is_file(path):
-        return _data_file_layout(path)
+        return _file_layout(path, classification)
     if not path.is_dir():
         raise DarknetError(f"{path}: there is no such folder or .data file; check the path")
     root = absolute(path)
     files = list(walk(root))
     if data_file := find_data_file(root, files):
         return _data_file_layout(data_file)
-    images = images_among(files, path)
-    faults = Faults()
-    splits = (
-        _image_sets(files, images, faults)
-        or _listed_splits(root, files)
-        or _folder_splits(root, images, classification)
-    )
-    used = {absolute(image) for split in splits.values() for image in split}
+    if found := find_data_yaml(root, files):
+        return _yaml_layout(*found, classification)
+    return _folder_layout(path, files, classification)
+
+
+def _file_layout(path: Path, classification: bool) -> Layout:
+    if is_image_name(path.name):
+        raise DarknetError(f"{path}: a {path.suffix} file is not read as a data set; give a folder or a .data file")
+    if path.suffix.lower() in SUFFIXES:
+        if not (data := read_data_yaml(path)):
+            raise DarknetError(f"{path}: this YAML lists no classes; give it `names:`, `train:` and `val:`")
+        return _yaml_layout(path, data, classification)
+    if path.suffix.lower() != ".json":
+        return _data_file_layout(path)
+    if classification:
+        raise DarknetError(f"{path}: COCO JSON holds boxes; use a detector's cfg, or give one folder for each class")
+    file = absolute(path)
+    root = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
+    if not (layout := _coco_layout(path, root, [file], images_among(list(walk(root)), root))):
+        raise DarknetError(f"{path}: this is not COCO JSON, which has images and categories; export it as that")
+    return layout
+
+
+def _folder_layout(path: Path, files: list[Path], classification: bool, names_file: Path | None = None) -> Layout:
+    root, images, faults = absolute(path), images_among(files, path), Faults()
+    candidates = [] if classification else json_candidates(files, images)
+    layout = _coco_layout(path, root, candidates, images) if candidates and not any_labelled(images) else None
+    if not layout:
+        splits = (
+            _image_sets(files, images, faults)
+            or _listed_splits(root, files)
+            or _folder_splits(root, images, classification)
+        )
+        layout = Layout(path, splits, names_file) if names_file else _with_names(Layout(path, splits), root, files)
+    used = {absolute(image) for image in layout.images}
     for image in images:
         if image not in used:
             faults.warn("this image is in no split and is left out", image)
     faults.report()
-    return Layout(path, splits, _names_file(root, files))
+    return layout
+
+
+def _coco_layout(source: Path, root: Path, files: list[Path], images: list[Path]) -> Layout | None:
+    faults = Faults()
+    if not (found := read_coco_set(root, files, images, faults)):
+        return None
+    faults.report()
+    if not (found.entries and found.names):
+        raise DarknetError(f"{source}: the COCO JSON lists no categories, or no image that is here; export it again")
+    first = next(iter(found.entries.values())).labels.file
+    return Layout(source, found.splits, first, listed_names=found.names, coco=found.entries)
+
+
+def _yaml_layout(path: Path, data: DataYaml, classification: bool) -> Layout:
+    """A YAML that names no split only names the classes of the folder that it lies in."""
+    if data.splits:
+        splits, missing = _readable(data.splits, lambda split: yaml_images(path, data, split))
+        layout = Layout(path, splits, missing=missing)
+    else:
+        layout = _folder_layout(path.parent, list(walk(absolute(path.parent))), classification, path)
+    if layout.coco:
+        return layout
+    return replace(layout, names_file=path if data.names else None, listed_names=data.names, classes=data.classes)
+
+
+def _readable(named: Collection[str], images_of: Callable[[str], list[Path]]) -> tuple[Splits, dict[str, str]]:
+    """An unreadable split is an error only when it is used: a model is often tested without its training set."""
+    splits, missing = {}, {}
+    for split in (split for split in SPLITS if split in named):
+        try:
+            splits[split] = images_of(split)
+        except DarknetError as error:
+            missing[split] = str(error)
+    if missing and not splits:
+        raise DarknetError("\n".join(dict.fromkeys(missing.values())))
+    return splits, missing
 
 
 def find_data_file(root: Path, files: list[Path]) -> Path | None:
@@ -66,7 +134,6 @@ def find_data_file(root: Path, files: list[Path]) -> Path | None:
 
 
 def _data_file_layout(path: Path) -> Layout:
-    """An unreadable split is an error only when it is used: a model is often tested without its training set."""
     data = read_data_file(path)
 
     def locate(key: str) -> Path:
@@ -82,16 +149,9 @@ def _data_file_layout(path: Path) -> Layout:
     def images_of(image_list: Path) -> list[Path]:
         return listed_images(image_list, search_folders(image_list, path))
 
-    splits, missing = {}, {}
-    for split in (split for split in SPLITS if split in data.paths):
-        try:
-            splits[split] = images_of(locate(split))
-        except DarknetError as error:
-            missing[split] = str(error)
+    splits, missing = _readable(data.paths, lambda split: images_of(locate(split)))
     if not splits:
-        raise DarknetError(
-            "\n".join(dict.fromkeys(missing.values())) or f"{path}: names no image list; add a line `train = LIST`"
-        )
+        raise DarknetError(f"{path}: names no image list; add a line `train = LIST`")
     names, labels = (locate(key) if key in data.paths else None for key in ("names", "labels"))
     return Layout(path, splits, names or labels, labels, data.classes, missing)
 
@@ -146,11 +206,13 @@ def _folder_splits(root: Path, images: list[Path], classification: bool) -> Spli
     return {split: splits[split] for split in SPLITS if split in splits}
 
 
-def _names_file(root: Path, files: list[Path]) -> Path | None:
-    """The one nearest the top, or, for a part of a set such as images/val, the one above it."""
+def _with_names(layout: Layout, root: Path, files: list[Path]) -> Layout:
+    """From the file nearest the top, or, for a part of a set such as images/val, the one above it."""
     found = [file for file in files if _holds_names(file)]
     while not found and (root.name == "images" or split_name(root.name)):
         root = root.parent
+        if (above := find_data_yaml(root, sorted(root.glob("[!.]*")))) and above[1].names:
+            return replace(layout, names_file=above[0], listed_names=above[1].names)
         found = sorted(file for file in root.glob("[!.]*") if _holds_names(file))
     depth = min((len(file.parts) for file in found), default=0)
     nearest = [file for file in found if len(file.parts) == depth]
@@ -159,7 +221,7 @@ def _names_file(root: Path, files: list[Path]) -> Path | None:
             raise DarknetError(
                 f"{nearest[0]} and {other} list different classes; remove one, or name the right one in a .data file"
             )
-    return nearest[0] if nearest else None
+    return replace(layout, names_file=nearest[0] if nearest else None)
 
 
 def _holds_names(file: Path) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, Self, cast
 
@@ -30,7 +31,8 @@ class Loader:
     """An endless iterator over shuffled passes of the set. Image number k depends only on the seed, k and its size.
 
     `shape` is the cfg's (channels, height, width), and `start` the number of images already drawn. `size_at(k)` gives
-    the (height, width) of the mini-batch that starts with image k; it is asked one mini-batch ahead.
+    the (height, width) of the mini-batch that starts with image k; it is asked one mini-batch ahead, as is
+    `has_mosaic(k)`, which can turn the mosaic off.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Loader:
         start: int = 0,
         shuffle: bool = True,
         size_at: Callable[[int], tuple[int, int]] | None = None,
+        has_mosaic: Callable[[int], bool] = lambda image: True,
     ) -> None:
         self._channels, height, width = shape
         side = max(height, width)
@@ -53,6 +56,8 @@ class Loader:
         if augmentation.cutmix and self.samples[0].label is None:
             log.warning("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the nearest thing")
         self._augmenter = Augmenter(augmentation, images, classes, side)
+        self._without_mosaic = replace(self._augmenter, settings=replace(augmentation, mosaic=False))
+        self._has_mosaic = has_mosaic
         self._batch, self._seed, self._position = batch, seed, start
         self._size_at = size_at or (lambda _: (height, width))
         self._order = lru_cache(maxsize=1)(self._shuffle)
@@ -98,13 +103,14 @@ class Loader:
         self._buffers.rotate()
         if self._buffers[0].size < (count := math.prod(shape)):
             self._buffers[0] = np.empty(count, np.float32)
-        return self._thread.submit(self._fill, first, self._buffers[0][:count].reshape(shape))
+        augmenter = self._augmenter if self._has_mosaic(first) else self._without_mosaic
+        return self._thread.submit(self._fill, augmenter, first, self._buffers[0][:count].reshape(shape))
 
-    def _fill(self, first: int, buffer: np.ndarray) -> Batch:
+    def _fill(self, augmenter: Augmenter, first: int, buffer: np.ndarray) -> Batch:
         x, spare = buffer[:-1], buffer[-1]
         truths = []
         for number, out in enumerate(x, first):
-            truths.append(self._augmenter.draw(stream(self._seed, "image", number), self._sample(number), out, spare))
+            truths.append(augmenter.draw(stream(self._seed, "image", number), self._sample(number), out, spare))
         return Batch(x, truths)
 
     def _shuffle(self, epoch: int) -> np.ndarray:

@@ -13,7 +13,7 @@ Names = tuple[str, ...]
 
 def declared_names(layout: Layout, file: Path) -> Names:
     """The names in `file`, checked against the `classes` of the .data file."""
-    names = read_names(file)
+    names = layout.listed_names or read_names(file)
     if layout.classes is None or layout.classes == len(names):
         return names
     mismatch = f"{file} has {len(names)} name(s), but {layout.source} says classes = {layout.classes}"

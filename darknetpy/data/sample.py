@@ -2,10 +2,17 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 _NO_BOXES, _NO_FLAGS = np.zeros((0, 5), np.float32), np.zeros(0, bool)
+
+
+class CocoIds(NamedTuple):
+    image: int | str
+    categories: dict[int, int | str]  # by class
+    size: tuple[float, float] | None  # as the file states it, which is what its boxes refer to
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -22,6 +29,9 @@ class Sample:
     difficult: np.ndarray = field(default_factory=lambda: _NO_FLAGS)
     label: int | None = None
     pixels: np.ndarray | None = None
+    crowds: np.ndarray = field(default_factory=lambda: _NO_BOXES)  # rows like `boxes`; only scoring reads them
+    dropped: tuple[int, ...] = ()  # the classes of labelled boxes that have no area
+    coco: CocoIds | None = None
 
     @property
     def source(self) -> Path | np.ndarray:

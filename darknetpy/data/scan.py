@@ -8,6 +8,8 @@ from darknetpy.data.images import is_image_name
 from darknetpy.errors import DarknetError
 
 PREDICTIONS = "predictions"
+CURVES, CONFUSION, LABELS = _SAVED = "precision-recall.png", "confusion.png", "labels"
+_DRAWN = (".jpg", ".mp4")
 _RUN_MARKS = {"model.cfg", "run.json"}
 _RUN_FILES_LIKE_DATA = {"chart.png", "model.names"}
 
@@ -37,14 +39,15 @@ def walk(folder: Path) -> Iterator[Path]:
             raise DarknetError(f"{current}: cannot read the folder: {error.strerror}; check the path") from None
         ours = _own_output({name for name, _ in listed}, current, folder)
         yield from (current / name for name, is_folder in listed if not is_folder and name not in ours)
-        pending += [(current / name, above | {real}) for name, is_folder in reversed(listed) if is_folder]
+        folders = [name for name, is_folder in reversed(listed) if is_folder and name not in ours]
+        pending += [(current / name, above | {real}) for name in folders]
 
 
 def _own_output(names: set[str], current: Path, top: Path) -> set[str]:
-    """Run from inside a data set, `train` and `detect` write there by default."""
+    """Run from inside a data set, the commands write there by default."""
     if names >= _RUN_MARKS:
         return _RUN_FILES_LIKE_DATA
-    is_drawn = current == top / PREDICTIONS and all(name.endswith(".jpg") for name in names)
+    is_drawn = current == top / PREDICTIONS and all(name.endswith(_DRAWN) or name in _SAVED for name in names)
     return names if is_drawn else set()
 
 

@@ -1,10 +1,22 @@
-"""Input sizes for training with `random`. Each depends only on the seed and the update, counted from 0."""
+"""Input sizes under `random` or `grow_from`. Each depends only on the seed and the update, counted from 0."""
 
 from random import Random
 
 from darknetpy.data.chance import random_scale, stream
 
 DEFAULT_RANGE = 1.4
+GROWN_AT = 0.8  # of the run
+
+
+def growth(update: float, updates: int, first: float) -> float:
+    """The input's share of its full side."""
+    return first + (1 - first) * min(update / (GROWN_AT * max(updates, 1)), 1)
+
+
+def shrunk(size: tuple[int, int], share: float, step: int) -> tuple[int, int]:
+    """Whole steps are taken off, so that the last size is the cfg's own."""
+    height, width = (side - step * min(round(side * (1 - share) / step), (side - 1) // step) for side in size)
+    return height, width
 
 
 def scaled_size(

@@ -1,24 +1,35 @@
-"""Average precision by COCO's rule."""
+"""Average precision, and what else is read from a detector's precision-recall curves."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from darknetpy.evaluation.classifiers import MOST_CLASSES_IN_MATRIX
+from darknetpy.evaluation.matching import BITS, Truths, confusions, match_coco, match_voc
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.layers.heads.overlap import overlap
 from darknetpy.network.detect import DEFAULT_THRESH
 
 LEAST_SCORE = 0.005
 MOST_PER_CLASS = 100  # detections in one image
-IOU_LEVELS = np.linspace(0.5, 0.95, 10)
+RULES = ("coco", "voc", "voc07")
 RECALL_LEVELS = np.linspace(0, 1, 101)
+VOC07_LEVELS = np.arange(11) / 10
 
-# All that is kept of a detection. Bit n of `right` and `ignored` is for IoU level n.
+# All that is kept of a detection.
 OUTCOME = np.dtype([("class_id", np.int32), ("score", np.float32), ("right", np.uint16), ("ignored", np.uint16)])
-BITS = 1 << np.arange(len(IOU_LEVELS))
+_NO_CROWDS = np.zeros((0, 5), np.float32)
+
+
+@dataclass(frozen=True)
+class Threshold:
+    thresh: float
+    precision: float
+    recall: float
+    f1: float
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,8 @@ class ClassScore:
     ap50_95: float | None
     precision: float | None
     recall: float | None
+    best: Threshold | None = None  # the one with the highest F1
+    curve: list[float] = field(default_factory=list, repr=False)  # precision at RECALL_LEVELS
 
 
 @dataclass(frozen=True)
@@ -41,78 +54,97 @@ class DetectorScore:
     map50: float
     map50_95: float
     images: int
+    rule: str
     classes: list[ClassScore]
+    confusion: list[list[int]] | None = field(repr=False)  # [true][predicted], the last being background
 
     @property
     def headline(self) -> float:
         return self.map50
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        fields = asdict(self)
+        for row in fields["classes"]:
+            del row["curve"]
+        return fields
 
 
 class DetectorTally:
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
+    def __init__(self, names: Sequence[str], rule: str = "coco") -> None:
+        self.names, self.rule = names, rule
         self.boxes = np.zeros(len(names), np.int64)
         self.outcomes: list[np.ndarray] = []  # of each image
+        self.pairs: Counter[tuple[int, int]] = Counter()
 
-    def add(self, found: Candidates, truths: np.ndarray, difficult: np.ndarray) -> None:
+    def add(self, found: Candidates, boxes: np.ndarray, difficult: np.ndarray, crowds: np.ndarray = _NO_CROWDS) -> None:
         """One image: its detections, best first, and its rows of (class, x, y, w, h)."""
-        true_classes = truths[:, 0].astype(np.intp)
-        np.add.at(self.boxes, true_classes[~difficult], 1)
+        truths, match = Truths.of(boxes, difficult, crowds), match_coco if self.rule == "coco" else match_voc
+        np.add.at(self.boxes, truths.class_id[~truths.optional], 1)
         outcomes = np.zeros(len(found.score), OUTCOME)
         outcomes["class_id"], outcomes["score"] = found.class_id, found.score
-        for class_id in np.unique(true_classes):
-            ours, theirs = found.class_id == class_id, true_classes == class_id
-            iou = overlap(found.box[ours, None].astype(np.float64), truths[theirs, 1:].astype(np.float64))
-            outcomes["right"][ours], outcomes["ignored"][ours] = _match(iou, difficult[theirs])
+        for class_id in np.unique(truths.class_id):
+            ours, theirs = found.class_id == class_id, truths.take(truths.class_id == class_id)
+            outcomes["right"][ours], outcomes["ignored"][ours] = match(theirs.overlaps(found.box[ours]), theirs)
         self.outcomes.append(outcomes)
+        shown = found.take(found.score > DEFAULT_THRESH)
+        self.pairs.update(confusions(shown.class_id, shown.box, truths, len(self.names)))
 
     def score(self) -> DetectorScore:
         outcomes = np.concatenate(self.outcomes)
         outcomes = outcomes[np.lexsort((-outcomes["score"], outcomes["class_id"]))]
         by_class = np.split(outcomes, np.searchsorted(outcomes["class_id"], np.arange(1, len(self.names))))
         rows = zip(self.names, self.boxes.tolist(), by_class, strict=True)
-        classes = [_class_score(class_id, *row) for class_id, row in enumerate(rows)]
+        classes = [_class_score(class_id, *row, self.rule) for class_id, row in enumerate(rows)]
         map50 = fmean([row.ap50 for row in classes if row.ap50 is not None] or [0])
         map50_95 = fmean([row.ap50_95 for row in classes if row.ap50_95 is not None] or [0])
-        return DetectorScore(map50, map50_95, len(self.outcomes), classes)
+        return DetectorScore(map50, map50_95, len(self.outcomes), self.rule, classes, self._confusion())
+
+    def _confusion(self) -> list[list[int]] | None:
+        if len(self.names) > MOST_CLASSES_IN_MATRIX:
+            return None
+        matrix = np.zeros((len(self.names) + 1,) * 2, np.int64)
+        for pair, count in self.pairs.items():
+            matrix[pair] = count
+        return list(matrix.tolist())
 
 
-def _match(iou: np.ndarray, difficult: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At each level, each detection in turn takes the free truth that it overlaps most; a difficult one comes last."""
-    right, ignored = np.zeros((2, len(iou)), np.uint16)
-    free = np.ones((len(IOU_LEVELS), len(difficult)), bool)
-    levels = np.arange(len(IOU_LEVELS))
-    for detection in np.flatnonzero(iou.max(axis=1) >= IOU_LEVELS[0]):
-        eligible = free & (iou[detection] >= IOU_LEVELS[:, None])
-        merit = np.where(eligible, iou[detection] + ~difficult, 0)
-        best = len(difficult) - 1 - merit[:, ::-1].argmax(axis=1)  # the last on ties, as in pycocotools
-        matched = eligible[levels, best]
-        free[levels, best] &= ~matched
-        right[detection] = BITS[matched & ~difficult[best]].sum()
-        ignored[detection] = BITS[matched & difficult[best]].sum()
-    return right, ignored
-
-
-def _class_score(class_id: int, name: str, boxes: int, outcomes: np.ndarray) -> ClassScore:
-    confident = _verdicts(outcomes[outcomes["score"] > DEFAULT_THRESH], BITS[0])
+def _class_score(class_id: int, name: str, boxes: int, outcomes: np.ndarray, rule: str) -> ClassScore:
+    right, scores = _verdicts(outcomes, BITS[0])
+    confident = right[scores > DEFAULT_THRESH]
     precision = float(confident.mean()) if len(confident) else None
     if not boxes:
         return ClassScore(class_id, name, 0, None, None, precision, None)
-    by_level = [_average_precision(_verdicts(outcomes, bit), boxes) for bit in BITS]
-    return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, int(confident.sum()) / boxes)
+    by_level = [_average_precision(_verdicts(outcomes, bit)[0], boxes, rule) for bit in BITS]
+    recall, best = int(confident.sum()) / boxes, _best_threshold(right, scores, boxes)
+    curve = _precision_at(RECALL_LEVELS, right, boxes).tolist()
+    return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, best, curve)
 
 
-def _verdicts(outcomes: np.ndarray, bit: int) -> np.ndarray:
-    """Whether each detection that counts at this level is right."""
-    return outcomes["right"][outcomes["ignored"] & bit == 0] & bit != 0
+def _verdicts(outcomes: np.ndarray, bit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each detection that counts at this level is right, and its score."""
+    counted = outcomes[outcomes["ignored"] & bit == 0]
+    return counted["right"] & bit != 0, counted["score"]
 
 
-def _average_precision(right: np.ndarray, boxes: int) -> float:
-    """The mean, over the recall levels, of the best precision at that recall or beyond."""
+def _average_precision(right: np.ndarray, boxes: int, rule: str) -> float:
+    levels = {"coco": RECALL_LEVELS, "voc07": VOC07_LEVELS, "voc": np.arange(1, boxes + 1) / boxes}[rule]
+    return float(_precision_at(levels, right, boxes).mean())
+
+
+def _precision_at(recalls: np.ndarray, right: np.ndarray, boxes: int) -> np.ndarray:
+    """The best precision at each recall or beyond."""
     ranks = np.flatnonzero(right) + 1
     hits = np.arange(1, len(ranks) + 1)
     envelope = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
-    return float(np.append(envelope, 0)[np.searchsorted(hits / boxes, RECALL_LEVELS)].mean())
+    return np.append(envelope, 0)[np.searchsorted(hits / boxes, recalls)]
+
+
+def _best_threshold(right: np.ndarray, scores: np.ndarray, boxes: int) -> Threshold | None:
+    """Half way between the last score that it keeps and the next. No threshold can part equal scores."""
+    if not right.any():
+        return None
+    hits, kept, following = right.cumsum(), np.arange(1, len(right) + 1), np.append(scores[1:], LEAST_SCORE)
+    f1 = 2 * hits / (kept + boxes)
+    last = np.where((following < scores) | (kept == len(right)), f1, -1).argmax()
+    thresh = (float(scores[last]) + float(following[last])) / 2
+    return Threshold(thresh, float(hits[last] / kept[last]), float(hits[last] / boxes), float(f1[last]))

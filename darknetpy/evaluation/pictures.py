@@ -1,26 +1,25 @@
-"""Running a net over picture files, and saving copies with what it found drawn on them."""
+"""Running a net over pictures and videos, and saving copies with what it found drawn on them."""
 
-import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from darknetpy.data.dataset import has_labels
-from darknetpy.data.drawing import draw_captions, draw_detections
+from darknetpy.data.drawing import draw_captions, draw_detections, save_picture
 from darknetpy.data.images import read_image
 from darknetpy.data.layouts import find_layout
 from darknetpy.data.scan import find_images
-from darknetpy.errors import DarknetError
-from darknetpy.formats.files import replacing
-from darknetpy.network.detect import Detection, Prediction
+from darknetpy.data.video import is_video_name, open_video, writing_video
+from darknetpy.errors import UnreadableError
+from darknetpy.evaluation.outputs import drawn_names
+from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, Detection, Prediction, as_detections
 from darknetpy.network.network import Network
-
-JPEG_QUALITY = 92
-LONGEST_STEM = 200  # bytes; a file name may have 255
+from darknetpy.network.tiles import find_in_tiles
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,73 @@ class Result:
     width: int
     height: int
     found: Sequence[Prediction]  # a detector's are Detections
+    frame: int | None = None
+    seconds: float = 0.0
+    frames: int = 0  # in the whole video, if it says
+
+    @property
+    def boxes(self) -> list[Detection]:
+        return [item for item in self.found if isinstance(item, Detection)]
 
     def as_json(self) -> dict[str, Any]:
+        moment = {} if self.frame is None else {"frame": self.frame, "seconds": self.seconds}
         detections = [item.as_json() for item in self.found]
-        return {"image": str(self.image), "width": self.width, "height": self.height, "detections": detections}
+        return {
+            "image": str(self.image),
+            **moment,
+            "width": self.width,
+            "height": self.height,
+            "detections": detections,
+        }
+
+
+@dataclass(frozen=True)
+class Predictor:
+    net: Network
+    thresh: float = DEFAULT_THRESH
+    nms: float = DEFAULT_NMS
+    tile: tuple[int, int] | None = None  # width and height, in the picture's pixels
+
+    def results(self, files: Sequence[Path], out: Path | None) -> Iterator[Result | UnreadableError]:
+        """One item for each picture and frame; an unreadable file gives its error, and the rest go on."""
+        names = drawn_names(files, out) if out else None
+        for file in files:
+            target = out / next(names) if out and names else None
+            try:
+                yield from self._video(file, target) if is_video_name(file.name) else [self._picture(file, target)]
+            except UnreadableError as error:
+                yield error
+
+    def _picture(self, file: Path, target: Path | None) -> Result:
+        channels = self.net.model.input_shape.c
+        pixels = read_image(file, channels)
+        found = self._find(pixels)
+        if target:
+            save_picture(_drawn(pixels if channels == 3 else read_image(file), found), target)
+        return Result(file, pixels.shape[1], pixels.shape[0], found)
+
+    def _video(self, file: Path, target: Path | None) -> Iterator[Result]:
+        with open_video(file) as video, writing_video(target, video.rate) if target else nullcontext() as writer:
+            for number, (pixels, seconds) in enumerate(video.frames()):
+                found = self._find(read_image(pixels, self.net.model.input_shape.c))
+                if writer:
+                    writer.add(np.asarray(_drawn(pixels, found)), seconds)
+                yield Result(file, pixels.shape[1], pixels.shape[0], found, number, seconds, video.length)
+
+    def _find(self, pixels: np.ndarray) -> Sequence[Prediction]:
+        net = self.net
+        if not net.model.is_detector:
+            return net.classify(pixels)
+        if not self.tile:
+            return net.detect(pixels, self.thresh, self.nms)
+        found = find_in_tiles(net, pixels, self.thresh, self.nms, self.tile)
+        return as_detections(net, found, (pixels.shape[1], pixels.shape[0]))
 
 
 def is_labelled(path: Path, net: Network) -> bool:
     """Whether this is a data set for the net, and not a picture or a folder of plain ones."""
+    if is_video_name(path.name) and not path.is_dir():
+        return False
     if has_labels(path):
         return True
     if net.model.is_detector or not path.is_dir():
@@ -49,50 +107,7 @@ def list_images(paths: Sequence[Path]) -> list[Path]:
     return [image for path in paths for image in (find_images(path) if path.is_dir() else [path])]
 
 
-def predict(
-    net: Network, images: Sequence[Path], out: Path | None, thresh: float, nms: float
-) -> Iterator[Result | DarknetError]:
-    """One item for each image; an unreadable one gives its error, and the rest go on."""
-    channels = net.model.input_shape.c
-    targets = _targets(images, out) if out else None
-    for index, image in enumerate(images):
-        try:
-            pixels = read_image(image, channels)
-        except DarknetError as error:
-            yield error
-            continue
-        found = net.detect(pixels, thresh, nms) if net.model.is_detector else net.classify(pixels)
-        if targets:
-            _draw(pixels if channels == 3 else read_image(image), found, targets[index])
-        yield Result(image, pixels.shape[1], pixels.shape[0], found)
-
-
-def _draw(pixels: np.ndarray, found: Sequence[Prediction], target: Path) -> None:
+def _drawn(pixels: np.ndarray, found: Sequence[Prediction]) -> Image.Image:
     if boxes := [item for item in found if isinstance(item, Detection)]:
-        picture = draw_detections(pixels, boxes)
-    else:
-        picture = draw_captions(pixels, [f"{item.name} {item.score:.0%}" for item in found])
-    with replacing(target) as file:
-        picture.save(file, "JPEG", quality=JPEG_QUALITY)
-
-
-def _targets(images: Sequence[Path], out: Path) -> list[Path]:
-    """A different name for each picture, and never that of an original."""
-    folder = Path(os.path.realpath(out))
-    originals = (path for image in images for path in (Path(os.path.realpath(image)), _beside(image)))
-    taken = {path.name.casefold() for path in originals if path.parent == folder}
-    ending = "-predicted" if taken else ""
-    numbers: dict[str, Iterator[int]] = {}
-    targets = []
-    for image in images:
-        stem = os.fsdecode(os.fsencode(image.stem)[:LONGEST_STEM]) + ending
-        names = (f"{stem}.jpg" if n == 1 else f"{stem}-{n}.jpg" for n in numbers.setdefault(stem, count(1)))
-        name = next(name for name in names if name.casefold() not in taken)
-        taken.add(name.casefold())
-        targets.append(out / name)
-    return targets
-
-
-def _beside(image: Path) -> Path:
-    """Where the image's own entry lies, if it is a link."""
-    return Path(os.path.realpath(image.parent), image.name)
+        return draw_detections(pixels, boxes)
+    return draw_captions(pixels, [f"{item.name} {item.score:.0%}" for item in found])

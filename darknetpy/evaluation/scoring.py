@@ -8,18 +8,28 @@ import numpy as np
 from darknetpy.data.dataset import Dataset, Sample, open_dataset
 from darknetpy.errors import DarknetError, log
 from darknetpy.evaluation.classifiers import ClassifierScore, ClassifierTally
-from darknetpy.evaluation.detectors import LEAST_SCORE, MOST_PER_CLASS, DetectorScore, DetectorTally
-from darknetpy.network.detect import DEFAULT_NMS, class_name, class_scores, find_objects
+from darknetpy.evaluation.detectors import LEAST_SCORE, MOST_PER_CLASS, RULES, DetectorScore, DetectorTally
+from darknetpy.layers.heads.base import Candidates
+from darknetpy.network.detect import DEFAULT_NMS, ImageSize, class_name, class_scores, find_objects
 from darknetpy.network.network import Network
 
 Score = DetectorScore | ClassifierScore
 Progress = Callable[[int], object]  # is told how many more images are done
+Watcher = Callable[[Sample, Candidates, ImageSize], object]  # is shown each image's detections
 
 
 def evaluate(
-    net: Network, data: str | PathLike[str] | Dataset, split: str | None = None, *, progress: Progress | None = None
+    net: Network,
+    data: str | PathLike[str] | Dataset,
+    split: str | None = None,
+    *,
+    rule: str = "coco",
+    progress: Progress | None = None,
+    watcher: Watcher | None = None,
 ) -> Score:
-    """Score a net on a folder or a .data file: on the validation split, unless `split` names another."""
+    """Score a net on a data set: on the validation split, unless `split` names another."""
+    if rule not in RULES:
+        raise DarknetError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
     if not isinstance(net, Network):
         raise DarknetError(f"evaluate takes a net, not a {type(net).__name__}; pass darknetpy.load(...)")
     model = net.model
@@ -42,27 +52,31 @@ def evaluate(
     samples = data.split(split)
     if not samples:
         raise DarknetError(f"{data.source}: the {split} split has no images; choose another split")
-    score = score_samples(net, samples, progress, data.names)
+    score = score_samples(net, samples, progress, data.names, rule, watcher)
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         log.warning(f"{data.source}: these {len(samples)} images have no boxes to find, so mAP is 0; check the labels")
     return score
 
 
 def score_samples(
-    net: Network, samples: Sequence[Sample], progress: Progress | None = None, names: Sequence[str] = ()
+    net: Network,
+    samples: Sequence[Sample],
+    progress: Progress | None = None,
+    names: Sequence[str] = (),
+    rule: str = "coco",
+    watcher: Watcher | None = None,
 ) -> Score:
     """`names` stand in for the net's own where it has none."""
-    known = net.names or names
+    known, progress = net.names or names, progress or (lambda done: None)
     all_names = [*known, *(class_name(net, class_id) for class_id in range(len(known), net.model.classes))]
-    score = _score_detector if net.model.is_detector else _score_classifier
-    return score(net, samples, all_names, progress or (lambda done: None))
-
-
-def _score_detector(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> DetectorScore:
-    tally = DetectorTally(names)
+    if not net.model.is_detector:
+        return _score_classifier(net, samples, all_names, progress)
+    tally = DetectorTally(all_names, rule)
     results = find_objects(net, [sample.source for sample in samples], LEAST_SCORE, DEFAULT_NMS, MOST_PER_CLASS)
-    for sample, (found, _) in zip(samples, results, strict=True):
-        tally.add(found, sample.boxes, sample.difficult)
+    for sample, (found, size) in zip(samples, results, strict=True):
+        tally.add(found, sample.boxes, sample.difficult, sample.crowds)
+        if watcher:
+            watcher(sample, found, size)
         progress(1)
     return tally.score()
 

@@ -53,7 +53,7 @@ def read_data_file(path: Path) -> DataFile:
 
 
 def read_list(path: Path) -> list[Entry]:
-    return _lines(path, "image list", LIST_LIMIT_MB)
+    return _lines(path, "list", LIST_LIMIT_MB)
 
 
 def _lines(path: Path, kind: str, limit_mb: int) -> list[Entry]:

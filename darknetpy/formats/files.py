@@ -25,14 +25,21 @@ def read_text(path: Path, kind: str, limit_mb: int) -> str:
     try:
         if path.stat().st_size > limit_mb * MEGABYTE:
             raise DarknetError(f"{path}: a {kind} file may be {limit_mb} MB at most; check that this is the right file")
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise DarknetError(f"{path}: cannot read the {kind} file: {error.strerror}; check the path") from None
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DarknetError(
-            f"{place(path, line)}: this is not UTF-8 text; check that it is the {kind} file, and save it as UTF-8"
-        ) from None
+        raise _not_text(path, error.object.count(b"\n", 0, error.start) + 1, kind) from None
+    if "\0" in text:
+        raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1, kind)
+    if text[:1000].lstrip().lower().startswith(("<!doctype html", "<html")):
+        raise DarknetError(f"{path}: this is an HTML page, not a {kind} file; download the raw file")
+    return text
+
+
+def _not_text(path: Path, line: int, kind: str) -> DarknetError:
+    remedy = f"check that it is the {kind} file, and save it as UTF-8"
+    return DarknetError(f"{place(path, line)}: this is not UTF-8 text; {remedy}")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from darknetpy.formats.files import read_text
 
 LIMIT_MB = 4
 # A box may reach past the image's edge, but not this far.
-_LARGEST_FRACTION = 1.5
+LARGEST_FRACTION = 1.5
 
 
 class Box(NamedTuple):
@@ -21,8 +21,16 @@ class Box(NamedTuple):
     y: float
     w: float
     h: float
-    line: int
+    line: int | str
     difficult: bool = False
+    crowd: bool = False  # a region of many objects
+
+
+class Labels(NamedTuple):
+    """One image's."""
+
+    file: Path
+    boxes: list[Box]
 
 
 def read_labels(path: Path, faults: Faults) -> list[Box]:
@@ -61,7 +69,7 @@ def _fault(values: list[float], line: str) -> str | None:
         return "expected the 5 columns `class x y w h`, or a class and 3 or more x y pairs"
     if values[0] < 0 or not values[0].is_integer():
         return "the class in `class x y w h` must be a whole number, counted from 0"
-    if max(map(abs, values[1:])) > _LARGEST_FRACTION:
+    if max(map(abs, values[1:])) > LARGEST_FRACTION:
         return "the values look like pixels; divide by the image width and height"
     if len(values) == 5 and min(values[3:]) < 0:
         return "the width and height in `class x y w h` cannot be negative"

@@ -14,8 +14,6 @@ def read_names(path: Path) -> tuple[str, ...]:
     names = tuple(line for line in lines if line)
     if not names:
         raise DarknetError(f"{path}: the file holds no class names; write one name on each line")
-    if names[0].lower().startswith(("<!doctype", "<html")):
-        raise DarknetError(f"{path}: this is an HTML page, not class names; download the raw file")
     if blanks := len(lines) - len(names):
         log.warning(
             f"{place(path, lines.index('') + 1)}: skipped {blanks} blank line(s), which C Darknet counts as classes; "

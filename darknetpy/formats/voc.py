@@ -11,6 +11,7 @@ from darknetpy.formats.faults import Faults, quote
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels import LIMIT_MB, Box
 
+DEEPEST = 100  # levels of elements; Pascal VOC has five
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -45,8 +46,13 @@ def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
     """The tree, and the line on which each element starts."""
     parser, builder = expat.ParserCreate(), TreeBuilder()
     lines: dict[Element, int] = {}
+    opened: list[str] = []
 
     def start(tag: str, attributes: dict[str, str]) -> None:
+        opened.append(tag.lower())
+        if len(opened) > DEEPEST:
+            where = place(path, parser.CurrentLineNumber)
+            raise DarknetError(f"{where}: XML may be nested {DEEPEST} levels deep at most; export it again")
         lines[builder.start(tag.lower(), attributes)] = parser.CurrentLineNumber
 
     def refuse_entity(*_: object) -> None:
@@ -56,7 +62,7 @@ def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
         )
 
     parser.StartElementHandler = start
-    parser.EndElementHandler = lambda tag: builder.end(tag.lower())
+    parser.EndElementHandler = lambda tag: builder.end(opened.pop())
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
     try:

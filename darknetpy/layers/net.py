@@ -70,6 +70,7 @@ class NetOptions(Options):
     iter_size: int = option(1, "Batches whose gradients make one update; our own key", minimum=1, maximum=MAX_BATCH)
     shuffle: bool = option(True, "Take the images in a new order in each epoch; our own key")
     max_batches: int = option(0, "Updates in a run", minimum=0)
+    patience: int = option(0, "Stop after this many validations with no new best; 0 never; our own key", minimum=0)
     snapshot: int = option(0, "Updates between checkpoints; 0 saves about once a minute; our own key", minimum=0)
     snapshot_format: str = option(
         "none", "A checkpoint also holds the solver's state in this form of Caffe's; our own key", choices=STATE_FORMS
@@ -114,6 +115,7 @@ class NetOptions(Options):
     blur: int = option(0, "Blur some images: 1 spares the boxes, more is the kernel's size", minimum=0)
     gaussian_noise: float = option(0.0, "Deviation of the noise on some images, in 8-bit levels", minimum=0)
     mosaic: bool = option(False, "Join four images into one")
+    mosaic_until: float = option(1.0, "The share of the run that has `mosaic`; our own key", minimum=0, maximum=1)
     mixup: bool = option(False, "Blend two images")
     cutmix: bool = option(False, "Paste part of one image into another (classifiers)")
     angle: float = option(0.0, "Largest rotation in degrees (classifiers)", minimum=0)
@@ -122,7 +124,10 @@ class NetOptions(Options):
     max_crop: int = option(0, "Greatest short side before cropping (classifiers); 0 means twice `width`", minimum=0)
     label_smooth_eps: float = option(0.0, "Share of a target spread over the other classes", minimum=0, maximum=1)
     random: bool = option(False, "Vary the input size in training (classifiers; detectors set it in the head)")
-    resize_step: int = option(32, "Input sizes under `random` are multiples of this", minimum=1)
+    grow_from: float = option(
+        1.0, "The input starts at this share of its size, and grows; our own key", minimum=0.1, maximum=1
+    )
+    resize_step: int = option(32, "Input sizes under `random` and `grow_from` are multiples of this", minimum=1)
 
     @property
     def input_shape(self) -> Shape:

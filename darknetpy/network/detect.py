@@ -58,8 +58,17 @@ def detect(
         if not (isinstance(value, Real) and 0 <= value <= 1):
             raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
     ((found, size),) = find_objects(net, [image], thresh, nms)
-    centres, sides = found.box[:, :2] * size, found.box[:, 2:] * size
-    boxes = np.concatenate([centres - sides / 2, sides], axis=1)
+    return as_detections(net, found, size)
+
+
+def pixel_boxes(boxes: np.ndarray, size: tuple[float, float]) -> np.ndarray:
+    """From centres and sides as fractions, to (left, top, width, height)."""
+    centres, sides = boxes[:, :2] * size, boxes[:, 2:] * size
+    return np.concatenate([centres - sides / 2, sides], axis=1)
+
+
+def as_detections(net: "Network", found: Candidates, size: ImageSize) -> list[Detection]:
+    boxes = pixel_boxes(found.box, size)
     return [
         Detection(class_id, class_name(net, class_id), score, tuple(box))
         for class_id, score, box in zip(found.class_id.tolist(), found.score.tolist(), boxes.tolist(), strict=True)

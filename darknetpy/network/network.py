@@ -1,7 +1,7 @@
 """A model with memory: parameters in a store, and programs compiled for the sizes in use."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -57,14 +57,17 @@ class Network:
         if weights is not None:
             self.load_weights(weights)
 
-    def load_weights(self, path: str | Path, partial: bool = False) -> None:
+    def load_weights(
+        self, path: str | Path, partial: bool = False, same_classes: Mapping[int, int] | None = None
+    ) -> None:
         """`partial` is for starting to train: the file may be a backbone, or come from a net with other classes."""
         model, file = self.model, open_weights(Path(path))
         contents = match(model, file, partial)
         unwanted = {index for index, layer in enumerate(model.layers) if partial and layer.dontload}
-        read_parameters(model, self.store, file, contents, skip=unwanted)
+        read_parameters(model, self.store, file, contents, unwanted, same_classes)
         if contents.classes:
-            log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; the classes start anew")
+            fresh = "the other classes" if same_classes else "the classes"
+            log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; {fresh} start anew")
         elif len(contents.layout) < len(model.layers):
             log.info(f"{path} is a backbone: loaded the first {len(contents.layout)} of {len(model.layers)} layers")
         else:

@@ -1,6 +1,6 @@
 """Filling a store with first values or from a .weights file, and saving it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from math import prod
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from darknetpy.backends.graph import Param
 from darknetpy.errors import log
 from darknetpy.formats.weights import Header, WeightsFile, write_weights
 from darknetpy.layers.base import Stored
+from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.network.layout import Contents, feeder_sizes, layout_to_save
 from darknetpy.network.model import Model
 
@@ -19,11 +20,27 @@ def initialize(model: Model, store: Store, seed: int, skip: Collection[Param] = 
     for number, param in enumerate(model.graph.params()):
         if param not in skip:
             store.write(param, param.init(np.random.default_rng([seed, number]), param.shape))
+    for index, head in model.detector_heads.items():
+        if isinstance(head, AnchoredHead) and (biases := head.first_biases()).any():
+            for param in model.params[model.feeder(index) or 0]:
+                if param.name == "biases" and param.shape == biases.shape and param not in skip:
+                    store.write(param, biases)
 
 
-def read_parameters(model: Model, store: Store, file: WeightsFile, contents: Contents, skip: Collection[int]) -> None:
-    """Overwrite whatever the file holds, but for the layers in `skip`."""
-    resized = feeder_sizes(model, contents.classes) if contents.classes else {}
+def read_parameters(
+    model: Model,
+    store: Store,
+    file: WeightsFile,
+    contents: Contents,
+    skip: Collection[int],
+    same_classes: Mapping[int, int] | None = None,
+) -> None:
+    """Overwrite whatever the file holds, but for the layers in `skip`.
+
+    `same_classes` gives the file's class for some of ours, and the rest keep their first values.
+    """
+    is_renumbered = contents.classes or same_classes is not None
+    resized = feeder_sizes(model, contents.classes or model.classes) if is_renumbered else {}
     start, damaged = 0, set()
     for index, arrays in enumerate(contents.layout):
         for stored in arrays:
@@ -34,7 +51,7 @@ def read_parameters(model: Model, store: Store, file: WeightsFile, contents: Con
             if not np.isfinite(values).all():
                 damaged.add(index)
             if index in resized:
-                values = _keep_box_rows(model, index, store.read(stored.param), values)
+                values = _keep_known_rows(model, index, store.read(stored.param), values, same_classes or {})
             elif values.shape != stored.param.shape:
                 values = _keep_first_rows(store.read(stored.param), values)
             store.write(stored.param, values)
@@ -63,13 +80,19 @@ def _keep_first_rows(own: np.ndarray, found: np.ndarray) -> np.ndarray:
     return own
 
 
-def _keep_box_rows(model: Model, feeder: int, own: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """Of a layer trained for other classes, each anchor's filters for the box and objectness still apply."""
+def _keep_known_rows(
+    model: Model, feeder: int, own: np.ndarray, found: np.ndarray, same_classes: Mapping[int, int]
+) -> np.ndarray:
+    """Of a layer trained for other classes, the rows for each anchor's box, objectness and shared classes apply."""
     head = model.detector_heads.get(feeder + 1)
-    if head is None or head.feeder_key != "filters":
+    if not model.is_detector and len(own) == model.classes:
+        anchors, entries = 1, 0
+    elif isinstance(head, AnchoredHead):
+        anchors, entries = len(head.own_anchors), head.objectness + 1
+    else:
         return own
-    anchors = head.inputs_needed(2) - head.inputs_needed(1)
-    entries = head.inputs_needed(1) // anchors - 1
-    merged = own.reshape(anchors, len(own) // anchors, -1)
-    merged[:, :entries] = found.reshape(anchors, len(found) // anchors, -1)[:, :entries]
+    merged, found = own.reshape(anchors, len(own) // anchors, -1), found.reshape(anchors, len(found) // anchors, -1)
+    merged[:, :entries] = found[:, :entries]
+    for ours, theirs in same_classes.items():
+        merged[:, entries + ours] = found[:, entries + theirs]
     return merged.reshape(own.shape)

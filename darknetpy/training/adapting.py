@@ -26,10 +26,10 @@ def fit_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
             continue
         head = parse_options(kind, Source(cfg.path, section, Warnings(cfg.path)), Dialect.ALEXEYAB)
         if classes not in (None, head.classes):
-            notes += _drop_per_class_keys(section) + _change(section, "classes", classes)
+            notes += _drop_per_class_keys(section) + change(section, "classes", classes)
         feeder = next(earlier for earlier in reversed(cfg.sections[:index]) if _kind(earlier) not in SHAPE_KEEPERS)
         if SIZE_KEYS.get(_kind(feeder)) == head.feeder_key:
-            notes += _change(feeder, head.feeder_key, head.inputs_needed(classes or head.classes))
+            notes += change(feeder, head.feeder_key, head.inputs_needed(classes or head.classes))
     return notes
 
 
@@ -44,7 +44,7 @@ def fit_classifier(cfg: Cfg, model: Model, classes: int) -> list[str]:
                 f"{place(cfg.path, section.line)}: this layer cannot be sized to the data's {classes} classes; "
                 "end the net with [connected], or with [convolutional] and [avgpool]"
             )
-        notes += _change(section, SIZE_KEYS[_kind(section)], size)
+        notes += change(section, SIZE_KEYS[_kind(section)], size)
     return notes
 
 
@@ -54,14 +54,14 @@ def fit_batch(cfg: Cfg, model: Model, kept: frozenset[str]) -> list[str]:
     batch = options.batch
     if batch == 1 and "batch" not in kept:
         batch = max(DETECTOR_BATCH if model.is_detector else CLASSIFIER_BATCH, options.subdivisions)
-        notes += _change(net, "batch", batch, "one image is too few to train on; override with --set net.batch=N")
+        notes += change(net, "batch", batch, "one image is too few to train on; override with --set net.batch=N")
     if batch % options.subdivisions and "subdivisions" in kept and "batch" in kept:
         raise DarknetError(f"--set: subdivisions={options.subdivisions} does not divide batch={batch}; change either")
     if batch % options.subdivisions and "subdivisions" in kept:
-        notes += _change(net, "batch", batch + -batch % options.subdivisions, "subdivisions must divide it")
+        notes += change(net, "batch", batch + -batch % options.subdivisions, "subdivisions must divide it")
     elif batch % options.subdivisions:
         parts = max(n for n in _divisors(batch) if n <= options.subdivisions)
-        notes += _change(net, "subdivisions", parts, "it must divide batch")
+        notes += change(net, "subdivisions", parts, "it must divide batch")
     return notes
 
 
@@ -72,10 +72,10 @@ def fit_memory(cfg: Cfg, model: Model, largest_size: tuple[int, int]) -> list[st
     if (parts := next(fitting, choices[-1])) == options.subdivisions:
         return []
     reason = f"to fit in {size_text(memory)} of memory; override with --set net.subdivisions=N"
-    return _change(cfg.sections[0], "subdivisions", parts, reason)
+    return change(cfg.sections[0], "subdivisions", parts, reason)
 
 
-def _change(section: Section, key: str, value: object, reason: str = "") -> list[str]:
+def change(section: Section, key: str, value: object, reason: str = "") -> list[str]:
     if (old := section.get(key)) == str(value):
         return []
     section.set(key, str(value))

@@ -1,5 +1,6 @@
 """From a cfg's augmentation and `random` keys to a loader."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import fields
 from statistics import fmean
@@ -16,6 +17,7 @@ from darknetpy.network.detect import fit_of
 from darknetpy.network.model import Model
 
 SAMPLED_UPDATES = 200
+FIXED_COST = 0.15  # the share of a full-sized update's time that a smaller input does not save
 
 
 class InputSizes:
@@ -29,23 +31,43 @@ class InputSizes:
         self._checked: set[tuple[int, int]] = set()
 
     def at(self, update: int) -> tuple[int, int]:
-        size = self._by_rule(update)
+        size = self._size(update)
         if size not in self._checked:
             if not self.model.accepts(*size):
+                key, off = ("random", 0) if self._random else ("grow_from", 1)
                 raise DarknetError(
-                    f"{self.model.cfg.path}: random resizes the input to {size[1]}x{size[0]}, which this net cannot "
-                    "take; set random=0, or set resize_step in [net] to the net's total stride"
+                    f"{self.model.cfg.path}: {key} resizes the input to {size[1]}x{size[0]}, which this net cannot "
+                    f"take; set {key}={off}, or set resize_step in [net] to the net's total stride"
                 )
             self._checked.add(size)
         return size
 
     def largest(self) -> tuple[int, int]:
         """Also checks a spread of the sizes to come."""
-        return max(self.at(update) for update in (self.updates - 1, *range(0, 40 * SAMPLED_UPDATES, 40)))
+        spread = range(0, self.updates, max(self.updates // SAMPLED_UPDATES, 1))
+        return max(self.at(update) for update in (self.updates - 1, *spread, *range(0, 40 * SAMPLED_UPDATES, 40)))
+
+    def work(self, update: int) -> float:
+        """An update's time under `grow_from`, as a share of a full-sized one's."""
+        if self.model.options.grow_from == 1:
+            return 1.0
+        size = self.model.input_shape[1:]
+        return FIXED_COST + (1 - FIXED_COST) * math.prod(self._grown(size, update)) / math.prod(size)
+
+    def mean_work(self, start: int, stop: int) -> float:
+        return fmean(self.work(start + (stop - start) * part // 32) for part in range(1, 32, 2))
 
     def mean_area(self, start: int, stop: int) -> float:
         updates = range(start, max(stop, start + 1), max((stop - start) // SAMPLED_UPDATES, 1))
         return fmean(height * width for height, width in map(self._by_rule, updates))
+
+    def _size(self, update: int) -> tuple[int, int]:
+        size = self._by_rule(update)
+        return size if self.model.options.grow_from == 1 else self._grown(size, update)
+
+    def _grown(self, size: tuple[int, int], update: int) -> tuple[int, int]:
+        options = self.model.options
+        return sizes.shrunk(size, sizes.growth(update + 1, self.updates, options.grow_from), options.resize_step)
 
     def _by_rule(self, update: int) -> tuple[int, int]:
         options, (_, height, width) = self.model.options, self.model.input_shape
@@ -78,7 +100,7 @@ def augmentation_of(model: Model) -> Augmentation:
 
 def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int) -> Loader:
     """`start` is the number of images already trained on."""
-    model = input_sizes.model
+    model, mosaic_until = input_sizes.model, input_sizes.model.options.mosaic_until
     return Loader(
         samples,
         augmentation_of(model),
@@ -89,4 +111,5 @@ def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int) 
         start=start,
         shuffle=model.options.shuffle,
         size_at=lambda image: input_sizes.at(image // model.options.images_per_update),
+        has_mosaic=lambda image: image // model.options.images_per_update < mosaic_until * input_sizes.updates,
     )

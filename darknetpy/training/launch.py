@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from darknetpy.backends.cpu.threads import usable_cores
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.dataset import Dataset, open_dataset
 from darknetpy.errors import DarknetError, log, place
@@ -17,8 +18,10 @@ from darknetpy.training.caffe_state import restore_caffe_state
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.checksums import check_data, check_files, data_checksum
 from darknetpy.training.clock import Clock, duration
+from darknetpy.training.fast import Budget
 from darknetpy.training.feeding import InputSizes, open_loader
 from darknetpy.training.history import History
+from darknetpy.training.known_classes import match_classes
 from darknetpy.training.loop import Loop, Progress
 from darknetpy.training.recipe import Limit, Recipe, prepare
 from darknetpy.training.record import RunRecord, read_record
@@ -51,6 +54,7 @@ def train(
     max_batches: int | None = None,
     epochs: float | None = None,
     minutes: float | None = None,
+    recipe: str = "cfg",
     overrides: Mapping[str, object] | None = None,
     seed: int = 0,
     dialect: str | None = None,
@@ -59,7 +63,9 @@ def train(
 ) -> Run:
     """Train a cfg on a folder or a .data file, as `darknetpy train` does. `overrides` is like {"net.batch": 16}."""
     launcher, limit = Launcher(device, threads), Limit(max_batches, epochs, minutes)
-    return launcher.start(cfg, data, limit, weights=weights, out=out, overrides=overrides, seed=seed, dialect=dialect)
+    return launcher.start(
+        cfg, data, limit, weights=weights, out=out, overrides=overrides, seed=seed, dialect=dialect, recipe_name=recipe
+    )
 
 
 @dataclass(frozen=True)
@@ -84,15 +90,16 @@ class Launcher:
         dialect: str | None,
         solver: PathName | None = None,
         solver_state: PathName | None = None,
+        recipe_name: str = "cfg",
+        weights_names: Path | None = None,
     ) -> Run:
         _check_arguments(weights, out, seed, solver_state)
         path, solver_path = find_cfg(os.fspath(cfg)), None if solver is None else Path(solver)
         state = None if solver_state is None else read_state(Path(solver_state))
-        recipe = prepare(
-            path, Path(data), overrides or {}, limit, dialect, solver_path, state.iteration if state else 0
-        )
+        done, fast = state.iteration if state else 0, self._budget(recipe_name, limit)
+        recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast)
         check_form(recipe.model.options.snapshot_format)
-        trainer = Trainer(self._new_net(recipe, weights, seed, is_whole=state is not None))
+        trainer = Trainer(self._new_net(recipe, weights, weights_names, seed, is_whole=state is not None))
         if state and solver_state:
             restore_caffe_state(Path(solver_state), state, trainer)
             log.info(f"Going on from iteration {state.iteration} of {os.fspath(solver_state)}")
@@ -136,6 +143,11 @@ class Launcher:
             log.info(f"Resuming {folder.path} at step {trainer.update}")
             self._run(folder, Checkpoints(trainer, record, history), dataset)
 
+    def _budget(self, recipe_name: str, limit: Limit) -> Budget | None:
+        if recipe_name not in ("cfg", "fast"):
+            raise DarknetError(f"recipe must be 'cfg' or 'fast', not {recipe_name!r}")
+        return Budget(limit.minutes, self.threads or usable_cores()) if recipe_name == "fast" else None
+
     def _new_record(self, recipe: Recipe, data: Path, limit: Limit, seed: int) -> RunRecord:
         return RunRecord(
             data=str(data.absolute()),
@@ -149,11 +161,17 @@ class Launcher:
             by_epochs=limit.epochs is not None,
         )
 
-    def _new_net(self, recipe: Recipe, weights: PathName | None, seed: int, is_whole: bool) -> Network:
+    def _new_net(
+        self, recipe: Recipe, weights: PathName | None, names: Path | None, seed: int, is_whole: bool
+    ) -> Network:
         device = self.device or "cpu"
         net = Network(recipe.model, names=recipe.dataset.names, device=device, threads=self.threads, seed=seed)
         if weights is not None:
-            net.load_weights(Path(weights), partial=not is_whole)
+            same, note = (None, "") if is_whole else match_classes(net.model, net.names, Path(weights), names)
+            if note:
+                recipe.notes.append(note)
+                net.model.cfg.preamble.append(f"# {note}")
+            net.load_weights(Path(weights), partial=not is_whole, same_classes=same)
             net.seen = 0  # or a pretrained file's count would skip the warm-up, or the whole run
         elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
             cfg, last = net.model.cfg, frozen[-1]

@@ -76,7 +76,7 @@ class Loop:
             try:
                 if self._validated_update < update < trainer.options.max_batches and self._ends_epoch(update):
                     self._validate_and_save()  # Ctrl-C cut this one short
-                while update < trainer.options.max_batches:
+                while update < trainer.options.max_batches and not self.record.finished:
                     update += 1
                     self._update(update)
                     is_review = time.monotonic() >= self._review_at or update == trainer.options.max_batches
@@ -84,7 +84,8 @@ class Loop:
                         self._review(report)
                     if update < trainer.options.max_batches:
                         self._between_updates(update, is_review)
-                self._finish()
+                if not self.record.finished:
+                    self._finish()
             except KeyboardInterrupt:
                 self._save_interrupted()
                 raise Interrupted(self.folder.path, trainer.update) from None
@@ -100,7 +101,7 @@ class Loop:
         loss = trainer.learn(self._mini_batches())
         self.history.add(update, trainer.net.seen, self.clock.elapsed, learning_rate(trainer.options, update), loss)
         if update > self._first_update + 1:  # the first may have compiled kernels
-            self.clock.add_update(time.monotonic() - began)
+            self.clock.add_update((time.monotonic() - began) / self.sizes.work(update - 1))
         elif self._updates_left or self.record.minutes:
             self._measure_costs()
 
@@ -139,10 +140,11 @@ class Loop:
         """Fit the schedule to the updates that there is still time for."""
         trainer = self.trainer
         spare = 60 * self.record.minutes - self.clock.elapsed - self._seconds_to_finish - self.clock.slowest
-        updates = trainer.update + max(int(spare / (OVERHEAD * self.clock.pace)), 0)
+        for _ in range(2):  # with a growing input, the cost of the rest depends on its length
+            pace = self.clock.pace * self.sizes.mean_work(trainer.update, self.sizes.updates)
+            self.sizes.updates = updates = trainer.update + max(int(spare / (OVERHEAD * pace)), 0)
         wanted = stretched(self._recipe, updates, frozenset(self.record.kept))
         trainer.options = continued(trainer.options, wanted, trainer.update)
-        self.sizes.updates = updates
 
     @property
     def _seconds_to_finish(self) -> float:
@@ -153,13 +155,15 @@ class Loop:
     def _progress(self) -> Progress:
         options, pace = self.trainer.options, self.clock.pace
         loss = float(self.history.column("loss", last=UPDATES_IN_SHOWN_LOSS).mean())
-        left = self._updates_left * pace * OVERHEAD + self.validator.cost
-        return Progress(self.trainer.update, options.max_batches, loss, options.images_per_update / pace, left)
+        update, speed = self.trainer.update, options.images_per_update / pace / self.sizes.work(self.trainer.update)
+        left = self._updates_left * pace * self.sizes.mean_work(update, options.max_batches) * OVERHEAD
+        return Progress(update, options.max_batches, loss, speed, left + self.validator.cost)
 
     def _forecast(self) -> None:
         self._has_forecast = True
         update, total = self.trainer.update, self.trainer.options.max_batches
         growth = self.sizes.mean_area(update, total) / self.sizes.mean_area(self._first_update, update)
+        growth *= self.sizes.mean_work(update, total)
         seconds = self._updates_left * self.clock.pace * growth * OVERHEAD + self.validator.cost + SECONDS_TO_EXIT
         hint = "; --minutes M fits the whole schedule into M minutes" if seconds > LONG_RUN_SECONDS else ""
         log.info(f"The {total} updates will take about {duration(self.clock.elapsed + seconds)} in all{hint}")
@@ -174,6 +178,7 @@ class Loop:
 
     def _has_time_to_validate(self) -> bool:
         share = (self.validator.cost + self.checkpoints.cost) / VALIDATION_SHARE / self.clock.pace
+        share /= self.sizes.work(self.trainer.update)
         gap = max(share, self.trainer.options.max_batches / MOST_VALIDATIONS, 1)
         since = self.trainer.update - self._validated_update
         return not self.record.by_epochs and min(since, self._updates_left) >= gap  # the last is always validated
@@ -196,6 +201,10 @@ class Loop:
         epoch = self.trainer.net.seen // len(self.loader.samples)
         when = f"Epoch {epoch}, update {update}" if self.record.by_epochs else f"Update {update}"
         log.info(f"{when}: {self.history.describe(scores)}{', the best so far' * is_best}")
+        patience = self.trainer.options.patience
+        if not last and 0 < patience <= sum(later > self.record.best_update for later in self.history.scores):
+            log.info(f"Stopping early: {patience} validation(s) brought no better score")
+            last = True
         self.record.finished = last
         if is_best or must_save or last:
             self._save(is_best, last)

@@ -9,13 +9,18 @@ from darknetpy.layers.base import LAYERS
 from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import keys_of, nearest
 
+Kept = frozenset[tuple[int, str]]  # the section numbers and keys that the user chose, which are never fitted
 
-def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> None:
+
+def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> Kept:
     """Each name is SECTION.KEY, where SECTION is net, a kind of layer (all of them) or a layer's number."""
+    numbers, kept = {id(section): number for number, section in enumerate(cfg.sections)}, set()
     for name, value in overrides.items():
         target, _, key = name.partition(".")
         for section in _sections(cfg, name, target.lower()):
             _set(cfg, section, name, key, _text(value))
+            kept.add((numbers[id(section)], key))
+    return frozenset(kept)
 
 
 def net_keys(overrides: Mapping[str, object]) -> frozenset[str]:

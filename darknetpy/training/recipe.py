@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from darknetpy.data.dataset import Dataset, open_dataset
-from darknetpy.errors import DarknetError, log, place
+from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.model import Model, build_model
 from darknetpy.training.adapting import fit_batch, fit_classifier, fit_detector, fit_memory
+from darknetpy.training.anchors import fit_anchors
+from darknetpy.training.box_sizes import seen_boxes
+from darknetpy.training.fast import Budget, apply_fast_recipe
 from darknetpy.training.feeding import InputSizes
-from darknetpy.training.overrides import apply_overrides, naming_overrides, net_keys
+from darknetpy.training.inspection import inspect
+from darknetpy.training.overrides import Kept, apply_overrides, naming_overrides, net_keys
 from darknetpy.training.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
 from darknetpy.training.solver_file import apply_solver_file
 
@@ -57,42 +61,50 @@ def prepare(
     dialect: str | None,
     solver: Path | None = None,
     done: int = 0,
+    fast: Budget | None = None,
 ) -> Recipe:
     """`done` counts the updates of a solver state to go on from. Its schedule is under way, and is not stretched."""
     cfg, kept = read_cfg(path), net_keys(overrides)
     if solver is not None:
         apply_solver_file(cfg, solver, kept)
-    apply_overrides(cfg, overrides)
+    chosen, kept = apply_overrides(cfg, overrides), kept.union(SCHEDULE_KEYS) if done else kept
     with naming_overrides(cfg, overrides):
-        return _fit(cfg, data, kept.union(SCHEDULE_KEYS) if done else kept, limit, dialect, done)
+        draft = draft_of(cfg, dialect)
+        dataset = open_for(draft, data)
+        model, notes = fit_to_data(cfg, draft, dataset, chosen, dialect, fast)
+        schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
+        notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept, done)
+        return Recipe(build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes)
 
 
-def _fit(cfg: Cfg, data: Path, kept: frozenset[str], limit: Limit, dialect: str | None, done: int) -> Recipe:
-    draft = _draft(cfg, dialect)
-    dataset = open_dataset(data, classification=not draft.is_detector)
-    if draft.is_detector:
-        _warn_of_no_boxes(dataset)
-    classes = len(dataset.names)
+def open_for(draft: Model, data: Path) -> Dataset:
+    return open_dataset(data, classification=not draft.is_detector)
+
+
+def fit_to_data(
+    cfg: Cfg, draft: Model, dataset: Dataset, chosen: Kept, dialect: str | None, fast: Budget | None = None
+) -> tuple[Model, list[str]]:
+    """Edit the cfg, and warn of what no edit mends. Gives the model and a note for each change."""
+    classes, kept = len(dataset.names), frozenset(key for section, key in chosen if not section)
+    training, _ = dataset.split("train"), dataset.split("valid")
     notes = fit_detector(cfg, classes) if draft.is_detector else fit_classifier(cfg, draft, classes)
-    notes += fit_batch(cfg, draft, kept)
+    if fast:
+        notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, chosen, fast)
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()
+    notes += fit_batch(cfg, model, kept)
+    boxes = seen_boxes(model, training) if model.is_detector else None
+    inspect(model, dataset, boxes)
+    if boxes is not None and not any(key in ("anchors", "mask", "num") for _, key in chosen):
+        notes += fit_anchors(cfg, model, boxes.size)
+    model = build_model(cfg, dialect, quiet=True)
     largest_size = InputSizes(model, seed=0).largest()
-    if "subdivisions" not in kept:
-        notes += fit_memory(cfg, model, largest_size)
-    schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
-    notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept, done)
-    return Recipe(build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes)
+    if "subdivisions" not in kept and (changed := fit_memory(cfg, model, largest_size)):
+        return build_model(cfg, dialect, quiet=True), notes + changed
+    return model, notes
 
 
-def _warn_of_no_boxes(dataset: Dataset) -> None:
-    effects = {"train": "the net will learn to find nothing", "valid": "mAP stays 0 and cannot choose best.weights"}
-    for split, effect in effects.items():
-        if not any(len(sample.boxes) for sample in dataset.split(split)):
-            log.warning(f"{dataset.source}: the {split} split has no boxes, so {effect}; check its labels")
-
-
-def _draft(cfg: Cfg, dialect: str | None) -> Model:
+def draft_of(cfg: Cfg, dialect: str | None) -> Model:
     """The net with its own classes, so that faults in the cfg show before the data is read."""
     cfg = cfg.copy()
     fit_detector(cfg)

@@ -52,6 +52,11 @@ def check_schedule(cfg: Cfg, options: NetOptions) -> None:
         raise error("solver", "solver=adam needs momentum and momentum2 below 1")
 
 
+def with_a_length(options: NetOptions) -> NetOptions:
+    """For checking a cfg that leaves its length to a flag."""
+    return replace(options, max_batches=options.max_batches or 1)
+
+
 def learning_rate(options: NetOptions, update: int) -> float:
     """The first update is number 1."""
     rate = options.learning_rate

@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from pycocotools.coco import COCO
@@ -17,7 +19,7 @@ def candidates(rows):
 
 
 def random_image(rng):
-    """Crowded truths, some difficult, and loose guesses whose scores often tie."""
+    """Packed truths, some difficult, crowds, and loose guesses whose scores often tie. Any may be absent."""
     count = rng.integers(8)
     boxes = rng.uniform([0.4, 0.4, 0.2, 0.2], [0.6, 0.6, 0.4, 0.4], (count, 4))
     truths = np.column_stack([rng.choice([0, 1, 3], count), boxes]).astype(np.float32)
@@ -25,7 +27,9 @@ def random_image(rng):
         [class_id if class_id < 3 else 2, rng.integers(1, 20) / 20, *box + rng.normal(0, rng.choice([0.003, 0.03]), 4)]
         for class_id, *box in truths.repeat(rng.integers(4, size=count), axis=0)
     ]
-    return candidates([*guesses, [0, rng.random(), 0.5, 0.5, 0.3, 0.3]]), truths, rng.random(count) < 0.2
+    guesses += [[0, rng.random(), 0.5, 0.5, 0.3, 0.3]] * (rng.random() < 0.7)
+    crowds = np.array([[class_id, *rng.uniform(0.4, 0.6, 4)] for class_id in range(rng.integers(3))], np.float32)
+    return candidates(guesses), truths, rng.random(count) < 0.2, crowds.reshape(-1, 5)
 
 
 def annotation(image, class_id, box):
@@ -36,9 +40,11 @@ def annotation(image, class_id, box):
 def coco_precisions(images):
     """By IoU level, recall level and class. COCO ignores a truth whose area is out of range."""
     truth, boxes, guesses = COCO(), [], []
-    for image, (found, truths, difficult) in enumerate(images):
+    for image, (found, truths, difficult, crowds) in enumerate(images):
         for row, hard in zip(truths, difficult, strict=True):
             boxes.append(annotation(image, row[0], row[1:]) | {"id": len(boxes) + 1, "area": -1 if hard else 1})
+        for row in crowds:
+            boxes.append(annotation(image, row[0], row[1:]) | {"id": len(boxes) + 1, "area": 1, "iscrowd": 1})
         guesses += [annotation(image, c, box) | {"score": score} for _, c, score, box in zip(*found, strict=True)]
     categories = [{"id": class_id} for class_id in range(len(NAMES))]
     truth.dataset = {"images": [{"id": i} for i in range(len(images))], "annotations": boxes, "categories": categories}
@@ -49,8 +55,8 @@ def coco_precisions(images):
     return judge.eval["precision"][..., 0, -1]
 
 
-def score_of(images):
-    tally = DetectorTally(NAMES)
+def score_of(images, rule="coco"):
+    tally = DetectorTally(NAMES, rule)
     for image in images:
         tally.add(*image)
     return tally.score()
@@ -59,11 +65,11 @@ def score_of(images):
 @pytest.mark.parametrize("seed", range(10))
 def test_equal_to_pycocotools(seed):
     rng = np.random.default_rng(seed)
-    images = [random_image(rng) for _ in range(12)]
+    images = [random_image(rng) for _ in range(30)]
     score, expected = score_of(images), coco_precisions(images)
     assert 0 < score.map50_95 < score.map50 < 1
-    assert score.map50 == pytest.approx(expected[0][expected[0] >= 0].mean())
-    assert score.map50_95 == pytest.approx(expected[expected >= 0].mean())
+    assert score.map50 == pytest.approx(expected[0][expected[0] >= 0].mean(), abs=1e-9)
+    assert score.map50_95 == pytest.approx(expected[expected >= 0].mean(), abs=1e-9)
     assert [row.ap50_95 for row in score.classes] == pytest.approx([*expected.mean((0, 1))[:2], None, 0])
 
 
@@ -72,7 +78,32 @@ def test_a_worked_example():
     truths = np.array([(0, *left), (0, *right), (0, *hard)], np.float32)
     found = candidates([(0, 0.9, *hard), (0, 0.8, *left), (0, 0.6, *left), (0, 0.1, *right)])
     background = candidates([(0, 0.7, *left), (1, 0.7, *left)]), np.zeros((0, 5), np.float32), np.zeros(0, bool)
-    first, second, *_ = score_of([(found, truths, np.array([False, False, True])), background]).classes
+    images = [(found, truths, np.array([False, False, True])), background]
+    first, second, *_ = score_of(images).classes
+    assert score_of(images, "voc").map50 == pytest.approx((1 + 2 / 4) / 2)
+    assert score_of(images, "voc07").map50 == pytest.approx((6 * 1 + 5 * 2 / 4) / 11)
+    assert astuple(first.best) == pytest.approx((0.75, 1, 1 / 2, 2 / 3))
     assert (first.boxes, first.precision, first.recall) == (2, 1 / 3, 1 / 2)
     assert first.ap50 == pytest.approx((51 * 1 + 50 * 2 / 4) / 101)
     assert (second.ap50, second.precision, second.recall) == (None, 0, None)
+
+
+def test_voc_gives_a_detection_no_second_choice():
+    truths = np.array([(0, 0.5, 0.5, 0.4, 0.4), (0, 0.55, 0.5, 0.4, 0.4)], np.float32)
+    images = [(candidates([(0, 0.9, 0.5, 0.5, 0.4, 0.4), (0, 0.8, 0.51, 0.5, 0.4, 0.4)]), truths, np.zeros(2, bool))]
+    assert (score_of(images).map50, score_of(images, "voc").map50) == (1, 0.5)
+
+
+def test_a_threshold_never_parts_equal_scores():
+    box, elsewhere = (0.2, 0.2, 0.2, 0.2), (0.8, 0.8, 0.2, 0.2)
+    found = candidates([(0, 0.5, *box), (0, 0.5, *elsewhere), (0, 0.3, *elsewhere)])
+    best = score_of([(found, np.array([(0, *box)], np.float32), np.zeros(1, bool))]).classes[0].best
+    assert astuple(best) == pytest.approx((0.4, 1 / 2, 1, 2 / 3))
+
+
+def test_the_confusion_matrix():
+    places = [(x, 0.5, 0.1, 0.1) for x in (0.1, 0.3, 0.5, 0.7, 0.9)]
+    truths = np.array([(0, *place) for place in places[:4]], np.float32)
+    guesses = [(1, 0.9, *places[0]), (0, 0.5, *places[0]), (1, 0.9, *places[1]), (0, 0.1, *places[2])]
+    image = candidates([*guesses, (0, 0.9, *places[3]), (2, 0.9, *places[4])]), truths, np.arange(4) == 3
+    assert score_of([image]).confusion == [[1, 1, 0, 0, 1], *[[0] * 5] * 3, [0, 1, 1, 0, 0]]

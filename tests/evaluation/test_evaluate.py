@@ -34,7 +34,9 @@ def test_a_detector(tmp_path, monkeypatch):
     score = evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path), progress=done.append)
     assert (score.headline, score.map50_95, score.images, sum(done)) == (1, pytest.approx(0.65), 3, 3)
     dog = {"class_id": 1, "name": "dog", "boxes": 3, "ap50": 1, "ap50_95": 0.3, "precision": None, "recall": 0}
-    assert json.loads(json.dumps(score.as_json()))["classes"][1] == pytest.approx(dog)
+    row = json.loads(json.dumps(score.as_json()))["classes"][1]
+    assert row.pop("best") == pytest.approx({"thresh": 0.0525, "precision": 1, "recall": 1, "f1": 1})
+    assert row == pytest.approx(dog)
 
 
 def test_detections_on_a_background_image_are_false(tmp_path):

@@ -38,6 +38,9 @@ class AnchoredHead(DetectorHead):
     num: int = option(1, "Number of anchors", minimum=1, maximum=MAX_ANCHORS)
     anchors: tuple[float, ...] = option((), "Width and height of each anchor, in input pixels", minimum=1e-9)
     map: str = option("", "File whose line n is the class that label n trains")
+    object_prior: float = option(
+        0.5, "The objectness that new weights start at; our own key", minimum=1e-6, maximum=0.999999
+    )
     class_map: tuple[int, ...] = ()
     map_problem: str = ""  # only training needs the file
 
@@ -51,6 +54,12 @@ class AnchoredHead(DetectorHead):
 
     def inputs_needed(self, classes: int) -> int:
         return len(self.own_anchors) * (self.objectness + 1 + classes)
+
+    def first_biases(self) -> np.ndarray:
+        """For the layer that feeds this head. Nearly all slots are background, which takes long to learn from 0."""
+        biases = np.zeros((len(self.own_anchors), self.objectness + 1 + self.classes), np.float32)
+        biases[:, self.objectness] = np.log(self.object_prior / (1 - self.object_prior))
+        return biases.ravel()
 
     def resolve(self, source: Source, net: NetOptions) -> Self:
         return replace(self, anchors=self._checked_anchors(source))._with_map(source)

@@ -1,0 +1,98 @@
+"""darknetpy check"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from darknetpy.cli.detect import DEFAULT_OUT, out_option
+from darknetpy.cli.messages import STANDARD_OUTPUT, say, show, write_json
+from darknetpy.cli.options import dialect_option, json_option, overrides_option
+from darknetpy.errors import DarknetError
+
+if TYPE_CHECKING:
+    from darknetpy.data.dataset import Dataset
+    from darknetpy.formats.faults import Problem
+
+SHEET = "label-sheet.jpg"
+MOST_OF_A_KIND = 20
+MOST_CLASSES = 200
+
+
+@click.command(short_help="Look for problems in a cfg and its data.")
+@click.argument("cfg", metavar="CFG")
+@click.argument("data", type=click.Path(path_type=Path), metavar="DATA")
+@overrides_option
+@out_option
+@json_option
+@dialect_option
+def check(
+    cfg: str, data: Path, overrides: dict[str, str], out: Path | None, json_target: str | None, dialect: str | None
+) -> None:
+    """Read CFG and DATA as train would, list every problem, count the labels, and draw some of them.
+
+    The exit status is 1 if train would stop, and 0 if there are only warnings.
+    """
+    from darknetpy.training import checking
+
+    findings = checking.check(cfg, data, overrides, dialect)
+    report = findings.as_json()
+    if json_target:
+        write_json(json_target, report)
+    if json_target != STANDARD_OUTPUT:
+        _show_counts(report)
+        _show_problems(findings.problems)
+    if findings.dataset and (out or not json_target):
+        _draw_sheet(findings.dataset, (out or DEFAULT_OUT) / SHEET)
+    if errors := [problem for problem in findings.problems if problem.is_error]:
+        raise DarknetError(f"{len(errors)} error(s) would stop training; the first is {errors[0].message}")
+
+
+def _show_counts(report: dict[str, Any]) -> None:
+    from darknetpy.cli.tables import show_table
+
+    if not (splits := report["splits"]):
+        return
+    unit = "boxes" if "boxes" in report["classes"][0] else "images"
+    rows = [[row["name"], *map(str, (*row["splits"].values(), row[unit]))] for row in report["classes"][:MOST_CLASSES]]
+    totals = ["boxes", "dropped_boxes", "images", "background_images"] if unit == "boxes" else ["images"]
+    for key in filter(report.get, totals):
+        rows.append([f"({key.replace('_', ' ')})", *(str(part[key]) for part in (*splits.values(), report))])
+    show_table(["class", *splits, "all"], rows)
+    if len(report["classes"]) > MOST_CLASSES:
+        show(f"These are the first {MOST_CLASSES} classes; --json lists all")
+    if grid := report["grid"]:
+        small, usual, large = grid["box_sides"]
+        show(
+            f"\nThe finest grid is {grid['columns']}x{grid['rows']}, with cells of {grid['cell']:.0f} input pixels. "
+            f"The median box has a side of {usual:.0f}, and nine in ten have {small:.0f} to {large:.0f}.\n"
+            f"{grid['under_a_cell']:.0%} are smaller than a cell, and {grid['sharing_a_cell']:.0%} share one."
+            + (f" Their mean IoU with the anchors is {grid['anchor_iou']:.2f}." if grid["anchor_iou"] else "")
+        )
+    if report["changes"]:
+        show("\n  ".join(["\ntrain would change its copy of the cfg:", *report["changes"]]))
+    show("")
+
+
+def _show_problems(problems: Sequence["Problem"]) -> None:
+    kinds = defaultdict(list)
+    for problem in sorted(problems, key=lambda problem: not problem.is_error):
+        kinds[problem.kind].append(problem)
+    for same in kinds.values():
+        for problem in same[:MOST_OF_A_KIND]:
+            show(f"{'Error' if problem.is_error else 'Warning'}: {problem.message}")
+        if len(same) > MOST_OF_A_KIND:
+            show(f"  ... {len(same)} of this kind in all; --json lists each")
+    errors = sum(problem.is_error for problem in problems)
+    show(f"{errors} error(s) and {len(problems) - errors} warning(s)" if problems else "No problems found")
+
+
+def _draw_sheet(dataset: "Dataset", path: Path) -> None:
+    from darknetpy.data.drawing import save_picture
+    from darknetpy.data.sheet import label_sheet
+
+    if sheet := label_sheet(dataset.split("all"), dataset.names):
+        save_picture(sheet, path)
+        say(f"Drew some pictures with their labels in {path}")

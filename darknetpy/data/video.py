@@ -1,0 +1,116 @@
+"""Reading a video's frames, and writing an MP4 with the same timing. It needs the video extra."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from darknetpy.data.images import LIMIT_MEGAPIXELS
+from darknetpy.errors import UnreadableError
+from darknetpy.extras import needing
+from darknetpy.formats.files import replacing
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv")
+# Playlists and scripts are left out, so that a file cannot make FFmpeg open other files or addresses.
+_OPTIONS = {"format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv", "protocol_whitelist": "none"}
+_TICK = Fraction(1, 60_000)
+_USUAL_RATE = Fraction(25)
+
+
+class Frame(NamedTuple):
+    pixels: np.ndarray  # upright, uint8 RGB
+    seconds: float
+
+
+def is_video_name(name: str) -> bool:
+    return Path(name).suffix.lower() in VIDEO_SUFFIXES
+
+
+def _av() -> Any:
+    with needing("video", "reading a video"):
+        import av
+    return av
+
+
+class Video:
+    def __init__(self, path: Path, container: Any) -> None:
+        if not container.streams.video:
+            raise UnreadableError(f"{path}: the file holds no pictures; give a video")
+        self.path, self._container, self._stream = path, container, container.streams.video[0]
+        self.rate: Fraction = self._stream.guessed_rate or _USUAL_RATE
+        self.length: int = self._stream.frames or round((container.duration or 0) / _av().time_base * self.rate)
+        self._stream.codec_context.options = {"max_pixels": str(LIMIT_MEGAPIXELS * 1_000_000)}
+
+    def frames(self) -> Iterator[Frame]:
+        count, first = 0, None
+        try:
+            for frame in self._container.decode(self._stream):
+                seconds = float(count / self.rate) if frame.time is None else frame.time
+                first = seconds if first is None else first
+                yield Frame(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), seconds - first)
+                count += 1
+        except _av().FFmpegError as error:
+            raise UnreadableError(
+                f"{self.path}: cannot decode frame {count} ({error.strerror}); copy or export the video again"
+            ) from None
+        if not count:
+            raise UnreadableError(f"{self.path}: the video has no frames; copy or export it again")
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[Video]:
+    av = _av()
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise UnreadableError(f"{path}: cannot read the video: {error.strerror}; check the path") from None
+    with file:
+        try:
+            container = av.open(file, container_options=_OPTIONS, metadata_errors="replace")
+        except (av.FFmpegError, OSError):
+            raise UnreadableError(
+                f"{path}: cannot decode this file as a video; replace it, or save it as MP4"
+            ) from None
+        with container:
+            yield Video(path, container)
+
+
+class VideoWriter:
+    def __init__(self, file: BinaryIO, rate: Fraction) -> None:
+        av = _av()
+        self._container = av.open(file, "w", format="mp4")
+        has_h264 = "libx264" in av.codecs_available  # some builds of FFmpeg leave it out
+        codec, options = ("libx264", {"preset": "veryfast"}) if has_h264 else ("mpeg4", {"b": "8M"})
+        self._stream = self._container.add_stream(codec, rate, options)
+        self._stream.codec_context.time_base = _TICK
+        self._last_tick = -1
+
+    def add(self, pixels: np.ndarray, seconds: float) -> None:
+        height, width, _ = pixels.shape
+        even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # colour is stored for 2x2 pixels
+        if self._last_tick < 0:
+            self._stream.height, self._stream.width, self._stream.pix_fmt = *even.shape[:2], "yuv420p"
+        frame = _av().VideoFrame.from_ndarray(even, format="rgb24")
+        frame.pts = self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
+        frame.time_base = _TICK
+        self._container.mux(self._stream.encode(frame))
+
+    def finish(self) -> None:
+        self._container.mux(self._stream.encode())
+
+    def close(self) -> None:
+        self._container.close()
+
+
+@contextmanager
+def writing_video(path: Path, rate: Fraction) -> Iterator[VideoWriter]:
+    with replacing(path) as file:
+        writer = VideoWriter(file, rate)
+        try:
+            yield writer
+            writer.finish()
+        finally:
+            writer.close()

@@ -1,0 +1,75 @@
+"""Scores as pictures: precision-recall curves and the confusion matrix."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from darknetpy.data.scan import CONFUSION, CURVES
+from darknetpy.evaluation import DetectorScore, Score
+from darknetpy.evaluation.detectors import RECALL_LEVELS
+from darknetpy.formats.files import replacing
+
+MOST_IN_LEGEND = 10
+MOST_NUMBERED = 20  # classes whose cells still have room for their counts
+MOST_NAMED = 90
+NAME_LENGTH = 24
+
+
+def draw_scores(score: Score, folder: Path) -> list[Path]:
+    figures = {}
+    names = [row.name for row in score.classes]
+    # Class names are neither formulas nor always in the font.
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        if isinstance(score, DetectorScore):
+            figures[CURVES] = _curves(score)
+            names.append("(nothing)")
+        if score.confusion:
+            figures[CONFUSION] = _confusion(np.array(score.confusion), [_short(name) for name in names])
+        for name, figure in figures.items():
+            with replacing(folder / name) as file:
+                figure.savefig(file, format="png")
+    return [folder / name for name in figures]
+
+
+def _curves(score: DetectorScore) -> Figure:
+    figure = Figure(figsize=(9, 5.5), dpi=100, layout="constrained")
+    axes, rows = figure.subplots(), [row for row in score.classes if row.curve]
+    if len(rows) > MOST_IN_LEGEND:
+        axes.plot(RECALL_LEVELS, np.transpose([row.curve for row in rows]), color="0.7", linewidth=0.6)
+    for row in rows if len(rows) <= MOST_IN_LEGEND else ():
+        (line,) = axes.plot(RECALL_LEVELS, row.curve, label=f"{row.ap50:.3f}  {_short(row.name)}")
+        if row.best:
+            axes.plot(row.best.recall, row.best.precision, "o", color=line.get_color(), clip_on=False)
+    mean = np.mean([row.curve for row in rows] or [[0.0] * len(RECALL_LEVELS)], axis=0)
+    axes.plot(RECALL_LEVELS, mean, "k", linewidth=2.5, label=f"{score.map50:.3f}  all classes")
+    axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="recall", ylabel="precision")
+    axes.set_title("Precision and recall at IoU 0.5; a dot marks the best threshold", loc="left")
+    axes.grid(alpha=0.3)
+    figure.legend(title="AP@0.5", loc="outside right upper", frameon=False)
+    return figure
+
+
+def _confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
+    side = float(np.clip(3 + 0.35 * len(names), 6, 14))
+    figure = Figure(figsize=(side + 1, side), dpi=100, layout="constrained")
+    axes, shares = figure.subplots(), counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the row", shrink=0.7)
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(names) <= MOST_NAMED:
+        size = 10 if len(names) <= 2 * MOST_NUMBERED else 7
+        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=size)
+        axes.set_yticks(range(len(names)), names, fontsize=size)
+    for row, column in np.argwhere(counts) if len(names) <= MOST_NUMBERED + 1 else ():
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
+    return figure
+
+
+def _short(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 3] + "..."

@@ -1,0 +1,70 @@
+"""The files that `detect` writes. None of them ever replaces one of the user's."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+
+from darknetpy.data.scan import absolute
+from darknetpy.data.video import is_video_name
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import replacing
+from darknetpy.formats.names import read_names, write_names
+from darknetpy.network.detect import Detection
+
+LONGEST_STEM = 200  # bytes; a file name may have 255
+
+
+def drawn_names(files: Sequence[Path], out: Path) -> Iterator[str]:
+    """A different name for each file's copy, and never that of an original."""
+    folder = Path(os.path.realpath(out))
+    originals = (path for file in files for path in (Path(os.path.realpath(file)), _beside(file)))
+    taken = {path.name.casefold() for path in originals if path.parent == folder}
+    ending = "-predicted" if taken else ""
+    last_number: dict[str, int] = {}
+    for file in files:
+        stem = os.fsdecode(os.fsencode(file.stem)[:LONGEST_STEM]) + ending
+        suffix = ".mp4" if is_video_name(file.name) else ".jpg"
+        for number in count(last_number.get(stem + suffix, 1)):
+            name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
+            if name.casefold() not in taken:
+                break
+        if number > 1:
+            last_number[stem + suffix] = number
+        taken.add(name.casefold())
+        yield name
+
+
+def _beside(image: Path) -> Path:
+    """Where the image's own entry lies, if it is a link."""
+    return Path(os.path.realpath(image.parent), image.name)
+
+
+class LabelWriter:
+    """Darknet labels in `folder`, in subfolders like the pictures'. A label that is there may have been corrected."""
+
+    def __init__(self, folder: Path, given: Sequence[Path], names: Sequence[str]) -> None:
+        self.folder, self.written, self.kept = folder, 0, 0
+        self._top = Path(os.path.commonpath([absolute(path if path.is_dir() else path.parent) for path in given]))
+        self._names, self._names_file = names, folder / "classes.names"
+        if names and self._names_file.exists() and read_names(self._names_file) != tuple(names):
+            raise DarknetError(f"{self._names_file}: the labels here are of other classes; choose another --out")
+
+    def write(self, image: Path, size: tuple[int, int], found: Iterable[Detection]) -> None:
+        path = self.folder / absolute(image).relative_to(self._top).with_suffix(".txt")
+        if os.path.lexists(path):
+            self.kept += 1
+            return
+        if self._names and not self._names_file.exists():
+            write_names(self._names_file, self._names)
+        with replacing(path) as file:
+            file.write("".join(_line(detection, *size) for detection in found).encode())
+        self.written += 1
+
+
+def _line(detection: Detection, width: int, height: int) -> str:
+    """Nothing for a box that lies outside the picture."""
+    x, y, w, h = detection.box
+    left, top, right, bottom = max(x / width, 0), max(y / height, 0), min((x + w) / width, 1), min((y + h) / height, 1)
+    values = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+    return f"{detection.class_id} {' '.join(f'{value:.6f}' for value in values)}\n" if min(values[2:]) > 1e-5 else ""

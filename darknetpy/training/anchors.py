@@ -1,0 +1,100 @@
+"""How well a cfg's anchors fit the data's boxes, and new ones where they fit badly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from darknetpy.formats.cfg import Cfg
+from darknetpy.layers.heads.anchored import AnchoredHead
+from darknetpy.layers.heads.masked import MaskedHead
+from darknetpy.network.model import Model
+from darknetpy.training.adapting import change
+
+LEAST_MEAN_FIT = 0.5
+POOR_FIT, MOST_POOR = 0.3, 0.05  # an IoU, and a share of the boxes
+LEAST_GAIN = 0.05
+MOST_SIZES = 10_000
+ROUNDS = 50
+
+
+class AnchorFit(NamedTuple):
+    mean_iou: float  # of each box with its best anchor, on one centre
+    poor: float  # the share of boxes below POOR_FIT
+
+    @property
+    def is_bad(self) -> bool:
+        return self.mean_iou < LEAST_MEAN_FIT or self.poor > MOST_POOR
+
+
+def anchored_heads(model: Model) -> dict[int, AnchoredHead]:
+    return {index: head for index, head in model.detector_heads.items() if isinstance(head, AnchoredHead)}
+
+
+def anchor_fit(model: Model, sizes: np.ndarray) -> AnchorFit | None:
+    """`sizes` are in input pixels. A box whose best anchor is in no head's mask is never learned, and counts as 0."""
+    if not (len(sizes) and anchored_heads(model)):
+        return None
+    sizes, best = _sampled(sizes), []
+    for index, head in anchored_heads(model).items():
+        iou = _iou(sizes, head.anchor_sizes * _unit(model, index))
+        taken = iou.argmax(axis=1)[:, None] == np.arange(head.num)
+        if isinstance(head, MaskedHead):
+            taken |= iou > head.iou_thresh
+        best.append((iou * taken)[:, list(head.own_anchors)].max(axis=1))
+    return _summary(np.max(best, axis=0))
+
+
+def fit_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
+    """The finest head gets the smallest anchors, and each head keeps its number of them."""
+    if not ((old := anchor_fit(model, sizes)) and old.is_bad):
+        return []
+    heads = dict(sorted(anchored_heads(model).items(), key=lambda item: -model.shapes[item[0]].w))
+    counts = [len(head.own_anchors) for head in heads.values()]
+    anchors = _cluster(_sampled(sizes), sum(counts))
+    new = _summary(_iou(_sampled(sizes), anchors).max(axis=1))
+    if new.mean_iou < old.mean_iou + LEAST_GAIN and new.poor > old.poor - LEAST_GAIN:
+        return []
+    notes = []
+    for (index, head), own in zip(heads.items(), np.split(np.arange(len(anchors)), np.cumsum(counts)), strict=False):
+        section = cfg.sections[index + 1]
+        if isinstance(head, MaskedHead):
+            text = ", ".join(f"{width:.0f},{height:.0f}" for width, height in anchors)
+            if head.own_anchors != tuple(own):
+                notes += change(section, "mask", ",".join(map(str, own)))
+            notes += change(section, "num", len(anchors))
+        else:
+            text = ", ".join(f"{width:.3g},{height:.3g}" for width, height in anchors[own] / _unit(model, index))
+        notes += change(section, "anchors", text, f"mean IoU with the boxes {new.mean_iou:.2f}, was {old.mean_iou:.2f}")
+    return notes
+
+
+def _unit(model: Model, index: int) -> np.ndarray:
+    """Input pixels in one unit of a head's anchors."""
+    (_, height, width), (_, rows, columns) = model.input_shape, model.shapes[index]
+    return np.ones(2) if isinstance(model.layers[index], MaskedHead) else np.array([width / columns, height / rows])
+
+
+def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
+    """k-means under IoU, from quantiles of the area, so that no seed is needed. Whole pixels, smallest first."""
+    sizes = sizes[np.argsort(sizes.prod(axis=1), kind="stable")]
+    anchors = sizes[(np.arange(0.5, count) / count * len(sizes)).astype(int)]
+    for _ in range(ROUNDS):
+        iou = _iou(sizes, anchors)
+        nearest = iou.argmax(axis=1)
+        members = [sizes[nearest == anchor] for anchor in range(count)]
+        worst_served = sizes[iou.max(axis=1).argmin()]
+        anchors = np.array([np.exp(np.log(part).mean(axis=0)) if len(part) else worst_served for part in members])
+    return anchors[np.argsort(anchors.prod(axis=1), kind="stable")].round().clip(1)
+
+
+def _sampled(sizes: np.ndarray) -> np.ndarray:
+    return sizes if len(sizes) <= MOST_SIZES else np.random.default_rng(0).choice(sizes, MOST_SIZES, replace=False)
+
+
+def _iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    shared = np.minimum(sizes[:, :1], anchors[:, 0]) * np.minimum(sizes[:, 1:], anchors[:, 1])
+    return shared / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - shared)
+
+
+def _summary(fits: np.ndarray) -> AnchorFit:
+    return AnchorFit(float(fits.mean()), float((fits < POOR_FIT).mean()))

@@ -1,0 +1,77 @@
+"""The training boxes as the net sees them: their sizes in input pixels, and what its grid cannot tell apart."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from darknetpy.data.fitting import Fit
+from darknetpy.data.images import image_size
+from darknetpy.data.sample import Sample
+from darknetpy.errors import DarknetError
+from darknetpy.layers.heads.detection import Detection
+from darknetpy.layers.heads.slots import cells_of
+from darknetpy.network.detect import fit_of
+from darknetpy.network.model import Model
+
+MOST_IMAGES = 2000  # an even spread of them stands for a larger set
+
+
+class SeenBoxes(NamedTuple):
+    image: np.ndarray
+    class_id: np.ndarray
+    centre: np.ndarray  # as fractions of the input
+    size: np.ndarray  # width and height in input pixels
+
+    @property
+    def side(self) -> np.ndarray:
+        """Of a square of the same area."""
+        return np.sqrt(self.size.prod(axis=1))
+
+
+def seen_boxes(model: Model, samples: Sequence[Sample]) -> SeenBoxes:
+    samples = _spread([sample for sample in samples if len(sample.boxes)], MOST_IMAGES)
+    rows = np.concatenate([np.zeros((0, 5)), *(sample.boxes for sample in samples)])
+    image = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
+    _, height, width = model.input_shape
+    filled = np.ones((len(samples), 2))  # the share of the input that each image covers
+    if fit_of(model) is Fit.LETTERBOX:
+        wider = np.array([_aspect(sample) or width / height for sample in samples]) * height / width
+        filled = np.minimum(np.stack([wider, 1 / wider], axis=1), 1)
+    centres, sizes = (rows[:, 1:3] - 0.5) * filled[image] + 0.5, rows[:, 3:] * filled[image] * (width, height)
+    return SeenBoxes(image, rows[:, 0].astype(np.intp), centres, sizes)
+
+
+def usual_aspect(samples: Sequence[Sample]) -> float:
+    """The median of width over height."""
+    return float(np.median([aspect for sample in _spread(samples, 200) if (aspect := _aspect(sample))] or [1]))
+
+
+def finest_grid(model: Model) -> tuple[int, int]:
+    """Rows and columns."""
+    heads = model.detector_heads.items()
+    return max((h.side, h.side) if isinstance(h, Detection) else model.shapes[i][1:] for i, h in heads)
+
+
+def cell_side(model: Model) -> float:
+    """Of the finest grid, in input pixels."""
+    (_, height, width), (rows, columns) = model.input_shape, finest_grid(model)
+    return float(np.sqrt(height * width / (rows * columns)))
+
+
+def sharing_a_cell(model: Model, boxes: SeenBoxes) -> int:
+    """How many boxes have their centre in a cell that another took first."""
+    cells = np.stack([boxes.image, *cells_of(boxes.centre, *finest_grid(model))], axis=1)
+    return len(cells) - len(np.unique(cells, axis=0))
+
+
+def _spread(samples: Sequence[Sample], most: int) -> Sequence[Sample]:
+    return samples[:: max(-(-len(samples) // most), 1)]
+
+
+def _aspect(sample: Sample) -> float | None:
+    with suppress(DarknetError):  # decoding reports it
+        width, height = image_size(sample.image)
+        return width / max(height, 1)
+    return None

@@ -1,0 +1,105 @@
+"""`check`: all that `train` does before its first step, with every problem kept and nothing trained."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darknetpy.data.cache import readable_samples
+from darknetpy.data.dataset import Dataset
+from darknetpy.errors import log
+from darknetpy.formats.cfg import read_cfg
+from darknetpy.formats.faults import Problem, collecting
+from darknetpy.network.loading import find_cfg
+from darknetpy.network.model import Model
+from darknetpy.training.anchors import anchor_fit
+from darknetpy.training.box_sizes import cell_side, finest_grid, seen_boxes, sharing_a_cell
+from darknetpy.training.inspection import class_counts
+from darknetpy.training.overrides import apply_overrides, naming_overrides
+from darknetpy.training.recipe import draft_of, fit_to_data, open_for
+from darknetpy.training.schedule import check_schedule, with_a_length
+
+
+@dataclass
+class Findings:
+    problems: list[Problem] = field(default_factory=list)
+    dataset: Dataset | None = None  # None if it could not be read
+    model: Model | None = None  # as fitted; None if the cfg has an error
+    changes: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        dataset, whole = self.dataset, {"images": 0, "boxes": 0, "dropped_boxes": 0, "background_images": 0}
+        return {
+            **(_totals(dataset, "all") if dataset else whole),
+            "problems": [_problem(problem) for problem in self.problems],
+            "splits": {split: _totals(dataset, split) for split in dataset.splits} if dataset else {},
+            "classes": _classes(dataset) if dataset else [],
+            "grid": _grid(self.model, dataset) if self.model and dataset and self.model.is_detector else None,
+            "changes": self.changes,
+        }
+
+
+def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: str | None) -> Findings:
+    found = Findings()
+    with collecting() as problems:
+        cfg = read_cfg(find_cfg(cfg_name))
+        kept = apply_overrides(cfg, overrides)
+        with naming_overrides(cfg, overrides):
+            draft = draft_of(cfg, dialect)
+            dataset = open_for(draft, data)
+            found.dataset = _without_missing_splits(dataset)
+            readable_samples(found.dataset.split("all"))
+            found.model, found.changes = fit_to_data(cfg, draft, dataset, kept, dialect)
+            check_schedule(cfg, with_a_length(found.model.options))
+    found.problems = list(dict.fromkeys(problems))
+    return found
+
+
+def _without_missing_splits(dataset: Dataset) -> Dataset:
+    if "test" in dataset.missing:  # training needs the others, and says so itself
+        log.warning(dataset.missing["test"])
+    return Dataset(dataset.source, dataset.names, dataset.is_classification, dataset.splits, dataset.held_out)
+
+
+def _problem(problem: Problem) -> dict[str, Any]:
+    file, line = problem.place
+    severity = "error" if problem.is_error else "warning"
+    return {"severity": severity, "file": file, "line": line, "message": problem.message}
+
+
+def _totals(dataset: Dataset, split: str) -> dict[str, int]:
+    samples = dataset.split(split)
+    counts = [len(s.boxes) + len(s.crowds) + len(s.dropped) for s in samples if s.label is None]
+    return {
+        "images": len(samples),
+        "boxes": sum(counts),
+        "dropped_boxes": sum(len(sample.dropped) for sample in samples),
+        "background_images": counts.count(0),
+    }
+
+
+def _classes(dataset: Dataset) -> list[dict[str, Any]]:
+    unit = "images" if dataset.is_classification else "boxes"
+    counts = {split: class_counts(dataset, split) for split in ("all", *dataset.splits)}
+    return [
+        {"class_id": i, "name": name, unit: counts["all"][i], "splits": {s: counts[s][i] for s in dataset.splits}}
+        for i, name in enumerate(dataset.names)
+    ]
+
+
+def _grid(model: Model, dataset: Dataset) -> dict[str, Any] | None:
+    boxes = seen_boxes(model, dataset.split("train"))
+    if not len(boxes.size):
+        return None
+    (rows, columns), fit = finest_grid(model), anchor_fit(model, boxes.size)
+    return {
+        "rows": rows,
+        "columns": columns,
+        "cell": cell_side(model),
+        "box_sides": np.percentile(boxes.side, (5, 50, 95)).tolist(),
+        "under_a_cell": float((boxes.side < cell_side(model)).mean()),
+        "sharing_a_cell": sharing_a_cell(model, boxes) / len(boxes.size),
+        "anchor_iou": fit.mean_iou if fit else None,
+    }

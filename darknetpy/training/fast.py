@@ -1,0 +1,101 @@
+"""`--recipe fast`: the settings that learn most in a short time, written into the cfg as ordinary keys."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from darknetpy.data.dataset import Dataset
+from darknetpy.formats.cfg import Cfg
+from darknetpy.layers.heads.masked import MaskedHead
+from darknetpy.network.model import Model
+from darknetpy.training.anchors import anchored_heads
+from darknetpy.training.box_sizes import cell_side, seen_boxes, usual_aspect
+from darknetpy.training.overrides import Kept
+
+Settings = Mapping[str, object]
+
+# The warm-up is stated for a run of 1,000 updates, and a limit stretches it.
+SCHEDULE: Settings = {"policy": "sgdr", "max_batches": 1000, "burn_in": 50, "power": 1}
+SOLVER: Settings = {"adam": 1, "decay": 0.0005, "subdivisions": 1}
+REPLACED = (
+    "solver",
+    "lr_policy",
+    "steps",
+    "scales",
+    "step",
+    "scale",
+    "gamma",
+    "stepsize",
+    "stepvalue",
+    "sgdr_cycle",
+    "iter_size",
+    "ema_alpha",
+)
+CLASSIFIER: Settings = {"batch": 32, "learning_rate": 0.002}
+FIRST_VERSION: Settings = {"batch": 8, "learning_rate": 0.0003}
+DETECTOR: Settings = {"batch": 4, "learning_rate": 0.002, "mosaic": 0, "mixup": 0, "grow_from": 0.6}
+COLOUR: Settings = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2}
+HEAD: Settings = {"jitter": 0.1, "resize": 1, "random": 0, "object_prior": 0.01}
+MASKED_HEAD: Settings = {"iou_loss": "ciou", "iou_normalizer": 0.07, "iou_thresh": 0.3, "max_delta": 2}
+
+WANTED_IMAGES = 60_000  # a run that sees fewer does better with a smaller input
+FLOPS_PER_CORE = 1e11  # a round figure, so that a recipe does not depend on a timing
+SMALL_OBJECT_CELLS = 1.0  # the least side of the smallest class's usual box, in cells of the finest grid
+FEWEST_CELLS = 6  # along each side of the coarsest grid
+
+
+class Budget(NamedTuple):
+    minutes: float | None
+    threads: int
+
+
+def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: Kept, budget: Budget) -> list[str]:
+    heads = anchored_heads(model)
+    net = {**SCHEDULE, **SOLVER, **(CLASSIFIER if not model.is_detector else DETECTOR if heads else FIRST_VERSION)}
+    net |= COLOUR if heads else {}
+    if heads and (step := _size_step(model)):
+        net |= {"resize_step": step} if step != model.options.resize_step else {}
+        if budget.minutes and not kept & {(0, "width"), (0, "height")}:
+            net |= _input_size(model, dataset, step, 60 * budget.minutes * budget.threads * FLOPS_PER_CORE)
+    else:
+        net.pop("grow_from", None)
+    for key in REPLACED:
+        if (0, key) not in kept:
+            cfg.sections[0].remove(key)
+    notes = _write(cfg, 0, net, kept)
+    for index, head in heads.items():
+        notes += _write(cfg, index + 1, {**HEAD, **(MASKED_HEAD if isinstance(head, MaskedHead) else {})}, kept)
+    return notes
+
+
+def _size_step(model: Model) -> int | None:
+    """The coarsest head's stride, if the net takes other sizes at all."""
+    _, height, width = model.input_shape
+    step = max(width // model.shapes[index].w for index in model.detector_heads)
+    return step if step and model.accepts(height + step, width + step) and model.accepts(step, step) else None
+
+
+def _input_size(model: Model, dataset: Dataset, step: int, flops: float) -> Settings:
+    """The pictures' own shape, and as large as the time allows, but never so small that a class fades."""
+    samples = dataset.split("train")
+    boxes, (_, height, width) = seen_boxes(model, samples), model.input_shape
+    if not len(boxes.size):
+        return {}
+    smallest = min(np.median(boxes.side[boxes.class_id == class_id]) for class_id in np.unique(boxes.class_id))
+    affordable = (flops / (3 * max(sum(model.flops), 1) * WANTED_IMAGES)) ** 0.5
+    if (scale := max(affordable, SMALL_OBJECT_CELLS * cell_side(model) / smallest)) >= 1:
+        return {}
+    side, stretch = scale * (height * width) ** 0.5, np.clip(usual_aspect(samples), 1 / 3, 3) ** 0.5
+    side = max(side, FEWEST_CELLS * step * max(stretch, 1 / stretch))
+    new_width, new_height = (round(side * factor / step) * step for factor in (stretch, 1 / stretch))
+    return {"width": new_width, "height": new_height} if new_width * new_height < width * height else {}
+
+
+def _write(cfg: Cfg, number: int, settings: Settings, kept: Kept) -> list[str]:
+    section, written = cfg.sections[number], []
+    for key, value in settings.items():
+        if (number, key) not in kept and section.get(key) != str(value):
+            section.set(key, str(value))
+            written += [f"{key}={value}"] * (key not in ("max_batches", "burn_in"))  # the limit has a note of its own
+    return [f"line {section.line}: [{section.name}] {' '.join(written)} (--recipe fast)"] if written else []

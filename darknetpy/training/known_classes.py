@@ -1,0 +1,50 @@
+"""Fine-tuning: which of the data's classes the given weights already know, by name."""
+
+from pathlib import Path
+
+from darknetpy.data.naming import Names, ids_by_name
+from darknetpy.errors import DarknetError
+from darknetpy.formats.faults import quote
+from darknetpy.formats.names import read_names
+from darknetpy.formats.weights import open_weights
+from darknetpy.network.layout import match
+from darknetpy.network.model import Model
+from darknetpy.training.anchors import anchored_heads
+
+NAMES_SHOWN = 10
+
+
+def match_classes(model: Model, names: Names, weights: Path, given: Path | None) -> tuple[dict[int, int] | None, str]:
+    """The weights' class for each of ours that has one, and a note. None leaves the classes to their numbers.
+
+    Without a `given` file, the weights' names are those of the only .names file beside them that has as many.
+    """
+    contents = match(model, open_weights(weights), partial=True)
+    count = contents.classes or model.classes
+    if len(contents.layout) < len(model.layers) or (model.is_detector and not anchored_heads(model)):
+        return None, ""
+    file = given or _names_beside(weights, count)
+    if file is None:
+        return None, ""
+    if len(theirs := read_names(file)) != count:
+        raise DarknetError(f"{file}: {len(theirs)} names for the {count} classes of {weights}; give its own names")
+    pairs = {ours: found for ours, found in enumerate(ids_by_name(names, theirs)) if found is not None}
+    if count == len(names) and all(ours == found for ours, found in pairs.items()):
+        return None, ""  # the others may be the same classes under new names
+    shown = ", ".join([quote(names[ours]) for ours in pairs][:NAMES_SHOWN]) + ", ..." * (len(pairs) > NAMES_SHOWN)
+    note = f"{len(pairs)} of {len(names)} classes are in {quote(file.name)} and start from their weights"
+    return pairs, f"{note}: {shown}" if pairs else note
+
+
+def _names_beside(weights: Path, count: int) -> Path | None:
+    fitting = {}
+    for file in sorted(weights.parent.glob("[!.]*.names")):
+        try:
+            names = read_names(file)
+        except DarknetError:
+            continue  # nobody asked for this file
+        if len(names) == count:
+            if file.stem == weights.stem:
+                return file
+            fitting[names] = file
+    return next(iter(fitting.values())) if len(fitting) == 1 else None

@@ -1,0 +1,56 @@
+"""What `test` writes beside its table."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from darknetpy.data.dataset import open_dataset
+from tests.data.files import write
+
+
+def as_coco(data, path):
+    """The set's labels, moved a little so that scores are middling, with a crowd now and then."""
+    rng, dataset, images, boxes = np.random.default_rng(0), open_dataset(data), [], []
+    for number, sample in enumerate(dataset.split("all")):
+        images.append({"id": 100 - number, "file_name": sample.image.name, "width": 40, "height": 32})
+        for class_id, x, y, w, h in sample.boxes.tolist():
+            bbox = np.add(
+                [40 * (x - w / 2), 32 * (y - h / 2), 40 * w, 32 * h], rng.uniform([0, 0, -5, -5], [2, 2, -2, -2])
+            )
+            entry = {"image_id": 100 - number, "category_id": 5 * int(class_id) + 1, "bbox": bbox.tolist(), "area": 1}
+            boxes.append(entry | {"id": len(boxes) + 1, "iscrowd": int(number % 7 == 0)})
+    categories = [{"id": 5 * class_id + 1, "name": name} for class_id, name in enumerate(dataset.names)]
+    write(path.parent, {sample.image.name: sample.image.read_bytes() for sample in dataset.split("all")})
+    path.write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
+
+
+def test_pycocotools_gives_our_scores_from_our_results_file(cli, detector):
+    as_coco(detector / "data", Path("set/val.json"))
+    ours = json.loads(cli("test", detector / "run", "set", "--json", "-", "--coco-json", "results.json").stdout)
+    truth = COCO("set/val.json")
+    judge = COCOeval(truth, truth.loadRes("results.json"), "bbox")
+    judge.evaluate(), judge.accumulate(), judge.summarize()
+    assert 0 < ours["map50_95"] < ours["map50"] < 1
+    assert [ours["map50_95"], ours["map50"]] == pytest.approx(judge.stats[:2], abs=1e-6)
+    assert cli("test", detector / "run", "set", "--json", "set/val.json").exit_code == 2
+
+
+def test_charts_are_drawn_whatever_the_names(cli, detector, recwarn):
+    Path("odd.names").write_text("$\\nonsense{$\n_猫\n=1+1\n")
+    result = cli("test", detector / "run", detector / "data", "--names", "odd.names", "--rule", "voc07")
+    assert (result.exit_code, len(recwarn)) == (0, 0)
+    assert "by the voc07 rule" in result.stdout
+    for name in ("precision-recall.png", "confusion.png"):
+        assert np.asarray(Image.open(Path("predictions", name))).std() > 10
+
+
+def test_a_classifier_gets_its_matrix_and_json_alone_draws_nothing(cli, classifier):
+    cli("test", classifier / "run", classifier / "data", "--json", "-")
+    assert not list(Path().iterdir())
+    cli("test", classifier / "run", classifier / "data", "--out", "charts")
+    assert [path.name for path in Path("charts").iterdir()] == ["confusion.png"]
