@@ -84,7 +84,8 @@ def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
         members = [sizes[nearest == anchor] for anchor in range(count)]
         worst_served = sizes[iou.max(axis=1).argmin()]
         anchors = np.array([np.exp(np.log(part).mean(axis=0)) if len(part) else worst_served for part in members])
-    return anchors[np.argsort(anchors.prod(axis=1), kind="stable")].round().clip(1)
+    anchors = anchors.round().clip(1)
+    return anchors[np.argsort(anchors.prod(axis=1), kind="stable")]
 
 
 def _sampled(sizes: np.ndarray) -> np.ndarray:

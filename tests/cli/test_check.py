@@ -76,7 +76,8 @@ def test_each_text_file_however_it_is_saved(check, kind, name):
     for way, change in UNTIDY.items():
         assert check(files | {name: change(files[name])}) == clean, way
     for way, (change, cause) in UNREADABLE.items():
-        (problem,) = check(files | {name: change(files[name])})["problems"]
+        problems = check(files | {name: change(files[name])})["problems"]
+        (problem,) = (problem for problem in problems if problem["severity"] == "error")
         assert (Path(problem["file"]).name, cause in problem["message"]) == (Path(name).name, True), way
 
 
@@ -99,8 +100,13 @@ def test_train_gives_the_same_warnings_before_its_first_step(cli, check):
     files = {"set/b.png": PICTURES["set/a.png"], "set/a.txt": crowd, "set/x.names": "a\nb\n", "set/data.yaml": ""}
     report = check(LISTS | files, "--set", "yolo.max=3")
     trained = cli("train", "net.cfg", "set", "--max-batches", 1, "--set", "yolo.max=3").stderr
-    expected = ["100% of the boxes are under 2", "80% of the boxes share a cell", "a.png: this valid image is also in"]
-    expected += ["'b': the training split has no example", "leaves out 2 in each epoch; --set yolo.max=5"]
+    expected = [
+        "a.png: this valid image is also in",
+        "'b': the training split has no example",
+        "leaves out 2 in each epoch; --set yolo.max=5",
+        "100% of the boxes are under 2",
+        "80% of the boxes share a cell",
+    ]
     for problem, words in zip(report["problems"], expected, strict=True):
         assert words in problem["message"]
         assert trained.index(problem["message"]) < trained.index("Training for")

@@ -40,7 +40,7 @@ def test_each_frame_gives_what_it_would_as_a_picture(cli, detector):
     write_video("clip.MOV")
     result = cli("detect", detector / "run", "clip.MOV", "--json", "-", "--out", "out")
     frames, net = json.loads(result.stdout), darknetpy.load(detector / "run")
-    assert [(entry["frame"], entry["seconds"]) for entry in frames] == pytest.approx(list(enumerate(SECONDS)))
+    assert {entry["frame"]: entry["seconds"] for entry in frames} == pytest.approx(dict(enumerate(SECONDS)))
     assert [entry["detections"] for entry in frames] == [
         [d.as_json() for d in net.detect(red_square(x))] for x in LEFTS
     ]

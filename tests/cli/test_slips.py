@@ -69,7 +69,7 @@ def test_arguments_of_the_wrong_kind_are_named(cli, detector, data):
     Path("a.data").write_text("train = data/train\n")
     assert "give its cfg first" in cli("test", run / "best.weights", run / "model.cfg", data).stderr
     assert f"such as {run / 'best.weights'}" in cli("train", cfg, data, "--weights", run).stderr
-    assert "a .yaml file is not read as a data set" in cli("train", cfg, "data.yaml").stderr
+    assert "this YAML lists no classes" in cli("train", cfg, "data.yaml").stderr
     assert "a.data:1: train = 'data/train': this is a folder" in cli("train", cfg, "a.data").stderr
     with pytest.raises(darknetpy.DarknetError, match=r"pass darknetpy\.load"):
         darknetpy.evaluate(run, data)

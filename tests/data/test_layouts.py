@@ -167,7 +167,7 @@ def test_held_out_split_is_announced_and_the_same_wherever_the_set_lies(tmp_path
 
 
 def test_validation_on_training_images_is_pointed_out(tmp_path, caplog):
-    open_dataset(write(tmp_path, LISTED | {"data/valid.txt": "data/img/a.jpg"}) / "data")
+    open_dataset(write(tmp_path, LISTED | {"data/valid.txt": "data/img/a.jpg"}) / "data", scoring=True)
     assert "1 of 1 validation images are also training images" in warnings(caplog)[0]
 
 

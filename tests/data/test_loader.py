@@ -221,12 +221,12 @@ def test_undecodable_images_are_left_out_with_their_boxes(marked, caplog):
 
 def test_images_past_the_budget_are_read_again_and_are_the_same(marked):
     cached, uncached = ImageCache(marked, 3, 30), ImageCache(marked, 3, 30, budget_mb=0)
-    path = marked[0].image
-    np.testing.assert_array_equal(cached[path].pixels, uncached[path].pixels)
-    path.unlink()
-    assert cached[path].pixels.shape == (40, 60, 3)
+    first = marked[0]
+    np.testing.assert_array_equal(cached[first].pixels, uncached[first].pixels)
+    first.image.unlink()
+    assert cached[first].pixels.shape == (40, 60, 3)
     with pytest.raises(DarknetError, match=r"0\.png"):
-        uncached[path]
+        uncached[first]
 
 
 def test_scaled_sizes():

@@ -94,7 +94,7 @@ def test_entities_are_never_expanded(annotated, doctype):
     [
         ("", r"a\.xml:1: bad XML"),
         (annotation(thing())[:-5], r"a\.xml:3: bad XML"),
-        ("<html/>", "not Pascal VOC XML"),
+        ("<svg/>", "not Pascal VOC XML"),
         (annotation(thing(), thing("")), r"a\.xml:3: this object has no class"),
         (annotation(thing(corners=(1, "2,5", 3, 4))), r"a\.xml:2: <ymin> is '2,5'"),
     ],

@@ -55,7 +55,7 @@ def test_files_as_editors_save_them(ending, encoding, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"\n\n<!DOCTYPE html>\n<html>", "HTML page, not a cfg; download the raw file"),
+        (b"\n\n<!DOCTYPE html>\n<html>", "HTML page, not a cfg file; download the raw file"),
         (b"# nothing\n", "is empty"),
         (b"classes=3\n[net]", r"a\.cfg:1: 'classes=3' is outside any section"),
         (b"\n[conv]\n", r"a\.cfg:2: the first section is \[conv\]"),

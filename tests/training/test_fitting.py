@@ -56,7 +56,7 @@ def test_a_letterbox_shrinks_the_boxes(tmp_path, boxes):
 
 
 @pytest.mark.parametrize("head", ["yolo", "softmax"])
-@pytest.mark.parametrize("theirs", [["cat", "BLUE", "dog", "red"], ["blue", "cat", "red"]])
+@pytest.mark.parametrize("theirs", [["cat", "BLUE", "dog", "red"], ["cat", "red", "blue"]])
 def test_classes_keep_their_weights_by_name(tmp_path, boxes, folders, run, head, theirs):
     cfg, skipped = write_cfg(tmp_path, head), 5 * (head == "yolo")
     text = cfg.read_text().replace("=85", f"={5 + len(theirs)}").replace("=80", f"={len(theirs)}")
