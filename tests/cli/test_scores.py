@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -29,15 +30,35 @@ def as_coco(data, path):
     path.write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
 
 
-def test_pycocotools_gives_our_scores_from_our_results_file(cli, detector):
-    as_coco(detector / "data", Path("set/val.json"))
-    ours = json.loads(cli("test", detector / "run", "set", "--json", "-", "--coco-json", "results.json").stdout)
-    truth = COCO("set/val.json")
-    judge = COCOeval(truth, truth.loadRes("results.json"), "bbox")
+def assert_pycocotools_agrees(ours, truth_file, results_file):
+    truth = COCO(truth_file)
+    judge = COCOeval(truth, truth.loadRes(results_file), "bbox")
     judge.evaluate(), judge.accumulate(), judge.summarize()
     assert 0 < ours["map50_95"] < ours["map50"] < 1
     assert [ours["map50_95"], ours["map50"]] == pytest.approx(judge.stats[:2], abs=1e-6)
+
+
+def test_pycocotools_gives_our_scores_from_our_results_file(cli, detector):
+    as_coco(detector / "data", Path("set/val.json"))
+    ours = json.loads(cli("test", detector / "run", "set", "--json", "-", "--coco-json", "results.json").stdout)
+    assert_pycocotools_agrees(ours, "set/val.json", "results.json")
     assert cli("test", detector / "run", "set", "--json", "set/val.json").exit_code == 2
+
+
+def test_pycocotools_gives_our_scores_on_bccd(cli, real):
+    bccd, model = real / "datasets/bccd", real / "darknet-models/yolo-fastest-1.1/yolo-fastest-1.1"
+    start = [f"{model}.cfg", bccd, "--weights", f"{model}.weights", "--set", "net.width=160", "--set", "net.height=128"]
+    cli("train", *start, "--recipe", "fast", "--max-batches", 80, "--out", "run")
+    ours = json.loads(cli("test", "run", bccd, "--split", "test", "--json", "-", "--coco-json", "results.json").stdout)
+    stems, names, boxes = (bccd / "ImageSets/Main/test.txt").read_text().split(), ["Platelets", "RBC", "WBC"], []
+    for stem in stems:
+        for found in ElementTree.parse(bccd / f"Annotations/{stem}.xml").iter("object"):
+            left, top, right, bottom = (int(found.findtext(f"bndbox/{k}")) for k in ("xmin", "ymin", "xmax", "ymax"))
+            entry = {"image_id": stem, "category_id": names.index(found.findtext("name")), "area": 1, "iscrowd": 0}
+            boxes.append(entry | {"id": len(boxes) + 1, "bbox": [left, top, right - left, bottom - top]})
+    truth = {"images": [{"id": stem} for stem in stems], "categories": [{"id": 0}, {"id": 1}, {"id": 2}]}
+    Path("truth.json").write_text(json.dumps(truth | {"annotations": boxes}))
+    assert_pycocotools_agrees(ours, "truth.json", "results.json")
 
 
 def test_charts_are_drawn_whatever_the_names(cli, detector, recwarn):

@@ -123,7 +123,7 @@ def test_the_input_grows_to_the_cfgs_size_and_the_mosaic_ends(tmp_path, boxes):
         seen = [
             (x.shape[-1], {len(truth) for truth in truths}) for (x, truths), _ in zip(loader, range(20), strict=False)
         ]
-    assert [side for side, _ in seen] == [16] * 3 + [24] * 8 + [32] * 9
+    assert [side for side, _ in seen] == [16] * 4 + [24] * 7 + [32] * 9
     assert set().union(*(counts for _, counts in seen[:10])) > {1} == set().union(*(counts for _, counts in seen[10:]))
 
 

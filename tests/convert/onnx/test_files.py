@@ -7,12 +7,14 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 from scipy.ndimage import map_coordinates
 
 import darknetpy
 from darknetpy import DarknetError
 from darknetpy.backends.ops import Bias
+from darknetpy.cli import main
 from darknetpy.convert.onnx import export, exporting
 from darknetpy.convert.onnx.proof import run_file
 from darknetpy.convert.onnx.rules import RULES
@@ -108,6 +110,9 @@ def test_a_real_detector_finds_the_same_boxes(real, tmp_path, dialect, resize):
     net = darknetpy.load(cfg, weights, names=names, dialect=dialect)
     assert_detects_alike(net, tmp_path, np.asarray(Image.open(models / "images/dog.jpg")))
     assert read_metadata(tmp_path)["resize"] == resize
+    words = ["detect", cfg, weights, models / "images/dog.jpg", "--names", names, "--dialect", dialect, "--json", "-"]
+    (printed,) = json.loads(CliRunner().invoke(main, list(map(str, words))).stdout)
+    assert printed["detections"] == [found.as_json() for found in net.detect(models / "images/dog.jpg")]
 
 
 @pytest.mark.parametrize("size", [(23, 40), (41, 27)])

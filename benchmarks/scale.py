@@ -1,0 +1,58 @@
+"""How start-up time and memory grow with the number of images. Linux only."""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+SAMPLES = sorted((Path(__file__).parent.parent / "data/train").glob("*.jpg"))
+SMALL_NET = ("--set", "net.width=192", "--set", "net.height=192")
+
+
+def fill(folder: Path, count: int) -> Path:
+    """Links to the sample set's files, under new names."""
+    folder.mkdir(parents=True)
+    for number in range(count):
+        image = SAMPLES[number % len(SAMPLES)]
+        for source in (image, image.with_suffix(".txt")):
+            (folder / f"{number}{source.suffix}").symlink_to(source.resolve())
+    return folder
+
+
+def peak_mb(*arguments: object) -> int:
+    command = [sys.executable, "-m", "darknetpy", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise click.ClickException(f"{command} failed")
+    return round(usage.ru_maxrss * 1024 / 1e6)
+
+
+def report_training(root: Path, count: int) -> None:
+    fill(root / "data/train", count)
+    (root / "data/valid").symlink_to(SAMPLES[0].parent.with_name("valid").resolve())
+    memory = peak_mb("train", "yolov4-tiny", root / "data", "--max-batches", 2, *SMALL_NET, "--out", root / "run")
+    with (root / "run/metrics.csv").open() as file:
+        seconds = float(next(csv.DictReader(file))["seconds"])
+    click.echo(f"train on {count} images: first update after {seconds:.1f} s, peak {memory} MB")
+
+
+@click.command(help=__doc__)
+@click.option("--most", default=100_000, show_default=True, help="Images in the largest training set.")
+def main(most: int) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for count in (most // 1000, most // 10, most):
+            report_training(folder / str(count), count)
+        for count in (most // 200, most // 20):
+            images, drawn = fill(folder / f"detect-{count}", count), folder / f"drawn-{count}"
+            memory = peak_mb("detect", folder / f"{most}/run", images, "--out", drawn, "--json", drawn / "found.json")
+            click.echo(f"detect on {count} images: peak {memory} MB")
+
+
+if __name__ == "__main__":
+    main()
