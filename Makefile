@@ -17,7 +17,7 @@ demo: $(INSTALLED)
 	$(BIN)/darknetpy detect $(RUN) data/valid --out predictions
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
