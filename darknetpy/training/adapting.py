@@ -26,7 +26,10 @@ def fit_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
             continue
         head = parse_options(kind, Source(cfg.path, section, Warnings(cfg.path)), Dialect.ALEXEYAB)
         if classes not in (None, head.classes):
-            notes += _drop_per_class_keys(section) + change(section, "classes", classes)
+            spared = ("counters_per_class",) if _counters(head) == classes else ()
+            notes += _drop_per_class_keys(section, spared) + change(section, "classes", classes)
+        elif classes is None and _counters(head) != head.classes:
+            section.remove("counters_per_class")  # they may be meant for the data's classes
         feeder = next(earlier for earlier in reversed(cfg.sections[:index]) if _kind(earlier) not in SHAPE_KEEPERS)
         if SIZE_KEYS.get(_kind(feeder)) == head.feeder_key:
             notes += change(feeder, head.feeder_key, head.inputs_needed(classes or head.classes))
@@ -83,9 +86,13 @@ def change(section: Section, key: str, value: object, reason: str = "") -> list[
     return [f"{note} ({reason})" if reason else note]
 
 
-def _drop_per_class_keys(section: Section) -> list[str]:
+def _counters(head: DetectorHead) -> int:
+    return len(getattr(head, "counters_per_class", ()))
+
+
+def _drop_per_class_keys(section: Section, spared: tuple[str, ...] = ()) -> list[str]:
     notes = []
-    for key in filter(section.get, PER_CLASS_KEYS):
+    for key in (key for key in PER_CLASS_KEYS if section.get(key) and key not in spared):
         notes.append(f"line {section.line_of(key)}: [{section.name}] {key} removed (it describes other classes)")
         section.remove(key)
     return notes

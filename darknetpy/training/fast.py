@@ -1,5 +1,6 @@
 """`--recipe fast`: the settings that learn most in a short time, written into the cfg as ordinary keys."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from darknetpy.layers.heads.masked import MaskedHead
 from darknetpy.network.model import Model
 from darknetpy.training.anchors import anchored_heads
 from darknetpy.training.box_sizes import cell_side, seen_boxes, usual_aspect
+from darknetpy.training.inspection import class_counts
 from darknetpy.training.overrides import Kept
 
 Settings = Mapping[str, object]
@@ -34,14 +36,23 @@ REPLACED = (
 )
 CLASSIFIER: Settings = {"batch": 32, "learning_rate": 0.002}
 FIRST_VERSION: Settings = {"batch": 8, "learning_rate": 0.0003}
-DETECTOR: Settings = {"batch": 4, "learning_rate": 0.002, "mosaic": 0, "mixup": 0, "grow_from": 0.6}
+DETECTOR: Settings = {"learning_rate": 0.002, "mosaic": 0, "mixup": 0, "grow_from": 0.5}
 COLOUR: Settings = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2}
 HEAD: Settings = {"jitter": 0.1, "resize": 1, "random": 0, "object_prior": 0.01}
-MASKED_HEAD: Settings = {"iou_loss": "ciou", "iou_normalizer": 0.07, "iou_thresh": 0.3, "max_delta": 2}
+# Under the squared loss, max_delta only limits the weight of a rare class.
+MASKED_HEAD: Settings = {
+    "iou_loss": "mse",
+    "iou_normalizer": 0.3,
+    "iou_thresh": 0.3,
+    "max_delta": 4,
+    "objectness_smooth": 0,
+}
 
 WANTED_IMAGES = 60_000  # a run that sees fewer does better with a smaller input
+WANTED_UPDATES = 2500  # and one that makes fewer, with a smaller batch
+FEWEST_PIXELS = 140_000  # in a batch; batch norm is too noisy on fewer
 FLOPS_PER_CORE = 1e11  # a round figure, so that a recipe does not depend on a timing
-SMALL_OBJECT_CELLS = 1.0  # the least side of the smallest class's usual box, in cells of the finest grid
+SMALL_OBJECT_CELLS = 2.0  # the least side of the smallest class's usual box, in cells of the finest grid
 FEWEST_CELLS = 6  # along each side of the coarsest grid
 
 
@@ -49,23 +60,34 @@ class Budget(NamedTuple):
     minutes: float | None
     threads: int
 
+    def pixels(self, model: Model) -> float:
+        """How many input pixels there is time to train on."""
+        flops_per_pixel = 3 * max(sum(model.flops), 1) / math.prod(model.input_shape[1:])
+        return 60 * (self.minutes or math.inf) * self.threads * FLOPS_PER_CORE / flops_per_pixel
+
 
 def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: Kept, budget: Budget) -> list[str]:
     heads = anchored_heads(model)
     net = {**SCHEDULE, **SOLVER, **(CLASSIFIER if not model.is_detector else DETECTOR if heads else FIRST_VERSION)}
     net |= COLOUR if heads else {}
+    _, height, width = model.input_shape
     if heads and (step := _size_step(model)):
         net |= {"resize_step": step} if step != model.options.resize_step else {}
         if budget.minutes and not kept & {(0, "width"), (0, "height")}:
-            net |= _input_size(model, dataset, step, 60 * budget.minutes * budget.threads * FLOPS_PER_CORE)
+            width, height = _input_size(model, dataset, step, budget.pixels(model))
+            net |= {"width": width, "height": height}
     else:
         net.pop("grow_from", None)
+    if heads:
+        net["batch"] = _batch(width * height, budget.pixels(model))
     for key in REPLACED:
         if (0, key) not in kept:
             cfg.sections[0].remove(key)
     notes = _write(cfg, 0, net, kept)
+    counts = class_counts(dataset, "train")
+    masked = {**HEAD, **MASKED_HEAD, "counters_per_class": ",".join(str(counts[i]) for i in range(len(dataset.names)))}
     for index, head in heads.items():
-        notes += _write(cfg, index + 1, {**HEAD, **(MASKED_HEAD if isinstance(head, MaskedHead) else {})}, kept)
+        notes += _write(cfg, index + 1, masked if isinstance(head, MaskedHead) else HEAD, kept)
     return notes
 
 
@@ -76,20 +98,23 @@ def _size_step(model: Model) -> int | None:
     return step if step and model.accepts(height + step, width + step) and model.accepts(step, step) else None
 
 
-def _input_size(model: Model, dataset: Dataset, step: int, flops: float) -> Settings:
-    """The pictures' own shape, and as large as the time allows, but never so small that a class fades."""
+def _input_size(model: Model, dataset: Dataset, step: int, pixels: float) -> tuple[int, int]:
+    """The pictures' shape, as large as the time allows up to the cfg's area, but not so small that a class fades."""
     samples = dataset.split("train")
     boxes, (_, height, width) = seen_boxes(model, samples), model.input_shape
     if not len(boxes.size):
-        return {}
+        return width, height
     smallest = min(np.median(boxes.side[boxes.class_id == class_id]) for class_id in np.unique(boxes.class_id))
-    affordable = (flops / (3 * max(sum(model.flops), 1) * WANTED_IMAGES)) ** 0.5
-    if (scale := max(affordable, SMALL_OBJECT_CELLS * cell_side(model) / smallest)) >= 1:
-        return {}
-    side, stretch = scale * (height * width) ** 0.5, np.clip(usual_aspect(samples), 1 / 3, 3) ** 0.5
-    side = max(side, FEWEST_CELLS * step * max(stretch, 1 / stretch))
-    new_width, new_height = (round(side * factor / step) * step for factor in (stretch, 1 / stretch))
-    return {"width": new_width, "height": new_height} if new_width * new_height < width * height else {}
+    scale = max((pixels / (width * height * WANTED_IMAGES)) ** 0.5, SMALL_OBJECT_CELLS * cell_side(model) / smallest)
+    stretch, full_side = np.clip(usual_aspect(samples), 1 / 3, 3) ** 0.5, (height * width) ** 0.5
+    side = min(max(scale * full_side, FEWEST_CELLS * step * max(stretch, 1 / stretch)), full_side)
+    new_width, new_height = (max(round(side * factor / step), 1) * step for factor in (stretch, 1 / stretch))
+    return new_width, new_height
+
+
+def _batch(area: int, pixels: float) -> int:
+    fitting = (batch for batch in (2, 4) if batch * area >= max(FEWEST_PIXELS, pixels / (2 * WANTED_UPDATES)))
+    return next(fitting, 8)
 
 
 def _write(cfg: Cfg, number: int, settings: Settings, kept: Kept) -> list[str]:

@@ -101,7 +101,23 @@ def test_the_fast_recipe_shrinks_the_input_only_for_a_short_time_and_large_objec
 
     assert size(1) == (256, 192)
     assert size(1)[0] < size(60)[0] < 416
-    assert size(1000) == size(None) == size(1, {"net.width": 416}) == (416, 416)
+    assert size(1000) == (480, 384)  # the cfg's area, in the pictures' shape
+    assert size(None) == size(1, {"net.width": 416}) == (416, 416)
+
+
+def test_the_fast_recipe_weighs_classes_by_their_boxes_and_sizes_the_batch_to_the_time(boxes):
+    def fitted(minutes):
+        return prepare(BUNDLED / "yolov4-tiny.cfg", boxes, {}, Limit(minutes=minutes), None, fast=Budget(minutes, 2))
+
+    short, long = fitted(1), fitted(600)
+    counts = np.bincount([int(box[0]) for sample in short.dataset.split("train") for box in sample.boxes])
+    assert [head.counters_per_class for head in short.model.detector_heads.values()] == [tuple(counts)] * 2
+    assert (short.model.options.batch, long.model.options.batch) == (4, 8)
+
+
+def test_counters_may_be_set_for_the_datas_classes(boxes):
+    model = prepare(BUNDLED / "yolov4-tiny.cfg", boxes, {"yolo.counters_per_class": [1, 2, 4]}, Limit(1), None).model
+    assert [head.class_weights.tolist() for head in model.detector_heads.values()] == [[4, 2, 1]] * 2
 
 
 def test_an_unknown_recipe(train):
