@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 from darknetpy.backends.graph import Shape
@@ -134,16 +135,16 @@ class NetOptions(Options):
         image = Shape(self.channels, self.height, self.width)
         return image if image.size else Shape(self.inputs, 1, 1)
 
-    @property
+    @cached_property
     def mini_batch(self) -> int:
         """Rows of input in one forward pass of training."""
         return max(self.batch // self.subdivisions, 1) * self.time_steps
 
-    @property
+    @cached_property
     def passes_per_update(self) -> int:
         return self.subdivisions * self.iter_size
 
-    @property
+    @cached_property
     def images_per_update(self) -> int:
         return self.mini_batch * self.passes_per_update
 

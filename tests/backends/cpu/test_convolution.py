@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends.cpu.lowering import direct, winograd
+from darknetpy.backends.cpu.lowering import direct, neighbours, winograd
+from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.ops import Add, Dense, Local, MaxPool
 from tests.backends.cpu.judging import check
 
@@ -133,3 +134,19 @@ def test_few_channels_without_padding(seed):
         return [b.activate(b.batch_norm(y) if seed % 4 == 1 else b.bias(y), "tanh"), b.conv(x, 3, size, padding=(0, 0))]
 
     check(build, 4, shape, seed)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_neighbours_share_a_vector_where_filters_are_few(seed, monkeypatch):
+    rng, calls, convolve = np.random.default_rng(seed), [], neighbours.convolve
+    monkeypatch.setattr(neighbours, "convolve", lambda *args: calls.append(1) or convolve(*args))
+    channels, filters, stride, padding = rng.integers(1, [10, LANES // 2 + 1, 3, 4]).tolist()
+    size, columns = (int(rng.integers(1, 5)), int(rng.integers(3, 6))), 2 * int(rng.integers(3, 10))
+    shape = (channels, int(rng.integers(4, 9)), (columns - 1) * stride + size[1] - 2 * (padding - 1))
+
+    def build(b, x):
+        y = b.conv(x, filters, size, (1, stride), (padding - 1, padding - 1))
+        return b.activate((b.batch_norm, b.bias, b.bias)[seed % 3](y), ("leaky", "tanh", "mish")[seed % 3])
+
+    check(build, 3, shape, seed)
+    assert calls

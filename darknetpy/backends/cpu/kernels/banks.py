@@ -72,3 +72,14 @@ def keep_linked(
             value = value + load(target + i)
             store(source + i, 0.0)
         store(target + i, value)
+
+
+@kernel
+def gather_sums(job: int, scratch: Floats, source: Floats, places: Ints, terms: int, target: Floats, size: int) -> None:
+    """Each value is the sum of `terms` of the source's. A place of -1 adds nothing."""
+    for i in range(size):
+        total = 0.0
+        for term in range(i * terms, (i + 1) * terms):
+            if places[term] >= 0:
+                total += source[places[term]]
+        target[i] = total

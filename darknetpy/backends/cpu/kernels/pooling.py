@@ -109,7 +109,10 @@ def sum_blocks(job: int, scratch: Floats, x: Map, factor: Map, scale: float, y: 
                         value = value * load_first(pixel(factor, image, i, j) + c, end - c)
                     row_total = row_total + value
                 total = total + row_total
-            store_first(target, end - c, total * scale + load_first(target, end - c if accumulate else 0))
+            total = total * scale
+            if accumulate:  # even a load of no lanes would wait for the store before it
+                total = total + load_first(target, end - c)
+            store_first(target, end - c, total)
 
 
 @kernel

@@ -10,7 +10,7 @@ from darknetpy.backends.cpu.kernels.banks import keep_linked
 from darknetpy.backends.cpu.kernels.depthwise import slide_window
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.products import Finish
-from darknetpy.backends.cpu.lowering import direct, winograd
+from darknetpy.backends.cpu.lowering import direct, neighbours, winograd
 from darknetpy.backends.cpu.lowering.outputs import plain_finish
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
@@ -53,9 +53,12 @@ class Product:
         self.plan.launch(keep_linked, jobs, *arguments, preparation=preparation)
 
     def forward(self, y: Map, finish: Finish) -> Finish:
+        constant = not self.tensors.graph.training
         if self.by_winograd:
-            constant = not self.tensors.graph.training
             return winograd.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
+        if neighbours.suits(self.geometry, y) and neighbours.can_finish(finish):
+            neighbours.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
+            return finish
         if self._slides(finish):
             jobs, rows = self.plan.even_parts(y.n * y.h, max(_SLIDING_FLOATS // (self.x.w * self.x.pitch), 2))
             stride = self.geometry.stride[0]
@@ -73,7 +76,8 @@ class Product:
         if self.param.trainable:
             gradient = self.tensors.parameters.packed(self.param, "gradients")
             whole = gradient if self.mask is None else aligned_zeros(len(gradient))
-            (winograd if self.by_winograd else direct).weight_gradient(self.plan, self.geometry, self.x, dy, whole)
+            algorithm = winograd if self.by_winograd else neighbours if neighbours.suits(self.geometry, dy) else direct
+            algorithm.weight_gradient(self.plan, self.geometry, self.x, dy, whole)
             if self.mask is not None:
                 self._apply_mask(whole, gradient, accumulate=True)
         if self.input in self.tensors.differentiable:
