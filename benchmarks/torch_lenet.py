@@ -13,7 +13,7 @@ from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.idx import read_idx
 
 CFG = Path(__file__).parent.parent / "cfg" / "lenet5.cfg"
-BATCH, RATE, TEST_BATCH = 16, 0.04, 500
+BATCH, RATE, WARM_UP, TEST_BATCH = 16, 0.04, 100, 500
 
 
 class Subsampling(nn.Module):
@@ -58,8 +58,10 @@ def main(folder: Path, epochs: int) -> None:
     (x, labels), (test_x, test_labels) = read_split(files["train"]), read_split(files["test"])
     batches = list(zip(x.split(BATCH), (1.6 * functional.one_hot(labels) - 0.8).split(BATCH), strict=True))
     solver = torch.optim.Adagrad(net.parameters(), RATE, eps=1e-8, fused=True)
-    for _ in range(epochs):
-        for images, targets in batches:
+    for epoch in range(epochs):
+        for step, (images, targets) in enumerate(batches, 1):
+            if not epoch and step <= WARM_UP:
+                solver.param_groups[0]["lr"] = RATE * step / WARM_UP
             solver.zero_grad()
             functional.mse_loss(net(images), targets).backward()
             solver.step()
