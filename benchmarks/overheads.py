@@ -28,6 +28,7 @@ def main() -> None:
 
 
 def seconds_for(*arguments: object, **settings: str) -> float:
+    settings["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
     start = time.perf_counter()
     subprocess.run([COMMAND, *map(str, arguments)], env=os.environ | settings, check=True, capture_output=True)
     return time.perf_counter() - start

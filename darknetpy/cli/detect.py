@@ -1,5 +1,7 @@
 """darknetpy detect"""
 
+import atexit
+import gc
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -21,6 +23,7 @@ DEFAULT_OUT = Path("predictions")  # the name that folder scans pass over
 MOST_LISTED = 8  # more detections in one picture are counted by class
 FAILURES_SHOWN = 5
 SMALLEST_TILE = 32
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 out_option = click.option(
     "--out",
@@ -69,6 +72,9 @@ def detect(
     A classifier gives its five best classes.
     """
     model, paths = split_model(arguments, "IMAGE...")
+    # Collecting among the objects that imports make, and again at exit, is a sixth of the time for one picture.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
     from darknetpy.data.video import is_video_name
     from darknetpy.evaluation.pictures import Predictor
