@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy import float32, int32
 
 from darknetpy.backends.cpu.emit import prefetch
-from darknetpy.backends.cpu.jit import Bytes, Floats, Ints, Longs, inline, kernel
+from darknetpy.backends.cpu.jit import Bytes, Floats, Ints, Kind, Longs, inline, kernel, primitive
 
 PIECE = 256
 FETCH = 8  # bytes read at once: a pixel and its right neighbour
@@ -154,21 +152,15 @@ def _locate(source: _Source, affine: Affine, row: int, column: int, count: int, 
         work.weights[2 * PIECE + i] = float32(1) if inside else float32(0)
 
 
-@intrinsic
-def _load_unaligned(_: Any, pointer: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        long = ir.IntType(8 * FETCH)
-        return builder.load(builder.bitcast(arguments[0], long.as_pointer()), align=1, typ=long)
-
-    return types.int64(pointer), generate
+@primitive(Kind.LONG, Kind.BYTES)
+def _load_unaligned(builder: ir.IRBuilder, pointer: Any) -> Any:
+    long = ir.IntType(8 * FETCH)
+    return builder.load(builder.bitcast(pointer, long.as_pointer()), align=1, typ=long)
 
 
-@intrinsic
-def _prefetch(_: Any, pointer: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        prefetch(builder, arguments[0])
-
-    return types.void(pointer), generate
+@primitive(Kind.NOTHING, Kind.BYTES)
+def _prefetch(builder: ir.IRBuilder, pointer: Any) -> None:
+    prefetch(builder, pointer)
 
 
 @inline

@@ -28,10 +28,11 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"numpy", "numba", "rich", "matplotlib", "PIL"}
 
 
-def test_detect_does_not_import_matplotlib(detector):
-    imported = imported_by("detect", detector / "run", detector / "data/train/1.png", "--json", "-")
+def test_detect_imports_neither_matplotlib_nor_with_cached_kernels_numba(detector):
+    for _ in range(2):
+        imported = imported_by("detect", detector / "run", detector / "data/train/1.png", "--json", "-")
     assert "numpy" in imported
-    assert "matplotlib" not in imported
+    assert not imported & {"matplotlib", "numba"}
 
 
 def test_values_that_help_repeats_to_stay_quick_are_the_librarys():

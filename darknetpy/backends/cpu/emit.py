@@ -17,6 +17,22 @@ def call(b: ir.IRBuilder, name: str, result: ir.Type, *args: Any) -> Any:
     return b.call(function or ir.Function(b.module, ir.FunctionType(result, [arg.type for arg in args]), name), args)
 
 
+def variable(b: ir.IRBuilder, value: Any) -> Any:
+    """A place on the stack. Only those made in the entry block become registers."""
+    with b.goto_entry_block():
+        place = b.alloca(value.type)
+    b.store(value, place)
+    return place
+
+
+def is_set(b: ir.IRBuilder, value: Any) -> Any:
+    return b.icmp_unsigned("!=", value, value.type(None))
+
+
+def members(b: ir.IRBuilder, values: Any) -> list[Any]:
+    return [b.extract_value(values, index) for index in range(len(values.type.elements))]
+
+
 def splat(b: ir.IRBuilder, scalar: Any) -> Any:
     first = b.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined), scalar, INT(0))
     return b.shuffle_vector(first, first, ir.Constant(INT_VECTOR, None))

@@ -2,60 +2,100 @@
 
 A kernel takes its job's number, its thread's scratch memory, then ints, floats, pointers and named tuples of these.
 Its annotations are its signature. It may not allocate or raise, and checks no bounds. It runs without the GIL.
+
+These decorators only take notes. Numba is slow to import, so `compiler` is loaded only for a kernel that is not cached.
 """
 
 import ctypes
-import operator
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
 from functools import cached_property
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
-import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.extending import lower_builtin, type_callable
+from llvmlite import binding
 
-from darknetpy.backends.cpu.native import ENTRY, address_of
+from darknetpy.backends.cpu.native import address_of
 
-Floats = Annotated[Any, types.CPointer(types.float32)]
-Bytes = Annotated[Any, types.CPointer(types.uint8)]
-Ints = Annotated[Any, types.CPointer(types.int32)]
-Longs = Annotated[Any, types.CPointer(types.int64)]
+
+class Kind(Enum):
+    """The types of values in kernels."""
+
+    NOTHING = auto()
+    BOOL = auto()
+    LONG = auto()
+    FLOAT = auto()
+    VECTOR = auto()
+    MASK = auto()
+    FLOATS = auto()
+    BYTES = auto()
+    INTS = auto()
+    LONGS = auto()
+
+
+Floats = Annotated[Any, Kind.FLOATS]
+Bytes = Annotated[Any, Kind.BYTES]
+Ints = Annotated[Any, Kind.INTS]
+Longs = Annotated[Any, Kind.LONGS]
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-_OPTIONS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 _ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+
+
+class Primitive(NamedTuple):
+    function: Callable[..., Any]
+    result: Kind
+    arguments: tuple[Kind | None, ...]  # None takes any type as it comes
+
+
+NEW_PRIMITIVES: list[Primitive] = []  # that Numba has not been told of
+
+
+def primitive(result: Kind, *arguments: Kind | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make `function(builder, *IR values)` callable in kernels, without the builder."""
+
+    def note(function: Callable[..., Any]) -> Callable[..., Any]:
+        NEW_PRIMITIVES.append(Primitive(function, result, arguments))
+        return function
+
+    return note
+
+
+class _Helper:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """Numba asks this of any global that it does not know."""
+        from darknetpy.backends.cpu.compiler import inlined
+
+        self._dispatcher = inlined(self._function)  # its type holds it only weakly
+        return self._dispatcher._numba_type_
 
 
 def inline(function: FunctionT) -> FunctionT:
     """A helper for kernels."""
-    return numba.njit(function, forceinline=True, **_OPTIONS)
+    return cast(FunctionT, _Helper(function))
 
 
-@type_callable(operator.add)
-def _type_pointer_sum(context: Any) -> Callable[..., Any]:
-    return lambda p, n: p if isinstance(p, types.CPointer) and isinstance(n, types.Integer) else None
+def hints_of(annotated: Any) -> list[Any]:
+    return [hint for name, hint in get_type_hints(annotated, include_extras=True).items() if name != "return"]
 
 
-@lower_builtin(operator.add, types.CPointer, types.Integer)
-def _pointer_sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.int64)])
-
-
-def _numba_type(hint: Any) -> Any:
+def kinds_in(hint: Any) -> list[Kind]:
+    """One for each slot that a value of this type fills."""
     if get_origin(hint) is Annotated:
-        return get_args(hint)[1]
+        return [get_args(hint)[1]]
     if issubclass(hint, tuple):
-        fields = get_type_hints(hint, include_extras=True).values()
-        return types.BaseTuple.from_types([_numba_type(field) for field in fields], hint)
-    return {int: types.int64, bool: types.int64, float: types.float32}[hint]
+        return [kind for field in hints_of(hint) for kind in kinds_in(field)]
+    return [{int: Kind.LONG, bool: Kind.LONG, float: Kind.FLOAT}[hint]]
 
 
 def _leaves(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
-        if isinstance(value, tuple | types.BaseTuple):
+        if isinstance(value, tuple):
             yield from _leaves(value)
         else:
             yield value
@@ -67,13 +107,12 @@ class Kernel:
         self.name = function.__name__
 
     @cached_property
-    def _signature(self) -> tuple[Any, ...]:
-        hints = get_type_hints(self.function, include_extras=True)
-        return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    def _kinds(self) -> list[Kind]:
+        return [kind for hint in hints_of(self.function)[2:] for kind in kinds_in(hint)]
 
     @cached_property
     def _is_float(self) -> list[bool]:
-        return [leaf == types.float32 for leaf in _leaves(self._signature[2:])]
+        return [kind is Kind.FLOAT for kind in self._kinds]
 
     @cached_property
     def address(self) -> int:
@@ -84,32 +123,9 @@ class Kernel:
         return _ENTRY_TYPE(self.address)
 
     def module(self) -> binding.ModuleRef:
-        """Numba's IR for the function, with an entry that unpacks its arguments from 8-byte slots."""
-        dispatcher = numba.njit(self._signature, forceinline=True, **_OPTIONS)(self.function)
-        name = dispatcher.overloads[self._signature].fndesc.mangled_name
-        module = binding.parse_assembly(dispatcher.inspect_llvm(self._signature))
-        module.link_in(binding.parse_assembly(str(self._entry(name, module))))
-        return module
+        from darknetpy.backends.cpu.compiler import kernel_module
 
-    def _entry(self, callee_name: str, beside: binding.ModuleRef) -> ir.Module:
-        long, pointer = ir.IntType(64), ir.PointerType()
-        scalars = {types.int64: long, types.float32: ir.FloatType()}
-        slots = [scalars.get(leaf, pointer) for leaf in _leaves(self._signature[2:])]
-        module = ir.Module()
-        module.triple, module.data_layout = beside.triple, beside.data_layout
-        # Numba's calling convention puts a result pointer and an exception pointer first.
-        callee_type = ir.FunctionType(ir.IntType(32), [pointer, pointer, long, pointer, *slots])
-        entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [pointer, long, pointer]), ENTRY)
-        builder = ir.IRBuilder(entry.append_basic_block())
-        arguments, job, scratch = entry.args
-        values = [
-            builder.load(builder.gep(arguments, [long(index)], source_etype=long), typ=slot)
-            for index, slot in enumerate(slots)
-        ]
-        unused = [builder.alloca(pointer), builder.alloca(pointer)]
-        builder.call(ir.Function(module, callee_type, callee_name), [*unused, job, scratch, *values])
-        builder.ret_void()
-        return module
+        return kernel_module(self.function, self._kinds)
 
     def slots(self, arguments: Iterable[Any]) -> list[Any]:
         """The arguments in a flat list, floats as their bits. Pointers stay as they were given."""

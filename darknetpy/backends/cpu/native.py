@@ -7,15 +7,15 @@ as much as a whole detection. This one holds plain object files, named by a hash
 import hashlib
 import os
 import re
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite
-import numba
 from llvmlite import binding
 
 from darknetpy.backends.cpu.target import TARGET, Target
@@ -23,7 +23,7 @@ from darknetpy.errors import DarknetError, log
 from darknetpy.formats.files import replacing
 
 ENTRY = "entry"
-_OUR_IMPORT = re.compile(r"^(?:from|import) (darknetpy\.[\w.]+)", re.MULTILINE)
+_OUR_IMPORT = re.compile(r"^ *(?:from|import) (darknetpy\.[\w.]+)", re.MULTILINE)
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
 
@@ -35,7 +35,14 @@ def cache_folder() -> Path:
 
 @cache
 def _source(module: str) -> str:
-    return Path(str(sys.modules[module].__file__)).read_text(encoding="utf-8")
+    spec = find_spec(module)
+    assert spec and spec.origin
+    return Path(spec.origin).read_text(encoding="utf-8")
+
+
+@cache
+def _tools() -> str:
+    return f"{version('numba')} {llvmlite.__version__} {TARGET!r}"
 
 
 @cache
@@ -44,7 +51,7 @@ def fingerprint(module: str) -> str:
     modules = [module]
     for name in modules:
         modules += sorted(set(_OUR_IMPORT.findall(_source(name))).difference(modules))
-    parts = (*map(_source, modules), numba.__version__, llvmlite.__version__, repr(TARGET))
+    parts = (*map(_source, modules), _tools())
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
 
 

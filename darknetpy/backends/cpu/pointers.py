@@ -3,76 +3,75 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
-from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, call
-from darknetpy.backends.cpu.simd import floats, long, longs, primitive
+from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, call, is_set, members, variable
+from darknetpy.backends.cpu.jit import Kind, primitive
 from darknetpy.backends.cpu.target import TARGET
 
 STACK_LONGS = 36
 
 
-@primitive(long, None)
+@primitive(Kind.LONG, None)
 def address(b: ir.IRBuilder, pointer: Any) -> Any:
     return b.ptrtoint(pointer, LONG)
 
 
-@primitive(floats, long)
+@primitive(Kind.FLOATS, Kind.LONG)
 def floats_at(b: ir.IRBuilder, location: Any) -> Any:
     return b.inttoptr(location, FLOAT.as_pointer())
 
 
-@primitive(longs, long)
+@primitive(Kind.LONGS, Kind.LONG)
 def longs_at(b: ir.IRBuilder, location: Any) -> Any:
     return b.inttoptr(location, LONG.as_pointer())
 
 
-@primitive(types.boolean, None)
+@primitive(Kind.BOOL, None)
 def given(b: ir.IRBuilder, pointer: Any) -> Any:
-    return cgutils.is_not_null(b, pointer)
+    return is_set(b, pointer)
 
 
-@primitive(longs)
+@primitive(Kind.LONGS)
 def stack_longs(b: ir.IRBuilder) -> Any:
-    return cgutils.alloca_once(b, LONG, size=STACK_LONGS)
+    with b.goto_entry_block():
+        return b.alloca(LONG, STACK_LONGS)
 
 
-@primitive(types.none, long, None)
+@primitive(Kind.NOTHING, Kind.LONG, None)
 def call_at(b: ir.IRBuilder, location: Any, arguments: Any) -> None:
     """Call a C function with the values of a tuple."""
-    values = cgutils.unpack_tuple(b, arguments)
+    values = members(b, arguments)
     function_type = ir.FunctionType(ir.VoidType(), [value.type for value in values])
     b.call(b.inttoptr(location, function_type.as_pointer()), values)
 
 
-@primitive(long, longs)
+@primitive(Kind.LONG, Kind.LONGS)
 def atomic_read(b: ir.IRBuilder, pointer: Any) -> Any:
     return b.load_atomic(pointer, "seq_cst", 8)
 
 
-@primitive(long, longs, long)
+@primitive(Kind.LONG, Kind.LONGS, Kind.LONG)
 def atomic_add(b: ir.IRBuilder, pointer: Any, amount: Any) -> Any:
     return b.atomic_rmw("add", pointer, amount, "seq_cst")
 
 
-@primitive(types.boolean, longs, long, long)
+@primitive(Kind.BOOL, Kind.LONGS, Kind.LONG, Kind.LONG)
 def atomic_replace(b: ir.IRBuilder, pointer: Any, expected: Any, value: Any) -> Any:
     return b.extract_value(b.cmpxchg(pointer, expected, value, "seq_cst"), 1)
 
 
-@primitive(types.none)
+@primitive(Kind.NOTHING)
 def pause(b: ir.IRBuilder) -> None:
     if TARGET.is_x86:
         call(b, "llvm.x86.sse2.pause", ir.VoidType())
 
 
-@primitive(long, long)
+@primitive(Kind.LONG, Kind.LONG)
 def swap_float_mode(b: ir.IRBuilder, mode: Any) -> Any:
     """Set x86's MXCSR register and return its old value. Elsewhere denormals cost nothing, and this does nothing."""
     if not TARGET.is_x86:
         return mode
-    old, new = cgutils.alloca_once(b, INT), cgutils.alloca_once_value(b, b.trunc(mode, INT))
+    old, new = variable(b, INT(0)), variable(b, b.trunc(mode, INT))
     call(b, "llvm.x86.sse.stmxcsr", ir.VoidType(), old)
     call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), new)
     return b.zext(b.load(old), LONG)

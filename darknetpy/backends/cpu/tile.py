@@ -14,7 +14,6 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
-from numba.core import cgutils
 
 import darknetpy.backends.cpu.emit as emit
 from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, ZERO
@@ -43,13 +42,13 @@ class _Emitter:
         self.b = b = ir.IRBuilder(function.append_basic_block())
         self.args = SimpleNamespace(**dict(zip(_PARAMETERS, function.args, strict=True)))
         self.masks = [emit.first_lanes(b, b.sub(self.args.columns, LONG(n * LANES))) for n in range(vectors)]
-        self.ahead = cgutils.alloca_once_value(b, self.args.ahead)
+        self.ahead = emit.variable(b, self.args.ahead)
         self._all_rows(TARGET.tile_rows[vectors - 1])
         b.ret_void()
 
     def _all_rows(self, tallest: int) -> None:
         b = self.b
-        done = cgutils.alloca_once_value(b, LONG(0))
+        done = emit.variable(b, LONG(0))
         loop, end = b.append_basic_block(), b.append_basic_block()
         b.branch(loop)
         b.position_at_end(loop)
@@ -71,16 +70,18 @@ class _Emitter:
         return self.b.sext(self.b.load(self.b.gep(table, [index])), LONG)
 
     def _tile(self, first: Any, height: int) -> None:
+        from numba.core.cgutils import for_range  # a cached tile needs no Numba
+
         b, args = self.b, self.args
-        sums = [[cgutils.alloca_once_value(b, ZERO) for _ in range(self.vectors)] for _ in range(height)]
-        with b.if_then(cgutils.is_not_null(b, args.resume)):
+        sums = [[emit.variable(b, ZERO) for _ in range(self.vectors)] for _ in range(height)]
+        with b.if_then(emit.is_set(b, args.resume)):
             self._each_output(first, sums, lambda c, total, mask: b.store(emit.load(b, c, mask), total))
         rows = [b.gep(args.a, [self._offset(args.a_rows, b.add(first, LONG(m)))]) for m in range(height)]
-        with b.if_else(cgutils.is_not_null(b, args.ahead_step)) as branches:
+        with b.if_else(emit.is_set(b, args.ahead_step)) as branches:
             for branch, prefetching in zip(branches, (True, False), strict=True):
-                with branch, cgutils.for_range(b, args.depth) as k:
+                with branch, for_range(b, args.depth) as k:
                     self._step(k.index, rows, sums, prefetching)
-        with b.if_then(cgutils.is_not_null(b, args.scale)):
+        with b.if_then(emit.is_set(b, args.scale)):
             self._scale(sums)
         self._each_output(first, sums, lambda c, total, mask: emit.store(b, c, b.load(total), mask))
 

@@ -1,0 +1,136 @@
+"""All that Numba must be told to turn a kernel into LLVM IR: the vector type, its arithmetic, and the primitives."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+import darknetpy.backends.cpu.emit as emit
+from darknetpy.backends.cpu.jit import NEW_PRIMITIVES, Kind, Primitive, hints_of, kinds_in
+from darknetpy.backends.cpu.native import ENTRY
+from darknetpy.backends.cpu.target import LANES
+
+_OPTIONS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
+
+
+class _Register(types.Type):
+    def __init__(self, name: str, llvm_type: ir.Type) -> None:
+        super().__init__(name)
+        self.llvm_type = llvm_type
+
+
+@register_model(_Register)
+class _RegisterModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, register: _Register) -> None:
+        super().__init__(manager, register, register.llvm_type)
+
+
+vector, mask = _Register("Vec", emit.VECTOR), _Register("Mask", ir.VectorType(ir.IntType(1), LANES))
+_TYPES = {
+    Kind.NOTHING: types.none,
+    Kind.BOOL: types.boolean,
+    Kind.LONG: types.int64,
+    Kind.FLOAT: types.float32,
+    Kind.VECTOR: vector,
+    Kind.MASK: mask,
+    Kind.FLOATS: types.CPointer(types.float32),
+    Kind.BYTES: types.CPointer(types.uint8),
+    Kind.INTS: types.CPointer(types.int32),
+    Kind.LONGS: types.CPointer(types.int64),
+}
+
+
+@type_callable(operator.add)
+def _type_pointer_sum(context: Any) -> Callable[..., Any]:
+    return lambda p, n: p if isinstance(p, types.CPointer) and isinstance(n, types.Integer) else None
+
+
+@lower_builtin(operator.add, types.CPointer, types.Integer)
+def _pointer_sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.int64)])
+
+
+def _converted(context: Any, b: ir.IRBuilder, value: Any, given: Any, wanted: Any) -> Any:
+    if wanted is vector and given is not vector:
+        return emit.splat(b, context.cast(b, value, given, types.float32))
+    return value if wanted is None else context.cast(b, value, given, wanted)
+
+
+def _register(primitive: Primitive) -> None:
+    wanted = [_TYPES[kind] if kind else None for kind in primitive.arguments]
+
+    def typer(a: Any = None, b: Any = None, c: Any = None, d: Any = None) -> Any:
+        return _TYPES[primitive.result]
+
+    def lower(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        values = [_converted(context, b, *triple) for triple in zip(args, signature.args, wanted, strict=True)]
+        value = primitive.function(b, *values)
+        return context.get_dummy_value() if value is None else value
+
+    type_callable(primitive.function)(lambda context: typer)
+    lower_builtin(primitive.function, *[types.Any] * len(wanted))(lower)
+
+
+def _operator(op: Any, result: Any, build: Callable[[ir.IRBuilder, Any, Any], Any]) -> None:
+    def lower(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return build(b, *(_converted(context, b, *pair, vector) for pair in zip(args, signature.args, strict=True)))
+
+    type_callable(op)(lambda context: lambda x, y: result if vector in (x, y) else None)
+    for operands in ((vector, vector), (vector, types.Number), (types.Number, vector)):
+        lower_builtin(op, *operands)(lower)
+
+
+_FUSE = ["contract"]
+_operator(operator.add, vector, lambda b, x, y: b.fadd(x, y, flags=_FUSE))
+_operator(operator.sub, vector, lambda b, x, y: b.fsub(x, y, flags=_FUSE))
+_operator(operator.mul, vector, lambda b, x, y: b.fmul(x, y, flags=_FUSE))
+_operator(operator.truediv, vector, lambda b, x, y: b.fdiv(x, y))
+_operator(operator.gt, mask, lambda b, x, y: b.fcmp_ordered(">", x, y))
+_operator(operator.eq, mask, lambda b, x, y: b.fcmp_ordered("==", x, y))
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    return numba.njit(function, forceinline=True, **_OPTIONS)
+
+
+def _numba_type(hint: Any) -> Any:
+    if isinstance(hint, type) and issubclass(hint, tuple):
+        return types.BaseTuple.from_types([_numba_type(field) for field in hints_of(hint)], hint)
+    return _TYPES[kinds_in(hint)[0]]
+
+
+def kernel_module(function: Callable[..., None], kinds: list[Kind]) -> binding.ModuleRef:
+    """Numba's IR for the function, with an entry that unpacks its arguments from 8-byte slots of these kinds."""
+    while NEW_PRIMITIVES:
+        _register(NEW_PRIMITIVES.pop())
+    signature = tuple(map(_numba_type, hints_of(function)))
+    dispatcher = numba.njit(signature, forceinline=True, **_OPTIONS)(function)
+    name = dispatcher.overloads[signature].fndesc.mangled_name
+    module = binding.parse_assembly(dispatcher.inspect_llvm(signature))
+    module.link_in(binding.parse_assembly(str(_entry(kinds, name, module))))
+    return module
+
+
+def _entry(kinds: list[Kind], callee_name: str, beside: binding.ModuleRef) -> ir.Module:
+    long, pointer = ir.IntType(64), ir.PointerType()
+    scalars = {Kind.LONG: long, Kind.FLOAT: ir.FloatType()}
+    slots = [scalars.get(kind, pointer) for kind in kinds]
+    module = ir.Module()
+    module.triple, module.data_layout = beside.triple, beside.data_layout
+    # Numba's calling convention puts a result pointer and an exception pointer first.
+    callee_type = ir.FunctionType(ir.IntType(32), [pointer, pointer, long, pointer, *slots])
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [pointer, long, pointer]), ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    arguments, job, scratch = entry.args
+    values = [
+        builder.load(builder.gep(arguments, [long(index)], source_etype=long), typ=slot)
+        for index, slot in enumerate(slots)
+    ]
+    unused = [builder.alloca(pointer), builder.alloca(pointer)]
+    builder.call(ir.Function(module, callee_type, callee_name), [*unused, job, scratch, *values])
+    builder.ret_void()
+    return module
