@@ -85,7 +85,8 @@ def complaint_of(program: str, model: Model, stock: Path) -> str | None:
 
 def round_trip(cfg: Path, fork: Dialect, folder: Path, program: str | None = None) -> str:
     """The verdict: converted, or why not."""
-    own, there, back = cfg.parent.name, folder / "there.cfg", folder / "back.cfg"
+    home = next(parent for parent in cfg.parents if parent.name in set(Dialect))
+    own, there, back = home.name, folder / "there.cfg", folder / "back.cfg"
     request = Request(cfg, target=fork, dialect=own)
     try:
         conversion = plan(request)
@@ -97,7 +98,7 @@ def round_trip(cfg: Path, fork: Dialect, folder: Path, program: str | None = Non
         leg(request, plan(request), back)
     except DarknetError as error:
         return f"FAILED: {error}"
-    if program and fork is Dialect.PJREDDIE and (complaint := complaint_of(program, result, cfg.parent.parent)):
+    if program and fork is Dialect.PJREDDIE and (complaint := complaint_of(program, result, home.parent)):
         return f"FAILED in {program}: {complaint}"
     return "converted"
 
@@ -108,7 +109,7 @@ def round_trip(cfg: Path, fork: Dialect, folder: Path, program: str | None = Non
 def main(folder: Path, program: str | None) -> None:
     log.setLevel(logging.ERROR)
     counts = {fork: Counter[str]() for fork in Dialect}
-    for cfg in sorted(folder.glob("*/*.cfg")):
+    for cfg in sorted(folder.glob("*/**/*.cfg")):
         for fork in Dialect:
             with TemporaryDirectory() as scratch:
                 verdict = round_trip(cfg, fork, Path(scratch), program)
