@@ -1,5 +1,5 @@
 PYTHON ?= python3
-MINUTES ?= 3
+MINUTES ?= 5
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
