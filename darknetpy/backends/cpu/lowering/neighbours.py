@@ -75,9 +75,8 @@ def weight_gradient(plan: Plan, g: Geometry, x: Map, dy: Map, gradient: np.ndarr
     copies = np.full((len(gradient), count), -1)
     copies[np.unique(sources[used])] = used[np.argsort(sources[used], kind="stable")].reshape(-1, count)
     of_copies, summed = aligned_zeros(wide.filters.size), aligned_zeros(len(gradient))
-    plan.launch(
-        gather_sums, 1, of_copies, plan.integers([-1]), 0, of_copies, len(of_copies)
-    )  # a sum of no terms clears
+    # A sum of no terms clears.
+    plan.launch(gather_sums, 1, of_copies, plan.integers([-1]), 0, of_copies, len(of_copies))
     direct.weight_gradient(plan, wide, x, wide_dy, of_copies)
     plan.launch(gather_sums, 1, of_copies, plan.integers(copies.ravel()), count, summed, len(summed))
     plan.launch(add_parts, 1, gradient, summed, 1, len(gradient), len(gradient))
