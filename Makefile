@@ -2,6 +2,8 @@ PYTHON ?= python3
 MINUTES ?= 5
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+WITH_CUDA := .venv/.with-cuda
+CUDA_HEADERS := 'nvidia-cuda-runtime<14' 'nvidia-cuda-crt<14' 'nvidia-cuda-cccl<14'
 
 # A run folder is never overwritten, so each demo gets its own.
 RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
@@ -9,7 +11,7 @@ RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
 # Other people's cfgs, which `make bench` times too where they are at hand.
 MORE_CFGS ?= $(wildcard ../shared/real/stock-cfgs/alexeyab/yolov4.cfg ../shared/real/darknet-models/yolo-fastest-1.1/*.cfg)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench test-gpu bench-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/darknetpy train cfg/yolov1-tiny.cfg data/ --minutes $(MINUTES) --out $(RUN)
@@ -28,7 +30,18 @@ bench: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py $(FLAGS) cfg/yolov1-tiny.cfg cfg/yolov3-tiny.cfg cfg/yolov4-tiny.cfg $(MORE_CFGS)
 
+test-gpu: $(WITH_CUDA)
+	$(BIN)/pytest --gpu -k cuda
+
+bench-gpu: $(WITH_CUDA)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python benchmarks/gpu.py $(FLAGS) cfg/yolov4-tiny.cfg
+
+$(WITH_CUDA): $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[cuda]' $(CUDA_HEADERS)
+	touch $@
+
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,caffe,onnx,video]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,caffe,mpi,onnx,video]'
 	touch $@

@@ -14,17 +14,17 @@ from darknetpy.network.network import Network
 BOXES_PER_IMAGE = 7  # the mean in COCO
 
 
-def sgd_net(cfg_path: Path, threads: int | None = None) -> Network:
+def sgd_net(cfg_path: Path, threads: int | None = None, batch: int = TRAINING_BATCH, device: str = "cpu") -> Network:
     """The net with the solver and batch that the peer trains with."""
     cfg = read_cfg(cfg_path)
-    for key, value in {"batch": TRAINING_BATCH, "subdivisions": 1, "adam": 0, "learning_rate": 1e-5}.items():
+    for key, value in {"batch": batch, "subdivisions": 1, "adam": 0, "learning_rate": 1e-5}.items():
         cfg.sections[0].set(key, str(value))
-    return Network(build_model(cfg, quiet=True), threads=threads)
+    return Network(build_model(cfg, quiet=True), device=device, threads=threads)
 
 
-def random_targets(rng: np.random.Generator, classes: int) -> list[np.ndarray]:
+def random_targets(rng: np.random.Generator, classes: int, images: int = TRAINING_BATCH) -> list[np.ndarray]:
     low, high = (0, 0.2, 0.2, 0.05, 0.05), (classes, 0.8, 0.8, 0.4, 0.4)
-    rows = rng.uniform(low, high, (TRAINING_BATCH, BOXES_PER_IMAGE, 5)).astype(np.float32)
+    rows = rng.uniform(low, high, (images, BOXES_PER_IMAGE, 5)).astype(np.float32)
     rows[..., 0] //= 1
     return list(rows)
 

@@ -11,6 +11,7 @@ import click
 
 SAMPLES = sorted((Path(__file__).parent.parent / "data/train").glob("*.jpg"))
 SMALL_NET = ("--set", "net.width=192", "--set", "net.height=192")
+THRESH = 0.6  # the net is untrained, and would find thousands of boxes at the default
 
 
 def fill(folder: Path, count: int) -> Path:
@@ -50,7 +51,8 @@ def main(most: int) -> None:
             report_training(folder / str(count), count)
         for count in (most // 200, most // 20):
             images, drawn = fill(folder / f"detect-{count}", count), folder / f"drawn-{count}"
-            memory = peak_mb("detect", folder / f"{most}/run", images, "--out", drawn, "--json", drawn / "found.json")
+            options = "--thresh", THRESH, "--out", drawn, "--json", drawn / "found.json"
+            memory = peak_mb("detect", folder / f"{most}/run", images, *options)
             click.echo(f"detect on {count} images: peak {memory} MB")
 
 

@@ -18,7 +18,6 @@ import click
 import numpy as np
 
 from darknetpy import DarknetError, Trainer
-from darknetpy.backends import DEVICES
 from darknetpy.errors import log
 from darknetpy.formats.cfg import Cfg, parse_cfg, read_cfg
 from darknetpy.network.model import Model, build_model
@@ -83,7 +82,7 @@ def exercise(cfg: Cfg, folder: Path, device: str, memory: float) -> tuple[str, s
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--memory", type=float, help="Skip nets that need more gigabytes than this. Default: half of the RAM.")
-@click.option("--device", type=click.Choice(DEVICES), default="cpu")
+@click.option("--device", default="cpu")
 def main(folder: Path, memory: float | None, device: str) -> None:
     memory = memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIGABYTE / 2
     verdicts: Counter[str] = Counter()

@@ -1,9 +1,10 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from darknetpy.backends import DEVICES
+from tests.backends.cuda.simulator import simulated
 
 REAL = Path(__file__).parent.parent.parent / "shared" / "real"
 
@@ -16,6 +17,14 @@ def real():
     return REAL
 
 
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return request.param
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Run the cuda back end on a real GPU, not in the simulator.")
+
+
+def _provided(request):
+    with simulated() if request.param == "cuda" and not request.config.getoption("gpu") else nullcontext():
+        yield request.param
+
+
+device = pytest.fixture(_provided, name="device", params=["cpu", "cuda", "reference"])
+fast_device = pytest.fixture(_provided, name="fast_device", params=["cpu", "cuda"])

@@ -1,4 +1,4 @@
-"""C Darknet's numbers, on both back ends. conformance/README.md describes the cases and their error measures."""
+"""C Darknet's numbers, on every back end. conformance/README.md describes the cases and their error measures."""
 
 import json
 from math import prod

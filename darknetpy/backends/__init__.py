@@ -1,12 +1,12 @@
-"""Back ends run graphs: `reference` is plain NumPy and the judge, `cpu` is the fast one."""
+"""Back ends run graphs: `reference` is plain NumPy and the judge, `cpu` and `cuda` are the fast ones."""
 
 from numbers import Integral
 
 from darknetpy.backends.base import Store
 from darknetpy.backends.graph import Graph
+from darknetpy.devices import gpu_index
 from darknetpy.errors import DarknetError
 
-DEVICES = ("cpu", "reference")
 MAX_THREADS = 1024
 
 
@@ -14,12 +14,14 @@ def create_store(device: str, graph: Graph, threads: int | None = None) -> Store
     """A zeroed store for the graph's parameters. `threads` defaults to the cores that the process may use."""
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
         raise DarknetError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+    if (index := gpu_index(device)) is not None:
+        from darknetpy.backends.cuda.store import CudaStore
+
+        return CudaStore(graph, index)
     if device == "cpu":
         from darknetpy.backends.cpu.store import CpuStore
 
         return CpuStore(graph, threads)
-    if device == "reference":
-        from darknetpy.backends.reference.store import ReferenceStore
+    from darknetpy.backends.reference.store import ReferenceStore
 
-        return ReferenceStore(graph)
-    raise DarknetError(f"unknown device {device!r}; choose {' or '.join(DEVICES)}")
+    return ReferenceStore(graph)

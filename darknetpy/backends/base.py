@@ -1,12 +1,14 @@
 """What every back end provides. Arrays cross this boundary as NCHW, or in the layout of a .weights file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
 
 from darknetpy.backends.graph import Graph, Param, Tensor
 from darknetpy.backends.updates import Arena, Update
+
+OnLayer = Callable[[int], None]  # is told of a layer, after which every layer's gradients are complete
 
 
 class Program(Protocol):
@@ -21,7 +23,7 @@ class Program(Protocol):
     def copy_output(self, tensor: Tensor) -> np.ndarray:
         """The same as a new C-ordered array."""
 
-    def backward(self, gradients: Mapping[Tensor, np.ndarray]) -> None:
+    def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:
         """Add to the store's gradients, given dL/dy of some outputs (the others' is 0). Once per `forward`."""
 
     def input_gradient(self) -> np.ndarray:
@@ -30,6 +32,9 @@ class Program(Protocol):
 
 class Store(Protocol):
     """A net's parameters and solver history, each a flat arena that starts at zero."""
+
+    spans: dict[Param, slice]  # of the arenas
+    layout: str  # stores of one net that name the same layout order their arenas alike
 
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
         """A copy, of `param.shape`."""
@@ -41,6 +46,12 @@ class Store(Protocol):
 
     def update(self, rule: Update) -> None:
         """Step the trainable parameters, each with its own `rate` and `decay`, and zero the gradients."""
+
+    def lend_gradients(self, span: slice) -> np.ndarray:
+        """Part of the arena, to be changed in place."""
+
+    def reclaim_gradients(self) -> None:
+        """From now on, the changes to all that was lent count."""
 
     def gradient_norm(self) -> float:
         """The length of all the gradients, taken as one vector."""

@@ -7,6 +7,7 @@ import click
 from darknetpy.cli import bench, check, convert, detect, diff, dump, info, sample, test, train
 from darknetpy.cli.messages import say, showing_log
 from darknetpy.errors import DarknetError
+from darknetpy.training.environment import leave_unless_first_on_machine
 
 FAILED = 1
 INTERRUPTED = 130
@@ -20,6 +21,10 @@ class Commands(click.Group):
         try:
             with showing_log():
                 return super().invoke(ctx)
+        except click.UsageError as error:
+            if ctx.invoked_subcommand == "train":
+                leave_unless_first_on_machine(error.exit_code)
+            raise
         except DarknetError as error:
             say(f"Error: {error}")
             ctx.exit(FAILED)

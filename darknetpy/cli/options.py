@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from darknetpy.cli.messages import STANDARD_OUTPUT
+from darknetpy.devices import gpu_index
+from darknetpy.errors import DarknetError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -62,6 +64,14 @@ def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[st
     return overrides
 
 
+def _check_device(ctx: click.Context, param: click.Parameter, device: str) -> str:
+    try:
+        gpu_index(device)
+    except DarknetError as error:
+        raise click.BadParameter(f"{error}.") from None
+    return device
+
+
 overrides_option = click.option(
     "--set",
     "overrides",
@@ -80,10 +90,11 @@ threads_option = click.option(
 )
 device_option = click.option(
     "--device",
-    type=click.Choice(["cpu", "reference"]),
+    metavar="cpu|cuda[:N]|reference",
+    callback=_check_device,
     default="cpu",
     show_default=True,
-    help="reference is plain NumPy: slow, for checking results.",
+    help="cuda is an NVIDIA GPU. reference is plain NumPy: slow, for checking results.",
 )
 json_option = click.option(
     "--json",

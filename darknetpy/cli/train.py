@@ -63,16 +63,19 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
 
     from darknetpy.cli.progress import showing_progress
     from darknetpy.training.checkpoints import SaveError
+    from darknetpy.training.interrupts import Interrupted
     from darknetpy.training.launch import Launcher
-    from darknetpy.training.loop import Interrupted
+    from darknetpy.training.mpi import joined
     from darknetpy.training.recipe import Limit
 
     if (patience := run.pop("patience")) is not None:
         run["overrides"]["net.patience"] = patience
     chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None
     try:
-        with showing_progress("update") as show:
-            launcher = Launcher(chosen, threads, lambda now: show(now.update, now.updates, _details(now)), started)
+        with joined() as ranks, showing_progress("update") as show:
+            launcher = Launcher(
+                chosen, threads, lambda now: show(now.update, now.updates, _details(now)), started, ranks
+            )
             if resume is not None:
                 launcher.resume(resume)
             else:

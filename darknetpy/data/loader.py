@@ -32,7 +32,7 @@ class Loader:
 
     `shape` is the cfg's (channels, height, width), and `start` the number of images already drawn. `size_at(k)` gives
     the (height, width) of the mini-batch that starts with image k; it is asked one mini-batch ahead, as is
-    `has_mosaic(k)`, which can turn the mosaic off.
+    `has_mosaic(k)`, which can turn the mosaic off. Mini-batches for which `is_ours(k)` is false are passed over.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class Loader:
         shuffle: bool = True,
         size_at: Callable[[int], tuple[int, int]] | None = None,
         has_mosaic: Callable[[int], bool] = lambda image: True,
+        is_ours: Callable[[int], bool] = lambda image: True,
     ) -> None:
         self._channels, height, width = shape
         side = max(height, width)
@@ -57,8 +58,9 @@ class Loader:
             log.warning("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the nearest thing")
         self._augmenter = Augmenter(augmentation, images, classes, side)
         self._without_mosaic = replace(self._augmenter, settings=replace(augmentation, mosaic=False))
-        self._has_mosaic = has_mosaic
-        self._batch, self._seed, self._position = batch, seed, start
+        self._has_mosaic, self._is_ours = has_mosaic, is_ours
+        self._batch, self._seed, self._position = batch, seed, start - batch
+        self._move_on()
         self._size_at = size_at or (lambda _: (height, width))
         self._order = lru_cache(maxsize=1)(self._shuffle)
         self._is_shuffled = shuffle
@@ -87,10 +89,15 @@ class Loader:
     def _take_ready(self, shape: tuple[int, int, int]) -> Batch:
         """Handing work this small to a thread would take longer than doing it."""
         samples = [self._sample(number) for number in range(self._position, self._position + self._batch)]
-        self._position += self._batch
+        self._move_on()
         x = np.empty((self._batch, *shape), np.float32)
         to_floats(np.array([sample.pixels for sample in samples]), x)
         return Batch(x, cast(list[Truth], [sample.label for sample in samples]))
+
+    def _move_on(self) -> None:
+        self._position += self._batch
+        while not self._is_ours(self._position):
+            self._position += self._batch
 
     def _sample(self, number: int) -> Sample:
         epoch, index = divmod(number, len(self.samples))
@@ -98,7 +105,7 @@ class Loader:
 
     def _start_next(self) -> Future[Batch]:
         first = self._position
-        self._position += self._batch
+        self._move_on()
         shape = (self._batch + 1, self._channels, *self._size_at(first))  # the extra image is working space
         self._buffers.rotate()
         if self._buffers[0].size < (count := math.prod(shape)):

@@ -2,6 +2,6 @@
 
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import DetectorScore
-from darknetpy.evaluation.scoring import Score, evaluate, score_samples
+from darknetpy.evaluation.scoring import Score, evaluate
 
-__all__ = ["ClassifierScore", "DetectorScore", "Score", "evaluate", "score_samples"]
+__all__ = ["ClassifierScore", "DetectorScore", "Score", "evaluate"]

@@ -52,25 +52,25 @@ def evaluate(
     samples = data.split(split)
     if not samples:
         raise DarknetError(f"{data.source}: the {split} split has no images; choose another split")
-    score = score_samples(net, samples, progress, data.names, rule, watcher)
+    score = tally_samples(net, samples, progress, data.names, rule, watcher).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         log.warning(f"{data.source}: these {len(samples)} images have no boxes to find, so mAP is 0; check the labels")
     return score
 
 
-def score_samples(
+def tally_samples(
     net: Network,
     samples: Sequence[Sample],
     progress: Progress | None = None,
     names: Sequence[str] = (),
     rule: str = "coco",
     watcher: Watcher | None = None,
-) -> Score:
+) -> DetectorTally | ClassifierTally:
     """`names` stand in for the net's own where it has none."""
     known, progress = net.names or names, progress or (lambda done: None)
     all_names = [*known, *(class_name(net, class_id) for class_id in range(len(known), net.model.classes))]
     if not net.model.is_detector:
-        return _score_classifier(net, samples, all_names, progress)
+        return _tally_classifier(net, samples, all_names, progress)
     tally = DetectorTally(all_names, rule)
     results = find_objects(net, [sample.source for sample in samples], LEAST_SCORE, DEFAULT_NMS, MOST_PER_CLASS)
     for sample, (found, size) in zip(samples, results, strict=True):
@@ -78,12 +78,12 @@ def score_samples(
         if watcher:
             watcher(sample, found, size)
         progress(1)
-    return tally.score()
+    return tally
 
 
-def _score_classifier(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> ClassifierScore:
+def _tally_classifier(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> ClassifierTally:
     tally, labels = ClassifierTally(names), iter(sample.label for sample in samples)
     for scores in class_scores(net, [sample.source for sample in samples], leaves_only=True):
         tally.add(scores, np.fromiter(labels, np.intp, len(scores)))
         progress(len(scores))
-    return tally.score()
+    return tally

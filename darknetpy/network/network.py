@@ -2,15 +2,17 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from darknetpy.backends import create_store
-from darknetpy.backends.base import Program
+from darknetpy.backends.base import OnLayer, Program
 from darknetpy.backends.graph import Param, Tensor
 from darknetpy.backends.ops import BatchNorm
+from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
 from darknetpy.layers.base import Dialect, Layer
@@ -100,7 +102,9 @@ class Network:
 
         return classify(self, image, top)
 
-    def accumulate_gradients(self, x: np.ndarray, truths: Truths, rng: np.random.Generator) -> float:
+    def accumulate_gradients(
+        self, x: np.ndarray, truths: Truths, rng: np.random.Generator, on_layer: OnLayer | None = None
+    ) -> float:
         """Add one mini-batch's gradients to the store's. Returns the cost, summed over the images.
 
         That is the mean of the heads' costs, as in Darknet, plus each cost that has a loss weight, as in Caffe.
@@ -120,7 +124,7 @@ class Network:
             if y in differentiable:
                 gradients[y] = gradients[y] + gradient if y in gradients else gradient
         if gradients:
-            program.backward(gradients)
+            program.backward(gradients, on_layer)
         self.seen = context.seen
         return sum(costs) / max(len(costs), 1) + weighted
 
@@ -133,7 +137,7 @@ class Network:
         rng = np.random.default_rng(0)
         for x in mini_batches:
             x = self._as_batch(x)
-            for node in self._compile(x, training=True).trace.graph.nodes:
+            for node in self._compile(x.shape, training=True).trace.graph.nodes:
                 if isinstance(node.op, BatchNorm):
                     for param in node.params[2:]:
                         if param not in kept:
@@ -143,16 +147,28 @@ class Network:
         for param, share in kept.items():
             self.store.write(param, self.store.read(param) / (1 - share))
 
+    def reserve(self, shape: tuple[int, ...], arenas: Iterable[Arena]) -> None:
+        """Get ready to train on mini-batches of this shape. A store makes an arena when it is first used."""
+        try:
+            for arena, param in product(arenas, self.model.graph.params()[:1]):
+                self.store.read(param, arena)
+            self._compile(shape, training=True)
+        except MemoryError:
+            raise self._lack_of_memory(shape[0], training=True) from None
+
     def _run(self, x: np.ndarray, training: bool, rng: np.random.Generator | None = None) -> Compiled:
         x = self._as_batch(x)
         seeds = None if rng is None else rng.integers(2**32, size=len(x), dtype=np.uint32)
         try:
-            compiled = self._compile(x, training)
+            compiled = self._compile(x.shape, training)
             compiled.program.forward(x, seeds)
         except MemoryError:
-            remedy = "raise subdivisions" if training else "use fewer"
-            raise DarknetError(f"{self.model.cfg.path}: not enough memory for {len(x)} images; {remedy}") from None
+            raise self._lack_of_memory(len(x), training) from None
         return compiled
+
+    def _lack_of_memory(self, images: int, training: bool) -> DarknetError:
+        remedy = "raise subdivisions" if training else "use fewer"
+        return DarknetError(f"{self.model.cfg.path}: not enough memory for {images} images; {remedy}")
 
     def _as_batch(self, x: np.ndarray) -> np.ndarray:
         x, shape = np.asarray(x), self.model.input_shape
@@ -165,11 +181,11 @@ class Network:
             )
         return np.ascontiguousarray(x, np.float32)
 
-    def _compile(self, x: np.ndarray, training: bool) -> Compiled:
+    def _compile(self, shape: tuple[int, ...], training: bool) -> Compiled:
         update = self.seen // self.model.options.images_per_update if training else None
-        key = (*x.shape, training, self.model.tracer.frozen_layers(update))
+        key = (*shape, training, self.model.tracer.frozen_layers(update))
         if key not in self._compiled:
-            trace = self.model.trace(len(x), *x.shape[2:], training=training, update=update)
+            trace = self.model.trace(shape[0], *shape[2:], training=training, update=update)
             if len(self._compiled) == CACHED_PROGRAMS:
                 self._compiled.popitem(last=False)
             differentiable = trace.graph.differentiable() if training else set()

@@ -1,11 +1,13 @@
 """Fitting a cfg to the data and the machine. Every function edits the cfg and returns a note for each change."""
 
+from typing import NamedTuple
+
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
-from darknetpy.network.footprint import machine_memory, size_text, training_bytes
+from darknetpy.network.footprint import size_text, training_bytes
 from darknetpy.network.layout import feeder_sizes
 from darknetpy.network.model import Model
 
@@ -15,6 +17,13 @@ SHARE_OF_MEMORY = 0.6
 SIZE_KEYS = {"convolutional": "filters", "deconvolutional": "filters", "local": "filters", "connected": "output"}
 SHAPE_KEEPERS = ("dropout", "activation", "batchnorm")
 PER_CLASS_KEYS = ("counters_per_class", "tree", "map")
+
+
+class Room(NamedTuple):
+    """Where a run is to fit."""
+
+    ranks: int
+    memory: int  # bytes, of the rank that has least
 
 
 def fit_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
@@ -68,9 +77,35 @@ def fit_batch(cfg: Cfg, model: Model, kept: frozenset[str]) -> list[str]:
     return notes
 
 
-def fit_memory(cfg: Cfg, model: Model, largest_size: tuple[int, int]) -> list[str]:
-    options, memory = model.options, machine_memory()
-    choices = [n for n in _divisors(options.batch) if n >= options.subdivisions]
+def check_shareable(model: Model, ranks: int, can_edit: bool = True) -> None:
+    """Other subdivisions would change what batch norm sees, so that is left to the user."""
+    options, net = model.options, model.cfg.sections[0]
+    if options.passes_per_update % ranks == 0:
+        return
+    if choices := _shared_subdivisions(model, ranks):
+        edit = f"--set net.subdivisions={_either(choices[:4])}"
+    else:
+        edit = f"--set net.batch={options.batch + -options.batch % ranks} --set net.subdivisions={ranks}"
+    raise DarknetError(
+        f"{place(model.cfg.path, net.line_of('subdivisions'))}: with batch={options.batch} and "
+        f"subdivisions={options.subdivisions}, an update has {options.passes_per_update} mini-batch(es), which {ranks} "
+        f"ranks cannot share evenly; use {_either(_divisors(options.passes_per_update))} rank(s)"
+        + f", or {edit}"
+        * can_edit
+    )
+
+
+def _shared_subdivisions(model: Model, ranks: int) -> list[int]:
+    return [n for n in _divisors(model.options.batch) if n * model.options.iter_size % ranks == 0]
+
+
+def _either(numbers: list[int]) -> str:
+    return " or ".join(filter(None, [", ".join(map(str, numbers[:-1])), str(numbers[-1])]))
+
+
+def fit_memory(cfg: Cfg, model: Model, largest_size: tuple[int, int], room: Room) -> list[str]:
+    options, memory = model.options, room.memory
+    choices = [n for n in _shared_subdivisions(model, room.ranks) if n >= options.subdivisions]
     fitting = (n for n in choices if training_bytes(model, options.batch // n, largest_size) < SHARE_OF_MEMORY * memory)
     if (parts := next(fitting, choices[-1])) == options.subdivisions:
         return []

@@ -19,7 +19,7 @@ Settings = Mapping[str, object]
 
 # The warm-up is stated for a run of 1,000 updates, and a limit stretches it.
 SCHEDULE: Settings = {"policy": "sgdr", "max_batches": 1000, "burn_in": 50, "power": 1}
-SOLVER: Settings = {"adam": 1, "decay": 0.0005, "subdivisions": 1}
+SOLVER: Settings = {"adam": 1, "decay": 0.0005}
 REPLACED = (
     "solver",
     "lr_policy",
@@ -34,8 +34,8 @@ REPLACED = (
     "iter_size",
     "ema_alpha",
 )
-CLASSIFIER: Settings = {"batch": 32, "learning_rate": 0.002}
-FIRST_VERSION: Settings = {"batch": 8, "learning_rate": 0.0003}
+CLASSIFIER: Settings = {"learning_rate": 0.002}
+FIRST_VERSION: Settings = {"learning_rate": 0.0003}
 DETECTOR: Settings = {"learning_rate": 0.002, "mosaic": 0, "mixup": 0, "grow_from": 0.5}
 COLOUR: Settings = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2}
 HEAD: Settings = {"jitter": 0.1, "resize": 1, "random": 0, "object_prior": 0.01}
@@ -58,12 +58,13 @@ FEWEST_CELLS = 6  # along each side of the coarsest grid
 
 class Budget(NamedTuple):
     minutes: float | None
-    threads: int
+    cores: int  # of each rank
+    ranks: int = 1
 
     def pixels(self, model: Model) -> float:
-        """How many input pixels there is time to train on."""
+        """How many input pixels a rank has time to train on."""
         flops_per_pixel = 3 * max(sum(model.flops), 1) / math.prod(model.input_shape[1:])
-        return 60 * (self.minutes or math.inf) * self.threads * FLOPS_PER_CORE / flops_per_pixel
+        return 60 * (self.minutes or math.inf) * self.cores * FLOPS_PER_CORE / flops_per_pixel
 
 
 def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: Kept, budget: Budget) -> list[str]:
@@ -74,12 +75,12 @@ def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: Kept, budg
     if heads and (step := _size_step(model)):
         net |= {"resize_step": step} if step != model.options.resize_step else {}
         if budget.minutes and not kept & {(0, "width"), (0, "height")}:
-            width, height = _input_size(model, dataset, step, budget.pixels(model))
+            width, height = _input_size(model, dataset, step, budget.ranks * budget.pixels(model))
             net |= {"width": width, "height": height}
     else:
         net.pop("grow_from", None)
-    if heads:
-        net["batch"] = _batch(width * height, budget.pixels(model))
+    mini_batch = _batch(width * height, budget.pixels(model)) if heads else 8 if model.is_detector else 32
+    net |= {"batch": mini_batch * budget.ranks, "subdivisions": budget.ranks}
     for key in REPLACED:
         if (0, key) not in kept:
             cfg.sections[0].remove(key)

@@ -15,6 +15,7 @@ from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.detection import Detection
 from darknetpy.network.detect import fit_of
 from darknetpy.network.model import Model
+from darknetpy.training.ranks import ALONE, Ranks
 
 SAMPLED_UPDATES = 200
 FIXED_COST = 0.15  # the share of a full-sized update's time that a smaller input does not save
@@ -98,18 +99,21 @@ def augmentation_of(model: Model) -> Augmentation:
     return Augmentation(**settings)
 
 
-def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int) -> Loader:
+def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, ranks: Ranks = ALONE) -> Loader:
     """`start` is the number of images already trained on."""
     model, mosaic_until = input_sizes.model, input_sizes.model.options.mosaic_until
+    batch, passes = model.options.mini_batch, model.options.passes_per_update
+    ours = ranks.share(passes)
     return Loader(
         samples,
         augmentation_of(model),
         shape=model.input_shape,
-        batch=model.options.mini_batch,
+        batch=batch,
         classes=model.classes,
         seed=input_sizes.seed,
         start=start,
         shuffle=model.options.shuffle,
         size_at=lambda image: input_sizes.at(image // model.options.images_per_update),
         has_mosaic=lambda image: image // model.options.images_per_update < mosaic_until * input_sizes.updates,
+        is_ours=lambda image: (image - start) // batch % passes in ours,
     )

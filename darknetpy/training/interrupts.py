@@ -4,11 +4,23 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
+
+from darknetpy.training.ranks import Ranks
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after the run was saved."""
+
+    def __init__(self, folder: Path, update: int) -> None:
+        super().__init__(f"stopped at step {update} and saved in {folder}")
+        self.folder, self.update = folder, update
 
 
 class Interrupts:
-    def __init__(self) -> None:
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
         self._pending = False
         self._allowed = False
 
@@ -25,8 +37,8 @@ class Interrupts:
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
-        """Inside `held`: long work that changes nothing, and so may stop anywhere."""
-        self._allowed = True
+        """Inside `held`: long work that changes nothing, and so may stop anywhere unless others wait for it."""
+        self._allowed = self._ranks.size == 1
         try:
             self.check()
             yield
@@ -34,7 +46,7 @@ class Interrupts:
             self._allowed = False
 
     def check(self) -> None:
-        if self._pending:
+        if self._ranks.follow(self._pending):
             raise KeyboardInterrupt
 
     def _receive(self, number: int, frame: FrameType | None) -> None:

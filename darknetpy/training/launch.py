@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknetpy.backends.cpu.threads import usable_cores
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.dataset import Dataset, open_dataset
 from darknetpy.errors import DarknetError, log, place
@@ -14,6 +14,7 @@ from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.names import write_names
 from darknetpy.network.loading import RUN_CFG, find_cfg, load
 from darknetpy.network.network import Network
+from darknetpy.training.adapting import Room, check_shareable
 from darknetpy.training.caffe_state import restore_caffe_state
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.checksums import check_data, check_files, data_checksum
@@ -23,11 +24,14 @@ from darknetpy.training.feeding import InputSizes, open_loader
 from darknetpy.training.history import History
 from darknetpy.training.known_classes import match_classes
 from darknetpy.training.loop import Loop, Progress
+from darknetpy.training.mpi import joined
+from darknetpy.training.ranks import ALONE, Ranks
 from darknetpy.training.recipe import Limit, Recipe, prepare
 from darknetpy.training.record import RunRecord, read_record
+from darknetpy.training.resources import Resources, resources_of
 from darknetpy.training.run_folder import RunFolder, new_run
+from darknetpy.training.sharing import check_same_run, trainer_for
 from darknetpy.training.solver_state import load_solver
-from darknetpy.training.trainer import Trainer
 from darknetpy.training.validation import Validator
 
 PathName = str | os.PathLike[str]
@@ -62,10 +66,18 @@ def train(
     threads: int | None = None,
 ) -> Run:
     """Train a cfg on a folder or a .data file, as `darknetpy train` does. `overrides` is like {"net.batch": 16}."""
-    launcher, limit = Launcher(device, threads), Limit(max_batches, epochs, minutes)
-    return launcher.start(
-        cfg, data, limit, weights=weights, out=out, overrides=overrides, seed=seed, dialect=dialect, recipe_name=recipe
-    )
+    with joined() as ranks:
+        return Launcher(device, threads, ranks=ranks).start(
+            cfg,
+            data,
+            Limit(max_batches, epochs, minutes),
+            weights=weights,
+            out=out,
+            overrides=overrides,
+            seed=seed,
+            dialect=dialect,
+            recipe_name=recipe,
+        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,7 @@ class Launcher:
     threads: int | None = None
     report: Callable[[Progress], object] = lambda progress: None
     started: float = field(default_factory=lambda: time.monotonic())  # a time limit counts from here
+    ranks: Ranks = ALONE
 
     def start(
         self,
@@ -93,18 +106,25 @@ class Launcher:
         recipe_name: str = "cfg",
         weights_names: Path | None = None,
     ) -> Run:
-        _check_arguments(weights, out, seed, solver_state)
+        ranks = self.ranks
+        _check_arguments(weights, out if ranks.leads else None, seed, solver_state, recipe_name)
         path, solver_path = find_cfg(os.fspath(cfg)), None if solver is None else Path(solver)
         state = None if solver_state is None else read_state(Path(solver_state))
-        done, fast = state.iteration if state else 0, self._budget(recipe_name, limit)
-        recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast)
+        own = resources_of(ranks, self.device or "cpu", self.threads)
+        speed, memory = map(min, zip(*ranks.gather((own.speed, own.memory)), strict=True))
+        fast = Budget(limit.minutes, speed, ranks.size) if recipe_name == "fast" else None
+        done, room = state.iteration if state else 0, Room(ranks.size, memory)
+        recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, room)
         check_form(recipe.model.options.snapshot_format)
-        trainer = Trainer(self._new_net(recipe, weights, weights_names, seed, is_whole=state is not None))
+        trainer = trainer_for(_new_net(recipe, own, weights, weights_names, seed, is_whole=state is not None), ranks)
         if state and solver_state:
             restore_caffe_state(Path(solver_state), state, trainer)
             log.info(f"Going on from iteration {state.iteration} of {os.fspath(solver_state)}")
         record = self._new_record(recipe, Path(data), limit, seed)
         checkpoints = Checkpoints(trainer, record, History(recipe.model.is_detector))
+        check_same_run(ranks, trainer.net, record)
+        if not ranks.leads:
+            return self._run(RunFolder(Path()), checkpoints, recipe.dataset)
 
         def fill(folder: RunFolder, staged: RunFolder) -> None:
             write_names(staged.names, recipe.dataset.names)
@@ -118,20 +138,25 @@ class Launcher:
             return self._run(folder, checkpoints, recipe.dataset)
 
     def resume(self, path: PathName) -> None:
-        folder = RunFolder(Path(path))
-        if not folder.holds_run:
+        folder, ranks = RunFolder(Path(path)), self.ranks
+        if ranks.leads and not folder.holds_run:
             raise DarknetError(
                 f"{folder.path}: there is no {folder.record.name} here; give a folder that `train` wrote"
             )
-        with folder.owned():
+        with folder.owned() if ranks.leads else nullcontext():
+            ranks.meet()  # the leader has now finished any checkpoint that was cut short
             record = read_record(folder.record, folder.restart_hint(folder.last))
             if record.finished:
                 log.info(f"{folder.path} has already finished; to train further, {folder.restart_hint(folder.last)}")
                 return
             check_files(folder, record)
             record.device, record.threads = self.device or record.device, self.threads or record.threads
-            trainer = Trainer(load(folder.cfg, folder.last, device=record.device, threads=record.threads))
+            own = resources_of(ranks, record.device, record.threads)
+            if ranks.size > 1 and not self.threads:  # the earlier number may have been meant for fewer ranks
+                own = own._replace(threads=min(own.threads, ranks.place.cores))
+            trainer = trainer_for(load(folder.cfg, folder.last, device=own.device, threads=own.threads), ranks)
             model = trainer.net.model
+            check_shareable(model, ranks.size, can_edit=False)
             check_form(model.options.snapshot_format)
             load_solver(folder, trainer)
             history = History(model.is_detector)
@@ -140,13 +165,9 @@ class Launcher:
                 raise DarknetError(f"{record.data}: the run's data is gone; put its new path in {folder.record}")
             dataset = open_dataset(record.data, names=trainer.net.names or None, classification=not model.is_detector)
             check_data(folder, record, dataset)
+            check_same_run(ranks, trainer.net, record)
             log.info(f"Resuming {folder.path} at step {trainer.update}")
             self._run(folder, Checkpoints(trainer, record, history), dataset)
-
-    def _budget(self, recipe_name: str, limit: Limit) -> Budget | None:
-        if recipe_name not in ("cfg", "fast"):
-            raise DarknetError(f"recipe must be 'cfg' or 'fast', not {recipe_name!r}")
-        return Budget(limit.minutes, self.threads or usable_cores()) if recipe_name == "fast" else None
 
     def _new_record(self, recipe: Recipe, data: Path, limit: Limit, seed: int) -> RunRecord:
         return RunRecord(
@@ -161,31 +182,13 @@ class Launcher:
             by_epochs=limit.epochs is not None,
         )
 
-    def _new_net(
-        self, recipe: Recipe, weights: PathName | None, names: Path | None, seed: int, is_whole: bool
-    ) -> Network:
-        device = self.device or "cpu"
-        net = Network(recipe.model, names=recipe.dataset.names, device=device, threads=self.threads, seed=seed)
-        if weights is not None:
-            same, note = (None, "") if is_whole else match_classes(net.model, net.names, Path(weights), names)
-            if note:
-                recipe.notes.append(note)
-                net.model.cfg.preamble.append(f"# {note}")
-            net.load_weights(Path(weights), partial=not is_whole, same_classes=same)
-            net.seen = 0  # or a pretrained file's count would skip the warm-up, or the whole run
-        elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
-            cfg, last = net.model.cfg, frozen[-1]
-            log.warning(
-                f"{place(cfg.path, cfg.sections[last + 1].line_of('stopbackward'))}: stopbackward freezes layers 0 to "
-                f"{last}, which hold random weights; give --weights, or --set {last}.stopbackward=0"
-            )
-        return net
-
     def _run(self, folder: RunFolder, checkpoints: Checkpoints, dataset: Dataset) -> Run:
-        trainer, record, path = checkpoints.trainer, checkpoints.record, folder.path
+        trainer, record, ranks = checkpoints.trainer, checkpoints.record, self.ranks
+        path = Path(ranks.follow(str(folder.path)))
         sizes, clock = InputSizes(trainer.net.model, record.seed), Clock(self.started, record.seconds)
-        with open_loader(dataset.split("train"), sizes, trainer.net.seen) as loader:
-            validator = Validator(trainer.net, loader.samples, readable_samples(dataset.split("valid")))
+        trainer.reserve(*sizes.largest())
+        with open_loader(dataset.split("train"), sizes, trainer.net.seen, ranks) as loader:
+            validator = Validator(trainer.net, loader.samples, readable_samples(dataset.split("valid")), ranks)
             validator.images = record.validation_images or validator.images
             length = (
                 f"{record.minutes:g} min"
@@ -196,14 +199,38 @@ class Launcher:
                 f"Training for {length} on {len(loader.samples)} images, "
                 f"{trainer.options.images_per_update} to an update; validating on {validator.images}"
             )
-            Loop(folder, checkpoints, loader, sizes, validator, clock).run(self.report)
+            Loop(folder, checkpoints, loader, sizes, validator, clock, ranks).run(self.report)
         best = checkpoints.history.describe(record.best_scores)
         log.info(f"Finished {trainer.update} updates in {duration(clock.elapsed)}")
         log.info(f"Best: {best}, at update {record.best_update}. The run is in {path}")
         return Run(path, trainer.update, record.best_scores[0])
 
 
-def _check_arguments(weights: PathName | None, out: PathName | None, seed: int, solver_state: PathName | None) -> None:
+def _new_net(
+    recipe: Recipe, own: Resources, weights: PathName | None, names: Path | None, seed: int, is_whole: bool
+) -> Network:
+    net = Network(recipe.model, names=recipe.dataset.names, device=own.device, threads=own.threads, seed=seed)
+    if weights is not None:
+        same, note = (None, "") if is_whole else match_classes(net.model, net.names, Path(weights), names)
+        if note:
+            recipe.notes.append(note)
+            net.model.cfg.preamble.append(f"# {note}")
+        net.load_weights(Path(weights), partial=not is_whole, same_classes=same)
+        net.seen = 0  # or a pretrained file's count would skip the warm-up, or the whole run
+    elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
+        cfg, last = net.model.cfg, frozen[-1]
+        log.warning(
+            f"{place(cfg.path, cfg.sections[last + 1].line_of('stopbackward'))}: stopbackward freezes layers 0 to "
+            f"{last}, which hold random weights; give --weights, or --set {last}.stopbackward=0"
+        )
+    return net
+
+
+def _check_arguments(
+    weights: PathName | None, out: PathName | None, seed: int, solver_state: PathName | None, recipe_name: str
+) -> None:
+    if recipe_name not in ("cfg", "fast"):
+        raise DarknetError(f"recipe must be 'cfg' or 'fast', not {recipe_name!r}")
     if not (isinstance(seed, int) and seed >= 0):
         raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")
     if weights is not None and os.path.isdir(weights):  # noqa: PTH112

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from darknetpy.errors import log
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, duration
 from darknetpy.training.feeding import InputSizes
-from darknetpy.training.interrupts import Interrupts
+from darknetpy.training.interrupts import Interrupted, Interrupts
+from darknetpy.training.ranks import Ranks
 from darknetpy.training.run_folder import RunFolder
 from darknetpy.training.schedule import continued, learning_rate, stretched
 from darknetpy.training.trainer import MiniBatch
@@ -27,7 +27,7 @@ SECONDS_BEFORE_FORECAST = 2.0
 SECONDS_BETWEEN_REVIEWS = 0.025  # a small net makes thousands of updates a second, and each must stay cheap
 LONG_RUN_SECONDS = 3600
 UPDATES_IN_SHOWN_LOSS = 20
-DRAWS_BETWEEN_UPDATES = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden share of PCG64's period, as in its `jumped`
+DRAWS_BETWEEN_PASSES = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden share of PCG64's period, as in its `jumped`
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,6 @@ class Progress:
     seconds_left: float
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, after the run was saved."""
-
-    def __init__(self, folder: Path, update: int) -> None:
-        super().__init__(f"stopped at step {update} and saved in {folder}")
-        self.folder, self.update = folder, update
-
-
 class Loop:
     def __init__(
         self,
@@ -56,12 +48,14 @@ class Loop:
         sizes: InputSizes,
         validator: Validator,
         clock: Clock,
+        ranks: Ranks,
     ) -> None:
         self.folder, self.checkpoints, self.loader, self.sizes = folder, checkpoints, loader, sizes
-        self.validator, self.clock = validator, clock
+        self.validator, self.clock, self.ranks = validator, clock, ranks
         self.trainer, self.record, self.history = checkpoints.trainer, checkpoints.record, checkpoints.history
         self._recipe = replace(self.trainer.options, **self.record.recipe)
-        self._interrupts = Interrupts()
+        self._interrupts = Interrupts(ranks)
+        self._passes = ranks.share(self.trainer.options.passes_per_update)
         self._first_update = self.trainer.update
         self._validated_update = max(self.history.scores, default=self.trainer.update - len(self.history))
         self._has_forecast = bool(self.record.minutes)
@@ -79,7 +73,8 @@ class Loop:
                 while update < trainer.options.max_batches and not self.record.finished:
                     update += 1
                     self._update(update)
-                    is_review = time.monotonic() >= self._review_at or update == trainer.options.max_batches
+                    is_due = self.ranks.follow(time.monotonic() >= self._review_at)
+                    is_review = is_due or update == trainer.options.max_batches
                     if is_review:
                         self._review(report)
                     if update < trainer.options.max_batches:
@@ -96,27 +91,28 @@ class Loop:
 
     def _update(self, update: int) -> None:
         trainer, began = self.trainer, time.monotonic()
-        self._bits.state = self._first_bits  # an update's draws depend on its number alone, so a resumed run's agree
-        self._bits.advance(update * DRAWS_BETWEEN_UPDATES % 2**128)
-        loss = trainer.learn(self._mini_batches())
+        loss = trainer.learn(self._mini_batches(update))
         self.history.add(update, trainer.net.seen, self.clock.elapsed, learning_rate(trainer.options, update), loss)
         if update > self._first_update + 1:  # the first may have compiled kernels
             self.clock.add_update((time.monotonic() - began) / self.sizes.work(update - 1))
         elif self._updates_left or self.record.minutes:
             self._measure_costs()
 
-    def _mini_batches(self) -> Iterator[MiniBatch]:
-        for _ in range(self.trainer.options.passes_per_update):
-            self._interrupts.check()
+    def _mini_batches(self, update: int) -> Iterator[MiniBatch]:
+        """The draws of each depend on its place in the run alone, so resuming and ranks change nothing."""
+        for number in self._passes:
+            if self.ranks.size == 1 or number == self._passes[0]:  # to check, ranks must wait for each other
+                self._interrupts.check()
+            self._bits.state = self._first_bits
+            place = update * self.trainer.options.passes_per_update + number
+            self._bits.advance(place * DRAWS_BETWEEN_PASSES % 2**128)
             yield next(self.loader)
 
     def _measure_costs(self) -> None:
         validator, record = self.validator, self.record
         everything = validator.images
         validator.rehearse()
-        self.clock.guess = (
-            validator.seconds_per_batch * self.trainer.options.passes_per_update * UPDATE_IN_FORWARD_PASSES
-        )
+        self.clock.guess = validator.seconds_per_batch * len(self._passes) * UPDATE_IN_FORWARD_PASSES
         if not record.minutes:
             return
         validator.shrink_to(VALIDATION_SHARE * 60 * record.minutes)
@@ -129,7 +125,8 @@ class Loop:
     def _review(self, report: Callable[[Progress], object]) -> None:
         if self.record.minutes:
             self._plan()
-        report(self._progress())
+        if self.ranks.leads:
+            report(self._progress())
         if not self._has_forecast and self._updates_left:
             done = self.trainer.update - self._first_update
             if self.clock.training >= SECONDS_BEFORE_FORECAST or done >= self._updates_left:
@@ -142,7 +139,8 @@ class Loop:
         spare = 60 * self.record.minutes - self.clock.elapsed - self._seconds_to_finish - self.clock.slowest
         for _ in range(2):  # with a growing input, the cost of the rest depends on its length
             pace = self.clock.pace * self.sizes.mean_work(trainer.update, self.sizes.updates)
-            self.sizes.updates = updates = trainer.update + max(int(spare / (OVERHEAD * pace)), 0)
+            self.sizes.updates = trainer.update + max(int(spare / (OVERHEAD * pace)), 0)
+        self.sizes.updates = updates = self.ranks.follow(self.sizes.updates)
         wanted = stretched(self._recipe, updates, frozenset(self.record.kept))
         trainer.options = continued(trainer.options, wanted, trainer.update)
 
@@ -171,7 +169,7 @@ class Loop:
     def _between_updates(self, update: int, is_review: bool) -> None:
         snapshot = self.trainer.options.snapshot
         must_save = update % snapshot == 0 if snapshot else is_review and self.checkpoints.is_overdue
-        if self._ends_epoch(update) or (is_review and self._has_time_to_validate()):
+        if self._ends_epoch(update) or (is_review and self.ranks.follow(self._has_time_to_validate())):
             self._validate_and_save(must_save)
         elif must_save:
             self._save()
@@ -211,7 +209,8 @@ class Loop:
 
     def _save(self, is_best: bool = False, last: bool = False) -> None:
         self.record.seconds = self.clock.elapsed
-        self.checkpoints.save(self.folder, is_best=is_best, last=last)
+        if self.ranks.leads:
+            self.checkpoints.save(self.folder, is_best=is_best, last=last)
 
     def _finish(self) -> None:
         self.trainer.apply_average()

@@ -11,8 +11,9 @@ from darknetpy.data.dataset import Dataset, open_dataset
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import LARGEST_INTEGER
+from darknetpy.network.footprint import machine_memory
 from darknetpy.network.model import Model, build_model
-from darknetpy.training.adapting import fit_batch, fit_classifier, fit_detector, fit_memory
+from darknetpy.training.adapting import Room, check_shareable, fit_batch, fit_classifier, fit_detector, fit_memory
 from darknetpy.training.anchors import fit_anchors
 from darknetpy.training.box_sizes import seen_boxes
 from darknetpy.training.fast import Budget, apply_fast_recipe
@@ -62,6 +63,7 @@ def prepare(
     solver: Path | None = None,
     done: int = 0,
     fast: Budget | None = None,
+    room: Room | None = None,
 ) -> Recipe:
     """`done` counts the updates of a solver state to go on from. Its schedule is under way, and is not stretched."""
     cfg, kept = read_cfg(path), net_keys(overrides)
@@ -71,7 +73,7 @@ def prepare(
     with naming_overrides(cfg, overrides):
         draft = draft_of(cfg, dialect)
         dataset = open_for(draft, data)
-        model, notes = fit_to_data(cfg, draft, dataset, chosen, dialect, fast)
+        model, notes = fit_to_data(cfg, draft, dataset, chosen, dialect, fast, room)
         schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
         notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept, done)
         return Recipe(build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes)
@@ -82,7 +84,13 @@ def open_for(draft: Model, data: Path) -> Dataset:
 
 
 def fit_to_data(
-    cfg: Cfg, draft: Model, dataset: Dataset, chosen: Kept, dialect: str | None, fast: Budget | None = None
+    cfg: Cfg,
+    draft: Model,
+    dataset: Dataset,
+    chosen: Kept,
+    dialect: str | None,
+    fast: Budget | None = None,
+    room: Room | None = None,
 ) -> tuple[Model, list[str]]:
     """Edit the cfg, and warn of what no edit mends. Gives the model and a note for each change."""
     classes, kept = len(dataset.names), frozenset(key for section, key in chosen if not section)
@@ -98,8 +106,9 @@ def fit_to_data(
     if boxes is not None and not any(key in ("anchors", "mask", "num") for _, key in chosen):
         notes += fit_anchors(cfg, model, boxes.size)
     model = build_model(cfg, dialect, quiet=True)
-    largest_size = InputSizes(model, seed=0).largest()
-    if "subdivisions" not in kept and (changed := fit_memory(cfg, model, largest_size)):
+    largest_size, room = InputSizes(model, seed=0).largest(), room or Room(1, machine_memory())
+    check_shareable(model, room.ranks)
+    if "subdivisions" not in kept and (changed := fit_memory(cfg, model, largest_size, room)):
         return build_model(cfg, dialect, quiet=True), notes + changed
     return model, notes
 

@@ -40,6 +40,11 @@ class Trainer:
         arenas = list(method_of(self.options).history)
         return [*arenas, "average"] if self.is_averaging else arenas
 
+    def reserve(self, height: int, width: int) -> None:
+        """Take the memory for inputs of up to this size now, so that a GPU does not run out of it half way."""
+        arenas: list[Arena] = [*self.arenas, "average"] if self.options.ema_alpha else self.arenas
+        self.net.reserve((self.options.mini_batch, self.net.model.input_shape.c, height, width), arenas)
+
     def step(self, x: np.ndarray, targets: Sequence[Any]) -> float:
         """One update on the cfg's batch; returns the loss per image.
 
@@ -58,7 +63,7 @@ class Trainer:
         """One update on a batch that comes as mini-batches."""
         seen = self.net.seen
         try:
-            cost = sum(self.net.accumulate_gradients(x, truths, self.rng) for x, truths in mini_batches)
+            cost = self._accumulate(mini_batches)
             if not math.isfinite(cost):
                 raise self.divergence("the loss is")
         except BaseException:
@@ -80,6 +85,9 @@ class Trainer:
             f"{self.net.model.cfg.path}: {subject} NaN or infinite at step {self.update}, so training stopped; "
             f"try a lower learning rate (--set net.learning_rate={lower:g}) or a longer burn_in"
         )
+
+    def _accumulate(self, mini_batches: Iterable[MiniBatch]) -> float:
+        return sum(self.net.accumulate_gradients(x, truths, self.rng) for x, truths in mini_batches)
 
     def _forget_gradients(self, seen: int) -> None:
         """Half an update must not leak into the next, or into a checkpoint's count of images."""

@@ -10,9 +10,12 @@ import numpy as np
 from darknetpy.data.fitting import fit_image
 from darknetpy.data.images import read_image
 from darknetpy.data.sample import Sample
-from darknetpy.evaluation import DetectorScore, score_samples
+from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
+from darknetpy.evaluation.scoring import tally_samples
 from darknetpy.network.detect import MOST_PER_PASS, PIXELS_PER_PASS, fit_of
 from darknetpy.network.network import Network
+from darknetpy.training.ranks import Ranks
+from darknetpy.training.sharing import RollingStatistics
 
 STATISTICS_BATCHES = 8
 FEWEST_IMAGES = 32
@@ -21,8 +24,8 @@ REHEARSED_IMAGES = 4
 
 
 class Validator:
-    def __init__(self, net: Network, training: Sequence[Sample], validation: Sequence[Sample]) -> None:
-        self.net = net
+    def __init__(self, net: Network, training: Sequence[Sample], validation: Sequence[Sample], ranks: Ranks) -> None:
+        self.net, self.ranks = net, ranks
         # Shuffled, so that any first part has all the classes.
         self._training, self._validation = (Random(0).sample(part, len(part)) for part in (training, validation))
         self.images = len(validation)
@@ -39,13 +42,14 @@ class Validator:
     def rehearse(self) -> None:
         """Measure the cost on a few images. Each part runs twice, since its first run may compile kernels."""
         _, height, width = self.net.model.input_shape
-        few = self._validation[: max(min(PIXELS_PER_PASS // (height * width), MOST_PER_PASS), REHEARSED_IMAGES)]
+        each = max(min(PIXELS_PER_PASS // (height * width), MOST_PER_PASS), REHEARSED_IMAGES)
+        few = self._validation[: each * self.ranks.size]
         for _ in range(2):
             self._estimate_statistics(1)
             self._score(few)
 
     def shrink_to(self, seconds: float) -> None:
-        if (share := seconds / self.cost) < 1:
+        if (share := self.ranks.follow(seconds / self.cost)) < 1:
             self._batches = max(int(self._batches * share), 1)
             self.images = max(int(self.images * share), min(self.images, FEWEST_IMAGES))
 
@@ -58,14 +62,24 @@ class Validator:
 
     def _estimate_statistics(self, batches: int) -> None:
         began = time.monotonic()
-        self.net.estimate_statistics(self._inputs(batches))
+        if self.ranks.leads:
+            self.net.estimate_statistics(self._inputs(batches))
+        if self.ranks.size > 1:
+            RollingStatistics(self.net).follow(self.ranks)
         self.seconds_per_batch = (time.monotonic() - began) / batches
 
     def _score(self, samples: Sequence[Sample]) -> list[float]:
-        began = time.monotonic()
-        score = score_samples(self.net, samples)
+        began, ranks = time.monotonic(), self.ranks
+        tally = tally_samples(self.net, [samples[index] for index in ranks.share(len(samples))])
+        if isinstance(tally, DetectorTally):
+            outcomes = ranks.gather_bytes(b"".join(part.tobytes() for part in tally.outcomes))
+            tally.boxes, tally.outcomes = ranks.summed(tally.boxes), [np.frombuffer(part, OUTCOME) for part in outcomes]
+            score = tally.score()
+            scores = [score.map50, score.map50_95]
+        else:
+            scores = (ranks.summed(np.array([tally.right.sum(), tally.in_top5])) / len(samples)).tolist()
         self._seconds_per_image = (time.monotonic() - began) / len(samples)
-        return [score.map50, score.map50_95] if isinstance(score, DetectorScore) else [score.top1, score.top5]
+        return scores
 
     def _inputs(self, batches: int) -> Iterator[np.ndarray]:
         """Training images as they would be tested, with no augmentation."""

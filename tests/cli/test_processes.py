@@ -7,7 +7,6 @@ import sys
 import time
 
 import darknetpy
-from darknetpy.backends import DEVICES
 from darknetpy.cli import detect, main
 from darknetpy.layers.base import Dialect
 from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH
@@ -37,7 +36,7 @@ def test_detect_imports_neither_matplotlib_nor_with_cached_kernels_numba(detecto
 
 def test_values_that_help_repeats_to_stay_quick_are_the_librarys():
     choices = {param.name: set(getattr(param.type, "choices", ())) for param in main.commands["train"].params}
-    assert (choices["device"], choices["dialect"]) == (set(DEVICES), set(Dialect))
+    assert choices["dialect"] == set(Dialect)
     assert (detect.THRESH, detect.NMS) == (DEFAULT_THRESH, DEFAULT_NMS)
 
 

@@ -1,4 +1,4 @@
-"""Every layer's and operation's backward pass against finite differences, and the cpu back end against both."""
+"""Every layer's and operation's backward pass against finite differences, and the fast back ends against both."""
 
 import numpy as np
 import pytest
@@ -155,10 +155,10 @@ def test_batch_norm_gradient_at_inference():
 
 
 @each_net
-def test_cpu_agrees_with_the_reference(layers):
+def test_fast_back_ends_agree_with_the_reference(layers, fast_device):
     model, graph = training_graph(layers)
     results = []
-    for store in (ReferenceStore(graph, np.float64), create_store("cpu", graph)):
+    for store in (ReferenceStore(graph, np.float64), create_store(fast_device, graph)):
         randomize(model, store)
         y, dx, gradients = run(store, graph, inputs_for(model, BATCH))
         results.append([y, dx, *gradients.values()])

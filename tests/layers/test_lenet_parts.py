@@ -10,7 +10,6 @@ from darknetpy.network.model import build_model
 from darknetpy.network.network import Network
 from tests.nets import cfg_text, inputs_for, model_of, network_of, randomize, values_of
 
-DEVICES = ["reference", "cpu"]
 TABLE = [
     *({(j + i) % 6 for i in range(3)} for j in range(6)),
     *({(j + i) % 6 for i in range(4)} for j in range(6)),
@@ -39,7 +38,6 @@ def test_parameter_counts():
     assert counts == [156, 12, 2416, 32, 48120, 1210, 0]
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_forward_pass(device):
     net = darknetpy.load("lenet5", device=device)
     randomize(net.model, net.store)
@@ -52,7 +50,6 @@ def test_forward_pass(device):
     np.testing.assert_allclose(net.forward(x), y, atol=2e-5)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_only_linked_kernels_learn(device):
     net = darknetpy.load("lenet5", device=device)
     before = values_of(net, 2)["weights"]
@@ -86,7 +83,6 @@ def test_input_is_padded_then_scaled_by_channel():
         ("softmax", "type=cross_entropy_multiclass", lambda y, t: -(t * np.log(y)).sum()),
     ],
 )
-@pytest.mark.parametrize("device", DEVICES)
 def test_loss_and_its_derivative(activation, cost, formula, device):
     settings = "inputs=5 batch=1 learning_rate=1 momentum=0 decay=0"
     net = network_of(f"connected output=4 activation={activation}", f"cost {cost}", net=settings, device=device)

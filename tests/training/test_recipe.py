@@ -68,7 +68,7 @@ def test_subdivisions_end_up_dividing_the_batch(tmp_path, boxes, overrides, expe
 def test_subdivisions_are_raised_to_fit_the_memory(tmp_path, boxes, monkeypatch):
     cfg = write_cfg(tmp_path, net=NET.replace("batch=4", "batch=64"))
     room_for_20 = training_bytes(fitted(cfg, boxes).model, 20) / adapting.SHARE_OF_MEMORY
-    monkeypatch.setattr(adapting, "machine_memory", lambda: room_for_20)
+    monkeypatch.setattr("darknetpy.training.recipe.machine_memory", lambda: room_for_20)
     assert fitted(cfg, boxes).model.options.subdivisions == 4
     assert fitted(cfg, boxes, {"net.subdivisions": 2}).model.options.subdivisions == 2
 

@@ -24,7 +24,7 @@ RUN_FILES = "best.weights chart.png last.weights metrics.csv model.cfg model.nam
 @pytest.fixture
 def slow_updates(monkeypatch):
     """A clock that moves only in training: a second for an update, and 0.1 for an image in validation."""
-    now, learn, score = [0.0], Trainer.learn, validation.score_samples
+    now, learn, score = [0.0], Trainer.learn, validation.tally_samples
 
     def taking(seconds, result):
         now[0] += seconds
@@ -32,7 +32,7 @@ def slow_updates(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: taking(1e-4, now[0]))
     monkeypatch.setattr(Trainer, "learn", lambda *arguments: taking(1, learn(*arguments)))
-    monkeypatch.setattr(validation, "score_samples", lambda net, images: taking(len(images) / 10, score(net, images)))
+    monkeypatch.setattr(validation, "tally_samples", lambda net, images: taking(len(images) / 10, score(net, images)))
     return now
 
 

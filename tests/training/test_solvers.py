@@ -10,7 +10,6 @@ from darknetpy.training.schedule import check_schedule, learning_rate, stretched
 from tests.nets import model_of, network_of, values_of
 
 SOLVERS = ["sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam"]
-DEVICES = ["reference", "cpu"]
 RATE, GAMMA, MU, BETA, RHO, DELTA, DECAY = 0.05, 0.7, 0.8, 0.9, 0.95, 1e-3, 0.1
 STEPS = 5
 
@@ -70,7 +69,6 @@ def assert_trains_as_caffe(solver, device, net_keys, layer_keys="", **settings):
     np.testing.assert_allclose(values_of(net, 0)["biases"], biases, atol=2e-6)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
     ("net_keys", "layer_keys", "settings"),
@@ -87,7 +85,6 @@ def test_updates(solver, device, net_keys, layer_keys, settings):
     assert_trains_as_caffe(solver, device, f"{keys(solver)} {net_keys}", layer_keys, **settings)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("solver", ["darknet", *SOLVERS])
 def test_iter_size_matches_one_large_batch(solver, device):
     results = []
@@ -100,7 +97,6 @@ def test_iter_size_matches_one_large_batch(solver, device):
     np.testing.assert_allclose(*results, atol=1e-5)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_darknets_adam_sums_gradients_and_spares_biases(device):
     settings = f"inputs=5 batch=4 adam=1 B1={MU} B2={BETA} eps=0.5 decay={DECAY} learning_rate={RATE}"
     net = network_of("connected output=3 activation=linear", "cost", net=settings, device=device)

@@ -6,10 +6,10 @@ import numpy as np
 
 from darknetpy.backends.cpu.jit import Floats, Ints, kernel
 from darknetpy.backends.cpu.kernels.products import multiply
-from darknetpy.backends.cpu.memory import aligned_zeros
 from darknetpy.backends.cpu.target import LANES, TARGET
 from darknetpy.backends.cpu.threads import shared_threads
 from darknetpy.backends.cpu.tile import Tile, tile
+from darknetpy.backends.memory import aligned_zeros
 
 _DEPTH, _REPEATS, _JOBS_PER_THREAD, _TRIALS = 512, 100, 16, 20
 

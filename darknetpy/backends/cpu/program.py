@@ -3,20 +3,21 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
 
+from darknetpy.backends.base import OnLayer
 from darknetpy.backends.cpu.kernels.elementwise import change_layout
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.lowering.graph import lower
-from darknetpy.backends.cpu.memory import Address, aligned_zeros, place_buffers
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import HostStep, Launch, Step
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.cpu.threads import shared_threads
 from darknetpy.backends.graph import Graph, Tensor
+from darknetpy.backends.memory import Address, aligned_zeros, place_buffers
 
 Call = Callable[[], None]
 
@@ -128,10 +129,20 @@ class CpuProgram:
         threads.run_kernel(change_layout, jobs, y._replace(data=self._floats(y)), copy, True, per_job)
         return copy
 
-    def backward(self, gradients: Mapping[Tensor, np.ndarray]) -> None:
+    def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:
         self._lowered.exchange.output_gradients = gradients
-        for call in self._backward:
-            call()
+        for layer, calls in self._backward_by_layer if on_layer else [(0, self._backward)]:
+            for call in calls:
+                call()
+            if on_layer:
+                on_layer(layer)
+
+    @cached_property
+    def _backward_by_layer(self) -> list[tuple[int, list[Call]]]:
+        return self._by_layer(self._plan.steps[self._lowered.forward_steps :])
+
+    def _by_layer(self, steps: Sequence[Step]) -> list[tuple[int, list[Call]]]:
+        return [(layer, self._calls(list(run))) for layer, run in groupby(steps, lambda step: step.layer)]
 
     def input_gradient(self) -> np.ndarray:
         gradient = self._lowered.exchange.input_gradient
@@ -141,9 +152,8 @@ class CpuProgram:
         """Run forward, and backward from zero gradients in a training graph. Returns the seconds by layer."""
         self._start(x, None)
         self._lowered.exchange.output_gradients = {}
-        runs = [(layer, self._calls(list(steps))) for layer, steps in groupby(self._plan.steps, lambda s: s.layer)]
         seconds: dict[int, float] = defaultdict(float)
-        for layer, calls in runs:
+        for layer, calls in self._by_layer(self._plan.steps):
             start = time.perf_counter()
             for call in calls:
                 call()

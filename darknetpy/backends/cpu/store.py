@@ -9,7 +9,7 @@ from darknetpy.backends.cpu.kernels import solvers
 from darknetpy.backends.cpu.lowering.rewrite import parameter_layouts
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.program import CpuProgram, SharedArena
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.target import LANES, TARGET
 from darknetpy.backends.cpu.threads import shared_threads, usable_cores
 from darknetpy.backends.cpu.updater import Updater
 from darknetpy.backends.graph import Graph
@@ -17,6 +17,8 @@ from darknetpy.backends.updates import Arena, Method, Update
 
 
 class CpuStore(Parameters):
+    layout = f"cpu with {TARGET.name}"
+
     def __init__(self, graph: Graph, threads: int | None = None) -> None:
         super().__init__(graph.params(), parameter_layouts(graph))
         self.threads = threads or usable_cores()
@@ -31,6 +33,12 @@ class CpuStore(Parameters):
         if rule.method not in self._updaters:
             self._updaters[rule.method] = Updater(self, rule.method)
         self._updaters[rule.method].run(rule, shared_threads(self.threads))
+
+    def lend_gradients(self, span: slice) -> np.ndarray:
+        return self.arenas["gradients"][span]
+
+    def reclaim_gradients(self) -> None:
+        pass
 
     def gradient_norm(self) -> float:
         gradients = self.arenas["gradients"]

@@ -1,6 +1,7 @@
 """The threads that run kernels, and the one workspace that all kernels borrow."""
 
 import ctypes
+import math
 import os
 import sys
 import threading
@@ -21,17 +22,26 @@ from darknetpy.backends.cpu.kernels.team import (
     Team,
     take_part,
 )
-from darknetpy.backends.cpu.memory import ALIGNMENT, aligned_zeros, round_up
+from darknetpy.backends.memory import ALIGNMENT, aligned_zeros, round_up
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
-def usable_cores(cgroup_limit: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
-    """The cores that this process may run on, or fewer where a container's quota is lower."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def allowed_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def core_quota() -> float:
+    """How many cores a container may keep busy."""
     try:
-        quota, period = map(int, cgroup_limit.read_text().split())
+        quota, period = map(int, CONTAINER_LIMIT.read_text().split())
     except (OSError, ValueError):  # no cgroup, or the quota is "max"
-        return cores
-    return max(1, min(cores, round(quota / period)))
+        return math.inf
+    return max(round(quota / period), 1)
+
+
+def usable_cores() -> int:
+    return int(min(len(allowed_cores()), core_quota()))
 
 
 def _yield_address() -> int:

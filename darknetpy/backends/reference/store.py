@@ -2,27 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from darknetpy.backends.arenas import arrange
+from darknetpy.backends.base import OnLayer
 from darknetpy.backends.graph import Graph, Param, Tensor
 from darknetpy.backends.reference.rules import RULES, Backward, Call
 from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Method, Update
 
 
 class ReferenceStore:
+    layout = "reference"
+
     def __init__(self, graph: Graph, dtype: DTypeLike = np.float32) -> None:
         self.dtype = np.dtype(dtype)
-        params = graph.params()
-        offsets = list(accumulate((param.size for param in params), initial=0))
-        self._offsets = dict(zip(params, offsets, strict=False))
-        self._arenas: dict[Arena, np.ndarray] = defaultdict(lambda: np.zeros(offsets[-1], self.dtype))
+        self.spans, _, size = arrange({param: param.size for param in graph.params()}, alignment=1)
+        self._arenas: dict[Arena, np.ndarray] = defaultdict(lambda: np.zeros(size, self.dtype))
 
     def view(self, param: Param, arena: Arena = "values") -> np.ndarray:
-        start = self._offsets[param]
-        return self._arenas[arena][start : start + param.size].reshape(param.shape)
+        return self._arenas[arena][self.spans[param]].reshape(param.shape)
 
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
         return self.view(param, arena).copy()
@@ -35,7 +35,7 @@ class ReferenceStore:
 
     @np.errstate(all="ignore")
     def update(self, rule: Update) -> None:
-        for param in self._offsets:
+        for param in self.spans:
             if param.trainable:
                 value = self.view(param)
                 pull = rule.decay * param.decay * (np.sign(value) if rule.l1 else value)
@@ -62,6 +62,12 @@ class ReferenceStore:
             return rate * m / (np.sqrt(s) + epsilon)
         m[...] = mu * m + rate * g
         return rate * g + mu * m if method is Method.NESTEROV else m
+
+    def lend_gradients(self, span: slice) -> np.ndarray:
+        return self._arenas["gradients"][span]
+
+    def reclaim_gradients(self) -> None:
+        pass
 
     def gradient_norm(self) -> float:
         return float(np.linalg.norm(self._arenas["gradients"].astype(np.float64)))
@@ -107,7 +113,7 @@ class ReferenceProgram:
         return self._values[tensor].copy(order="C")
 
     @np.errstate(all="ignore")
-    def backward(self, gradients: Mapping[Tensor, np.ndarray]) -> None:
+    def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:
         pending = {tensor: dy for tensor, dy in gradients.items() if tensor in self._differentiable}
         for node in reversed(self._graph.nodes):
             backward = self._backwards.pop(node.output, None)
@@ -120,6 +126,8 @@ class ReferenceProgram:
             for param, gradient in zip(node.params, results[len(node.inputs) :], strict=True):
                 if gradient is not None and param.trainable:
                     self._store.view(param, "gradients")[...] += gradient
+            if on_layer:
+                on_layer(node.layer)
         self._gradients = pending
 
     def input_gradient(self) -> np.ndarray:

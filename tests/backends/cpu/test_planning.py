@@ -7,12 +7,12 @@ import pytest
 
 from darknetpy import DarknetError
 from darknetpy.backends import create_store, ops
-from darknetpy.backends.cpu.memory import ALIGNMENT, Buffer, place_buffers
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.cpu.threads import usable_cores
+from darknetpy.backends.memory import ALIGNMENT, Buffer, place_buffers
 from darknetpy.backends.updates import Method, Update
-from tests.backends.cpu.judging import Builder, run
+from tests.backends.judging import Builder, run
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -87,4 +87,5 @@ def test_offsets_never_wrap_around():
 def test_a_containers_quota_limits_the_threads(limit, cores, tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(8), raising=False)
     (tmp_path / "cpu.max").write_text(limit)
-    assert usable_cores(tmp_path / "cpu.max") == cores
+    monkeypatch.setattr("darknetpy.backends.cpu.threads.CONTAINER_LIMIT", tmp_path / "cpu.max")
+    assert usable_cores() == cores

@@ -12,7 +12,7 @@ from darknetpy.backends.cpu import program, threads
 from darknetpy.backends.cpu.kernels.team import WORKSPACE, WORKSPACE_STEP
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.updates import Method, Update
-from tests.backends.cpu.judging import Builder
+from tests.backends.judging import Builder
 from tests.nets import INPUT, inputs_for, network_of
 
 

@@ -35,8 +35,9 @@ def python(*arguments, **environment):
 
 @pytest.mark.parametrize("name", OTHER_TARGETS)
 def test_kernels_at_another_vector_width(name):
-    files = [HERE / "test_convolution.py", HERE / "test_operations.py", HERE.parents[1] / "test_conformance.py"]
-    done = python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *files, DARKNETPY_SIMD=name)
+    files = ["test_convolution.py", "../test_products.py", "../test_operations.py", "../../test_conformance.py"]
+    options = "-q", "-x", "-p", "no:cacheprovider", "-k", "not cuda and not reference"
+    done = python("-m", "pytest", *options, *((HERE / file).resolve() for file in files), DARKNETPY_SIMD=name)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

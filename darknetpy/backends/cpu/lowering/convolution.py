@@ -14,10 +14,10 @@ from darknetpy.backends.cpu.lowering import direct, neighbours, winograd
 from darknetpy.backends.cpu.lowering.outputs import plain_finish
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.backends.cpu.memory import aligned_zeros
 from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.graph import Node
+from darknetpy.backends.memory import aligned_zeros
 from darknetpy.backends.ops import Convolution
 
 _FEW_CHANNELS = 8

@@ -9,10 +9,10 @@ from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.products import Bank, Finish, Split
 from darknetpy.backends.cpu.layouts import Filters
 from darknetpy.backends.cpu.lowering.outputs import plain_finish, summed_parts, with_moments
-from darknetpy.backends.cpu.memory import temporary
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.cpu.tile import tile
+from darknetpy.backends.memory import temporary
 from darknetpy.backends.ops import Pair
 
 # Floats. Together they fit a second-level cache of 1 MB.

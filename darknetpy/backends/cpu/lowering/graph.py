@@ -11,10 +11,10 @@ from darknetpy.backends.cpu.lowering.fusion import Chain, fuse
 from darknetpy.backends.cpu.lowering.nodes import lower_node
 from darknetpy.backends.cpu.lowering.rewrite import rewritten
 from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.backends.cpu.memory import Buffer
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Exchange, Plan
 from darknetpy.backends.graph import Graph, Tensor
+from darknetpy.backends.memory import Buffer
 
 
 class Lowered(NamedTuple):

@@ -16,9 +16,9 @@ from darknetpy.backends.cpu.layouts import Filters
 from darknetpy.backends.cpu.lowering import direct
 from darknetpy.backends.cpu.lowering.direct import Geometry
 from darknetpy.backends.cpu.lowering.outputs import NO_SUMS
-from darknetpy.backends.cpu.memory import aligned_zeros
 from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.memory import aligned_zeros
 
 _DEEPEST = 256  # taps times channels; the copies are made one value at a time
 

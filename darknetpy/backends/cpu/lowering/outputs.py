@@ -10,9 +10,9 @@ from darknetpy.backends.cpu.kernels.activations import RECTIFIER, Response
 from darknetpy.backends.cpu.kernels.banks import add_parts
 from darknetpy.backends.cpu.kernels.normalization import Sums
 from darknetpy.backends.cpu.kernels.products import Finish
-from darknetpy.backends.cpu.memory import round_up, temporary
 from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.memory import round_up, temporary
 
 NO_SUMS = Sums(NULL, 0, 0)
 WANTED = Sums(NULL, 0, -1)  # moments whose parts the algorithm has yet to choose

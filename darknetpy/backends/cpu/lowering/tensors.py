@@ -4,11 +4,11 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
 from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.memory import Address, Buffer, round_up, temporary
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Exchange, Plan
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.graph import Graph, Tensor
+from darknetpy.backends.memory import Address, Buffer, round_up, temporary
 from darknetpy.backends.ops import ChannelSlice, Concat
 
 

@@ -10,10 +10,10 @@ from darknetpy.backends.cpu.kernels.winograd import PLANES, Tiles, Transformed
 from darknetpy.backends.cpu.layouts import Filters
 from darknetpy.backends.cpu.lowering.direct import Geometry
 from darknetpy.backends.cpu.lowering.outputs import summed_parts, with_moments
-from darknetpy.backends.cpu.memory import aligned_zeros, temporary
 from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.cpu.tile import tile
+from darknetpy.backends.memory import aligned_zeros, temporary
 
 _FEWEST_CHANNELS = 16
 _SHEET_SHARE = 0.97  # of the tiles, below which a sheet pays for its slower addressing

@@ -1,24 +1,23 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends import ops
-from darknetpy.backends.cpu.store import CpuStore
+from darknetpy.backends import create_store, ops
 from darknetpy.backends.graph import Detach, Param
 from darknetpy.backends.rare_ops import AveragePool
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.backends.updates import Method, Update
-from tests.backends.cpu.judging import Builder, check, run
+from tests.backends.judging import Builder, run
 
 SHAPES = [(1, 1, 1), (3, 7, 5), (17, 4, 9), (70, 6, 3)]
 
 
 @pytest.mark.parametrize("kind", list(ops.Activation))
-def test_activation(kind):
+def test_activation(check, kind):
     check(lambda b, x: b.activate(b(ops.Affine(4.0), x), kind), 2, (19, 5, 3))
 
 
 @pytest.mark.parametrize("kind", ["logistic", "tanh", "swish", "mish"])
-def test_activation_far_from_zero(kind):
+def test_activation_far_from_zero(check, kind):
     check(lambda b, x: b.activate(b(ops.Affine(100.0), x), kind), 2, (19, 5, 3))
 
 
@@ -40,23 +39,23 @@ def test_activation_far_from_zero(kind):
     ],
     ids=repr,
 )
-def test_single_input(op, shape):
+def test_single_input(check, op, shape):
     check(lambda b, x: b(op, x), 3, shape)
     check(lambda b, x: [b(op, x), b(op, x)], 3, shape)
 
 
-def test_max_pool_ties_go_to_the_first_cell():
+def test_max_pool_ties_go_to_the_first_cell(check):
     check(lambda b, x: b(ops.MaxPool(3, (2, 2), 2), b(ops.Upsample(2), b.activate(x, "relu6"))), 2, (5, 4, 5))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("settings", [{}, {"inner_epsilon": 0.0, "outer_epsilon": 0.1}])
-def test_batch_norm_alone(shape, settings):
+def test_batch_norm_alone(check, shape, settings):
     check(lambda b, x: [b.batch_norm(x, **settings), b.activate(b.bias(x), "leaky")], 5, shape)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_two_inputs(shape):
+def test_two_inputs(check, shape):
     def build(b, x):
         other = b.activate(x, "tanh")
         factors = [other, x, b(ops.GlobalAverage(), other), b(ops.ChannelSlice(0, 1), other)]
@@ -66,14 +65,14 @@ def test_two_inputs(shape):
     check(build, 2, shape)
 
 
-def test_squash():
+def test_squash(check):
     rng = np.random.default_rng(0)
     op = ops.Squash(tuple(rng.random(21) < 0.5), tuple(rng.random(21)), tuple(rng.random(21)))
     check(lambda b, x: b(op, x), 2, (21, 3, 5))
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_routes(seed):
+def test_random_routes(check, seed):
     """Views share memory with their sources, and gradients arrive in them in any order."""
 
     def build(b, x):
@@ -101,17 +100,17 @@ def small_net(training):
     return b.graph
 
 
-def test_same_seed_and_threads_give_the_same_bits():
+def test_same_seed_and_threads_give_the_same_bits(fast_device):
     graph = small_net(training=True)
-    first, *others = (run(CpuStore(graph, 4), graph, seed=1) for _ in range(5))
+    first, *others = (run(create_store(fast_device, graph, 4), graph, seed=1) for _ in range(5))
     for results in others:
         np.testing.assert_equal(results, first)
 
 
-def test_inference_follows_changed_parameters_and_a_grown_arena():
+def test_inference_follows_changed_parameters_and_a_grown_arena(fast_device):
     inference, training = small_net(training=False), small_net(training=True)
     x, outputs = np.random.default_rng(0).standard_normal((4, 16, 22, 18), np.float32), []
-    for store in (ReferenceStore(inference), CpuStore(inference)):
+    for store in (ReferenceStore(inference), create_store(fast_device, inference)):
         compiled = store.compile(inference)
         compiled.forward(x)
         run(store, training, seed=2)
@@ -124,13 +123,13 @@ def test_inference_follows_changed_parameters_and_a_grown_arena():
 
 @pytest.mark.parametrize("l1", [False, True])
 @pytest.mark.parametrize("method", Method)
-def test_update_and_blend(method, l1):
+def test_update_and_blend(method, l1, fast_device):
     rule = Update(method, rate=0.1, scale=0.5, decay=0.05, l1=l1, mu=0.9, rho=0.8, epsilon=1e-3)
     b = Builder(1, (40001, 1, 1), training=True)
     for layer, settings in enumerate([{"decay": 1.5}, {"rate": 0.25}, {"trainable": False}]):
         b(ops.Bias(), b.x, params=[Param(layer, "biases", (40001,), None, **settings)])
     results = []
-    for store in (ReferenceStore(b.graph), CpuStore(b.graph)):
+    for store in (ReferenceStore(b.graph), create_store(fast_device, b.graph)):
         rng = np.random.default_rng(0)
         for param in b.graph.params():
             for arena in ("values", "momentum", "squares", "average", *["gradients"] * param.trainable):
@@ -149,7 +148,7 @@ def test_update_and_blend(method, l1):
 
 @pytest.mark.parametrize(("shape", "size"), [((6, 8, 4), 2), ((19, 6, 9), 3), ((1, 4, 6), 2), ((5, 7, 5), 2)])
 @pytest.mark.parametrize("kind", ["linear", "tanh"])
-def test_trainable_average_pooling(shape, size, kind):
+def test_trainable_average_pooling(check, shape, size, kind):
     def build(b, x):
         y = b(AveragePool(size, (size, size), 1), x)
         y = b(ops.Scale(), y, params=[b.param(shape[:1]), b.param(shape[:1])])
@@ -159,7 +158,7 @@ def test_trainable_average_pooling(shape, size, kind):
 
 
 @pytest.mark.parametrize(("channels", "filters", "size", "groups"), [(6, 16, 5, 1), (16, 32, 3, 1), (6, 9, 1, 3)])
-def test_connection_table(channels, filters, size, groups):
+def test_connection_table(check, channels, filters, size, groups):
     links = tuple(map(tuple, np.random.default_rng(0).random((filters, channels // groups)) < 0.6))
 
     def build(b, x):
@@ -171,6 +170,6 @@ def test_connection_table(channels, filters, size, groups):
 
 
 @pytest.mark.parametrize(("channels", "padding"), [(1, 2), (3, 0), (17, 1)])
-def test_padded_and_scaled_input(channels, padding):
+def test_padded_and_scaled_input(check, channels, padding):
     op = ops.PadAndScale(padding, tuple(range(2, 2 + channels)), (-1.0,))
     check(lambda b, x: b.conv(b(op, x), 5), 3, (channels, 5, 7))

@@ -7,13 +7,12 @@ from darknetpy.backends.caffe_ops import PaddedPool, ParametricRectify, Rectify
 from darknetpy.backends.ops import Add, MaxPool
 from darknetpy.backends.rare_ops import AveragePool
 from darknetpy.layers.padded_pooling import count_windows
-from tests.backends.cpu.judging import check
 
 CHANNELS = (1, 5, 16, 67)
 
 
 @pytest.mark.parametrize("slope", [0.3, -0.7, 2.5])
-def test_a_rectifier_alone_and_between_a_convolution_and_pooling(slope):
+def test_a_rectifier_alone_and_between_a_convolution_and_pooling(check, slope):
     def build(b, x):
         fused = b(MaxPool(2, (2, 2), 0), b(Rectify(slope), b.bias(b.conv(x, 19))))
         return [fused, b(Add(), b(Rectify(slope), x), x)]
@@ -23,7 +22,7 @@ def test_a_rectifier_alone_and_between_a_convolution_and_pooling(slope):
 
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("channels", CHANNELS)
-def test_learned_slopes(channels, shared):
+def test_learned_slopes(check, channels, shared):
     def build(b, x):
         slopes = b.param((1 if shared else channels,), -2, 2)
         return [b(ParametricRectify(), x, params=[slopes]) for _ in range(2)]
@@ -32,7 +31,7 @@ def test_learned_slopes(channels, shared):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_pooling_over_random_windows(seed):
+def test_pooling_over_random_windows(check, seed):
     rng = np.random.default_rng(seed)
     sides, size = (tuple(rng.integers(low, high, 2).tolist()) for low, high in ((5, 12), (1, 6)))
     stride, padding = tuple(rng.integers(1, 4, 2).tolist()), tuple(rng.integers(size).tolist())

@@ -1,0 +1,13 @@
+// Each thread writes values that no other touches. There are no barriers and no atomics, so results never depend on
+// the order of threads, and the same source runs as a plain loop in the tests.
+//
+// compiler.py reads the structs and the kernels' parameters from this text: int, unsigned, float and pointers.
+
+#define KERNEL extern "C" __global__ void
+#define HELPER static __device__ inline
+#define THREAD(i, threads)                                      \
+    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x; \
+    if (i >= threads) return
+
+// The old value is not read unless it counts, since it may be NaN.
+HELPER void put(float *target, float value, int accumulate) { *target = accumulate ? *target + value : value; }

@@ -1,0 +1,131 @@
+"""Lowering the operations that are matrix products."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from darknetpy.backends.cuda.cublas import multiply, transposed
+from darknetpy.backends.cuda.cudnn import Product, cudnn_on
+from darknetpy.backends.cuda.gpu import FLOAT_BYTES
+from darknetpy.backends.cuda.lowering.pooling import windows_of
+from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
+from darknetpy.backends.cuda.plan import Plan
+from darknetpy.backends.cuda.views import View, new_view
+from darknetpy.backends.graph import Node, Op
+from darknetpy.backends.ops import Convolution, Dense, Local
+from darknetpy.backends.rare_ops import Deconvolution
+
+
+def _convolve(plan: Plan, product: Product, op: Convolution, x: View, weights: View, y: View, add: bool) -> None:
+    cudnn = cudnn_on(plan.gpu)
+    if choice := cudnn and cudnn.choose(product, op, x.shape, weights.shape, y.shape):
+        workspace = new_view(choice.workspace_bytes // FLOAT_BYTES + 1)
+        plan.call(choice.run, *product.ordered(x, weights, y), workspace, add)
+        return
+    filters, windows = weights.reshaped(op.groups, op.filters // op.groups, -1), _windows(op, x, y)
+    cells = new_view(op.groups, filters.shape[2], y.strides[1])
+    steps = 0, y.strides[1], 1
+    for number in range(x.shape[0]):
+        image, outputs = x.item(number), y.item(number).reshaped(*filters.shape[:2], -1)
+        if product is Product.X:
+            multiply(plan, cells, transposed(filters), outputs)
+            plan.launch("fold", image.size, windows, cells, steps, image, add)
+            continue
+        plan.launch("unfold", cells.size, windows, image, cells, steps)
+        if product is Product.Y:
+            multiply(plan, outputs, filters, cells, add)
+        else:
+            multiply(plan, filters, outputs, transposed(cells), add or number > 0)
+
+
+def _windows(op: Convolution, x: View, y: View) -> tuple[int, ...]:
+    return windows_of(x, y, op.size, op.stride, op.padding, op.dilation)
+
+
+def _square(op: Local | Deconvolution, filters: int) -> Convolution:
+    return Convolution(filters, (op.size, op.size), (op.stride, op.stride), (op.padding, op.padding))
+
+
+def _convolution(t: Tensors, node: Node, op: Convolution, y: View, x: View) -> Backward:
+    (param,), plan = node.params, t.plan
+    weights = stored = t.parameters.view(param)
+    if mask := plan.constant(np.array(op.links)[:, :, None, None]) if op.links else None:
+        plan.combine(weights := new_view(*param.shape), stored, mask)
+    _convolve(plan, Product.Y, op, x, weights, y, False)
+
+    def backward(dy: View) -> None:
+        if param.trainable and mask:
+            _convolve(plan, Product.WEIGHTS, op, x, whole := new_view(*param.shape), dy, False)
+            t.add_param_gradient(param, param.shape, whole, mask)
+        elif param.trainable:
+            _convolve(plan, Product.WEIGHTS, op, x, t.parameters.view(param, "gradients"), dy, True)
+        if node.inputs[0] in t.differentiable:
+            dx, accumulate = t.gradient_target(*node.inputs)
+            _convolve(plan, Product.X, op, dx, weights, dy, accumulate)
+
+    return backward
+
+
+def _deconvolution(t: Tensors, node: Node, op: Deconvolution, y: View, x: View) -> Backward:
+    (param,), reverse = node.params, _square(op, x.shape[1])
+    _convolve(t.plan, Product.X, reverse, y, t.parameters.view(param), x, False)
+
+    def backward(dy: View) -> None:
+        if param.trainable:
+            _convolve(t.plan, Product.WEIGHTS, reverse, dy, t.parameters.view(param, "gradients"), x, True)
+        if node.inputs[0] in t.differentiable:
+            _convolve(t.plan, Product.Y, reverse, dy, t.parameters.view(param), *t.gradient_target(*node.inputs))
+
+    return backward
+
+
+def _dense(t: Tensors, node: Node, op: Dense, y: View, x: View) -> Backward:
+    def matrix(view: View) -> View:
+        return view.reshaped(1, view.shape[0], -1)
+
+    (param,) = node.params
+    weights = matrix(t.parameters.view(param))
+    multiply(t.plan, matrix(y), matrix(x), transposed(weights))
+
+    def backward(dy: View) -> None:
+        if param.trainable:
+            multiply(t.plan, matrix(t.parameters.view(param, "gradients")), transposed(matrix(dy)), matrix(x), True)
+        if node.inputs[0] in t.differentiable:
+            dx, accumulate = t.gradient_target(*node.inputs)
+            multiply(t.plan, matrix(dx), matrix(dy), weights, accumulate)
+
+    return backward
+
+
+def _local(t: Tensors, node: Node, op: Local, y: View, x: View) -> Backward:
+    """Each product is one batched GEMM, with a matrix for each position."""
+    (weights, biases), plan, windows = node.params, t.plan, _windows(_square(op, op.filters), x, y)
+    images, positions, by_filter = x.shape[0], y.strides[1], (1, op.filters, y.strides[1])
+    filters = t.parameters.view(weights).reshaped(positions, op.filters, -1)
+    cells, outputs = new_view(positions, images, filters.shape[2]), new_view(positions, images, op.filters)
+    steps = cells.transposed(1, 2, 0).strides
+    plan.launch("unfold", cells.size, windows, x, cells, steps)
+    plan.combine(outputs.transposed(1, 2, 0), t.parameters.view(biases).reshaped(*by_filter))
+    multiply(plan, outputs, cells, transposed(filters), accumulate=True)
+    plan.combine(y.reshaped(images, op.filters, positions), outputs.transposed(1, 2, 0))
+
+    def backward(dy: View) -> None:
+        dy, by_position = dy.reshaped(images, op.filters, positions), new_view(*outputs.shape)
+        plan.combine(by_position.transposed(1, 2, 0), dy)
+        t.add_param_gradient(biases, by_filter, dy)
+        if weights.trainable:
+            gradient = t.parameters.view(weights, "gradients").reshaped(*filters.shape)
+            multiply(plan, gradient, transposed(by_position), cells, accumulate=True)
+        if node.inputs[0] in t.differentiable:
+            multiply(plan, cells, by_position, filters)
+            plan.launch("fold", x.size, windows, cells, steps, *t.gradient_target(*node.inputs))
+
+    return backward
+
+
+LOWERINGS: dict[type[Op], Callable[..., Backward]] = {
+    Convolution: _convolution,
+    Deconvolution: _deconvolution,
+    Dense: _dense,
+    Local: _local,
+}

@@ -1,0 +1,77 @@
+"""Lowering batch norm, a scale or a bias, and an activation: either alone, or both as one pass."""
+
+from typing import Any, NamedTuple
+
+from darknetpy.backends.caffe_ops import Rectify
+from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
+from darknetpy.backends.cuda.plan import NULL, parts_for
+from darknetpy.backends.cuda.views import View, new_view
+from darknetpy.backends.graph import Node
+from darknetpy.backends.ops import Activate, Activation, BatchNorm, Bias, Scale
+
+_SLOPES = {Activation.LEAKY: 0.1, Activation.RELIE: 0.01, Activation.LINEAR: 1.0}
+
+
+class Response(NamedTuple):
+    """The kernels' struct."""
+
+    mean: Any = NULL
+    gain: Any = NULL
+    scales: Any = NULL
+    biases: Any = NULL
+    channels: int = 1
+    area: int = 1
+    activation: int = 0
+    slope: float = 1.0
+
+
+def is_norm(node: Node) -> bool:
+    return isinstance(node.op, BatchNorm | Scale | Bias)
+
+
+def is_activation(node: Node) -> bool:
+    return isinstance(node.op, Activate | Rectify)
+
+
+def _activation(node: Node) -> tuple[int, float]:
+    if isinstance(node.op, Rectify):
+        return list(Activation).index(Activation.LEAKY), node.op.slope
+    kind = node.op.kind if isinstance(node.op, Activate) else Activation.LINEAR
+    return list(Activation).index(kind), _SLOPES.get(kind, 0.0)
+
+
+def _channel_sums(t: Tensors, kernel: str, x: View, *arguments: Any) -> View:
+    """Run a kernel whose threads each take two sums over a part of a channel, and add the parts up."""
+    channels = x.shape[1]
+    count = x.size // channels
+    parts, sums = new_view(2, channels, parts_for(channels, count)), new_view(2, channels, 1)
+    t.plan.launch(kernel, parts.size // 2, parts.shape[2], count, x, *arguments, parts)
+    t.plan.combine(sums, parts)
+    return sums
+
+
+def lower_response(t: Tensors, nodes: list[Node]) -> Backward:
+    first, plan = nodes[0], t.plan
+    x, y, params = t.value(first.inputs[0]), t.value(nodes[-1].output), [*map(t.parameters.view, first.params)]
+    images, channels, height, width = x.shape
+    count, uses_batch = images * height * width, isinstance(first.op, BatchNorm) and t.graph.training
+    scales, biases = params[:2] if len(params) > 1 else (NULL, params[0] if params else NULL)
+    response, pull = Response(NULL, NULL, scales, biases, channels, height * width, *_activation(nodes[-1])), None
+    if isinstance(op := first.op, BatchNorm):
+        response, pull = response._replace(mean=new_view(channels), gain=new_view(channels)), new_view(channels)
+        moments = _channel_sums(t, "sum_moments", x, channels, height * width) if uses_batch else NULL
+        norm = *params[2:], op.inner_epsilon, op.outer_epsilon, op.rate
+        plan.launch("settle_statistics", channels, norm, x, height * width, moments, count, *response[:2], pull)
+    plan.launch("respond", y.size, response, x, y)
+
+    def backward(dy: View) -> None:
+        sums = None
+        if uses_batch or any(param.trainable for param in first.params):
+            sums = _channel_sums(t, "sum_gradients", x, response, dy)
+            for row, param in enumerate(reversed(first.params[:2])):
+                t.add_param_gradient(param, (channels, 1), sums.item(row))
+        if first.inputs[0] in t.differentiable:
+            batch = (sums, pull) if uses_batch else (NULL, NULL)
+            plan.launch("respond_backward", x.size, response, x, dy, *batch, count, *t.gradient_target(*first.inputs))
+
+    return backward

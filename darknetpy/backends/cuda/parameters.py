@@ -1,0 +1,34 @@
+"""The flat arenas of parameters, gradients and solver history, on the GPU and in the layout of a .weights file."""
+
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+
+from darknetpy.backends.arenas import arrange
+from darknetpy.backends.cuda.gpu import ALIGNMENT, FLOAT_BYTES, Allocation, Gpu
+from darknetpy.backends.cuda.views import View, dense
+from darknetpy.backends.graph import Param
+from darknetpy.backends.memory import Address
+from darknetpy.backends.updates import Arena
+
+
+class Parameters:
+    def __init__(self, gpu: Gpu, params: list[Param]) -> None:
+        self.gpu = gpu
+        self.spans, self.trainable_groups, self.size = arrange({param: param.size for param in params}, ALIGNMENT)
+        self.arenas: dict[Arena, Allocation] = defaultdict(partial(gpu.zeros, self.size))
+
+    def address(self, arena: Arena, start: int = 0) -> int:
+        return self.arenas[arena].address + FLOAT_BYTES * start
+
+    def view(self, param: Param, arena: Arena = "values") -> View:
+        return dense(Address(self.arenas[arena], self.spans[param].start), param.shape)
+
+    def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
+        with self.gpu.current():
+            return self.gpu.read(self.address(arena, self.spans[param].start), param.shape)
+
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None:
+        with self.gpu.current():
+            self.gpu.write(self.address(arena, self.spans[param].start), np.reshape(array, param.shape))

@@ -1,0 +1,109 @@
+"""A plan: steps whose addresses are still symbolic."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from darknetpy.backends.cuda.gpu import FLOAT_BYTES, Allocation, Call, Gpu
+from darknetpy.backends.cuda.views import View, dense, new_view
+from darknetpy.backends.memory import Address, Buffer
+
+NULL = 0
+BUSY_THREADS = 1 << 18  # enough to keep the largest GPUs busy
+TERMS_PER_THREAD = 32
+_AXES = 6  # of the kernels' Axes
+
+
+@dataclass(frozen=True)
+class Step:
+    """`prepare` gets the arguments with a device address for each view, and gives the call to make in every pass."""
+
+    prepare: Callable[..., Call]
+    arguments: tuple[Any, ...]
+    layer: int
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that lie in the arena."""
+        return [view.data.buffer for view in _views(self.arguments) if not isinstance(view.data.buffer, Allocation)]
+
+    def bound(self, arena: int, offsets: Mapping[Buffer, int]) -> Call:
+        def resolved(value: Any) -> Any:
+            if not isinstance(value, View):
+                return tuple(map(resolved, value)) if isinstance(value, tuple) else value
+            buffer = value.data.buffer
+            start = buffer.address if isinstance(buffer, Allocation) else arena + FLOAT_BYTES * offsets[buffer]
+            return start + FLOAT_BYTES * value.data.offset
+
+        return self.prepare(*resolved(self.arguments))
+
+
+def _views(value: Any) -> Iterator[View]:
+    if isinstance(value, View):
+        yield value
+    for member in value if isinstance(value, tuple) else ():
+        yield from _views(member)
+
+
+def parts_for(sums: int, terms: int) -> int:
+    """How many threads share each sum."""
+    return max(min(terms // TERMS_PER_THREAD, BUSY_THREADS // sums), 1)
+
+
+class Plan:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.layer = gpu, 0
+        self.steps: list[Step] = []
+
+    def launch(self, kernel: str, threads: int, *arguments: Any) -> None:
+        self.steps.append(Step(self.gpu.launcher, (kernel, threads, *arguments), self.layer))
+
+    def call(self, function: Callable[..., object], *arguments: Any) -> None:
+        self.steps.append(Step(partial(partial, function), arguments, self.layer))
+
+    def constant(self, values: Any) -> View:
+        """Floats, or the bits of an int32 array."""
+        array = values.view(np.float32) if getattr(values, "dtype", None) == np.int32 else np.array(values, np.float32)
+        memory = self.gpu.allocate(array.size)
+        self.gpu.write(memory.address, array)
+        return dense(Address(memory), array.shape)
+
+    def combine(
+        self,
+        y: View,
+        a: View | None = None,
+        b: View | None = None,
+        scale: float = 1.0,
+        shift: float = 0.0,
+        accumulate: bool = False,
+    ) -> None:
+        """y = scale * a * b + shift. Operands are broadcast, and summed along the axes where y's side is 1."""
+        axes = _merged_axes([y, a or y, b or y])
+        terms = prod(size for size, y_step, *_ in axes if not y_step)
+        parts = parts_for(y.size, terms)
+        sizes, y_steps, a_steps, b_steps = zip(*axes, *[(1, 0, 0, 0)] * (_AXES - len(axes)), strict=True)
+        operands = parts, terms, sizes, a or NULL, a_steps, b or NULL, b_steps
+        if parts == 1:
+            self.launch("combine", y.size, *operands, y, y_steps, scale, shift, accumulate)
+            return
+        sums = new_view(*y.shape, parts)
+        self.launch("combine", sums.size, *operands, sums, y_steps, 1.0, 0.0, False)
+        self.combine(View(y.data, (*y.shape, 1), (*y.strides, 0)), sums, None, scale, shift, accumulate)
+
+
+def _merged_axes(views: list[View]) -> list[tuple[int, ...]]:
+    """Each axis as its size and each view's step, fastest first: the summed ones, then the others."""
+    sizes = np.broadcast_shapes(*(view.shape for view in views))
+    steps = [[stride * (side > 1) for side, stride in zip(view.shape, view.strides, strict=True)] for view in views]
+    axes = [axis for axis in zip(sizes, *steps, strict=True) if axis[0] > 1]
+    merged: list[tuple[int, ...]] = []
+    for size, *own in sorted(reversed(axes), key=lambda axis: axis[1] != 0):
+        if merged and own == [merged[-1][0] * step for step in merged[-1][1:]]:
+            merged[-1] = (merged[-1][0] * size, *merged[-1][1:])
+        else:
+            merged.append((size, *own))
+    return merged

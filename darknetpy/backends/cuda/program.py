@@ -1,0 +1,75 @@
+"""A plan bound to the GPU's memory."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from darknetpy.backends.base import OnLayer
+from darknetpy.backends.cuda.gpu import Call, Gpu
+from darknetpy.backends.cuda.lowering.graph import lower
+from darknetpy.backends.cuda.parameters import Parameters
+from darknetpy.backends.cuda.transfers import Uploader
+from darknetpy.backends.graph import Graph, Tensor
+from darknetpy.backends.memory import place_buffers
+
+
+class SharedMemory:
+    """Programs take turns in one arena of activations, gradients and workspace, as large as the largest needs."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._arena, self.uploader = gpu, gpu.allocate(0), Uploader(gpu)
+
+    def reserve(self, floats: int) -> int:
+        """The arena's address."""
+        if floats > self._arena.size:
+            self._arena = self._gpu.allocate(0)  # the old and the new might not fit together
+            self._arena = self._gpu.allocate(floats)
+        return self._arena.address
+
+
+class CudaProgram:
+    """It takes all its memory when it is made, so that a lack shows before training begins."""
+
+    def __init__(self, graph: Graph, parameters: Parameters, shared: SharedMemory) -> None:
+        self._graph, self._gpu, self._shared = graph, parameters.gpu, shared
+        self._steps, self._forward_steps, self._downloads, self._exchange = lower(graph, parameters, shared.uploader)
+        self._offsets, self.arena_size = place_buffers([step.buffers for step in self._steps])
+        uploaded = [graph.input, *(graph.outputs if len(self._steps) > self._forward_steps else ())]
+        shared.uploader.reserve(max(tensor.batch * tensor.shape.size for tensor in uploaded))
+        self._calls: list[Call] = []
+        self._bound_address = 0
+        self._bind()
+
+    def _bind(self) -> None:
+        if (address := self._shared.reserve(self.arena_size)) != self._bound_address:
+            self._bound_address = 0  # Ctrl-C may come between any two lines
+            self._calls = [step.bound(address, self._offsets) for step in self._steps]
+            self._bound_address = address
+
+    def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
+        if x.shape != (expected := (self._graph.input.batch, *self._graph.input.shape)):
+            raise ValueError(f"this program takes an input of shape {expected}, not {x.shape}")
+        self._exchange.x, self._exchange.seeds[:] = x, 0 if seeds is None else seeds
+        with self._gpu.current():
+            self._bind()
+            for call in self._calls[: self._forward_steps]:
+                call()
+
+    def output(self, tensor: Tensor) -> np.ndarray:
+        with self._gpu.current():
+            return self._downloads[tensor].result()
+
+    def copy_output(self, tensor: Tensor) -> np.ndarray:
+        return self.output(tensor).copy()
+
+    def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:
+        self._exchange.output_gradients = gradients
+        with self._gpu.current():
+            for index in range(self._forward_steps, len(self._steps)):
+                self._calls[index]()
+                if on_layer:
+                    on_layer(self._steps[index].layer)
+
+    def input_gradient(self) -> np.ndarray:
+        gradient = self._exchange.input_gradient
+        return np.zeros_like(self._exchange.x) if gradient is None else gradient

@@ -1,0 +1,86 @@
+"""The cuda back end's store: parameters, their updates, and the memory that all its programs share."""
+
+from functools import cached_property
+
+import numpy as np
+
+from darknetpy.backends.cuda.gpu import open_gpu
+from darknetpy.backends.cuda.parameters import Parameters
+from darknetpy.backends.cuda.plan import NULL, Plan
+from darknetpy.backends.cuda.program import CudaProgram, SharedMemory
+from darknetpy.backends.cuda.views import View, dense
+from darknetpy.backends.graph import Graph
+from darknetpy.backends.memory import Address, place_buffers
+from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Update
+
+_ARENAS: tuple[Arena, ...] = ("values", "gradients", "momentum", "squares")
+
+
+class CudaStore(Parameters):
+    def __init__(self, graph: Graph, index: int = 0) -> None:
+        super().__init__(open_gpu(index), graph.params())
+        # Kinds of GPU may round an update differently, and ranks would then drift apart.
+        self.layout = f"cuda on {self.gpu.name}"
+        self._lent: list[slice] = []
+        with self.gpu.current():
+            self._shared = SharedMemory(self.gpu)
+
+    def compile(self, graph: Graph) -> CudaProgram:
+        with self.gpu.current():
+            return CudaProgram(graph, self, self._shared)
+
+    def update(self, rule: Update) -> None:
+        used = ("values", "gradients", *rule.method.history)
+        history = rule.mu, 1 - rule.mu, 1 - rule.rho, max(rule.epsilon, SMALLEST_EPSILON)
+        with self.gpu.current():
+            for span, rate, decay in self.trainable_groups:
+                arenas = [self.address(arena, span.start) if arena in used else NULL for arena in _ARENAS]
+                settings = rule.method, rule.l1, rule.rate * rate, rule.scale, rule.decay * decay, *history
+                self.gpu.launcher("update", span.stop - span.start, *arenas, settings)()
+
+    @cached_property
+    def _host_gradients(self) -> np.ndarray:
+        return self.gpu.pinned(self.size)
+
+    def lend_gradients(self, span: slice) -> np.ndarray:
+        """Through the host, since few builds of MPI can read a GPU's memory."""
+        with self.gpu.current():
+            self._lent.append(span)
+            return self.gpu.read_into(self._host_gradients[span], self.address("gradients", span.start))
+
+    def reclaim_gradients(self) -> None:
+        with self.gpu.current():
+            while self._lent:
+                span = self._lent.pop()
+                self.gpu.write(self.address("gradients", span.start), self._host_gradients[span])
+
+    def gradient_norm(self) -> float:
+        with self.gpu.current():
+            return self._dot(self._whole("gradients"), self._whole("gradients")) ** 0.5
+
+    def is_finite(self) -> bool:
+        with self.gpu.current():
+            return self._dot(self._whole("values"), dense(Address(self.gpu.zeros(1)), (1,))) == 0
+
+    def blend(self, target: Arena, source: Arena, share: float) -> None:
+        with self.gpu.current():
+            self.gpu.launcher("blend", self.size, self.address(target), self.address(source), share)()
+
+    def _whole(self, arena: Arena) -> View:
+        return dense(Address(self.arenas[arena]), (self.size,))
+
+    @cached_property
+    def _total(self) -> View:
+        return dense(Address(self.gpu.zeros(1)), (1,))
+
+    def _dot(self, a: View, b: View) -> float:
+        """Between passes, when the arena is free."""
+        plan, found = Plan(self.gpu), []
+        if self.size:
+            plan.combine(self._total, a, b)
+        plan.call(lambda address: found.append(self.gpu.read(address, ())), self._total)
+        offsets, size = place_buffers([step.buffers for step in plan.steps])
+        arena = self._shared.reserve(size)
+        for step in plan.steps:
+            step.bound(arena, offsets)()
+        return float(found[0])

@@ -1,0 +1,52 @@
+"""Strided windows on device memory, with NumPy's rules for shapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from darknetpy.backends.cuda.gpu import ALIGNMENT
+from darknetpy.backends.memory import Address, round_up, temporary
+
+
+@dataclass(frozen=True)
+class View:
+    data: Address
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in floats
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def reshaped(self, *shape: int) -> "View":
+        """Of a dense view. One side may be -1."""
+        result = dense(self.data, [self.size // -prod(shape) if side < 0 else side for side in shape])
+        assert result.size == self.size and self == dense(self.data, self.shape)
+        return result
+
+    def split(self, axis: int, inner: int) -> "View":
+        """An axis as two: whole blocks of `inner`, and the places in a block."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis : axis + 1] = shape[axis] // inner, inner
+        strides[axis : axis + 1] = strides[axis] * inner, strides[axis]
+        return View(self.data, tuple(shape), tuple(strides))
+
+    def transposed(self, *axes: int) -> "View":
+        return View(self.data, tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))
+
+    def part(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return replace(self, data=self.data + start * self.strides[axis], shape=tuple(shape), strides=tuple(strides))
+
+    def item(self, index: int) -> "View":
+        return View(self.data + index * self.strides[0], self.shape[1:], self.strides[1:])
+
+
+def dense(data: Address, shape: Sequence[int]) -> View:
+    return View(data, tuple(shape), tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+def new_view(*shape: int) -> View:
+    """In the arena, where it holds anything at first."""
+    return dense(temporary(round_up(prod(shape), ALIGNMENT)), shape)

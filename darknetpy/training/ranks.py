@@ -1,0 +1,87 @@
+"""The processes that make one run. All of them must call the methods that exchange values, in the same order."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import cached_property
+from platform import node
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from darknetpy.backends.cpu.threads import allowed_cores, core_quota
+from darknetpy.errors import DarknetError
+
+Value = TypeVar("Value")
+
+
+class Place(NamedTuple):
+    """A rank's part of its machine."""
+
+    neighbours: int  # ranks there, this one included
+    number: int  # among them
+    cores: int
+
+
+class Ranks:
+    """One process on its own. Rank 0 leads: it alone reads the clock, prints and writes."""
+
+    rank, size = 0, 1
+
+    def gather_bytes(self, data: bytes) -> list[bytes]:
+        return [data]
+
+    def start_sum(self, array: np.ndarray) -> None:
+        """Begin to replace the array by its sum over the ranks."""
+
+    def advance_sums(self) -> None:
+        """Let sums move on, without waiting."""
+
+    def finish_sums(self) -> None: ...
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, count: int) -> range:
+        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def summed(self, array: np.ndarray) -> np.ndarray:
+        self.start_sum(total := array.copy())
+        self.finish_sums()
+        return total
+
+    def gather(self, value: Value) -> list[Value]:
+        """Each rank's value, which must survive JSON."""
+        if self.size == 1:
+            return [value]
+        return [json.loads(part) for part in self.gather_bytes(json.dumps(value).encode())]
+
+    def follow(self, value: Value) -> Value:
+        """The leader's."""
+        return self.gather(value)[0]
+
+    def meet(self) -> None:
+        self.gather_bytes(b"")
+
+    def check_alike(self, facts: Mapping[str, str]) -> None:
+        """Each fact is keyed by the message for when it differs, which may show `{ours}` and `{theirs}`."""
+        (first_machine, ours), *others = self.gather((node(), facts))
+        for message in facts:
+            for rank, (machine, theirs) in enumerate(others, 1):
+                if ours[message] != theirs.get(message):
+                    cause = message.format(ours=ours[message], theirs=theirs.get(message))
+                    raise DarknetError(f"rank 0 on {first_machine} and rank {rank} on {machine} {cause}")
+
+    @cached_property
+    def place(self) -> Place:
+        """A core that several ranks may run on counts for each of them in part."""
+        own = allowed_cores()
+        here = {rank: cores for rank, (name, cores) in enumerate(self.gather((node(), own))) if name == node()}
+        claims = Counter(core for cores in here.values() for core in cores)
+        share = min(sum(Fraction(1, claims[core]) for core in own), core_quota() / len(here))
+        return Place(len(here), list(here).index(self.rank), max(int(share), 1))
+
+
+ALONE = Ranks()

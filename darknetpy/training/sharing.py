@@ -1,0 +1,118 @@
+"""One update made by several ranks. Each takes a run of its mini-batches, and all end with the same weights."""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from darknetpy.backends.graph import Param
+from darknetpy.backends.ops import BatchNorm
+from darknetpy.errors import log
+from darknetpy.network.network import Network
+from darknetpy.training.ranks import Ranks
+from darknetpy.training.record import RunRecord
+from darknetpy.training.trainer import MiniBatch, Trainer
+
+BUCKET_FLOATS = 1 << 20
+
+
+class Bucket(NamedTuple):
+    first_layer: int
+    span: slice
+
+
+def buckets_of(spans: Mapping[Param, slice], least: int = BUCKET_FLOATS) -> list[Bucket]:
+    """The trainable part of an arena in pieces, in the order in which a backward pass completes them."""
+    buckets: list[Bucket] = []
+    for param in sorted((param for param in spans if param.trainable), key=lambda param: -spans[param].start):
+        span, last = spans[param], buckets[-1] if buckets else None
+        if last and last.span.stop - last.span.start < least and param.layer <= last.first_layer:
+            buckets[-1] = Bucket(param.layer, slice(span.start, last.span.stop))
+        else:
+            buckets.append(Bucket(param.layer, span))
+    return sorted(buckets, key=lambda bucket: -bucket.first_layer)
+
+
+class RollingStatistics:
+    """All of batch norm's rolling means and variances, as one vector."""
+
+    def __init__(self, net: Network) -> None:
+        self._store = net.store
+        self._kept: dict[Param, float] = {}
+        for node in net.model.graph.nodes:
+            if isinstance(node.op, BatchNorm):
+                self._kept |= {param: self._kept.get(param, 1.0) * (1 - node.op.rate) for param in node.params[2:]}
+
+    @property
+    def kept(self) -> np.ndarray:
+        """The share of each value that outlasts a mini-batch."""
+        return np.repeat(list(self._kept.values()), np.array([param.size for param in self._kept], np.intp))
+
+    def read(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.float64), *map(self._store.read, self._kept)])
+
+    def write(self, values: np.ndarray) -> None:
+        for param, end in zip(self._kept, accumulate(param.size for param in self._kept), strict=True):
+            self._store.write(param, values[end - param.size : end].astype(np.float32))
+
+    def follow(self, ranks: Ranks) -> None:
+        self.write(np.frombuffer(ranks.gather_bytes(self.read().tobytes() if ranks.leads else b"")[0]))
+
+
+class SharedTrainer(Trainer):
+    """`learn` takes this rank's mini-batches."""
+
+    def __init__(self, net: Network, ranks: Ranks) -> None:
+        super().__init__(net)
+        self._ranks, self._passes = ranks, ranks.share(self.options.passes_per_update)
+        self._buckets, self._statistics = buckets_of(net.store.spans), RollingStatistics(net)
+        # In one process, the later ranks' mini-batches would have faded what ours add to the statistics.
+        self._fading = self._statistics.kept ** (self.options.passes_per_update - self._passes.stop)
+
+    def _accumulate(self, mini_batches: Iterable[MiniBatch]) -> float:
+        net, ranks, waiting = self.net, self._ranks, deque(self._buckets)
+
+        def send_after(layer: int) -> None:
+            while waiting and waiting[0].first_layer > layer:
+                ranks.start_sum(net.store.lend_gradients(waiting.popleft().span))
+            ranks.advance_sums()
+
+        seen, before, cost = net.seen, self._statistics.read(), 0.0
+        net.seen += self._passes.start * self.options.mini_batch
+        for number, (x, truths) in zip(self._passes, mini_batches, strict=True):
+            cost += net.accumulate_gradients(x, truths, self.rng, send_after if number == self._passes[-1] else None)
+        send_after(-1)
+        totals = ranks.summed(np.append((self._statistics.read() - before) * self._fading, cost))
+        net.store.reclaim_gradients()
+        self._statistics.write(before + totals[:-1])
+        net.seen = seen + self.options.images_per_update
+        return float(totals[-1])
+
+
+def trainer_for(net: Network, ranks: Ranks) -> Trainer:
+    return SharedTrainer(net, ranks) if ranks.size > 1 else Trainer(net)
+
+
+def check_same_run(ranks: Ranks, net: Network, record: RunRecord) -> None:
+    if ranks.size == 1:
+        return
+    weights = hashlib.sha256()
+    for param in net.model.graph.params():
+        weights.update(np.ascontiguousarray(net.store.read(param)).data)
+    flags = f"seed {record.seed}, {record.minutes:g} minutes{', by epochs' * record.by_epochs}, update {record.update}"
+    ranks.check_alike(
+        {
+            "see different images, labels or class names; give every machine the same data": (
+                f"{record.data_checksum} {net.names}"
+            ),
+            "see different cfgs; give every rank the same file and options": net.model.cfg.text(),
+            "have different settings ({ours}; {theirs}); give every rank the same options": flags,
+            "compute differently ({ours}; {theirs}); give all the same --device and DARKNETPY_SIMD": net.store.layout,
+            "start from different weights; give every machine the same file": weights.hexdigest(),
+        }
+    )
+    machines = ranks.gather(ranks.place.number).count(0)
+    log.info(f"{ranks.size} ranks on {machines} machine(s) share the run; rank 0 has {ranks.place.cores} core(s)")

@@ -1,0 +1,49 @@
+"""The ways in which the cuda back end runs a graph for judging."""
+
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
+
+import numpy as np
+
+from darknetpy.backends.cuda import program, views
+from darknetpy.backends.cuda.lowering import products
+from darknetpy.backends.cuda.store import CudaStore
+from tests.backends.cuda.simulator import simulated
+from tests.backends.judging import placing_apart, run
+
+COPY_STREAMS = (1, 2)
+
+
+@contextmanager
+def guarded(store):
+    """Gives every buffer a place of its own between NaNs, and checks that those survive."""
+    spans, arenas, reserve = [], [], store._shared.reserve
+
+    def reserve_nans(size):
+        if not arenas:
+            arenas.append((reserve(size), size))
+            store.gpu.write(arenas[0][0], np.full(size, np.nan))
+        return reserve(size)
+
+    with (
+        patch.object(program, "place_buffers", placing_apart(spans)),
+        patch.object(views, "ALIGNMENT", 1),
+        patch.object(store._shared, "reserve", reserve_nans),
+    ):
+        yield
+    with store.gpu.current():
+        arena = store.gpu.read(*arenas[0])
+    for span in spans:
+        arena[span] = np.nan
+    assert np.isnan(arena).all(), "a kernel wrote outside its buffers"
+
+
+def results(graph, seed, on_hardware):
+    """With cuDNN between guards; then with cuBLAS alone and, where simulated, with threads and races reversed."""
+    with nullcontext() if on_hardware else simulated(), guarded(store := CudaStore(graph)):
+        apart = run(store, graph, seed)
+    with (
+        nullcontext() if on_hardware else simulated(eager=COPY_STREAMS, backwards=True),
+        patch.object(products, "cudnn_on", lambda gpu: None),
+    ):
+        return apart, run(CudaStore(graph), graph, seed)
