@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class Param:
 class Op:
     """An operation's settings. Each back end supplies its forward and backward arithmetic."""
 
+    is_random: ClassVar[bool] = False  # it reads the images' seeds
+
     def output(self, inputs: Sequence[Tensor]) -> Tensor:
         return Tensor(inputs[0].batch, self.output_shape(*(x.shape for x in inputs)))
 
@@ -95,6 +97,10 @@ class Graph:
 
     def params(self) -> list[Param]:
         return list(dict.fromkeys(param for node in self.nodes for param in node.params))
+
+    @property
+    def is_random(self) -> bool:
+        return any(node.op.is_random for node in self.nodes)
 
     def differentiable(self) -> set[Tensor]:
         """The tensors that get a gradient: those on a path from something trainable to an output."""

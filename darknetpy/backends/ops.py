@@ -224,6 +224,8 @@ class Dropout(Op):
     fmix32(i + fmix32(the image's seed + salt)) >= int(probability * 2**32), with MurmurHash3's finalizer on uint32.
     """
 
+    is_random = True
+
     probability: float
     salt: int
 

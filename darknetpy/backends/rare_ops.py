@@ -43,6 +43,8 @@ class Constant(Op):
 class Crop(Op):
     """The centre; in training each image's own random window, half of them mirrored if `flip`. No gradient."""
 
+    is_random = True
+
     height: int
     width: int
     flip: bool

@@ -37,7 +37,8 @@ def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit) -> None:
 
 def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:
     """From uint8 HWC to CHW in 0..1, for one image or a batch."""
-    np.multiply(pixels.swapaxes(-1, -3).swapaxes(-1, -2), _LEVEL, out=out)
+    out[...] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
+    out *= _LEVEL
 
 
 def boxes_to_image(boxes: np.ndarray, image_size: tuple[int, int], input_size: tuple[int, int], fit: Fit) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -65,7 +65,9 @@ class Loader:
         self._order = lru_cache(maxsize=1)(self._shuffle)
         self._is_shuffled = shuffle
         unchanged = height == width and augmentation.leaves_alone(side)
-        self._ready_shape = shape if unchanged and _all_in_memory(self.samples, (side, side, shape[0])) else None
+        is_ready = unchanged and _all_in_memory(self.samples, (side, side, shape[0]))
+        self._ready = np.array([sample.pixels for sample in self.samples]) if is_ready else None
+        self._labels = np.array([sample.label for sample in self.samples] if is_ready else [])
         self._buffers = deque(np.empty(0, np.float32) for _ in range(2))
         self._thread = ThreadPoolExecutor(1, "darknetpy-loader")
         self._coming: Future[Batch] | None = None
@@ -80,28 +82,33 @@ class Loader:
         return self
 
     def __next__(self) -> Batch:
-        if self._ready_shape and self._ready_shape[1:] == self._size_at(self._position) and not self._coming:
-            return self._take_ready(self._ready_shape)
+        if self._ready is not None and not self._coming and self._ready.shape[1:3] == self._size_at(self._position):
+            return self._take_ready(self._ready)
         batch = (self._coming or self._start_next()).result()
         self._coming = self._start_next()
         return batch
 
-    def _take_ready(self, shape: tuple[int, int, int]) -> Batch:
+    def _take_ready(self, pixels: np.ndarray) -> Batch:
         """Handing work this small to a thread would take longer than doing it."""
-        samples = [self._sample(number) for number in range(self._position, self._position + self._batch)]
+        epoch, first = divmod(self._position, len(pixels))
+        chosen: np.ndarray | slice = slice(first, first + self._batch)
+        if first + self._batch > len(pixels):
+            chosen = np.array([self._index(self._position + step) for step in range(self._batch)])
+        elif self._is_shuffled:
+            chosen = self._order(epoch)[chosen]
         self._move_on()
-        x = np.empty((self._batch, *shape), np.float32)
-        to_floats(np.array([sample.pixels for sample in samples]), x)
-        return Batch(x, cast(list[Truth], [sample.label for sample in samples]))
+        x = np.empty((self._batch, self._channels, *pixels.shape[1:3]), np.float32)
+        to_floats(pixels[chosen], x)
+        return Batch(x, self._labels[chosen].tolist())
 
     def _move_on(self) -> None:
         self._position += self._batch
         while not self._is_ours(self._position):
             self._position += self._batch
 
-    def _sample(self, number: int) -> Sample:
+    def _index(self, number: int) -> int:
         epoch, index = divmod(number, len(self.samples))
-        return self.samples[self._order(epoch)[index] if self._is_shuffled else index]
+        return self._order(epoch)[index] if self._is_shuffled else index
 
     def _start_next(self) -> Future[Batch]:
         first = self._position
@@ -117,7 +124,8 @@ class Loader:
         x, spare = buffer[:-1], buffer[-1]
         truths = []
         for number, out in enumerate(x, first):
-            truths.append(augmenter.draw(stream(self._seed, "image", number), self._sample(number), out, spare))
+            sample = self.samples[self._index(number)]
+            truths.append(augmenter.draw(stream(self._seed, "image", number), sample, out, spare))
         return Batch(x, truths)
 
     def _shuffle(self, epoch: int) -> np.ndarray:

@@ -32,15 +32,15 @@ class _TappedNetwork(Network):
         vars(self).update(vars(net))
         graph, tapped = with_taps(trace.graph, taps)
         trace = replace(trace, graph=graph, outputs=tuple(tapped[y] for y in trace.outputs))
-        self._only = Compiled(trace, net.store.compile(graph), graph.differentiable())
+        self._only = Compiled(trace, net.store)
 
     def _compile(self, shape: tuple[int, ...], training: bool) -> Compiled:
         return self._only
 
     def run(self, x: np.ndarray, output_gradient: np.ndarray | None, rng: np.random.Generator) -> None:
-        trace, program, _ = self._run(x, self._only.trace.graph.training, rng)
+        done = self._run(x, self._only.trace.graph.training, rng)
         if output_gradient is not None:
-            program.backward({trace.outputs[-1]: output_gradient})
+            done.program.backward({done.trace.outputs[-1]: output_gradient})
 
 
 def dump(

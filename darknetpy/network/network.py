@@ -4,12 +4,12 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from darknetpy.backends import create_store
-from darknetpy.backends.base import OnLayer, Program
+from darknetpy.backends.base import OnLayer, Store
 from darknetpy.backends.graph import Param, Tensor
 from darknetpy.backends.ops import BatchNorm
 from darknetpy.backends.updates import Arena
@@ -29,10 +29,11 @@ if TYPE_CHECKING:
 CACHED_PROGRAMS = 4
 
 
-class Compiled(NamedTuple):
-    trace: Trace
-    program: Program
-    differentiable: set[Tensor]
+class Compiled:
+    def __init__(self, trace: Trace, store: Store) -> None:
+        graph = trace.graph
+        self.trace, self.program, self.is_random = trace, store.compile(graph), graph.is_random
+        self.differentiable = graph.differentiable() if graph.training else set()
 
 
 class Network:
@@ -81,14 +82,14 @@ class Network:
 
     def forward(self, x: np.ndarray) -> np.ndarray:
         """The last layer's output for a float32 NCHW batch."""
-        trace, program, _ = self._run(x, training=False)
-        y = program.copy_output(trace.outputs[-1])
+        done = self._run(x, training=False)
+        y = done.program.copy_output(done.trace.outputs[-1])
         return y.reshape(len(y), -1) if self.model.has_flat_output else y
 
     def run_heads(self, x: np.ndarray) -> list[np.ndarray]:
         """The output of each of `model.heads`: NCHW views, valid until the next pass."""
-        trace, program, _ = self._run(x, training=False)
-        return [program.output(trace.outputs[index]) for index in self.model.heads]
+        done = self._run(x, training=False)
+        return [done.program.output(done.trace.outputs[index]) for index in self.model.heads]
 
     def detect(self, image: "ImageSource", thresh: float = 0.25, nms: float = 0.45) -> "list[Detection]":
         """The objects in a picture (a path, a PIL image or an HWC uint8 array), best first."""
@@ -109,7 +110,8 @@ class Network:
 
         That is the mean of the heads' costs, as in Darknet, plus each cost that has a loss weight, as in Caffe.
         """
-        trace, program, differentiable = self._run(x, training=True, rng=rng)
+        done = self._run(x, training=True, rng=rng)
+        trace, program = done.trace, done.program
         _, height, width = trace.graph.input.shape
         options = self.model.options
         context = LossContext(self.seen + len(x), (height, width), rng, options.mini_batch * options.subdivisions)
@@ -121,7 +123,7 @@ class Network:
                 costs.append(cost)
             else:
                 weighted, gradient = weighted + layer.loss_weight * cost, layer.loss_weight * gradient
-            if y in differentiable:
+            if y in done.differentiable:
                 gradients[y] = gradients[y] + gradient if y in gradients else gradient
         if gradients:
             program.backward(gradients, on_layer)
@@ -158,9 +160,9 @@ class Network:
 
     def _run(self, x: np.ndarray, training: bool, rng: np.random.Generator | None = None) -> Compiled:
         x = self._as_batch(x)
-        seeds = None if rng is None else rng.integers(2**32, size=len(x), dtype=np.uint32)
         try:
             compiled = self._compile(x.shape, training)
+            seeds = rng.integers(2**32, size=len(x), dtype=np.uint32) if rng and compiled.is_random else None
             compiled.program.forward(x, seeds)
         except MemoryError:
             raise self._lack_of_memory(len(x), training) from None
@@ -188,8 +190,7 @@ class Network:
             trace = self.model.trace(shape[0], *shape[2:], training=training, update=update)
             if len(self._compiled) == CACHED_PROGRAMS:
                 self._compiled.popitem(last=False)
-            differentiable = trace.graph.differentiable() if training else set()
-            self._compiled[key] = Compiled(trace, self.store.compile(trace.graph), differentiable)
+            self._compiled[key] = Compiled(trace, self.store)
         self._compiled.move_to_end(key)
         return self._compiled[key]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from darknetpy.backends.graph import Detach, Graph, Param, Shape, Tensor
 from darknetpy.backends.ops import Affine, PadAndScale
@@ -28,6 +29,10 @@ class Tracer:
     layers: Sequence[Layer]
     sources: Sequence[Source]
 
+    @cached_property
+    def _stops(self) -> list[tuple[int, int]]:
+        return [(index + 1, layer.stopbackward) for index, layer in enumerate(self.layers) if layer.stopbackward]
+
     def frozen_layers(self, update: int | None = None) -> int:
         """How many layers `stopbackward` holds still after this many updates, or for ever."""
 
@@ -35,7 +40,7 @@ class Tracer:
             lasting = until == 1 or (until > 1 and self.options.dialect is Dialect.PJREDDIE)
             return lasting or (update is not None and update < until)
 
-        return max((index + 1 for index, layer in enumerate(self.layers) if holds(layer.stopbackward)), default=0)
+        return max([0, *(layers for layers, until in self._stops if holds(until))]) if self._stops else 0
 
     def trace(self, x: Tensor, training: bool, frozen: int) -> Trace:
         try:

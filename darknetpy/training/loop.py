@@ -61,6 +61,8 @@ class Loop:
         self._has_forecast = bool(self.record.minutes)
         self._review_at = 0.0
         self._bits = np.random.PCG64(self.record.seed)
+        model = self.trainer.net.model
+        self._draws = model.is_detector or model.trace(1, training=True).graph.is_random
         self._first_bits = self._bits.state
         self.trainer.rng = np.random.Generator(self._bits)
 
@@ -103,9 +105,10 @@ class Loop:
         for number in self._passes:
             if self.ranks.size == 1 or number == self._passes[0]:  # to check, ranks must wait for each other
                 self._interrupts.check()
-            self._bits.state = self._first_bits
-            place = update * self.trainer.options.passes_per_update + number
-            self._bits.advance(place * DRAWS_BETWEEN_PASSES % 2**128)
+            if self._draws:
+                self._bits.state = self._first_bits
+                place = update * self.trainer.options.passes_per_update + number
+                self._bits.advance(place * DRAWS_BETWEEN_PASSES % 2**128)
             yield next(self.loader)
 
     def _measure_costs(self) -> None:

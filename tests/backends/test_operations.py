@@ -32,6 +32,7 @@ def test_activation_far_from_zero(check, kind):
         ops.MaxPool(9, (1, 1), 8),
         ops.GlobalAverage(),
         ops.Upsample(3, 0.5),
+        ops.Upsample(2, 0.5),
         ops.Affine(2.0, -1.0),
         ops.Dropout(0.3, 2**32 - 5),
         ops.BatchSlice(1, 2),

@@ -25,6 +25,11 @@ def variable(b: ir.IRBuilder, value: Any) -> Any:
     return place
 
 
+def in_register(b: ir.IRBuilder, pointer: Any) -> Any:
+    """Keeps LLVM from folding the pointer's sum into each address, which costs Intel's cores a second operation."""
+    return b.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
+
+
 def is_set(b: ir.IRBuilder, value: Any) -> Any:
     return b.icmp_unsigned("!=", value, value.type(None))
 

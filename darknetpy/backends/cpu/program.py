@@ -28,9 +28,10 @@ class SharedArena:
     def __init__(self) -> None:
         self.floats = aligned_zeros(0)
 
-    def reserve(self, size: int) -> None:
+    def reserve(self, size: int) -> np.ndarray:
         if size > len(self.floats):
             self.floats = aligned_zeros(size)
+        return self.floats
 
 
 class CpuProgram:
@@ -49,7 +50,7 @@ class CpuProgram:
         self._prepare = self._calls(plan.preparations)
         self._forward = self._calls(plan.steps[: lowered.forward_steps])
         self._backward = self._calls(plan.steps[lowered.forward_steps :])
-        self._prepared_version, self._bound_address = -1, 0
+        self._prepared_version, self._bound_size = -1, -1
 
     def _fill_tables(self) -> None:
         """Fill in what never moves, and note the slots that point into the arena or the caller's input."""
@@ -99,11 +100,9 @@ class CpuProgram:
         self._input = np.ascontiguousarray(x, np.float32)
         self._slots[self._input_slots] = self._input.ctypes.data
         self._lowered.exchange.seeds[:] = 0 if seeds is None else seeds
-        self._arena.reserve(self.arena_size)
-        if (address := self._arena.floats.ctypes.data) != self._bound_address:
-            self._bound_address = 0  # Ctrl-C may come between any two lines
-            self._slots[self._arena_slots] = self._arena_offsets + address
-            self._bound_address = address
+        if (size := len(self._arena.reserve(self.arena_size))) != self._bound_size:  # it moves only as it grows
+            self._slots[self._arena_slots] = self._arena_offsets + self._arena.floats.ctypes.data
+            self._bound_size = size
         if self._graph.training:
             self._parameters.version += 1  # rolling statistics are about to move
         if self._prepared_version != self._parameters.version:

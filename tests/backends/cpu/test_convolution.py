@@ -79,3 +79,20 @@ def test_neighbours_share_a_vector_where_filters_are_few(seed, monkeypatch):
 
     check(build, 3, shape, seed)
     assert calls
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "size", "stride", "run"),
+    [
+        ((6, 14, 13), 16, (5, 5), (1, 1), 6),
+        ((1, 9, 23), 11, (3, 5), (2, 1), 5),
+        ((2, 7, 6), 9, (1, 3), (1, 2), 6),
+        ((35, 8, 9), 13, (3, 3), (1, 1), 5),
+    ],
+)
+def test_narrow_tiles_address_runs_of_a_window_at_once(shape, filters, size, stride, run, monkeypatch):
+    asked, tile = set(), direct.tile
+    monkeypatch.setattr(direct, "tile", lambda *args: asked.update(args[2:]) or tile(*args))
+    monkeypatch.setattr(direct, "_BANK_BLOCK", 1024)
+    check(lambda b, x: b.activate(b.bias(b.conv(b.bias(x), filters, size, stride)), "tanh"), 3, shape)
+    assert {(1, run), (run, 1)} <= asked or LANES < 16

@@ -76,10 +76,36 @@ def max_pool_backward(
                         g = where(won, 0.0, g)
 
 
+@inline
+def _double_row(source: Floats, x: Map, scale: float, upper: Floats, y: Map) -> None:
+    """Pixels of one vector at most would spend more time in loops than in loads."""
+    lower = upper + y.w * y.pitch
+    for column in range(x.w):
+        value, left = load_first(source + column * x.pitch, x.c) * scale, 2 * column * y.pitch
+        store_first(upper + left, x.c, value)
+        store_first(upper + left + y.pitch, x.c, value)
+        store_first(lower + left, x.c, value)
+        store_first(lower + left + y.pitch, x.c, value)
+
+
+@inline
+def _halve_row(upper: Floats, x: Map, scale: float, target: Floats, y: Map) -> None:
+    for column in range(y.w):
+        a = upper + 2 * column * x.pitch
+        b = a + x.w * x.pitch
+        total = (load_first(a, x.c) + load_first(a + x.pitch, x.c)) + (
+            load_first(b, x.c) + load_first(b + x.pitch, x.c)
+        )
+        store_first(target + column * y.pitch, x.c, total * scale)
+
+
 @kernel
 def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Map, accumulate: bool, rows: int) -> None:
     """A job is `rows` rows of `x`, counted over all images."""
     for row in range(job * rows, min((job + 1) * rows, x.n * x.h)):
+        if stride == 2 and x.c <= LANES and not accumulate:
+            _double_row(pixel(x, 0, row, 0), x, scale, pixel(y, 0, 2 * row, 0), y)
+            continue
         for line in range(row * stride, (row + 1) * stride):
             source, target = pixel(x, 0, row, 0), pixel(y, 0, line, 0)
             for _ in range(x.w):
@@ -98,6 +124,9 @@ def sum_blocks(job: int, scratch: Floats, x: Map, factor: Map, scale: float, y: 
     """Each pixel of `y` is `scale` times the sum over its block of `x`, or of `x` * `factor` if that is given."""
     line, start, end = _image_and_channels(job, x.c)
     image, row, h, w = line // y.h, line % y.h, x.h // y.h, x.w // y.w
+    if h == w == 2 and x.c <= LANES and not (accumulate or given(factor.data)):
+        _halve_row(pixel(x, image, 2 * row, 0), x, scale, pixel(y, image, row, 0), y)
+        return
     for column in range(y.w):
         for c in range(start, end, LANES):
             total, target = splat(0.0), pixel(y, image, row, column) + c

@@ -27,7 +27,8 @@ STEP_FIELDS = 3  # the kernel's address, its arguments' address, its jobs
 
 _FLUSH_DENORMALS = 0x9FC0
 _SPINS_BEFORE_YIELDING = 500
-_SPINS_BEFORE_SLEEPING = 1500
+_SPINS_BETWEEN_YIELDS = 64  # a system call slows the other thread of a shared core, and a pause does not
+_SPINS_BEFORE_SLEEPING = 20_000
 
 
 class Team(NamedTuple):
@@ -38,7 +39,7 @@ class Team(NamedTuple):
 
 @inline
 def _wait(team: Team, spins: int) -> int:
-    if spins < _SPINS_BEFORE_YIELDING:
+    if spins < _SPINS_BEFORE_YIELDING or spins % _SPINS_BETWEEN_YIELDS:
         pause()
     else:
         call_at(team.yield_address, ())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from darknetpy.backends.cpu.kernels import banks, direct
 from darknetpy.backends.cpu.kernels.direct import Strips, Target
 from darknetpy.backends.cpu.kernels.maps import Map
@@ -10,8 +12,8 @@ from darknetpy.backends.cpu.kernels.products import Bank, Finish, Split
 from darknetpy.backends.cpu.layouts import Filters
 from darknetpy.backends.cpu.lowering.outputs import plain_finish, summed_parts, with_moments
 from darknetpy.backends.cpu.plan import Plan
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.tile import tile
+from darknetpy.backends.cpu.target import LANES, TARGET
+from darknetpy.backends.cpu.tile import Runs, tile
 from darknetpy.backends.memory import temporary
 from darknetpy.backends.ops import Pair
 
@@ -22,6 +24,7 @@ _BANK_BLOCK = 96 << 10
 _GRADIENT_ROWS = 8 << 10
 _CLASHING_PITCH = 256  # pixels this far apart fall into the same few cache sets
 _FEW_PIXELS = 256
+_RUNS = (6, 5)  # each takes tiles of its own to compile, so only those of common windows
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,13 @@ def _staged_floats(strips: Strips) -> int:
     return strips.planes * strips.size + 2 * LANES
 
 
+def _run_in(g: Geometry, bank: Bank, patch: np.ndarray) -> int:
+    """Runs pay only where each multiply-add has its own load: in AVX-512's narrowest tile."""
+    if TARGET.name != "avx512" or bank.width > LANES or g.filters.lanewise or g.size[1] == 1:
+        return 1
+    return next((run for run in _RUNS if len(patch) % run == 0 and (np.diff(patch.reshape(-1, run)) == 1).all()), 1)
+
+
 def _panel_blocks(plan: Plan, bank: Bank, most_parts: int) -> tuple[int, int]:
     """Blocks of panels that fit the cache, and enough of them where the pixels alone cannot feed all threads."""
     panels = bank.groups * bank.panels
@@ -94,7 +104,9 @@ def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Fini
     split = Split(y.n * strips.per_image, blocks, per_block, blocks > 1)
     finish = with_moments(finish, split.parts, y.c)
     scratch = _staged_floats(strips) + finish.pooled * strips.rows * w * bank.width
-    arguments = product, x, strips, bank, target, finish, split, _BANK_BLOCK // bank.width
+    run = _run_in(g, bank, strips.patch)
+    product = tile(bank.width, g.filters.lanewise, Runs(columns=run))
+    arguments = product, x, strips, bank, target, finish, split, _BANK_BLOCK // bank.width // run * run
     plan.launch(direct.convolve, split.parts * blocks, *arguments, scratch=scratch)
     return finish
 
@@ -111,7 +123,8 @@ def weight_gradient(plan: Plan, g: Geometry, x: Map, dy: Map, gradient: Any) -> 
     strips = _strips(plan, g, x, -(-h // rows), rows, g.pointwise and (x.pitch % _CLASHING_PITCH > 0 or h <= 8))
     parts = 1 if blocks >= plan.threads else min(dy.n * strips.per_image, -(-2 * plan.threads // blocks))
     with summed_parts(plan, gradient, parts) as target:
-        arguments = tile(bank.width, g.filters.lanewise), x, strips, bank._replace(data=target), dy
+        product = tile(bank.width, g.filters.lanewise, Runs(rows=_run_in(g, bank, strips.patch)))
+        arguments = product, x, strips, bank._replace(data=target), dy
         split, counting = Split(parts, blocks, per_block, False), plan.table((bank.taps * bank.channels, 1))
         scratch = _staged_floats(strips) + (rows * w + 1) * bank.width
         plan.launch(direct.weight_gradient, parts * blocks, *arguments, split, counting, parts == 1, scratch=scratch)
