@@ -51,6 +51,8 @@ def theirs(cfg: Path, device: str, x: np.ndarray, seconds: float, layout: torch.
 @click.option("--seconds", default=10.0, show_default=True, help="For each contestant.")
 def main(cfg: Path, batch: int, device: str, seconds: float) -> None:
     net = sgd_net(cfg, device=device)
+    if device != "cpu" and not torch.cuda.is_available():
+        raise click.ClickException(f"PyTorch {torch.__version__} cannot use the GPU; install a build for CUDA 13")
     x = np.random.default_rng(0).random((batch, *net.model.input_shape), np.float32)
     click.echo(f"{cfg.stem} at batch {batch}, {net.store.layout}, PyTorch {torch.__version__}\n")
     click.echo("| ms an update | PyTorch | darknetpy | Speed |\n|---|---|---|---|")

@@ -98,16 +98,29 @@ class Constant(IntEnum):
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
     CU_STREAM_NON_BLOCKING = 1
     CU_EVENT_DISABLE_TIMING = 2
+    CUBLAS_STATUS_ALLOC_FAILED = 3
     CUBLAS_OP_N = 0
     CUBLAS_OP_T = 1
     CUBLAS_DEFAULT_MATH = 0
     CUBLAS_TF32_TENSOR_OP_MATH = 3
+    CUDNN_STATUS_NOT_SUPPORTED = 3000  # and the 999 after it, which give reasons
+    CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
     CUDNN_DATA_FLOAT = 0
     CUDNN_TENSOR_NCHW = 0
     CUDNN_CROSS_CORRELATION = 1
     CUDNN_DEFAULT_MATH = 0  # which allows TF32
     CUDNN_FMA_MATH = 3
     CUDNN_DETERMINISTIC = 1
+    CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED = 7
+    CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED = 5
+    CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED = 5
+
+
+_OUT_OF_MEMORY = {
+    "driver": Constant.CUDA_ERROR_OUT_OF_MEMORY,
+    "cublas": Constant.CUBLAS_STATUS_ALLOC_FAILED,
+    "cudnn": Constant.CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED,
+}
 
 
 class Algorithm(ctypes.Structure):
@@ -149,7 +162,7 @@ class Library:
         return getattr(self._binary, function)
 
     def _check(self, status: int, function: Any, arguments: tuple[Any, ...]) -> int:
-        if self._name == "driver" and status == Constant.CUDA_ERROR_OUT_OF_MEMORY:
+        if status == _OUT_OF_MEMORY.get(self._name):
             raise MemoryError("the GPU's memory is full")
         if status:
             remedy = "check the GPU and its driver with nvidia-smi, or use --device cpu"
@@ -182,11 +195,13 @@ def open_binary(name: str) -> Any:
             raise DarknetError(
                 "--device cuda: no NVIDIA driver is installed; install one, or use --device cpu"
             ) from None
+    remedy = "in darknetpy's source folder, run: pip install '.[cuda]'"
     try:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except DynamicLibNotFoundError:
-        remedy = "in darknetpy's source folder, run: pip install '.[cuda]'"
         raise MissingLibraryError(f"--device cuda needs the cuda extra, and {name} is missing; {remedy}") from None
+    except RuntimeError as error:  # it is there, but damaged
+        raise DarknetError(f"--device cuda cannot load {name} ({error}); {remedy}") from None
 
 
 @cache

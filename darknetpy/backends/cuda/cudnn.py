@@ -30,6 +30,14 @@ class Product(Enum):
         return {Product.Y: (x, weights, y), Product.X: (weights, y, x), Product.WEIGHTS: (x, y, weights)}[self]
 
 
+# For filters beyond 3x3, these take 13x13 tiles, whose transforms lose about half of float32's digits.
+_LARGE_WINOGRAD = {
+    Product.Y: Constant.CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
+    Product.X: Constant.CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
+    Product.WEIGHTS: Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
+}
+
+
 class Choice(NamedTuple):
     run: Callable[[int, int, int, int, bool], None]  # takes the ordered operands, the workspace, and whether to add
     workspace_bytes: int
@@ -53,9 +61,16 @@ class Cudnn:
             getattr(self._api, f"cudnnGetConvolution{product.value}{name}")
             for name in ("Algorithm_v7", "WorkspaceSize")
         )
-        rank(*problem, len(ranked), ctypes.byref(found), ranked)
+        try:
+            rank(*problem, len(ranked), ctypes.byref(found), ranked)
+        except CudaError as error:
+            if error.status // 1000 * 1000 == Constant.CUDNN_STATUS_NOT_SUPPORTED:
+                return None
+            raise
         for algorithm in ranked[: found.value]:
             if algorithm.status or algorithm.determinism != Constant.CUDNN_DETERMINISTIC:
+                continue
+            if max(op.size) > 3 and algorithm.algo == _LARGE_WINOGRAD[product]:
                 continue
             try:
                 workspace(*problem, algorithm.algo, ctypes.byref(size))

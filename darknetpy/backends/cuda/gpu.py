@@ -174,4 +174,9 @@ def open_gpu(index: int) -> Gpu:
         raise DarknetError(f"--device cuda:{index}: there is no such GPU, only {count}; choose {choices}")
     if (tf32 := os.environ.get("DARKNETPY_TF32") or "0") not in ("0", "1"):
         raise DarknetError(f"DARKNETPY_TF32={tf32}: set it to 1 for TF32, or to 0 for strict float32")
-    return shared_gpu(index, tf32 == "1")
+    try:
+        return shared_gpu(index, tf32 == "1")
+    except MemoryError:  # no smaller batch would help
+        raise DarknetError(
+            f"--device cuda:{index}: its memory is already full; see what uses it with nvidia-smi, or choose another"
+        ) from None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from darknetpy.backends.cuda.gpu import ALIGNMENT
+from darknetpy.backends.cuda.gpu import ALIGNMENT, MOST_THREADS
 from darknetpy.backends.memory import Address, round_up, temporary
 
 
@@ -49,4 +49,6 @@ def dense(data: Address, shape: Sequence[int]) -> View:
 
 def new_view(*shape: int) -> View:
     """In the arena, where it holds anything at first."""
+    if prod(shape) > MOST_THREADS:  # cuDNN would refuse it, and a kernel's offsets into it would wrap
+        raise MemoryError(f"one tensor would hold {prod(shape)} values")
     return dense(temporary(round_up(prod(shape), ALIGNMENT)), shape)

@@ -14,6 +14,11 @@ from tests.backends.judging import placing_apart, run
 COPY_STREAMS = (1, 2)
 
 
+def numbered_nans(size):
+    """No two near each other have the same bits, so a NaN that an overrun read and then wrote still shows."""
+    return (np.arange(size, dtype=np.uint32) | 0x7FC00000).view(np.float32)
+
+
 @contextmanager
 def guarded(store):
     """Gives every buffer a place of its own between NaNs, and checks that those survive."""
@@ -22,7 +27,7 @@ def guarded(store):
     def reserve_nans(size):
         if not arenas:
             arenas.append((reserve(size), size))
-            store.gpu.write(arenas[0][0], np.full(size, np.nan))
+            store.gpu.write(arenas[0][0], numbered_nans(size))
         return reserve(size)
 
     with (
@@ -33,9 +38,10 @@ def guarded(store):
         yield
     with store.gpu.current():
         arena = store.gpu.read(*arenas[0])
+    is_changed = arena.view(np.uint32) != numbered_nans(len(arena)).view(np.uint32)
     for span in spans:
-        arena[span] = np.nan
-    assert np.isnan(arena).all(), "a kernel wrote outside its buffers"
+        is_changed[span] = False
+    assert not is_changed.any(), "a kernel wrote outside its buffers"
 
 
 def results(graph, seed, on_hardware):

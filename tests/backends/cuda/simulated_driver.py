@@ -110,7 +110,7 @@ class Driver:
         give(value, 9 if attribute == Constant.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR else 0, ctypes.c_int)
 
     def cuDevicePrimaryCtxRetain(self, context, device):
-        self.new(context, device)
+        return self.new(context, device) if self.memory else Constant.CUDA_ERROR_OUT_OF_MEMORY
 
     def cuCtxPushCurrent_v2(self, context):
         self.contexts.append(self.objects[context])

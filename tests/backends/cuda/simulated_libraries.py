@@ -13,10 +13,11 @@ from darknetpy.backends.reference.products import convolution
 from darknetpy.backends.reference.rules import Call
 from tests.backends.cuda.simulated_driver import give
 
-NOT_SUPPORTED = 3000
+NOT_SUPPORTED = Constant.CUDNN_STATUS_NOT_SUPPORTED
 # Only the last is usable: the others failed, vary from run to run, are refused later, or need too much memory.
 RANKED = [(0, NOT_SUPPORTED, 1), (1, 0, 0), (2, 0, 1), (3, 0, 1), (4, 0, 1)]
-WORKSPACES = {0: 0, 1: 0, 3: 1 << 40, 4: 1000}
+WORKSPACES = {0: 0, 1: 0, 3: 1 << 40, 4: 1000, 5: 0, 7: 0}
+WINOGRAD_NONFUSED = {"y": 7, "x": 5, "w": 5}  # ranked first for 5x5 filters, where it is too inexact
 
 
 class Handles:
@@ -62,6 +63,7 @@ class Cublas(Handles):
 
 class Cudnn(Handles):
     cudnnCreate, cudnnSetStream = Handles.create, Handles.set_stream
+    refusal = 0  # the status of every ranking
 
     def describe(self, descriptor):
         self.driver.new(descriptor, {"groups": 1})
@@ -91,9 +93,12 @@ class Cudnn(Handles):
         return {name: self.driver.objects[each]["filters" if name == "w" else "tensor"] for name, each in pairs}
 
     def rank(self, order, handle, a, b, settings, result, wanted, found, ranked):
-        self.shapes(order, a, b, result)
-        give(found, len(RANKED), ctypes.c_int)
-        for place, (number, status, repeats) in zip((Algorithm * wanted).from_address(ranked), RANKED, strict=False):
+        if self.refusal:
+            return self.refusal
+        is_5x5 = self.shapes(order, a, b, result)["w"][2:] == (5, 5)
+        offered = [(WINOGRAD_NONFUSED[order[-1]], 0, 1)] * is_5x5 + RANKED
+        give(found, len(offered), ctypes.c_int)
+        for place, (number, status, repeats) in zip((Algorithm * wanted).from_address(ranked), offered, strict=False):
             place.algo, place.status, place.determinism = number, status, repeats
 
     def workspace(self, order, handle, a, b, settings, result, algorithm, size):

@@ -14,9 +14,11 @@ from darknetpy import DarknetError
 from darknetpy.backends.cuda import api
 from darknetpy.backends.cuda.api import Constant
 from darknetpy.backends.cuda.store import CudaStore
+from darknetpy.backends.ops import Concat, GlobalAverage, Upsample
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.cli import main
 from darknetpy.training.launch import Launcher
+from tests.backends import judging
 from tests.backends.cuda.simulator import simulated
 from tests.backends.judging import Builder
 from tests.training.tiny import NET, last_net, metrics, write_cfg, write_squares
@@ -46,6 +48,7 @@ def refusal(tmp_path, boxes, device="cuda"):
     [
         ({"gpus": 0}, "cuda", "the driver finds no GPU"),
         ({"gpus": 2}, "cuda:2", "no such GPU, only 2; choose cuda:0 to cuda:1"),
+        ({"memory": 0}, "cuda", "cuda:0: its memory is already full"),
         ({"version": 12080}, "cuda", "driver runs CUDA 12, and the installed libraries need 13"),
     ],
 )
@@ -66,6 +69,16 @@ def test_a_missing_extra_and_a_missing_driver_are_told_apart(tmp_path, boxes, mo
     )
     monkeypatch.setattr(ctypes, "CDLL", nothing_to_load)
     assert "no NVIDIA driver is installed" in refusal(tmp_path, boxes)
+
+
+def test_a_library_that_cannot_be_loaded_is_named(monkeypatch):
+    def fail(name):
+        raise RuntimeError("file too short")
+
+    finder = SimpleNamespace(DynamicLibNotFoundError=LookupError, load_nvidia_dynamic_lib=fail)
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", finder)
+    with pytest.raises(DarknetError, match=r"cannot load cudnn \(file too short\)"):
+        api.open_binary("cudnn")
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "cuda:1.0", "cuda0", 0])
@@ -142,6 +155,39 @@ def test_without_cudnn_there_is_a_warning_and_the_same_result(tmp_path, caplog):
         y = darknetpy.load(write_cfg(tmp_path), device="cuda").forward(x)
     np.testing.assert_allclose(y, darknetpy.load(write_cfg(tmp_path)).forward(x), atol=1e-4, rtol=1e-4)
     assert caplog.text.count("cuDNN is not installed") == 1
+
+
+@pytest.mark.parametrize("refusal", [0, Constant.CUDNN_STATUS_NOT_SUPPORTED, Constant.CUDNN_STATUS_NOT_SUPPORTED + 10])
+def test_5x5_filters_avoid_winograd_and_what_cudnn_refuses_goes_to_cublas(refusal):
+    b = Builder(2, (3, 6, 7), training=True)
+    b.graph.outputs = [b.conv(b.x, 4, (5, 5))]
+    with simulated() as machine:
+        machine.cudnn.refusal = refusal
+        results = judging.run(CudaStore(b.graph), b.graph, seed=0)
+    for name, wanted in judging.run(ReferenceStore(b.graph), b.graph, seed=0).items():
+        np.testing.assert_allclose(results[name], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (Constant.CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, "not enough memory for 1 images"),
+        (5000, "Algorithm_v7 failed with status 5000"),
+    ],
+)
+def test_cudnns_lack_of_memory_is_told_from_its_other_failures(tmp_path, status, message):
+    with simulated() as machine, pytest.raises(DarknetError, match=message):
+        machine.cudnn.refusal = status
+        darknetpy.load(write_cfg(tmp_path), device="cuda").forward(np.ones((1, 3, 32, 32)))
+
+
+def test_a_tensor_beyond_32_bit_offsets_is_refused_however_large_the_gpu():
+    """Each half is small enough for a launch."""
+    b = Builder(1, (1, 1, 1), training=False)
+    half = b(Upsample(1 << 15, 1.0), b.x)
+    b.graph.outputs = [b(GlobalAverage(), b(Concat(), half, half))]
+    with simulated(), pytest.raises(MemoryError, match="one tensor would hold 2147483648 values"):
+        CudaStore(b.graph).compile(b.graph)
 
 
 def test_a_small_gpu_gets_more_subdivisions_or_stops_before_the_first_step(tmp_path, boxes, caplog):

@@ -15,9 +15,18 @@ from darknetpy.backends.cuda.cudnn import Cudnn
 from darknetpy.backends.graph import Shape
 from darknetpy.backends.ops import Convolution
 
-pytestmark = pytest.mark.skipif(
-    not find_spec("nvidia") and os.environ.get("CI") != "true", reason="the cuda extra is not installed"
-)
+ROOTS = [Path(root) for root in spec.submodule_search_locations] if (spec := find_spec("nvidia")) else []
+
+
+def needs(*patterns):
+    """PyTorch installs some of NVIDIA's packages too, so that their folder alone proves nothing."""
+    missing = [pattern for pattern in patterns if not any(any(root.glob(pattern)) for root in ROOTS)]
+    return pytest.mark.skipif(
+        bool(missing) and os.environ.get("CI") != "true", reason=f"no {missing}: run make .venv/.with-cuda"
+    )
+
+
+pytestmark = needs("../cuda/pathfinder", "cu13/include/nvrtc.h", "cu13/include/cublas_v2.h", "cudnn/include/cudnn.h")
 
 DESCRIBE = """
 #include <cstddef>
@@ -40,6 +49,7 @@ int main() {
 """
 
 
+@needs("cu13/include/cuda.h", "cu13/include/crt", "cu13/include/nv/target")
 def test_prototypes_constants_and_structs_are_those_of_the_headers(tmp_path):
     expected = {
         f"Letters<decltype({name})>::text": f"i{letters}"
@@ -53,7 +63,7 @@ def test_prototypes_constants_and_structs_are_those_of_the_headers(tmp_path):
         numbers |= {f"offsetof({struct}, {name})": getattr(Algorithm, name).offset for name, _ in Algorithm._fields_}
     lines += [f'printf("%d\\n", int({expression}));' for expression in numbers]
     expected |= {expression: str(number) for expression, number in numbers.items()}
-    folders = [path for root in find_spec("nvidia").submodule_search_locations for path in Path(root).glob("*/include")]
+    folders = [path for root in ROOTS for path in root.glob("*/include")]
     command = ["c++", "-x", "c++", "-std=c++17", "-w", *(f"-I{path}" for path in folders), "-o", tmp_path / "say", "-"]
     subprocess.run(command, input=DESCRIBE + "\n".join(lines) + "}", text=True, check=True)
     found = subprocess.run([tmp_path / "say"], capture_output=True, text=True, check=True).stdout.split()
