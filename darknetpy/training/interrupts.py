@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import FrameType
 
@@ -18,22 +18,26 @@ class Interrupted(KeyboardInterrupt):
         self.folder, self.update = folder, update
 
 
+@contextmanager
+def on_ctrl_c(handler: signal.Handlers | Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # which alone receives signals
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
 class Interrupts:
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
         self._pending = False
         self._allowed = False
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():  # which alone receives signals
-            yield
-            return
-        previous = signal.signal(signal.SIGINT, self._receive)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
+    def held(self) -> AbstractContextManager[None]:
+        return on_ctrl_c(self._receive)
 
     @contextmanager
     def allowed(self) -> Iterator[None]:

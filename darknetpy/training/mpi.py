@@ -2,6 +2,7 @@
 
 import signal
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from platform import node
@@ -12,8 +13,13 @@ import numpy as np
 
 from darknetpy.errors import DarknetError, log
 from darknetpy.extras import needing
-from darknetpy.training.environment import launched_processes, leave_unless_first_on_machine
-from darknetpy.training.interrupts import Interrupted
+from darknetpy.training.environment import (
+    end_other_machines_at_exit,
+    launched_by_open_mpi,
+    launched_processes,
+    leave_unless_first_on_machine,
+)
+from darknetpy.training.interrupts import Interrupted, on_ctrl_c
 from darknetpy.training.ranks import ALONE, Ranks
 
 LONGEST_ALARM = 1 << 16  # bytes
@@ -22,6 +28,8 @@ FAILED, INTERRUPTED = 1, 130
 
 class MpiRanks(Ranks):
     """Nothing blocks but `_wait`, where the leader also listens for another rank's failure."""
+
+    is_broken = False  # for the rest of the process, as MPI's state is
 
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._world = mpi, mpi.COMM_WORLD.Dup()
@@ -73,21 +81,40 @@ class MpiRanks(Ranks):
         self._world.Free()
 
 
-def _started_mpi(processes: int) -> Any:
+def _loaded_mpi(processes: int) -> Any:
     try:
         with needing("mpi", f"training as {processes} processes"):
+            import mpi4py
+
+            mpi4py.rc(initialize=False, finalize=True)  # the library is checked before it starts
             from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise DarknetError(
             f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]}); "
             "load your cluster's MPI module, or run: pip install mpich"
         ) from None
-    if MPI.COMM_WORLD.size != processes:
+    return MPI
+
+
+def _started_mpi(processes: int) -> Any:
+    mpi = _loaded_mpi(processes)
+    vendor = mpi.get_vendor()[0]
+    if not mpi.Is_initialized():
+        # Open MPI's mpiexec speaks only PMIx, and an MPICH that was built without it aborts as it starts.
+        if launched_by_open_mpi() and vendor == "MPICH" and "pmix" not in mpi.Get_library_version().lower():
+            raise DarknetError(
+                "Open MPI's mpiexec started these processes, but mpi4py loads MPICH; "
+                "start them with MPICH's mpiexec, or run: pip uninstall mpich"
+            )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "suspicious MPI")  # every rank would say it, and an error follows
+            mpi.Init_thread()
+    if mpi.COMM_WORLD.size < processes:
         raise DarknetError(
-            f"{processes} processes were started, but {MPI.get_vendor()[0]} sees {MPI.COMM_WORLD.size}; "
+            f"{processes} processes were started, but {vendor} sees {mpi.COMM_WORLD.size}; "
             "start them with the mpiexec of that MPI, or give srun its --mpi option"
         )
-    return MPI
+    return mpi
 
 
 @contextmanager
@@ -95,12 +122,16 @@ def _leading(ranks: MpiRanks) -> Iterator[None]:
     from mpi4py.run import set_abort_status
 
     try:
-        yield
+        try:
+            yield
+        except Interrupted:  # which all ranks agreed on
+            ranks.part()
+            raise
         ranks.part()
-    except Interrupted:  # which all ranks agreed on
-        ranks.part()
+    except Interrupted:
         raise
     except BaseException as error:
+        MpiRanks.is_broken = True
         # The job is aborted as this process exits, which is after the error has been printed.
         set_abort_status(INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED)
         raise
@@ -109,17 +140,16 @@ def _leading(ranks: MpiRanks) -> Iterator[None]:
 @contextmanager
 def _following(ranks: MpiRanks) -> Iterator[None]:
     was_disabled, log.disabled = log.disabled, True
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    except Interrupted:
-        raise KeyboardInterrupt from None
-    except Exception as error:
-        ranks.report_and_wait(error)
-    finally:
-        ranks.part()
-        log.disabled = was_disabled
-        signal.signal(signal.SIGINT, handler)
+    with on_ctrl_c(signal.SIG_IGN):
+        try:
+            yield
+        except Interrupted:
+            raise KeyboardInterrupt from None
+        except BaseException as error:  # sys.exit too: to part now would answer whatever the others are exchanging
+            ranks.report_and_wait(error)
+        finally:
+            ranks.part()
+            log.disabled = was_disabled
 
 
 @contextmanager
@@ -128,9 +158,14 @@ def joined() -> Iterator[Ranks]:
     if (processes := launched_processes()) == 1:
         yield ALONE
         return
+    if MpiRanks.is_broken:
+        raise DarknetError("the other ranks are still in a run that failed, so this job cannot train again")
     try:
-        ranks = MpiRanks(_started_mpi(processes))
+        # Python's handler cannot run while MPI waits for a rank that Ctrl-C has already ended.
+        with on_ctrl_c(signal.SIG_DFL):
+            ranks = MpiRanks(_started_mpi(processes))
     except DarknetError:
+        end_other_machines_at_exit()
         leave_unless_first_on_machine(FAILED)
         raise
     with _leading(ranks) if ranks.leads else _following(ranks):

@@ -159,7 +159,8 @@ def test_ranks_that_differ_stop_before_the_first_step(tmp_path, boxes, run, what
     ("code", "flag", "status", "message"),
     [
         ("sys.modules['mpi4py'] = None", "--seed=1", 1, "needs the mpi extra"),
-        ("os.environ['OMPI_COMM_WORLD_SIZE'] = '5'", "--seed=1", 1, "5 processes were started, but"),
+        ("os.environ['OMPI_COMM_WORLD_SIZE'] = '2'", "--seed=1", 1, "but mpi4py loads MPICH"),
+        ("import mpi4py.MPI; os.environ.update(PMI_SIZE='5', MPI_LOCALNRANKS='5')", "--seed=1", 1, "MPICH sees 2"),
         ("", "--set=net.subdivisions=3", 1, "use 1 or 3 rank(s)"),
         ("", "--seed=x", 2, "Invalid value"),
     ],
@@ -168,6 +169,56 @@ def test_a_fault_of_all_ranks_is_printed_once(tmp_path, boxes, run, code, flag, 
     done = mpiexec(*[(code, write_net(tmp_path), boxes, flag, "--out", run)] * 2)
     assert (done.returncode, done.stderr.count(message)) == (status, 1), done.stderr
     assert not run.parent.exists()
+
+
+def script(code, *options):
+    """Two ranks run it. A deadlock fails the test, and SIGTERM lets mpiexec take the ranks with it."""
+    words = [
+        MPIEXEC,
+        *options,
+        "-n",
+        "2",
+        sys.executable,
+        "-c",
+        f"import os, sys\nRANK = os.environ['PMI_RANK']\n{code}",
+    ]
+    with subprocess.Popen(words, cwd=ROOT, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            printed = job.communicate(timeout=60)[1]
+        finally:
+            job.terminate()
+    return job.returncode, printed
+
+
+JOINED = "from darknetpy.training.mpi import joined\n"
+
+
+def test_a_machine_without_the_extra_ends_the_others():
+    code = f"{JOINED}if RANK == '1': sys.modules['mpi4py'] = None\nwith joined(): pass"
+    status, printed = script(code, "-launcher", "fork", "-hosts", "localhost,127.0.0.1")
+    assert status != 0 and printed.count("needs the mpi extra") == 1, printed
+
+
+def test_ctrl_c_ends_a_rank_that_waits_for_mpi_to_start():
+    code = f"""{JOINED}
+import subprocess
+if RANK == '1': sys.exit(130)
+subprocess.Popen(f'sleep 1; kill -INT {{os.getpid()}}', shell=True)
+with joined(): pass"""
+    assert script(code)[0] != 0
+
+
+def test_a_script_that_goes_on_after_a_ranks_exit_is_stopped():
+    code = f"""{JOINED}
+from darknetpy import DarknetError
+try:
+    with joined() as ranks:
+        ranks.meet() if ranks.leads else sys.exit(3)
+except DarknetError as error:
+    print(error, file=sys.stderr)
+with joined(): pass"""
+    status, printed = script(code)
+    assert status == 1 and "SystemExit: 3" in printed and "cannot train again" in printed, printed
 
 
 def test_each_rank_takes_a_simulated_gpu(tmp_path, boxes, run):

@@ -25,6 +25,7 @@ PLENTY = 1 << 40
         ({"PMI_SIZE": "8", "SLURM_STEP_NUM_TASKS": "2"}, 8),
         ({"OMPI_COMM_WORLD_SIZE": "3"}, 3),
         ({"SLURM_STEP_NUM_TASKS": "4"}, 4),
+        ({"PMI_ID": "1", "MPI_LOCALNRANKS": "2"}, 2),
         ({"SLURM_NTASKS": "4", "PMI_SIZE": ""}, 1),  # a batch script itself is one process
     ],
 )
