@@ -127,6 +127,11 @@ def predict_and_report(
         say(f"Wrote {labels.written} label file(s) in {labels.folder}")
         if labels.kept:
             log.warning(f"{labels.folder}: {labels.kept} label file(s) were there already, and are left as they are")
+        if labels.namesakes:
+            log.warning(
+                f"{labels.namesakes[0]}: not labelled, as another picture has its name but for the suffix; "
+                f"rename it ({len(labels.namesakes)} in all)"
+            )
     if failures:
         what = "files" if videos else "pictures"
         count = [f"{len(failures)} of {len(files)} {what} could not be read"] if len(files) > 1 else []

@@ -83,12 +83,15 @@ def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: 
     from darknetpy.cli.progress import showing_progress
     from darknetpy.data.dataset import open_dataset
     from darknetpy.evaluation import evaluate
-    from darknetpy.evaluation.coco_results import coco_entries
+    from darknetpy.evaluation.coco_results import coco_entries, warn_of_shared_ids
 
     dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector, scoring=True)
     if dataset.held_out and split is None:
         say("Only those are scored; --split all scores every image")
-    done, entries, total = 0, 0, len(dataset.split(split or dataset.scored_split))
+    samples = dataset.split(split or dataset.scored_split)
+    if coco_json:
+        warn_of_shared_ids(samples)
+    done, entries, total = 0, 0, len(samples)
     with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as show:
 
         def advance(images: int) -> None:

@@ -1,23 +1,26 @@
 """Finding, reading and checking the boxes of a detection set."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from darknetpy.data.images import read_image
-from darknetpy.data.label_files import find_label, tried_for
+from darknetpy.data.images import image_size, read_image
+from darknetpy.data.label_files import find_label, orphans, tried_for
 from darknetpy.data.layouts import Layout
+from darknetpy.data.marks import is_drawn
 from darknetpy.data.naming import Names, declared_names, ids_by_name, loosely, model_ids, sorted_names
 from darknetpy.data.sample import CocoIds, Sample
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.faults import Faults, quote, report_each
-from darknetpy.formats.labels import Box, Labels, read_labels
-from darknetpy.formats.voc import read_annotation
+from darknetpy.formats.labels import Labels, count_labels, read_labels
+from darknetpy.formats.voc import count_objects, read_annotation
 
 UNNAMED_CLASS_LIMIT = 10_000
 # Below this, a box at the edge would have its centre rounded out of the image in float32.
 _SMALLEST_SIDE = 1e-6
 _ROUNDING = 1e-3  # labels written to three decimals overshoot the edge by less
+_SAME_SHAPE = 1.05  # a resized copy keeps its aspect to within this factor
 
 LabelsByImage = dict[Path, Labels]
 Ids = dict[int | str, int]  # from a label's class to the model's
@@ -29,8 +32,11 @@ def label_boxes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[
     if layout.coco:
         labels, is_named = {image: layout.coco[image].labels for image in images}, True
     else:
-        suffix, files = _label_files(layout, images, faults)
-        labels, is_named = _read_all(files, faults), suffix == ".xml"
+        suffix, files = _label_files(layout, images)
+        images = _without_drawn_copies(images, files, suffix, faults)
+        _note_unpaired(files, suffix, faults)
+        labels, is_named = _read_all(files, layout.keypoints, faults), suffix == ".xml"
+    _note_other_shapes(labels, faults)
     names, ids = (_named_classes if is_named else _numbered_classes)(layout, labels, model_names, faults)
     coco_ids = _coco_ids(layout, ids)
     samples = {
@@ -49,7 +55,7 @@ def _coco_ids(layout: Layout, ids: Ids) -> dict[Path, CocoIds]:
     return {image: CocoIds(e.image_id, by_file[e.labels.file], e.size) for image, e in layout.coco.items()}
 
 
-def _label_files(layout: Layout, images: list[Path], faults: Faults) -> tuple[str, dict[Path, Path]]:
+def _label_files(layout: Layout, images: list[Path]) -> tuple[str, dict[Path, Path]]:
     """The kind of label that most images have, and each one's file. In a tie, XML wins where text would lack names."""
     found = {}
     for suffix in (".txt", ".xml") if layout.names_file or layout.classes else (".xml", ".txt"):
@@ -62,37 +68,75 @@ def _label_files(layout: Layout, images: list[Path], faults: Faults) -> tuple[st
             f"{layout.source}: none of the {len(images)} images has a label file; tried {tried_for(images[0], '.txt')} "
             "as well as Pascal VOC XML and COCO JSON. A detector needs a line `class x y w h` for each object"
         )
-    for image in images:
-        if image not in files:
-            faults.warn(
-                "an image without a label file is taken as background", image, f"tried {tried_for(image, suffix)}"
-            )
     return suffix, files
 
 
-def _read_all(files: dict[Path, Path], faults: Faults) -> LabelsByImage:
+def _without_drawn_copies(images: list[Path], files: dict[Path, Path], suffix: str, faults: Faults) -> list[Path]:
+    """As background, a copy with boxes drawn on it would teach the net to miss those very objects."""
+    drawn = set()
+    for image in (image for image in images if image not in files):
+        if is_drawn(image):
+            faults.warn("this picture was drawn by darknetpy and has no label file, so it is left out", image)
+            drawn.add(image)
+        else:
+            fault = "an image without a label file is taken as background"
+            faults.warn(fault, image, f"tried {tried_for(image, suffix)}")
+    return [image for image in images if image not in drawn]
+
+
+def _note_unpaired(files: dict[Path, Path], suffix: str, faults: Faults) -> None:
+    owners: dict[Path, Path] = {}
+    for image, file in files.items():
+        if (first := owners.setdefault(file, image)) != image:
+            faults.warn("two images share this label file; rename or remove one", file, f"{first.name}, {image.name}")
+    counts = {}
+    for file in orphans(files, suffix):
+        with suppress(DarknetError):  # it is no label file
+            counts[file] = count_objects(file) if suffix == ".xml" else count_labels(file)
+    fault = f"there is no image for this label file, so {sum(counts.values())} box(es) are left out; add the image"
+    for file in filter(counts.get, counts):
+        faults.warn(fault, file)
+
+
+def _note_other_shapes(labels: LabelsByImage, faults: Faults) -> None:
+    """Some labelling tools ignore EXIF orientation, and their boxes then lie across the upright image."""
+    fault = "the labels state a size of another shape than the upright image's; see that the boxes lie on their objects"
+    for image, (file, boxes, size) in labels.items():
+        if not (boxes and size):
+            continue
+        with suppress(DarknetError):  # decoding reports it
+            width, height = image_size(image)
+            ours, theirs = width * size[1], height * size[0]
+            if max(ours, theirs) > _SAME_SHAPE * min(ours, theirs):
+                found = f"{size[0]:g}x{size[1]:g}, but {image.name} is {width}x{height}"
+                faults.warn(fault, place(file, boxes[0].line), found)
+
+
+def _read_all(files: dict[Path, Path], keypoints: bool, faults: Faults) -> LabelsByImage:
     labels, errors = {}, []
     for image, file in files.items():
         try:
-            labels[image] = Labels(file, _read(file, image, faults))
+            labels[image] = _read(file, image, keypoints, faults)
         except DarknetError as error:
             errors.append(str(error))
     report_each(f"{len(errors)} label file(s) cannot be read", errors, fatal=True)
     return labels
 
 
-def _read(file: Path, image: Path, faults: Faults) -> list[Box]:
-    def image_size() -> tuple[int, int]:
+def _read(file: Path, image: Path, keypoints: bool, faults: Faults) -> Labels:
+    def decoded_size() -> tuple[int, int]:
         height, width, _ = read_image(image).shape
         return width, height
 
-    return read_annotation(file, faults, image_size) if file.suffix.lower() == ".xml" else read_labels(file, faults)
+    if file.suffix.lower() == ".xml":
+        return read_annotation(file, faults, decoded_size)
+    return Labels(file, read_labels(file, faults, keypoints=keypoints))
 
 
 def _numbered_classes(
     layout: Layout, labels: LabelsByImage, model_names: Names | None, faults: Faults
 ) -> tuple[Names, Ids]:
-    used = {int(box.category) for _, boxes in labels.values() for box in boxes}
+    used = {int(box.category) for _, boxes, _ in labels.values() for box in boxes}
     if layout.names_file:
         own = declared_names(layout, layout.names_file)
         ids = model_ids(own, model_names, layout.source, numbered=True)
@@ -102,7 +146,7 @@ def _numbered_classes(
     remedy = f"correct the label or add the class to {layout.names_file or 'the names'}"
     if 0 not in used:
         remedy = "no label uses 0, so the ids may start at 1: subtract 1 from each"
-    for file, boxes in labels.values():
+    for file, boxes, _ in labels.values():
         for box in boxes:
             if int(box.category) >= len(ids):
                 fault = f"the id is outside the allowed range 0..{len(ids) - 1}; {remedy}"
@@ -121,7 +165,7 @@ def _invented_names(layout: Layout, used: set[int]) -> Names:
 def _named_classes(
     layout: Layout, labels: LabelsByImage, model_names: Names | None, faults: Faults
 ) -> tuple[Names, Ids]:
-    found = sorted_names({str(box.category) for _, boxes in labels.values() for box in boxes})
+    found = sorted_names({str(box.category) for _, boxes, _ in labels.values() for box in boxes})
     own = declared_names(layout, layout.names_file) if layout.names_file else found
     if not layout.names_file:
         _warn_of_near_twins(found, layout.source, faults)
@@ -129,7 +173,7 @@ def _named_classes(
     known: Ids = {
         name: ids[i] for name, i in zip(own + found, ids_by_name(own + found, own), strict=True) if i is not None
     }
-    for file, boxes in labels.values():
+    for file, boxes, _ in labels.values():
         for box in boxes:
             if box.category not in known:
                 fault = f"this class is not in {layout.names_file}; add it there or correct the label"

@@ -48,7 +48,7 @@ def read_coco_set(root: Path, candidates: list[Path], images: list[Path], faults
     for split, file in chosen:
         for listed, image in _located(file, split, by_name, faults):
             splits[split].append(image)
-            labels = Labels(file.path, _boxes(file, listed, image, faults))
+            labels = Labels(file.path, _boxes(file, listed, image, faults), listed.size)
             entry = CocoEntry(labels, listed.id, file.categories, listed.size)
             first = entries.setdefault(image, entry)
             if [box[:5] for box in first.labels.boxes] != [box[:5] for box in entry.labels.boxes]:
@@ -81,9 +81,13 @@ def _assign_splits(root: Path, files: list[CocoFile], faults: Faults) -> list[tu
 
 def _located(file: CocoFile, split: str, by_name: dict[str, list[Path]], faults: Faults) -> list[tuple[Image, Path]]:
     found, missing = [], []
-    for listed in file.images:
-        parts = PurePosixPath(listed.file_name.replace("\\", "/")).parts or ("",)
-        best = _likeliest(by_name.get(parts[-1], []), parts, file.path.parent, split)
+    paths = [PurePosixPath(listed.file_name.replace("\\", "/")).parts or ("",) for listed in file.images]
+    matches = [_likeliest(by_name.get(parts[-1], []), parts, file.path.parent, split) for parts in paths]
+    # Where day1/ holds other images of this file, day2/7.jpg is no stand-in for a lost day1/7.jpg.
+    real = {parts[-2] for parts, best in zip(paths, matches, strict=True) if best and best[0].parts[-2:] == parts[-2:]}
+    for listed, parts, best in zip(file.images, paths, matches, strict=True):
+        if len(parts) > 1 and parts[-2] in real:
+            best = [image for image in best if parts[-2] in image.parts]
         if len(best) > 1:
             fault = "several images have this name; put the folder in file_name"
             faults.reject(fault, place(file.path, listed.entry), f"{best[0]} and {best[1]}")

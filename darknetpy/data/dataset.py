@@ -68,7 +68,8 @@ def open_dataset(
     splits = {split: [samples[i] for i in images if i in samples] for split, images in layout.splits.items()}
     if not samples:
         raise DarknetError(f"{layout.source}: no image has a class; put each in its class's folder")
-    held_out = "valid" not in splits and "valid" not in layout.missing and "train" in splits
+    held_out = "valid" not in splits and "valid" not in layout.missing and bool(splits.get("train"))
+    images = len(splits.get("train", ()))
     if held_out and scoring and (own := _unseen_split(layout)):
         return Dataset(layout.source, class_names, classification, {own: splits["train"]}, scored_split=own)
     if held_out:
@@ -81,7 +82,7 @@ def open_dataset(
     elif held_out:
         log.info(
             f"{layout.source}: there is no validation split, so {len(splits['valid'])} of "
-            f"{len(layout.splits['train'])} images are held out as one"
+            f"{images} images are held out as one"
         )
     scored = "test" if set(splits) == {"test"} and "valid" not in layout.missing else "valid"
     return Dataset(layout.source, class_names, classification, splits, held_out, layout.missing, scored)

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from darknetpy.data.marks import MARK
 from darknetpy.formats.files import replacing
 
 Rgb = tuple[int, int, int]
@@ -62,7 +63,7 @@ def draw_labels(image: np.ndarray, boxes: np.ndarray, names: Sequence[str], titl
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     with replacing(path) as file:
-        picture.save(file, "JPEG", quality=JPEG_QUALITY)
+        picture.save(file, "JPEG", quality=JPEG_QUALITY, comment=MARK)
 
 
 def _colour(class_id: int) -> Rgb:

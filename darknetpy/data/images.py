@@ -1,5 +1,6 @@
 """Pictures of any common kind, as upright 8-bit arrays."""
 
+import struct
 from os import PathLike
 from pathlib import Path
 
@@ -18,6 +19,7 @@ LIMIT_MEGAPIXELS = 80
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _MODES = {1: "L", 3: "RGB"}
 _TURNED = (5, 6, 7, 8)
+_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)  # Pillow raises all of these
 
 
 def is_image_name(name: str) -> bool:
@@ -46,7 +48,10 @@ def read_image(source: ImageSource, channels: int = 3, *, least_side: int | None
 def image_size(path: Path) -> tuple[int, int]:
     """The upright width and height, from the header alone."""
     with _open(path) as picture:
-        is_turned = picture.format in ("JPEG", "MPO") and picture.getexif().get(ExifTags.Base.Orientation) in _TURNED
+        try:  # a TIFF's size is upright already
+            is_turned = "exif" in picture.info and picture.getexif().get(ExifTags.Base.Orientation) in _TURNED
+        except _DECODER_ERRORS as error:
+            raise _undecodable(str(path), error) from None
         return (picture.height, picture.width) if is_turned else picture.size
 
 
@@ -70,6 +75,10 @@ def _too_large(name: str) -> UnreadableError:
     return UnreadableError(f"{name}: an image may have {LIMIT_MEGAPIXELS} megapixels at most; scale it down")
 
 
+def _undecodable(name: str, error: Exception) -> UnreadableError:
+    return UnreadableError(f"{name}: cannot decode the image ({error}); replace it or remove it")
+
+
 def _decode(picture: Image.Image, name: str, channels: int, least_side: int | None) -> np.ndarray:
     if picture.width * picture.height > LIMIT_MEGAPIXELS * 1_000_000:
         raise _too_large(name)
@@ -79,8 +88,8 @@ def _decode(picture: Image.Image, name: str, channels: int, least_side: int | No
         if least_side:
             picture.draft(None, (least_side, least_side))
         picture = _eight_bit(ImageOps.exif_transpose(picture), _MODES[channels])
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:  # Pillow's decoders raise all of these
-        raise UnreadableError(f"{name}: cannot decode the image ({error}); replace it or remove it") from None
+    except _DECODER_ERRORS as error:
+        raise _undecodable(name, error) from None
     if least_side and (factor := min(picture.size) // least_side) > 1:
         picture = picture.resize((picture.width // factor, picture.height // factor), Image.Resampling.BOX)
     return np.asarray(picture).reshape(picture.height, picture.width, channels)

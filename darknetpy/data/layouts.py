@@ -9,8 +9,8 @@ from pathlib import Path
 
 from darknetpy.data.coco import CocoEntry, json_candidates, read_coco_set
 from darknetpy.data.images import is_image_name
-from darknetpy.data.label_files import any_labelled
-from darknetpy.data.lists import listed_images, not_found, resolve, search_folders
+from darknetpy.data.label_files import IMAGE_FOLDERS, any_labelled
+from darknetpy.data.lists import listed_images, not_found, resolve, resolve_from, search_folders
 from darknetpy.data.scan import absolute, images_among, is_file, walk
 from darknetpy.data.splits import SPLITS, split_name
 from darknetpy.data.yaml_layout import SUFFIXES, find_data_yaml, yaml_images
@@ -33,6 +33,7 @@ class Layout:
     missing: dict[str, str] = field(default_factory=dict)
     listed_names: tuple[str, ...] = ()  # where `names_file` is YAML or JSON
     coco: dict[Path, CocoEntry] = field(default_factory=dict)  # by image
+    keypoints: bool = False  # they follow the box in each label line
 
     @property
     def images(self) -> list[Path]:
@@ -110,7 +111,10 @@ def _yaml_layout(path: Path, data: DataYaml, classification: bool) -> Layout:
         layout = _folder_layout(path.parent, list(walk(absolute(path.parent))), classification, path)
     if layout.coco:
         return layout
-    return replace(layout, names_file=path if data.names else None, listed_names=data.names, classes=data.classes)
+    names_file = path if data.names else None
+    return replace(
+        layout, names_file=names_file, listed_names=data.names, classes=data.classes, keypoints=data.keypoints
+    )
 
 
 def _readable(named: Collection[str], images_of: Callable[[str], list[Path]]) -> tuple[Splits, dict[str, str]]:
@@ -138,7 +142,7 @@ def _data_file_layout(path: Path) -> Layout:
 
     def locate(key: str) -> Path:
         entry = data.paths[key]
-        if found := resolve(entry.text, search_folders(path)):
+        if found := resolve_from(path, entry.text, search_folders(path)):
             return found
         fault = not_found(path)
         if key in SPLITS and resolve(entry.text, search_folders(path), os.path.isdir):
@@ -172,8 +176,9 @@ def _image_sets(files: list[Path], images: list[Path], faults: Faults) -> Splits
 
 def _images_by_id(file: Path, images: list[Path], faults: Faults) -> list[Path]:
     year = next(folder for folder in file.parents if folder.name.lower() == "imagesets").parent
-    # Segmentation masks have the same ids as the photographs.
+    # Segmentation masks and drawn copies have the same ids as the photographs.
     ours = [i for i in images if i.is_relative_to(year) and not i.parent.name.startswith("Segmentation")]
+    ours.sort(key=lambda image: image.parent.name in IMAGE_FOLDERS)
     by_id = {image.stem: image for image in ours} | {image.name: image for image in ours}
     entries = read_list(file)
     for entry in entries:
@@ -212,7 +217,7 @@ def _with_names(layout: Layout, root: Path, files: list[Path]) -> Layout:
     while not found and (root.name == "images" or split_name(root.name)):
         root = root.parent
         if (above := find_data_yaml(root, sorted(root.glob("[!.]*")))) and above[1].names:
-            return replace(layout, names_file=above[0], listed_names=above[1].names)
+            return replace(layout, names_file=above[0], listed_names=above[1].names, keypoints=above[1].keypoints)
         found = sorted(file for file in root.glob("[!.]*") if _holds_names(file))
     depth = min((len(file.parts) for file in found), default=0)
     nearest = [file for file in found if len(file.parts) == depth]

@@ -22,6 +22,11 @@ def resolve(text: str, folders: list[Path], exists: Callable[[Path], bool] = is_
     return next((path for folder in folders if exists(path := folder / written)), None)
 
 
+def resolve_from(file: Path, text: str, folders: list[Path]) -> Path | None:
+    """CVAT starts each path with data/, which stands for the folder of the export."""
+    return resolve(text, folders) or resolve(text.removeprefix("data/"), [absolute(file).parent])
+
+
 def not_found(file: Path) -> str:
     return f"there is no such file, from the working folder, {absolute(file).parent} or its parents; correct the path"
 
@@ -30,13 +35,15 @@ def listed_images(path: Path, folders: list[Path]) -> list[Path]:
     entries = read_list(path)
     if not entries:
         raise DarknetError(f"no images found in {path}; write one image's path on each line")
-    found = [resolve(entry.text, folders) for entry in entries]
+    found = [resolve_from(path, entry.text, folders) for entry in entries]
+    if not any(found):
+        where, shown = place(path, entries[0].line), entries[0].text[:PATH_SHOWN]
+        raise DarknetError(f"{where}: {shown!r}: {not_found(path)} ({len(entries)} in all)")
     faults = Faults()
     # Published lists often name a few images that were deleted later.
-    note, fault = (faults.warn, "left out, as ") if any(found) else (faults.reject, "")
-    fault += not_found(path)
+    fault = f"left out, as {not_found(path)}"
     for entry, image in zip(entries, found, strict=True):
         if image is None:
-            note(fault, place(path, entry.line), repr(entry.text[:PATH_SHOWN]))
+            faults.warn(fault, place(path, entry.line), repr(entry.text[:PATH_SHOWN]))
     faults.report()
     return [image for image in found if image]

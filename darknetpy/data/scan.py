@@ -6,10 +6,12 @@ from pathlib import Path
 
 from darknetpy.data.images import is_image_name
 from darknetpy.errors import DarknetError
+from darknetpy.formats.faults import Faults
 
 PREDICTIONS = "predictions"
 CURVES, CONFUSION, LABELS = _SAVED = "precision-recall.png", "confusion.png", "labels"
 _DRAWN = (".jpg", ".mp4")
+_UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".dcm")
 _RUN_MARKS = {"model.cfg", "run.json"}
 _RUN_FILES_LIKE_DATA = {"chart.png", "model.names"}
 
@@ -20,9 +22,20 @@ def find_images(folder: Path) -> list[Path]:
 
 def images_among(files: list[Path], folder: Path) -> list[Path]:
     images = [file for file in files if is_image_name(file.name)]
+    _warn_of_unread_formats(files, images)
     if not images:
         raise DarknetError(f"no images found in {folder}; check the path")
     return images
+
+
+def _warn_of_unread_formats(files: list[Path], images: list[Path]) -> None:
+    if not (unread := [file for file in files if file.name.lower().endswith(_UNREAD)]):
+        return
+    faults, converted = Faults(), {image.with_suffix("") for image in images}
+    for file in unread:
+        if file.with_suffix("") not in converted:
+            faults.warn("a picture of this format is not read, and is left out; save it as JPEG or PNG", file)
+    faults.report()
 
 
 def walk(folder: Path) -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """The same picture in two splits, which makes scores too high."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +14,9 @@ def note_twins(splits: Mapping[str, Sequence[Sample]], faults: Faults) -> None:
     """Files of the same bytes, under any names. Only those whose sizes agree across splits are read."""
     by_size = defaultdict(list)
     for split, samples in splits.items():
-        for image in dict.fromkeys(sample.image for sample in samples if sample.pixels is None):
+        for image, times in Counter(sample.image for sample in samples if sample.pixels is None).items():
+            if times > 1 and split != "train":  # there, it is a way to weigh an image
+                faults.warn(f"the {split} split lists this image more than once, and scores it as often", image)
             with suppress(OSError):  # decoding reports it
                 by_size[image.stat().st_size].append((split, image))
     for size, group in by_size.items():

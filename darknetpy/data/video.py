@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from darknetpy.data.images import LIMIT_MEGAPIXELS
+from darknetpy.data.marks import MARK
 from darknetpy.errors import UnreadableError
 from darknetpy.extras import needing
 from darknetpy.formats.files import replacing
@@ -82,6 +83,7 @@ class VideoWriter:
     def __init__(self, file: BinaryIO, rate: Fraction) -> None:
         av = _av()
         self._container = av.open(file, "w", format="mp4")
+        self._container.metadata["comment"] = MARK
         has_h264 = "libx264" in av.codecs_available  # some builds of FFmpeg leave it out
         codec, options = ("libx264", {"preset": "veryfast"}) if has_h264 else ("mpeg4", {"b": "8M"})
         self._stream = self._container.add_stream(codec, rate, options)

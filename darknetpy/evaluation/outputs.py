@@ -1,10 +1,12 @@
 """The files that `detect` writes. None of them ever replaces one of the user's."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
+from darknetpy.data.marks import is_drawn
 from darknetpy.data.scan import absolute
 from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError
@@ -16,7 +18,7 @@ LONGEST_STEM = 200  # bytes; a file name may have 255
 
 
 def drawn_names(files: Sequence[Path], out: Path) -> Iterator[str]:
-    """A different name for each file's copy, and never that of an original."""
+    """A different name for each file's copy, and never that of an original or of any file that we did not draw."""
     folder = Path(os.path.realpath(out))
     originals = (path for file in files for path in (Path(os.path.realpath(file)), _beside(file)))
     taken = {path.name.casefold() for path in originals if path.parent == folder}
@@ -27,7 +29,7 @@ def drawn_names(files: Sequence[Path], out: Path) -> Iterator[str]:
         suffix = ".mp4" if is_video_name(file.name) else ".jpg"
         for number in count(last_number.get(stem + suffix, 1)):
             name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
-            if name.casefold() not in taken:
+            if name.casefold() not in taken and (not os.path.lexists(out / name) or is_drawn(out / name)):
                 break
         if number > 1:
             last_number[stem + suffix] = number
@@ -45,6 +47,8 @@ class LabelWriter:
 
     def __init__(self, folder: Path, given: Sequence[Path], names: Sequence[str]) -> None:
         self.folder, self.written, self.kept = folder, 0, 0
+        self.namesakes: list[Path] = []  # such as a.png after a.jpg
+        self._suffixes: dict[str, str] = {}  # of the picture that each label file is for
         self._top = Path(os.path.commonpath([absolute(path if path.is_dir() else path.parent) for path in given]))
         self._names, self._names_file = names, folder / "classes.names"
         if names and self._names_file.exists() and read_names(self._names_file) != tuple(names):
@@ -52,6 +56,9 @@ class LabelWriter:
 
     def write(self, image: Path, size: tuple[int, int], found: Iterable[Detection]) -> None:
         path = self.folder / absolute(image).relative_to(self._top).with_suffix(".txt")
+        if self._suffixes.setdefault(str(path), sys.intern(image.suffix)) != image.suffix:
+            self.namesakes.append(image)
+            return
         if os.path.lexists(path):
             self.kept += 1
             return

@@ -11,7 +11,7 @@ from darknetpy.formats.faults import quote
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1
-_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "test": "test"}
+_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
 _NOTHING = ("", "~", "null")
 
 
@@ -21,6 +21,7 @@ class DataYaml:
     splits: dict[str, list[Entry]]  # folders of images, or lists of them
     names: tuple[str, ...]
     classes: int | None
+    keypoints: bool  # a pose set
 
 
 def read_data_yaml(path: Path) -> DataYaml | None:
@@ -33,7 +34,8 @@ def read_data_yaml(path: Path) -> DataYaml | None:
     }
     root = next(iter(_paths(path, settings["path"])), None) if "path" in settings else None
     names = _names(path, settings["names"]) if "names" in settings else ()
-    return DataYaml(root, splits, names, _count(path, settings["nc"], names) if "nc" in settings else None)
+    classes = _count(path, settings["nc"], names) if "nc" in settings else None
+    return DataYaml(root, splits, names, classes, "kpt_shape" in settings)
 
 
 def _settings(path: Path) -> dict[str, yaml.Node]:

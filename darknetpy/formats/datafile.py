@@ -16,7 +16,7 @@ LIST_LIMIT_MB = 512
 _READ = ("classes", "train", "valid", "test", "names", "labels")
 # These tell C Darknet where to write and what to print.
 _UNUSED = ("backup", "results", "eval", "top", "map", "tree", "leaves", "difficult", "saveweights", "savelast")
-_ALIASES = {"val": "valid"}
+_ALIASES = {"val": "valid", "validation": "valid"}
 _SETTING = re.compile(r"(\w+)\s*[=:](.*)")
 _COMMENT = re.compile(r"\s#(\s|$)")
 

@@ -31,15 +31,16 @@ class Labels(NamedTuple):
 
     file: Path
     boxes: list[Box]
+    size: tuple[float, float] | None = None  # the width and height that the file states
 
 
-def read_labels(path: Path, faults: Faults) -> list[Box]:
-    """The good lines. Each bad one is rejected through `faults`."""
+def read_labels(path: Path, faults: Faults, *, keypoints: bool = False) -> list[Box]:
+    """The good lines. Each bad one is rejected through `faults`. With `keypoints`, only the box is read."""
     boxes = []
     for number, line in enumerate(read_text(path, "label", LIMIT_MB).split("\n"), 1):
         if not (words := line.split()):
             continue
-        values = _numbers(words)
+        values = _numbers(words[:5] if keypoints else words)
         if fault := _fault(values, line):
             faults.reject(fault, place(path, number), quote(line.strip()))
             continue
@@ -50,6 +51,11 @@ def read_labels(path: Path, faults: Faults) -> list[Box]:
         x, y, w, h = geometry
         boxes.append(Box(int(category), x, y, w, h, number))
     return boxes
+
+
+def count_labels(path: Path) -> int:
+    """The lines that look like labels, in a file that may be any text."""
+    return sum(len(_numbers(line.split())) >= 5 for line in read_text(path, "label", LIMIT_MB).split("\n"))
 
 
 def _numbers(words: list[str]) -> list[float]:

@@ -9,13 +9,13 @@ from xml.parsers import expat
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.faults import Faults, quote
 from darknetpy.formats.files import read_text
-from darknetpy.formats.labels import LIMIT_MB, Box
+from darknetpy.formats.labels import LARGEST_FRACTION, LIMIT_MB, Box, Labels
 
 DEEPEST = 100  # levels of elements; Pascal VOC has five
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_annotation(path: Path, faults: Faults, image_size: Callable[[], tuple[int, int]]) -> list[Box]:
+def read_annotation(path: Path, faults: Faults, image_size: Callable[[], tuple[int, int]]) -> Labels:
     """The good objects. `image_size` gives (width, height) where the file lacks them, as some tools leave it."""
     root, lines = _parse(path)
     if root.tag != "annotation":
@@ -24,7 +24,7 @@ def read_annotation(path: Path, faults: Faults, image_size: Callable[[], tuple[i
     width, height = _number(root, "size/width"), _number(root, "size/height")
     if objects and not (width > 0 and height > 0):
         width, height = image_size()
-    boxes = []
+    boxes, furthest = [], 0.0
     for element in objects:
         where = place(path, lines[element])
         name = " ".join(element.findtext("name", "").split())
@@ -39,7 +39,15 @@ def read_annotation(path: Path, faults: Faults, image_size: Callable[[], tuple[i
             w, h = abs(right - left) / width, abs(bottom - top) / height  # a box dragged backwards is the same box
             difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
             boxes.append(Box(name, x, y, w, h, lines[element], difficult))
-    return boxes
+            furthest = max(furthest, *corners)
+    if 0 < furthest <= 1 and min(width, height) > LARGEST_FRACTION:
+        fault = "this image's boxes look like fractions; a <bndbox> is in pixels, so multiply by the image's size"
+        faults.warn(fault, place(path, boxes[0].line))
+    return Labels(path, boxes, (width, height) if boxes else None)
+
+
+def count_objects(path: Path) -> int:
+    return len(_parse(path)[0].findall("object"))
 
 
 def _parse(path: Path) -> tuple[Element, dict[Element, int]]:

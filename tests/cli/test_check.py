@@ -140,3 +140,20 @@ def test_real_sets_are_counted_and_train_as_they_lie(cli, real, name, images, co
     assert (report["images"], report["boxes"], report["background_images"]) == (images, sum(counts), backgrounds)
     assert [row["boxes"] for row in report["classes"] if "boxes" in row] == counts
     assert cli("train", "net.cfg", data, "--max-batches", 1).exit_code == 0
+
+
+@pytest.mark.parametrize("layout", ["darknet", "yaml"])
+def test_a_list_whose_images_are_all_gone(check, layout):
+    report = check(SETS[layout] | {"set/train.txt": "/old/a.png\n", "set/valid.txt": "/old/b.png\n"})
+    assert places(report) == [("error", "train.txt", 1)]
+
+
+def test_an_image_that_is_scored_twice_is_pointed_out(check):
+    report = check(SETS["darknet"] | {"set/train.txt": "a.png\n" * 2, "set/valid.txt": "b.png\n" * 2})
+    assert places(report) == [("warning", "b.png", None)]
+
+
+def test_training_images_that_are_all_in_no_class(cli):
+    files = {"set/train/a.png": png(), "set/test/cat/b.png": png(), "set/test/dog/c.png": png()}
+    write(Path(), files | {"net.cfg": NET + BACKBONE + HEADS["softmax"]})
+    assert "a.png: this image is in no class's folder" in cli("check", "net.cfg", "set").stderr

@@ -13,6 +13,7 @@ from PIL import Image
 
 import darknetpy
 from darknetpy.data.dataset import open_dataset
+from tests.data.files import BOX, IMAGE, write
 from tests.training.tiny import contents
 
 LEFTS = [4, 8, 12, 16, 20]
@@ -94,8 +95,6 @@ def test_saved_labels_are_a_data_set_and_are_never_replaced(cli, detector):
     shutil.copytree(detector / "data", "new/images", ignore=shutil.ignore_patterns("*.txt", "*.names"))
     flags = ["detect", detector / "run", "new/images", "--save-labels", "--out", "new", "--json", "-"]
     entries = json.loads(cli(*flags).stdout)
-    for drawn in Path("new").glob("*.jpg"):
-        drawn.unlink()
     dataset = open_dataset("new")
     samples = {sample.image.name: sample for sample in dataset.split("all")}
     assert (dataset.names, len(samples)) == (("red", "green", "blue"), 33)
@@ -116,3 +115,20 @@ def test_saved_labels_are_a_data_set_and_are_never_replaced(cli, detector):
 def test_a_classifier_has_no_tiles_or_labels(cli, classifier):
     for flag in ("--tile", "--save-labels"):
         assert "a classifier finds no boxes" in cli("detect", classifier / "run", classifier / "data", flag).stderr
+
+
+def test_drawings_replace_earlier_drawings_and_no_other_file(cli, detector):
+    write_video("clip.mov")
+    Image.fromarray(red_square(4)).save("a.png")
+    out = write(Path("out"), {"a.jpg": "a photograph", "clip.mp4": "a film"})
+    for _ in range(2):
+        cli("detect", detector / "run", "a.png", "clip.mov", "--out", out)
+    assert sorted(path.name for path in out.iterdir()) == ["a-2.jpg", "a.jpg", "clip-2.mp4", "clip.mp4"]
+    assert ((out / "a.jpg").read_text(), (out / "clip.mp4").read_text()) == ("a photograph", "a film")
+
+
+def test_pictures_of_one_stem_cannot_share_labels_or_coco_ids(cli, detector):
+    write(Path("set"), {"a.jpg": IMAGE, "a.png": IMAGE, "a.txt": BOX})
+    assert "a.png: not labelled" in cli("detect", detector / "run", "set", "--save-labels").stderr
+    result = cli("test", detector / "run", "set", "--split", "all", "--coco-json", "found.json", "--json", "-")
+    assert "the same image_id as" in result.stderr

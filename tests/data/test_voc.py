@@ -52,7 +52,7 @@ def test_a_names_file_or_the_model_gives_the_order(annotated):
 
 
 def test_names_that_differ_only_in_case_are_pointed_out(annotated, caplog):
-    assert annotated(annotation(thing("cat"), thing("Cat"))).names == ("Cat", "cat")
+    assert annotated(annotation(thing("cat"), thing("Cat"), size=(80, 60))).names == ("Cat", "cat")
     assert "'Cat' and 'cat': these are taken as two classes" in warnings(caplog)[0]
 
 
