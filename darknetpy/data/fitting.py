@@ -7,7 +7,7 @@ import numpy as np
 from darknetpy.data.warp import Affine, Region, warp
 
 CANVAS = 0.5
-_FEW_VALUES = 4096  # up to which NumPy is done before a kernel has been called
+FEW_VALUES = 4096  # up to which NumPy is done before a kernel has been called
 _LEVEL = np.float32(1 / 255)
 
 
@@ -21,7 +21,7 @@ def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit) -> None:
     """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it."""
     image_height, image_width = image.shape[:2]
     _, height, width = out.shape
-    if (image_height, image_width) == (height, width) and out.size <= _FEW_VALUES:
+    if (image_height, image_width) == (height, width) and out.size <= FEW_VALUES:
         to_floats(image, out)
         return
     inner_width, inner_height = _inner_size((image_width, image_height), (width, height), fit)

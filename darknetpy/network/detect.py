@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from darknetpy.data.fitting import Fit, boxes_to_image, fit_image
+from darknetpy.data.fitting import FEW_VALUES, Fit, boxes_to_image, fit_image, to_floats
 from darknetpy.data.images import ImageSource, read_image
 from darknetpy.errors import DarknetError
 from darknetpy.layers.base import Dialect
@@ -137,9 +137,15 @@ def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.n
     shape, fit = model.input_shape, fit_of(model)
     batch = max(min(PIXELS_PER_PASS // (shape.h * shape.w), MOST_PER_PASS, len(images)), 1)
     x = np.empty((batch, *shape), np.float32)
+    is_small = shape.size <= FEW_VALUES and shape.c in (1, 3)
+    ready = ((shape.h, shape.w, shape.c), np.dtype(np.uint8)) if is_small else None
     for start in range(0, len(images), batch):
-        sizes = []
-        for row, source in zip(x, images[start : start + batch], strict=False):
+        sources, sizes = images[start : start + batch], []
+        if all(isinstance(each, np.ndarray) and (each.shape, each.dtype) == ready for each in sources):
+            to_floats(np.array(sources), x[: len(sources)])  # one by one, thumbnails would take longer than the net
+            yield x, [(shape.w, shape.h)] * len(sources)
+            continue
+        for row, source in zip(x, sources, strict=False):
             pixels = read_image(source, shape.c)
             fit_image(pixels, row, fit)
             sizes.append((pixels.shape[1], pixels.shape[0]))

@@ -68,7 +68,7 @@ class Checkpoints:
                 if is_best or not self.record.best_scores:
                     self.trainer.net.save(staged.best)
                 self.stage(folder, staged)
-                if last or began - self._drawn_at >= SECONDS_BETWEEN_CHARTS:
+                if last or began - self._drawn_at >= max(SECONDS_BETWEEN_CHARTS, 100 * self.chart_cost):
                     self._draw(staged.chart)
                     drawing = self.chart_cost
         except WriteError as error:

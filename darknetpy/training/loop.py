@@ -62,7 +62,7 @@ class Loop:
         self._review_at = 0.0
         self._bits = np.random.PCG64(self.record.seed)
         model = self.trainer.net.model
-        self._draws = model.is_detector or model.trace(1, training=True).graph.is_random
+        self._draws = model.is_detector or model.trace(model.options.mini_batch, training=True).graph.is_random
         self._first_bits = self._bits.state
         self.trainer.rng = np.random.Generator(self._bits)
 

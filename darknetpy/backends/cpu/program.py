@@ -27,11 +27,20 @@ class SharedArena:
 
     def __init__(self) -> None:
         self.floats = aligned_zeros(0)
+        self._views: dict[tuple[int, ...], np.ndarray] = {}
 
     def reserve(self, size: int) -> np.ndarray:
         if size > len(self.floats):
+            self._views.clear()
             self.floats = aligned_zeros(size)
         return self.floats
+
+    def view(self, start: int, x: Map) -> np.ndarray:
+        """NCHW. It is kept, since a small net would spend long on making it."""
+        if (key := (start, *x[1:])) not in self._views:
+            strides = (4 * x.h * x.w * x.pitch, 4, 4 * x.w * x.pitch, 4 * x.pitch)
+            self._views[key] = np.ndarray((x.n, x.c, x.h, x.w), np.float32, self.floats[start:], strides=strides)
+        return self._views[key]
 
 
 class CpuProgram:
@@ -86,12 +95,8 @@ class CpuProgram:
     def _run_on_host(self, step: HostStep) -> None:
         step.action(*map(self._view, step.maps))
 
-    def _floats(self, x: Map) -> np.ndarray:
-        return self._arena.floats[self._offsets[x.data.buffer] + x.data.offset :]
-
     def _view(self, x: Map) -> np.ndarray:
-        strides = (4 * x.h * x.w * x.pitch, 4, 4 * x.w * x.pitch, 4 * x.pitch)
-        return np.ndarray((x.n, x.c, x.h, x.w), np.float32, self._floats(x), strides=strides)
+        return self._arena.view(self._offsets[x.data.buffer] + x.data.offset, x)
 
     def _start(self, x: np.ndarray, seeds: np.ndarray | None) -> None:
         expected = (self._graph.input.batch, *self._graph.input.shape)
@@ -125,7 +130,7 @@ class CpuProgram:
         copy = np.empty((y.n, y.c, y.h, y.w), np.float32)
         jobs, per_job = self._plan.image_jobs(y, LANES)
         threads = shared_threads(self._plan.threads)
-        threads.run_kernel(change_layout, jobs, y._replace(data=self._floats(y)), copy, True, per_job)
+        threads.run_kernel(change_layout, jobs, y._replace(data=self._view(y)), copy, True, per_job)
         return copy
 
     def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:

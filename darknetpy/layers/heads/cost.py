@@ -49,9 +49,9 @@ class Cost(Head):
         if ignored is not None:
             error[ignored] = 0
         if self.type == "mse":
-            slope = error * (2 / error[0].size)
-            costs = slope * error / 2
-        elif self.type == "euclidean":
+            share = len(error) / error.size
+            return share * float(np.vdot(error, error)), error * (2 * share * self.scale)
+        if self.type == "euclidean":
             costs, slope = error**2 / 2, error
         elif self.type == "cross_entropy_multiclass":
             costs, slope = _surprise(targets, output)

@@ -110,7 +110,12 @@ def pad_and_scale(
             inside, factor, offset = w if padding <= row < h + padding else 0, scale[c], shift[c]
             for column in range(padding):
                 target[column * y.pitch] = offset
-            for column in range(inside):
-                target[(padding + column) * y.pitch] = source[column] * factor + offset
+            if y.pitch == 1:
+                for column in range(0, inside, LANES):
+                    left = inside - column
+                    store_first(target + padding + column, left, load_first(source + column, left) * factor + offset)
+            else:
+                for column in range(inside):
+                    target[(padding + column) * y.pitch] = source[column] * factor + offset
             for column in range(padding + inside, y.w):
                 target[column * y.pitch] = offset

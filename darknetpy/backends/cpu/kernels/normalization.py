@@ -160,9 +160,9 @@ def respond_and_pool(job: int, scratch: Floats, x: Map, response: Response, winn
 
 @kernel
 def sum_gradients(
-    job: int, scratch: Floats, x: Map, dy: Map, response: Response, mean: Floats, sums: Sums, per_job: int
+    job: int, scratch: Floats, x: Map, dy: Map, response: Response, mean: Floats, sums: Sums, dx: Map, per_job: int
 ) -> None:
-    """The sums of g and of g * (x - mean)."""
+    """The sums of g and of g * (x - mean). Without batch statistics, the same pass can give `dx`, which may be `x`."""
     first, end = pixel_span(x, job, per_job)
     target = sums.data + 2 * job * sums.pitch
     for start in range(first, end, _RUN):
@@ -174,6 +174,8 @@ def sum_gradients(
                 g = stream(dy.data + p * dy.pitch + c, left, dy.pitch)
                 g = gradient(response.activation, response.slope, value * scale + shift, g)
                 total, weighted = total + g, weighted + g * (value - centre)
+                if given(dx.data):
+                    store_first(dx.data + p * dx.pitch + c, left, g * scale)
             earlier = 0 if start == first else left
             store_first(target + c, left, total + load_first(target + c, earlier))
             store_first(target + sums.pitch + c, left, weighted + load_first(target + sums.pitch + c, earlier))

@@ -126,12 +126,19 @@ class _ChainLowering:
     def backward(self, dy: Map) -> None:
         if self.chain.residual:
             self.tensors.add_gradient(self.chain.residual, dy)
-        if self.uses_batch or any(param.trainable for param in self.params):
-            self._parameter_gradients(dy)
+        dz, accumulate = None, False
+        if self.product and self.bends:
+            dz = self._room_for_dz(dy)
+        elif not self.product and self.chain.input in self.tensors.differentiable:
+            dz, accumulate = self.tensors.gradient_target(self.chain.input)
+        needs_sums = self.uses_batch or any(param.trainable for param in self.params)
+        in_one_pass = needs_sums and self.bends and not (self.uses_batch or self.chain.pooled or accumulate)
+        if needs_sums:
+            self._parameter_gradients(dy, dz if dz and in_one_pass else NO_MAP)
+        if dz and not in_one_pass:
+            self._through_response(dy, dz, accumulate)
         if self.product:
-            self.product.backward(self._through_response(dy, self._room_for_dz(dy), False) if self.bends else dy)
-        elif self.chain.input in self.tensors.differentiable:
-            self._through_response(dy, *self.tensors.gradient_target(self.chain.input))
+            self.product.backward(dz or dy)
 
     def _room_for_dz(self, dy: Map) -> Map:
         """z itself, unless pixels share a vector: a load then waits for the masked store before it."""
@@ -145,19 +152,19 @@ class _ChainLowering:
     def _gradient_of(self, param: Param) -> Any:
         return self.tensors.parameters.packed(param, "gradients") if param.trainable else NULL
 
-    def _parameter_gradients(self, dy: Map) -> None:
+    def _parameter_gradients(self, dy: Map, dz: Map) -> None:
         count = dy.n * dy.h * dy.w * (4 if self.chain.pooled else 1) if self.uses_batch else 0
-        z, dy = self._widened(self.winners, dy) if self.bends else (dy, dy)  # a plain bias's gradient needs no z
+        z, dy, dz = self._widened(self.winners, dy, dz) if self.bends else (dy, dy, dz)  # a plain bias needs no z
         jobs, per_job = self.plan.pixel_jobs(dy)
         sums = new_sums(jobs, dy.c)
-        self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.response, self.statistics.mean, sums, per_job)
+        self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.response, self.statistics.mean, sums, dz, per_job)
         gradients = (
             [*map(self._gradient_of, self.params[:2])] if self.is_scaled else [NULL, self._gradient_of(*self.params)]
         )
         arguments = self.channels, sums, dy.c, count, self.response.scale, self.statistics, *gradients
         self.plan.launch(kernels.fold_gradients, self.channel_jobs, *arguments)
 
-    def _through_response(self, dy: Map, dz: Map, accumulate: bool) -> Map:
+    def _through_response(self, dy: Map, dz: Map, accumulate: bool) -> None:
         if self.chain.pooled:
             arguments = self.z, self.winners, dy, self.response, self.statistics
             self.plan.launch(kernels.respond_and_pool_backward, dy.n * dy.h, *arguments)
@@ -166,4 +173,3 @@ class _ChainLowering:
             jobs, per_job = self.plan.pixel_jobs(dy)
             inputs = z, dy, self.response, self.statistics
             self.plan.launch(kernels.respond_backward, jobs, *inputs, target, accumulate, per_job)
-        return dz
