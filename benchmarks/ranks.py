@@ -44,7 +44,7 @@ def project(seconds_per_image: float, gradient_bytes: int) -> None:
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--cfg", default="yolov4-tiny", show_default=True)
 @click.option("--updates", default=6, show_default=True)
-@click.option("--rounds", default=2, show_default=True, help="Turns that each side gets. The better counts.")
+@click.option("--rounds", default=6, show_default=True, help="Turns that each side gets. The better counts.")
 def main(data: Path, cfg: str, updates: int, rounds: int) -> None:
     turns = [[seconds_per_update(cfg, data, ranks, updates) for ranks in (1, 2)] for _ in range(rounds)]
     click.echo(f"Turns, seconds an update: {[[round(seconds, 2) for seconds, _ in turn] for turn in turns]}")
