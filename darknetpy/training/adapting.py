@@ -86,12 +86,11 @@ def check_shareable(model: Model, ranks: int, can_edit: bool = True) -> None:
         edit = f"--set net.subdivisions={_either(choices[:4])}"
     else:
         edit = f"--set net.batch={options.batch + -options.batch % ranks} --set net.subdivisions={ranks}"
+    remedy = f"use {_either(_divisors(options.passes_per_update))} rank(s)" + f", or {edit}" * can_edit
     raise DarknetError(
         f"{place(model.cfg.path, net.line_of('subdivisions'))}: with batch={options.batch} and "
         f"subdivisions={options.subdivisions}, an update has {options.passes_per_update} mini-batch(es), which {ranks} "
-        f"ranks cannot share evenly; use {_either(_divisors(options.passes_per_update))} rank(s)"
-        + f", or {edit}"
-        * can_edit
+        f"ranks cannot share evenly; {remedy}"
     )
 
 

@@ -10,6 +10,7 @@ from darknetpy.data.dataset import Dataset
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.masked import MaskedHead
 from darknetpy.network.model import Model
+from darknetpy.training.adapting import CLASSIFIER_BATCH, DETECTOR_BATCH
 from darknetpy.training.anchors import anchored_heads
 from darknetpy.training.box_sizes import cell_side, seen_boxes, usual_aspect
 from darknetpy.training.inspection import class_counts
@@ -79,7 +80,8 @@ def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: Kept, budg
             net |= {"width": width, "height": height}
     else:
         net.pop("grow_from", None)
-    mini_batch = _batch(width * height, budget.pixels(model)) if heads else 8 if model.is_detector else 32
+    usual_batch = DETECTOR_BATCH if model.is_detector else CLASSIFIER_BATCH
+    mini_batch = _batch(width * height, budget.pixels(model)) if heads else usual_batch
     net |= {"batch": mini_batch * budget.ranks, "subdivisions": budget.ranks}
     for key in REPLACED:
         if (0, key) not in kept:

@@ -15,7 +15,7 @@ from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.detection import Detection
 from darknetpy.network.detect import fit_of
 from darknetpy.network.model import Model
-from darknetpy.training.ranks import ALONE, Ranks
+from darknetpy.training.ranks import Ranks
 
 SAMPLED_UPDATES = 200
 FIXED_COST = 0.15  # the share of a full-sized update's time that a smaller input does not save
@@ -99,7 +99,7 @@ def augmentation_of(model: Model) -> Augmentation:
     return Augmentation(**settings)
 
 
-def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, ranks: Ranks = ALONE) -> Loader:
+def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, ranks: Ranks) -> Loader:
     """`start` is the number of images already trained on."""
     model, mosaic_until = input_sizes.model, input_sizes.model.options.mosaic_until
     batch, passes = model.options.mini_batch, model.options.passes_per_update

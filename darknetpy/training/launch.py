@@ -25,7 +25,7 @@ from darknetpy.training.history import History
 from darknetpy.training.known_classes import match_classes
 from darknetpy.training.loop import Loop, Progress
 from darknetpy.training.mpi import joined
-from darknetpy.training.ranks import ALONE, Ranks
+from darknetpy.training.ranks import Ranks
 from darknetpy.training.recipe import Limit, Recipe, prepare
 from darknetpy.training.record import RunRecord, read_record
 from darknetpy.training.resources import Resources, resources_of
@@ -88,7 +88,7 @@ class Launcher:
     threads: int | None = None
     report: Callable[[Progress], object] = lambda progress: None
     started: float = field(default_factory=lambda: time.monotonic())  # a time limit counts from here
-    ranks: Ranks = ALONE
+    ranks: Ranks = field(default_factory=Ranks)
 
     def start(
         self,

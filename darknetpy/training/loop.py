@@ -60,9 +60,9 @@ class Loop:
         self._validated_update = max(self.history.scores, default=self.trainer.update - len(self.history))
         self._has_forecast = bool(self.record.minutes)
         self._review_at = 0.0
-        self._bits = np.random.PCG64(self.record.seed)
         model = self.trainer.net.model
         self._draws = model.is_detector or model.trace(model.options.mini_batch, training=True).graph.is_random
+        self._bits = np.random.PCG64(self.record.seed)
         self._first_bits = self._bits.state
         self.trainer.rng = np.random.Generator(self._bits)
 

@@ -20,7 +20,7 @@ from darknetpy.training.environment import (
     leave_unless_first_on_machine,
 )
 from darknetpy.training.interrupts import Interrupted, on_ctrl_c
-from darknetpy.training.ranks import ALONE, Ranks
+from darknetpy.training.ranks import Ranks
 
 LONGEST_ALARM = 1 << 16  # bytes
 FAILED, INTERRUPTED = 1, 130
@@ -156,7 +156,7 @@ def _following(ranks: MpiRanks) -> Iterator[None]:
 def joined() -> Iterator[Ranks]:
     """The ranks that mpiexec or srun started, or else this process alone."""
     if (processes := launched_processes()) == 1:
-        yield ALONE
+        yield Ranks()
         return
     if MpiRanks.is_broken:
         raise DarknetError("the other ranks are still in a run that failed, so this job cannot train again")

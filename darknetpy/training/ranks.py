@@ -82,6 +82,3 @@ class Ranks:
         claims = Counter(core for cores in here.values() for core in cores)
         share = min(sum(Fraction(1, claims[core]) for core in own), core_quota() / len(here))
         return Place(len(here), list(here).index(self.rank), max(int(share), 1))
-
-
-ALONE = Ranks()

@@ -15,6 +15,7 @@ from darknetpy.training.anchors import anchor_fit, fit_anchors
 from darknetpy.training.box_sizes import seen_boxes
 from darknetpy.training.fast import Budget
 from darknetpy.training.feeding import InputSizes, open_loader
+from darknetpy.training.ranks import Ranks
 from darknetpy.training.recipe import Limit, prepare
 from tests.training.tiny import HEADS, NET, last_net, metrics, write_cfg
 
@@ -135,7 +136,7 @@ def test_objectness_starts_at_its_prior(tmp_path):
 def test_the_input_grows_to_the_cfgs_size_and_the_mosaic_ends(tmp_path, boxes):
     keys = {"net.grow_from": 0.5, "net.resize_step": 8, "net.mosaic": 1, "net.mosaic_until": 0.5, "yolo.jitter": 0}
     sizes = InputSizes(prepare(write_cfg(tmp_path), boxes, keys, Limit(20), None).model, seed=0)
-    with open_loader(open_dataset(boxes).split("train"), sizes, 0) as loader:
+    with open_loader(open_dataset(boxes).split("train"), sizes, 0, Ranks()) as loader:
         seen = [
             (x.shape[-1], {len(truth) for truth in truths}) for (x, truths), _ in zip(loader, range(20), strict=False)
         ]
