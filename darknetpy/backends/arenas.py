@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from darknetpy.backends.graph import Param
+from darknetpy.backends.memory import round_up
 
 
 class Group(NamedTuple):
@@ -32,7 +33,7 @@ def arrange(sizes: Mapping[Param, int], alignment: int) -> Arrangement:
         start = end
         for param in members:
             spans[param] = slice(end, end + sizes[param])
-            end += sizes[param] + -sizes[param] % alignment
+            end += round_up(sizes[param], alignment)
         if trainable:
             groups.append(Group(slice(start, end), rate, decay))
     return Arrangement(spans, groups, end)

@@ -1,5 +1,6 @@
 """What layers hand to a back end: a list of operations on symbolic tensors. Nothing here owns memory."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -97,6 +98,10 @@ class Graph:
 
     def params(self) -> list[Param]:
         return list(dict.fromkeys(param for node in self.nodes for param in node.params))
+
+    def readers(self) -> Counter[Tensor]:
+        """How often each tensor is read, by a node or as an output."""
+        return Counter([*self.outputs, *(tensor for node in self.nodes for tensor in node.inputs)])
 
     @property
     def is_random(self) -> bool:

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Literal
 
 Arena = Literal["values", "gradients", "momentum", "squares", "average"]
+STEPPED_ARENAS: tuple[Arena, ...] = ("values", "gradients", "momentum", "squares")  # in the kernels' order
 
 SMALLEST_EPSILON = 1e-30  # keeps a parameter that has never had a gradient from becoming 0 / 0
 
@@ -45,3 +46,8 @@ class Update:
     mu: float = 0.0
     rho: float = 0.0
     epsilon: float = 0.0
+
+    def for_kernel(self, rate: float, decay: float) -> tuple[float, ...]:
+        """The fields of the kernels' Rule, for parameters with these multipliers."""
+        history = self.mu, 1 - self.mu, 1 - self.rho, max(self.epsilon, SMALLEST_EPSILON)
+        return self.method, self.rate * rate, self.scale, self.decay * decay, self.l1, *history

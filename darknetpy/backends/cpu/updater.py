@@ -8,9 +8,8 @@ from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, Rule, Stretch
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.cpu.threads import Threads
-from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Method, Update
+from darknetpy.backends.updates import STEPPED_ARENAS, Method, Update
 
-_ARENAS: tuple[Arena, ...] = ("values", "gradients", "momentum", "squares")
 _RULE = struct.Struct("".join("f4x" if kind is float else "q" for kind in Rule.__annotations__.values()))
 
 
@@ -22,13 +21,12 @@ class Updater:
         self._address = self._steps.ctypes.data
         used = ("values", "gradients", *method.history)
         for (span, _, _), slots, step in zip(groups, self._slots, self._steps, strict=True):
-            arenas = [parameters.arenas[name][span].ctypes.data if name in used else NULL for name in _ARENAS]
+            arenas = [parameters.arenas[name][span].ctypes.data if name in used else NULL for name in STEPPED_ARENAS]
             slots[: len(Stretch._fields)] = *arenas, span.stop - span.start
             step[:] = update.address, slots.ctypes.data, -(-(span.stop - span.start) // FLOATS_PER_JOB)
 
     def run(self, rule: Update, threads: Threads) -> None:
-        history = rule.mu, 1 - rule.mu, 1 - rule.rho, max(rule.epsilon, SMALLEST_EPSILON)
         for row, (_, rate, decay) in enumerate(self._groups):
-            settings = rule.method, rule.rate * rate, rule.scale, rule.decay * decay, rule.l1, *history
+            settings = rule.for_kernel(rate, decay)
             _RULE.pack_into(self._slots.data, (row + 1) * self._slots.strides[0] - _RULE.size, *settings)
         threads.run(self._address, len(self._groups))

@@ -11,9 +11,7 @@ from darknetpy.backends.cuda.program import CudaProgram, SharedMemory
 from darknetpy.backends.cuda.views import View, dense
 from darknetpy.backends.graph import Graph
 from darknetpy.backends.memory import Address, place_buffers
-from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Update
-
-_ARENAS: tuple[Arena, ...] = ("values", "gradients", "momentum", "squares")
+from darknetpy.backends.updates import STEPPED_ARENAS, Arena, Update
 
 
 class CudaStore(Parameters):
@@ -31,12 +29,10 @@ class CudaStore(Parameters):
 
     def update(self, rule: Update) -> None:
         used = ("values", "gradients", *rule.method.history)
-        history = rule.mu, 1 - rule.mu, 1 - rule.rho, max(rule.epsilon, SMALLEST_EPSILON)
         with self.gpu.current():
             for span, rate, decay in self.trainable_groups:
-                arenas = [self.address(arena, span.start) if arena in used else NULL for arena in _ARENAS]
-                settings = rule.method, rule.l1, rule.rate * rate, rule.scale, rule.decay * decay, *history
-                self.gpu.launcher("update", span.stop - span.start, *arenas, settings)()
+                arenas = [self.address(arena, span.start) if arena in used else NULL for arena in STEPPED_ARENAS]
+                self.gpu.launcher("update", span.stop - span.start, *arenas, rule.for_kernel(rate, decay))()
 
     @cached_property
     def _host_gradients(self) -> np.ndarray:

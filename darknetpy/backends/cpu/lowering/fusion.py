@@ -53,7 +53,7 @@ def _is_plain_halving(node: Node) -> bool:
 
 
 def fuse(graph: Graph) -> list[Chain | Node]:
-    readers = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.inputs)])
+    readers = graph.readers()
     pending = graph.nodes[::-1]
     fused: list[Chain | Node] = []
     while pending:

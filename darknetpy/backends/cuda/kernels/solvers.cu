@@ -1,8 +1,10 @@
 // Passes over the arenas. An update is one pass, which also clears the gradients. updates.py has the formulas.
 
 struct Rule {
-    int method, l1;
-    float rate, scale, decay, mu;
+    int method;
+    float rate, scale, decay;
+    int l1;
+    float mu;
     float fade, square_fade;  // 1 - mu and 1 - rho, which are too inexact if taken in float32
     float epsilon;
 };

@@ -1,6 +1,5 @@
 """Lowering a whole graph: forward in order, then each node's backward pass in reverse."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -56,7 +55,7 @@ def lower(graph: Graph, parameters: Parameters, uploader: Uploader) -> Lowered:
 
 def _fused(graph: Graph) -> Iterator[list[Node]]:
     """Batch norm, a scale or a bias makes one pass with the activation that alone reads it."""
-    readers = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.inputs)])
+    readers = graph.readers()
     pending = graph.nodes[::-1]
     while pending:
         node = pending.pop()

@@ -15,14 +15,14 @@ _SLOPES = {Activation.LEAKY: 0.1, Activation.RELIE: 0.01, Activation.LINEAR: 1.0
 class Response(NamedTuple):
     """The kernels' struct."""
 
-    mean: Any = NULL
-    gain: Any = NULL
-    scales: Any = NULL
-    biases: Any = NULL
-    channels: int = 1
-    area: int = 1
-    activation: int = 0
-    slope: float = 1.0
+    mean: Any
+    gain: Any
+    scales: Any
+    biases: Any
+    channels: int
+    area: int
+    activation: int
+    slope: float
 
 
 def is_norm(node: Node) -> bool:

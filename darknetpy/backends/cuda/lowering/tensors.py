@@ -37,12 +37,8 @@ class Tensors:
 
     @cached_property
     def seeds(self) -> View:
-        seeds, bits, upload = (
-            new_view(self.graph.input.batch),
-            self.exchange.seeds.view(np.float32),
-            self.uploader.upload,
-        )
-        self.plan.call(upload, seeds, bits)
+        seeds = new_view(self.graph.input.batch)
+        self.plan.call(self.uploader.upload, seeds, self.exchange.seeds.view(np.float32))
         return seeds
 
     def value(self, tensor: Tensor) -> View:
