@@ -7,20 +7,16 @@ from pathlib import Path
 
 from darknetpy.data.boxes import label_boxes
 from darknetpy.data.classes import label_classes
-from darknetpy.data.coco import json_candidates, named_split
+from darknetpy.data.coco import named_split
 from darknetpy.data.idx import IdxFiles, find_idx_files, read_idx_splits
-from darknetpy.data.images import is_image_name
-from darknetpy.data.label_files import any_labelled
-from darknetpy.data.layouts import Layout, find_data_file, find_layout
+from darknetpy.data.layouts import Layout, find_layout
 from darknetpy.data.sample import Sample
-from darknetpy.data.scan import absolute, walk
+from darknetpy.data.scan import absolute
 from darknetpy.data.splits import SPLITS, hold_out, split_name
-from darknetpy.data.yaml_layout import find_data_yaml
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.coco import read_coco
-from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.faults import quote
 
-__all__ = ["Dataset", "Sample", "has_labels", "open_dataset"]
+__all__ = ["Dataset", "Sample", "open_dataset"]
 
 
 @dataclass(frozen=True)
@@ -113,17 +109,3 @@ def _unseen_split(layout: Layout) -> str | None:
         return None
     has_train = any(split_name(other.name) == "train" and other.is_dir() for other in folder.parent.glob("*"))
     return split if has_train else None
-
-
-def has_labels(path: Path) -> bool:
-    """Whether this is a detector's data set or IDX files, rather than an image or a folder of plain images."""
-    if not path.is_dir():
-        return not is_image_name(path.name)
-    if find_idx_files(path):
-        return True
-    root = absolute(path)
-    files = list(walk(root))
-    images = [file for file in files if is_image_name(file.name)]
-    if find_data_file(root, files) or any_labelled(images) or find_data_yaml(root, files):
-        return True
-    return any(read_coco(file, Faults()) for file in json_candidates(files, images))

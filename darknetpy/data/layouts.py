@@ -15,6 +15,7 @@ from darknetpy.data.scan import absolute, images_among, is_file, walk
 from darknetpy.data.splits import SPLITS, split_name
 from darknetpy.data.yaml_layout import SUFFIXES, find_data_yaml, yaml_images
 from darknetpy.errors import DarknetError, place
+from darknetpy.formats.coco import read_coco
 from darknetpy.formats.data_yaml import DataYaml, read_data_yaml
 from darknetpy.formats.datafile import read_data_file, read_list
 from darknetpy.formats.faults import Faults, quote
@@ -231,3 +232,15 @@ def _with_names(layout: Layout, root: Path, files: list[Path]) -> Layout:
 
 def _holds_names(file: Path) -> bool:
     return file.suffix.lower() in (".names", ".labels") or file.name.lower() in ("classes.txt", "labels.txt")
+
+
+def has_labels(path: Path) -> bool:
+    """Whether this is a detector's data set, rather than an image or a folder of plain images."""
+    if not path.is_dir():
+        return not is_image_name(path.name)
+    root = absolute(path)
+    files = list(walk(root))
+    images = [file for file in files if is_image_name(file.name)]
+    if find_data_file(root, files) or any_labelled(images) or find_data_yaml(root, files):
+        return True
+    return any(read_coco(file, Faults()) for file in json_candidates(files, images))

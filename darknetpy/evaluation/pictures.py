@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from darknetpy.data.dataset import has_labels
 from darknetpy.data.drawing import draw_captions, draw_detections, save_picture
+from darknetpy.data.idx import find_idx_files
 from darknetpy.data.images import read_image
-from darknetpy.data.layouts import find_layout
+from darknetpy.data.layouts import find_layout, has_labels
 from darknetpy.data.scan import find_images
 from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import UnreadableError
@@ -95,7 +95,7 @@ def is_labelled(path: Path, net: Network) -> bool:
     """Whether this is a data set for the net, and not a picture or a folder of plain ones."""
     if is_video_name(path.name) and not path.is_dir():
         return False
-    if has_labels(path):
+    if (path.is_dir() and find_idx_files(path)) or has_labels(path):
         return True
     if net.model.is_detector or not path.is_dir():
         return False

@@ -132,21 +132,24 @@ def fit_of(model: Model) -> Fit:
     return Fit.LETTERBOX if model.options.letter_box and not (pjreddie and is_first_version) else Fit.STRETCH
 
 
+def preprocess(model: Model, image: ImageSource, out: np.ndarray) -> ImageSize:
+    """Fill `out`, one row of the net's input, from an image. Returns the upright image's size."""
+    pixels = read_image(image, model.input_shape.c)
+    fit_image(pixels, out, fit_of(model))
+    return pixels.shape[1], pixels.shape[0]
+
+
 def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
     """One buffer, filled again and again. Its last filling keeps old rows, so that one program serves all."""
-    shape, fit = model.input_shape, fit_of(model)
+    shape = model.input_shape
     batch = max(min(PIXELS_PER_PASS // (shape.h * shape.w), MOST_PER_PASS, len(images)), 1)
     x = np.empty((batch, *shape), np.float32)
     is_small = shape.size <= FEW_VALUES and shape.c in (1, 3)
     ready = ((shape.h, shape.w, shape.c), np.dtype(np.uint8)) if is_small else None
     for start in range(0, len(images), batch):
-        sources, sizes = images[start : start + batch], []
+        sources = images[start : start + batch]
         if all(isinstance(each, np.ndarray) and (each.shape, each.dtype) == ready for each in sources):
             to_floats(np.array(sources), x[: len(sources)])  # one by one, thumbnails would take longer than the net
             yield x, [(shape.w, shape.h)] * len(sources)
             continue
-        for row, source in zip(x, sources, strict=False):
-            pixels = read_image(source, shape.c)
-            fit_image(pixels, row, fit)
-            sizes.append((pixels.shape[1], pixels.shape[0]))
-        yield x, sizes
+        yield x, [preprocess(model, source, row) for row, source in zip(x, sources, strict=False)]

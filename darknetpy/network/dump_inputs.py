@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.data.fitting import Fit, boxes_to_image, fit_image
-from darknetpy.data.images import IMAGE_SUFFIXES, read_image
+from darknetpy.data.fitting import Fit, boxes_to_image
+from darknetpy.data.images import IMAGE_SUFFIXES
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
 from darknetpy.formats.faults import Faults, quote
 from darknetpy.formats.labels import read_labels
 from darknetpy.layers.heads.base import Truths
-from darknetpy.network.detect import ImageSize, fit_of
+from darknetpy.network.detect import ImageSize, fit_of, preprocess
 from darknetpy.network.model import Model
 
 
@@ -27,9 +27,8 @@ def read_input(model: Model, path: Path) -> tuple[np.ndarray, ImageSize | None]:
         check_whole(path, entry)
         path = path / INPUT
     elif path.suffix.lower() in IMAGE_SUFFIXES:
-        pixels, x = read_image(path, shape.c), np.empty((1, *shape), np.float32)
-        fit_image(pixels, x[0], fit_of(model))
-        return x, (pixels.shape[1], pixels.shape[0])
+        x = np.empty((1, *shape), np.float32)
+        return x, preprocess(model, path, x[0])
     count = count_values(path)
     if count % shape.size:
         raise DarknetError(

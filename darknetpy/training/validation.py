@@ -7,12 +7,10 @@ from random import Random
 
 import numpy as np
 
-from darknetpy.data.fitting import fit_image
-from darknetpy.data.images import read_image
 from darknetpy.data.sample import Sample
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.scoring import tally_samples
-from darknetpy.network.detect import MOST_PER_PASS, PIXELS_PER_PASS, fit_of
+from darknetpy.network.detect import MOST_PER_PASS, PIXELS_PER_PASS, preprocess
 from darknetpy.network.network import Network
 from darknetpy.training.ranks import Ranks
 from darknetpy.training.sharing import RollingStatistics
@@ -87,5 +85,5 @@ class Validator:
         x = np.empty((model.options.mini_batch, *model.input_shape), np.float32)
         for _ in range(batches):
             for row in x:
-                fit_image(read_image(next(samples).source, len(row)), row, fit_of(model))
+                preprocess(model, next(samples).source, row)
             yield x

@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from darknetpy.data.dataset import has_labels, open_dataset
+from darknetpy.data.dataset import open_dataset
+from darknetpy.data.layouts import has_labels
 from darknetpy.errors import DarknetError
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
 
