@@ -85,8 +85,6 @@ def parse_cfg(text: str, path: str | Path) -> Cfg:
 def parse_sections(text: str, path: str | Path) -> Cfg:
     """The sections, whether or not they make a net."""
     cfg = Cfg(Path(path), [])
-    if text.lstrip().startswith("<"):
-        raise DarknetError(f"{path}: this is an HTML page, not a cfg; download the raw file")
     for number, raw in enumerate(text.removesuffix("\n").split("\n"), 1):
         content = "" if raw.lstrip().startswith(";") else raw.partition("#")[0].strip()
         if not content.replace("\t", " ").isprintable():

@@ -1,5 +1,6 @@
 """Reading users' text files, and writing files so that a crash leaves the old one whole."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from darknetpy.errors import DarknetError, place
+from darknetpy.formats.signatures import START_BYTES, misnamed
 
 MEGABYTE = 1 << 20
 
@@ -23,18 +25,27 @@ class WriteError(DarknetError):
 def read_text(path: Path, kind: str, limit_mb: int) -> str:
     """The file's UTF-8 text, with LF line ends and no byte-order mark. `kind` names it in errors: "cfg"."""
     try:
-        if path.stat().st_size > limit_mb * MEGABYTE:
-            raise DarknetError(f"{path}: a {kind} file may be {limit_mb} MB at most; check that this is the right file")
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            check_signature(path, file.peek(START_BYTES), f"a {kind} file")
+            if os.fstat(file.fileno()).st_size > limit_mb * MEGABYTE:
+                raise DarknetError(
+                    f"{path}: a {kind} file may be {limit_mb} MB at most; check that this is the right file"
+                )
+            with io.TextIOWrapper(file, "utf-8-sig") as decoded:
+                text = decoded.read()
     except OSError as error:
         raise DarknetError(f"{path}: cannot read the {kind} file: {error.strerror}; check the path") from None
     except UnicodeDecodeError as error:
         raise _not_text(path, error.object.count(b"\n", 0, error.start) + 1, kind) from None
     if "\0" in text:
         raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1, kind)
-    if text[:1000].lstrip().lower().startswith(("<!doctype html", "<html")):
-        raise DarknetError(f"{path}: this is an HTML page, not a {kind} file; download the raw file")
     return text
+
+
+def check_signature(path: Path, start: bytes, wanted: str) -> None:
+    """Refuse a file whose first bytes show that it is something other than `wanted`, such as "a cfg file"."""
+    if mistake := misnamed(start, wanted):
+        raise DarknetError(f"{path}: {mistake}")
 
 
 def _not_text(path: Path, line: int, kind: str) -> DarknetError:

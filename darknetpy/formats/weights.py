@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import replacing
+from darknetpy.formats.files import check_signature, replacing
+from darknetpy.formats.signatures import START_BYTES
 
 VALUE = np.dtype("<f4")
 VERSION = struct.Struct("<3i")
@@ -65,7 +66,7 @@ class WeightsFile:
 def open_weights(path: Path) -> WeightsFile:
     try:
         with path.open("rb") as file:
-            start = file.read(256)
+            start = file.read(START_BYTES)
         size = path.stat().st_size
     except OSError as error:
         raise _unreadable(path, error) from None
@@ -90,10 +91,6 @@ def _unreadable(path: Path, error: OSError) -> DarknetError:
 
 
 def _check_is_weights(path: Path, start: bytes) -> None:
-    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if text.startswith((b"<!doctype", b"<html", b"<head", b"<!--", b"<?xml")):
-        raise DarknetError(f"{path}: this is an HTML page, not weights; download it again")
-    if text.startswith(b"version https://git-lfs"):
-        raise DarknetError(f"{path}: this is a Git LFS pointer, not weights; fetch them with `git lfs pull`")
+    check_signature(path, start, "a weights file")
     if len(start) >= LONGEST_HEADER and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start):
         raise DarknetError(f"{path}: this is text, not weights; give the cfg first, then the .weights file")

@@ -9,7 +9,7 @@ import numpy as np
 
 from darknetpy.data.sample import Sample
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
-from darknetpy.evaluation.scoring import tally_samples
+from darknetpy.evaluation.tally import tally_samples
 from darknetpy.network.detect import MOST_PER_PASS, PIXELS_PER_PASS, preprocess
 from darknetpy.network.network import Network
 from darknetpy.training.ranks import Ranks

@@ -61,7 +61,7 @@ def test_a_repeated_fault_is_reported_once_with_a_count(labelled):
 
 def test_unreadable_label_files_are_counted(labelled):
     more = {name: content for stem in "cdef" for name, content in pair(f"train/{stem}", BOX.encode("utf-16")).items()}
-    with pytest.raises(DarknetError, match=r"^4 label file.*\n.*c\.txt:1: this is not UTF-8") as error:
+    with pytest.raises(DarknetError, match=r"^4 label file.*\n.*c\.txt: this is UTF-16") as error:
         labelled(BOX, more)
     assert "f.txt" not in str(error.value)
 

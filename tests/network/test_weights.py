@@ -74,7 +74,7 @@ def test_every_header(header, transposed, path):
         (b"", "is empty"),
         (MODERN[:18], "only 18 bytes"),
         (MODERN, "holds 0 .* ends in layer 0"),
-        (b"\n<!DOCTYPE html><html>", "HTML page, not weights; download it again"),
+        (b"\n<!DOCTYPE html><html>", "HTML page, not a weights file; download the raw file"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"[net]\nwidth=416\nheight=416\n", "text, not weights"),
         (

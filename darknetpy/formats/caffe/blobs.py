@@ -16,25 +16,19 @@ from darknetpy.formats.caffe.schema import (
     read_binary_message,
     read_bytes,
 )
+from darknetpy.formats.files import check_signature
+from darknetpy.formats.signatures import START_BYTES
 
 Blobs = dict[str, dict[int, np.ndarray]]  # by layer name, then position: HDF5 leaves out the shared ones
 
 KIND = "caffemodel"
 NAME_FIELDS = {100: 1, 2: 4}  # of a current layer, and of a V1 layer
-NOT_WEIGHTS = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the weights with `git lfs pull`",
-    b"<!doctype": "an HTML page; download the weights again",
-    b"<html": "an HTML page; download the weights again",
-}
 
 
 def read_blobs(path: Path) -> Blobs:
     if is_hdf5(path, KIND):
         return _read_hdf5(path)
-    start = read_bytes(path, KIND, 256).lstrip().lower()
-    for signature, cause in NOT_WEIGHTS.items():
-        if start.startswith(signature):
-            raise DarknetError(f"{path}: this is {cause}")
+    check_signature(path, read_bytes(path, KIND, START_BYTES), "a caffemodel")
     try:
         net = read_binary_message(path, NetParameter, KIND)
     except DarknetError:

@@ -1,0 +1,46 @@
+"""Running a net over labelled images, and counting what it gets right."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from darknetpy.data.sample import Sample
+from darknetpy.evaluation.classifiers import ClassifierTally
+from darknetpy.evaluation.detectors import LEAST_SCORE, MOST_PER_CLASS, DetectorTally
+from darknetpy.layers.heads.base import Candidates
+from darknetpy.network.detect import DEFAULT_NMS, ImageSize, class_name, class_scores, find_objects
+from darknetpy.network.network import Network
+
+Progress = Callable[[int], object]  # is told how many more images are done
+Watcher = Callable[[Sample, Candidates, ImageSize], object]  # is shown each image's detections
+
+
+def tally_samples(
+    net: Network,
+    samples: Sequence[Sample],
+    progress: Progress | None = None,
+    names: Sequence[str] = (),
+    rule: str = "coco",
+    watcher: Watcher | None = None,
+) -> DetectorTally | ClassifierTally:
+    """`names` stand in for the net's own where it has none."""
+    known, progress = net.names or names, progress or (lambda done: None)
+    all_names = [*known, *(class_name(net, class_id) for class_id in range(len(known), net.model.classes))]
+    if not net.model.is_detector:
+        return _tally_classifier(net, samples, all_names, progress)
+    tally = DetectorTally(all_names, rule)
+    results = find_objects(net, [sample.source for sample in samples], LEAST_SCORE, DEFAULT_NMS, MOST_PER_CLASS)
+    for sample, (found, size) in zip(samples, results, strict=True):
+        tally.add(found, sample.boxes, sample.difficult, sample.crowds)
+        if watcher:
+            watcher(sample, found, size)
+        progress(1)
+    return tally
+
+
+def _tally_classifier(net: Network, samples: Sequence[Sample], names: list[str], progress: Progress) -> ClassifierTally:
+    tally, labels = ClassifierTally(names), iter(sample.label for sample in samples)
+    for scores in class_scores(net, [sample.source for sample in samples], leaves_only=True):
+        tally.add(scores, np.fromiter(labels, np.intp, len(scores)))
+        progress(len(scores))
+    return tally
