@@ -61,6 +61,9 @@ class NetOptions(Options):
     time_steps: int = option(1, "Length of a sequence, for recurrent layers", minimum=1, maximum=MAX_TIME_STEPS)
     track: bool = option(False, "Training images are video frames in order, which only `Trainer.step` can be given")
     letter_box: bool = option(False, "Keep a picture's aspect and pad it, instead of stretching it", pjreddie=True)
+    antialias: bool = option(False, "Large images are shrunk by averaging, in training and in use; our own key")
+    pixel_range: tuple[float, ...] = option((), "Black and white in images of more than 8 bits; our own key")
+    blend_alpha: bool = option(False, "Transparent images are put on a background that contrasts; our own key")
     input_padding: int = option(0, "Black pixels added on each side; our own key", minimum=0, maximum=MAX_SIDE)
     input_scale: tuple[float, ...] = option((1.0,), "Multiplies the padded input, or each channel; our own key")
     input_shift: tuple[float, ...] = option((0.0,), "Is then added to it, or to each channel; our own key")
@@ -158,6 +161,8 @@ def parse_net(source: Source, dialect: Dialect) -> NetOptions:
     for key in ("input_scale", "input_shift"):
         if len(getattr(net, key)) not in (1, channels := net.input_shape.c):
             raise source.error(key, f"{key} needs one number, or one for each of the {channels} channels")
+    if net.pixel_range and not (len(net.pixel_range) == 2 and net.pixel_range[0] < net.pixel_range[1]):
+        raise source.error("pixel_range", "pixel_range needs two numbers, the lower first, such as 0,4095")
     if net.images_per_update > MAX_BATCH * net.time_steps:
         raise source.error("iter_size", f"batch times iter_size may be {MAX_BATCH} at most; lower either")
     if net.solver != "darknet" and net.adam:

@@ -86,7 +86,7 @@ def _drop_or_refuse(draft: Draft, fork: Dialect, kind: str, section: Section, na
         draft.drop(section, name, "training", f"{fork} has no such key")
         draft.weights_differ |= name in ("numload", "dontsave")
     elif name in AROUND_THE_NET:
-        draft.drop(section, name, "inference", f"{fork} suppresses by plain IoU")
+        draft.drop(section, name, "inference", f"{fork} {AROUND_THE_NET[name]}")
     else:
         others = [other for other in Dialect if name in KEYS[other].get(kind, ())]
         way_out = f"{WAYS_OUT.get(name, 'remove the key and retrain')}, or {_go_to(others)}"

@@ -121,7 +121,14 @@ _LAYERS = "lr_mult decay_mult init_scale object_prior numload dontsave"
 
 # Where a fork lacks one of these keys, the key is dropped. Any other that is not at its default is refused.
 TRAINING_ONLY = frozenset(f"{_SOLVER} {_AUGMENTATION} {_LOSSES} {_LAYERS}".split())
-AROUND_THE_NET = frozenset(("letter_box", "nms_kind", "beta_nms"))
+# These are dropped too. Each comes with what the fork does in its place.
+AROUND_THE_NET = {
+    **dict.fromkeys(("nms_kind", "beta_nms"), "suppresses by plain IoU"),
+    "letter_box": "fits images in its own way",
+    "antialias": "does not smooth large images as training did; shrink them to about the input's size first",
+    "pixel_range": "reads 8 bits; first scale deeper images so that this range becomes 0 to 255",
+    "blend_alpha": "drops transparency; first put transparent images on a background that contrasts",
+}
 
 _RETRAIN = "remove the key and retrain"
 WAYS_OUT = {
