@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from darknetpy.evaluation.classifiers import MOST_CLASSES_IN_MATRIX
-from darknetpy.evaluation.matching import BITS, Truths, confusions, match_coco, match_voc
+from darknetpy.evaluation.matching import BITS, Truths, confusions, find_hits, match_coco, match_voc
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.detect import DEFAULT_THRESH
 
 LEAST_SCORE = 0.005
-MOST_PER_CLASS = 100  # detections in one image
 RULES = ("coco", "voc", "voc07")
 RECALL_LEVELS = np.linspace(0, 1, 101)
 VOC07_LEVELS = np.arange(11) / 10
@@ -82,12 +81,11 @@ class DetectorTally:
         np.add.at(self.boxes, truths.class_id[~truths.optional], 1)
         outcomes = np.zeros(len(found.score), OUTCOME)
         outcomes["class_id"], outcomes["score"] = found.class_id, found.score
-        for class_id in np.unique(truths.class_id):
-            ours, theirs = found.class_id == class_id, truths.take(truths.class_id == class_id)
-            outcomes["right"][ours], outcomes["ignored"][ours] = match(theirs.overlaps(found.box[ours]), theirs)
+        hits = find_hits(found, truths)
+        outcomes["right"], outcomes["ignored"] = match(hits, len(outcomes))
         self.outcomes.append(outcomes)
-        shown = found.take(found.score > DEFAULT_THRESH)
-        self.pairs.update(confusions(shown.class_id, shown.box, truths, len(self.names)))
+        shown = found.class_id[found.score > DEFAULT_THRESH].tolist()
+        self.pairs.update(confusions(shown, hits, truths, len(self.names)))
 
     def score(self) -> DetectorScore:
         outcomes = np.concatenate(self.outcomes)
