@@ -6,6 +6,7 @@ import click
 
 from darknetpy.cli import bench, check, convert, detect, diff, dump, info, sample, test, train
 from darknetpy.cli.messages import say, showing_log
+from darknetpy.cli.streams import guarded_streams
 from darknetpy.errors import DarknetError
 from darknetpy.training.environment import leave_unless_first_on_machine
 
@@ -16,6 +17,10 @@ INTERRUPTED = 130
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with guarded_streams():
+            return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -29,9 +34,8 @@ class Commands(click.Group):
             say(f"Error: {error}")
             ctx.exit(FAILED)
         except OSError as error:  # such as a path through a folder that is closed to this user
-            if error.filename is None:
-                raise
-            say(f"Error: {error.filename}: {error.strerror}; check the path and its permissions")
+            remedy = "check the path, its permissions and the free space"
+            say(f"Error: {error.filename}: {error.strerror}; {remedy}" if error.filename else f"Error: {error}")
             ctx.exit(FAILED)
         except MemoryError:
             say("Error: out of memory; lower width and height in the cfg or, in training, raise subdivisions")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from darknetpy.cli.detect import DEFAULT_OUT, out_option
-from darknetpy.cli.messages import STANDARD_OUTPUT, say, show, write_json
+from darknetpy.cli.json_files import STANDARD_OUTPUT, write_json
+from darknetpy.cli.messages import say, show
 from darknetpy.cli.options import dialect_option, json_option, overrides_option
 from darknetpy.errors import DarknetError
 
@@ -91,8 +92,9 @@ def _show_problems(problems: Sequence["Problem"]) -> None:
 
 def _draw_sheet(dataset: "Dataset", path: Path) -> None:
     from darknetpy.data.drawing import save_picture
+    from darknetpy.data.marks import place_to_draw
     from darknetpy.data.sheet import label_sheet
 
     if sheet := label_sheet(dataset.split("all"), dataset.names):
-        save_picture(sheet, path)
+        save_picture(sheet, path := place_to_draw(path))
         say(f"Drew some pictures with their labels in {path}")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknetpy.cli.messages import STANDARD_OUTPUT, json_list, printable, say, show
+from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list
+from darknetpy.cli.messages import printable, say, show
 from darknetpy.cli.options import Number, json_option, names_option, net_options, split_model
 from darknetpy.errors import DarknetError, log
 

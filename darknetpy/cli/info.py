@@ -7,19 +7,23 @@ from typing import Any
 
 import click
 
-from darknetpy.cli.messages import STANDARD_OUTPUT, say, show, write_json
+from darknetpy.cli.json_files import STANDARD_OUTPUT, write_json
+from darknetpy.cli.messages import say, show
 from darknetpy.cli.options import dialect_option, json_option
+from darknetpy.data.marks import is_replaceable
 
 PICTURE = "learning-rate"
 
 
 def _choose_picture(ctx: click.Context, param: click.Parameter, name: str | None) -> Path | None:
-    """Only a file that is named is replaced, and only a .png, since `--plot net.cfg` is an easy slip."""
+    """Only a chart of ours is replaced, and only if it is named."""
     if name == "":
         paths = (Path(f"{PICTURE}.png" if n == 1 else f"{PICTURE}-{n}.png") for n in count(1))
         return next(path for path in paths if not os.path.lexists(path))
     if name is not None and not name.lower().endswith(".png"):
         raise click.BadParameter(f"{name!r} is not a .png file; name one, or put --plot after CFG and WEIGHTS.")
+    if name is not None and not is_replaceable(Path(name)):
+        raise click.BadParameter(f"{name!r} exists and is not marked as drawn by darknetpy; name a new file.")
     return None if name is None else Path(name)
 
 

@@ -2,22 +2,21 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from darknetpy.cli.messages import STANDARD_OUTPUT
+from darknetpy.cli.json_files import STANDARD_OUTPUT, is_our_json
 from darknetpy.devices import gpu_index
 from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import read_cfg
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_THREADS = 1024
 WEIGHTS_SUFFIXES = (".weights", ".backup")
-_COCO_LABELS = re.compile(rb'\W*(info"|licenses"|categories"|annotations"|images"\s*:\s*\[)')
 
 
 class Number(click.FloatRange):
@@ -31,27 +30,15 @@ class Number(click.FloatRange):
 
 
 def check_json_target(ctx: click.Context, param: click.Parameter, target: str | None) -> str | None:
-    """Taken for a switch, as in `--json a.jpg b.jpg`, the option would destroy the file after it."""
+    """Only our own earlier results are replaced. The check comes first, so that no work is done in vain."""
     if target is None or target == STANDARD_OUTPUT:
         return target
     path = Path(target)
-    if os.path.lexists(path) and not _holds_results(path):
+    if os.path.lexists(path) and not is_our_json(path):
         raise click.BadParameter(
-            f"{target!r} exists and is not a JSON file of results; name a new file, or - for standard output."
+            f"{target!r} exists and is not a JSON file that darknetpy wrote; name a new file, or - for standard output."
         )
     return target
-
-
-def _holds_results(path: Path) -> bool:
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(64)
-        is_json = path.suffix.lower() == ".json" or start[:2] in (b"", b"{\n", b"[\n", b"[]")
-        return is_json and not _COCO_LABELS.match(start)
-    except OSError:
-        return False
 
 
 def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -118,6 +105,8 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
     has_weights = len(arguments) > 1 and arguments[1].lower().endswith(WEIGHTS_SUFFIXES)
     length = 1 if is_folder and not has_weights else 2
     if len(arguments) <= length:
+        if Path(arguments[0]).is_file():
+            read_cfg(arguments[0])  # which names a model of another framework, or a zipped run, for what it is
         problem = f"{arguments[0]} is not a folder, so it is taken for a cfg. " if not is_folder else ""
         raise click.UsageError(f"{problem}Give RUN {what_follows}, or CFG WEIGHTS {what_follows}.")
     return list(arguments[:length]), [Path(argument) for argument in arguments[length:]]

@@ -1,5 +1,6 @@
 """Tables on standard output."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -26,4 +27,6 @@ def show_table(
 
 
 def _plain(cell: str) -> Text:
-    return Text(printable(cell))
+    """Letters that the stream would escape are escaped here, so that the columns are measured as they are shown."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(printable(cell).encode(encoding, "backslashreplace").decode(encoding))

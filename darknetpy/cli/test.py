@@ -1,5 +1,6 @@
 """darknetpy test"""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from darknetpy.cli.detect import DEFAULT_OUT, out_option, predict_and_report
-from darknetpy.cli.messages import STANDARD_OUTPUT, json_list, say, write_json
+from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list, write_json
+from darknetpy.cli.messages import say
 from darknetpy.cli.options import check_json_target, json_option, names_option, net_options, split_model
 from darknetpy.errors import DarknetError
 
@@ -50,7 +52,7 @@ def test(
     On pictures without labels this predicts and draws, like detect.
     """
     model, paths = split_model(arguments, "DATA")
-    if coco_json and coco_json == json_target:
+    if coco_json and json_target and os.path.realpath(coco_json) == os.path.realpath(json_target):
         raise click.UsageError("--json and --coco-json cannot share one place; name another file.")
 
     from darknetpy.evaluation.pictures import Predictor, is_labelled
@@ -83,14 +85,13 @@ def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: 
     from darknetpy.cli.progress import showing_progress
     from darknetpy.data.dataset import open_dataset
     from darknetpy.evaluation import evaluate
-    from darknetpy.evaluation.coco_results import coco_entries, warn_of_shared_ids
+    from darknetpy.evaluation.coco_results import CocoResults
 
     dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector, scoring=True)
     if dataset.held_out and split is None:
         say("Only those are scored; --split all scores every image")
     samples = dataset.split(split or dataset.scored_split)
-    if coco_json:
-        warn_of_shared_ids(samples)
+    results = CocoResults(samples, net.names or dataset.names, net.model.classes) if coco_json else None
     done, entries, total = 0, 0, len(samples)
     with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as show:
 
@@ -101,7 +102,7 @@ def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: 
 
         def watch(sample: "Sample", found: "Candidates", size: tuple[int, int]) -> None:
             nonlocal entries
-            for entry in coco_entries(sample, found, size):
+            for entry in results.entries(sample, found, size) if results else ():
                 add_entry(entry)
                 entries += 1
 

@@ -3,13 +3,16 @@
 import colorsys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from darknetpy.data.marks import MARK
 from darknetpy.formats.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Rgb = tuple[int, int, int]
 
@@ -64,6 +67,11 @@ def draw_labels(image: np.ndarray, boxes: np.ndarray, names: Sequence[str], titl
 def save_picture(picture: Image.Image, path: Path) -> None:
     with replacing(path) as file:
         picture.save(file, "JPEG", quality=JPEG_QUALITY, comment=MARK)
+
+
+def save_chart(figure: "Figure", path: Path) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format="png", metadata={"Comment": MARK})
 
 
 def _colour(class_id: int) -> Rgb:

@@ -1,10 +1,11 @@
 """The comment in each picture and video that we draw, by which it is told from a user's own."""
 
 import os
+from itertools import count
 from pathlib import Path
 
 MARK = "Drawn by darknetpy"
-_REACH = 512  # bytes; a JPEG has its comment at the start, and an MP4 at the end
+_REACH = 512  # bytes; a JPEG or a PNG has its comment at the start, and an MP4 at the end
 
 
 def is_drawn(path: Path) -> bool:
@@ -17,3 +18,13 @@ def is_drawn(path: Path) -> bool:
             return MARK.encode() in start + file.read()
     except OSError:
         return False
+
+
+def is_replaceable(path: Path) -> bool:
+    return not os.path.lexists(path) or is_drawn(path)
+
+
+def place_to_draw(path: Path) -> Path:
+    """`path`, or if a user's file is there, the first of NAME-2, NAME-3 and so on where none is."""
+    paths = (path if number == 1 else path.with_stem(f"{path.stem}-{number}") for number in count(1))
+    return next(filter(is_replaceable, paths))

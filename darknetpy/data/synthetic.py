@@ -2,6 +2,8 @@
 
 import colorsys
 import math
+import shutil
+from io import BytesIO
 from pathlib import Path
 from random import Random
 
@@ -10,6 +12,7 @@ from PIL import Image, ImageDraw
 
 from darknetpy.data.chance import stream
 from darknetpy.errors import DarknetError
+from darknetpy.formats.files import WriteError
 from darknetpy.formats.names import write_names
 
 IMAGES = 720
@@ -36,20 +39,23 @@ _OUTLINES = {
 
 def draw_samples(folder: Path, *, images: int = IMAGES, seed: int = 0) -> int:
     """Fill a new or empty folder with train/, valid/ and shapes.names. Returns the number of images."""
+    if folder.exists() and not (folder.is_dir() and all(file.name.startswith(".") for file in folder.iterdir())):
+        raise DarknetError(f"{folder}: exists and is not an empty folder; choose a new name")
     try:
-        if folder.exists() and not (folder.is_dir() and all(file.name.startswith(".") for file in folder.iterdir())):
-            raise DarknetError(f"{folder}: exists and is not an empty folder; choose a new name")
         for number in range(images):
             picture, labels = _scene(stream(seed, "scene", number))
             split = folder / ("valid" if number % VALIDATION_EVERY == 1 else "train")
             split.mkdir(parents=True, exist_ok=True)
-            picture.save(split / f"{number:04}.jpg", quality=_QUALITY, optimize=True)
+            picture.save(encoded := BytesIO(), "JPEG", quality=_QUALITY, optimize=True)  # Pillow misses a short write
+            (split / f"{number:04}.jpg").write_bytes(encoded.getvalue())
             (split / f"{number:04}.txt").write_bytes("".join(labels).encode())
-    except OSError as error:
-        raise DarknetError(
-            f"{folder}: cannot write: {error.strerror}; free some space or choose another place"
-        ) from None
-    write_names(folder / "shapes.names", list(_OUTLINES))
+        write_names(folder / "shapes.names", list(_OUTLINES))
+    except BaseException as error:
+        for name in ("train", "valid"):  # half a dataset would pass for a whole one, and block the next try
+            shutil.rmtree(folder / name, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise WriteError(folder, error.strerror) from None
+        raise
     return images
 
 

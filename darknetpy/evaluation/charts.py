@@ -8,11 +8,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from darknetpy.data.scan import CONFUSION, CURVES
+from darknetpy.data.drawing import save_chart
+from darknetpy.data.marks import place_to_draw
 from darknetpy.evaluation import DetectorScore, Score
 from darknetpy.evaluation.detectors import RECALL_LEVELS
-from darknetpy.formats.files import replacing
 
+CURVES, CONFUSION = "precision-recall.png", "confusion.png"
 MOST_IN_LEGEND = 10
 MOST_NUMBERED = 20  # classes whose cells still have room for their counts
 MOST_NAMED = 90
@@ -30,10 +31,10 @@ def draw_scores(score: Score, folder: Path) -> list[Path]:
             names.append("(nothing)")
         if score.confusion:
             figures[CONFUSION] = _confusion(np.array(score.confusion), [_short(name) for name in names])
-        for name, figure in figures.items():
-            with replacing(folder / name) as file:
-                figure.savefig(file, format="png")
-    return [folder / name for name in figures]
+        paths = [place_to_draw(folder / name) for name in figures]
+        for figure, path in zip(figures.values(), paths, strict=True):
+            save_chart(figure, path)
+    return paths
 
 
 def _curves(score: DetectorScore) -> Figure:

@@ -1,33 +1,67 @@
 """Detections as the entries of a COCO results file."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from darknetpy.data.sample import Sample
+from darknetpy.data.sample import CocoIds, Sample
 from darknetpy.formats.faults import Faults
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.detect import ImageSize, pixel_boxes
 
-
-def coco_entries(sample: Sample, found: Candidates, size: ImageSize) -> Iterator[dict[str, Any]]:
-    """A COCO set keeps its own ids, and loses the classes that it lacks."""
-    ids, image_id = sample.coco, _image_id(sample)
-    boxes = pixel_boxes(found.box, ids.size if ids and ids.size else size).tolist()
-    for class_id, score, box in zip(found.class_id.tolist(), found.score.tolist(), boxes, strict=True):
-        if (category := ids.categories.get(class_id) if ids else class_id) is not None:
-            yield {"image_id": image_id, "category_id": category, "bbox": box, "score": score}
-
-
-def warn_of_shared_ids(samples: Sequence[Sample]) -> None:
-    faults, owners = Faults(), dict[int | str, Path]()
-    for sample in samples:
-        if (first := owners.setdefault(_image_id(sample), sample.image)) != sample.image:
-            fault = "the COCO results cannot tell these images apart; score one split at a time, or rename one"
-            faults.warn(fault, sample.image, f"the same image_id as {first}")
-    faults.report()
+# COCO's categories from id 1 on, without spaces. A dash is an unused id, and other spellings follow a slash.
+_CATEGORIES = """
+    person bicycle car motorcycle/motorbike airplane/aeroplane bus train truck boat trafficlight firehydrant - stopsign
+    parkingmeter bench bird cat dog horse sheep cow elephant bear zebra giraffe - backpack umbrella - - handbag tie
+    suitcase frisbee skis snowboard sportsball kite baseballbat baseballglove skateboard surfboard tennisracket bottle -
+    wineglass cup fork knife spoon bowl banana apple sandwich orange broccoli carrot hotdog pizza donut cake chair
+    couch/sofa pottedplant bed - diningtable - - toilet - tv/tvmonitor laptop mouse remote keyboard cellphone microwave
+    oven toaster sink refrigerator - book clock vase scissors teddybear hairdrier/hairdryer toothbrush
+"""
+_CATEGORY_IDS = {
+    name: number for number, names in enumerate(_CATEGORIES.split(), 1) if names != "-" for name in names.split("/")
+}
+_COCO_STEM = re.compile(r"(COCO_[a-z]+\d{4}_)?0{6}\d{6}")
 
 
-def _image_id(sample: Sample) -> int | str:
-    stem = sample.image.stem
-    return sample.coco.image if sample.coco else int(stem) if stem.isdecimal() and len(stem) < 19 else stem
+class CocoResults:
+    """A set in COCO's format keeps its own ids, and COCO itself gets them back in any format."""
+
+    def __init__(self, samples: Sequence[Sample], names: Sequence[str], classes: int) -> None:
+        has_coco_images = all(_COCO_STEM.fullmatch(sample.image.stem) for sample in samples)
+        official = _official_categories(names, classes) if has_coco_images else []
+        self._is_coco = bool(official)
+        self._categories: dict[int, int | str] = dict(enumerate(official or range(classes)))
+        self._warn_of_shared_ids(samples)
+
+    def entries(self, sample: Sample, found: Candidates, size: ImageSize) -> Iterator[dict[str, Any]]:
+        """The classes that the set lacks are left out."""
+        ids = self._ids(sample)
+        boxes = pixel_boxes(found.box, ids.size or size).tolist()
+        for class_id, score, box in zip(found.class_id.tolist(), found.score.tolist(), boxes, strict=True):
+            if (category := ids.categories.get(class_id)) is not None:
+                yield {"image_id": ids.image, "category_id": category, "bbox": box, "score": score}
+
+    def _ids(self, sample: Sample) -> CocoIds:
+        stem = sample.image.stem.rpartition("_")[2] if self._is_coco else sample.image.stem
+        return sample.coco or CocoIds(
+            int(stem) if stem.isdecimal() and len(stem) < 19 else stem, self._categories, None
+        )
+
+    def _warn_of_shared_ids(self, samples: Sequence[Sample]) -> None:
+        faults, owners = Faults(), dict[int | str, Path]()
+        for sample in samples:
+            if (first := owners.setdefault(self._ids(sample).image, sample.image)) != sample.image:
+                fault = "the COCO results cannot tell these images apart; score one split at a time, or rename one"
+                faults.warn(fault, sample.image, f"the same image_id as {first}")
+        faults.report()
+
+
+def _official_categories(names: Sequence[str], classes: int) -> list[int]:
+    """COCO's id for each class, if they are its 80. Classes that have only numbers are in its order."""
+    every = sorted(set(_CATEGORY_IDS.values()))
+    if classes == len(every) and all(name.isdecimal() for name in names):
+        return every
+    ids = [_CATEGORY_IDS.get(re.sub("[ _-]", "", name.lower()), 0) for name in names]
+    return ids if sorted(ids) == every else []

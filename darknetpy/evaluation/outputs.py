@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from darknetpy.data.marks import is_drawn
+from darknetpy.data.marks import is_replaceable
 from darknetpy.data.scan import absolute
 from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError
@@ -29,7 +29,7 @@ def drawn_names(files: Sequence[Path], out: Path) -> Iterator[str]:
         suffix = ".mp4" if is_video_name(file.name) else ".jpg"
         for number in count(last_number.get(stem + suffix, 1)):
             name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
-            if name.casefold() not in taken and (not os.path.lexists(out / name) or is_drawn(out / name)):
+            if name.casefold() not in taken and is_replaceable(out / name):
                 break
         if number > 1:
             last_number[stem + suffix] = number

@@ -12,7 +12,8 @@ import numpy as np
 
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.faults import quote
-from darknetpy.formats.files import read_text
+from darknetpy.formats.files import WriteError, check_signature, read_text
+from darknetpy.formats.signatures import START_BYTES
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -35,10 +36,12 @@ def count_values(path: Path) -> int:
     if not path.is_file():
         raise DarknetError(f"{path}: there is no file here; check the path")
     with path.open("rb") as file:
-        if file.read(6) == np.lib.format.MAGIC_PREFIX:
-            raise DarknetError(f"{path}: this .npy file has a header; write it with array.astype('<f4').tofile(path)")
+        start = file.read(START_BYTES)
+    if start.startswith(np.lib.format.MAGIC_PREFIX):
+        raise DarknetError(f"{path}: this .npy file has a header; write it with array.astype('<f4').tofile(path)")
     size = path.stat().st_size
     if not size or size % FLOAT.itemsize:
+        check_signature(path, start, "raw float32")
         raise DarknetError(f"{path}: {size:,} bytes are not a list of float32 values; check that the file is whole")
     return size // FLOAT.itemsize
 
@@ -120,6 +123,5 @@ def new_dump(folder: Path) -> Iterator[Writer]:
             if not existed:
                 folder.rmdir()
         if isinstance(error, OSError):
-            remedy = "free some space or choose another place"
-            raise DarknetError(f"{folder}: cannot write: {error.strerror}; {remedy}") from None
+            raise WriteError(folder, error.strerror) from None
         raise

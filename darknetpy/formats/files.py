@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.signatures import START_BYTES, misnamed
@@ -53,19 +53,44 @@ def _not_text(path: Path, line: int, kind: str) -> DarknetError:
     return DarknetError(f"{place(path, line)}: this is not UTF-8 text; {remedy}")
 
 
+class _WatchedFile(io.FileIO):
+    """Remembers a failed write, which a library may swallow or turn into an error of its own, as PyAV does."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.failure else super().write(data)  # so that a library's clean-up goes through
+        except OSError as error:
+            self.failure = error
+            raise
+
+    def fileno(self) -> int:
+        """Given the descriptor, Pillow would write to it directly, and take a short write for a whole one."""
+        raise io.UnsupportedOperation
+
+    def sync(self) -> None:
+        os.fsync(super().fileno())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, then rename over it."""
+    """Write beside `path`, then rename over it. The file is whole, or there is a WriteError."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        raw = _WatchedFile(partial, "w")
         try:
-            with partial.open("wb") as file:
-                yield file
+            with io.BufferedWriter(raw) as file:
+                try:
+                    yield file
+                finally:
+                    if raw.failure:
+                        raise raw.failure
                 file.flush()
-                os.fsync(file.fileno())
+                raw.sync()
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise WriteError(path, error.strerror) from None
+        raise WriteError(path, error.strerror or str(error)) from None

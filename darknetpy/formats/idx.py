@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import MEGABYTE
+from darknetpy.formats.files import MEGABYTE, check_signature
+from darknetpy.formats.signatures import START_BYTES
 
 LIMIT_MB = 2048  # unpacked
 MOST_ITEMS = 5_000_000
@@ -24,6 +25,7 @@ def read_idx(path: Path, ranks: tuple[int, ...]) -> np.ndarray:
             file = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(_GZIP) else raw
             head = file.read(4)
             if len(head) < 4 or head[:3] != _UNSIGNED_BYTES or head[3] not in ranks:
+                check_signature(path, head + file.read(START_BYTES), "an IDX file")
                 axes = " or ".join(map(str, ranks))
                 raise DarknetError(f"{path}: this is no IDX file of bytes in {axes} dimension(s); download it again")
             shape = struct.unpack(f">{head[3]}I", file.read(4 * head[3]))

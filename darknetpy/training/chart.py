@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
-from darknetpy.formats.files import replacing
+from darknetpy.data.drawing import save_chart
 from darknetpy.layers.net import NetOptions
 from darknetpy.training.history import SCORE_TITLES, History
 from darknetpy.training.schedule import learning_rate
@@ -45,8 +45,7 @@ def _save(figure: Figure, path: Path) -> None:
     for axes in figure.axes:
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-    with replacing(path) as file:
-        figure.savefig(file, format="png")
+    save_chart(figure, path)
 
 
 def _draw_loss(axes: Axes, updates: np.ndarray, losses: np.ndarray) -> None:

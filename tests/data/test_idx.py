@@ -63,7 +63,7 @@ def test_names_file_and_held_out_images(tmp_path):
     [
         (None, "no file of labels"),
         (b"", "no IDX file"),
-        (b"<html>", "no IDX file"),
+        (b"<html>", "HTML page, not an IDX file"),
         (idx_bytes(np.zeros(47)), "48 images, but .* 47 labels"),
         (idx_bytes(np.zeros(48))[:-1], "promises 48 bytes, and 47 follow"),
         (idx_bytes(np.zeros(48)) + b"x", "and more follow"),
