@@ -8,7 +8,7 @@ from typing import Any, get_origin
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Key, Options, choices_of, ignored_keys, keys_of, refused_keys
-from darknetpy.layers.parts import ACTIVATIONS
+from darknetpy.layers.parts import ACTIVATION_SYNONYMS, ACTIVATIONS
 
 PAGE = Path(__file__).with_name("cfg-reference.md")
 INTRODUCTION = """\
@@ -27,6 +27,8 @@ def page() -> str:
     parts = [INTRODUCTION, _section("`[net]`, `[network]`", NetOptions, Options)]
     parts.append(_section("Every layer", Layer, Options))
     parts.append(f"## Activations\n\n{_quoted(ACTIVATIONS)}.\n")
+    synonyms = ", ".join(f"`{other}` is `{name}`" for other, name in ACTIVATION_SYNONYMS.items())
+    parts.append(f"Other trainers' names work too: {synonyms}.\n")
     for layer in sorted(set(LAYERS.values()), key=lambda layer: layer.section_names[0].lower()):
         parts.append(_section(_quoted(f"[{name}]" for name in layer.section_names), layer, Layer))
     return "\n".join(parts)

@@ -31,6 +31,8 @@ class Activation(StrEnum):
     SWISH = auto()
     MISH = auto()
     HARD_MISH = auto()
+    HARD_SIGMOID = auto()
+    HARD_SWISH = auto()
 
 
 @dataclass(frozen=True)

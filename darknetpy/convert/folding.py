@@ -65,7 +65,7 @@ def _fold_into_previous(draft: Draft, part: Part) -> None:
     if (
         previous
         and previous.layer.kind in ("convolutional", "connected", "deconvolutional")
-        and getattr(previous.layer, "activation", None) in ("linear", "identity")
+        and getattr(previous.layer, "activation", None) == "linear"
         and getattr(previous.layer, "antialiasing", 0) == 0
         and getattr(previous.layer, "axis", 1) == 1
         and not (part.links or previous.links or draft.readers(previous))

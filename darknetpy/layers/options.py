@@ -38,6 +38,7 @@ class Option:
     minimum: float | None  # the limits hold for each item of a list too
     maximum: float | None
     choices: tuple[str, ...]
+    synonyms: Mapping[str, str]
     key: str | None
     pjreddie: Any
 
@@ -49,14 +50,16 @@ def option(
     minimum: float | None = None,
     maximum: float | None = None,
     choices: Iterable[str] = (),
+    synonyms: Mapping[str, str] | None = None,
     key: str | None = None,
     pjreddie: T | None = None,
 ) -> T:
     """A field that is a cfg key, annotated int, float, bool, str, a StrEnum, tuple[int or float, ...] or `X | None`.
 
     `key` is its name in the cfg where that is not the field's; `pjreddie` is its default in that dialect.
+    `synonyms` maps other names to choices, and the field holds the choice.
     """
-    details = Option(default, help, minimum, maximum, tuple(choices), key, pjreddie)
+    details = Option(default, help, minimum, maximum, tuple(choices), synonyms or {}, key, pjreddie)
     return field(default=default, metadata={"option": details})
 
 
@@ -188,9 +191,10 @@ def _value(source: Source, name: str, key: Key, text: str) -> Any:
     if not issubclass(key.kind, str):
         return _number(source, name, key.kind, key.option, text)
     choices = choices_of(key)
-    text = text.lower() if choices else text
+    text = key.option.synonyms.get(text.lower(), text.lower()) if choices else text
     if choices and text not in choices:
-        raise source.error(name, f"unknown {name} {text[:40]!r}; the nearest known name is {nearest(text, choices)}")
+        known = nearest(text, (*choices, *key.option.synonyms))
+        raise source.error(name, f"unknown {name} {text[:40]!r}; the nearest known name is {known}")
     return key.kind(text)
 
 

@@ -21,16 +21,23 @@ ACTIVATIONS: dict[str, Op] = {
     **{str(kind): Activate(kind) for kind in Activation},
     "revleaky": Activate(Activation.LEAKY),
     **CHANNEL_ACTIVATIONS,
-    "identity": Activate(Activation.LINEAR),
-    "sigmoid": Activate(Activation.LOGISTIC),
     "softmax": AxisSoftmax(1),
+}
+ACTIVATION_SYNONYMS = {
+    **dict.fromkeys(("identity", "none"), "linear"),
+    **dict.fromkeys(("h_swish", "hswish", "hardswish"), "hard_swish"),
+    **dict.fromkeys(("h_sigmoid", "hsigmoid", "hardsigmoid"), "hard_sigmoid"),
+    **dict.fromkeys(("hard_tanh", "hardtanh"), "hardtan"),
+    "hardmish": "hard_mish",
+    "sigmoid": "logistic",
+    "silu": "swish",
 }
 BATCH_NORM_ARRAYS = ("scales", "rolling_mean", "rolling_variance")
 MAX_WINDOW = 4096  # the largest size, stride or padding
 
 
 def activation_option(default: str) -> str:
-    return option(default, "The function applied to the result", choices=ACTIVATIONS)
+    return option(default, "The function applied to the result", choices=ACTIVATIONS, synonyms=ACTIVATION_SYNONYMS)
 
 
 def activate(context: Context, name: str, x: Tensor) -> Tensor:
@@ -38,7 +45,7 @@ def activate(context: Context, name: str, x: Tensor) -> Tensor:
         if name == "relu":
             return context.graph.apply(Rectify(slope), x)
         context.warn("negative_slope", "negative_slope is ignored without activation=relu; set that, or remove the key")
-    return x if name in ("linear", "identity") else context.graph.apply(ACTIVATIONS[name], x)
+    return x if name == "linear" else context.graph.apply(ACTIVATIONS[name], x)
 
 
 def pair(both: int, down: int | None, across: int | None) -> Pair:

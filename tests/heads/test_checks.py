@@ -32,7 +32,7 @@ def fed(name, keys, feeder="[convolutional]\nfilters=24\nactivation=linear\n"):
         ("yolo", SIX | {"mask": (4, 5, 6)}, r"net.cfg:11: mask names anchor 6, but num=6 allows 0\.\.5"),
         ("yolo", SIX | {"mask": (-1, 0, 1)}, "net.cfg:11: mask must be at least 0"),
         ("yolo", SIX | {"anchors": tuple(range(1, 12))}, "net.cfg:12: anchors has 11 values, and num=6 needs 12"),
-        ("yolo", SIX | {"anchors": tuple(range(12))}, "net.cfg:12: anchors must be at least"),
+        ("yolo", SIX | {"anchors": tuple(range(-1, 11))}, "net.cfg:12: anchors must be at least"),
         ("yolo", SIX | {"num": 10**9}, "num must be at most 1024"),
         ("yolo", SIX | {"counters_per_class": (5, 6)}, "net.cfg:13: counters_per_class has 2 values for 3 classes"),
         ("yolo", SIX | {"iou_loss": "cioi"}, "nearest known name is ciou"),

@@ -79,6 +79,11 @@ def _hard_mish(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x * gate, np.where((x > -2) & (x <= 0), x + 1, gate)
 
 
+def _hard_swish(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gate = np.clip(x + 3, 0, 6) / 6
+    return x * gate, np.where(np.abs(x) < 3, gate + x / 6, gate)
+
+
 FUNCTIONS: dict[Activation, Function] = {
     Activation.LINEAR: _bent(1, 1),
     Activation.RELU: _bent(0, 1),
@@ -99,6 +104,8 @@ FUNCTIONS: dict[Activation, Function] = {
     Activation.SWISH: _swish,
     Activation.MISH: _mish,
     Activation.HARD_MISH: _hard_mish,
+    Activation.HARD_SIGMOID: _clipped(-3, 3, inside=1 / 6, shift=0.5),
+    Activation.HARD_SWISH: _hard_swish,
 }
 
 

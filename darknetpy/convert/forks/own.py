@@ -8,14 +8,12 @@ from darknetpy.layers.heads.cost import EXACT_TYPES, Cost
 from darknetpy.layers.options import Dialect
 from darknetpy.layers.pooling import LocalAverage
 
-SYNONYMS = {"identity": "linear", "sigmoid": "logistic", "revleaky": "leaky"}
-
 
 def rewrite(draft: Draft, fork: Dialect) -> None:
     for part in list(draft.parts):
         name = getattr(part.layer, "activation", "")
-        if name in SYNONYMS and (name != "revleaky" or fork is Dialect.PJREDDIE):
-            draft.set(part.section, "activation", SYNONYMS[name], "nothing", f"{fork}'s name for it")
+        if name == "revleaky" and fork is Dialect.PJREDDIE:
+            draft.set(part.section, "activation", "leaky", "nothing", f"{fork}'s name for it")
         elif name == "softmax" and part.shape[1:] == (1, 1):
             _softmax_layer(draft, part)
     draft.settle()

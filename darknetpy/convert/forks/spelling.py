@@ -75,6 +75,8 @@ def _value(fork: Dialect, name: str, key: Key, options: Options, text: str) -> s
         if name == "num":  # it may have been raised to cover the mask
             return str(value)
         return text if re.fullmatch(PLAIN[key.kind], text, re.ASCII) else decimal(value)
+    if text.lower() in key.option.synonyms:
+        return value
     if key.option.choices:
         return "L1" if fork is Dialect.PJREDDIE and text.lower() == "l1" else text.lower()
     return text

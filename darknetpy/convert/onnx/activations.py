@@ -39,6 +39,8 @@ FUNCTIONS: dict[Activation, Callable[[Value], Value]] = {
     Activation.SWISH: lambda x: x * x.op("Sigmoid"),
     Activation.MISH: lambda x: x * x.op("Softplus").op("Tanh"),
     Activation.HARD_MISH: lambda x: x * x.op("HardSigmoid", alpha=0.5, beta=1.0),
+    Activation.HARD_SIGMOID: lambda x: x.op("HardSigmoid", alpha=1 / 6, beta=0.5),
+    Activation.HARD_SWISH: lambda x: x * x.op("HardSigmoid", alpha=1 / 6, beta=0.5),
 }
 
 

@@ -19,6 +19,7 @@ from darknetpy.layers.heads.truths import TrueBoxes, true_boxes
 from darknetpy.layers.net import NetOptions
 
 DEFAULT_ANCHOR = 0.5
+ZERO_ANCHOR = 1e-3  # A side of 0 is read as this: too small to see, but it can be divided by.
 
 
 class Grid(NamedTuple):
@@ -36,7 +37,7 @@ class AnchoredHead(DetectorHead):
     anchor_word: ClassVar[str] = "anchors"  # what messages call `own_anchors`
 
     num: int = option(1, "Number of anchors", minimum=1, maximum=MAX_ANCHORS)
-    anchors: tuple[float, ...] = option((), "Width and height of each anchor, in input pixels", minimum=1e-9)
+    anchors: tuple[float, ...] = option((), "Width and height of each anchor, in input pixels", minimum=0)
     map: str = option("", "File whose line n is the class that label n trains")
     object_prior: float = option(
         0.5, "The objectness that new weights start at; our own key", minimum=1e-6, maximum=0.999999
@@ -50,7 +51,7 @@ class AnchoredHead(DetectorHead):
 
     @cached_property
     def anchor_sizes(self) -> np.ndarray:
-        return np.array(self.anchors, np.float32).reshape(-1, 2)
+        return np.array([side or ZERO_ANCHOR for side in self.anchors], np.float32).reshape(-1, 2)
 
     def inputs_needed(self, classes: int) -> int:
         return len(self.own_anchors) * (self.objectness + 1 + classes)

@@ -32,7 +32,7 @@ class Region(AnchoredHead):
     ignored = ("absolute", "log", "mask_scale", "sqrt")
     refused: ClassVar[Mapping[str, float | None]] = {"background": 0, "coords": 4}
 
-    anchors: tuple[float, ...] = option((), "Width and height of each anchor, in grid cells", minimum=1e-9)
+    anchors: tuple[float, ...] = option((), "Width and height of each anchor, in grid cells", minimum=0)
     max: int = option(200, "Most boxes in one training image", minimum=1, pjreddie=30)
     softmax: bool = option(False, "Apply a softmax to the classes; otherwise they are raw (pjreddie: logistic)")
     tree: str = option("", "File of `name parent` lines: each run of equal parents is one softmax")

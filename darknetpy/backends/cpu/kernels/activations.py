@@ -5,7 +5,7 @@ from typing import NamedTuple
 from darknetpy.backends.cpu.jit import Floats, inline
 from darknetpy.backends.cpu.simd import Vec, maximum, minimum, power_of_two, splat, where
 
-RECTIFIER, RELU6, LOGISTIC, TANH, SWISH, MISH = range(6)
+RECTIFIER, RELU6, LOGISTIC, TANH, SWISH, MISH, HARD_SIGMOID, HARD_SWISH = range(8)
 AFTER_LOGISTIC, AFTER_TANH = -1, -2  # for `gradient` alone, whose x is then the output
 
 _ROUNDER = 1.5 * 2**23
@@ -45,6 +45,9 @@ def activate(activation: int, slope: float, x: Vec) -> Vec:
         return maximum(x, x * slope)
     if activation == RELU6:
         return minimum(6.0, maximum(0.0, x))
+    if activation >= HARD_SIGMOID:
+        gate = minimum(6.0, maximum(0.0, x + 3.0)) * (1 / 6)
+        return x * gate if activation == HARD_SWISH else gate
     e = _exp(x + x if activation == TANH else x)
     if activation == MISH:  # tanh(log(1 + e)) = n / (n + 2)
         n = e * (e + 2.0)
@@ -65,6 +68,10 @@ def gradient(activation: int, slope: float, x: Vec, dy: Vec) -> Vec:
         return dy * (x - x * x)
     if activation == AFTER_TANH:
         return dy - dy * (x * x)
+    if activation == HARD_SIGMOID:
+        return where(splat(9.0) > x * x, dy * (1 / 6), 0.0)
+    if activation == HARD_SWISH:
+        return where(splat(9.0) > x * x, dy * (x * (1 / 3) + 0.5), where(x > 0.0, dy, 0.0))
     e = _exp(x + x if activation == TANH else x)
     if activation == MISH:
         n = e * (e + 2.0)

@@ -19,6 +19,8 @@ NATIVE_ACTIVATIONS = {
     Activation.TANH: (activations.TANH, 1.0),
     Activation.SWISH: (activations.SWISH, 1.0),
     Activation.MISH: (activations.MISH, 1.0),
+    Activation.HARD_SIGMOID: (activations.HARD_SIGMOID, 1.0),
+    Activation.HARD_SWISH: (activations.HARD_SWISH, 1.0),
 }
 LINEAR = NATIVE_ACTIVATIONS[Activation.LINEAR]
 

@@ -76,6 +76,12 @@ HELPER Point activated(int activation, float left, float x) {
         const float e = expf(fminf(x, 20.0f)), n = e * (e + 2.0f), r = 1.0f / (n + 2.0f);
         return {x * (n * r), n * r + 4.0f * x * (e * r) * ((e + 1.0f) * r)};
     }
+    case HARD_SIGMOID:
+        return clipped(x, -3.0f, 3.0f, 1.0f / 6.0f, 0.0f, 0.5f);
+    case HARD_SWISH: {
+        const float gate = fminf(fmaxf(x + 3.0f, 0.0f), 6.0f) / 6.0f;
+        return {x * gate, fabsf(x) < 3.0f ? gate + x / 6.0f : gate};
+    }
     default: {  // HARD_MISH
         const float gate = fminf(fmaxf(0.5f * x + 1.0f, 0.0f), 1.0f);
         return {x * gate, x > -2.0f && x <= 0.0f ? x + 1.0f : gate};
