@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from darknetpy.layers.solver_method import method_of
 from darknetpy.network.model import Model
 
 FLOAT_BYTES = 4
@@ -19,7 +20,7 @@ def training_bytes(model: Model, images: int, size: tuple[int, int] | None = Non
     """For a mini-batch of `images`, at the cfg's (height, width) unless `size` is another."""
     shape, options = model.input_shape, model.options
     height, width = size or shape[1:]
-    arenas = 3 + options.adam + bool(options.ema_alpha)  # values, gradients, momentum
+    arenas = len(("values", "gradients", *method_of(options).history)) + bool(options.ema_alpha)
     outputs = sum(output.size for output in (shape, *model.shapes)) * height * width // (shape.h * shape.w)
     return FLOAT_BYTES * (arenas * parameter_count(model) + COPIES_OF_OUTPUTS * outputs * images)
 
