@@ -7,10 +7,12 @@ These decorators only take notes. Numba is slow to import, so `compiler` is load
 """
 
 import ctypes
+import inspect
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -116,7 +118,7 @@ class Kernel:
 
     @cached_property
     def address(self) -> int:
-        return address_of(self.name, self.function.__module__, self.module)
+        return address_of(self.name, Path(inspect.getfile(self.function)), self.module)
 
     @cached_property
     def entry(self) -> Callable[..., None]:

@@ -6,25 +6,24 @@ as much as a whole detection. This one holds plain object files, named by a hash
 
 import hashlib
 import os
-import re
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite
 from llvmlite import binding
 
 from darknetpy.backends.cpu.target import TARGET, Target
+from darknetpy.backends.locks import fork_safe_lock
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.files import replacing
 
 ENTRY = "entry"
-_OUR_IMPORT = re.compile(r"^ *(?:from|import) (darknetpy\.[\w.]+)", re.MULTILINE)
-_lock = threading.Lock()
+_HERE = Path(__file__).parent
+SHARED_FOLDERS = (_HERE.parent, _HERE, _HERE / "kernels")  # Any kernel may use what these hold.
+_lock = fork_safe_lock(inner=True)
 _addresses: dict[str, int] = {}
 
 
@@ -34,24 +33,19 @@ def cache_folder() -> Path:
 
 
 @cache
-def _source(module: str) -> str:
-    spec = find_spec(module)
-    assert spec and spec.origin
-    return Path(spec.origin).read_text(encoding="utf-8")
-
-
-@cache
 def _tools() -> str:
     return f"{version('numba')} {llvmlite.__version__} {TARGET!r}"
 
 
 @cache
-def fingerprint(module: str) -> str:
-    """Changes with the module, with anything of ours that it imports, and with the compiler and processor."""
-    modules = [module]
-    for name in modules:
-        modules += sorted(set(_OUR_IMPORT.findall(_source(name))).difference(modules))
-    parts = (*map(_source, modules), _tools())
+def _folder_digest(folder: Path) -> str:
+    """Hidden files, such as an editor's locks, are no modules."""
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(folder.glob("[!.]*.py")))).hexdigest()
+
+
+def fingerprint(source: Path) -> str:
+    """Changes with any module in the source's folder or a shared one, and with the compiler and processor."""
+    parts = (source.name, *map(_folder_digest, (source.parent, *SHARED_FOLDERS)), _tools())
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
 
 
@@ -84,9 +78,9 @@ def _announce_compiling() -> None:
     log.info("Compiling kernels for this processor. This happens once.")
 
 
-def address_of(name: str, source_module: str, build: Callable[[], binding.ModuleRef]) -> int:
+def address_of(name: str, source: Path, build: Callable[[], binding.ModuleRef]) -> int:
     """The address of the ENTRY function of `build()`, which runs only if the cache lacks it."""
-    symbol = f"{name}_{fingerprint(source_module)}"
+    symbol = f"{name}_{fingerprint(source)}"
     with _lock:
         if symbol not in _addresses:
             path = cache_folder() / f"{symbol}.o"

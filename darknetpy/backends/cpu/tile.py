@@ -11,6 +11,7 @@ Where a table's offsets come in runs of neighbours, a tile that is told so compu
 
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -157,7 +158,7 @@ def tile_module(vectors: int, lanewise: bool = False, runs: Runs = NO_RUNS) -> b
 def tile(width: int, lanewise: bool = False, runs: Runs = NO_RUNS) -> Tile:
     vectors = width // LANES
     name = "tile_lanewise" if lanewise else f"tile_{width}_{runs.rows}x{runs.columns}"
-    address = address_of(name, __name__, lambda: tile_module(vectors, lanewise, runs))
+    address = address_of(name, Path(__file__), lambda: tile_module(vectors, lanewise, runs))
     return Tile(address, width, _tallest(vectors, runs) * runs.rows)
 
 

@@ -1,12 +1,15 @@
+import ast
 import os
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import darknetpy
+from darknetpy.backends.cpu import native
 
 # `copy_floats` lives in another file than the kernel that calls it.
 COPY_BY_KERNEL = """
@@ -54,3 +57,36 @@ def test_cached_code_is_used_until_a_callee_changes_or_the_file_is_damaged(insta
 def test_a_cache_that_cannot_be_written_only_costs_time(install):
     (install / "file").touch()
     assert run(install, "file/cache") == (3, True)
+
+
+@pytest.mark.parametrize("edited", ["data/warp.py", "backends/updates.py", "backends/cpu/simd.py", "data/new.py"])
+def test_the_key_follows_an_edit_however_the_file_is_imported(install, monkeypatch, edited):
+    original, package = Path(darknetpy.__file__).parent, install / "darknetpy"
+    monkeypatch.setattr(native, "SHARED_FOLDERS", [package / f.relative_to(original) for f in native.SHARED_FOLDERS])
+    monkeypatch.setattr(native, "_folder_digest", native._folder_digest.__wrapped__)
+    kernel = package / "data/filters.py"
+    kernel.write_text("from darknetpy.data import warp")
+    before = native.fingerprint(kernel)
+    (package / "cli/__init__.py").write_text("UNRELATED = 1")
+    (package / "data/.#warp.py").symlink_to("nowhere")
+    assert native.fingerprint(kernel) == before
+    (package / edited).write_text("EDITED = 1")
+    assert native.fingerprint(kernel) != before
+
+
+def test_kernels_use_nothing_of_ours_that_the_key_leaves_out():
+    paths = [path for path in Path(darknetpy.__file__).parent.rglob("*.py") if "\n@kernel\n" in path.read_text()]
+    assert len(paths) > 10
+    for path in paths:
+        body, hashed = ast.parse(path.read_text()).body, (path.parent, *native.SHARED_FOLDERS)
+        compiled = [
+            node
+            for node in body
+            if isinstance(node, ast.Assign | ast.AnnAssign)
+            or {"kernel", "inline"} & set(map(ast.unparse, getattr(node, "decorator_list", ())))
+        ]
+        used = {name.id for node in compiled for name in ast.walk(node) if isinstance(name, ast.Name)}
+        for node in body:
+            is_ours = isinstance(node, ast.ImportFrom) and node.module.startswith("darknetpy")
+            if is_ours and used & {alias.asname or alias.name for alias in node.names}:
+                assert Path(import_module(node.module).__file__).parent in hashed, f"{path} uses {node.module}"
