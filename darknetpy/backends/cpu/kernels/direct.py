@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, Ints, inline, kernel
 from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, copy_rows, is_far, pixel
-from darknetpy.backends.cpu.kernels.normalization import store_moments
+from darknetpy.backends.cpu.kernels.normalization import moments_of, store_moments
 from darknetpy.backends.cpu.kernels.products import (
     Bank,
     Finish,
@@ -149,7 +149,7 @@ def convolve(
         elif is_unfinished(finish):
             finish_pixels(finish, out, y.pitch, first, count, channel, columns)
         elif given(finish.moments.data):
-            moments = finish.moments.data + 2 * strip * finish.moments.pitch + channel
+            moments = moments_of(finish.moments, strip) + channel
             store_moments(moments, finish.moments.pitch, out, y.pitch, count, columns)
 
 

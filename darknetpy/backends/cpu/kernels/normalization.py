@@ -7,15 +7,20 @@ from darknetpy.backends.cpu.jit import Floats, inline, kernel
 from darknetpy.backends.cpu.kernels.activations import Response, activate, gradient
 from darknetpy.backends.cpu.kernels.maps import Map, pixel, pixel_span, stream
 from darknetpy.backends.cpu.pointers import given
-from darknetpy.backends.cpu.simd import Vec, load, load_first, maximum, splat, store_first, where
+from darknetpy.backends.cpu.simd import Vec, load, load_first, maximum, minimum, splat, store_first, where
 from darknetpy.backends.cpu.target import LANES
 
 CHANNELS_PER_JOB = 16
 _RUN = 32  # pixels that stay in the first-level cache while each vector of channels is summed
 
+# Sums of raw squares would lose the variance where the mean is far from 0. So each part of the pixels has an origin
+# among its own values, and sums its distances from that. These are the rows of a part's moments.
+TOTAL, SQUARES, ORIGIN, COUNT = range(4)
+MOMENT_ROWS = 4
+
 
 class Sums(NamedTuple):
-    """Two sums per channel from each part of the pixels: [part][2][pitch]."""
+    """Sums per channel from each part of the pixels, as [part][row][pitch]. Gradients have two rows."""
 
     data: Floats
     parts: int
@@ -50,23 +55,52 @@ class Channels(NamedTuple):
 
 
 @inline
+def moments_of(sums: Sums, part: int) -> Floats:
+    return sums.data + MOMENT_ROWS * part * sums.pitch
+
+
+@inline
+def _median(a: Vec, b: Vec, c: Vec) -> Vec:
+    return maximum(minimum(a, b), minimum(maximum(a, b), c))
+
+
+@inline
 def store_moments(target: Floats, target_pitch: int, x: Floats, pitch: int, count: int, columns: int) -> None:
+    """The origin is a median, since one stray value would be as bad an origin as 0."""
+    first, second, third = x + count * 2 // 7 * pitch, x + count * 4 // 7 * pitch, x + count * 6 // 7 * pitch
     for j in range(0, columns, LANES):
         left = columns - j
-        total, squares, other_total, other_squares = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
-        for p in range(0, count, 2):  # two chains hide the latency of the sums
-            a = load_first(x + p * pitch + j, left)
-            b = load_first(x + (p + 1) * pitch + j, left if p + 1 < count else 0)
+        origin = _median(load_first(first + j, left), load_first(second + j, left), load_first(third + j, left))
+        total = load_first(x + j, left) - origin if count % 2 else splat(0.0)
+        squares, other_total, other_squares = total * total, splat(0.0), splat(0.0)
+        for p in range(count % 2, count, 2):  # two chains hide the latency of the sums
+            a = load_first(x + p * pitch + j, left) - origin
+            b = load_first(x + (p + 1) * pitch + j, left) - origin
             total, squares = total + a, squares + a * a
             other_total, other_squares = other_total + b, other_squares + b * b
-        store_first(target + j, left, total + other_total)
-        store_first(target + target_pitch + j, left, squares + other_squares)
+        store_first(target + TOTAL * target_pitch + j, left, total + other_total)
+        store_first(target + SQUARES * target_pitch + j, left, squares + other_squares)
+        store_first(target + ORIGIN * target_pitch + j, left, origin)
+        store_first(target + COUNT * target_pitch + j, left, count)
 
 
 @kernel
 def sum_moments(job: int, scratch: Floats, x: Map, sums: Sums, per_job: int) -> None:
     first, end = pixel_span(x, job, per_job)
-    store_moments(sums.data + 2 * job * sums.pitch, sums.pitch, x.data + first * x.pitch, x.pitch, end - first, x.c)
+    store_moments(moments_of(sums, job), sums.pitch, x.data + first * x.pitch, x.pitch, end - first, x.c)
+
+
+@inline
+def _mean_and_squares(sums: Sums, c: int, count: int) -> tuple[float, float]:
+    """A channel's mean, and its squared distances from that. The parts move to one origin, in float64."""
+    origin, total, squares = sums.data[ORIGIN * sums.pitch + c] + 0.0, 0.0, 0.0
+    for part in range(sums.parts):
+        rows = moments_of(sums, part) + c
+        shift, own_total = rows[ORIGIN * sums.pitch] - origin, rows[TOTAL * sums.pitch]
+        moved_total = own_total + shift * rows[COUNT * sums.pitch]
+        total += moved_total
+        squares += rows[SQUARES * sums.pitch] + shift * (own_total + moved_total)
+    return origin + total / count, max(squares - total * total / count, 0.0)
 
 
 @inline
@@ -107,15 +141,14 @@ def fold_statistics(
     for c in range(job * CHANNELS_PER_JOB, min(channels.used, (job + 1) * CHANNELS_PER_JOB)):
         mean, variance, divisor = norm.rolling_mean[c] + 0.0, norm.rolling_variance[c] + 0.0, max(count - 1, 1)
         if sums.parts:
-            total, squares = _totals(sums, c, c + 1, 1)
-            mean = total / count
-            variance = max(squares - total * mean, 0.0) / divisor
+            mean, squares = _mean_and_squares(sums, c, count)
+            variance = squares / divisor
             norm.rolling_mean[c] += norm.rate * (mean - norm.rolling_mean[c])
             norm.rolling_variance[c] += norm.rate * (variance - norm.rolling_variance[c])
         deviation = math.sqrt(variance + norm.inner_epsilon)
         gain = 1.0 / (deviation + norm.outer_epsilon)
         _repeat(response.scale, c, channels, norm.scales[c] * gain)
-        _repeat(response.shift, c, channels, norm.biases[c] - norm.scales[c] * gain * mean)
+        _repeat(response.shift, c, channels, norm.biases[c] - response.scale[c] * mean)  # by the scale as rounded
         if given(out.mean):
             _repeat(out.mean, c, channels, mean)
             out.gain[c] = gain

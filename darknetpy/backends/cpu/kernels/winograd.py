@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from darknetpy.backends.cpu.jit import Floats, Ints, Longs, inline, kernel
 from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, is_far, pixel
+from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL, moments_of
 from darknetpy.backends.cpu.kernels.products import (
     Bank,
     Finish,
@@ -159,17 +160,31 @@ def _store_pooled(pixels: Longs, channel: int, upper: Vecs, lower: Vecs, respons
 
 
 @inline
-def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, outside: Floats) -> None:
-    total, squares = splat(0.0), splat(0.0)
+def _tile_sums(pixels: Longs, channel: int, outside: Floats, origin: Vec) -> tuple[Vec, Vec, int]:
+    """The sums of the pixels' distances from the origin and of their squares, and the number of pixels."""
+    total, squares, count = splat(0.0), splat(0.0), 16
     for i in range(4):
         row_total, row_squares = splat(0.0), splat(0.0)
         for j in range(4):
             if pixels[4 * i + j] != address(outside):
-                value = load(floats_at(pixels[4 * i + j]) + channel)
+                value = load(floats_at(pixels[4 * i + j]) + channel) - origin
                 row_total, row_squares = row_total + value, row_squares + value * value
+            else:
+                count -= 1
         total, squares = total + row_total, squares + row_squares
-    store(moments, load(moments) + total)
-    store(moments + pitch, load(moments + pitch) + squares)
+    return total, squares, count
+
+
+@inline
+def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, outside: Floats) -> None:
+    """The origin is the mean of the first tile that has pixels."""
+    if moments[COUNT * pitch] == 0:
+        total, squares, count = _tile_sums(pixels, channel, outside, splat(0.0))
+        store(moments + ORIGIN * pitch, total / max(count, 1))
+    total, squares, count = _tile_sums(pixels, channel, outside, load(moments + ORIGIN * pitch))
+    store(moments + TOTAL * pitch, load(moments + TOTAL * pitch) + total)
+    store(moments + SQUARES * pitch, load(moments + SQUARES * pitch) + squares)
+    store(moments + COUNT * pitch, load(moments + COUNT * pitch) + count)
 
 
 @inline
@@ -255,10 +270,10 @@ def convolve_tiles(
                     _prefetch_tiles(y, 0, tiles, first, count, call, calls)
                 multiply(tile, c, a, u + e * u_plane, (count, depth, width), block, (ahead, step))
         span = (panel * width, min(width, bank.filters - panel * width))
-        moments = finish.moments.data + 2 * group * finish.moments.pitch + span[0]
+        moments = moments_of(finish.moments, group) + span[0]
         if given(finish.moments.data):
-            clear_floats(moments, span[1])
-            clear_floats(moments + finish.moments.pitch, span[1])
+            for row in range(MOMENT_ROWS):
+                clear_floats(moments + row * finish.moments.pitch, span[1])
         for t in range(count):
             _store_tile(y, tiles, first + t, span, (m + t * width, m_plane), finish, scratch, moments)
 

@@ -112,7 +112,7 @@ class _ChainLowering:
         if not self.uses_batch:
             return z, NO_SUMS
         jobs, per_job = self.plan.pixel_jobs(z)
-        moments = new_sums(jobs, z.c)
+        moments = new_sums(jobs, z.c, kernels.MOMENT_ROWS)
         self.plan.launch(kernels.sum_moments, jobs, z, moments, per_job)
         return z, moments
 

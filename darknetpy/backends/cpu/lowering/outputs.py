@@ -8,7 +8,7 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER, Response
 from darknetpy.backends.cpu.kernels.banks import add_parts
-from darknetpy.backends.cpu.kernels.normalization import Sums
+from darknetpy.backends.cpu.kernels.normalization import MOMENT_ROWS, Sums
 from darknetpy.backends.cpu.kernels.products import Finish
 from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.cpu.target import LANES
@@ -22,13 +22,13 @@ def plain_finish(accumulate: bool = False, moments: Sums = NO_SUMS) -> Finish:
     return Finish(Response(NULL, NULL, RECTIFIER, 1.0), NULL, 0, False, accumulate, moments)
 
 
-def new_sums(parts: int, channels: int) -> Sums:
+def new_sums(parts: int, channels: int, rows: int = 2) -> Sums:
     pitch = round_up(channels, LANES)
-    return Sums(temporary(2 * parts * pitch), parts, pitch)
+    return Sums(temporary(rows * parts * pitch), parts, pitch)
 
 
 def with_moments(finish: Finish, parts: int, channels: int) -> Finish:
-    return finish._replace(moments=new_sums(parts, channels)) if finish.moments is WANTED else finish
+    return finish._replace(moments=new_sums(parts, channels, MOMENT_ROWS)) if finish.moments is WANTED else finish
 
 
 @contextmanager

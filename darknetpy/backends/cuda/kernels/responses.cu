@@ -33,12 +33,20 @@ KERNEL respond(unsigned threads, Response r, const float *x, float *y) {
     y[i] = response(r, channel, normalized(r, channel, x[i])).value;
 }
 
-// Values are measured from the channel's first, which keeps the variance exact where the mean is far from 0.
+// Values are measured from one of the channel's own, which keeps the variance exact where the mean is far from 0.
+// It is a median, since one stray value would be as bad an origin as 0.
+HELPER float origin_of(const float *x, unsigned channel, unsigned count, unsigned channels, unsigned area) {
+    const float a = x[in_channel(channel, count * 2ull / 7, channels, area)];
+    const float b = x[in_channel(channel, count * 4ull / 7, channels, area)];
+    const float c = x[in_channel(channel, count * 6ull / 7, channels, area)];
+    return fmaxf(fminf(a, b), fminf(fmaxf(a, b), c));
+}
+
 KERNEL sum_moments(unsigned threads, unsigned parts, unsigned count, const float *x, unsigned channels, unsigned area,
                    float *sums) {
     THREAD(i, threads);
     const unsigned channel = i / parts;
-    const float origin = x[channel * area];
+    const float origin = origin_of(x, channel, count, channels, area);
     float total = 0.0f, squares = 0.0f;
     for (unsigned number = i % parts; number < count; number += parts) {
         const float distance = x[in_channel(channel, number, channels, area)] - origin;
@@ -57,7 +65,7 @@ KERNEL settle_statistics(unsigned channels, Norm norm, const float *x, unsigned 
     float mean = norm.mean[channel], variance = norm.variance[channel];
     if (moments) {
         const float offset = moments[channel] / count, spread = moments[channels + channel] - moments[channel] * offset;
-        mean = x[channel * area] + offset;
+        mean = origin_of(x, channel, count, channels, area) + offset;
         variance = spread < 0.0f ? 0.0f : spread / divisor;
         norm.mean[channel] += norm.rate * (mean - norm.mean[channel]);
         norm.variance[channel] += norm.rate * (variance - norm.variance[channel]);
