@@ -2,12 +2,17 @@
 
 import logging
 from os import PathLike
+from typing import Any
 
 log = logging.getLogger("darknetpy")
 
 
 class DarknetError(Exception):
     """Bad input or a failed run. The text names the place, the cause and the remedy."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickling skips `__init__`, since a subclass's may take other arguments than the text."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class UnreadableError(DarknetError):

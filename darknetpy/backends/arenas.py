@@ -37,3 +37,13 @@ def arrange(sizes: Mapping[Param, int], alignment: int) -> Arrangement:
         if trainable:
             groups.append(Group(slice(start, end), rate, decay))
     return Arrangement(spans, groups, end)
+
+
+def without_frozen(groups: list[Group], spans: Mapping[Param, slice], frozen_layers: int) -> list[Group]:
+    """The groups less the parameters of the first layers, which lie at the start of each."""
+    if not frozen_layers:
+        return groups
+    starts = [span.start for param, span in spans.items() if param.layer >= frozen_layers]
+    firsts = [min((start for start in starts if start >= span.start), default=span.stop) for span, _, _ in groups]
+    pairs = zip(groups, firsts, strict=True)
+    return [group._replace(span=slice(first, group.span.stop)) for group, first in pairs if first < group.span.stop]

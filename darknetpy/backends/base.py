@@ -57,7 +57,7 @@ class Store(Protocol):
         """The length of all the gradients, taken as one vector."""
 
     def blend(self, target: Arena, source: Arena, share: float) -> None:
-        """target <- (1 - share) * target + share * source, over all parameters."""
+        """target <- (1 - share) * target + share * source, over all parameters. Equal values keep their bits."""
 
     def is_finite(self) -> bool:
         """Whether every value is finite."""

@@ -112,11 +112,16 @@ class BatchNorm(Op):
 
     Parameters: scales, biases, rolling mean, rolling variance. A training graph uses the batch's own mean and
     variance (divisor max(N - 1, 1)), moves the rolling pair toward them by `rate`, and gives the exact gradient.
+    With a rate of 0 it is frozen, and uses the rolling pair in training too.
     """
 
     inner_epsilon: float = 1e-5
     outer_epsilon: float = 0.0
     rate: float = 0.01
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.rate == 0
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Update:
     mu: float = 0.0
     rho: float = 0.0
     epsilon: float = 0.0
+    frozen_layers: int = 0  # The first layers have no gradients, and their values and history stay as they are.
 
     def for_kernel(self, rate: float, decay: float) -> tuple[float, ...]:
         """The fields of the kernels' Rule, for parameters with these multipliers."""

@@ -44,7 +44,7 @@ class Layer(Options):
     )
     takes_vector: ClassVar[bool] = False  # whether it reads its input as a flat list of numbers
 
-    learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer", minimum=0)
+    learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer; 0 freezes it", minimum=0)
     lr_mult: tuple[float, ...] = option(
         (1.0,), "The same for all its arrays, or for weights, biases and then scales; 0 freezes; our own key", minimum=0
     )
@@ -58,7 +58,7 @@ class Layer(Options):
     stopbackward: int = option(
         0, "1 freezes this layer and all before it; a larger number does so until that update", minimum=0
     )
-    onlyforward: bool = option(False, "The layer neither learns nor passes a gradient back")
+    onlyforward: bool = option(False, "Freezes the layer, and passes no gradient back")
     dontload: bool = option(False, "The weights file holds nothing for this layer")
     dontloadscales: bool = option(False, "The weights file holds no batch norm arrays for this layer")
     numload: int = option(0, "The weights file holds only this many of a convolution's filters; 0 is all", minimum=0)
@@ -67,6 +67,11 @@ class Layer(Options):
     @property
     def kind(self) -> str:
         return self.section_names[0]
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its own keys keep all that it stores unchanged, batch norm's statistics included."""
+        return self.onlyforward or not self.learning_rate or not any(self.lr_mult)
 
     def resolve(self, source: Source, net: NetOptions) -> "Layer":
         """Called once, after parsing: check the keys against each other, and fill fields that depend on others."""
@@ -101,7 +106,7 @@ class Context:
     outputs: list[Tensor]  # of the layers before this one
     earlier_params: Sequence[Sequence[Param]]
     first_input: Tensor  # the graph's, after the padding and scaling that [net] asks for
-    frozen: bool = False
+    frozen_layers: int = 0  # how many `stopbackward` holds still
     params: list[Param] = field(default_factory=list)  # this layer's, in the order of a weights file
 
     @property
@@ -119,6 +124,9 @@ class Context:
     @property
     def dialect(self) -> Dialect:
         return self.net.dialect
+
+    def is_frozen(self, index: int) -> bool:
+        return index < self.frozen_layers or self.layers[index].is_frozen
 
     def error(self, key: str | None, message: str) -> DarknetError:
         """An error, for the caller to raise, that names this layer and the key's line."""
@@ -162,7 +170,7 @@ class Context:
             return self._shared(key, getattr(layer, key), name, shape)
         rate = self._multiplier("lr_mult", layer.lr_mult, name)
         decays = self._multiplier("decay_mult", layer.decay_mult or (decay or self.net.solver != "darknet",), name)
-        learns = trainable and not self.frozen and rate > 0
+        learns = trainable and not self.is_frozen(self.index) and rate > 0
         param = Param(self.index, name, shape, init, learns, decays, rate * layer.learning_rate)
         self.params.append(param)
         return param

@@ -11,6 +11,11 @@ from darknetpy.layers.parts import MAX_WINDOW, batch_norm, batch_norm_params, co
 class BatchNorm(Layer):
     """Batch norm alone. In the pjreddie dialect it has no biases."""
 
+    @property
+    def is_frozen(self) -> bool:
+        """Here `lr_mult=0` fixes only the scales and biases: that is Caffe's BatchNorm without a Scale after it."""
+        return self.onlyforward or not self.learning_rate
+
     def forward(self, context: Context) -> Tensor:
         channels = context.input.shape.c
         if context.dialect is Dialect.PJREDDIE:

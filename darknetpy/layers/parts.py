@@ -1,7 +1,7 @@
 """Pieces that several layers are made of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,6 +81,8 @@ def batch_norm_params(context: Context, channels: int, prefix: str = "") -> list
 def batch_norm(context: Context, x: Tensor, biases: Param, others: Sequence[Param]) -> Tensor:
     op = BatchNorm(inner_epsilon=0, outer_epsilon=1e-6) if context.dialect is Dialect.PJREDDIE else BatchNorm()
     scales, mean, variance = others
+    if context.is_frozen(mean.layer):  # That is another layer where the arrays are shared.
+        op = replace(op, rate=0)
     return context.graph.apply(op, x, params=(scales, biases, mean, variance))
 
 

@@ -1,7 +1,9 @@
 """A cfg that has been parsed and checked. A model owns no memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from darknetpy.backends.graph import Graph, Param, Shape, Tensor
 from darknetpy.errors import DarknetError
@@ -23,6 +25,10 @@ class Model:
     layers: tuple[Layer, ...]
     tracer: Tracer
     single: Trace  # inference on one image, or one sequence
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is traced anew from the parsed layers, which already hold what the cfg's side files say."""
+        return _traced, (self.cfg, self.options, self.layers, self.tracer.sources)
 
     @property
     def input_shape(self) -> Shape:
@@ -140,6 +146,10 @@ def _build(cfg: Cfg, dialect: str | None, warnings: Warnings) -> Model:
     if not sources:
         raise net.error(None, "the cfg has no layers; add at least one section after [net]")
     layers = tuple(parse_options(_layer_type(s), s, options.dialect).resolve(s, options) for s in sources)
+    return _traced(cfg, options, layers, sources)
+
+
+def _traced(cfg: Cfg, options: NetOptions, layers: tuple[Layer, ...], sources: Sequence[Source]) -> Model:
     tracer = Tracer(options, layers, sources)
     single = tracer.trace(Tensor(options.time_steps, options.input_shape), False, tracer.frozen_layers())
     if (count := sum(param.size for param in single.graph.params())) > MAX_PARAMETERS:

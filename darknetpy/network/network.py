@@ -1,16 +1,18 @@
 """A model with memory: parameters in a store, and programs compiled for the sizes in use."""
 
+import copy
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from darknetpy.backends import create_store
 from darknetpy.backends.base import OnLayer, Store
-from darknetpy.backends.graph import Param, Tensor
+from darknetpy.backends.graph import Graph, Param, Tensor
+from darknetpy.backends.locks import fork_safe_lock
 from darknetpy.backends.ops import BatchNorm
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError, log
@@ -35,9 +37,13 @@ class Compiled:
         self.trace, self.program, self.is_random = trace, store.compile(graph), graph.is_random
         self.differentiable = graph.differentiable() if graph.training else set()
 
+    def forward(self, x: np.ndarray, rng: np.random.Generator | None) -> None:
+        seeds = rng.integers(2**32, size=len(x), dtype=np.uint32) if rng and self.is_random else None
+        self.program.forward(x, seeds)
+
 
 class Network:
-    """A net that can run, learn and be saved. Use it from one thread at a time."""
+    """A net that can run, learn and be saved. Threads may share it, and a copy or a pickle of it is independent."""
 
     def __init__(
         self,
@@ -53,12 +59,33 @@ class Network:
         self.names = tuple(names)  # empty if they are not known
         self.seen = 0  # images trained on
         self._header = Header(PJREDDIE_VERSION if model.options.dialect is Dialect.PJREDDIE else ALEXEYAB_VERSION)
-        self._compiled: OrderedDict[tuple[int, ...], Compiled] = OrderedDict()
+        self._device, self._threads = device, threads
         supplied = set() if weights is None else _supplied_whole(model, Path(weights))
-        self.store = create_store(device, model.graph, threads)
+        self._allocate()
         initialize(model, self.store, seed, skip=supplied)
         if weights is not None:
             self.load_weights(weights)
+
+    def _allocate(self) -> None:
+        self.store = create_store(self._device, self.model.graph, self._threads)
+        self._compiled: OrderedDict[tuple[int, ...], Compiled] = OrderedDict()
+        self.lock = fork_safe_lock()  # All passes share the store's buffers, so whoever uses the store holds this.
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray]]:
+        """Stores and programs hold raw addresses, so only the parameters' values travel."""
+        with self.lock:
+            fields = {name: value for name, value in vars(self).items() if name not in ("store", "_compiled", "lock")}
+            return fields, [self.store.read(param) for param in self.model.graph.params()]
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray]]) -> None:
+        fields, arrays = state
+        vars(self).update(fields)
+        self._allocate()
+        for param, values in zip(self.model.graph.params(), arrays, strict=True):
+            self.store.write(param, values)
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
 
     def load_weights(
         self, path: str | Path, partial: bool = False, same_classes: Mapping[int, int] | None = None
@@ -67,41 +94,53 @@ class Network:
         model, file = self.model, open_weights(Path(path))
         contents = match(model, file, partial)
         unwanted = {index for index, layer in enumerate(model.layers) if partial and layer.dontload}
-        read_parameters(model, self.store, file, contents, unwanted, same_classes)
-        if contents.classes:
-            fresh = "the other classes" if same_classes else "the classes"
-            log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; {fresh} start anew")
-        elif len(contents.layout) < len(model.layers):
-            log.info(f"{path} is a backbone: loaded the first {len(contents.layout)} of {len(model.layers)} layers")
-        else:
-            self._header, self.seen = file.header, file.header.seen
+        with self.lock:
+            read_parameters(model, self.store, file, contents, unwanted, same_classes)
+            if contents.classes:
+                fresh = "the other classes" if same_classes else "the classes"
+                log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; {fresh} start anew")
+            elif (loaded := len(contents.layout)) < len(model.layers):
+                log.info(f"{path} is a backbone: loaded the first {loaded} of {len(model.layers)} layers")
+            else:
+                self._header, self.seen = file.header, file.header.seen
 
     def save(self, path: str | Path) -> None:
         """Write a .weights file."""
-        write_parameters(self.model, self.store, Path(path), self._header.after(self.seen))
+        with self.lock:
+            write_parameters(self.model, self.store, Path(path), self._header.after(self.seen))
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        """The last layer's output for a float32 NCHW batch."""
-        done = self._run(x, training=False)
-        y = done.program.copy_output(done.trace.outputs[-1])
+        """The last layer's output for a float32 NCHW batch. Colour images are RGB, with values from 0 to 1."""
+        with self.lock:
+            done = self._run(x, training=False)
+            y = done.program.copy_output(done.trace.outputs[-1])
         return y.reshape(len(y), -1) if self.model.has_flat_output else y
 
     def run_heads(self, x: np.ndarray) -> list[np.ndarray]:
-        """The output of each of `model.heads`: NCHW views, valid until the next pass."""
-        done = self._run(x, training=False)
-        return [done.program.output(done.trace.outputs[index]) for index in self.model.heads]
+        """The output of each of `model.heads`, as new NCHW arrays in the back end's own memory order."""
+        with self.lock:
+            done = self._run(x, training=False)
+            return [done.program.output(done.trace.outputs[index]).copy(order="K") for index in self.model.heads]
 
-    def detect(self, image: "ImageSource", thresh: float = 0.25, nms: float = 0.45) -> "list[Detection]":
-        """The objects in a picture (a path, a PIL image or an HWC uint8 array), best first."""
+    def detect(
+        self, image: "ImageSource", thresh: float = 0.25, nms: float = 0.45, *, bgr: bool = False
+    ) -> "list[Detection]":
+        """The objects in an image, best first.
+
+        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
+        """
         from darknetpy.network.detect import detect
 
-        return detect(self, image, thresh, nms)
+        return detect(self, _bgr_to_rgb(image) if bgr else image, thresh, nms)
 
-    def classify(self, image: "ImageSource", top: int = 5) -> "list[Prediction]":
-        """A picture's likeliest classes, best first."""
+    def classify(self, image: "ImageSource", top: int = 5, *, bgr: bool = False) -> "list[Prediction]":
+        """An image's likeliest classes, best first.
+
+        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
+        """
         from darknetpy.network.detect import classify
 
-        return classify(self, image, top)
+        return classify(self, _bgr_to_rgb(image) if bgr else image, top)
 
     def accumulate_gradients(
         self, x: np.ndarray, truths: Truths, rng: np.random.Generator, on_layer: OnLayer | None = None
@@ -109,6 +148,7 @@ class Network:
         """Add one mini-batch's gradients to the store's. Returns the cost, summed over the images.
 
         That is the mean of the heads' costs, as in Darknet, plus each cost that has a loss weight, as in Caffe.
+        The caller holds `lock` until it has applied the gradients.
         """
         done = self._run(x, training=True, rng=rng)
         trace, program = done.trace, done.program
@@ -134,27 +174,35 @@ class Network:
         """Replace batch norm's rolling means and variances by their averages over these inputs.
 
         Rolling values trail the weights by a hundred mini-batches, which spoils early scores.
+        Layers that were frozen in the last update keep theirs, and so do all layers if an input fails.
         """
         kept: dict[Param, float] = {}  # the share of the zeros that they are reset to
+        final: dict[Param, np.ndarray] = {}
         rng = np.random.default_rng(0)
-        for x in mini_batches:
-            x = self._as_batch(x)
-            for node in self._compile(x.shape, training=True).trace.graph.nodes:
-                if isinstance(node.op, BatchNorm):
-                    for param in node.params[2:]:
+        with self.lock:
+            try:
+                for x in map(self._as_batch, mini_batches):
+                    compiled = self._compile_at(x.shape, self.seen // self.model.options.images_per_update - 1)
+                    for param, share in statistics_kept(compiled.trace.graph).items():
                         if param not in kept:
+                            final[param] = self.store.read(param)
                             self.store.write(param, np.zeros(param.shape, np.float32))
-                        kept[param] = kept.get(param, 1.0) * (1 - node.op.rate)
-            self._run(x, training=True, rng=rng)
-        for param, share in kept.items():
-            self.store.write(param, self.store.read(param) / (1 - share))
+                        kept[param] = kept.get(param, 1.0) * share
+                    compiled.forward(x, rng)
+                final = {param: self.store.read(param) / (1 - share) for param, share in kept.items()}
+            except MemoryError:
+                raise self._lack_of_memory(self.model.options.mini_batch, training=True) from None
+            finally:
+                for param, values in final.items():
+                    self.store.write(param, values)
 
     def reserve(self, shape: tuple[int, ...], arenas: Iterable[Arena]) -> None:
         """Get ready to train on mini-batches of this shape. A store makes an arena when it is first used."""
         try:
-            for arena, param in product(arenas, self.model.graph.params()[:1]):
-                self.store.read(param, arena)
-            self._compile(shape, training=True)
+            with self.lock:
+                for arena, param in product(arenas, self.model.graph.params()[:1]):
+                    self.store.read(param, arena)
+                self._compile(shape, training=True)
         except MemoryError:
             raise self._lack_of_memory(shape[0], training=True) from None
 
@@ -162,8 +210,7 @@ class Network:
         x = self._as_batch(x)
         try:
             compiled = self._compile(x.shape, training)
-            seeds = rng.integers(2**32, size=len(x), dtype=np.uint32) if rng and compiled.is_random else None
-            compiled.program.forward(x, seeds)
+            compiled.forward(x, rng)
         except MemoryError:
             raise self._lack_of_memory(len(x), training) from None
         return compiled
@@ -184,7 +231,11 @@ class Network:
         return np.ascontiguousarray(x, np.float32)
 
     def _compile(self, shape: tuple[int, ...], training: bool) -> Compiled:
-        update = self.seen // self.model.options.images_per_update if training else None
+        return self._compile_at(shape, self.seen // self.model.options.images_per_update if training else None)
+
+    def _compile_at(self, shape: tuple[int, ...], update: int | None) -> Compiled:
+        """The program that trains after this many updates, or with None the one for inference."""
+        training = update is not None
         key = (*shape, training, self.model.tracer.frozen_layers(update))
         if key not in self._compiled:
             trace = self.model.trace(shape[0], *shape[2:], training=training, update=update)
@@ -193,6 +244,29 @@ class Network:
             self._compiled[key] = Compiled(trace, self.store)
         self._compiled.move_to_end(key)
         return self._compiled[key]
+
+
+def statistics_kept(graph: Graph) -> dict[Param, float]:
+    """The rolling means and variances that are not frozen, each with the share of it that outlasts a mini-batch."""
+    kept: dict[Param, float] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, BatchNorm) and not node.op.is_frozen:
+            kept |= {param: kept.get(param, 1.0) * (1 - node.op.rate) for param in node.params[2:]}
+    return kept
+
+
+def _bgr_to_rgb(image: "ImageSource") -> np.ndarray:
+    """Alpha stays last, and a grey image stays as it is."""
+    if not isinstance(image, np.ndarray):
+        raise DarknetError(
+            f"bgr=True needs a NumPy array such as cv2.imread returns, not a {type(image).__name__}; "
+            "leave it out for a path or a PIL image"
+        )
+    if image.ndim != 3 or image.shape[2] not in (3, 4):
+        return image
+    rgb = image.copy()
+    rgb[..., 0], rgb[..., 2] = image[..., 2], image[..., 0]
+    return rgb
 
 
 def _loss(layer: Layer, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:

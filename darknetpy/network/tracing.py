@@ -66,8 +66,7 @@ class Tracer:
         params: list[tuple[Param, ...]] = []
         first = self._prepared_input(graph)
         for graph.layer, layer in enumerate(self.layers):
-            is_frozen = graph.layer < frozen or layer.onlyforward
-            context = Context(graph, self.options, self.sources, self.layers, routed, params, first, is_frozen)
+            context = Context(graph, self.options, self.sources, self.layers, routed, params, first, frozen)
             y = layer.forward(context)
             has_loss = isinstance(layer, Head) or layer.loss_weight
             if y is x and (has_loss or graph.layer == len(self.layers) - 1):

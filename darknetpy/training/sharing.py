@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from darknetpy.backends.graph import Param
-from darknetpy.backends.ops import BatchNorm
 from darknetpy.errors import log
-from darknetpy.network.network import Network
+from darknetpy.network.network import Network, statistics_kept
 from darknetpy.training.ranks import Ranks
 from darknetpy.training.record import RunRecord
 from darknetpy.training.trainer import MiniBatch, Trainer
@@ -37,14 +36,10 @@ def buckets_of(spans: Mapping[Param, slice], least: int = BUCKET_FLOATS) -> list
 
 
 class RollingStatistics:
-    """All of batch norm's rolling means and variances, as one vector."""
+    """The rolling means and variances that training can change, as one vector."""
 
     def __init__(self, net: Network) -> None:
-        self._store = net.store
-        self._kept: dict[Param, float] = {}
-        for node in net.model.graph.nodes:
-            if isinstance(node.op, BatchNorm):
-                self._kept |= {param: self._kept.get(param, 1.0) * (1 - node.op.rate) for param in node.params[2:]}
+        self._store, self._kept = net.store, statistics_kept(net.model.graph)
 
     @property
     def kept(self) -> np.ndarray:
@@ -87,7 +82,7 @@ class SharedTrainer(Trainer):
         send_after(-1)
         totals = ranks.summed(np.append((self._statistics.read() - before) * self._fading, cost))
         net.store.reclaim_gradients()
-        self._statistics.write(before + totals[:-1])
+        self._statistics.write(np.where(totals[:-1] == 0, before, before + totals[:-1]))  # -0 + 0 is not -0
         net.seen = seen + self.options.images_per_update
         return float(totals[-1])
 

@@ -3,14 +3,13 @@
 from darknetpy.backends.base import Store
 from darknetpy.backends.updates import Method, Update
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.solver_method import method_of
 from darknetpy.training.schedule import learning_rate
 
-
-def method_of(options: NetOptions) -> Method:
-    return Method.ADAM if options.solver == "darknet" and options.adam else Method[options.solver.upper()]
+__all__ = ["method_of", "update_rule"]
 
 
-def update_rule(options: NetOptions, store: Store, update: int, steps: int) -> Update:
+def update_rule(options: NetOptions, store: Store, update: int, steps: int, frozen_layers: int = 0) -> Update:
     """For the gradients that the store holds. `steps` counts the updates in the solver's history, this one included."""
     method, rate, images = method_of(options), learning_rate(options, update), options.images_per_update
     scale, decay = _share_after_clipping(options, store) / images, options.decay
@@ -22,7 +21,7 @@ def update_rule(options: NetOptions, store: Store, update: int, steps: int) -> U
         correction = (1 - rho**steps) ** 0.5
         rate *= correction / (1 - mu**steps)
         epsilon = options.eps * correction if is_darknets else epsilon
-    return Update(method, rate, scale, decay, options.regularization_type == "l1", mu, rho, epsilon)
+    return Update(method, rate, scale, decay, options.regularization_type == "l1", mu, rho, epsilon, frozen_layers)
 
 
 def _share_after_clipping(options: NetOptions, store: Store) -> float:

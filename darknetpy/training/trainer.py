@@ -1,16 +1,20 @@
 """One update of a net's weights, by the solver that its cfg names."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 
+from darknetpy.backends.graph import Param
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError
+from darknetpy.layers.solver_method import method_of
 from darknetpy.network.network import Network
 from darknetpy.training.schedule import check_schedule
-from darknetpy.training.solvers import method_of, update_rule
+from darknetpy.training.solvers import update_rule
 
 MiniBatch = tuple[np.ndarray, Sequence[Any]]
 
@@ -28,6 +32,23 @@ class Trainer:
         self.rng = np.random.default_rng(net.seen)
         self.solver_steps = 0
         self.is_averaging = False
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray]]:
+        """The solver's history lies in the net's store, and a copy of the net leaves it behind."""
+        with self.net.lock:
+            return dict(vars(self)), [self.net.store.read(param, arena) for arena, param in self._history()]
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray]]) -> None:
+        fields, arrays = state
+        vars(self).update(fields)
+        for (arena, param), values in zip(self._history(), arrays, strict=True):
+            self.net.store.write(param, values, arena)
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def _history(self) -> Iterator[tuple[Arena, Param]]:
+        return product(self.arenas, self.net.model.graph.params())
 
     @property
     def update(self) -> int:
@@ -48,7 +69,8 @@ class Trainer:
     def step(self, x: np.ndarray, targets: Sequence[Any]) -> float:
         """One update on the cfg's batch; returns the loss per image.
 
-        `x` is float32 NCHW. `targets` holds, for each image, a class id or rows of (class, x, y, w, h).
+        `x` is float32 NCHW; colour images are RGB, with values from 0 to 1.
+        `targets` holds, for each image, a class id or rows of (class, x, y, w, h).
         """
         x, needed = np.asarray(x, dtype=np.float32), self.options.images_per_update
         images = len(x) if x.ndim else 0
@@ -61,23 +83,28 @@ class Trainer:
 
     def learn(self, mini_batches: Iterable[MiniBatch]) -> float:
         """One update on a batch that comes as mini-batches."""
-        seen = self.net.seen
-        try:
-            cost = self._accumulate(mini_batches)
-            if not math.isfinite(cost):
-                raise self.divergence("the loss is")
-        except BaseException:
-            self._forget_gradients(seen)
-            raise
-        self.solver_steps += 1
-        self.net.store.update(update_rule(self.options, self.net.store, self.update, self.solver_steps))
-        self._average()
-        return float(cost) / self.options.images_per_update
+        net, options = self.net, self.options
+        with net.lock:
+            seen = net.seen
+            try:
+                cost = self._accumulate(mini_batches)
+                if not math.isfinite(cost):
+                    raise self.divergence("the loss is")
+            except BaseException:
+                self._forget_gradients(seen)
+                raise
+            self.solver_steps += 1
+            # These are the layers that even the last mini-batch gave no gradient.
+            frozen = net.model.tracer.frozen_layers((net.seen - options.mini_batch) // options.images_per_update)
+            net.store.update(update_rule(options, net.store, self.update, self.solver_steps, frozen))
+            self._average()
+        return float(cost) / options.images_per_update
 
     def apply_average(self) -> None:
-        if self.is_averaging:
-            self.net.store.blend("values", "average", 1.0)
-            self.is_averaging = False
+        with self.net.lock:
+            if self.is_averaging:
+                self.net.store.blend("values", "average", 1.0)
+                self.is_averaging = False
 
     def divergence(self, subject: str) -> DarknetError:
         lower = self.options.learning_rate / 10

@@ -116,11 +116,14 @@ class Kernel:
     def _is_float(self) -> list[bool]:
         return [kind is Kind.FLOAT for kind in self._kinds]
 
-    @cached_property
+    # In Python 3.11, `cached_property` holds a lock while the kernel compiles, and a forked child would inherit it.
+    @property
+    @cache  # noqa: B019 (kernels live as long as their modules)
     def address(self) -> int:
         return address_of(self.name, Path(inspect.getfile(self.function)), self.module)
 
-    @cached_property
+    @property
+    @cache  # noqa: B019
     def entry(self) -> Callable[..., None]:
         return _ENTRY_TYPE(self.address)
 

@@ -23,16 +23,16 @@ class CpuStore(Parameters):
         super().__init__(graph.params(), parameter_layouts(graph))
         self.threads = threads or usable_cores()
         self._activations = SharedArena()
-        self._updaters: dict[Method, Updater] = {}
+        self._updaters: dict[tuple[Method, int], Updater] = {}
 
     def compile(self, graph: Graph) -> CpuProgram:
         return CpuProgram(graph, self, self._activations, self.threads)
 
     def update(self, rule: Update) -> None:
         self.version += 1  # first, since Ctrl-C strikes as the kernel returns
-        if rule.method not in self._updaters:
-            self._updaters[rule.method] = Updater(self, rule.method)
-        self._updaters[rule.method].run(rule, shared_threads(self.threads))
+        if (key := (rule.method, rule.frozen_layers)) not in self._updaters:
+            self._updaters[key] = Updater(self, *key)
+        self._updaters[key].run(rule, shared_threads(self.threads))
 
     def lend_gradients(self, span: slice) -> np.ndarray:
         return self.arenas["gradients"][span]

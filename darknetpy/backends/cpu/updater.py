@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 
+from darknetpy.backends.arenas import without_frozen
 from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, Rule, Stretch, update
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import NULL
@@ -14,8 +15,8 @@ _RULE = struct.Struct("".join("f4x" if kind is float else "q" for kind in Rule._
 
 
 class Updater:
-    def __init__(self, parameters: Parameters, method: Method) -> None:
-        self._groups = groups = parameters.trainable_groups
+    def __init__(self, parameters: Parameters, method: Method, frozen_layers: int) -> None:
+        self._groups = groups = without_frozen(parameters.trainable_groups, parameters.spans, frozen_layers)
         self._slots = np.zeros((len(groups), len(Stretch._fields) + len(Rule._fields)), np.int64)
         self._steps = np.zeros((len(groups), 3), np.int64)
         self._address = self._steps.ctypes.data

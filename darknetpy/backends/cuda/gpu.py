@@ -53,7 +53,8 @@ class Gpu:
 
     def __init__(self, index: int, tf32: bool) -> None:
         self.driver = driver = library("driver")
-        self.tf32, self._lock = tf32, threading.RLock()
+        self.tf32, self._lock, self._process = tf32, threading.RLock(), os.getpid()
+        self._unused: list[tuple[Any, int]] = []  # each handle with the call that releases it
         _check_driver_version()
         device = result_of(driver.cuDeviceGet, index, kind=ctypes.c_int)
         driver.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), device)
@@ -80,7 +81,10 @@ class Gpu:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Nets in several threads share the libraries' handles, so they take turns."""
+        if os.getpid() != self._process:
+            raise DarknetError("a forked process cannot use its parent's GPU; start processes with the spawn method")
         with self._lock, self._pushed():
+            self._release_unused()
             yield
 
     @contextmanager
@@ -93,11 +97,23 @@ class Gpu:
 
     def _release_with(self, owner: object, release: Any, handle: int) -> None:
         def finish() -> None:
-            with suppress(CudaError), self._pushed():  # a GPU that has failed was reported where that showed
-                self.driver.cuCtxSynchronize()
-                release(handle)
+            """The garbage collector calls this in any thread, so waiting for the lock could deadlock."""
+            self._unused.append((release, handle))
+            if self._lock.acquire(blocking=False):
+                try:
+                    with suppress(CudaError), self._pushed():
+                        self._release_unused()
+                finally:
+                    self._lock.release()
 
         weakref.finalize(owner, finish).atexit = False
+
+    def _release_unused(self) -> None:
+        while self._unused:
+            release, handle = self._unused.pop()
+            with suppress(CudaError):  # a GPU that has failed was reported where that showed
+                self.driver.cuCtxSynchronize()
+                release(handle)
 
     def free_bytes(self) -> int:
         return result_of(self.driver.cuMemGetInfo_v2, ctypes.byref(ctypes.c_size_t()), kind=ctypes.c_size_t)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from darknetpy.backends.arenas import without_frozen
 from darknetpy.backends.cuda.gpu import open_gpu
 from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import NULL, Plan
@@ -30,7 +31,7 @@ class CudaStore(Parameters):
     def update(self, rule: Update) -> None:
         used = ("values", "gradients", *rule.method.history)
         with self.gpu.current():
-            for span, rate, decay in self.trainable_groups:
+            for span, rate, decay in without_frozen(self.trainable_groups, self.spans, rule.frozen_layers):
                 arenas = [self.address(arena, span.start) if arena in used else NULL for arena in STEPPED_ARENAS]
                 self.gpu.launcher("update", span.stop - span.start, *arenas, rule.for_kernel(rate, decay))()
 

@@ -20,7 +20,8 @@ def batch_norm(op: BatchNorm, call: Call) -> tuple[np.ndarray, Backward]:
     scales, biases, mean, variance = (param[:, None, None] for param in call.params)
     count = x[:, 0].size
     divisor = max(count - 1, 1)
-    if call.training:
+    uses_batch = call.training and not op.is_frozen
+    if uses_batch:
         rolling_mean, rolling_variance = mean, variance
         mean = _per_channel_sum(x) / count
         variance = _per_channel_sum((x - mean) ** 2) / divisor
@@ -32,7 +33,7 @@ def batch_norm(op: BatchNorm, call: Call) -> tuple[np.ndarray, Backward]:
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray | None]:
         d_scales, d_biases = _per_channel_sum(dy * normal), _per_channel_sum(dy)
-        if call.training:
+        if uses_batch:
             dy = dy - d_biases / count - (x - mean) * d_scales / (divisor * np.where(root > 0, root, 1))
         return dy * scales / deviation, d_scales.ravel(), d_biases.ravel(), None, None
 

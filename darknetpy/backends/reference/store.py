@@ -36,7 +36,7 @@ class ReferenceStore:
     @np.errstate(all="ignore")
     def update(self, rule: Update) -> None:
         for param in self.spans:
-            if param.trainable:
+            if param.trainable and param.layer >= rule.frozen_layers:
                 value = self.view(param)
                 pull = rule.decay * param.decay * (np.sign(value) if rule.l1 else value)
                 value -= self._step(rule, param, rule.scale * self.view(param, "gradients") + pull)
@@ -73,8 +73,8 @@ class ReferenceStore:
         return float(np.linalg.norm(self._arenas["gradients"].astype(np.float64)))
 
     def blend(self, target: Arena, source: Arena, share: float) -> None:
-        kept = 0 if share == 1 else (1 - share) * self._arenas[target]
-        self._arenas[target][...] = kept + share * self._arenas[source]
+        old, new = self._arenas[target], self._arenas[source]
+        old[...] = new if share == 1 else np.where(old == new, new, (1 - share) * old + share * new)
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._arenas["values"]).all())

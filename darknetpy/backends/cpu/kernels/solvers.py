@@ -85,4 +85,4 @@ def sum_squares(job: int, scratch: Floats, values: Floats, size: int, sums: Floa
 def blend(job: int, scratch: Floats, target: Floats, source: Floats, size: int, share: float) -> None:
     for i in range(job * FLOATS_PER_JOB, min(size, (job + 1) * FLOATS_PER_JOB), LANES):
         old, new = load(target + i), load(source + i)
-        store(target + i, new if share == 1 else old + (new - old) * share)
+        store(target + i, new if share == 1 else where(old == new, new, old + (new - old) * share))

@@ -45,7 +45,7 @@ class _ChainLowering:
         self.params = chain.norm.params if chain.norm else ()
         self.batch_norm = chain.norm.op if chain.norm and isinstance(chain.norm.op, BatchNorm) else None
         self.is_scaled = len(self.params) > 1
-        self.uses_batch = self.batch_norm is not None and tensors.graph.training
+        self.uses_batch = self.batch_norm is not None and tensors.graph.training and not self.batch_norm.is_frozen
         self.learns = chain.output in tensors.differentiable
         self.channels = _channels_of(chain)
         self.channel_jobs = -(-self.channels.used // CHANNELS_PER_JOB)

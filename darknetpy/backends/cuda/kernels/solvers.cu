@@ -37,5 +37,5 @@ KERNEL update(unsigned threads, float *values, float *gradients, float *momentum
 
 KERNEL blend(unsigned threads, float *target, const float *source, float share) {
     THREAD(i, threads);
-    target[i] = share == 1.0f ? source[i] : target[i] + (source[i] - target[i]) * share;
+    target[i] = share == 1.0f || source[i] == target[i] ? source[i] : target[i] + (source[i] - target[i]) * share;
 }

@@ -54,7 +54,8 @@ def lower_response(t: Tensors, nodes: list[Node]) -> Backward:
     first, plan = nodes[0], t.plan
     x, y, params = t.value(first.inputs[0]), t.value(nodes[-1].output), [*map(t.parameters.view, first.params)]
     images, channels, height, width = x.shape
-    count, uses_batch = images * height * width, isinstance(first.op, BatchNorm) and t.graph.training
+    count = images * height * width
+    uses_batch = isinstance(first.op, BatchNorm) and t.graph.training and not first.op.is_frozen
     scales, biases = params[:2] if len(params) > 1 else (NULL, params[0] if params else NULL)
     response, pull = Response(NULL, NULL, scales, biases, channels, height * width, *_activation(nodes[-1])), None
     if isinstance(op := first.op, BatchNorm):
