@@ -1,20 +1,21 @@
-"""Finding, reading and checking the boxes of a detection set."""
+"""Numbering and checking the boxes of a detection set."""
 
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from darknetpy.data.images import image_size, read_image
-from darknetpy.data.label_files import find_label, orphans, tried_for
-from darknetpy.data.layouts import Layout
+from darknetpy.data.images import image_size
+from darknetpy.data.label_files import tried_for
+from darknetpy.data.label_reading import read_all_labels
+from darknetpy.data.layout import Layout
 from darknetpy.data.marks import is_drawn
-from darknetpy.data.naming import Names, declared_names, ids_by_name, loosely, model_ids, sorted_names
+from darknetpy.data.naming import Names, declared_names, ids_by_name, model_ids, sorted_names
 from darknetpy.data.sample import CocoIds, Sample
+from darknetpy.data.scan import loosely
 from darknetpy.errors import DarknetError, log, place
-from darknetpy.formats.faults import Faults, quote, report_each
-from darknetpy.formats.labels import Labels, count_labels, read_labels
-from darknetpy.formats.voc import count_objects, read_annotation
+from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.ground_truth import Labels
 
 UNNAMED_CLASS_LIMIT = 10_000
 # Below this, a box at the edge would have its centre rounded out of the image in float32.
@@ -28,16 +29,11 @@ Ids = dict[int | str, int]  # from a label's class to the model's
 
 def label_boxes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
     faults = Faults()
-    images = layout.images
-    if layout.coco:
-        labels, is_named = {image: layout.coco[image].labels for image in images}, True
-    else:
-        suffix, files = _label_files(layout, images)
-        images = _without_drawn_copies(images, files, suffix, faults)
-        _note_unpaired(files, suffix, faults)
-        labels, is_named = _read_all(files, layout.keypoints, faults), suffix == ".xml"
+    declared = declared_names(layout, layout.names_file) if layout.names_file else None
+    labels = read_all_labels(layout, declared, faults)
+    images = _without_drawn_copies(layout.images, labels, faults)
     _note_other_shapes(labels, faults)
-    names, ids = (_named_classes if is_named else _numbered_classes)(layout, labels, model_names, faults)
+    names, ids = _classes(layout, labels, declared, model_names, faults)
     coco_ids = _coco_ids(layout, ids)
     samples = {
         image: _sample(image, labels.pop(image), ids, coco_ids.get(image), faults) if image in labels else Sample(image)
@@ -51,51 +47,24 @@ def label_boxes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[
 
 def _coco_ids(layout: Layout, ids: Ids) -> dict[Path, CocoIds]:
     own = {entry.labels.file: entry.categories for entry in layout.coco.values()}
-    by_file = {file: {ids[name]: number for number, name in names.items()} for file, names in own.items()}
-    return {image: CocoIds(e.image_id, by_file[e.labels.file], e.size) for image, e in layout.coco.items()}
+    by_file = {file: {ids[name]: i for i, name in names.items() if name in ids} for file, names in own.items()}
+    return {
+        image: CocoIds(entry.image_id, by_file[entry.labels.file], entry.labels.size)
+        for image, entry in layout.coco.items()
+        if entry.image_id is not None
+    }
 
 
-def _label_files(layout: Layout, images: list[Path]) -> tuple[str, dict[Path, Path]]:
-    """The kind of label that most images have, and each one's file. In a tie, XML wins where text would lack names."""
-    found = {}
-    for suffix in (".txt", ".xml") if layout.names_file or layout.classes else (".xml", ".txt"):
-        found[suffix] = {image: file for image in images if (file := find_label(image, suffix))}
-        if len(found[suffix]) == len(images):
-            break
-    suffix, files = max(found.items(), key=lambda kind: len(kind[1]))
-    if not files:
-        raise DarknetError(
-            f"{layout.source}: none of the {len(images)} images has a label file; tried {tried_for(images[0], '.txt')} "
-            "as well as Pascal VOC XML and COCO JSON. A detector needs a line `class x y w h` for each object"
-        )
-    return suffix, files
-
-
-def _without_drawn_copies(images: list[Path], files: dict[Path, Path], suffix: str, faults: Faults) -> list[Path]:
-    """As background, a copy with boxes drawn on it would teach the net to miss those very objects."""
+def _without_drawn_copies(images: list[Path], labels: LabelsByImage, faults: Faults) -> list[Path]:
+    """A list may name a copy with boxes drawn on it. As background, it would teach the net to miss those objects."""
     drawn = set()
-    for image in (image for image in images if image not in files):
+    for image in (image for image in images if image not in labels):
         if is_drawn(image):
             faults.warn("this picture was drawn by darknetpy and has no label file, so it is left out", image)
             drawn.add(image)
         else:
-            fault = "an image without a label file is taken as background"
-            faults.warn(fault, image, f"tried {tried_for(image, suffix)}")
+            faults.warn("an image without a label file is taken as background", image, f"tried {tried_for(image)}")
     return [image for image in images if image not in drawn]
-
-
-def _note_unpaired(files: dict[Path, Path], suffix: str, faults: Faults) -> None:
-    owners: dict[Path, Path] = {}
-    for image, file in files.items():
-        if (first := owners.setdefault(file, image)) != image:
-            faults.warn("two images share this label file; rename or remove one", file, f"{first.name}, {image.name}")
-    counts = {}
-    for file in orphans(files, suffix):
-        with suppress(DarknetError):  # it is no label file
-            counts[file] = count_objects(file) if suffix == ".xml" else count_labels(file)
-    fault = f"there is no image for this label file, so {sum(counts.values())} box(es) are left out; add the image"
-    for file in filter(counts.get, counts):
-        faults.warn(fault, file)
 
 
 def _note_other_shapes(labels: LabelsByImage, faults: Faults) -> None:
@@ -112,46 +81,41 @@ def _note_other_shapes(labels: LabelsByImage, faults: Faults) -> None:
                 faults.warn(fault, place(file, boxes[0].line), found)
 
 
-def _read_all(files: dict[Path, Path], keypoints: bool, faults: Faults) -> LabelsByImage:
-    labels, errors = {}, []
-    for image, file in files.items():
-        try:
-            labels[image] = _read(file, image, keypoints, faults)
-        except DarknetError as error:
-            errors.append(str(error))
-    report_each(f"{len(errors)} label file(s) cannot be read", errors, fatal=True)
-    return labels
-
-
-def _read(file: Path, image: Path, keypoints: bool, faults: Faults) -> Labels:
-    def decoded_size() -> tuple[int, int]:
-        height, width, _ = read_image(image).shape
-        return width, height
-
-    if file.suffix.lower() == ".xml":
-        return read_annotation(file, faults, decoded_size)
-    return Labels(file, read_labels(file, faults, keypoints=keypoints))
-
-
-def _numbered_classes(
-    layout: Layout, labels: LabelsByImage, model_names: Names | None, faults: Faults
+def _classes(
+    layout: Layout, labels: LabelsByImage, declared: Names | None, model_names: Names | None, faults: Faults
 ) -> tuple[Names, Ids]:
-    used = {int(box.category) for _, boxes, _ in labels.values() for box in boxes}
-    if layout.names_file:
-        own = declared_names(layout, layout.names_file)
-        ids = model_ids(own, model_names, layout.source, numbered=True)
-    else:
-        own = model_names or _invented_names(layout, used)
-        ids = list(range(len(own)))
-    remedy = f"correct the label or add the class to {layout.names_file or 'the names'}"
-    if 0 not in used:
+    """A label gives its class by number or by name, and one set may hold both kinds."""
+    files = {box.category: file for file, boxes, _ in labels.values() for box in boxes}
+    numbers = {category for category in files if isinstance(category, int)}
+    named = sorted_names({category for category in files if isinstance(category, str)})
+    if declared:
+        own = declared
+    elif not named:
+        own = model_names or _invented_names(layout, numbers)
+    elif not numbers:
+        own = named
+        _warn_of_near_twins(named, layout.source, faults)
+    elif not (own := model_names or ()):
+        raise DarknetError(
+            f"{files[min(numbers)]} numbers its classes and {files[named[0]]} names them; "
+            "add a classes.txt that lists the names in the order of the numbers"
+        )
+    ids = model_ids(own, model_names, layout.source, numbered=bool(declared))
+    known: Ids = {number: model_id for number, model_id in enumerate(ids)}
+    known |= {name: ids[i] for name, i in zip(own + named, ids_by_name(own + named, own), strict=True) if i is not None}
+    where = layout.names_file or "the names"
+    remedy = f"correct the label or add the class to {where}"
+    if 0 not in numbers:
         remedy = "no label uses 0, so the ids may start at 1: subtract 1 from each"
     for file, boxes, _ in labels.values():
-        for box in boxes:
-            if int(box.category) >= len(ids):
+        for box in (box for box in boxes if box.category not in known):
+            if isinstance(box.category, int):
                 fault = f"the id is outside the allowed range 0..{len(ids) - 1}; {remedy}"
                 faults.reject(fault, place(file, box.line), f"class {box.category}")
-    return model_names or own, {own_id: model_id for own_id, model_id in enumerate(ids)}
+            else:
+                fault = f"this class is not in {where}; add it there or correct the label"
+                faults.reject(fault, place(file, box.line), quote(box.category))
+    return model_names or own, known
 
 
 def _invented_names(layout: Layout, used: set[int]) -> Names:
@@ -160,25 +124,6 @@ def _invented_names(layout: Layout, used: set[int]) -> Names:
         doubt = "" if 0 in used or layout.classes else "; no label uses 0, so check that the ids do not start at 1"
         log.warning(f"{layout.source}: there is no .names file, so the classes are named 0 to {count - 1}{doubt}")
     return tuple(str(index) for index in range(count))
-
-
-def _named_classes(
-    layout: Layout, labels: LabelsByImage, model_names: Names | None, faults: Faults
-) -> tuple[Names, Ids]:
-    found = sorted_names({str(box.category) for _, boxes, _ in labels.values() for box in boxes})
-    own = declared_names(layout, layout.names_file) if layout.names_file else found
-    if not layout.names_file:
-        _warn_of_near_twins(found, layout.source, faults)
-    ids = model_ids(own, model_names, layout.source, numbered=layout.names_file is not None)
-    known: Ids = {
-        name: ids[i] for name, i in zip(own + found, ids_by_name(own + found, own), strict=True) if i is not None
-    }
-    for file, boxes, _ in labels.values():
-        for box in boxes:
-            if box.category not in known:
-                fault = f"this class is not in {layout.names_file}; add it there or correct the label"
-                faults.reject(fault, place(file, box.line), quote(str(box.category)))
-    return model_names or own, known
 
 
 def _warn_of_near_twins(names: Names, source: Path, faults: Faults) -> None:

@@ -1,14 +1,15 @@
 """The class of each image in a classifier's set: from its folder, or from a label found in its path."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.layouts import Layout
+from darknetpy.data.layout import Layout
 from darknetpy.data.naming import Names, declared_names, model_ids, sorted_names
 from darknetpy.data.sample import Sample
-from darknetpy.data.scan import absolute
+from darknetpy.data.scan import IMAGE_FOLDERS, absolute, loosely
 from darknetpy.data.splits import split_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.faults import Faults, quote
@@ -39,19 +40,34 @@ def label_classes(layout: Layout, model_names: Names | None) -> tuple[Names, dic
 
 def _classes_from_folders(layout: Layout, faults: Faults) -> tuple[Names, dict[Path, int]]:
     """In each split, the class is the first folder in which the paths differ; with one class, the last folder."""
-    found = {}
+    found: dict[Path, str] = {}
     root = absolute(layout.source)
+    tables = [file for file in layout.unread if file.suffix.lower() in (".csv", ".tsv", ".json")]
+    fault = f"{_NO_FOLDER}; classes are not read from {tables[0]}" if tables else _NO_FOLDER
     for images in layout.splits.values():
         depth = len(_common_folder(images).parts)
         branching = any(len(image.parts) > depth + 1 for image in images)
+        earlier = {loosely(name): name for name in found.values()}
+        own = {}
         for image in images:
-            if len(image.parts) == depth + 1 and (branching or image.parent == root or split_name(image.parent.name)):
-                faults.reject(_NO_FOLDER, image)
+            folder = image.parent
+            is_no_class = branching or folder == root or split_name(folder.name) or folder.name.lower() in IMAGE_FOLDERS
+            if len(image.parts) == depth + 1 and is_no_class:
+                faults.reject(fault, image)
             else:
-                found[image] = image.parts[depth if branching else -2].strip()
+                own[image] = _composed(image.parts[depth if branching else -2].strip())
+        spellings = set(found.values())  # train/Cat and val/cat are one class.
+        found |= {image: name if name in spellings else earlier.get(loosely(name), name) for image, name in own.items()}
     names = sorted_names(set(found.values()))
+    if len(names) == 1 and tables:
+        faults.warn(f"all images are in one folder, so they are of one class; {tables[0]} is not read", layout.source)
     ids = {name: index for index, name in enumerate(names)}
     return names, {image: ids[name] for image, name in found.items()}
+
+
+def _composed(name: str) -> str:
+    """macOS decomposes the accents in file names."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _common_folder(images: list[Path]) -> Path:
@@ -69,11 +85,12 @@ class _Matcher:
 
     def __init__(self, labels: Names) -> None:
         self.labels = labels
-        self._ids = {label: index for index, label in reversed(list(enumerate(labels)))}
-        self._lengths = sorted({len(label) for label in labels})
+        self._ids = {_composed(label): index for index, label in reversed(list(enumerate(labels)))}
+        self._lengths = sorted({len(label) for label in self._ids})
 
     def best(self, path: str) -> list[int]:
         """A folder's whole name beats a whole word, which beats a part of one; "truck" yields to "firetruck"."""
+        path = _composed(path)
         matches = list(self._matches(path))
         outermost = [m for m in matches if not any(o.start <= m.start and m.end <= o.end and o != m for o in matches)]
         top = max((_strength(path, match) for match in outermost), default=0)

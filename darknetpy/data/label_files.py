@@ -1,44 +1,111 @@
-"""Where an image's own label file lies."""
+"""Pairing images with their own label files, whatever the format."""
 
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
+from darknetpy.data.finder import Finder, ImageIndex, written_path
 from darknetpy.data.images import is_image_name
-from darknetpy.data.scan import is_file
+from darknetpy.data.names_files import is_names_file
+from darknetpy.data.scan import IMAGE_FOLDERS, LABEL_SUFFIXES, first_text, is_file, loosely
+from darknetpy.data.split_files import named_split
+from darknetpy.formats.faults import Faults
 
-IMAGE_FOLDERS = ("images", "JPEGImages")
-_LABEL_FOLDERS = {".txt": ("labels",), ".xml": ("Annotations", "annotations", "labels")}
+LABEL_FOLDER = re.compile(r"label|annot|\b(anns?|xmls?|txts?|jsons?|gt|yolo|voc|bbox(es)?)\b", re.I)
+_LABEL_START = {
+    ".txt": re.compile(r"\A\s*\Z|(?:[ \t,]+[-+.\d][-+.\de]*){4}"),
+    ".xml": re.compile(r"<annotation[\s>]", re.I),
+    ".json": re.compile(r'"shapes"\s*:|\A\s*\[\s*\{[^\[]*"annotations?"\s*:'),
+}
 
-
-def any_labelled(images: list[Path]) -> bool:
-    return any(find_label(image, suffix) for image in images for suffix in _LABEL_FOLDERS)
-
-
-def tried_for(image: Path, suffix: str) -> str:
-    return " and ".join([str(path) for path in _candidates(image, suffix) if path.suffix == suffix][:2])
-
-
-def find_label(image: Path, suffix: str) -> Path | None:
-    return next(filter(is_file, _candidates(image, suffix)), None)
+LabelFiles = dict[Path, list[Path]]
 
 
-def orphans(files: Mapping[Path, Path], suffix: str) -> Iterator[Path]:
-    """Beside these label files, which are by image, the others that have no image at all, listed or not."""
-    homes, used = defaultdict(set), set(files.values())
-    for image, file in files.items():
-        homes[file.parent].add(image.parent)
-    for folder, image_folders in homes.items():
-        if spare := [file for file in folder.glob("[!.]*") if file.suffix.lower() == suffix and file not in used]:
-            stems = {image.stem for home in image_folders for image in home.glob("*") if is_image_name(image.name)}
-            yield from sorted(file for file in spare if file.stem not in stems)
+def usual_label_files(images: list[Path]) -> LabelFiles:
+    """Looks beside each image, in a Label/ there, and in labels/ or Annotations/ in place of images/."""
+    finder = Finder()
+
+    @cache
+    def by_stem(image_folder: Path) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for folder in dict.fromkeys(filter(None, map(finder.find, _label_folders(image_folder)))):
+            for file in finder.files(folder):
+                if file.suffix.lower() in LABEL_SUFFIXES:
+                    found[_composed(file.stem)].append(file)
+        return found
+
+    paired = {}
+    for image in images:
+        near = by_stem(image.parent)
+        files = near.get(_composed(image.stem), []) + near.get(_composed(image.name), [])
+        # Cameras and downloaders leave JSON of their own beside images.
+        if files := [
+            file for file in files if (looks_like_labels if file.suffix.lower() == ".json" else is_file)(file)
+        ]:
+            paired[image] = files
+    return paired
 
 
-def _candidates(image: Path, suffix: str) -> Iterator[Path]:
-    """Beside the image, then with the last folder named `images` swapped for that of the labels."""
-    yield image.with_suffix(suffix)
-    folders = image.parts[:-1]
-    if at := max((index for index, name in enumerate(folders) if name in IMAGE_FOLDERS), default=0):
-        for swapped in _LABEL_FOLDERS[suffix]:
-            yield Path(*folders[:at], swapped, *folders[at + 1 :], image.stem + suffix)
-    yield image.with_suffix(suffix.upper())
+def pair_labels(images: list[Path], files: list[Path], faults: Faults) -> tuple[LabelFiles, list[Path]]:
+    """Returns each image's label files, and the other files that no image owns. `files` are all of the dataset's."""
+    everyone = list(dict.fromkeys([*images, *(file for file in files if is_image_name(file.name))]))
+    paired, finder = usual_label_files(everyone), Finder()
+    owned = {file for each in paired.values() for file in each}
+    near = [file for folder in sorted({file.parent for file in owned}) for file in finder.files(folder)]
+    spare = [file for file in dict.fromkeys(files + near) if file not in owned and not is_image_name(file.name)]
+    index, image_folders, rest = ImageIndex(images), {image.parent for image in everyone}, []
+    for file in spare:
+        is_label = file.suffix.lower() in LABEL_SUFFIXES and not is_names_file(file)
+        namesakes = index.matches(written_path(file.stem)) if is_label else []
+        if file.parent in image_folders:
+            namesakes = [image for image in namesakes if image.parent == file.parent]
+        owners = _closest(file, namesakes) if namesakes and looks_like_labels(file) else []
+        if len({image.parent for image in owners}) > 1:
+            fault = "this label file fits several images; put it beside the right one"
+            faults.reject(fault, file, f"{owners[0]} and {owners[1]}")
+        elif not owners:
+            rest.append(file)
+        for image in owners:
+            paired.setdefault(image, []).append(file)
+    return {image: paired[image] for image in images if image in paired}, rest
+
+
+def looks_like_labels(file: Path) -> bool:
+    """Tells by its start whether a file holds the labels of one image."""
+    start = _LABEL_START.get(file.suffix.lower())
+    return bool(start and is_file(file) and start.search(first_text(file, 2048).replace("\0", "")))
+
+
+def tried_for(image: Path) -> str:
+    beside, *others = _label_folders(image.parent)
+    return " and ".join(str(folder / f"{image.stem}.txt") for folder in [beside, *others[: len(others) > 1]])
+
+
+def _label_folders(folder: Path) -> Iterator[Path]:
+    yield folder
+    if at := max((index for index, name in enumerate(folder.parts) if name.lower() in IMAGE_FOLDERS), default=0):
+        for name in ("labels", "Annotations", "annotations"):
+            yield Path(*folder.parts[:at], name, *folder.parts[at + 1 :])
+    yield folder / "Label"
+
+
+def _closest(file: Path, namesakes: list[Path]) -> list[Path]:
+    """Finds the owner of a label file in a folder of any name, whose path must not name another split or part."""
+    merits = {}
+    for image in namesakes:
+        theirs, ours = set(map(loosely, image.parts[:-1])), set(map(loosely, file.parts[:-1]))
+        extra = sorted(ours - theirs)
+        split, its_split = named_split(extra), named_split(sorted(theirs - ours))
+        unexplained = [
+            name for name in extra if not (LABEL_FOLDER.search(name.replace("_", " ")) or named_split([name]))
+        ]
+        if (len(extra) == 1 or not unexplained) and not (split and its_split and split != its_split):
+            merits[image] = len(ours & theirs), split == its_split, bool((theirs - ours) & set(IMAGE_FOLDERS))
+    return [image for image, merit in merits.items() if merit == max(merits.values())]
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

@@ -1,44 +1,24 @@
-"""Which images are in which split, and where the class names are. Labels are read elsewhere."""
+"""From the path that a user gives to a dataset's layout: its splits, its label files and its names."""
 
-import os
-from collections import defaultdict
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
-from functools import cache
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.data.coco import CocoEntry, json_candidates, read_coco_set
+from darknetpy.data.coco import TABLE_SUFFIXES, read_table, without_other_tasks
+from darknetpy.data.darknet_layout import data_file_layout
+from darknetpy.data.finder import Finder
+from darknetpy.data.folder_layout import complete, note_left_out, table_layout
 from darknetpy.data.images import is_image_name
-from darknetpy.data.label_files import IMAGE_FOLDERS, any_labelled
-from darknetpy.data.lists import listed_images, not_found, resolve, resolve_from, search_folders
+from darknetpy.data.label_files import LABEL_FOLDER, pair_labels
+from darknetpy.data.layout import Layout
+from darknetpy.data.names_files import is_names_file
 from darknetpy.data.scan import absolute, images_among, is_file, walk
-from darknetpy.data.splits import SPLITS, split_name
-from darknetpy.data.yaml_layout import SUFFIXES, find_data_yaml, yaml_images
-from darknetpy.errors import DarknetError, place
-from darknetpy.formats.coco import read_coco
-from darknetpy.formats.data_yaml import DataYaml, read_data_yaml
-from darknetpy.formats.datafile import read_data_file, read_list
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.names import read_names
+from darknetpy.data.yaml_layout import SUFFIXES, yaml_layout
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.data_yaml import read_data_yaml
+from darknetpy.formats.faults import Faults, collecting
 
-Splits = dict[str, list[Path]]
-
-
-@dataclass(frozen=True)
-class Layout:
-    source: Path
-    splits: Splits
-    names_file: Path | None = None
-    labels_file: Path | None = None  # a classifier's words to look for in paths, where they differ from its names
-    classes: int | None = None
-    missing: dict[str, str] = field(default_factory=dict)
-    listed_names: tuple[str, ...] = ()  # where `names_file` is YAML or JSON
-    coco: dict[Path, CocoEntry] = field(default_factory=dict)  # by image
-    keypoints: bool = False  # they follow the box in each label line
-
-    @property
-    def images(self) -> list[Path]:
-        return list(dict.fromkeys(image for images in self.splits.values() for image in images))
+__all__ = ["Layout", "find_layout", "has_labels"]
 
 
 def find_layout(path: Path, classification: bool) -> Layout:
@@ -48,199 +28,90 @@ def find_layout(path: Path, classification: bool) -> Layout:
         raise DarknetError(f"{path}: there is no such folder or .data file; check the path")
     root = absolute(path)
     files = list(walk(root))
-    if data_file := find_data_file(root, files):
-        return _data_file_layout(data_file)
-    if found := find_data_yaml(root, files):
-        return _yaml_layout(*found, classification)
-    return _folder_layout(path, files, classification)
+    layout = _described(file) if (file := _description(root, files)) else _nested_layout(root, files)
+    if not (layout and layout.splits):
+        return complete(replace(layout, source=path) if layout else Layout(path, {}), root, files, classification)
+    faults, used = Faults(), set(layout.images)
+    if not layout.missing and any(is_image_name(file.name) and file not in used for file in files):
+        note_left_out(layout, images_among(files, path), faults)
+    faults.report()
+    return complete(layout, root, files, classification)
+
+
+def has_labels(path: Path) -> bool:
+    """Tells a detector's dataset from an image or a folder of plain images."""
+    if not path.is_dir():
+        return not is_image_name(path.name)
+    root = absolute(path)
+    files = list(walk(root))
+    if _description(root, files):
+        return True
+    with collecting():  # Faults are reported when the dataset is read.
+        paired, spare = pair_labels([file for file in files if is_image_name(file.name)], files, Faults())
+        return bool(paired) or any(read_table(file, Faults()) for file in without_other_tasks(spare))
+    return True
 
 
 def _file_layout(path: Path, classification: bool) -> Layout:
     if is_image_name(path.name):
         raise DarknetError(f"{path}: a {path.suffix} file is not read as a data set; give a folder or a .data file")
-    if path.suffix.lower() in SUFFIXES:
-        if not (data := read_data_yaml(path)):
-            raise DarknetError(f"{path}: this YAML lists no classes; give it `names:`, `train:` and `val:`")
-        return _yaml_layout(path, data, classification)
-    if path.suffix.lower() != ".json":
-        return _data_file_layout(path)
-    if classification:
-        raise DarknetError(f"{path}: COCO JSON holds boxes; use a detector's cfg, or give one folder for each class")
     file = absolute(path)
-    root = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
-    if not (layout := _coco_layout(path, root, [file], images_among(list(walk(root)), root))):
-        raise DarknetError(f"{path}: this is not COCO JSON, which has images and categories; export it as that")
-    return layout
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        if classification:
+            raise DarknetError(f"{path}: a classifier's classes are not read from this; give one folder for each class")
+        root = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
+        return table_layout(path, root, images_among(list(walk(root)), root))
+    layout = _described(path)
+    if not layout.splits:
+        return complete(replace(layout, source=path.parent), file.parent, list(walk(file.parent)), classification)
+    return complete(layout, file.parent, _files_around(layout, file.parent), classification)
 
 
-def _folder_layout(path: Path, files: list[Path], classification: bool, names_file: Path | None = None) -> Layout:
-    root, images, faults = absolute(path), images_among(files, path), Faults()
-    candidates = [] if classification else json_candidates(files, images)
-    layout = _coco_layout(path, root, candidates, images) if candidates and not any_labelled(images) else None
-    if not layout:
-        splits = (
-            _image_sets(files, images, faults)
-            or _listed_splits(root, files)
-            or _folder_splits(root, images, classification)
-        )
-        layout = Layout(path, splits, names_file) if names_file else _with_names(Layout(path, splits), root, files)
-    used = {absolute(image) for image in layout.images}
-    for image in images:
-        if image not in used:
-            faults.warn("this image is in no split and is left out", image)
-    faults.report()
-    return layout
+def _described(path: Path) -> Layout:
+    if path.suffix.lower() not in SUFFIXES:
+        return data_file_layout(path)
+    if not (data := read_data_yaml(path)):
+        raise DarknetError(f"{path}: this YAML lists no classes; give it `names:`, `train:` and `val:`")
+    return yaml_layout(path, data)
 
 
-def _coco_layout(source: Path, root: Path, files: list[Path], images: list[Path]) -> Layout | None:
-    faults = Faults()
-    if not (found := read_coco_set(root, files, images, faults)):
-        return None
-    faults.report()
-    if not (found.entries and found.names):
-        raise DarknetError(f"{source}: the COCO JSON lists no categories, or no image that is here; export it again")
-    first = next(iter(found.entries.values())).labels.file
-    return Layout(source, found.splits, first, listed_names=found.names, coco=found.entries)
-
-
-def _yaml_layout(path: Path, data: DataYaml, classification: bool) -> Layout:
-    """A YAML that names no split only names the classes of the folder that it lies in."""
-    if data.splits:
-        splits, missing = _readable(data.splits, lambda split: yaml_images(path, data, split))
-        layout = Layout(path, splits, missing=missing)
-    else:
-        layout = _folder_layout(path.parent, list(walk(absolute(path.parent))), classification, path)
-    if layout.coco:
-        return layout
-    names_file = path if data.names else None
-    return replace(
-        layout, names_file=names_file, listed_names=data.names, classes=data.classes, keypoints=data.keypoints
-    )
-
-
-def _readable(named: Collection[str], images_of: Callable[[str], list[Path]]) -> tuple[Splits, dict[str, str]]:
-    """An unreadable split is an error only when it is used: a model is often tested without its training set."""
-    splits, missing = {}, {}
-    for split in (split for split in SPLITS if split in named):
-        try:
-            splits[split] = images_of(split)
-        except DarknetError as error:
-            missing[split] = str(error)
-    if missing and not splits:
-        raise DarknetError("\n".join(dict.fromkeys(missing.values())))
-    return splits, missing
-
-
-def find_data_file(root: Path, files: list[Path]) -> Path | None:
-    found = [file for file in files if file.suffix.lower() == ".data" and file.parent == root]
+def _description(folder: Path, files: list[Path]) -> Path | None:
+    """Finds the .data or YAML file at the top of the folder. A data.yaml comes before any other YAML."""
+    top = [file for file in files if file.suffix.lower() in (".data", *SUFFIXES) and file.parent == folder]
+    found = [file for file in top if file.suffix.lower() == ".data"]
+    if not found:
+        found = list(filter(read_data_yaml, [file for file in top if file.stem.lower() == "data"] or top))
     if len(found) > 1:
-        raise DarknetError(f"{root}: holds both {found[0].name} and {found[1].name}; give the one to use")
+        raise DarknetError(f"{folder}: holds both {found[0].name} and {found[1].name}; give the one to use")
+    if found and len(top) > 1:
+        log.info(f"{folder}: of {', '.join(file.name for file in top)}, the dataset is read through {found[0].name}")
     return found[0] if found else None
 
 
-def _data_file_layout(path: Path) -> Layout:
-    data = read_data_file(path)
-
-    def locate(key: str) -> Path:
-        entry = data.paths[key]
-        if found := resolve_from(path, entry.text, search_folders(path)):
-            return found
-        fault = not_found(path)
-        if key in SPLITS and resolve(entry.text, search_folders(path), os.path.isdir):
-            fault = "this is a folder; name a file that lists the images, one path a line"
-        raise DarknetError(f"{place(path, entry.line)}: {key} = {entry.text!r}: {fault}")
-
-    @cache  # one list often serves two splits
-    def images_of(image_list: Path) -> list[Path]:
-        return listed_images(image_list, search_folders(image_list, path))
-
-    splits, missing = _readable(data.paths, lambda split: images_of(locate(split)))
-    if not splits:
-        raise DarknetError(f"{path}: names no image list; add a line `train = LIST`")
-    names, labels = (locate(key) if key in data.paths else None for key in ("names", "labels"))
-    return Layout(path, splits, names or labels, labels, data.classes, missing)
+def _nested_layout(root: Path, files: list[Path]) -> Layout | None:
+    """An unpacked archive often has its .data or YAML file a folder further down."""
+    found: list[Path] = []
+    for folder in sorted({file.parent for file in files if file.suffix.lower() in (".data", *SUFFIXES)} - {root}):
+        with suppress(DarknetError):
+            found += filter(None, [_description(folder, files)])
+    if len(found) == 1 and len({f.is_relative_to(found[0].parent) for f in files if is_image_name(f.name)}) == 1:
+        with suppress(DarknetError):
+            return _described(found[0])
+    for file in found:
+        log.warning(f"{file}: the splits in this file are not used; to use them, give the file in place of {root}")
+    return None
 
 
-def _image_sets(files: list[Path], images: list[Path], faults: Faults) -> Splits:
-    """Pascal VOC's lists of image ids. A folder may hold several years, each with its own."""
-    lists = [file for file in files if [part.lower() for part in file.parts[-3:-1]] == ["imagesets", "main"]]
-    lists = lists or [file for file in files if file.parent.name.lower() == "imagesets"]
-    splits: Splits = defaultdict(list)
-    for file in lists:
-        if split := "trainval" if file.stem.lower() == "trainval" else split_name(file.stem):
-            splits[split] += _images_by_id(file, images, faults)
-    if (both := splits.pop("trainval", None)) and not splits["train"]:
-        validation = set(splits["valid"])
-        splits["train"] = [image for image in both if image not in validation]
-    return {split: splits[split] for split in SPLITS if splits[split]}
-
-
-def _images_by_id(file: Path, images: list[Path], faults: Faults) -> list[Path]:
-    year = next(folder for folder in file.parents if folder.name.lower() == "imagesets").parent
-    # Segmentation masks and drawn copies have the same ids as the photographs.
-    ours = [i for i in images if i.is_relative_to(year) and not i.parent.name.startswith("Segmentation")]
-    ours.sort(key=lambda image: image.parent.name in IMAGE_FOLDERS)
-    by_id = {image.stem: image for image in ours} | {image.name: image for image in ours}
-    entries = read_list(file)
-    for entry in entries:
-        if entry.text not in by_id:
-            fault = f"there is no image with this id under {year}; add it or remove the line"
-            faults.reject(fault, place(file, entry.line), quote(entry.text))
-    return [by_id[entry.text] for entry in entries if entry.text in by_id]
-
-
-def _listed_splits(root: Path, files: list[Path]) -> Splits:
-    """Darknet's train.txt and its kin, without the .data file."""
-    top = [file for file in files if file.parent == root]
-    labelled = {file.stem for file in top if is_image_name(file.name)}
-    splits: Splits = defaultdict(list)
-    for file in top:
-        if file.suffix.lower() in (".txt", ".list") and file.stem not in labelled and (split := split_name(file.stem)):
-            splits[split] += listed_images(file, search_folders(file))
-    return dict(splits)
-
-
-def _folder_splits(root: Path, images: list[Path], classification: bool) -> Splits:
-    """By folders such as train/ and images/val/."""
-    splits = defaultdict(list)
-    for image in images:
-        splits[next(filter(None, map(split_name, image.parts[len(root.parts) : -1])), "")].append(image)
-    outside = splits.pop("", [])
-    flat = all(split_name(image.parent.name) for split in splits.values() for image in split)
-    if not splits or (classification and outside and flat):  # then "train" is a class, beside "car" and "bus"
-        return {"train": images}
-    return {split: splits[split] for split in SPLITS if split in splits}
-
-
-def _with_names(layout: Layout, root: Path, files: list[Path]) -> Layout:
-    """From the file nearest the top, or, for a part of a set such as images/val, the one above it."""
-    found = [file for file in files if _holds_names(file)]
-    while not found and (root.name == "images" or split_name(root.name)):
-        root = root.parent
-        if (above := find_data_yaml(root, sorted(root.glob("[!.]*")))) and above[1].names:
-            return replace(layout, names_file=above[0], listed_names=above[1].names, keypoints=above[1].keypoints)
-        found = sorted(file for file in root.glob("[!.]*") if _holds_names(file))
-    depth = min((len(file.parts) for file in found), default=0)
-    nearest = [file for file in found if len(file.parts) == depth]
-    for other in nearest[1:]:
-        if read_names(other) != read_names(nearest[0]):
-            raise DarknetError(
-                f"{nearest[0]} and {other} list different classes; remove one, or name the right one in a .data file"
-            )
-    return replace(layout, names_file=nearest[0] if nearest else None)
-
-
-def _holds_names(file: Path) -> bool:
-    return file.suffix.lower() in (".names", ".labels") or file.name.lower() in ("classes.txt", "labels.txt")
-
-
-def has_labels(path: Path) -> bool:
-    """Whether this is a detector's data set, rather than an image or a folder of plain images."""
-    if not path.is_dir():
-        return not is_image_name(path.name)
-    root = absolute(path)
-    files = list(walk(root))
-    images = [file for file in files if is_image_name(file.name)]
-    if find_data_file(root, files) or any_labelled(images) or find_data_yaml(root, files):
-        return True
-    return any(read_coco(file, Faults()) for file in json_candidates(files, images))
+def _files_around(layout: Layout, home: Path) -> list[Path]:
+    """A .data or YAML file may lie among other datasets, so only folders of its images or of labels are searched."""
+    folders = {absolute(folder) for folder in {image.parent for image in layout.images}}
+    tops = {folder.parts[len(home.parts)] for folder in folders if home in folder.parents}
+    files = []
+    for path in Finder().files(home) if tops or home in folders else ():
+        if not path.is_dir():
+            is_rival = is_names_file(path) or path.suffix.lower() in SUFFIXES
+            files += [] if is_rival and (layout.names_file or path.stem != layout.source.stem) else [path]
+        elif path.name in tops or LABEL_FOLDER.search(path.name.replace("_", " ")):
+            with suppress(DarknetError):
+                files += walk(path)
+    return files

@@ -1,41 +1,64 @@
-"""Following the paths in .data files and image lists."""
+"""Following the paths in an image list."""
 
-import os
-from collections.abc import Callable
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path, PurePosixPath
 
+from darknetpy.data.finder import Finder, as_moved, as_written, written_path
 from darknetpy.data.scan import absolute, is_file
-from darknetpy.errors import DarknetError, place
-from darknetpy.formats.datafile import read_list
+from darknetpy.errors import DarknetError, log, place
+from darknetpy.formats.datafile import Entry, read_list
 from darknetpy.formats.faults import Faults
 
 PATH_SHOWN = 200
 
 
-def search_folders(*files: Path) -> list[Path]:
-    """Where a path written in these files may start: the working folder, as in Darknet, then theirs and upwards."""
-    return list(dict.fromkeys([Path.cwd(), *(folder for file in files for folder in absolute(file).parents)]))
-
-
-def resolve(text: str, folders: list[Path], exists: Callable[[Path], bool] = is_file) -> Path | None:
-    written = os.path.expanduser(text.strip('"').replace("\\", "/")) if "\0" not in text else ""  # noqa: PTH111
-    return next((path for folder in folders if exists(path := folder / written)), None)
-
-
-def resolve_from(file: Path, text: str, folders: list[Path]) -> Path | None:
-    """CVAT starts each path with data/, which stands for the folder of the export."""
-    return resolve(text, folders) or resolve(text.removeprefix("data/"), [absolute(file).parent])
-
-
 def not_found(file: Path) -> str:
-    return f"there is no such file, from the working folder, {absolute(file).parent} or its parents; correct the path"
+    return f"there is no such file, from {absolute(file).parent}, its parents or the working folder; correct the path"
 
 
-def listed_images(path: Path, folders: list[Path]) -> list[Path]:
+def listed_images(path: Path, *homes: Path) -> list[Path]:
+    """`homes` are the folders of the dataset, other than the list's own, at which its paths may start."""
     entries = read_list(path)
+    return those_found(path, entries, locate_entries(path, entries, homes))
+
+
+def locate_entries(path: Path, entries: list[Entry], homes: Sequence[Path] = ()) -> list[Path | None]:
+    """Each written folder stands for one real folder, so a lost image is never replaced by another dataset's."""
+    finder, homes = Finder(), list(dict.fromkeys([absolute(path).parent, *homes]))
+    written = [written_path(entry.text) for entry in entries]
+    names = defaultdict(list)
+    for each in written:
+        names[each.parent].append(each.name)
+
+    def image(folder: Path | None, name: str) -> Path | None:
+        found = folder and finder.find(folder / name)
+        return found if found and is_file(found) else None
+
+    def search(
+        folders: Iterable[PurePosixPath], places: Callable[[PurePosixPath], Iterable[Path]]
+    ) -> dict[PurePosixPath, Path]:
+        real = {}
+        for folder in folders:
+            for found in filter(None, map(finder.find, places(folder))):
+                if any(image(found, name) for name in names[folder]):
+                    real[folder] = found
+                    break
+        return real
+
+    real = search(names, lambda folder: as_written(folder, homes))
+    lost = [each for each in names if each not in real and (not real or each.is_absolute() or ":" in str(each))]
+    moved = search(lost, lambda folder: as_moved(folder, homes, is_folder_of_file=True))
+    moved = {folder: found for folder, found in moved.items() if found not in real.values()}
+    for folder, found in list(moved.items())[:1]:
+        log.info(f"{path}: the images of {str(folder)[:PATH_SHOWN]!r} are taken from {found}")
+    real = real | moved or search(names, lambda folder: [Path.cwd() / folder])
+    return [image(real.get(each.parent), each.name) for each in written]
+
+
+def those_found(path: Path, entries: list[Entry], found: list[Path | None]) -> list[Path]:
     if not entries:
         raise DarknetError(f"no images found in {path}; write one image's path on each line")
-    found = [resolve_from(path, entry.text, folders) for entry in entries]
     if not any(found):
         where, shown = place(path, entries[0].line), entries[0].text[:PATH_SHOWN]
         raise DarknetError(f"{where}: {shown!r}: {not_found(path)} ({len(entries)} in all)")

@@ -1,14 +1,19 @@
 """A data set's class names, and how its classes are numbered for a model."""
 
-import unicodedata
+import re
 from pathlib import Path
 
-from darknetpy.data.layouts import Layout
+from darknetpy.data.layout import Layout
+from darknetpy.data.scan import loosely
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.faults import quote
 from darknetpy.formats.names import read_names
 
 Names = tuple[str, ...]
+
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])")
+# Darknet's coco.names keeps Pascal VOC's words for these classes.
+_COCO_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
 def declared_names(layout: Layout, file: Path) -> Names:
@@ -28,16 +33,16 @@ def sorted_names(found: set[str]) -> Names:
     return tuple(sorted(found, key=lambda name: (not name.isdecimal(), name.isdecimal() and len(name), name)))
 
 
-def loosely(name: str) -> str:
-    """The same for any letter case, and for the decomposed accents of macOS's file names."""
-    return unicodedata.normalize("NFC", name.casefold())
-
-
 def ids_by_name(own: Names, names: Names) -> list[int | None]:
-    """Where each of `own` stands in `names`. An exact match comes before a loose one."""
+    """Where each of `own` stands in `names`. An exact match comes before one that is spelled in another way."""
     exact = {name: index for index, name in reversed(list(enumerate(names)))}
-    folded = {loosely(name): index for name, index in exact.items()}
-    return [exact.get(name, folded.get(loosely(name))) for name in own]
+    plain = {_plain_spelling(name): index for name, index in exact.items()}
+    return [exact.get(name, plain.get(_plain_spelling(name))) for name in own]
+
+
+def _plain_spelling(name: str) -> str:
+    joined = _BETWEEN_WORDS.sub("", loosely(name))
+    return _COCO_SPELLINGS.get(joined, joined)
 
 
 def model_ids(own: Names, model: Names | None, source: Path, *, numbered: bool) -> list[int]:
@@ -47,12 +52,15 @@ def model_ids(own: Names, model: Names | None, source: Path, *, numbered: bool) 
     ids = ids_by_name(own, model)
     if None not in ids:
         return [index for index in ids if index is not None]
-    unknown = f"{source}: the data's class {quote(own[ids.index(None)])} is not among the model's names"
-    if numbered and len(own) == len(model):
-        log.warning(f"{unknown}; both have {len(own)} classes, so they are matched by number")
+    numbers, could_be_numbers = tuple(map(str, range(len(own)))), numbered and len(own) == len(model)
+    is_in_order = all(found in (None, index) for index, found in enumerate(ids))
+    if could_be_numbers and is_in_order and numbers in (own, model):  # One side has no names to compare.
         return list(range(len(own)))
     shown = ", ".join(map(quote, model[:5])) + (", ..." if len(model) > 5 else "")
+    remedy = "use the data and the names that the model was trained on"
+    if len(own) == len(model):
+        remedy = "if they are the same classes, give the data's names, in the model's order, with --names FILE"
     raise DarknetError(
-        f"{unknown} ({shown}); the data has {len(own)} classes and the model {len(model)}; "
-        "use the data and the names that the model was trained on"
+        f"{source}: the data's class {quote(own[ids.index(None)])} is not among the model's names ({shown}); "
+        f"the data has {len(own)} classes and the model {len(model)}; {remedy}"
     )

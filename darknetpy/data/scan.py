@@ -1,31 +1,83 @@
-"""Looking through folders."""
+"""Looking through folders for the user's own files."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from darknetpy.data.images import is_image_name
-from darknetpy.errors import DarknetError
+from darknetpy.data.marks import is_drawn
+from darknetpy.errors import DarknetError, log
 from darknetpy.formats.faults import Faults
 
-PREDICTIONS = "predictions"
-CURVES, CONFUSION, LABELS = _SAVED = "precision-recall.png", "confusion.png", "labels"
-_DRAWN = (".jpg", ".mp4")
+CURVES, CONFUSION, LABELS = "precision-recall.png", "confusion.png", "labels"
+IMAGE_FOLDERS = ("images", "jpegimages")
+LABEL_SUFFIXES = (".txt", ".xml", ".json")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".dcm")
 _RUN_MARKS = {"model.cfg", "run.json"}
-_RUN_FILES_LIKE_DATA = {"chart.png", "model.names"}
+_RUN_FILES_LIKE_DATA = {"chart.png", "model.names", "run.json"}
+_COPY_FOLDER = re.compile(r"mask|segment|thumb|preview|label|annot|trimap|depth|ground.?truth|^(?:seg|gt)s?$", re.I)
+_COPY_ENDING = re.compile(r"[-_. ](?:mask|seg|segmentation|gt|thumb|thumbnail)$", re.I)
 
 
 def find_images(folder: Path) -> list[Path]:
-    return images_among(list(walk(folder)), folder)
+    """Finds the images of a folder that is no dataset."""
+    return _users_images(list(walk(folder)), folder)
 
 
 def images_among(files: list[Path], folder: Path) -> list[Path]:
+    """Finds a dataset's images, without their masks and thumbnails."""
+    images = _users_images(files, folder)
+    return leave_out(images, _copies(images, files))
+
+
+def _users_images(files: list[Path], folder: Path) -> list[Path]:
+    """Leaves out what we drew, unless the folder holds nothing else."""
     images = [file for file in files if is_image_name(file.name)]
     _warn_of_unread_formats(files, images)
     if not images:
         raise DarknetError(f"no images found in {folder}; check the path")
-    return images
+    return [image for image in images if not is_drawn(image)] or images
+
+
+def leave_out(images: list[Path], copies: list[Path]) -> list[Path]:
+    if copies:
+        log.info(f"{copies[0]}: this is taken as a mask or a thumbnail, and is left out ({len(copies)} in all)")
+    dropped = set(copies)
+    return [image for image in images if image not in dropped]
+
+
+def copy_folders(folder: Path) -> list[Path]:
+    """Returns those of the folder and its parents that are named like a folder of masks or thumbnails."""
+    return [each for each in (folder, *folder.parents) if _COPY_FOLDER.search(each.name)]
+
+
+def _copies(images: list[Path], files: list[Path]) -> list[Path]:
+    """A name is not proof, since `mask` may be a class: the original must lie beside the copy or its folder."""
+    stems: dict[Path, set[str]] = {}
+    for image in images:
+        stems.setdefault(image.parent, set()).add(image.stem)
+    beside = {folder: set(own) for folder, own in stems.items()}
+    for folder, own in stems.items():
+        for above in (each for each in (folder, *folder.parents) if each.name.lower() in IMAGE_FOLDERS):
+            if not any(each.is_relative_to(above) for each in copy_folders(folder)):
+                beside.setdefault(above.parent, set()).update(own)
+    homes = {folder: [each.parent for each in copy_folders(folder) if each.parent in beside] for folder in stems}
+    copies = []
+    for image in images:
+        folder, stem = image.parent, _COPY_ENDING.sub("", image.stem)
+        if (stem != image.stem and stem in stems[folder]) or any(stem in beside[home] for home in homes[folder]):
+            copies.append(image)
+    labelled = {file.with_suffix("") for file in files if copies and file.suffix.lower() in LABEL_SUFFIXES}
+    endings = {file.name for file in labelled if _COPY_ENDING.search(file.name)}
+    return [image for image in copies if labelled.isdisjoint(_label_stems(image)) and image.stem not in endings]
+
+
+def _label_stems(image: Path) -> tuple[Path, Path]:
+    swapped = (LABELS if name.lower() in IMAGE_FOLDERS else name for name in image.parent.parts)
+    return image.with_suffix(""), Path(*swapped, image.stem)
 
 
 def _warn_of_unread_formats(files: list[Path], images: list[Path]) -> None:
@@ -47,21 +99,44 @@ def walk(folder: Path) -> Iterator[Path]:
             continue
         try:
             with os.scandir(current) as entries:
-                listed = sorted((entry.name, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
+                listed = sorted((entry.name, entry.is_dir()) for entry in entries if _is_shown(entry.name))
         except OSError as error:
             raise DarknetError(f"{current}: cannot read the folder: {error.strerror}; check the path") from None
-        ours = _own_output({name for name, _ in listed}, current, folder)
+        ours = _own_output(dict(listed), current, is_top=not above)
         yield from (current / name for name, is_folder in listed if not is_folder and name not in ours)
         folders = [name for name, is_folder in reversed(listed) if is_folder and name not in ours]
         pending += [(current / name, above | {real}) for name in folders]
 
 
-def _own_output(names: set[str], current: Path, top: Path) -> set[str]:
-    """Run from inside a data set, the commands write there by default."""
-    if names >= _RUN_MARKS:
-        return _RUN_FILES_LIKE_DATA
-    is_drawn = current == top / PREDICTIONS and all(name.endswith(_DRAWN) or name in _SAVED for name in names)
-    return names if is_drawn else set()
+def _is_shown(name: str) -> bool:
+    return not name.startswith(".") and name not in _SYSTEM_FOLDERS
+
+
+def _own_output(is_folder: dict[str, bool], current: Path, is_top: bool) -> set[str]:
+    """Finds the files of a run, and the labels that `detect` predicted, which would pass for ground truth."""
+    if is_folder.keys() >= _RUN_MARKS:
+        return _RUN_FILES_LIKE_DATA if is_top else {name for name in is_folder if not is_folder[name]}
+    if is_top or [name for name in is_folder if is_folder[name]] != [LABELS]:
+        return set()
+    images = [current / name for name in is_folder if is_image_name(name)]
+    is_ours = all(map(is_drawn, images)) if images else is_file(current / LABELS / "classes.names")
+    return {LABELS} if is_ours or (not images and current.name == "predictions") else set()
+
+
+def loosely(name: str) -> str:
+    """The result is the same for any letter case, and for the decomposed accents of macOS's file names."""
+    return unicodedata.normalize("NFC", name.casefold())
+
+
+def first_text(path: Path, size: int) -> str:
+    """Returns the start of a file that may hold anything, to tell what it is."""
+    if not is_file(path):
+        return ""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(size)
+    except OSError:
+        return ""
 
 
 def absolute(path: Path) -> Path:

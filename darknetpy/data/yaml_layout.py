@@ -1,49 +1,64 @@
 """Following the paths of a data.yaml."""
 
-import os
 from pathlib import Path
 
-from darknetpy.data.lists import listed_images, resolve, search_folders
-from darknetpy.data.scan import absolute, find_images, is_file
+from darknetpy.data.finder import Finder, as_moved, written_path
+from darknetpy.data.layout import Layout, readable_splits
+from darknetpy.data.lists import listed_images
+from darknetpy.data.scan import absolute, images_among, is_file, walk
 from darknetpy.errors import DarknetError, log, place
-from darknetpy.formats.data_yaml import DataYaml, read_data_yaml
+from darknetpy.formats.data_yaml import DataYaml
 from darknetpy.formats.datafile import Entry
 
 SUFFIXES = (".yaml", ".yml")
 
 
-def find_data_yaml(root: Path, files: list[Path]) -> tuple[Path, DataYaml] | None:
-    """The one at the top of the folder. A file named data.yaml comes before any others."""
-    paths = [file for file in files if file.suffix.lower() in SUFFIXES and file.parent == root]
-    paths = [path for path in paths if path.stem.lower() == "data"] or paths
-    found = [(path, data) for path in paths if (data := read_data_yaml(path))]
-    if len(found) > 1:
-        raise DarknetError(f"{root}: holds both {found[0][0].name} and {found[1][0].name}; give the one to use")
-    return found[0] if found else None
+def yaml_layout(path: Path, data: DataYaml) -> Layout:
+    """The layout has no splits if the YAML only names the classes of the folder that it lies in."""
+
+    def images_of(split: str) -> list[Path]:
+        found = [_locate(path, data, entry) for entry in data.splits[split]]
+        return [image for each in found for image in images_in(each)]
+
+    def images_in(part: Path) -> list[Path]:
+        return listed_images(part, *_homes(path, data)) if is_file(part) else images_among(list(walk(part)), part)
+
+    splits, missing = readable_splits(data.splits, images_of)
+    return Layout(
+        path,
+        splits,
+        names_file=path if data.names else None,
+        classes=data.classes,
+        missing=missing,
+        listed_names=data.names,
+        keypoints=data.keypoints,
+        is_described=bool(splits),
+    )
 
 
-def yaml_images(path: Path, data: DataYaml, split: str) -> list[Path]:
-    images = []
-    for entry in data.splits[split]:
-        found = _locate(path, data, entry)
-        images += listed_images(found, [found.parent, *search_folders(found)]) if is_file(found) else find_images(found)
-    return images
+def _homes(path: Path, data: DataYaml) -> list[Path]:
+    """`path:` is often a folder on the author's machine."""
+    home = absolute(path).parent
+    stated = data.root and Finder().find(home / written_path(data.root.text))
+    return [stated, home] if stated else [home]
 
 
 def _locate(path: Path, data: DataYaml, entry: Entry) -> Path:
-    """`path:` is often a folder on the author's machine, and Roboflow starts each split with a ../ too many."""
-    home = absolute(path).parent
-    stated = resolve(data.root.text, [home, home.parent, Path.cwd()], os.path.isdir) if data.root else None
-    folders = [stated, home] if stated else [home]
-    written = entry.text.replace("\\", "/")
-    found = resolve(written.removeprefix("../"), folders, os.path.exists) if not stated else None
-    if found := found or resolve(written, [*folders, Path.cwd(), home.parent], os.path.exists):
-        return absolute(found)
-    tails = ("/".join(written.split("/")[start:]) for start in range(1, written.rstrip("/").count("/") + 1))
-    if found := next(filter(None, (resolve(tail, folders, os.path.exists) for tail in tails if "/" in tail)), None):
-        log.info(f"{place(path, entry.line)}: there is no {entry.text!r}, so {absolute(found)} is taken")
-        return absolute(found)
+    """The YAML's own folder comes before its parent and the working folder, which may hold another dataset."""
+    finder, homes, written = Finder(), _homes(path, data), written_path(entry.text)
+    root, parent = written_path(data.root.text if data.root else "."), homes[-1].parent
+    # Roboflow starts each split with a ../ too many.
+    own = [homes[0].joinpath(*written.parts[1:])] if written.parts[:1] == ("..",) and len(homes) == 1 else []
+    own += [home / written for home in homes]
+    elsewhere = [folder / each for folder in (parent, Path.cwd()) for each in (root / written, written)]
+    moved = list(as_moved(written, homes))
+    inside = [each for each in moved if any(each.is_relative_to(home) for home in homes)]
+    for candidate in [*own, *inside, *elsewhere, *moved]:
+        if found := finder.find(candidate):
+            if candidate not in own + elsewhere:
+                log.info(f"{place(path, entry.line)}: there is no {entry.text!r}, so {found} is taken")
+            return absolute(found)
     raise DarknetError(
-        f"{place(path, entry.line)}: there is no folder or list {entry.text!r}, from {folders[0]} or the working "
+        f"{place(path, entry.line)}: there is no folder or list {entry.text!r}, from {homes[0]} or the working "
         "folder; correct the path"
     )

@@ -9,6 +9,7 @@ from darknetpy.errors import DarknetError, place
 from darknetpy.formats.datafile import Entry
 from darknetpy.formats.faults import quote
 from darknetpy.formats.files import read_text
+from darknetpy.formats.ground_truth import class_name
 
 LIMIT_MB = 1
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
@@ -27,7 +28,8 @@ class DataYaml:
 def read_data_yaml(path: Path) -> DataYaml | None:
     """None for YAML of another kind. All values stay text, so a class may be named `no` or `007`."""
     settings = _settings(path)
-    if not settings.keys() & {"names", "nc"}:
+    paths = {_SPLITS[key] for key, node in settings.items() if key in _SPLITS and isinstance(node, yaml.ScalarNode)}
+    if not (settings.keys() & {"names", "nc"} or paths >= {"train", "valid"}):
         return None
     splits = {
         _SPLITS[key]: entries for key, node in settings.items() if key in _SPLITS and (entries := _paths(path, node))
@@ -72,7 +74,7 @@ def _names(path: Path, node: yaml.Node) -> tuple[str, ...]:
         items = node.value
     else:
         raise _error(path, node, "names must be a list, such as [cat, dog], or lines such as `0: cat`")
-    names = tuple(" ".join(_text(path, item).split()) for item in items)
+    names = tuple(class_name(_text(path, item)) for item in items)
     if "" in names:
         raise _error(path, items[names.index("")], f"class {names.index('')} has no name; give it one")
     return names

@@ -73,8 +73,8 @@ def _setting(path: Path, line: Entry) -> tuple[str, str]:
 
 
 def _class_count(path: Path, entry: Entry) -> int:
-    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", entry.text):
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text := entry.text.strip("\"'")):
         raise DarknetError(
             f"{place(path, entry.line)}: classes must be a whole number from 1 to 999999, not {quote(entry.text)}"
         )
-    return int(entry.text)
+    return int(text)

@@ -1,16 +1,33 @@
 """Class names, one a line."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, log, place
+from darknetpy.formats.faults import quote
 from darknetpy.formats.files import read_text, replacing
 
 LIMIT_MB = 4
+_CVAT_HEADER = "# label:color_rgb"
+_CVAT_LINE = re.compile(r"[^:]+:(?:[\d ]+,[\d ]+,[\d ]+)?:[^:]*:[^:]*")  # name:colour:parts:actions
 
 
 def read_names(path: Path) -> tuple[str, ...]:
-    lines = [line.strip() for line in read_text(path, "names", LIMIT_MB).rstrip().split("\n")]
+    """Reads plain names, CVAT's labelmap.txt or TensorFlow's label_map.pbtxt."""
+    text = unicodedata.normalize("NFC", read_text(path, "names", LIMIT_MB))
+    lines = [line.strip() for line in text.rstrip().split("\n")]
+    entries = [line for line in lines if line and not line.startswith("#")]
+    if path.suffix.lower() == ".pbtxt":
+        lines = _label_map(text)
+    elif _CVAT_HEADER in text or (entries and all(map(_CVAT_LINE.fullmatch, entries))):
+        if bad := next((line for line in entries if not _CVAT_LINE.fullmatch(line)), None):
+            where = place(path, lines.index(bad) + 1)
+            raise DarknetError(
+                f"{where}: {quote(bad)}: a line of CVAT's label map is `name:red,green,blue::`; correct it"
+            )
+        lines = [name for line in entries if (name := line.partition(":")[0].strip()) != "background"]
     names = tuple(line for line in lines if line)
     if not names:
         raise DarknetError(f"{path}: the file holds no class names; write one name on each line")
@@ -20,6 +37,15 @@ def read_names(path: Path) -> tuple[str, ...]:
             "if they are classes, give them names"
         )
     return names
+
+
+def _label_map(text: str) -> list[str]:
+    found = {}
+    for item in text.split("}"):
+        number = re.search(r"\bid\s*:\s*(\d{1,9})", item)
+        if number and (name := re.search(r"""\bname\s*:\s*(["'])(.+?)\1""", item)):
+            found[int(number[1])] = name[2]
+    return [found[number] for number in sorted(found)]
 
 
 def write_names(path: Path, names: Sequence[str]) -> None:

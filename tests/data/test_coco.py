@@ -7,7 +7,7 @@ import pytest
 from darknetpy.data.dataset import open_dataset
 from darknetpy.data.layouts import has_labels
 from darknetpy.errors import DarknetError
-from tests.data.files import IMAGE, pair, rows, stems, warnings, write
+from tests.data.files import IMAGE, rows, stems, warnings, write
 
 CATEGORIES = [{"id": 7, "name": "dog"}, {"id": 3, "name": "cat"}]
 ROW = [1, 0.5, 0.5, 0.25, 0.5]
@@ -98,11 +98,6 @@ def test_a_missing_size_is_read_from_the_image_and_a_missing_image_is_counted(tm
 def test_boxes_in_fractions_are_pointed_out(tmp_path, caplog):
     open_dataset(saved(tmp_path, {"a.json": coco("1.jpg", bbox=[0.1, 0.1, 0.5, 0.5])}, "1.jpg"))
     assert "look like fractions" in caplog.text
-
-
-def test_text_labels_come_before_json(tmp_path):
-    write(saved(tmp_path, {"a.json": coco("1.jpg")}), pair("1") | {"x.names": "only"})
-    assert open_dataset(tmp_path).names == ("only",)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_labels_without_a_picture_of_their_own_are_counted(tmp_path, caplog, suf
     files |= {f"images/{name}": IMAGE for name in ("a.jpg", "a.png", "unlisted.jpg")}
     files |= {"x.data": "train = x.list\nnames = labels/classes.txt", "x.list": "images/a.jpg\nimages/a.png"}
     open_dataset(write(tmp_path, files | {"labels/classes.txt": "cat", "images/phone.HEIC": "?"}))
-    shared, lost = warnings(caplog)
+    *_, shared, lost = warnings(caplog)
     assert "a.jpg, a.png: two images share this label file" in shared
     assert f"gone.{suffix}: there is no image for this label file, so 2 box(es) are left out" in lost
 
@@ -90,4 +90,6 @@ def test_a_namesake_in_another_folder_never_takes_an_images_boxes(tmp_path, capl
 def test_a_drawn_copy_is_no_background_image(tmp_path, caplog):
     save_picture(Image.new("RGB", (8, 6)), tmp_path / "out/drawn.jpg")
     assert stems(open_dataset(write(tmp_path, {"x.names": "cat", **pair("a")})).split("all")) == ["a"]
+    write(tmp_path, {"train.txt": "a.jpg\nout/drawn.jpg"})
+    assert stems(open_dataset(tmp_path).split("all")) == ["a"]
     assert "drawn.jpg: this picture was drawn by darknetpy" in warnings(caplog)[0]

@@ -1,9 +1,11 @@
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from darknetpy.data.dataset import open_dataset
+from darknetpy.data.naming import ids_by_name, model_ids
 from darknetpy.errors import DarknetError
 from tests.data.files import BOX, IMAGE, pair, rows, warnings, write
 
@@ -37,7 +39,7 @@ def test_ids_from_one_are_not_suggested_when_zero_is_used(labelled):
         ("0, 0.5, 0.5, 0.2, 0.2", "commas"),
         ("0 0,5 0,5 0,2 0,2", "commas"),
         ("0 .5 .5 .2", "5 columns"),
-        ("0 .5 .5 .2 .2 .9", "5 columns"),
+        ("0 .5 .5 .2 .2 17", "must be a confidence"),
         ("0 .1 .1 .2 .2 .3 .3 .4", "5 columns"),
         ("cat .5 .5 .2 .2", "numbers only"),
         ("0 nan .5 .2 .2", "numbers only"),
@@ -114,9 +116,25 @@ def test_classes_follow_the_models_order(labelled):
     assert rows(dataset)[0][0] == 2
 
 
-def test_other_names_of_the_same_count_are_matched_by_number(labelled, caplog):
-    assert rows(labelled(BOX, names=["chat", "chien"]))[0][0] == 0
-    assert "matched by number" in warnings(caplog)[0]
+@pytest.mark.parametrize("names", [["chat", "chien"], ["dog", "kitten"], ["cat", "bus"], ["1", "0"]])
+def test_other_names_of_the_same_count_are_never_matched_by_number(labelled, names):
+    with pytest.raises(DarknetError, match=r"is not among the model's names.*--names FILE"):
+        labelled(BOX, names=names)
+
+
+def test_classes_that_are_only_numbered_match_by_number(labelled, caplog):
+    assert rows(labelled("1 .5 .5 .2 .2", names=["0", "1"]))[0][0] == 1
+    assert model_ids(("0", "1"), ("cat", "dog"), Path(), numbered=True) == [0, 1]
+    assert not warnings(caplog)
+    with pytest.raises(DarknetError, match="'0' is not among"):
+        model_ids(("0", "1"), ("1", "many"), Path(), numbered=True)
+
+
+def test_darknets_and_cocos_spellings_name_the_same_classes():
+    darknet = ("motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor", "traffic_light")
+    coco = ("traffic light", "tv", "dining table", "potted plant", "couch", "airplane", "motorcycle")
+    assert model_ids(darknet, coco, Path(), numbered=True) == [6, 5, 4, 3, 2, 1, 0]
+    assert ids_by_name(("A-", "1-2", "-1"), ("A", "12", "1")) == [None] * 3
 
 
 def test_a_model_of_other_classes_is_refused(labelled):

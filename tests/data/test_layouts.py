@@ -124,7 +124,8 @@ def test_empty_folder_and_empty_list(tmp_path):
 def test_listed_images_that_are_gone(tmp_path, caplog):
     write(tmp_path, LISTED | {"data/train.txt": "data/img/a.jpg\ngone.jpg\n" + "x" * 5000})
     assert stems(open_dataset(tmp_path / "data").split("train")) == ["a"]
-    (warning,) = warnings(caplog)
+    warning, unlisted = warnings(caplog)
+    assert "b.jpg: this image is in no split" in unlisted
     assert "train.txt:2: 'gone.jpg': left out" in warning and "2 in all" in warning
     write(tmp_path, {"data/train.txt": "gone.jpg"})
     with pytest.raises(DarknetError, match=r"train\.txt:1: 'gone\.jpg': there is no such file"):
@@ -169,7 +170,7 @@ def test_held_out_split_is_announced_and_the_same_wherever_the_set_lies(tmp_path
 
 def test_validation_on_training_images_is_pointed_out(tmp_path, caplog):
     open_dataset(write(tmp_path, LISTED | {"data/valid.txt": "data/img/a.jpg"}) / "data", scoring=True)
-    assert "1 of 1 validation images are also training images" in warnings(caplog)[0]
+    assert "1 of 1 validation images are also training images" in caplog.text
 
 
 def test_labelled_data_is_told_from_plain_images(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from darknetpy.data.dataset import open_dataset
 from darknetpy.errors import DarknetError
-from tests.data.files import BOX, IMAGE, rows, stems, warnings, write
+from tests.data.files import IMAGE, rows, stems, warnings, write
 
 
 def thing(name="cat", corners=(10, 20, 30, 60), more=""):
@@ -54,11 +54,6 @@ def test_a_names_file_or_the_model_gives_the_order(annotated):
 def test_names_that_differ_only_in_case_are_pointed_out(annotated, caplog):
     assert annotated(annotation(thing("cat"), thing("Cat"), size=(80, 60))).names == ("Cat", "cat")
     assert "'Cat' and 'cat': these are taken as two classes" in warnings(caplog)[0]
-
-
-def test_a_stray_xml_file_does_not_hide_text_labels(annotated):
-    more = {"JPEGImages/b.jpg": IMAGE, "labels/a.txt": BOX, "labels/b.txt": BOX}
-    assert rows(annotated(annotation(thing()), more)) == [[0, 0.5, 0.5, 0.25, 0.5]] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,138 @@
+"""Completing a layout from the files that lie in a dataset's folder."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from darknetpy.data import unread
+from darknetpy.data.coco import Tables, read_tables, without_other_tasks
+from darknetpy.data.label_files import looks_like_labels, pair_labels, usual_label_files
+from darknetpy.data.layout import Layout, Splits
+from darknetpy.data.names_files import is_names_file, with_names
+from darknetpy.data.scan import absolute, copy_folders, first_text, images_among, leave_out
+from darknetpy.data.split_files import folder_splits, in_order, listed_splits
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.faults import Faults
+
+_TABLE_START = re.compile(r'"(images|categories|annotations?|info)"\s*:\s*[\[{]|xmin', re.I)
+
+
+def complete(layout: Layout, root: Path, files: list[Path], classification: bool) -> Layout:
+    """Adds the labels, and the splits and the names if the layout lacks them."""
+    faults, tables, spare = Faults(), Tables([], {}, {}), files
+    images = layout.images or images_among(files, layout.source)
+    if not classification:
+        images = images if layout.splits else _without_masks(root, images)
+        label_files, spare = pair_labels(images, files, faults)
+        spare = without_other_tasks(spare)
+        if layout.is_described and len(label_files) == len(images):
+            spare = _without_converted_tables(layout, spare)
+        tables = read_tables(root, spare, images, faults, are_needed=not (label_files or layout.is_described))
+        layout = replace(layout, label_files=label_files, coco=tables.entries)
+    if not layout.splits:
+        layout = replace(layout, splits=_splits(layout, root, files, images, tables, classification, faults))
+    faults.report()
+    if tables.files and not (layout.label_files or layout.coco):
+        raise DarknetError(f"{tables.files[0].path}: this file lists no image that is here; export it again")
+    read = {table.path for table in tables.files}
+    spare = [file for file in spare if file.suffix.lower() in unread.SUFFIXES and file not in read]
+    layout = replace(layout, unread=tuple(file for file in spare if not is_names_file(file)))
+    if not (layout.label_files or layout.names_file):  # Then no number refers to a names file.
+        layout = _with_table_names(layout, tables)
+    layout = with_names(layout, root, files)
+    return layout if layout.names_file else _with_table_names(layout, tables)
+
+
+def _without_converted_tables(layout: Layout, files: list[Path]) -> list[Path]:
+    """A .data or YAML file asks for each image's own labels, and COCO's JSON takes long to read."""
+    tables = {file for file in files if file.suffix.lower() in (".json", ".csv") and not looks_like_labels(file)}
+    for file in sorted(tables):
+        if _TABLE_START.search(first_text(file, 4096)):
+            log.info(f"{file}: not read, since each image of {layout.source} has a label file of its own")
+    return [file for file in files if file not in tables]
+
+
+def table_layout(path: Path, root: Path, images: list[Path]) -> Layout:
+    """A label table that the user names is read alone."""
+    faults = Faults()
+    tables = read_tables(root, [absolute(path)], images, faults, are_needed=True)
+    faults.report()
+    if not tables.entries:
+        raise DarknetError(
+            f"{path}: this is not COCO JSON, Create ML JSON, CVAT XML or a CSV of boxes that lists any image; "
+            "export it as one of those, or give the dataset's folder"
+        )
+    return _with_table_names(Layout(path, tables.splits, coco=tables.entries), tables)
+
+
+def note_left_out(layout: Layout, images: list[Path], faults: Faults) -> None:
+    used = {absolute(image) for image in layout.images}
+    for image in images:
+        if image not in used:
+            faults.warn(
+                "this image is in no split and is left out; add it to a split's list, folder or label file", image
+            )
+
+
+def _without_masks(root: Path, images: list[Path]) -> list[Path]:
+    """A detector's images are not sorted by class, so a PNG in masks/ that is named after another image is its mask."""
+    folders = {folder for folder in {image.parent for image in images} if copy_folders(folder.relative_to(root))}
+    stems = {image.stem for image in images if image.parent not in folders}
+    masks = [i for i in images if i.parent in folders and i.stem in stems and i.suffix.lower() == ".png"]
+    labelled = usual_label_files(masks)
+    return leave_out(images, [mask for mask in masks if mask not in labelled])
+
+
+def _splits(
+    layout: Layout,
+    root: Path,
+    files: list[Path],
+    images: list[Path],
+    tables: Tables,
+    classification: bool,
+    faults: Faults,
+) -> Splits:
+    """Lists come first, then the names of label tables, then those of folders."""
+    usable = images
+    if tables.entries:  # An image that a table leaves out is unlabelled, which is not the same as background.
+        folders = {image.parent for image in layout.label_files} - {image.parent for image in tables.entries}
+        usable = [i for i in images if i in tables.entries or i in layout.label_files or i.parent in folders]
+    by_folder = folder_splits(root, usable, classification)
+    if splits := listed_splits(root, files, images, faults):
+        listed = {image for each in splits.values() for image in each}
+        splits = {split: [image for image in each if image not in listed] for split, each in by_folder.items()} | splits
+    elif tables.entries and (len(tables.splits) > 1 or len(by_folder) < 2):
+        splits = {split: list(each) for split, each in tables.splits.items()}
+        homes = {image: split for split, each in by_folder.items() if len(splits) > 1 for image in each}
+        for image in (image for image in usable if image not in tables.entries):
+            splits.setdefault(homes.get(image, "train"), []).append(image)
+    else:
+        splits = by_folder or {"train": usable}
+        if by_folder and not splits.keys() >= {"train", "valid"}:
+            _refuse_unnamed_split(layout, root, usable, splits, faults)
+    splits = in_order(splits)
+    note_left_out(replace(layout, splits=splits), images, faults)
+    return splits
+
+
+def _refuse_unnamed_split(layout: Layout, root: Path, images: list[Path], splits: Splits, faults: Faults) -> None:
+    """A folder of other labelled images is likely the split that the dataset lacks."""
+    names = {image.name for each in splits.values() for image in each}
+    inside = {image for each in splits.values() for image in each}
+    outside = [image for image in images if image not in inside]
+    if all(image.name in names for image in outside):  # These are the images from which the splits were copied.
+        return
+    labelled = [i for i in outside if i in layout.label_files or i in layout.coco]
+    if not (layout.label_files or layout.coco):
+        labelled = [image for image in outside if len(image.parts) > len(root.parts) + 2]
+    for folder in dict.fromkeys(image.parent for image in labelled):
+        faults.reject("these labelled images are in no split; put them in a folder named train, val or test", folder)
+
+
+def _with_table_names(layout: Layout, tables: Tables) -> Layout:
+    used = {entry.labels.file for entry in tables.entries.values()}
+    named = [table for table in tables.files if table.names and table.path in used]
+    if not named:
+        return layout
+    names = tuple(dict.fromkeys(name for table in named for name in table.names))
+    return replace(layout, names_file=named[0].path, listed_names=names, classes=None)

@@ -1,0 +1,132 @@
+"""Reading each image's labels with the reader of their format, and settling between two that it may have."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from darknetpy.data.images import image_size
+from darknetpy.data.label_files import tried_for
+from darknetpy.data.layout import Layout
+from darknetpy.data.naming import Names
+from darknetpy.data.scan import loosely
+from darknetpy.data.unread import note_unread
+from darknetpy.errors import DarknetError
+from darknetpy.formats.createml import read_createml
+from darknetpy.formats.faults import Faults, report_each
+from darknetpy.formats.files import read_text
+from darknetpy.formats.ground_truth import LIMIT_MB, Box, Labels, in_fractions
+from darknetpy.formats.json_values import read_json
+from darknetpy.formats.labelme import read_labelme
+from darknetpy.formats.labels import parse_labels
+from darknetpy.formats.open_images import read_open_images
+from darknetpy.formats.voc import read_annotation
+
+_SAME_PLACE = 0.02  # of the image; converters round, and differ by a pixel on where a box starts
+
+
+class _Unreported(Faults):
+    """A file that is only compared with another has no faults of its own."""
+
+    def warn(self, what: str, where: object, found: str = "") -> None:
+        pass
+
+    reject = warn
+
+
+def read_all_labels(layout: Layout, names: Names | None, faults: Faults) -> dict[Path, Labels]:
+    sources = {
+        image: files
+        for image in layout.images
+        if (
+            files := layout.label_files.get(image, [])
+            + ([layout.coco[image].labels.file] if image in layout.coco else [])
+        )
+    }
+    # Text labels only number their classes, so others come first if no file names the numbers.
+    has_names = layout.classes or (names and not any(layout.names_file in files for files in sources.values()))
+    is_text_last = not has_names and not any(all(map(_is_text, files)) for files in sources.values())
+    ids = {} if is_text_last else {loosely(name): number for number, name in enumerate(names or ())}
+    labels, errors = {}, []
+    owners: dict[Path, Path] = {}
+    for image, files in sources.items():
+        first, *others = sorted(files, key=lambda file: _is_text(file) == is_text_last)
+        read = partial(_read, layout, image)
+        try:
+            labels[image] = read(first, faults)
+        except DarknetError as error:
+            errors.append(str(error))
+            continue
+        for other in others:
+            _compare(labels[image], other, read, ids, layout.is_described, faults)
+        if first in layout.label_files.get(image, ()) and (owner := owners.setdefault(first, image)) != image:
+            faults.warn("two images share this label file; rename or remove one", first, f"{owner.name}, {image.name}")
+    report_each(f"{len(errors)} label file(s) cannot be read", errors, fatal=True)
+    note_unread(layout, [image for image in layout.images if image not in sources], faults)
+    if not sources:
+        faults.report()
+        raise DarknetError(
+            f"{layout.source}: none of the {len(layout.images)} images has a label file; tried "
+            f"{tried_for(layout.images[0])} as well as XML and JSON. "
+            "A detector needs a line `class x y w h` for each object"
+        )
+    return labels
+
+
+def _is_text(file: Path) -> bool:
+    return file.suffix.lower() == ".txt"
+
+
+def _read(layout: Layout, image: Path, file: Path, faults: Faults) -> Labels:
+    size = partial(image_size, image)
+    if image in layout.coco and file == layout.coco[image].labels.file:
+        return layout.coco[image].labels
+    if file.suffix.lower() == ".xml":
+        return read_annotation(file, faults, size)
+    if _is_text(file):
+        text = read_text(file, "label", LIMIT_MB)
+        named = read_open_images(file, text, faults, size)
+        return named or Labels(file, parse_labels(file, text, faults, keypoints=layout.keypoints))
+    root = read_json(file)
+    if (table := read_createml(file, root, faults)) and len(table.images) == 1:  # as labelImg saves it
+        return in_fractions(file, table.images[0].boxes, None, size, faults)
+    if labels := read_labelme(file, root, faults, size):
+        return labels
+    raise DarknetError(f"{file}: this is neither LabelMe's nor Create ML's JSON for one image; export it as either")
+
+
+def _compare(
+    used: Labels,
+    other: Path,
+    read: Callable[[Path, Faults], Labels],
+    ids: dict[str, int],
+    is_described: bool,
+    faults: Faults,
+) -> None:
+    """A converted copy agrees with its original. Otherwise only the user knows which is right."""
+    try:
+        boxes = read(other, _Unreported()).boxes
+    except DarknetError:
+        faults.warn("this file cannot be read as labels, so the image's other one is used", other, str(used.file))
+        return
+    if _covers(used.boxes, boxes, ids) and _covers(boxes, used.boxes, ids):
+        return
+    if is_described or used.file.suffix.lower() == other.suffix.lower() == ".txt":
+        faults.warn("these two give one image different boxes, and the first is used", used.file, str(other))
+    else:
+        fault = "these two give one image different boxes; remove the wrong one, or give a .data file to use the .txt"
+        faults.reject(fault, used.file, str(other))
+
+
+def _covers(boxes: list[Box], others: list[Box], ids: dict[str, int]) -> bool:
+    """Tells whether each box is among the others. Converters drop crowds, difficult objects and empty boxes."""
+
+    def rows(each: list[Box]) -> np.ndarray:
+        classes = [ids.get(loosely(b.category), -1) if isinstance(b.category, str) else b.category for b in each]
+        corners = [(b.x - b.w / 2, b.y - b.h / 2, b.x + b.w / 2, b.y + b.h / 2) for b in each]
+        return np.column_stack([np.clip(np.reshape(corners, (-1, 4)), 0, 1), np.array(classes, float) * bool(ids)])
+
+    theirs = rows(others)
+    needed = rows([box for box in boxes if not (box.crowd or box.difficult) and box.w and box.h])
+    return all((np.abs(theirs - row).max(axis=1) <= _SAME_PLACE).any() for row in needed)

@@ -1,0 +1,59 @@
+"""Pointing out the files of a dataset that hold boxes and were not read."""
+
+import re
+from pathlib import Path
+
+from darknetpy.data.finder import Finder
+from darknetpy.data.images import is_image_name
+from darknetpy.data.label_files import looks_like_labels
+from darknetpy.data.layout import Layout
+from darknetpy.data.scan import first_text, loosely
+from darknetpy.formats.faults import Faults
+
+SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".odgt", ".manifest", ".tfrecord", ".record")
+MAX_CHARACTERS = 1 << 24  # that are searched in one file
+_BOXES = re.compile(
+    r"x_?min|\bxtl\b|\bb?box(?:2d|es)\b|bbox|bounding.?box|\"(?:regions|points|rectanglelabels|box_?2d)\"|<box "
+    r"|\.(?:jpe?g|png|bmp)\"?(?:[ ,;\t]+[-.\d]+){4}",
+    re.I,
+)
+_COORDINATES = re.compile(r"\d(?:[ ,;\t]+-?\d[.\d]*){3}")
+_PREDICTIONS = re.compile(r'"(?:score|detections)"\s*:\s*[\[\d]')
+_WORD = re.compile(r"[^\s,;\"'<>=/\\]+")
+
+
+def note_unread(layout: Layout, unlabelled: list[Path], faults: Faults) -> None:
+    """It is an error if such a file names an image that would otherwise count as background."""
+    finder, orphans = Finder(), {}
+    folders = {image.parent for image in layout.images} if layout.unread else ()
+    stems = {file.stem for folder in folders for file in finder.files(folder) if is_image_name(file.name)}
+    own_stems = {loosely(image.stem) for image in unlabelled}
+    # A short id, such as 12, would match any coordinate.
+    wanted = {word for image in unlabelled for word in _WORD.findall(loosely(image.name))[-1:]}
+    wanted |= {stem for stem in own_stems if len(stem) > 7}
+    for file in layout.unread:
+        text = first_text(file, MAX_CHARACTERS)
+        is_prose = file.suffix.lower() == ".txt" and not _COORDINATES.search(text)  # as in a README on bounding boxes
+        has_boxes = not is_prose and _BOXES.search(text) and not _PREDICTIONS.search(text[:4096])
+        if looks_like_labels(file) and not (has_boxes and file.suffix.lower() == ".txt"):
+            if count := _count_boxes(file, text):
+                orphans[file] = count
+        elif has_boxes or file.suffix.lower().endswith("record"):
+            fault = "this file holds boxes in a form that is not read; export them as YOLO, Pascal VOC or COCO labels"
+            is_needed = loosely(file.stem) in own_stems or loosely(Path(file.stem).stem) in own_stems
+            is_needed |= len(unlabelled) == len(layout.images) or not wanted.isdisjoint(_WORD.findall(loosely(text)))
+            (faults.reject if is_needed else faults.warn)(fault, file)
+    fault = f"there is no image for this label file, so {sum(orphans.values())} box(es) are left out; add the image"
+    for file in orphans:
+        if loosely(file.stem) in own_stems:
+            faults.reject("an image of this name has no labels; put this file beside it, or remove it", file)
+        elif file.stem in stems:
+            faults.warn("the image of this name has its labels elsewhere, so this file is not read", file)
+        else:
+            faults.warn(fault, file)
+
+
+def _count_boxes(file: Path, text: str) -> int:
+    if file.suffix.lower() == ".txt":
+        return len(re.findall(r"^[ \t]*\d+(?:\.0*)?(?:[ \t]+[-+.\d][-+.\de]*){4}", text, re.M))
+    return len(re.findall(r'<object>|"label"\s*:', text, re.I))

@@ -1,0 +1,46 @@
+"""A CSV file with a row for each box, in pixels, as TensorFlow's tutorials and Roboflow write it."""
+
+import csv
+import io
+import re
+from itertools import islice
+from pathlib import Path
+
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.files import read_text
+from darknetpy.formats.ground_truth import LabelTable, ListedImage, PixelBox, class_name
+from darknetpy.formats.json_values import LIMIT_MB, numbers, stated_size
+
+_COLUMNS = ("filename", "class", "xmin", "ymin", "xmax", "ymax")
+_ALIASES = {"image": "filename", "label": "class"}
+_MAX_TITLE_ROWS = 10
+
+
+def read_box_csv(path: Path, faults: Faults) -> LabelTable | None:
+    """A file with no header that names our columns gives None."""
+    text = read_text(path, "CSV", LIMIT_MB)
+    rows = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text[:1000].count), skipinitialspace=True)
+    images: dict[str, ListedImage] = {}
+    try:
+        filled = (row for row in rows if "".join(row).strip())
+        if not (header := next(filter(None, map(_header, islice(filled, _MAX_TITLE_ROWS + 1))), None)):
+            return None
+        for row in filled:
+            cells = dict(zip(header, map(str.strip, row), strict=False))
+            file_name, name, *texts = (cells.get(column, "") for column in _COLUMNS)
+            size = stated_size(cells.get("width"), cells.get("height"))
+            image = images.setdefault(file_name, ListedImage(file_name, size, rows.line_num, []))
+            if file_name and name and (corners := numbers(texts)) and not "".join(row[len(header) :]).strip():
+                image.boxes.append(PixelBox(class_name(name), corners, rows.line_num))
+            elif name or any(texts) or not file_name:  # A file name alone is a background image.
+                fault = "a row needs a filename, a class and plain numbers in xmin, ymin, xmax and ymax; correct it"
+                faults.reject(fault, place(path, rows.line_num), quote(",".join(row)))
+    except csv.Error as error:
+        raise DarknetError(f"{place(path, rows.line_num)}: bad CSV: {error}; correct it") from None
+    return LabelTable(path, list(images.values()))
+
+
+def _header(row: list[str]) -> list[str] | None:
+    keys = [_ALIASES.get(key := re.sub("[^a-z]", "", cell.lower()), key) for cell in row]
+    return keys if all(keys.count(column) == 1 for column in _COLUMNS) else None

@@ -1,0 +1,37 @@
+"""Create ML's JSON: a list of images, each with the centres and sizes of its boxes in pixels."""
+
+from pathlib import Path
+
+from darknetpy.errors import place
+from darknetpy.formats.faults import Faults
+from darknetpy.formats.ground_truth import LabelTable, ListedImage, PixelBox, class_name
+from darknetpy.formats.json_values import field, numbers
+
+
+def read_createml(path: Path, root: object, faults: Faults) -> LabelTable | None:
+    """JSON of another kind gives None."""
+    if not (isinstance(root, list) and root and _parts(root[0])):
+        return None
+    images = []
+    for index, values in enumerate(root):
+        entry = f"images[{index}]"
+        if not (parts := _parts(values)):
+            faults.reject("this entry needs an `image` and a list of `annotations`; add them", place(path, entry))
+            continue
+        images.append(ListedImage(parts[0], None, entry, []))
+        for annotation in parts[1]:
+            name, coordinates = class_name(field(annotation, "label")), field(annotation, "coordinates")
+            if name and (box := numbers([field(coordinates, key) for key in ("x", "y", "width", "height")])):
+                x, y, w, h = box
+                images[-1].boxes.append(PixelBox(name, (x - w / 2, y - h / 2, x + w / 2, y + h / 2), entry))
+            else:
+                fault = "an annotation needs a `label`, and `coordinates` with x, y, width and height; add them"
+                faults.reject(fault, place(path, entry))
+    return LabelTable(path, images)
+
+
+def _parts(values: object) -> tuple[str, list[object]] | None:
+    """Apple's own examples spell both keys in two ways."""
+    name = field(values, "image") or field(values, "imagefilename")
+    annotations = field(values, "annotation") or field(values, "annotations")
+    return (name, annotations) if isinstance(name, str) and isinstance(annotations, list) else None

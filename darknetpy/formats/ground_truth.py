@@ -1,0 +1,93 @@
+"""What the readers of all label formats return."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from darknetpy.errors import place
+from darknetpy.formats.faults import Faults
+
+LIMIT_MB = 4
+# A box may reach past the image's edge, but not this far.
+LARGEST_FRACTION = 1.5
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # A names file could not hold these.
+
+Id = int | str
+ImageSize = Callable[[], tuple[int, int]]  # gives the width and height, where a label file lacks them
+
+
+class Box(NamedTuple):
+    """One object as its file gives it: a class id or name, then centre and size in fractions of the image."""
+
+    category: int | str
+    x: float
+    y: float
+    w: float
+    h: float
+    line: int | str
+    difficult: bool = False
+    crowd: bool = False  # a region of many objects
+
+
+class Labels(NamedTuple):
+    """One image's."""
+
+    file: Path
+    boxes: list[Box]
+    size: tuple[float, float] | None = None  # the width and height that the file states
+
+
+class PixelBox(NamedTuple):
+    name: str
+    corners: tuple[float, ...]  # left, top, right, bottom
+    line: int | str  # or an entry such as annotations[12], since most JSON is one long line
+    difficult: bool = False
+    crowd: bool = False
+
+
+class ListedImage(NamedTuple):
+    file_name: str
+    size: tuple[float, float] | None
+    line: int | str
+    boxes: list[PixelBox]
+    id: Id | None = None  # COCO's
+
+
+class LabelTable(NamedTuple):
+    """One file with the labels of many images."""
+
+    path: Path
+    images: list[ListedImage]
+    names: tuple[str, ...] = ()  # where the file gives the classes an order
+    categories: dict[Id, str] | None = None  # by COCO's ids
+
+
+def class_name(value: object) -> str:
+    """Returns the name with single spaces and composed accents, or nothing if the value is no name."""
+    if not isinstance(value, str | int):
+        return ""
+    return unicodedata.normalize("NFC", " ".join(_CONTROL.sub(" ", str(value)).split()))
+
+
+def enclosing(points: Sequence[float]) -> tuple[float, ...]:
+    """Returns the corners of the box around x, y, x, y and so on."""
+    return min(points[0::2]), min(points[1::2]), max(points[0::2]), max(points[1::2])
+
+
+def in_fractions(
+    path: Path, boxes: list[PixelBox], size: tuple[float, float] | None, image_size: ImageSize, faults: Faults
+) -> Labels:
+    if not boxes:
+        return Labels(path, [], size)
+    width, height = size or image_size()
+    if min(width, height) > LARGEST_FRACTION and 0 < max(max(box.corners) for box in boxes) <= 1:
+        fault = "this image's boxes look like fractions; this format has pixels, so multiply by the image's size"
+        faults.warn(fault, place(path, boxes[0].line))
+    scaled = []
+    for name, (left, top, right, bottom), line, difficult, crowd in boxes:
+        x, y = (left + right) / 2 / width, (top + bottom) / 2 / height
+        w, h = abs(right - left) / width, abs(bottom - top) / height  # A box dragged backwards is the same box.
+        scaled.append(Box(name, x, y, w, h, line, difficult, crowd))
+    return Labels(path, scaled, size)

@@ -1,0 +1,33 @@
+"""LabelMe's JSON: a file for each image, with shapes in pixels."""
+
+import math
+from pathlib import Path
+
+from darknetpy.errors import place
+from darknetpy.formats.faults import Faults, quote
+from darknetpy.formats.ground_truth import ImageSize, Labels, PixelBox, class_name, enclosing, in_fractions
+from darknetpy.formats.json_values import field, numbers, stated_size
+
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+
+
+def read_labelme(path: Path, root: object, faults: Faults, image_size: ImageSize) -> Labels | None:
+    """Each shape gives the box that encloses it. JSON of another kind gives None."""
+    if not isinstance(shapes := field(root, "shapes"), list):
+        return None
+    boxes = []
+    for index, shape in enumerate(shapes):
+        entry, name, kind = f"shapes[{index}]", class_name(field(shape, "label")), field(shape, "shape_type")
+        listed = field(shape, "points")
+        points = [numbers(point) for point in listed] if isinstance(listed, list) else []
+        if kind in _WITHOUT_AREA:
+            faults.warn("a point or a line has no box, and is left out", place(path, entry), quote(name))
+        elif not name or len(points) < 2 or any(len(point) != 2 for point in points):
+            faults.reject("a shape needs a label and two or more [x, y] points; draw it again", place(path, entry))
+        else:
+            if kind == "circle":  # Its points are the centre and one on the rim.
+                (x, y), radius = points[0], math.dist(points[0], points[1])
+                points = [(x - radius, y - radius), (x + radius, y + radius)]
+            boxes.append(PixelBox(name, enclosing([value for point in points for value in point]), entry))
+    size = stated_size(field(root, "imageWidth"), field(root, "imageHeight"))
+    return in_fractions(path, boxes, size, image_size, faults)
