@@ -1,12 +1,13 @@
 """XML as a tree whose tags are in lower case, with the line of each element."""
 
 import math
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.files import MEGABYTE
+from darknetpy.formats.files import MEGABYTE, check_signature
 
 MAX_DEPTH = 100  # levels of elements; Pascal VOC has five
 
@@ -17,7 +18,10 @@ def read_xml(path: Path, limit_mb: int) -> Tree:
     try:
         if path.stat().st_size > limit_mb * MEGABYTE:
             raise DarknetError(f"{path}: this XML file may be {limit_mb} MB at most; check that it is the right file")
-        return _parse(path, path.read_bytes())
+        content = path.read_bytes()
+        if not content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # Unlike other text, XML may be UTF-16.
+            check_signature(path, content, "an XML file")
+        return _parse(path, content)
     except OSError as error:
         raise DarknetError(f"{path}: cannot read the label file: {error.strerror}; check the path") from None
     except (LookupError, ValueError):

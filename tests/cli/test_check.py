@@ -76,7 +76,10 @@ def test_each_text_file_however_it_is_saved(check, kind, name):
     for way, change in UNTIDY.items():
         assert check(files | {name: change(files[name])}) == clean, way
     for way, (change, cause) in UNREADABLE.items():
-        problems = check(files | {name: change(files[name])})["problems"]
+        problems = (report := check(files | {name: change(files[name])}))["problems"]
+        if name.endswith(".xml") and way.startswith("utf-16"):
+            assert report == clean, way
+            continue
         (problem,) = (problem for problem in problems if problem["severity"] == "error")
         assert (Path(problem["file"]).name, cause in problem["message"]) == (Path(name).name, True), way
 
@@ -144,7 +147,7 @@ def test_real_sets_are_counted_and_train_as_they_lie(cli, real, name, images, co
 
 @pytest.mark.parametrize("layout", ["darknet", "yaml"])
 def test_a_list_whose_images_are_all_gone(check, layout):
-    report = check(SETS[layout] | {"set/train.txt": "/old/a.png\n", "set/valid.txt": "/old/b.png\n"})
+    report = check(SETS[layout] | {"set/train.txt": "/old/c.png\n", "set/valid.txt": "/old/d.png\n"})
     assert places(report) == [("error", "train.txt", 1)]
 
 

@@ -1,6 +1,7 @@
 """What `test` writes beside its table."""
 
 import json
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -63,7 +64,8 @@ def test_pycocotools_gives_our_scores_on_bccd(cli, real):
 
 def test_charts_are_drawn_whatever_the_names(cli, detector, recwarn):
     Path("odd.names").write_text("$\\nonsense{$\n_猫\n=1+1\n")
-    result = cli("test", detector / "run", detector / "data", "--names", "odd.names", "--rule", "voc07")
+    shutil.copytree(detector / "data/valid", "valid")
+    result = cli("test", detector / "run", "valid", "--names", "odd.names", "--rule", "voc07")
     assert (result.exit_code, len(recwarn)) == (0, 0)
     assert "by the voc07 rule" in result.stdout
     for name in ("precision-recall.png", "confusion.png"):

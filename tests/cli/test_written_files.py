@@ -4,6 +4,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import sys
 from contextlib import contextmanager
 from fractions import Fraction
@@ -155,7 +156,8 @@ def run_with(cli, monkeypatch):
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
 def test_letters_outside_the_encoding_are_escaped(run_with, detector, encoding):
     Path("cats.names").write_text("猫\n猫b\n猫c\n", encoding="utf-8")
-    words = ["detect", detector / "run", detector / "data/valid", "--names", "cats.names"]
+    shutil.copytree(detector / "data/valid", "valid")
+    words = ["detect", detector / "run", "valid", "--names", "cats.names"]
     status, out, err = run_with(*words, "--out", "犬", encoding=encoding)
     assert status == 0 and r"\u732b" in out and r"\u72ac" in err
     entries = json.loads(run_with(*words, "--json", "-", encoding=encoding)[1])
