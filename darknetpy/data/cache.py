@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.data.images import check_channels, read_image
+from darknetpy.data.images import ImageReader, check_channels, decode, read_image
 from darknetpy.data.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.formats.faults import report_each
@@ -25,9 +25,9 @@ class Picture(NamedTuple):
 class ImageCache:
     """Filled once and never changed, so threads share it freely. In shuffled passes, evicting would gain nothing."""
 
-    def __init__(self, samples: Sequence[Sample], channels: int, least_side: int, budget_mb: int = BUDGET_MB) -> None:
-        check_channels(channels)
-        self._channels, self._least_side = channels, least_side
+    def __init__(self, samples: Sequence[Sample], reader: ImageReader, budget_mb: int = BUDGET_MB) -> None:
+        check_channels(reader.channels)
+        self._reader = reader
         self._pictures: dict[Path, Picture] = {}
         self._room = budget_mb * MEGABYTE
         files = dict.fromkeys(sample.image for sample in samples if sample.pixels is None)
@@ -42,7 +42,7 @@ class ImageCache:
 
     def __getitem__(self, sample: Sample) -> Picture:
         if sample.pixels is not None:  # a classifier's, which needs no mean
-            return Picture(read_image(sample.pixels, self._channels), [])
+            return Picture(read_image(sample.pixels, self._reader.channels), [])
         return self._pictures.get(sample.image) or self._read(sample.image)
 
     def _admit(self, path: Path) -> str | None:
@@ -52,17 +52,17 @@ class ImageCache:
                 self._pictures[path] = picture = self._read(path)
                 self._room -= picture.pixels.nbytes + _BYTES_AROUND_PIXELS
             else:
-                read_image(path, self._channels, least_side=1)  # a JPEG is decoded much faster at an eighth of its size
+                decode(path, 1, with_deep_colour=False)  # a JPEG is decoded much faster at an eighth of its size
         except DarknetError as error:
             return str(error)
         return None
 
     def _read(self, path: Path) -> Picture:
-        pixels = read_image(path, self._channels, least_side=self._least_side)
+        pixels, _ = self._reader.read(path)
         rows, columns = (max(side // _MEAN_GRID, 1) for side in pixels.shape[:2])
         return Picture(pixels, (pixels[::rows, ::columns].mean(axis=(0, 1)) / 255).tolist())
 
 
 def readable_samples(samples: Sequence[Sample]) -> list[Sample]:
     """Those whose images can be decoded. The rest get one warning."""
-    return ImageCache(samples, channels=3, least_side=1, budget_mb=0).samples
+    return ImageCache(samples, ImageReader(), budget_mb=0).samples

@@ -17,22 +17,30 @@ class Fit(Enum):
     CROP = "crop"  # the short side is scaled to the input's width, then the centre is cut out
 
 
-def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit) -> None:
-    """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it."""
+def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit, full_size: tuple[int, int] | None = None) -> None:
+    """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it.
+
+    An image that was shrunk from `full_size` is sampled as in training, with its edges aligned instead of its corners.
+    """
     image_height, image_width = image.shape[:2]
+    full_size = full_size or (image_width, image_height)
     _, height, width = out.shape
     if (image_height, image_width) == (height, width) and out.size <= FEW_VALUES:
         to_floats(image, out)
         return
-    inner_width, inner_height = _inner_size((image_width, image_height), (width, height), fit)
+    inner_width, inner_height = _inner_size(full_size, (width, height), fit)
     left, top = int((width - inner_width) / 2), int((height - inner_height) / 2)
-    x_step = (image_width - 1) / max(inner_width - 1, 1)  # corners are aligned, and there is no antialiasing
-    y_step = (image_height - 1) / max(inner_height - 1, 1)
+    if full_size == (image_width, image_height):
+        x_step, y_step = (image_width - 1) / max(inner_width - 1, 1), (image_height - 1) / max(inner_height - 1, 1)
+        x0 = y0 = 0.0
+    else:
+        x_step, y_step = image_width / inner_width, image_height / inner_height
+        x0, y0 = (x_step - 1) / 2, (y_step - 1) / 2
     region = Region(0, 0, width, height)
     if fit is Fit.LETTERBOX:
         out.fill(CANVAS)
         region = Region(left, top, left + inner_width, top + inner_height)
-    warp(image, out, Affine(x_step, 0, -left * x_step, 0, y_step, -top * y_step), region)
+    warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region)
 
 
 def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:

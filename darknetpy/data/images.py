@@ -1,25 +1,80 @@
-"""Pictures of any common kind, as upright 8-bit arrays."""
+"""Images of any common kind, as upright 8-bit arrays."""
 
-import struct
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
-from darknetpy.errors import DarknetError, UnreadableError
+from darknetpy.data import contrast
+from darknetpy.data.image_files import (
+    check_size,
+    decoding,
+    has_deep_colour,
+    load_deep_colour,
+    load_upright,
+    open_image,
+    upright_size,
+)
+from darknetpy.errors import DarknetError
 
 ImageSource = str | PathLike[str] | Image.Image | np.ndarray
+ImageSize = tuple[int, int]  # width, height
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pnm"}
 )
-LIMIT_MEGAPIXELS = 80
-# Named, so that Pillow never hands a file to an outside program, as it would for EPS.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _MODES = {1: "L", 3: "RGB"}
-_TURNED = (5, 6, 7, 8)
-_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)  # Pillow raises all of these
+_IN_MEMORY = "the image"
+
+
+class ImageReader(NamedTuple):
+    """How one model reads its images. Training and every use share it, so that the net meets the same pixels."""
+
+    channels: int = 3
+    min_side: int | None = None  # a large image is shrunk by a whole factor, but not below this
+    pixel_range: contrast.PixelRange = ()
+    blend_alpha: bool = False
+
+    def read(self, source: ImageSource) -> tuple[np.ndarray, ImageSize]:
+        """Contiguous uint8 (height, width, channels), and the upright image's size before it was shrunk."""
+        check_channels(self.channels)
+        if isinstance(source, np.ndarray):
+            source = self._checked(source)
+            if source.dtype == np.uint8 and source.shape[2] == self.channels and self.factor(*source.shape[:2]) == 1:
+                return np.ascontiguousarray(source), (source.shape[1], source.shape[0])
+        image, size = decode(source, self.min_side, with_deep_colour=bool(self.pixel_range))
+        return self.convert(image), size
+
+    def factor(self, *sides: int) -> int:
+        """By how much an image with these sides is shrunk."""
+        return max(min(sides) // self.min_side, 1) if self.min_side else 1
+
+    def _checked(self, array: np.ndarray) -> np.ndarray:
+        pixels = array[..., None] if array.ndim == 2 else array
+        kind = pixels.dtype.kind
+        has_scale = (kind == "u" and pixels.itemsize <= 2) or (kind in "uif" and self.pixel_range)
+        if not has_scale or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.size == 0:
+            raise DarknetError(
+                "an image array must be uint8 or uint16 (height, width, 1, 3 or 4 channels), "
+                f"not {array.dtype} {array.shape}"
+            )
+        check_size(_IN_MEMORY, *pixels.shape[:2])
+        return pixels
+
+    def convert(self, image: Image.Image | np.ndarray) -> np.ndarray:
+        """The pixels of an image that `decode` gave."""
+        if isinstance(image, np.ndarray):
+            pixels = image if image.dtype == np.uint8 else contrast.to_eight_bits(image, self.pixel_range)
+            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        if contrast.is_transparent(image) and (self.blend_alpha or contrast.is_blank_without_alpha(image)):
+            image = contrast.on_background(image)
+        if image.mode != _MODES[self.channels]:
+            image = image.convert(_MODES[self.channels])
+        if (factor := self.factor(*image.size)) > 1:
+            image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
+        return np.asarray(image).reshape(image.height, image.width, self.channels)
 
 
 def is_image_name(name: str) -> bool:
@@ -33,84 +88,54 @@ def check_channels(channels: int) -> None:
 
 
 def read_image(source: ImageSource, channels: int = 3, *, least_side: int | None = None) -> np.ndarray:
-    """Contiguous uint8 (height, width, channels). With `least_side`, a large file may be shrunk, but not below that."""
-    check_channels(channels)
+    """The pixels as a model reads them whose cfg says nothing about it."""
+    return ImageReader(channels, least_side).read(source)[0]
+
+
+def read_for_display(source: ImageSource, min_side: int | None = None) -> np.ndarray:
+    """RGB pixels for people to look at, with the contrast that this one image allows."""
+    image, _ = decode(source, min_side)
+    pixel_range = contrast.find_range([image]) if isinstance(image, np.ndarray) and image.dtype != np.uint8 else ()
+    return ImageReader(3, min_side, pixel_range, blend_alpha=True).convert(image)
+
+
+def image_size(path: Path) -> ImageSize:
+    """The upright width and height, from the header alone."""
+    with open_image(path) as image, decoding(path):
+        return upright_size(image)
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether its values have more than 8 bits."""
+    return image.mode.startswith(("I", "F")) or has_deep_colour(image)
+
+
+def decode(
+    source: ImageSource, min_side: int | None = None, with_deep_colour: bool = True
+) -> tuple[Image.Image | np.ndarray, ImageSize]:
+    """The upright image and its full size. It is an HWC array if it has over 8 bits, and RGBA if it has alpha."""
     if isinstance(source, np.ndarray):
-        return _from_array(source, channels)
+        return source, (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
-        return _decode(source, "the image", channels, None)
+        check_size(_IN_MEMORY, *source.size)
+        with decoding(_IN_MEMORY):
+            if with_deep_colour and has_deep_colour(source):
+                return decode(load_deep_colour(source))
+            upright = ImageOps.exif_transpose(source)
+            return _in_plain_mode(upright), upright.size
     if not isinstance(source, str | PathLike):
         raise DarknetError(f"an image is a path, a PIL image or a uint8 array, not a {type(source).__name__}")
-    with _open(Path(source)) as picture:
-        return _decode(picture, str(source), channels, least_side)
+    with open_image(Path(source)) as image, decoding(source):
+        check_size(source, *image.size)
+        if with_deep_colour and has_deep_colour(image):
+            return decode(load_deep_colour(image))
+        size = upright_size(image)
+        return _in_plain_mode(load_upright(image, min_side)), size
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """The upright width and height, from the header alone."""
-    with _open(path) as picture:
-        try:  # a TIFF's size is upright already
-            is_turned = "exif" in picture.info and picture.getexif().get(ExifTags.Base.Orientation) in _TURNED
-        except _DECODER_ERRORS as error:
-            raise _undecodable(str(path), error) from None
-        return (picture.height, picture.width) if is_turned else picture.size
-
-
-def _open(path: Path) -> Image.Image:
-    try:
-        if path.is_file() and path.stat().st_size == 0:
-            raise UnreadableError(f"{path}: the image file is empty; replace it or remove it")
-        return Image.open(path, formats=_FORMATS)
-    except UnidentifiedImageError:
-        raise UnreadableError(
-            f"{path}: cannot decode this file as an image ({', '.join(_FORMATS)}); replace it or remove it"
-        ) from None
-    except Image.DecompressionBombError:
-        raise _too_large(str(path)) from None
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UnreadableError(f"{path}: cannot read the image: {reason}; check the path and the file") from None
-
-
-def _too_large(name: str) -> UnreadableError:
-    return UnreadableError(f"{name}: an image may have {LIMIT_MEGAPIXELS} megapixels at most; scale it down")
-
-
-def _undecodable(name: str, error: Exception) -> UnreadableError:
-    return UnreadableError(f"{name}: cannot decode the image ({error}); replace it or remove it")
-
-
-def _decode(picture: Image.Image, name: str, channels: int, least_side: int | None) -> np.ndarray:
-    if picture.width * picture.height > LIMIT_MEGAPIXELS * 1_000_000:
-        raise _too_large(name)
-    if 0 in picture.size or picture.mode == "F":
-        raise UnreadableError(f"{name}: expected 8-bit or 16-bit pixels; save it as PNG or JPEG")
-    try:
-        if least_side:
-            picture.draft(None, (least_side, least_side))
-        picture = _eight_bit(ImageOps.exif_transpose(picture), _MODES[channels])
-    except _DECODER_ERRORS as error:
-        raise _undecodable(name, error) from None
-    if least_side and (factor := min(picture.size) // least_side) > 1:
-        picture = picture.resize((picture.width // factor, picture.height // factor), Image.Resampling.BOX)
-    return np.asarray(picture).reshape(picture.height, picture.width, channels)
-
-
-def _eight_bit(picture: Image.Image, mode: str) -> Image.Image:
-    if picture.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values at 255
-        picture = Image.fromarray(np.rint(np.asarray(picture).clip(0, 65535) / np.float32(257)).astype(np.uint8))
-    elif picture.mode == "P":  # straight to RGB, Pillow warns about a palette's transparency
-        picture = picture.convert("RGBA")
-    return picture if picture.mode == mode else picture.convert(mode)
-
-
-def _from_array(array: np.ndarray, channels: int) -> np.ndarray:
-    pixels = array[..., None] if array.ndim == 2 else array
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.size == 0:
-        raise DarknetError(
-            f"an image array must be uint8 (height, width, 1, 3 or 4 channels), not {array.dtype} {array.shape}"
-        )
-    if pixels.shape[0] * pixels.shape[1] > LIMIT_MEGAPIXELS * 1_000_000:
-        raise _too_large("the image")
-    if pixels.shape[2] == channels:
-        return np.ascontiguousarray(pixels)
-    return _decode(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), "the image", channels, None)
+def _in_plain_mode(image: Image.Image) -> Image.Image | np.ndarray:
+    if is_deep(image):  # Pillow's own conversion would clip the values at 255
+        return np.asarray(image)[..., None]
+    if image.mode in ("L", "RGB", "RGBA", "YCbCr") and "transparency" not in image.info:
+        return image
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")

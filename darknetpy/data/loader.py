@@ -15,11 +15,9 @@ from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.chance import stream
 from darknetpy.data.fitting import to_floats
+from darknetpy.data.images import ImageReader
 from darknetpy.data.sample import Sample
 from darknetpy.errors import log
-
-# Jitter and `random` enlarge images, so large photographs are kept at this multiple of the input's size.
-_DETAIL = 1.5
 
 
 class Batch(NamedTuple):
@@ -44,6 +42,7 @@ class Loader:
         batch: int,
         classes: int,
         seed: int,
+        reader: ImageReader | None = None,
         start: int = 0,
         shuffle: bool = True,
         size_at: Callable[[int], tuple[int, int]] | None = None,
@@ -52,7 +51,7 @@ class Loader:
     ) -> None:
         self._channels, height, width = shape
         side = max(height, width)
-        images = ImageCache(samples, self._channels, max(int(_DETAIL * side), augmentation.max_crop or 0))
+        images = ImageCache(samples, reader or ImageReader(self._channels))
         self.samples = images.samples
         if augmentation.cutmix and self.samples[0].label is None:
             log.warning("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the nearest thing")

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from darknetpy.data.drawing import draw_captions, draw_labels
-from darknetpy.data.images import read_image
+from darknetpy.data.images import read_for_display
 from darknetpy.data.sample import Sample
 from darknetpy.errors import DarknetError
 
@@ -45,7 +45,7 @@ def _varied(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def _labelled(sample: Sample, names: Sequence[str]) -> Image.Image:
-    picture = Image.fromarray(read_image(sample.source, least_side=CELL))
+    picture = Image.fromarray(read_for_display(sample.source, CELL))
     scale = CELL / max(picture.size)
     pixels = np.asarray(picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))))
     if sample.label is not None:

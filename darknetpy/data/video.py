@@ -8,21 +8,26 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from darknetpy.data.images import LIMIT_MEGAPIXELS
+from darknetpy.data.image_files import MAX_MEGAPIXELS, check_size
 from darknetpy.data.marks import MARK
 from darknetpy.errors import UnreadableError
 from darknetpy.extras import needing
 from darknetpy.formats.files import replacing
+from darknetpy.formats.signatures import START_BYTES, misnamed
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv")
+_CONTAINERS = ".mp4 .m4v .mov .3gp .avi .mkv .webm .mpg .mpeg .vob .ts .mts .m2ts .wmv .asf .flv .ogv .mxf"
+_BARE_STREAMS = ".h264 .264 .avc .h265 .265 .hevc .mjpeg .mjpg .m2v .ivf .obu .y4m"
+VIDEO_SUFFIXES = tuple(f"{_CONTAINERS} {_BARE_STREAMS}".split())
 # Playlists and scripts are left out, so that a file cannot make FFmpeg open other files or addresses.
-_OPTIONS = {"format_whitelist": "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv", "protocol_whitelist": "none"}
+_FORMATS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,mxf,h264,hevc,m4v,mjpeg,jpeg_pipe,ivf,obu,yuv4mpegpipe"
+_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+MAX_PIXEL_ASPECT = 8  # a file that states more is taken to be wrong
 _TICK = Fraction(1, 60_000)
 _USUAL_RATE = Fraction(25)
 
 
 class Frame(NamedTuple):
-    pixels: np.ndarray  # upright, uint8 RGB
+    pixels: np.ndarray  # upright, with square pixels; uint8 RGB, or a thermal camera's uint16 grey
     seconds: float
 
 
@@ -43,7 +48,7 @@ class Video:
         self.path, self._container, self._stream = path, container, container.streams.video[0]
         self.rate: Fraction = self._stream.guessed_rate or _USUAL_RATE
         self.length: int = self._stream.frames or round((container.duration or 0) / _av().time_base * self.rate)
-        self._stream.codec_context.options = {"max_pixels": str(LIMIT_MEGAPIXELS * 1_000_000)}
+        self._stream.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_000_000)}
 
     def frames(self) -> Iterator[Frame]:
         count, first = 0, None
@@ -51,7 +56,7 @@ class Video:
             for frame in self._container.decode(self._stream):
                 seconds = float(count / self.rate) if frame.time is None else frame.time
                 first = seconds if first is None else first
-                yield Frame(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), seconds - first)
+                yield Frame(self._as_shown(frame), seconds - first)
                 count += 1
         except _av().FFmpegError as error:
             raise UnreadableError(
@@ -59,6 +64,20 @@ class Video:
             ) from None
         if not count:
             raise UnreadableError(f"{self.path}: the video has no frames; copy or export it again")
+
+    def _as_shown(self, frame: Any) -> np.ndarray:
+        aspect = self._stream.sample_aspect_ratio or 1
+        width = round(frame.width * aspect) if 1 / MAX_PIXEL_ASPECT <= aspect <= MAX_PIXEL_ASPECT else frame.width
+        check_size(self.path, width, frame.height)
+        layout = frame.format.name if frame.format.name.startswith("gray16") else "rgb24"
+        pixels = np.atleast_3d(frame.to_ndarray(format=layout, width=width, height=frame.height))
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+            return pixels
+        # The stored pixel (x, y) is shown at (ax + cy, bx + dy).
+        a, b, _, c, d = np.frombuffer(matrix, np.int32, 5).tolist()
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
 @contextmanager
@@ -72,9 +91,9 @@ def open_video(path: Path) -> Iterator[Video]:
         try:
             container = av.open(file, container_options=_OPTIONS, metadata_errors="replace")
         except (av.FFmpegError, OSError):
-            raise UnreadableError(
-                f"{path}: cannot decode this file as a video; replace it, or save it as MP4"
-            ) from None
+            file.seek(0)
+            unknown = "cannot decode this file as a video; replace it, or save it as MP4"
+            raise UnreadableError(f"{path}: {misnamed(file.read(START_BYTES), 'a video') or unknown}") from None
         with container:
             yield Video(path, container)
 

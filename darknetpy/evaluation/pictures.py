@@ -11,13 +11,13 @@ from PIL import Image
 
 from darknetpy.data.drawing import draw_captions, draw_detections, save_picture
 from darknetpy.data.idx import find_idx_files
-from darknetpy.data.images import read_image
+from darknetpy.data.images import ImageSource, decode, image_size, read_for_display
 from darknetpy.data.layouts import find_layout, has_labels
 from darknetpy.data.scan import find_images
 from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import UnreadableError
 from darknetpy.evaluation.outputs import drawn_names
-from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, Detection, Prediction, as_detections
+from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, Detection, Prediction, as_detections, reader_of
 from darknetpy.network.network import Network
 from darknetpy.network.tiles import find_in_tiles
 
@@ -66,29 +66,28 @@ class Predictor:
                 yield error
 
     def _picture(self, file: Path, target: Path | None) -> Result:
-        channels = self.net.model.input_shape.c
-        pixels = read_image(file, channels)
-        found = self._find(pixels)
+        source, size = (file, image_size(file)) if file.is_file() else decode(file)  # a pipe can be read only once
+        found = self._find(source)
         if target:
-            save_picture(_drawn(pixels if channels == 3 else read_image(file), found), target)
-        return Result(file, pixels.shape[1], pixels.shape[0], found)
+            save_picture(_drawn(read_for_display(source), found), target)
+        return Result(file, *size, found)
 
     def _video(self, file: Path, target: Path | None) -> Iterator[Result]:
         with open_video(file) as video, writing_video(target, video.rate) if target else nullcontext() as writer:
             for number, (pixels, seconds) in enumerate(video.frames()):
-                found = self._find(read_image(pixels, self.net.model.input_shape.c))
+                found = self._find(pixels)
                 if writer:
-                    writer.add(np.asarray(_drawn(pixels, found)), seconds)
+                    writer.add(np.asarray(_drawn(read_for_display(pixels), found)), seconds)
                 yield Result(file, pixels.shape[1], pixels.shape[0], found, number, seconds, video.length)
 
-    def _find(self, pixels: np.ndarray) -> Sequence[Prediction]:
+    def _find(self, image: ImageSource) -> Sequence[Prediction]:
         net = self.net
         if not net.model.is_detector:
-            return net.classify(pixels)
+            return net.classify(image)
         if not self.tile:
-            return net.detect(pixels, self.thresh, self.nms)
-        found = find_in_tiles(net, pixels, self.thresh, self.nms, self.tile)
-        return as_detections(net, found, (pixels.shape[1], pixels.shape[0]))
+            return net.detect(image, self.thresh, self.nms)
+        pixels, size = reader_of(net.model)._replace(min_side=None).read(image)
+        return as_detections(net, find_in_tiles(net, pixels, self.thresh, self.nms, self.tile), size)
 
 
 def is_labelled(path: Path, net: Network) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from darknetpy.data.fitting import FEW_VALUES, Fit, boxes_to_image, fit_image, to_floats
-from darknetpy.data.images import ImageSource, read_image
+from darknetpy.data.images import ImageReader, ImageSize, ImageSource
 from darknetpy.errors import DarknetError
 from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads import detection
@@ -25,8 +25,8 @@ DEFAULT_THRESH = 0.25
 DEFAULT_NMS = 0.45
 PIXELS_PER_PASS = 1 << 18  # small pictures go through the net together
 MOST_PER_PASS = 64
-
-ImageSize = tuple[int, int]  # width, height
+# Jitter and `random` enlarge images, so `antialias` leaves a large one at this multiple of the input's size.
+DETAIL = 1.5
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Detection(Prediction):
-    """`box` is (left, top, width, height) in pixels of the upright picture. It may reach past the edges."""
+    """`box` is (left, top, width, height) in pixels of the upright image. It lies inside the image."""
 
     box: tuple[float, float, float, float]
 
@@ -62,9 +62,19 @@ def detect(
 
 
 def pixel_boxes(boxes: np.ndarray, size: tuple[float, float]) -> np.ndarray:
-    """From centres and sides as fractions, to (left, top, width, height)."""
-    centres, sides = boxes[:, :2] * size, boxes[:, 2:] * size
-    return np.concatenate([centres - sides / 2, sides], axis=1)
+    """From centres and sides as fractions, to (left, top, width, height) inside the image.
+
+    A side is a pixel at least, so that no crop is empty.
+    """
+    centres, halves = boxes[:, :2] * size, boxes[:, 2:] * size / 2
+    low, high = np.clip(centres - halves, 0, np.subtract(size, 1)), centres + halves
+    return np.concatenate([low, np.clip(high - low, 1, size - low)], axis=1)
+
+
+def clipped(found: Candidates, size: ImageSize) -> Candidates:
+    """The boxes that `pixel_boxes` gives, as fractions again."""
+    corners, sides = np.hsplit(pixel_boxes(found.box, size), 2)
+    return found._replace(box=np.hstack([(corners + sides / 2) / size, sides / size]))
 
 
 def as_detections(net: "Network", found: Candidates, size: ImageSize) -> list[Detection]:
@@ -107,7 +117,10 @@ def find_objects(
         for image, size in enumerate(sizes):
             found = pooled.take(usable & (pooled.image == image))
             found = found._replace(box=boxes_to_image(found.box, size, (width, height), fit))
-            yield suppress(found, limit, last.distance_power, most), size
+            centres, sides = found.box[:, :2], found.box[:, 2:]
+            found = found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1))
+            # As in Darknet, suppression compares the whole boxes.
+            yield clipped(suppress(found, limit, last.distance_power, most), size), size
 
 
 def class_scores(net: "Network", images: Sequence[ImageSource], leaves_only: bool = False) -> Iterator[np.ndarray]:
@@ -132,11 +145,23 @@ def fit_of(model: Model) -> Fit:
     return Fit.LETTERBOX if model.options.letter_box and not (pjreddie and is_first_version) else Fit.STRETCH
 
 
+def smooth_side(model: Model) -> int:
+    """The short side below which `antialias` does not shrink an image."""
+    _, height, width = model.input_shape
+    return max(int(DETAIL * max(height, width)), 0 if model.is_detector else model.options.max_crop)
+
+
+def reader_of(model: Model) -> ImageReader:
+    options = model.options
+    min_side = smooth_side(model) if options.antialias else None
+    return ImageReader(model.input_shape.c, min_side, options.pixel_range, options.blend_alpha)
+
+
 def preprocess(model: Model, image: ImageSource, out: np.ndarray) -> ImageSize:
     """Fill `out`, one row of the net's input, from an image. Returns the upright image's size."""
-    pixels = read_image(image, model.input_shape.c)
-    fit_image(pixels, out, fit_of(model))
-    return pixels.shape[1], pixels.shape[0]
+    pixels, size = reader_of(model).read(image)
+    fit_image(pixels, out, fit_of(model), size)
+    return size
 
 
 def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:

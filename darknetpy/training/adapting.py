@@ -10,6 +10,7 @@ from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
 from darknetpy.network.footprint import size_text, training_bytes
 from darknetpy.network.layout import feeder_sizes
 from darknetpy.network.model import Model
+from darknetpy.training.overrides import Kept
 
 DETECTOR_BATCH = 8
 CLASSIFIER_BATCH = 32
@@ -74,6 +75,17 @@ def fit_batch(cfg: Cfg, model: Model, kept: frozenset[str]) -> list[str]:
     elif batch % options.subdivisions:
         parts = max(n for n in _divisors(batch) if n <= options.subdivisions)
         notes += change(net, "subdivisions", parts, "it must divide batch")
+    return notes
+
+
+def raise_max_boxes(cfg: Cfg, model: Model, most: int, chosen: Kept) -> list[str]:
+    """`most` is the greatest number of boxes in one training image. Those past `max` would be taught as background."""
+    mixed = 4 if model.options.mosaic else 2 if model.options.mixup else 1
+    reason = f"a training image has {most} boxes" + (f", and {mixed} images are mixed into one" if mixed > 1 else "")
+    notes = []
+    for index, head in model.detector_heads.items():
+        if head.max < most * mixed and (index + 1, "max") not in chosen:
+            notes += change(cfg.sections[index + 1], "max", most * mixed, reason)
     return notes
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from darknetpy.network.detect import fit_of
 from darknetpy.network.model import Model
 
 MOST_IMAGES = 2000  # an even spread of them stands for a larger set
+
+Item = TypeVar("Item")
 
 
 class SeenBoxes(NamedTuple):
@@ -31,7 +33,7 @@ class SeenBoxes(NamedTuple):
 
 
 def seen_boxes(model: Model, samples: Sequence[Sample]) -> SeenBoxes:
-    samples = _spread([sample for sample in samples if len(sample.boxes)], MOST_IMAGES)
+    samples = spread([sample for sample in samples if len(sample.boxes)], MOST_IMAGES)
     rows = np.concatenate([np.zeros((0, 5)), *(sample.boxes for sample in samples)])
     image = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
     _, height, width = model.input_shape
@@ -45,7 +47,7 @@ def seen_boxes(model: Model, samples: Sequence[Sample]) -> SeenBoxes:
 
 def usual_aspect(samples: Sequence[Sample]) -> float:
     """The median of width over height."""
-    return float(np.median([aspect for sample in _spread(samples, 200) if (aspect := _aspect(sample))] or [1]))
+    return float(np.median([aspect for sample in spread(samples, 200) if (aspect := _aspect(sample))] or [1]))
 
 
 def finest_grid(model: Model) -> tuple[int, int]:
@@ -66,8 +68,8 @@ def sharing_a_cell(model: Model, boxes: SeenBoxes) -> int:
     return len(cells) - len(np.unique(cells, axis=0))
 
 
-def _spread(samples: Sequence[Sample], most: int) -> Sequence[Sample]:
-    return samples[:: max(-(-len(samples) // most), 1)]
+def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
+    return items[:: max(-(-len(items) // most), 1)]
 
 
 def _aspect(sample: Sample) -> float | None:

@@ -35,7 +35,7 @@ REPLACED = (
     "iter_size",
     "ema_alpha",
 )
-CLASSIFIER: Settings = {"learning_rate": 0.002}
+CLASSIFIER: Settings = {"learning_rate": 0.002, "flip": 0}
 FIRST_VERSION: Settings = {"learning_rate": 0.0003}
 DETECTOR: Settings = {"learning_rate": 0.002, "mosaic": 0, "mixup": 0, "grow_from": 0.5}
 COLOUR: Settings = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2}

@@ -10,10 +10,10 @@ from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.fitting import Fit
 from darknetpy.data.loader import Loader
 from darknetpy.data.sample import Sample
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, log
 from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.detection import Detection
-from darknetpy.network.detect import fit_of
+from darknetpy.network.detect import fit_of, reader_of
 from darknetpy.network.model import Model
 from darknetpy.training.ranks import Ranks
 
@@ -28,14 +28,14 @@ class InputSizes:
         self.model, self.seed = model, seed
         self.updates = model.options.max_batches
         heads = list(model.detector_heads.values())
-        self._random = heads[-1].multiscale if heads else float(model.options.random)
+        self.random = heads[-1].multiscale if heads else float(model.options.random)
         self._checked: set[tuple[int, int]] = set()
 
     def at(self, update: int) -> tuple[int, int]:
         size = self._size(update)
         if size not in self._checked:
             if not self.model.accepts(*size):
-                key, off = ("random", 0) if self._random else ("grow_from", 1)
+                key, off = ("random", 0) if self.random else ("grow_from", 1)
                 raise DarknetError(
                     f"{self.model.cfg.path}: {key} resizes the input to {size[1]}x{size[0]}, which this net cannot "
                     f"take; set {key}={off}, or set resize_step in [net] to the net's total stride"
@@ -72,7 +72,7 @@ class InputSizes:
 
     def _by_rule(self, update: int) -> tuple[int, int]:
         options, (_, height, width) = self.model.options, self.model.input_shape
-        if not self._random:
+        if not self.random:
             return height, width
         if not self.model.is_detector:
             return sizes.square_classifier_size(update, self.seed)
@@ -82,7 +82,7 @@ class InputSizes:
         if options.dialect is Dialect.PJREDDIE:
             return sizes.square_detector_size(update, end, self.seed)
         return sizes.scaled_size(
-            update, end, self.seed, height=height, width=width, random=self._random, step=options.resize_step
+            update, end, self.seed, height=height, width=width, random=self.random, step=options.resize_step
         )
 
 
@@ -99,18 +99,36 @@ def augmentation_of(model: Model) -> Augmentation:
     return Augmentation(**settings)
 
 
+def _describe(augmentation: Augmentation, input_sizes: InputSizes) -> str:
+    """The cfg keys that change this net's training images."""
+    model, idle = input_sizes.model, Augmentation()
+    keys = ["hue", "saturation"] if model.input_shape.c == 3 else []
+    keys += ["exposure", "blur", "gaussian_noise", "mosaic", "mixup"]
+    keys += ["jitter", "resize"] if model.is_detector else ["cutmix", "angle", "aspect"]
+    if not model.is_detector and {augmentation.min_crop, augmentation.max_crop} != {max(model.input_shape[1:])}:
+        keys += ["min_crop", "max_crop"]
+    values = {key: value for key in keys if (value := getattr(augmentation, key)) != getattr(idle, key)}
+    values |= {"random": input_sizes.random} if input_sizes.random else {}
+    values |= {"grow_from": model.options.grow_from} if model.options.grow_from != 1 else {}
+    flip = "flip=1 (half of the images are mirrored)" if augmentation.flip else "flip=0 (no mirroring)"
+    return ", ".join([flip, *(f"{key}={value:g}" for key, value in values.items())])
+
+
 def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, ranks: Ranks) -> Loader:
     """`start` is the number of images already trained on."""
     model, mosaic_until = input_sizes.model, input_sizes.model.options.mosaic_until
     batch, passes = model.options.mini_batch, model.options.passes_per_update
     ours = ranks.share(passes)
+    augmentation = augmentation_of(model)
+    log.info(f"Augmentation: {_describe(augmentation, input_sizes)}")
     return Loader(
         samples,
-        augmentation_of(model),
+        augmentation,
         shape=model.input_shape,
         batch=batch,
         classes=model.classes,
         seed=input_sizes.seed,
+        reader=reader_of(model),
         start=start,
         shuffle=model.options.shuffle,
         size_at=lambda image: input_sizes.at(image // model.options.images_per_update),

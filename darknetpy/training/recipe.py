@@ -13,12 +13,22 @@ from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.footprint import machine_memory
 from darknetpy.network.model import Model, build_model
-from darknetpy.training.adapting import Room, check_shareable, fit_batch, fit_classifier, fit_detector, fit_memory
+from darknetpy.training.adapting import (
+    Room,
+    check_shareable,
+    fit_batch,
+    fit_classifier,
+    fit_detector,
+    fit_memory,
+    raise_max_boxes,
+)
 from darknetpy.training.anchors import fit_anchors
 from darknetpy.training.box_sizes import seen_boxes
 from darknetpy.training.fast import Budget, apply_fast_recipe
 from darknetpy.training.feeding import InputSizes
+from darknetpy.training.image_keys import fit_image_keys
 from darknetpy.training.inspection import inspect
+from darknetpy.training.mirroring import is_bundled, spare_sided_classes
 from darknetpy.training.overrides import Kept, apply_overrides, naming_overrides, net_keys
 from darknetpy.training.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
 from darknetpy.training.solver_file import apply_solver_file
@@ -98,14 +108,18 @@ def fit_to_data(
     notes = fit_detector(cfg, classes) if draft.is_detector else fit_classifier(cfg, draft, classes)
     if fast:
         notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, chosen, fast)
+    if "flip" not in kept and (fast or is_bundled(cfg.path)):
+        notes += spare_sided_classes(cfg, dataset)
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()
+    notes += fit_image_keys(cfg, model, training)
     notes += fit_batch(cfg, model, kept)
     boxes = seen_boxes(model, training) if model.is_detector else None
-    inspect(model, dataset, boxes)
+    notes += raise_max_boxes(cfg, model, max((len(sample.boxes) for sample in training), default=0), chosen)
     if boxes is not None and not any(key in ("anchors", "mask", "num") for _, key in chosen):
         notes += fit_anchors(cfg, model, boxes.size)
     model = build_model(cfg, dialect, quiet=True)
+    inspect(model, dataset, boxes)
     largest_size, room = InputSizes(model, seed=0).largest(), room or Room(1, machine_memory())
     check_shareable(model, room.ranks)
     if "subdivisions" not in kept and (changed := fit_memory(cfg, model, largest_size, room)):

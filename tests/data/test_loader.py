@@ -8,6 +8,7 @@ from PIL import Image
 
 from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.cache import ImageCache, readable_samples
+from darknetpy.data.images import ImageReader
 from darknetpy.data.loader import Loader
 from darknetpy.data.sample import Sample
 from darknetpy.data.sizes import scaled_size, square_classifier_size, square_detector_size
@@ -220,7 +221,7 @@ def test_undecodable_images_are_left_out_with_their_boxes(marked, caplog):
 
 
 def test_images_past_the_budget_are_read_again_and_are_the_same(marked):
-    cached, uncached = ImageCache(marked, 3, 30), ImageCache(marked, 3, 30, budget_mb=0)
+    cached, uncached = ImageCache(marked, ImageReader(3, 30)), ImageCache(marked, ImageReader(3, 30), budget_mb=0)
     first = marked[0]
     np.testing.assert_array_equal(cached[first].pixels, uncached[first].pixels)
     first.image.unlink()

@@ -95,7 +95,8 @@ def test_opencv(version, tmp_path):
         corners, sides = SIDE * (rows[:, :2] - rows[:, 2:4] / 2), SIDE * rows[:, 2:4]
         for class_id, scores in enumerate(rows[:, 5:].T):
             for best in cv2.dnn.NMSBoxes(np.hstack([corners, sides]).tolist(), scores, THRESH, 0.45):
-                expected.append([index, class_id, scores[best], *corners[best], *corners[best] + sides[best]])
+                box = np.r_[corners[best], corners[best] + sides[best]].clip(0, SIDE)
+                expected.append([index, class_id, scores[best], *box])
     assert_same(ours(net, pictures, 0.4 if version == "v2" else 0.45), expected)  # its [region] suppresses by itself
 
 

@@ -34,6 +34,9 @@ def export(net: Network, folder: Path) -> Report:
             raise _refusal(net.model, binary[0], f"xnor=1 lets rounding flip signs, and {error}") from None
         raise
     notes = [f"{FILE} (opset {OPSET}) {signature}"]
+    if pixel_range := net.model.options.pixel_range:
+        low, high = pixel_range
+        notes.append(f"Scale images of more than 8 bits so that {low:g} is 0 and {high:g} is 1, as the metadata says")
     if net.model.is_detector and not net.names:
         notes.append("The metadata has no class names; --names FILE adds them")
     if any(getattr(head, "hierarchy", None) for head in net.model.detector_heads.values()):

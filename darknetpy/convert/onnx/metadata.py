@@ -2,9 +2,10 @@
 
 import json
 
+from darknetpy.data.contrast import BACKGROUNDS
 from darknetpy.data.fitting import CANVAS, Fit
 from darknetpy.layers.heads.softmax import Softmax
-from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, fit_of
+from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, fit_of, reader_of
 from darknetpy.network.network import Network
 
 VERSION = 1
@@ -23,6 +24,13 @@ def describe(net: Network) -> dict[str, str]:
         facts["interpolation"] = "bilinear_align_corners"
         if fit is Fit.LETTERBOX:
             facts["letterbox_fill"] = CANVAS
+        reader = reader_of(model)
+        reading = {
+            "antialias_min_side": reader.min_side,
+            "pixel_range": reader.pixel_range,
+            "alpha_backgrounds": reader.blend_alpha and BACKGROUNDS,
+        }
+        facts |= {key: value for key, value in reading.items() if value}
     if model.is_detector:
         *_, last = model.detector_heads.values()
         facts |= {"box_format": "cxcywh_fraction", "score_threshold": DEFAULT_THRESH, "nms_threshold": DEFAULT_NMS}

@@ -80,7 +80,10 @@ def detect_with_file(folder, picture):
         name, box = facts["names"][class_id], boxes[slot]
         if all(other != name or overlap(box, rival, facts) <= facts["nms_threshold"] for other, _, rival in kept):
             kept.append((name, scores[slot, class_id], box))
-    return [(name, score, box * np.tile(picture.shape[1::-1], 2)) for name, score, box in kept]
+    size = np.array(picture.shape[1::-1])
+    corners = [(name, score, *(np.array([box[:2], box[:2] + box[2:]]).clip(0, 1) * size)) for name, score, box in kept]
+    inside = [each for each in corners if (each[3] > each[2]).all()]
+    return [(name, score, np.r_[np.minimum(a, size - 1), np.maximum(b - a, 1)]) for name, score, a, b in inside]
 
 
 def assert_detects_alike(net, folder, picture):

@@ -1,0 +1,164 @@
+"""Opening an image file by its content and decoding it upright, with a message for each way that this fails."""
+
+import io
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import (
+    BmpImagePlugin,
+    ExifTags,
+    GifImagePlugin,
+    Image,
+    ImageOps,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+from PIL.ImageFile import ImageFile
+
+from darknetpy.data.jpeg import with_end_marker
+from darknetpy.errors import UnreadableError
+from darknetpy.formats.signatures import START_BYTES, misnamed
+
+MAX_MEGAPIXELS = 250
+
+# These are named so that Pillow never hands a file to an outside program, as it would for EPS.
+_FORMATS = (
+    JpegImagePlugin.JpegImageFile.format,
+    PngImagePlugin.PngImageFile.format,
+    BmpImagePlugin.BmpImageFile.format,
+    WebPImagePlugin.WebPImageFile.format,
+    TiffImagePlugin.TiffImageFile.format,
+    GifImagePlugin.GifImageFile.format,
+    PpmImagePlugin.PpmImageFile.format,
+)
+_TURNED = (5, 6, 7, 8)
+_HEADER_ERRORS = (SyntaxError, IndexError, TypeError, struct.error)
+_DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, Image.DecompressionBombError)
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+
+
+@contextmanager
+def decoding(name: object) -> Iterator[None]:
+    """Pillow reports a damaged file with many kinds of exception, and this turns each into ours."""
+    try:
+        yield
+    except _DECODER_ERRORS as error:
+        raise UnreadableError(f"{name}: cannot decode the image ({error}); replace it or remove it") from None
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[ImageFile]:
+    """Only the header is read."""
+    try:
+        file = path.open("rb")
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UnreadableError(f"{path}: cannot read the image: {reason}; check the path and the file") from None
+    with file:
+        with decoding(path):
+            stream = file if file.seekable() else io.BytesIO(file.read())
+            start, image = stream.read(START_BYTES), _identify(stream)
+        if not start:
+            raise UnreadableError(f"{path}: the image file is empty; replace it or remove it")
+        if image is None:
+            unknown = f"cannot decode this file as an image ({', '.join(_FORMATS)}); replace it or remove it"
+            raise UnreadableError(f"{path}: {misnamed(start, 'an image') or unknown}")
+        yield image
+
+
+def check_size(name: object, width: int, height: int) -> None:
+    if width * height > MAX_MEGAPIXELS * 1_000_000:
+        raise UnreadableError(f"{name}: an image may have {MAX_MEGAPIXELS} megapixels at most; scale it down")
+    if not width * height:
+        raise UnreadableError(f"{name}: the image has no pixels; replace it or remove it")
+
+
+def upright_size(image: ImageFile) -> tuple[int, int]:
+    """The width and height that `load_upright` gives."""
+    width, height = _stored_size(image)
+    # A PNG's own getexif would decode every pixel, in case metadata follows them.
+    is_header_enough = image.format == "PNG" and not _has_late_metadata(image)
+    exif = Image.Image.getexif(image) if is_header_enough else image.getexif()
+    return (height, width) if exif.get(ExifTags.Base.Orientation) in _TURNED else (width, height)
+
+
+def load_upright(image: ImageFile, min_side: int | None = None) -> Image.Image:
+    """Decode an image from `open_image`. With `min_side`, a JPEG may be decoded smaller, but not below that."""
+    file = image.fp
+    if min_side:
+        image.draft(None, (min_side, min_side))
+    if image.format == "TIFF":  # Pillow would apply its own limit on the size as it makes room
+        image.im = Image.new(image.mode, _stored_size(image), None).im
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except OSError:
+        if not (file and isinstance(image, JpegImagePlugin.JpegImageFile)):
+            raise
+        file.seek(0)
+        if not (whole := with_end_marker(file.read())):
+            raise
+        return load_upright(JpegImagePlugin.JpegImageFile(io.BytesIO(whole)), min_side)
+    return image
+
+
+def has_deep_colour(image: Image.Image) -> bool:
+    """Whether this is an undecoded file of 16-bit colour, of which Pillow would keep only the high bytes."""
+    tiles = getattr(image, "tile", None)
+    return bool(tiles and _raw_mode(tiles[0].args)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16"))
+
+
+def load_deep_colour(image: Image.Image) -> np.ndarray:
+    """Upright uint16 pixels. A second decoding in the other byte order gives the low bytes."""
+    halves = []
+    for is_low in (False, True):
+        if not (isinstance(image, ImageFile) and image.fp and (half := _identify(image.fp))):
+            raise ValueError("its file is closed")
+        if is_low:
+            half.tile = [tile._replace(args=_in_other_byte_order(tile.args)) for tile in half.tile]
+        halves.append(np.asarray(load_upright(half), np.uint16))
+    return np.asarray(halves[0] << 8 | halves[1])
+
+
+def _identify(file: IO[bytes]) -> ImageFile | None:
+    """This is Image.open without its limit, which is below a phone's photo and is a setting of the whole process."""
+    file.seek(0)
+    start = file.read(START_BYTES)
+    for factory, accepts in (Image.OPEN[name] for name in _FORMATS):
+        if accepts and accepts(start) is True:
+            file.seek(0)
+            with suppress(*_HEADER_ERRORS):
+                return factory(file, "")
+    return None
+
+
+def _stored_size(image: ImageFile) -> tuple[int, int]:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # its `size` follows an EXIF orientation, but not XMP's
+        return image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
+    return image.size
+
+
+def _has_late_metadata(png: ImageFile) -> bool:
+    if not (png.fp and png.tile):
+        return False
+    png.fp.seek(png.tile[0].offset - 8)
+    while len(header := png.fp.read(8)) == 8 and header.endswith(b"IDAT"):
+        png.fp.seek(int.from_bytes(header[:4]) + 4, os.SEEK_CUR)
+    return not header.endswith(b"IEND")
+
+
+def _raw_mode(arguments: object) -> str:
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _in_other_byte_order(arguments: object) -> str | tuple[object, ...]:
+    mode = _raw_mode(arguments)
+    other = mode[:-1] + _OTHER_BYTE_ORDER[mode[-1]]
+    return (other, *arguments[1:]) if isinstance(arguments, tuple) else other

@@ -1,0 +1,70 @@
+"""Our own recipes do not mirror images where that could turn one class into another."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from darknetpy.data.dataset import Dataset
+from darknetpy.data.layouts import find_layout
+from darknetpy.formats.cfg import Cfg
+from darknetpy.formats.faults import quote
+from darknetpy.network.loading import BUNDLED
+from darknetpy.training.adapting import change
+
+_SIDED_WORD = re.compile(
+    r"""
+    (?!left(over|ist)|righteous) (left|right).*
+    | (?!(cleft|.*[bfw]right|(up|copy|out|al)right)$) .*(left|right)
+    | (counter|anti)?clockwise | c?cw | acw | .*arrow(?<!sparrow)(?<![bfhmny]arrow)s? | uturn
+    | (north|south|east|west){1,2}(bound|wards?)? | (up|down)(wards?)?
+    | links|rechts|gauche|droite?|izquierd[ao]|derech[ao]|sinistra|destra|esquerda|direita | .*[左右].*
+    | (digit|letter|numeral)s? | (upper|lower)case
+    | zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|hundred
+    | (thir|four|fif|six|seven|eigh|nine)teen | (twen|thir|for|fif|six|seven|eigh|nine)ty
+    | \d+
+    """,
+    re.VERBOSE,
+)
+# Here the number only counts the classes, or is a WordNet id.
+_NUMBERED = re.compile(r"(class|cls|label|category|object|obj)[\W_]*\d+|n\d{8}", re.IGNORECASE)
+_WORD = re.compile(r"\d+|[^\W\d_]+")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CASE_WORDS = {"upper", "lower", "capital", "cap", "caps", "small"}
+
+
+def is_bundled(path: Path) -> bool:
+    """A clone's cfg counts too, where the package is installed somewhere else."""
+    ours = BUNDLED / path.name
+    return ours.is_file() and ours.read_bytes().split() == path.read_bytes().split()
+
+
+def spare_sided_classes(cfg: Cfg, dataset: Dataset) -> list[str]:
+    if cfg.sections[0].get("flip") == "0" or not (name := sided_name(() if _has_no_names(dataset) else dataset.names)):
+        return []
+    reason = f"a mirrored {quote(name)} may be another class; override with --set net.flip=1"
+    return change(cfg.sections[0], "flip", 0, reason)
+
+
+def sided_name(names: Sequence[str]) -> str | None:
+    """The first name that shows a direction, a digit or a letter."""
+    return next((name for name in names if _is_sided(unicodedata.normalize("NFC", name))), None)
+
+
+def _is_sided(name: str) -> bool:
+    if len(name) == 1 or "<" in name or ">" in name or any("ARROW" in unicodedata.name(sign, "") for sign in name):
+        return True
+    if _NUMBERED.fullmatch(name):
+        return False
+    words = _WORD.findall(_CAMEL_HUMP.sub(" ", name).lower())
+    # A letter counts at the end, as in sign_A. At the start it is mostly a part of a word, as in t-shirt.
+    rest = [word for word in words if word not in _CASE_WORDS]
+    has_letter = bool(rest) and (len(rest[-1]) == 1 or rest[0] in ("l", "r"))
+    return has_letter or any(map(_SIDED_WORD.fullmatch, words))
+
+
+def _has_no_names(dataset: Dataset) -> bool:
+    """Whether the names are the numbers that we give to the classes of Darknet labels without a names file."""
+    if dataset.is_classification or dataset.names != tuple(map(str, range(len(dataset.names)))):
+        return False
+    return find_layout(dataset.source, classification=False).names_file is None
