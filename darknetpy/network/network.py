@@ -257,6 +257,8 @@ def statistics_kept(graph: Graph) -> dict[Param, float]:
 
 def _bgr_to_rgb(image: "ImageSource") -> np.ndarray:
     """Alpha stays last, and a grey image stays as it is."""
+    if image is None:
+        raise DarknetError("the image is None, which cv2.imread returns for a file that it cannot read; check the path")
     if not isinstance(image, np.ndarray):
         raise DarknetError(
             f"bgr=True needs a NumPy array such as cv2.imread returns, not a {type(image).__name__}; "

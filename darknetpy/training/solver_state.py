@@ -10,8 +10,8 @@ from darknetpy.backends.graph import Param
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import replacing
+from darknetpy.layers.solver_method import method_of
 from darknetpy.training.run_folder import RunFolder
-from darknetpy.training.solvers import method_of
 from darknetpy.training.trainer import Trainer
 
 VERSION = 1

@@ -6,8 +6,6 @@ from darknetpy.layers.net import NetOptions
 from darknetpy.layers.solver_method import method_of
 from darknetpy.training.schedule import learning_rate
 
-__all__ = ["method_of", "update_rule"]
-
 
 def update_rule(options: NetOptions, store: Store, update: int, steps: int, frozen_layers: int = 0) -> Update:
     """For the gradients that the store holds. `steps` counts the updates in the solver's history, this one included."""

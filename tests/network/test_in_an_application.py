@@ -122,7 +122,9 @@ def test_a_copy_is_whole_and_independent(device, duplicate, tmp_path):
     Trainer(net).step(x, [1, 2])
     content, answer = saved(net, weights), net.classify(IMAGES[0])
 
+    net.run_folder = tmp_path / "run"
     twin = duplicate(net)
+    assert (twin.run_folder, vars(twin).keys()) == (net.run_folder, vars(net).keys())
     assert (saved(twin, weights), twin.classify(IMAGES[0]), type(twin.store)) == (content, answer, type(net.store))
     Trainer(twin).step(x, [1, 2])
     assert twin.classify(IMAGES[0]) != answer
@@ -214,3 +216,5 @@ def test_bgr_arrays_give_the_answers_of_rgb_ones(layers, method, settings):
     for other in ("image.png", Image.fromarray(rgb)):
         with pytest.raises(DarknetError, match="bgr=True needs a NumPy array"):
             answer(other, bgr=True)
+    with pytest.raises(DarknetError, match="a file that it cannot read"):
+        answer(None, bgr=True)
