@@ -35,12 +35,14 @@ def diff(a: Path, b: Path, rtol: float, atol: float, per_value: bool) -> None:
 
     A NaN, unequal sizes, and a tensor that only one dump has are differences.
     """
+    from darknetpy.formats.dump import count_values
     from darknetpy.formats.dump_differences import Tolerance, compare_dumps, compare_files
 
     for path, other in ((a, b), (b, a)):
         if not path.exists():
             raise DarknetError(f"{path}: no such file or folder; check the path")
         if path.is_dir() and other.is_file():
+            count_values(other)  # which names a zipped dump for what it is
             raise click.UsageError(f"{path} is a folder and {other} is a file; give two files or two dump folders.")
     tolerance = Tolerance(rtol, atol, per_value)
     if a.is_dir():

@@ -22,6 +22,7 @@ FLOAT = np.dtype("<f4")
 LIMIT_MB = 64
 MAX_AXES = 32
 _PLAIN_NAME = re.compile(r"\w[\w .-]*")  # a manifest cannot point outside its folder
+_NOT_RAW = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar", ".npz", ".pt", ".pth", ".jpg", ".jpeg", ".png")
 
 
 class Entry(NamedTuple):
@@ -40,8 +41,9 @@ def count_values(path: Path) -> int:
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         raise DarknetError(f"{path}: this .npy file has a header; write it with array.astype('<f4').tofile(path)")
     size = path.stat().st_size
-    if not size or size % FLOAT.itemsize:
+    if size % FLOAT.itemsize or path.suffix.lower() in _NOT_RAW:  # floats may begin with any signature by chance
         check_signature(path, start, "raw float32")
+    if not size or size % FLOAT.itemsize:
         raise DarknetError(f"{path}: {size:,} bytes are not a list of float32 values; check that the file is whole")
     return size // FLOAT.itemsize
 

@@ -8,6 +8,7 @@ _UNPACK = "unpack it, and give what is inside"
 _WRONG_PLACE = "check the file's name and the order of the arguments"
 _OTHER_MODEL = "give a model in Darknet's format: a .cfg and its .weights"
 _PLAIN_TEXT = "save it as plain text"
+_AFTER_CFG = "give the cfg first, then its weights (train takes them with --weights)"
 
 # The first match counts, so the formats that are zip archives inside come before the archive.
 _SIGNATURES = [
@@ -21,7 +22,7 @@ _SIGNATURES = [
         (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", _UNPACK),
         (rb"Rar!\x1a\x07", "a RAR archive", _UNPACK),
         (rb"BZh\d1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd", "a compressed archive", _UNPACK),
-        (rb"\x00{4}[\x01\x02]\x00{3}[\x00-\x09]\x00{3}", "a weights file", "give the cfg first, then its weights"),
+        (rb"\x00{4}[\x01\x02]\x00{3}[\x00-\x09]\x00{3}", "a weights file", _AFTER_CFG),
         (rb"\x08[\x03-\x1f][\x12\x3a]", "an ONNX model", _OTHER_MODEL),
         (rb".{4}\x00{4}\{\"", "a safetensors checkpoint", _OTHER_MODEL),
         (rb".\x00{3}TFL3", "a TensorFlow Lite model", _OTHER_MODEL),

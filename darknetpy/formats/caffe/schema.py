@@ -9,7 +9,8 @@ import numpy as np
 from darknetpy.errors import DarknetError, place
 from darknetpy.extras import needing
 from darknetpy.formats.caffe.fields import ENUMS, MESSAGES, SETTINGS
-from darknetpy.formats.files import read_text
+from darknetpy.formats.files import check_signature, read_text
+from darknetpy.formats.signatures import START_BYTES
 
 with needing("caffe", "reading Caffe's files"):
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -113,7 +114,8 @@ def is_hdf5(path: Path, kind: str) -> bool:
 def read_binary_message(path: Path, cls: Any, kind: str) -> Message:
     try:
         return cls.FromString(read_bytes(path, kind))
-    except DecodeError:
+    except DecodeError:  # not before, as a solver state can begin like an ONNX model
+        check_signature(path, read_bytes(path, kind, START_BYTES), f"a Caffe {kind} file")
         raise DarknetError(f"{path}: this is cut off, or is no Caffe {kind} file; download or save it again") from None
 
 
