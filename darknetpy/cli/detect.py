@@ -28,7 +28,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 out_option = click.option(
     "--out",
-    type=click.Path(path_type=Path),
+    type=click.Path(file_okay=False, readable=False, path_type=Path),
     metavar="DIR",
     help=f"Where the drawn pictures go.  [default: {DEFAULT_OUT}, or nowhere with --json]",
 )

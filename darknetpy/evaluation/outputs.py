@@ -62,7 +62,7 @@ class LabelWriter:
         if os.path.lexists(path):
             self.kept += 1
             return
-        if self._names and not self._names_file.exists():
+        if self._names and not os.path.lexists(self._names_file):
             write_names(self._names_file, self._names)
         with replacing(path) as file:
             file.write("".join(_line(detection, *size) for detection in found).encode())

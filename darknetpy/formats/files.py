@@ -76,10 +76,10 @@ class _WatchedFile(io.FileIO):
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, then rename over it. The file is whole, or there is a WriteError."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")  # `path`'s own name may have no room to grow
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        raw = _WatchedFile(partial, "w")
+        raw = _WatchedFile(partial, "x")
         try:
             with io.BufferedWriter(raw) as file:
                 try:

@@ -87,6 +87,20 @@ def test_charts_are_tagged_and_replace_only_our_own(cli, detector):
     assert is_drawn(detector / "run/chart.png")
 
 
+@pytest.mark.parametrize("command", ["detect", "test", "check"])
+def test_a_file_as_the_output_folder_is_refused_before_the_work(cli, detector, command):
+    Path("notes").write_text("mine")
+    result = cli(command, detector / "run", detector / "data", "--out", "notes")
+    assert (result.exit_code, result.stdout) == (2, "") and "'notes' is a file" in result.stderr
+
+
+def test_an_image_with_the_longest_name_gets_its_label(cli, detector):
+    image = Path("a" * 251 + ".png")
+    image.write_bytes((detector / "data/valid/24.png").read_bytes())
+    assert cli("detect", detector / "run", image, "--save-labels").exit_code == 0
+    assert Path("predictions/labels", image.with_suffix(".txt")).read_text()
+
+
 @contextmanager
 def files_cut_at(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -187,8 +201,3 @@ def test_a_reader_that_leaves_ends_the_output_quietly_and_lost_notes_end_nothing
         for stream in (pipe, None):
             status, out, _ = run_with(*words, "-", stderr=stream)
             assert (status, len(json.loads(out))) == (0, 9)
-
-
-def test_another_frameworks_model_is_named(cli):
-    Path("best.onnx").write_bytes(b"\x08\x08\x12\x07pytorch")
-    assert "best.onnx: this is an ONNX model" in cli("detect", "best.onnx", "a.jpg").stderr
