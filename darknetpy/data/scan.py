@@ -11,7 +11,7 @@ from darknetpy.data.marks import is_drawn
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.faults import Faults
 
-CURVES, CONFUSION, LABELS = "precision-recall.png", "confusion.png", "labels"
+LABELS = "labels"
 IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
