@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknetpy.data.dataset import Dataset
-from darknetpy.data.layouts import find_layout
 from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.faults import quote
 from darknetpy.network.loading import BUNDLED
@@ -39,8 +37,9 @@ def is_bundled(path: Path) -> bool:
     return ours.is_file() and ours.read_bytes().split() == path.read_bytes().split()
 
 
-def spare_sided_classes(cfg: Cfg, dataset: Dataset) -> list[str]:
-    if cfg.sections[0].get("flip") == "0" or not (name := sided_name(() if _has_no_names(dataset) else dataset.names)):
+def spare_sided_classes(cfg: Cfg, names: Sequence[str]) -> list[str]:
+    """Classes without names have their numbers as names, and may well be digits."""
+    if cfg.sections[0].get("flip") == "0" or not (name := sided_name(names)):
         return []
     reason = f"a mirrored {quote(name)} may be another class; override with --set net.flip=1"
     return change(cfg.sections[0], "flip", 0, reason)
@@ -61,10 +60,3 @@ def _is_sided(name: str) -> bool:
     rest = [word for word in words if word not in _CASE_WORDS]
     has_letter = bool(rest) and (len(rest[-1]) == 1 or rest[0] in ("l", "r"))
     return has_letter or any(map(_SIDED_WORD.fullmatch, words))
-
-
-def _has_no_names(dataset: Dataset) -> bool:
-    """Whether the names are the numbers that we give to the classes of Darknet labels without a names file."""
-    if dataset.is_classification or dataset.names != tuple(map(str, range(len(dataset.names)))):
-        return False
-    return find_layout(dataset.source, classification=False).names_file is None

@@ -109,7 +109,7 @@ def fit_to_data(
     if fast:
         notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, chosen, fast)
     if "flip" not in kept and (fast or is_bundled(cfg.path)):
-        notes += spare_sided_classes(cfg, dataset)
+        notes += spare_sided_classes(cfg, dataset.names)
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()
     notes += fit_image_keys(cfg, model, training)

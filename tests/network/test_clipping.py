@@ -1,6 +1,11 @@
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
 
+from darknetpy.cli.detect import predict_and_report
+from darknetpy.evaluation.pictures import Predictor
 from darknetpy.network.detect import as_detections, find_objects, pixel_boxes
 from darknetpy.network.tiles import find_in_tiles
 from tests.heads.fixed import constant_detector
@@ -13,6 +18,15 @@ def test_users_and_scores_get_the_same_clipped_box(tmp_path):
     ((scored, _),) = find_objects(net, [IMAGE], 0.25, 0.45)
     assert net.detect(IMAGE)[0].box == pytest.approx((0, 70, 60, 30))
     assert scored.box[0] == pytest.approx((0.15, 0.85, 0.3, 0.3))
+
+
+def test_json_and_saved_labels_are_clipped(tmp_path):
+    net, image = constant_detector(tmp_path, [(0.1, 0.9, 0.4, 0.4, 1, 1, 0)]), tmp_path / "a.png"
+    Image.fromarray(IMAGE).save(image)
+    predict_and_report(Predictor(net), [image], tmp_path / "out", str(tmp_path / "found.json"), save_labels=True)
+    (result,) = json.loads((tmp_path / "found.json").read_text())
+    assert result["detections"][0]["box"] == pytest.approx((0, 70, 60, 30))
+    assert np.loadtxt(tmp_path / "out/labels/a.txt") == pytest.approx((0, 0.15, 0.85, 0.3, 0.3))
 
 
 def test_a_box_on_the_letterbox_alone_is_dropped(tmp_path):

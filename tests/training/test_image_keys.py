@@ -129,7 +129,7 @@ def test_which_names_show_a_side():
         ("bundled", "left right", {}, False),
         ("bundled", "0 1", {}, False),
         ("bundled", "cat dog", {}, True),
-        ("bundled", "", {}, True),
+        ("bundled", "", {}, False),
         ("bundled", "left right", {"overrides": {"net.flip": 1}}, True),
         ("own", "left right", {}, True),
         ("own", "left right", {"fast": Budget(None, 1)}, False),
