@@ -1,6 +1,5 @@
 """LeNet-5 on a folder of IDX files: `darknetpy train`, then the same recipe in PyTorch, each timed as a process."""
 
-import csv
 import json
 import subprocess
 import sys
@@ -10,6 +9,8 @@ from pathlib import Path
 
 import click
 from speed import environment
+
+import darknetpy
 
 
 def timed(*arguments: object, **settings: str) -> tuple[float, str]:
@@ -21,9 +22,8 @@ def timed(*arguments: object, **settings: str) -> tuple[float, str]:
 def ours(data: Path, epochs: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as run:
         seconds, _ = timed("-m", "darknetpy", "train", "lenet5", data, "--epochs", epochs, "--out", run)
-        with Path(run, "metrics.csv").open() as file:
-            *_, last = csv.DictReader(file)
-    return seconds, float(last["top1"])
+        net = darknetpy.load(run, Path(run, "last.weights"))
+        return seconds, darknetpy.evaluate(net, data, "test").top1
 
 
 @click.command(help=__doc__)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from darknetpy.data.holdout import MAX_HELD_OUT
 from darknetpy.data.idx import find_idx_files
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.idx import read_idx
@@ -52,10 +53,16 @@ def read_split(files: dict[str, Path]) -> tuple[torch.Tensor, torch.Tensor]:
     return functional.pad(images, (2,) * 4) / 127.5 - 1, torch.tensor(read_idx(files["labels"], (1,))).long()
 
 
+@torch.inference_mode()
+def classify(net: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    return torch.cat([net(images).argmax(1) for images in x.split(TEST_BATCH)])
+
+
 def main(folder: Path, epochs: int) -> None:
     torch.manual_seed(0)
     files, net = find_idx_files(folder), lenet()
     (x, labels), (test_x, test_labels) = read_split(files["train"]), read_split(files["test"])
+    x, valid_x, labels = x[:-MAX_HELD_OUT], x[-MAX_HELD_OUT:], labels[:-MAX_HELD_OUT]
     batches = list(zip(x.split(BATCH), (1.6 * functional.one_hot(labels) - 0.8).split(BATCH), strict=True))
     solver = torch.optim.Adagrad(net.parameters(), RATE, eps=1e-8, fused=True)
     for epoch in range(epochs):
@@ -65,8 +72,8 @@ def main(folder: Path, epochs: int) -> None:
             solver.zero_grad()
             functional.mse_loss(net(images), targets).backward()
             solver.step()
-        with torch.inference_mode():
-            found = torch.cat([net(images).argmax(1) for images in test_x.split(TEST_BATCH)])
+        classify(net, valid_x)  # darknetpy validates after each epoch too
+    found = classify(net, test_x)
     print(json.dumps({"top1": (found == test_labels).sum().item() / len(found)}))
 
 

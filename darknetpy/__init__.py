@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from darknetpy.training.launch import train
     from darknetpy.training.trainer import Trainer
 
+__version__ = "0.2.0"
 __all__ = ["DarknetError", "Detection", "Trainer", "evaluate", "load", "train"]
 
 # Imported on first use, so that `darknetpy --help` does not wait for NumPy and Numba.

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from darknetpy import __version__
 from darknetpy.cli import bench, check, convert, detect, diff, dump, info, sample, test, train
 from darknetpy.cli.messages import say, showing_log
 from darknetpy.cli.streams import guarded_streams
@@ -60,7 +61,7 @@ class Commands(click.Group):
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="darknetpy", prog_name="darknetpy")
+@click.version_option(__version__, prog_name="darknetpy")
 def main() -> None:
     """Train and run Darknet .cfg and .weights models.
 

@@ -83,14 +83,10 @@ def test(
 
 def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: str | None) -> "Score":
     from darknetpy.cli.progress import showing_progress
-    from darknetpy.data.dataset import open_dataset
-    from darknetpy.evaluation import evaluate
     from darknetpy.evaluation.coco_results import CocoResults
+    from darknetpy.evaluation.scoring import open_for_scoring, score_samples
 
-    dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector, scoring=True)
-    if dataset.held_out and split is None:
-        say("Only those are scored; --split all scores every image")
-    samples = dataset.split(split or dataset.scored_split)
+    dataset, samples = open_for_scoring(net, data, split)
     results = CocoResults(samples, net.names or dataset.names, net.model.classes) if coco_json else None
     done, entries, total = 0, 0, len(samples)
     with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as show:
@@ -106,7 +102,7 @@ def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: 
                 add_entry(entry)
                 entries += 1
 
-        score = evaluate(net, dataset, split, rule=rule, progress=advance, watcher=watch if coco_json else None)
+        score = score_samples(net, dataset, samples, rule, progress=advance, watcher=watch if coco_json else None)
     if coco_json and not entries:
         write_json(coco_json, [])
     return score

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,16 +54,17 @@ POSITIVE = Number(0, min_open=True)
 @net_options
 @click.pass_context
 def train(ctx: click.Context, resume: str | None, device: str, threads: int | None, **run: Any) -> None:
-    """Train CFG, a file or the name of a bundled cfg, on DATA: a folder, .data file, data.yaml or COCO JSON.
+    """Train CFG on DATA, which is a folder, a .data file, a data.yaml or COCO JSON.
 
+    CFG is a file, the name of a bundled cfg, or a run folder, whose best weights are then trained further.
     The cfg is fitted to the data and to the limit, and saved in the run folder; your own file is never changed.
-    Without a limit, the cfg's max_batches decides. Ctrl-C saves the run.
+    Without a limit, the cfg's max_batches decides. Ctrl-C, SIGTERM and SIGHUP save the run.
     """
     started = time.monotonic()
     _check_usage(ctx)
 
     from darknetpy.cli.progress import showing_progress
-    from darknetpy.training.checkpoints import SaveError
+    from darknetpy.training.checkpoints import ResumableError
     from darknetpy.training.interrupts import Interrupted
     from darknetpy.training.launch import Launcher
     from darknetpy.training.mpi import joined
@@ -81,9 +83,10 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
             else:
                 launcher.start(limit=Limit(*(run.pop(name) for name in LIMITS)), **run)
     except Interrupted as stop:
-        say(f"Stopped at step {stop.update} and saved. To go on:\n  {_resume_command(stop.folder)}")
-        raise
-    except SaveError as error:
+        with suppress(OSError):  # after SIGHUP there is no terminal
+            say(f"Stopped at step {stop.update} and saved. To go on:\n  {_resume_command(stop.folder)}")
+        ctx.exit(128 + stop.signal_number)
+    except ResumableError as error:
         raise DarknetError(f"{error}:\n  {_resume_command(error.folder)}") from None
 
 

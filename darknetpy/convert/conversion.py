@@ -18,11 +18,12 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.formats.files import replacing
 from darknetpy.formats.names import read_names, write_names
+from darknetpy.formats.run_record import SPLITS_FILE
 from darknetpy.formats.weights import open_weights
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
 from darknetpy.network.layout import match
-from darknetpy.network.loading import find_cfg
+from darknetpy.network.loading import find_cfg, find_names, find_run_folder, with_run_defaults
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.network import Network
 from darknetpy.network.parameters import initialize, read_parameters, write_parameters
@@ -55,6 +56,7 @@ class Conversion:
     values: Values
     draft: Draft
     names: Sequence[str]
+    run_folder: Path | None
 
 
 def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
@@ -86,7 +88,7 @@ def plan(request: Request) -> Conversion:
     if weights is None and path.parent == Path(request.cfg):
         weights = next(filter(Path.exists, (path.parent / name for name in FOLDER_WEIGHTS)), None)
     header = open_weights(weights).header if weights else None
-    cfg = history.read_modernized(path, request.dialect, request.as_of, report)
+    cfg = with_run_defaults(history.read_modernized(path, request.dialect, request.as_of, report))
     fork = Dialect(request.target) if request.target in list(Dialect) else None
     if request.classes:
         edits.undo_class_edit(cfg)
@@ -114,7 +116,8 @@ def plan(request: Request) -> Conversion:
     if fork:
         history.doubt_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
         forks.to_fork(draft, fork)
-    return Conversion(source, values, draft, _names(request, path, source, draft.model))
+    names = _names(request, path, weights, source, draft.model)
+    return Conversion(source, values, draft, names, weights and find_run_folder(path, weights))
 
 
 def check(conversion: Conversion, result: Model, store: partial[Store], request: Request) -> None:
@@ -134,15 +137,15 @@ def _read_values(model: Model, weights: Path, layers: int | None) -> Values:
     return {param: store.read(param) for params in model.params for param in params}
 
 
-def _names(request: Request, cfg: Path, source: Model, result: Model) -> Sequence[str]:
+def _names(request: Request, cfg: Path, weights: Path | None, source: Model, result: Model) -> Sequence[str]:
     if request.names:
         names = read_names(request.names)
         if len(names) != result.classes:
             counts = f"{len(names)} names for {result.classes} classes"
             raise DarknetError(f"{request.names}: {counts}; give one name for each class of the result")
         return names
-    beside = cfg.with_suffix(".names")
-    names = read_names(beside) if cfg.name == CFG and beside.is_file() else ()
+    found = find_names(source.classes, cfg, weights)
+    names = read_names(found) if found else ()
     return names[: result.classes] if len(names) >= source.classes == result.classes else ()
 
 
@@ -153,6 +156,9 @@ def _write(conversion: Conversion, request: Request, folder: Path) -> Report:
         file.write(text.encode())
     if conversion.names:
         write_names(folder / NAMES, conversion.names)
+    if conversion.run_folder and (conversion.run_folder / SPLITS_FILE).exists():
+        with replacing(folder / SPLITS_FILE) as file:  # so that the result is not scored on its training images either
+            file.write((conversion.run_folder / SPLITS_FILE).read_bytes())
     for source in draft.model.tracer.sources:
         for key in ("tree", "map"):
             if (name := source.section.get(key)) and (found := find_file(source, key, name)):

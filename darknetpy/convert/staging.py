@@ -7,9 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from darknetpy.errors import DarknetError
+from darknetpy.formats.run_record import SPLITS_FILE
 
 CFG, WEIGHTS, NAMES, ONNX = "model.cfg", "model.weights", "model.names", "model.onnx"
-DARKNET_FILES = (CFG, WEIGHTS, NAMES)  # one left from another model would pass for part of this one
+DARKNET_FILES = (CFG, WEIGHTS, NAMES, SPLITS_FILE)  # one left from another model would pass for part of this one
 
 
 @contextmanager

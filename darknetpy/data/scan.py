@@ -18,6 +18,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".dcm")
 _RUN_MARKS = {"model.cfg", "run.json"}
 _RUN_FILES_LIKE_DATA = {"chart.png", "model.names", "run.json"}
+_UNTAGGED_CHARTS = {("predictions", "confusion.png"), ("predictions", "precision-recall.png")}  # of version 0.1
 _COPY_FOLDER = re.compile(r"mask|segment|thumb|preview|label|annot|trimap|depth|ground.?truth|^(?:seg|gt)s?$", re.I)
 _COPY_ENDING = re.compile(r"[-_. ](?:mask|seg|segmentation|gt|thumb|thumbnail)$", re.I)
 
@@ -39,7 +40,7 @@ def _users_images(files: list[Path], folder: Path) -> list[Path]:
     _warn_of_unread_formats(files, images)
     if not images:
         raise DarknetError(f"no images found in {folder}; check the path")
-    return [image for image in images if not is_drawn(image)] or images
+    return [image for image in images if not (is_drawn(image) or image.parts[-2:] in _UNTAGGED_CHARTS)] or images
 
 
 def leave_out(images: list[Path], copies: list[Path]) -> list[Path]:

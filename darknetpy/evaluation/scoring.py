@@ -1,52 +1,60 @@
 """Running a net over a split."""
 
+from collections.abc import Sequence
 from os import PathLike
 
-from darknetpy.data.dataset import Dataset, open_dataset
+from darknetpy.data.dataset import Dataset, Sample, are_numbers, open_dataset
+from darknetpy.data.holdout import find_split_record, scored_samples
 from darknetpy.errors import DarknetError, log
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
 from darknetpy.evaluation.tally import Progress, Watcher, tally_samples
+from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
 Score = DetectorScore | ClassifierScore
 
 
-def evaluate(
-    net: Network,
-    data: str | PathLike[str] | Dataset,
-    split: str | None = None,
-    *,
-    rule: str = "coco",
-    progress: Progress | None = None,
-    watcher: Watcher | None = None,
-) -> Score:
-    """Score a net on a data set: on the validation split, unless `split` names another."""
+def evaluate(net: Network, data: str | PathLike[str], split: str | None = None, *, rule: str = "coco") -> Score:
+    """Score a net on the validation split or, if there is none, on every image that the net was not trained on."""
     if rule not in RULES:
         raise DarknetError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
     if not isinstance(net, Network):
         raise DarknetError(f"evaluate takes a net, not a {type(net).__name__}; pass darknetpy.load(...)")
-    model = net.model
-    if not isinstance(data, Dataset):
-        data = open_dataset(data, names=net.names or None, classification=not model.is_detector, scoring=True)
-    if data.is_classification == model.is_detector:
-        wanted = "boxes" if model.is_detector else "one class for each image"
-        raise DarknetError(f"{data.source}: the labels do not suit {model.cfg.path}; it needs {wanted}")
-    if len(data.names) > model.classes:
-        raise DarknetError(
-            f"{data.source} has {len(data.names)} classes, but {model.cfg.path} has {model.classes}; "
-            "use the model that was trained on this data, or give its names"
-        )
-    if len(data.names) < model.classes:
-        log.warning(
-            f"{data.source} has {len(data.names)} classes and {model.cfg.path} has {model.classes}, so ids are taken "
-            "to mean the same in both; give the model's names to match them by name"
-        )
-    split = split or data.scored_split
-    samples = data.split(split)
+    return score_samples(net, *open_for_scoring(net, data, split), rule)
+
+
+def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None) -> tuple[Dataset, list[Sample]]:
+    """Return the dataset, with its classes numbered as the net's are, and the samples to score."""
+    dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector)
+    _check_classes(net.model, dataset)
+    samples = scored_samples(dataset, split, find_split_record(net.run_folder, dataset))
     if not samples:
-        raise DarknetError(f"{data.source}: the {split} split has no images; choose another split")
-    score = tally_samples(net, samples, progress, data.names, rule, watcher).score()
+        raise DarknetError(f"{dataset.source}: the {split or 'valid'} split has no images; choose another split")
+    return dataset, samples
+
+
+def score_samples(
+    net: Network,
+    dataset: Dataset,
+    samples: Sequence[Sample],
+    rule: str,
+    progress: Progress | None = None,
+    watcher: Watcher | None = None,
+) -> Score:
+    score = tally_samples(net, samples, progress, dataset.names, rule, watcher).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
-        log.warning(f"{data.source}: these {len(samples)} images have no boxes to find, so mAP is 0; check the labels")
+        log.warning(f"{dataset.source}: these {len(samples)} images have no boxes, so mAP is 0; check the labels")
     return score
+
+
+def _check_classes(model: Model, dataset: Dataset) -> None:
+    """A model without names can be scored only where the dataset says which number each class has."""
+    counts = f"{dataset.source} has {len(dataset.names)} classes, but {model.cfg.path} has {model.classes}"
+    remedy = "give the model's class names, in its order, with --names FILE (in Python, names= in load)"
+    if len(dataset.names) > model.classes:
+        raise DarknetError(f"{counts}; use the model that was trained on this dataset")
+    if len(dataset.names) < model.classes and not are_numbers(dataset.names):
+        raise DarknetError(f"{counts}, so they cannot be matched by number; {remedy}")
+    if dataset.is_order_guessed and model.classes > 1:
+        raise DarknetError(f"{dataset.source}: the labels name their classes but do not number them; {remedy}")

@@ -1,17 +1,22 @@
 """From what a user names (files, a run folder, a bundled cfg) to a network."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.cfg import read_cfg
+from darknetpy.formats.cfg import Cfg, read_cfg
+from darknetpy.formats.faults import collecting
 from darknetpy.formats.names import read_names
+from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE
+from darknetpy.formats.weights import open_weights
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.network import Network
 
 PACKAGE = Path(__file__).parent.parent
 BUNDLED = PACKAGE / "cfg" if (PACKAGE / "cfg").is_dir() else PACKAGE.parent / "cfg"  # in a wheel; in a checkout
 RUN_CFG = "model.cfg"
+NAMES_SUFFIXES = (".names", ".labels")
 
 
 def load(
@@ -26,15 +31,33 @@ def load(
 ) -> Network:
     """Load a cfg file, a bundled cfg by its name, or a run folder with its best weights.
 
-    Without weights, the net starts from random ones drawn from `seed`. `names` is a .names file or a list.
+    Without weights, the net starts from random ones drawn from `seed`. `names` is a .names file or a list; by
+    default it is the file beside the weights or the cfg that has one name for each class.
     """
     path = find_cfg(cfg)
     if weights is None and path.parent == Path(cfg):
-        weights = _run_weights(path.parent)
-    if names is None and path.name == RUN_CFG and path.with_suffix(".names").is_file():
-        names = path.with_suffix(".names")
-    model = build_model(read_cfg(path), dialect)
-    return Network(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)
+        weights = best_weights(path.parent)
+        _check_trained(weights)
+    model = build_model(with_run_defaults(read_cfg(path)), dialect)
+    if names is None:
+        names = find_names(model.classes, path, None if weights is None else Path(weights))
+    net = Network(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)
+    if weights is not None:
+        net.run_folder = find_run_folder(path, Path(weights))
+    return net
+
+
+def with_run_defaults(cfg: Cfg) -> Cfg:
+    """Version 1 runs trained on antialiased images, and their cfgs do not say so."""
+    if cfg.path.name == RUN_CFG and cfg.path.with_name(RECORD_FILE).exists() and not cfg.sections[0].get("antialias"):
+        cfg.sections[0].set("antialias", "1")
+    return cfg
+
+
+def find_run_folder(cfg: Path, weights: Path) -> Path | None:
+    """Return the folder, of the weights or else of the cfg, that tells which images the weights were trained on."""
+    folders = (weights.absolute().parent, cfg.absolute().parent)
+    return next((each for each in folders if (each / SPLITS_FILE).exists() or (each / RECORD_FILE).exists()), None)
 
 
 def find_cfg(name_or_path: str | Path) -> Path:
@@ -54,11 +77,50 @@ def find_cfg(name_or_path: str | Path) -> Path:
     return bundled[name]
 
 
-def _run_weights(folder: Path) -> Path:
+def best_weights(folder: Path) -> Path:
     for name in ("best.weights", "last.weights", "model.weights"):  # the last is a conversion's
         if (folder / name).exists():
             return folder / name
     raise DarknetError(f"{folder}: this folder holds no best.weights or last.weights; name a weights file after it")
+
+
+def _check_trained(weights: Path) -> None:
+    """A run folder appears before the first step, so a run that was killed early holds its starting weights."""
+    folder = weights.parent
+    if (folder / RECORD_FILE).exists() and not open_weights(weights).header.seen:
+        command = shlex.join(["darknetpy", "train", "--resume", str(folder)])
+        raise DarknetError(
+            f"{folder}: this run has not trained yet, so it holds only the weights that it started from; "
+            f"wait for its first checkpoint, or go on with: {command}"
+        )
+
+
+def find_names(classes: int, cfg: Path, weights: Path | None) -> Path | None:
+    """Return a run's own names file, or else one that lies beside the weights or the cfg."""
+    if cfg.name == RUN_CFG and cfg.with_suffix(".names").is_file():
+        return cfg.with_suffix(".names")
+    if found := weights and names_beside(classes, weights, cfg):
+        log.info(f"Class names are from {found}")
+    return found
+
+
+def names_beside(classes: int, *beside: Path) -> Path | None:
+    """Find a model's names file, next to the first of these files that has one with this many classes.
+
+    A file with the same stem wins. Otherwise all that fit must agree.
+    """
+    for path in beside:
+        fitting = {}
+        for file in sorted(path.parent.glob("[!.]*")):
+            if file.suffix.lower() in NAMES_SUFFIXES or file.name.lower() == "classes.txt":
+                with collecting():  # nobody asked for this file, so its faults are not shown
+                    if len(names := read_names(file)) == classes:
+                        if file.stem in (other.stem for other in beside):
+                            return file
+                        fitting[names] = file
+        if len(fitting) == 1:
+            return next(iter(fitting.values()))
+    return None
 
 
 def _class_names(model: Model, names: str | Path | Sequence[str] | None) -> Sequence[str]:

@@ -57,6 +57,7 @@ class Network:
     ) -> None:
         self.model = model
         self.names = tuple(names)  # empty if they are not known
+        self.run_folder: Path | None = None  # where the weights were trained, if `load` found it
         self.seen = 0  # images trained on
         self._header = Header(PJREDDIE_VERSION if model.options.dialect is Dialect.PJREDDIE else ALEXEYAB_VERSION)
         self._device, self._threads = device, threads

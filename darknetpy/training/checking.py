@@ -1,7 +1,7 @@
 """`check`: all that `train` does before its first step, with every problem kept and nothing trained."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.dataset import Dataset
+from darknetpy.data.holdout import with_validation_split
 from darknetpy.errors import log
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.faults import Problem, collecting
@@ -48,7 +49,7 @@ def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: s
         kept = apply_overrides(cfg, overrides)
         with naming_overrides(cfg, overrides):
             draft = draft_of(cfg, dialect)
-            dataset = open_for(draft, data)
+            dataset = with_validation_split(open_for(draft, data))
             found.dataset = _without_missing_splits(dataset)
             readable_samples(found.dataset.split("all"))
             found.model, found.changes = fit_to_data(cfg, draft, dataset, kept, dialect)
@@ -60,7 +61,7 @@ def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: s
 def _without_missing_splits(dataset: Dataset) -> Dataset:
     if "test" in dataset.missing:  # training needs the others, and says so itself
         log.warning(dataset.missing["test"])
-    return Dataset(dataset.source, dataset.names, dataset.is_classification, dataset.splits, dataset.held_out)
+    return replace(dataset, missing={})
 
 
 def _problem(problem: Problem) -> dict[str, Any]:

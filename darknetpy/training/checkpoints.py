@@ -2,14 +2,17 @@
 
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from darknetpy.errors import DarknetError
+from darknetpy.data.split_record import SplitRecord
+from darknetpy.errors import DarknetError, log
 from darknetpy.formats.files import WriteError, replacing
+from darknetpy.formats.names import write_names
+from darknetpy.formats.run_record import RunRecord, write_record
 from darknetpy.training.caffe_state import save_caffe_state
 from darknetpy.training.checksums import file_checksum
 from darknetpy.training.history import History
-from darknetpy.training.record import RunRecord, write_record
 from darknetpy.training.run_folder import RunFolder
 from darknetpy.training.schedule import write_schedule
 from darknetpy.training.solver_state import save_solver
@@ -20,8 +23,8 @@ SECONDS_BETWEEN = 60
 SECONDS_BETWEEN_CHARTS = 30
 
 
-class SaveError(DarknetError):
-    """A checkpoint could not be written, and the run can go on from the one before."""
+class ResumableError(DarknetError):
+    """A failure outside the run stopped it, and it can go on from its last checkpoint."""
 
     def __init__(self, message: str, folder: Path) -> None:
         super().__init__(message, folder)
@@ -32,10 +35,11 @@ class SaveError(DarknetError):
 
 
 class Checkpoints:
-    def __init__(self, trainer: Trainer, record: RunRecord, history: History) -> None:
+    def __init__(self, trainer: Trainer, record: RunRecord, history: History, splits: SplitRecord | None) -> None:
         self.trainer = trainer
         self.record = record
         self.history = history
+        self.splits = splits
         self.cost = 0.0  # seconds that the last checkpoint took, without its chart
         self.chart_cost = 0.0
         self.has_tried = False  # to save one, after the run's first files
@@ -59,20 +63,31 @@ class Checkpoints:
             self.record.best_scores, self.record.best_update = scores, self.trainer.update
         return is_best
 
-    def save(self, folder: RunFolder, *, is_best: bool = False, last: bool = False) -> None:
+    def save(self, folder: RunFolder, *, last: bool = False) -> None:
         self.check_finite()
         self.has_tried, began, drawing = True, time.monotonic(), 0.0
+        record = self.record
+        is_best = record.best_update == self.trainer.update
+        if record.best_scores and not (is_best or folder.best.exists()):
+            log.warning(f"{folder.best} is missing, so the best score starts anew")
+            record.best_scores, record.best_update = (
+                list(self.history.scores.get(self.trainer.update, ())),
+                self.trainer.update,
+            )
+            is_best = True
         try:
+            with suppress(OSError):  # the folder may have been deleted during the run; saving reports any failure
+                folder.path.mkdir(parents=True, exist_ok=True)
             with changing_together(folder.path) as path:
                 staged = RunFolder(path)
-                if is_best or not self.record.best_scores:
+                if is_best or not record.best_scores:
                     self.trainer.net.save(staged.best)
                 self.stage(folder, staged)
                 if last or began - self._drawn_at >= max(SECONDS_BETWEEN_CHARTS, 100 * self.chart_cost):
                     self._draw(staged.chart)
                     drawing = self.chart_cost
         except WriteError as error:
-            raise SaveError(
+            raise ResumableError(
                 f"{folder.path}: cannot save step {self.trainer.update} ({error.path.name}: {error.reason}); "
                 "the last checkpoint is whole, so free some space or mend the cause, then resume",
                 folder.path,
@@ -83,6 +98,10 @@ class Checkpoints:
     def stage(self, folder: RunFolder, staged: RunFolder) -> None:
         """Write what a run is resumed from."""
         trainer, net, record = self.trainer, self.trainer.net, self.record
+        if net.names and not folder.names.exists():
+            write_names(staged.names, net.names)
+        if self.splits and not folder.splits.exists():
+            self.splits.write(staged.splits)
         net.save(staged.last)
         save_solver(staged.solver, trainer)
         if state := staged.caffe_states.get(trainer.options.snapshot_format):
@@ -101,6 +120,9 @@ class Checkpoints:
         from darknetpy.training.chart import draw_chart  # matplotlib is slow to import, and bad input need not wait
 
         began = time.monotonic()
-        draw_chart(path, self.history)
+        try:
+            draw_chart(path, self.history)
+        except Exception as error:  # a chart is never worth a checkpoint
+            log.warning(f"cannot draw {path.name}, so the run goes on without it: {error}")
         self._drawn_at = time.monotonic()
         self.chart_cost = self._drawn_at - began

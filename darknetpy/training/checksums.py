@@ -1,31 +1,18 @@
 """Knowing that a checkpoint's files, and the data, are still what they were."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 
 from darknetpy.data.dataset import Dataset
+from darknetpy.data.split_record import data_checksum
 from darknetpy.errors import DarknetError, log
-from darknetpy.training.record import RunRecord
+from darknetpy.formats.run_record import RunRecord
 from darknetpy.training.run_folder import RunFolder
 
 
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def data_checksum(dataset: Dataset) -> str:
-    """Each split's count, then a digest of its images and labels in order. Paths are left out, so the data may move."""
-    parts = []
-    for split in ("train", "valid"):
-        digest, samples = hashlib.sha256(), dataset.split(split)
-        for sample in samples:
-            digest.update(sample.boxes.tobytes() if sample.label is None else b"%d" % sample.label)
-            with suppress(OSError):  # the loader reports it
-                digest.update(sample.image.read_bytes() if sample.pixels is None else sample.pixels.tobytes())
-        parts.append(f"{len(samples)}:{digest.hexdigest()[:16]}")
-    return " ".join(parts)
 
 
 def check_data(folder: RunFolder, record: RunRecord, dataset: Dataset) -> None:
@@ -49,7 +36,10 @@ def check_files(folder: RunFolder, record: RunRecord) -> None:
             return "missing"
         return None if file_checksum(path) == record.sha256.get(path.name) else "damaged or of another checkpoint"
 
-    for path, weights in ((folder.last, folder.best), (folder.solver, folder.last)):
+    needed = {folder.last: folder.best, folder.solver: folder.last}  # with the weights to restart from if it is lost
+    if record.version > 1:
+        needed[folder.splits] = folder.last
+    for path, weights in needed.items():
         if found := fault(path):
             raise DarknetError(f"{path}: the file is {found}; put a copy back, or {folder.restart_hint(weights)}")
     if record.best_scores and (found := fault(folder.best)):

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from darknetpy.data.dataset import Dataset
-from darknetpy.data.twins import note_twins
 from darknetpy.errors import log
 from darknetpy.formats.faults import Faults, quote
 from darknetpy.network.model import Model
@@ -15,7 +14,6 @@ NOTABLE_SHARE = 0.1
 
 def inspect(model: Model, dataset: Dataset, boxes: SeenBoxes | None) -> None:
     faults = Faults()
-    note_twins(dataset.splits, faults)
     _note_unlearned_classes(dataset, faults)
     if boxes is not None:
         _note_cut_lists(model, dataset, faults)

@@ -1,43 +1,54 @@
-"""Ctrl-C, held back until the weights are in a state worth saving."""
+"""Ctrl-C, SIGTERM and SIGHUP, held back until the weights are in a state worth saving."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
 
 from darknetpy.training.ranks import Ranks
 
+TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, after the run was saved."""
+    """A signal stopped the run, and the run was saved."""
 
-    def __init__(self, folder: Path, update: int) -> None:
-        super().__init__(f"stopped at step {update} and saved in {folder}")
-        self.folder, self.update = folder, update
+    def __init__(self, folder: Path, update: int, signal_number: int) -> None:
+        super().__init__(folder, update, signal_number)
+        self.folder, self.update, self.signal_number = folder, update, signal_number
+
+    def __str__(self) -> str:
+        return f"stopped at step {self.update} and saved in {self.folder}"
 
 
 @contextmanager
-def on_ctrl_c(handler: signal.Handlers | Callable[[int, FrameType | None], None]) -> Iterator[None]:
+def handling(number: int, handler: signal.Handlers | Callable[[int, FrameType | None], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # which alone receives signals
         yield
         return
-    previous = signal.signal(signal.SIGINT, handler)
+    previous = signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(number, previous)
 
 
 class Interrupts:
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
-        self._pending = False
+        self.received = 0  # the number of the first signal
         self._allowed = False
 
-    def held(self) -> AbstractContextManager[None]:
-        return on_ctrl_c(self._receive)
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """A terminating signal that is ignored, as SIGHUP is under nohup, stays ignored."""
+        wanted = [number for number in TERMINATING if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+        with ExitStack() as stack:
+            for number in (signal.SIGINT, *wanted):
+                stack.enter_context(handling(number, self._receive))
+            yield
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
@@ -50,11 +61,13 @@ class Interrupts:
             self._allowed = False
 
     def check(self) -> None:
-        if self._ranks.follow(self._pending):
+        """A signal to any rank stops them all."""
+        if number := max(self._ranks.gather(self.received)):
+            self.received = number
             raise KeyboardInterrupt
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        self._pending = True
+        self.received = self.received or int(number)
         if self._allowed:
             self._allowed = False
             raise KeyboardInterrupt

@@ -8,6 +8,7 @@ from darknetpy.formats.faults import quote
 from darknetpy.formats.names import read_names
 from darknetpy.formats.weights import open_weights
 from darknetpy.network.layout import match
+from darknetpy.network.loading import names_beside
 from darknetpy.network.model import Model
 from darknetpy.training.anchors import anchored_heads
 
@@ -23,7 +24,7 @@ def match_classes(model: Model, names: Names, weights: Path, given: Path | None)
     count = contents.classes or model.classes
     if len(contents.layout) < len(model.layers) or (model.is_detector and not anchored_heads(model)):
         return None, ""
-    file = given or _names_beside(weights, count)
+    file = given or names_beside(count, weights)
     if file is None:
         return None, ""
     if len(theirs := read_names(file)) != count:
@@ -34,17 +35,3 @@ def match_classes(model: Model, names: Names, weights: Path, given: Path | None)
     shown = ", ".join([quote(names[ours]) for ours in pairs][:NAMES_SHOWN]) + ", ..." * (len(pairs) > NAMES_SHOWN)
     note = f"{len(pairs)} of {len(names)} classes are in {quote(file.name)} and start from their weights"
     return pairs, f"{note}: {shown}" if pairs else note
-
-
-def _names_beside(weights: Path, count: int) -> Path | None:
-    fitting = {}
-    for file in sorted(weights.parent.glob("[!.]*.names")):
-        try:
-            names = read_names(file)
-        except DarknetError:
-            continue  # nobody asked for this file
-        if len(names) == count:
-            if file.stem == weights.stem:
-                return file
-            fitting[names] = file
-    return next(iter(fitting.values())) if len(fitting) == 1 else None

@@ -1,33 +1,38 @@
 """Starting a run, and resuming one."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.dataset import Dataset, open_dataset
+from darknetpy.data.holdout import as_recorded, as_version_1
+from darknetpy.data.split_record import SplitRecord, data_checksum
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.caffe.state import check_form, read_state
-from darknetpy.formats.names import write_names
-from darknetpy.network.loading import RUN_CFG, find_cfg, load
+from darknetpy.formats.files import check_signature
+from darknetpy.formats.run_record import RunRecord, read_record
+from darknetpy.formats.signatures import START_BYTES
+from darknetpy.network.loading import RUN_CFG, best_weights, find_cfg, load
 from darknetpy.network.network import Network
 from darknetpy.training.adapting import Room, check_shareable
 from darknetpy.training.caffe_state import restore_caffe_state
 from darknetpy.training.checkpoints import Checkpoints
-from darknetpy.training.checksums import check_data, check_files, data_checksum
+from darknetpy.training.checksums import check_data, check_files
 from darknetpy.training.clock import Clock, duration
 from darknetpy.training.fast import Budget
 from darknetpy.training.feeding import InputSizes, open_loader
 from darknetpy.training.history import History
+from darknetpy.training.interrupts import Interrupted
 from darknetpy.training.known_classes import match_classes
 from darknetpy.training.loop import Loop, Progress
 from darknetpy.training.mpi import joined
 from darknetpy.training.ranks import Ranks
 from darknetpy.training.recipe import Limit, Recipe, prepare
-from darknetpy.training.record import RunRecord, read_record
 from darknetpy.training.resources import Resources, resources_of
 from darknetpy.training.run_folder import RunFolder, new_run
 from darknetpy.training.sharing import check_same_run, trainer_for
@@ -66,18 +71,23 @@ def train(
     threads: int | None = None,
 ) -> Run:
     """Train a cfg on a folder or a .data file, as `darknetpy train` does. `overrides` is like {"net.batch": 16}."""
-    with joined() as ranks:
-        return Launcher(device, threads, ranks=ranks).start(
-            cfg,
-            data,
-            Limit(max_batches, epochs, minutes),
-            weights=weights,
-            out=out,
-            overrides=overrides,
-            seed=seed,
-            dialect=dialect,
-            recipe_name=recipe,
-        )
+    try:
+        with joined() as ranks:
+            return Launcher(device, threads, ranks=ranks).start(
+                cfg,
+                data,
+                Limit(max_batches, epochs, minutes),
+                weights=weights,
+                out=out,
+                overrides=overrides,
+                seed=seed,
+                dialect=dialect,
+                recipe_name=recipe,
+            )
+    except Interrupted as stop:
+        if stop.signal_number != signal.SIGINT:  # the run is saved, so the signal may now do what it would have done
+            signal.raise_signal(stop.signal_number)
+        raise
 
 
 @dataclass(frozen=True)
@@ -107,27 +117,32 @@ class Launcher:
         weights_names: Path | None = None,
     ) -> Run:
         ranks = self.ranks
-        _check_arguments(weights, out if ranks.leads else None, seed, solver_state, recipe_name)
         path, solver_path = find_cfg(os.fspath(cfg)), None if solver is None else Path(solver)
+        if weights is None and path.parent == Path(cfg) and not solver_state:
+            weights = cfg
+        if weights is not None and os.path.isdir(weights):  # noqa: PTH112
+            weights = best_weights(Path(weights))
+            log.info(f"Starting from {weights}")
+        _check_arguments(weights, out if ranks.leads else None, seed, solver_state, recipe_name)
         state = None if solver_state is None else read_state(Path(solver_state))
         own = resources_of(ranks, self.device or "cpu", self.threads)
         speed, memory = map(min, zip(*ranks.gather((own.speed, own.memory)), strict=True))
         fast = Budget(limit.minutes, speed, ranks.size) if recipe_name == "fast" else None
         done, room = state.iteration if state else 0, Room(ranks.size, memory)
-        recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, room)
+        earlier_run = None if weights is None else Path(weights).parent
+        recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, room, earlier_run)
         check_form(recipe.model.options.snapshot_format)
         trainer = trainer_for(_new_net(recipe, own, weights, weights_names, seed, is_whole=state is not None), ranks)
         if state and solver_state:
             restore_caffe_state(Path(solver_state), state, trainer)
             log.info(f"Going on from iteration {state.iteration} of {os.fspath(solver_state)}")
         record = self._new_record(recipe, Path(data), limit, seed)
-        checkpoints = Checkpoints(trainer, record, History(recipe.model.is_detector))
+        checkpoints = Checkpoints(trainer, record, History(recipe.model.is_detector), recipe.splits)
         check_same_run(ranks, trainer.net, record)
         if not ranks.leads:
             return self._run(RunFolder(Path()), checkpoints, recipe.dataset)
 
         def fill(folder: RunFolder, staged: RunFolder) -> None:
-            write_names(staged.names, recipe.dataset.names)
             folder.copy_class_files(recipe.model, staged.path)
             checkpoints.stage(folder, staged)
 
@@ -140,6 +155,8 @@ class Launcher:
     def resume(self, path: PathName) -> None:
         folder, ranks = RunFolder(Path(path)), self.ranks
         if ranks.leads and not folder.holds_run:
+            with suppress(OSError), folder.path.open("rb") as file:
+                check_signature(folder.path, file.read(START_BYTES), "a run folder")
             raise DarknetError(
                 f"{folder.path}: there is no {folder.record.name} here; give a folder that `train` wrote"
             )
@@ -164,10 +181,12 @@ class Launcher:
             if not os.path.lexists(record.data):
                 raise DarknetError(f"{record.data}: the run's data is gone; put its new path in {folder.record}")
             dataset = open_dataset(record.data, names=trainer.net.names or None, classification=not model.is_detector)
+            splits = SplitRecord.read(folder.splits) if record.version > 1 else None
+            dataset = as_recorded(dataset, splits) if splits else as_version_1(dataset)
             check_data(folder, record, dataset)
             check_same_run(ranks, trainer.net, record)
             log.info(f"Resuming {folder.path} at step {trainer.update}")
-            self._run(folder, Checkpoints(trainer, record, history), dataset)
+            self._run(folder, Checkpoints(trainer, record, history, splits), dataset)
 
     def _new_record(self, recipe: Recipe, data: Path, limit: Limit, seed: int) -> RunRecord:
         return RunRecord(
@@ -233,9 +252,6 @@ def _check_arguments(
         raise DarknetError(f"recipe must be 'cfg' or 'fast', not {recipe_name!r}")
     if not (isinstance(seed, int) and seed >= 0):
         raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")
-    if weights is not None and os.path.isdir(weights):  # noqa: PTH112
-        best = RunFolder(Path(weights)).best
-        raise DarknetError(f"{os.fspath(weights)}: this is a folder; name a weights file, such as {best}")
     if solver_state is not None and weights is None:
         raise DarknetError(f"{os.fspath(solver_state)}: a solver state holds no weights; give its --weights too")
     if out is not None:

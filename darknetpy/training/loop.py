@@ -3,19 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from signal import SIGINT
 
 import numpy as np
 
 from darknetpy.data.loader import Loader
-from darknetpy.errors import log
-from darknetpy.training.checkpoints import Checkpoints
+from darknetpy.errors import DarknetError, log
+from darknetpy.training.checkpoints import Checkpoints, ResumableError
 from darknetpy.training.clock import Clock, duration
 from darknetpy.training.feeding import InputSizes
 from darknetpy.training.interrupts import Interrupted, Interrupts
 from darknetpy.training.ranks import Ranks
 from darknetpy.training.run_folder import RunFolder
 from darknetpy.training.schedule import continued, learning_rate, stretched
-from darknetpy.training.trainer import MiniBatch
+from darknetpy.training.trainer import DivergenceError, MiniBatch
 from darknetpy.training.validation import Validator
 
 VALIDATION_SHARE = 0.05
@@ -83,9 +84,21 @@ class Loop:
                         self._between_updates(update, is_review)
                 if not self.record.finished:
                     self._finish()
+                self._interrupts.check()  # a program that was told to end must not go on to its next run
             except KeyboardInterrupt:
-                self._save_interrupted()
-                raise Interrupted(self.folder.path, trainer.update) from None
+                self._save_stopped(self.validator.estimate_statistics)
+                raise Interrupted(self.folder.path, trainer.update, self._interrupts.received or SIGINT) from None
+            except (DivergenceError, ResumableError):
+                raise
+            except Exception as error:
+                if self.ranks.leads and trainer.update > self._first_update:
+                    self._save_stopped(self.validator.estimate_own_statistics)  # the other ranks may be gone
+                    if isinstance(error, DarknetError):
+                        raise ResumableError(
+                            f"{error}\nStep {trainer.update} is saved. To go on", self.folder.path
+                        ) from None
+                    error.add_note(f"Step {trainer.update} is saved in {self.folder.path}.")
+                raise
 
     @property
     def _updates_left(self) -> int:
@@ -208,18 +221,18 @@ class Loop:
             last = True
         self.record.finished = last
         if is_best or must_save or last:
-            self._save(is_best, last)
+            self._save(last)
 
-    def _save(self, is_best: bool = False, last: bool = False) -> None:
+    def _save(self, last: bool = False) -> None:
         self.record.seconds = self.clock.elapsed
         if self.ranks.leads:
-            self.checkpoints.save(self.folder, is_best=is_best, last=last)
+            self.checkpoints.save(self.folder, last=last)
 
     def _finish(self) -> None:
         self.trainer.apply_average()
         self._validate_and_save(last=True)
 
-    def _save_interrupted(self) -> None:
+    def _save_stopped(self, estimate_statistics: Callable[[], None]) -> None:
         if self.trainer.update > self._validated_update:
-            self.validator.estimate_statistics()
+            estimate_statistics()
         self._save(last=True)

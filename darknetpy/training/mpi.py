@@ -19,7 +19,7 @@ from darknetpy.training.environment import (
     launched_processes,
     leave_unless_first_on_machine,
 )
-from darknetpy.training.interrupts import Interrupted, on_ctrl_c
+from darknetpy.training.interrupts import Interrupted, handling
 from darknetpy.training.ranks import Ranks
 
 LONGEST_ALARM = 1 << 16  # bytes
@@ -140,7 +140,7 @@ def _leading(ranks: MpiRanks) -> Iterator[None]:
 @contextmanager
 def _following(ranks: MpiRanks) -> Iterator[None]:
     was_disabled, log.disabled = log.disabled, True
-    with on_ctrl_c(signal.SIG_IGN):
+    with handling(signal.SIGINT, signal.SIG_IGN):
         try:
             yield
         except Interrupted:
@@ -162,7 +162,7 @@ def joined() -> Iterator[Ranks]:
         raise DarknetError("the other ranks are still in a run that failed, so this job cannot train again")
     try:
         # Python's handler cannot run while MPI waits for a rank that Ctrl-C has already ended.
-        with on_ctrl_c(signal.SIG_DFL):
+        with handling(signal.SIGINT, signal.SIG_DFL):
             ranks = MpiRanks(_started_mpi(processes))
     except DarknetError:
         end_other_machines_at_exit()

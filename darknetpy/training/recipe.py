@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from darknetpy.data.dataset import Dataset, open_dataset
+from darknetpy.data.duplicates import report_duplicates
+from darknetpy.data.holdout import find_split_record, with_validation_split, without_leaks
+from darknetpy.data.split_record import SplitRecord
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, read_cfg
+from darknetpy.formats.faults import Faults
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.footprint import machine_memory
 from darknetpy.network.model import Model, build_model
@@ -62,6 +66,7 @@ class Recipe(NamedTuple):
     kept: frozenset[str]  # keys of [net] that are never fitted
     schedule: dict[str, Any]  # before it was fitted to the limit
     notes: list[str]  # one for each change to the cfg
+    splits: SplitRecord
 
 
 def prepare(
@@ -74,6 +79,7 @@ def prepare(
     done: int = 0,
     fast: Budget | None = None,
     room: Room | None = None,
+    earlier_run: Path | None = None,
 ) -> Recipe:
     """`done` counts the updates of a solver state to go on from. Its schedule is under way, and is not stretched."""
     cfg, kept = read_cfg(path), net_keys(overrides)
@@ -82,15 +88,22 @@ def prepare(
     chosen, kept = apply_overrides(cfg, overrides), kept.union(SCHEDULE_KEYS) if done else kept
     with naming_overrides(cfg, overrides):
         draft = draft_of(cfg, dialect)
-        dataset = open_for(draft, data)
+        declared = open_for(draft, data)
+        earlier = find_split_record(earlier_run, declared)
+        dataset = with_validation_split(without_leaks(declared), earlier)
         model, notes = fit_to_data(cfg, draft, dataset, chosen, dialect, fast, room)
         schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
         notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept, done)
-        return Recipe(build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes)
+        return Recipe(
+            build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes, SplitRecord.of(dataset, earlier)
+        )
 
 
 def open_for(draft: Model, data: Path) -> Dataset:
-    return open_dataset(data, classification=not draft.is_detector)
+    dataset, faults = open_dataset(data, classification=not draft.is_detector), Faults()
+    report_duplicates(dataset.splits, faults)
+    faults.report()
+    return dataset
 
 
 def fit_to_data(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import WriteError, replacing
+from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model
 from darknetpy.training.lock import locked
@@ -27,7 +28,8 @@ class RunFolder:
         self.best = path / "best.weights"
         self.last = path / "last.weights"
         self.solver = path / "solver.npz"
-        self.record = path / "run.json"
+        self.record = path / RECORD_FILE
+        self.splits = path / SPLITS_FILE
         self.metrics = path / "metrics.csv"
         self.chart = path / "chart.png"
         self.caffe_states = {"binaryproto": path / "last.solverstate", "hdf5": path / "last.solverstate.h5"}
@@ -35,7 +37,7 @@ class RunFolder:
     @property
     def files(self) -> list[Path]:
         always = self.record, self.cfg, self.names, self.best, self.last, self.solver, self.metrics, self.chart
-        return [*always, *self.caffe_states.values()]
+        return [*always, self.splits, *self.caffe_states.values()]
 
     @property
     def holds_run(self) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 
 from darknetpy.backends.graph import Param
 from darknetpy.errors import log
+from darknetpy.formats.run_record import RunRecord
 from darknetpy.network.network import Network, statistics_kept
 from darknetpy.training.ranks import Ranks
-from darknetpy.training.record import RunRecord
 from darknetpy.training.trainer import MiniBatch, Trainer
 
 BUCKET_FLOATS = 1 << 20

@@ -21,6 +21,10 @@ MiniBatch = tuple[np.ndarray, Sequence[Any]]
 UPDATES_AFTER_AVERAGE = 1000  # as in Darknet, but at most a sixth of the run
 
 
+class DivergenceError(DarknetError):
+    """The loss or the weights are no longer finite."""
+
+
 class Trainer:
     """Trains a net in place. The schedule continues from the net's `seen`; the solver's history starts empty."""
 
@@ -106,9 +110,9 @@ class Trainer:
                 self.net.store.blend("values", "average", 1.0)
                 self.is_averaging = False
 
-    def divergence(self, subject: str) -> DarknetError:
+    def divergence(self, subject: str) -> DivergenceError:
         lower = self.options.learning_rate / 10
-        return DarknetError(
+        return DivergenceError(
             f"{self.net.model.cfg.path}: {subject} NaN or infinite at step {self.update}, so training stopped; "
             f"try a lower learning rate (--set net.learning_rate={lower:g}) or a longer burn_in"
         )

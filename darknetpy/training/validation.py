@@ -8,6 +8,7 @@ from random import Random
 import numpy as np
 
 from darknetpy.data.sample import Sample
+from darknetpy.errors import DarknetError
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.tally import tally_samples
 from darknetpy.network.detect import MOST_PER_PASS, PIXELS_PER_PASS, preprocess
@@ -55,13 +56,22 @@ class Validator:
         """Batch norm's rolling values trail far behind the weights in a short run, so they are measured afresh."""
         self._estimate_statistics(self._batches)
 
+    def estimate_own_statistics(self, batches: int | None = None) -> None:
+        """Measure them on this rank alone. If the images have gone, the rolling values are kept."""
+        statistics = RollingStatistics(self.net)
+        rolling = statistics.read()
+        try:
+            self.net.estimate_statistics(self._inputs(batches or self._batches))
+        except (DarknetError, MemoryError):
+            statistics.write(rolling)
+
     def scores(self) -> list[float]:
         return self._score(self._validation[: self.images])
 
     def _estimate_statistics(self, batches: int) -> None:
         began = time.monotonic()
         if self.ranks.leads:
-            self.net.estimate_statistics(self._inputs(batches))
+            self.estimate_own_statistics(batches)
         if self.ranks.size > 1:
             RollingStatistics(self.net).follow(self.ranks)
         self.seconds_per_batch = (time.monotonic() - began) / batches

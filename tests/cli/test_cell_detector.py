@@ -94,7 +94,7 @@ def test_cocos_limit_holds_until_a_class_passes_it_and_then_grows_with_the_objec
     write_model(20, gain=0)
     write_image("ordinary", [0, 1] * 100)
     write_image("dense", [0] * 500)
-    tally = tally_samples(darknetpy.load("m.cfg", "m.weights"), open_dataset("set", scoring=True).split("all"))
+    tally = tally_samples(darknetpy.load("m.cfg", "m.weights"), open_dataset("set").split("all"))
     assert [len(outcomes) for outcomes in tally.outcomes] == [20 * 100, 20 * 100 + 2 * 500]
 
 

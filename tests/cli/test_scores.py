@@ -41,7 +41,8 @@ def assert_pycocotools_agrees(ours, truth_file, results_file):
 
 def test_pycocotools_gives_our_scores_from_our_results_file(cli, detector):
     as_coco(detector / "data", Path("set/val.json"))
-    ours = json.loads(cli("test", detector / "run", "set", "--json", "-", "--coco-json", "results.json").stdout)
+    flags = ["--split", "all", "--json", "-", "--coco-json", "results.json"]
+    ours = json.loads(cli("test", detector / "run", "set", *flags).stdout)
     assert_pycocotools_agrees(ours, "set/val.json", "results.json")
     assert cli("test", detector / "run", "set", "--json", "set/val.json").exit_code == 2
 

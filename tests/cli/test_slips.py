@@ -68,7 +68,7 @@ def test_arguments_of_the_wrong_kind_are_named(cli, detector, data):
     Path("data.yaml").write_text("train: data/train\n")
     Path("a.data").write_text("train = data/train\n")
     assert "give its cfg first" in cli("test", run / "best.weights", run / "model.cfg", data).stderr
-    assert f"such as {run / 'best.weights'}" in cli("train", cfg, data, "--weights", run).stderr
+    assert f"Starting from {run / 'best.weights'}" in cli("train", cfg, data, "--weights", run).stderr
     assert "this YAML lists no classes" in cli("train", cfg, "data.yaml").stderr
     assert "a.data:1: train = 'data/train': this is a folder" in cli("train", cfg, "a.data").stderr
     with pytest.raises(darknetpy.DarknetError, match=r"pass darknetpy\.load"):
@@ -97,7 +97,8 @@ def test_too_few_names_points_at_the_names_file(cli, detector, data):
 def test_numbered_classes_come_with_a_hint(cli, detector):
     run, image = detector / "run", detector / "data/valid/24.png"
     shutil.copy(run / "model.cfg", "bare.cfg")
-    assert "--names FILE" in cli("detect", "bare.cfg", run / "best.weights", image).stderr
+    shutil.copy(run / "best.weights", "bare.weights")
+    assert "--names FILE" in cli("detect", "bare.cfg", "bare.weights", image).stderr
     assert "--names FILE" not in cli("detect", run, image).stderr
 
 

@@ -14,6 +14,7 @@ train CFG DATA --weights ZIP
 train CFG DATA --weights WEIGHTS --weights-names ZIP
 train CFG DATA --solver ZIP
 train CFG DATA --weights WEIGHTS --solver-state ZIP
+train --resume ZIP
 test ZIP DATA
 test CFG ZIP DATA
 test RUN ZIP

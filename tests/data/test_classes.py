@@ -1,6 +1,7 @@
 import pytest
 
 from darknetpy.data.dataset import open_dataset
+from darknetpy.data.holdout import with_validation_split
 from darknetpy.errors import DarknetError
 from tests.data.files import IMAGE, write
 
@@ -26,7 +27,7 @@ def test_one_folder_per_class_holds_out_some_of_each(tmp_path):
     dataset = folders(tmp_path, [f"{name}/{name}-{number}.png" for name in ("10", "2", "cat") for number in range(5)])
     assert dataset.names == ("2", "10", "cat")
     assert all(stem.startswith(f"{name}-") for stem, name in classes(dataset).items())
-    assert sorted(classes(dataset, "valid").values()) == ["10", "2", "cat"]
+    assert sorted(classes(with_validation_split(dataset), "valid").values()) == ["10", "2", "cat"]
 
 
 def test_class_folders_inside_split_folders(tmp_path):

@@ -9,7 +9,9 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.dataset import open_dataset
+from darknetpy.data.holdout import with_validation_split
 from darknetpy.data.loader import Loader
+from darknetpy.data.split_record import SplitRecord
 from darknetpy.formats.idx import read_idx
 
 
@@ -45,7 +47,7 @@ def write_set(folder, pattern="{}-{}-idx{}-ubyte", pack=bytes, splits=(("train",
 def test_names_and_packing(tmp_path, pattern, pack):
     data = open_dataset(write_set(tmp_path, pattern, pack), classification=True)
     assert data.names == ("0", "1", "2")
-    for split, count in (("train", 48), ("valid", 12), ("test", 12)):
+    for split, count in (("train", 48), ("test", 12)):
         images, labels = bars(count)
         np.testing.assert_array_equal([sample.pixels[..., 0] for sample in data.split(split)], images)
         assert [sample.label for sample in data.split(split)] == labels.tolist()
@@ -54,7 +56,7 @@ def test_names_and_packing(tmp_path, pattern, pack):
 
 def test_names_file_and_held_out_images(tmp_path):
     (write_set(tmp_path, splits=[("train", 30)]) / "bars.names").write_text("top\nmiddle\nlow\n")
-    data = open_dataset(tmp_path, classification=True)
+    data = with_validation_split(open_dataset(tmp_path, classification=True))
     assert (data.names, len(data.split("train")), len(data.split("valid"))) == (("top", "middle", "low"), 24, 6)
 
 
@@ -95,6 +97,14 @@ def test_any_damage_is_read_or_named(tmp_path, pack):
     assert refused > 150
 
 
+def test_the_test_images_never_choose_weights_and_are_scored_by_default(tmp_path):
+    run = darknetpy.train("lenet5", write_set(tmp_path), max_batches=1, out=tmp_path / "run")
+    record, data = SplitRecord.read(run.path / "splits.npz"), open_dataset(tmp_path, classification=True)
+    assert len(record.among(data.split("train"), "valid")) == len(record.valid) == 9
+    assert not record.among(data.split("test"), "valid")
+    assert darknetpy.evaluate(darknetpy.load(run), tmp_path).images == 12
+
+
 def test_a_detector_is_refused(tmp_path):
     with pytest.raises(DarknetError, match="hold no boxes"):
         open_dataset(write_set(tmp_path))
@@ -111,10 +121,10 @@ def test_images_that_need_no_augmenting_come_as_from_the_augmenter(tmp_path, shu
     assert (batches[0].truths == [2, 0, 1] * 3) != shuffle
 
 
-def test_lenet_learns_and_is_tested_after_each_epoch(tmp_path):
+def test_lenet_learns_and_is_validated_after_each_epoch(tmp_path):
     run = darknetpy.train(
         "lenet5", write_set(tmp_path), epochs=5, overrides={"net.learning_rate": 0.005}, out=tmp_path / "run"
     )
     with (run.path / "metrics.csv").open() as file:
-        assert [int(row["update"]) for row in csv.DictReader(file) if row["top1"]] == [3, 6, 9, 12, 15]
+        assert [int(row["update"]) for row in csv.DictReader(file) if row["top1"]] == [3, 5, 8, 10, 13]
     assert darknetpy.evaluate(darknetpy.load(run), tmp_path, "test").top1 == 1

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from darknetpy.data.dataset import open_dataset
+from darknetpy.data.holdout import scored_samples, with_validation_split
 from darknetpy.data.layouts import has_labels
 from darknetpy.errors import DarknetError
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
@@ -157,20 +158,20 @@ def test_held_out_split_is_announced_and_the_same_wherever_the_set_lies(tmp_path
     caplog.set_level(logging.INFO, "darknetpy")
     for number in range(20):
         write(tmp_path / "one", pair(f"{number}"))
-    dataset = open_dataset(tmp_path / "one")
+    dataset = with_validation_split(open_dataset(tmp_path / "one"))
     train, valid = stems(dataset.split("train")), stems(dataset.split("valid"))
-    assert dataset.held_out and len(valid) == 4 and sorted(map(int, train + valid)) == list(range(20))
+    assert len(valid) == 4 and sorted(map(int, train + valid)) == list(range(20))
     assert "4 of 20 images are held out" in caplog.text
     shutil.copytree(tmp_path / "one", tmp_path / "two")
     write(tmp_path / "two", {"train.txt": "".join(f"{number}.jpg\n" for number in [*range(19, -1, -1), *range(20)])})
-    moved = open_dataset(tmp_path / "two")
+    moved = with_validation_split(open_dataset(tmp_path / "two"))
     assert sorted(stems(moved.split("valid"))) == sorted(valid)
     assert set(stems(moved.split("train"))) == set(train)
 
 
 def test_validation_on_training_images_is_pointed_out(tmp_path, caplog):
-    open_dataset(write(tmp_path, LISTED | {"data/valid.txt": "data/img/a.jpg"}) / "data", scoring=True)
-    assert "1 of 1 validation images are also training images" in caplog.text
+    scored_samples(open_dataset(write(tmp_path, LISTED | {"data/valid.txt": "data/img/a.jpg"}) / "data"), None, None)
+    assert "1 of the 1 scored images are also in the training split" in warnings(caplog)[-1]
 
 
 def test_labelled_data_is_told_from_plain_images(tmp_path):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from darknetpy import DarknetError, evaluate
-from darknetpy.data.dataset import open_dataset
+from darknetpy import DarknetError, evaluate, load
 from darknetpy.evaluation.classifiers import ClassifierTally
 from tests.heads.fixed import colour_classifier, constant_detector
 
@@ -30,9 +29,8 @@ def boxes(tmp_path, names="cat\ndog\n", **splits):
 
 def test_a_detector(tmp_path, monkeypatch):
     monkeypatch.setattr("darknetpy.network.detect.MOST_PER_PASS", 2)
-    done = []
-    score = evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path), progress=done.append)
-    assert (score.headline, score.map50_95, score.images, sum(done)) == (1, pytest.approx(0.65), 3, 3)
+    score = evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path))
+    assert (score.headline, score.map50_95, score.images) == (1, pytest.approx(0.65), 3)
     dog = {"class_id": 1, "name": "dog", "boxes": 3, "ap50": 1, "ap50_95": 0.3, "precision": None, "recall": 0}
     row = json.loads(json.dumps(score.as_json()))["classes"][1]
     assert row.pop("best") == pytest.approx({"thresh": 0.0525, "precision": 1, "recall": 1, "f1": 1})
@@ -45,7 +43,7 @@ def test_detections_on_a_background_image_are_false(tmp_path):
 
 def test_a_split_without_boxes_is_no_silent_zero(tmp_path, caplog):
     assert evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path, valid=[""])).map50 == 0
-    assert "no boxes to find" in caplog.text
+    assert "have no boxes, so mAP is 0" in caplog.text
 
 
 def test_an_unreadable_picture_is_an_error(tmp_path):
@@ -59,8 +57,30 @@ def test_data_that_does_not_suit_the_net(tmp_path):
     root = boxes(tmp_path, "cat\ndog\nbird\n")
     with pytest.raises(DarknetError, match=r"has 3 classes, but .*net.cfg has 2"):
         evaluate(constant_detector(tmp_path, SLOTS), root)
-    with pytest.raises(DarknetError, match="one class for each image"):
-        evaluate(colour_classifier(tmp_path), open_dataset(root))
+
+
+def voc_with_one_dog(root):
+    picture(root / "1.png")
+    box = "<bndbox><xmin>9</xmin><ymin>19</ymin><xmax>39</xmax><ymax>29</ymax></bndbox>"
+    small = "<bndbox><xmin>36</xmin><ymin>4</ymin><xmax>48</xmax><ymax>12</ymax></bndbox>"
+    objects = f"<object><name>dog</name>{box}</object><object><name>cat</name>{small}</object>"
+    (root / "1.xml").write_text(f"<annotation>{objects}</annotation>")
+    return root
+
+
+def test_a_class_order_that_is_only_a_guess_is_an_error(tmp_path):
+    with pytest.raises(DarknetError, match=r"name their classes but do not number them.*--names"):
+        evaluate(constant_detector(tmp_path, SLOTS), voc_with_one_dog(tmp_path / "set"))
+
+
+@pytest.mark.parametrize("file", ["obj.names", "Classes.txt", "m.labels"])
+def test_the_names_beside_the_weights_give_the_order(tmp_path, file):
+    constant_detector(tmp_path, SLOTS).save(tmp_path / "m.weights")
+    (tmp_path / file).write_text("dog\ncat\n")
+    (tmp_path / "other.names").write_text("a\nb\nc\n")
+    net = load(tmp_path / "net.cfg", tmp_path / "m.weights")
+    assert net.detect(np.zeros((40, 60, 3), np.uint8))[0].name == "dog"
+    assert evaluate(net, voc_with_one_dog(tmp_path / "set")).map50 == 1
 
 
 def test_a_classifier(tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def test_users_cfgs_build_or_name_the_cause(real):
 
 def test_trained_models_are_saved_byte_for_byte(real, device, tmp_path):
     cfgs = sorted((real / "darknet-models").glob("*/*.cfg"))
-    assert len(cfgs) == 7
+    assert len(cfgs) >= 7
     for cfg in cfgs:
         (weights,) = [*cfg.parent.glob("*.weights"), *cfg.parent.glob("*.backup")]
         darknetpy.load(cfg, weights, device=device).save(tmp_path / "saved.weights")

@@ -11,13 +11,22 @@ import pytest
 
 import darknetpy
 from darknetpy import DarknetError
+from darknetpy.formats.run_record import read_record
 from darknetpy.training.launch import Launcher
-from darknetpy.training.record import read_record
 from darknetpy.training.run_folder import RunFolder
 from tests.training.tiny import BACKBONE, HEADS, NET, metrics
 
 PATIENCE = 300  # seconds; kernels may have to be compiled
-RUN_FILES = ["best.weights", "last.weights", "metrics.csv", "model.cfg", "model.names", "run.json", "solver.npz"]
+RUN_FILES = [
+    "best.weights",
+    "last.weights",
+    "metrics.csv",
+    "model.cfg",
+    "model.names",
+    "run.json",
+    "solver.npz",
+    "splits.npz",
+]
 FILE_OPERATIONS = [(io, "open"), *((os, name) for name in ("mkdir", "rename", "replace", "unlink", "rmdir", "fsync"))]
 
 

@@ -18,7 +18,7 @@ from darknetpy.training.schedule import learning_rate
 from darknetpy.training.trainer import Trainer
 from tests.training.tiny import NET, contents, last_net, metrics, write_cfg
 
-RUN_FILES = "best.weights chart.png last.weights metrics.csv model.cfg model.names run.json solver.npz"
+RUN_FILES = "best.weights chart.png last.weights metrics.csv model.cfg model.names run.json solver.npz splits.npz"
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from tests.training.tiny import metrics
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("version", ["version-1"])
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
 def test_a_stored_run_loads_and_resumes_to_the_same_end(version, boxes, tmp_path):
     """The run was stopped after 3 of its 6 updates. `finished.weights` is where it went on to."""
     run = shutil.copytree(STORED / version, tmp_path / "run")

@@ -28,7 +28,9 @@ def files(real, folder, prototxt):
 )
 def test_published_accuracy(real, tmp_path, folder, prototxt, flags, data, top1):
     net, _ = imported(*files(real, folder, prototxt), tmp_path, **flags)
-    scores = darknetpy.evaluate(net, real / data, split="all" if flags else None)
+    if flags:  # CIFAR-10 numbers its classes in alphabetical order
+        net.names = tuple(sorted(path.name for path in (real / data).iterdir() if path.is_dir()))
+    scores = darknetpy.evaluate(net, real / data)
     assert scores.top1 == pytest.approx(top1)
 
 

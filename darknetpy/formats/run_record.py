@@ -9,7 +9,8 @@ from typing import Any
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import read_text, replacing
 
-VERSION = 1
+RECORD_FILE, SPLITS_FILE = "run.json", "splits.npz"
+VERSION = 2  # version 1 has no splits.npz, and splits its dataset by other rules
 EDITABLE = ("data", "data_checksum")
 
 
@@ -31,19 +32,20 @@ class RunRecord:
     best_update: int = 0
     finished: bool = False
     sha256: dict[str, str] = field(default_factory=dict)  # of the checkpoint's files, by name
+    version: int = VERSION  # a resumed run keeps the version that it began with
 
 
 def write_record(path: Path, record: RunRecord) -> None:
-    values = asdict(record)
+    values = {"version": record.version, **asdict(record)}
     with replacing(path) as file:
-        file.write(json.dumps({"version": VERSION, **values, "checksum": _seal(values)}, indent=2).encode() + b"\n")
+        file.write(json.dumps({**values, "checksum": _seal(values)}, indent=2).encode() + b"\n")
 
 
 def read_record(path: Path, remedy: str) -> RunRecord:
     try:
         saved = json.loads(read_text(path, "run", limit_mb=1))
-        if saved.pop("version") != VERSION:
-            raise DarknetError(f"{path}: another version of darknetpy wrote this; resume with that one")
+        if saved["version"] not in (1, VERSION):
+            raise DarknetError(f"{path}: a later version of darknetpy wrote this; upgrade to open the run")
         if saved.pop("checksum") == _seal(saved) and all(isinstance(saved.get(key, ""), str) for key in EDITABLE):
             return RunRecord(**saved)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
@@ -52,5 +54,5 @@ def read_record(path: Path, remedy: str) -> RunRecord:
 
 
 def _seal(values: dict[str, Any]) -> str:
-    sealed = {key: value for key, value in values.items() if key not in EDITABLE}
+    sealed = {key: value for key, value in values.items() if key not in (*EDITABLE, "version")}
     return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,163 @@
+"""Choosing the images that a run trains and validates on, and those that a trained model is scored on."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from darknetpy.data.dataset import Dataset
+from darknetpy.data.duplicates import copy_groups, identities
+from darknetpy.data.sample import Sample
+from darknetpy.data.scan import absolute
+from darknetpy.data.split_files import named_split
+from darknetpy.data.split_record import SplitRecord, data_checksum
+from darknetpy.data.splits import split_name
+from darknetpy.errors import log
+from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE, read_record
+
+HELD_OUT_SHARE = 0.2
+MAX_HELD_OUT = 2000
+
+
+def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) -> Dataset:
+    """Hold out part of the training images if there is no validation split.
+
+    `earlier` is the record of the run whose weights training starts from. Its held-out images are held out again,
+    and those that it trained on are not.
+    """
+    if dataset.names_validation_split or not dataset.splits.get("train"):
+        return dataset
+    samples = list(dict.fromkeys(dataset.splits["train"]))
+    trained, preferred = (earlier.among(samples, split) if earlier else set() for split in ("train", "valid"))
+    groups = copy_groups(samples)
+    held = _hold_out(groups, trained, preferred) or _hold_out(groups) or _hold_out([[sample] for sample in samples])
+    if held:
+        log.info(f"{dataset.source}: with no validation split, {len(held)} of {len(samples)} images are held out")
+    else:
+        log.warning(f"{dataset.source}: there are too few images to hold any out, so validation uses the training ones")
+    return _validating_on(dataset, held)
+
+
+def without_leaks(dataset: Dataset) -> Dataset:
+    """Keep each image in one split: the test split before the validation split, and that before the training split.
+
+    A split that repeats most of the training images is no split of its own, so there the training split keeps them.
+    """
+    keys = identities([sample for samples in dataset.splits.values() for sample in samples])
+    train, splits = {keys[sample] for sample in dataset.split("train")}, dict(dataset.splits)
+    taken: set[Hashable] = set()
+    for name in filter(splits.get, ("test", "valid")):
+        own = {keys[sample] for sample in splits[name]} - taken
+        if 2 * len(own & train) > len(train):
+            own -= train
+        if name == "valid":
+            splits[name] = [sample for sample in dict.fromkeys(splits[name]) if keys[sample] in own]
+        taken |= own
+    splits["train"] = [sample for sample in splits["train"] if keys[sample] not in taken] or splits["train"]
+    return replace(dataset, splits={name: samples for name, samples in splits.items() if samples})
+
+
+def as_recorded(dataset: Dataset, record: SplitRecord) -> Dataset:
+    """Split the dataset as the run with this record did. An image that is new stays in the split that it lies in."""
+    dataset = without_leaks(dataset)
+    if dataset.names_validation_split:
+        return dataset
+    return _validating_on(dataset, record.among(dataset.split("train"), "valid"))
+
+
+def as_version_1(dataset: Dataset) -> Dataset:
+    """Split the dataset by the rules of version 1 run folders, which hold no record of their splits."""
+    if dataset.names_validation_split or not dataset.splits.get("train"):
+        return dataset
+    if dataset.is_idx and "test" in dataset.splits:
+        return replace(dataset, splits={**dataset.splits, "valid": dataset.splits["test"]})
+    return _validating_on(dataset, _hold_out([[sample] for sample in dict.fromkeys(dataset.splits["train"])]))
+
+
+def find_split_record(run: Path | None, dataset: Dataset) -> SplitRecord | None:
+    """Return what the weights in the folder `run` were trained on, if that is known."""
+    if run and (run / SPLITS_FILE).exists():
+        return SplitRecord.read(run / SPLITS_FILE)
+    if not (run and (run / RECORD_FILE).exists()):
+        return None
+    record = read_record(run / RECORD_FILE, "put a copy back, or move the weights to another folder")
+    if record.version > 1:
+        return SplitRecord.read(run / SPLITS_FILE)
+    if dataset.names_validation_split or not dataset.splits.get("train"):
+        return None
+    # A version 1 run's splits can be worked out again, provided that this is the dataset that it trained on.
+    as_trained = as_version_1(dataset)
+    if data_checksum(as_trained) != record.data_checksum:
+        if absolute(dataset.source) not in (data := absolute(Path(record.data)), *data.glob("*")):
+            return None
+        log.warning(
+            f"{dataset.source} has changed since {run} trained on it, and a version 1 run folder does not record its "
+            "images; if files were added or renamed, some that it trained on may be taken for held-out ones"
+        )
+    return SplitRecord.of(as_trained)
+
+
+def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | None) -> list[Sample]:
+    """Return the images to score. Unless "train" or "all" is asked for, those that were trained on are left out."""
+    name = (split_name(split) or split) if split else None
+    if name not in (None, "train", "valid", "test"):
+        return list(dict.fromkeys(dataset.split(name)))
+    is_unsplit = set(dataset.splits) == {"train"} and not dataset.missing
+    if name == "test" and is_unsplit and named_split(absolute(dataset.source).parts[-2:]) == "test":
+        name = "valid"  # the folder itself is a test split
+    if name is None:
+        name = "valid" if dataset.names_validation_split or not _scores_test_split(dataset, record) else "test"
+    is_pooled = name != "test" and not dataset.names_validation_split and "train" in dataset.splits
+    samples = list(dict.fromkeys(dataset.split("train" if is_pooled else name)))
+    trained = record.among(samples, "train") if record else set()
+    if name == "train":
+        return [sample for sample in samples if sample in trained or not (trained and is_pooled)]
+    if 0 < len(trained) < len(samples):
+        log.info(f"{dataset.source}: {len(trained)} images were trained on, so only --split all scores them")
+        return [sample for sample in samples if sample not in trained]
+    if trained:
+        log.warning(f"{dataset.source}: the model was trained on all of these images, so new ones will score lower")
+    elif not (record or is_pooled) and (shared := set(samples).intersection(dataset.splits.get("train", ()))):
+        log.warning(
+            f"{dataset.source}: {len(shared)} of the {len(samples)} scored images are also in the training split, "
+            "so the scores are too high if the model was trained on that"
+        )
+    return samples
+
+
+def _scores_test_split(dataset: Dataset, record: SplitRecord | None) -> bool:
+    """A run that held images out of this dataset is scored on those. IDX datasets are known by their test scores."""
+    if "test" not in dataset.splits:
+        return False
+    return dataset.is_idx or not (record and record.among(dataset.splits.get("train", ()), "valid"))
+
+
+def _hold_out(
+    groups: Sequence[list[Sample]], trained: Collection[Sample] = (), preferred: Collection[Sample] = ()
+) -> set[Sample]:
+    """Choose whole groups, from each class in proportion. Every class keeps a group to train on."""
+    share, held = min(HELD_OUT_SHARE, MAX_HELD_OUT / sum(map(len, groups))), set[Sample]()
+    by_class = defaultdict(list)
+    for group in sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group))):
+        by_class[group[0].label].append(group)
+    for own in by_class.values():
+        wanted = len(held) + max(round(share * sum(map(len, own))), 1)
+        for group in [group for group in own if not any(sample in trained for sample in group)][: len(own) - 1]:
+            if len(held) < wanted:
+                held.update(group)
+    return held
+
+
+def _shuffled_position(group: list[Sample]) -> tuple[bytes, tuple[str, ...]]:
+    """The order depends on file names alone, so runs on one dataset hold out the same images and can be compared."""
+    return hashlib.sha256(os.fsencode(group[0].image.stem)).digest(), group[0].image.parts
+
+
+def _validating_on(dataset: Dataset, held: Collection[Sample]) -> Dataset:
+    """A dataset that is too small to share is used for both training and validation."""
+    samples = dataset.splits["train"]
+    train = [sample for sample in samples if sample not in held] or samples
+    valid = [sample for sample in dict.fromkeys(samples) if sample in held or not held]
+    return replace(dataset, splits={**dataset.splits, "train": train, "valid": valid})
