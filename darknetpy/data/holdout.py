@@ -143,10 +143,14 @@ def _hold_out(
     for group in sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group))):
         by_class[group[0].label].append(group)
     for own in by_class.values():
-        wanted = len(held) + max(round(share * sum(map(len, own))), 1)
-        for group in [group for group in own if not any(sample in trained for sample in group)][: len(own) - 1]:
-            if len(held) < wanted:
+        wanted, taken = max(round(share * sum(map(len, own))), 1), 0
+        free = [group for group in own if not any(sample in trained for sample in group)][: len(own) - 1]
+        for group in free:
+            if taken + len(group) <= wanted:
                 held.update(group)
+                taken += len(group)
+        if free and not taken:  # every group is larger than the class's share
+            held.update(min(free, key=len))
     return held
 
 

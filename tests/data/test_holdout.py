@@ -89,6 +89,13 @@ def test_copies_of_one_photo_stay_on_one_side(tmp_path, name, image):
     assert (len(train), len(valid), train & valid) == (32, 8, set())
 
 
+def test_a_large_group_of_copies_does_not_swell_the_hold_out(tmp_path):
+    save(tmp_path, range(40))
+    for number in range(8):
+        save(tmp_path, range(0, 40, 5), f"{{}}_aug{number}.png")
+    assert len(for_training(tmp_path).split("valid")) == 20
+
+
 def test_many_images_of_one_scene_are_not_taken_for_copies(tmp_path):
     def scene(number):
         image = photo(0)
