@@ -17,10 +17,10 @@ from tempfile import TemporaryDirectory
 import click
 
 from darknetpy import DarknetError
-from darknetpy.backends.ops import BatchNorm
 from darknetpy.convert.conversion import Conversion, Request, convert, plan
 from darknetpy.errors import log
 from darknetpy.formats.cfg import parse_cfg
+from darknetpy.graph.ops import BatchNorm
 from darknetpy.layers.options import Dialect
 from darknetpy.network.model import Model, build_model
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from torch_net import TorchNet
 
-from darknetpy.backends import ops
-from darknetpy.backends.graph import Node
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Node
 
 MAGIC = 7767517
 ACTIVATIONS = {"relu": "9=1", "leaky": "9=2 -23310=1,0.1", "mish": "9=5"}

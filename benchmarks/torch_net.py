@@ -6,9 +6,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from darknetpy.backends import ops
-from darknetpy.backends.graph import Node, Tensor
 from darknetpy.formats.cfg import read_cfg
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Node, Tensor
 from darknetpy.network.model import build_model
 
 ACTIVATIONS = {"leaky": lambda: nn.LeakyReLU(0.1, True), "relu": lambda: nn.ReLU(True), "mish": nn.Mish}

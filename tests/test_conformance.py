@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import darknetpy
-from darknetpy.backends.graph import Graph, Tensor
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.formats.cfg import read_cfg
+from darknetpy.graph.graph import Graph, Tensor
 from darknetpy.layers.base import Context
 from darknetpy.layers.heads.base import LossContext
 from darknetpy.network.model import build_model

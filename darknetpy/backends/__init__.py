@@ -3,9 +3,9 @@
 from numbers import Integral
 
 from darknetpy.backends.base import Store
-from darknetpy.backends.graph import Graph
 from darknetpy.devices import gpu_index
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import Graph
 
 MAX_THREADS = 1024
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from darknetpy.backends.graph import Param
 from darknetpy.backends.memory import round_up
+from darknetpy.graph.graph import Param
 
 
 class Group(NamedTuple):

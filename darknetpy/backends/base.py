@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from darknetpy.backends.graph import Graph, Param, Tensor
 from darknetpy.backends.updates import Arena, Update
+from darknetpy.graph.graph import Graph, Param, Tensor
 
 OnLayer = Callable[[int], None]  # is told of a layer, after which every layer's gradients are complete
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from darknetpy.backends.graph import Graph, Op, Tensor
 from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.graph.graph import Graph, Op, Tensor
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from darknetpy.backends.graph import Param, Shape
 from darknetpy.convert.report import Change, Report
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.weights import Header
+from darknetpy.graph.graph import Param, Shape
 from darknetpy.layers.base import Layer
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.options import INTEGER, keys_of

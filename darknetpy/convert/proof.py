@@ -9,12 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from darknetpy.backends import create_store
 from darknetpy.backends.base import Store
-from darknetpy.backends.graph import Param, Tensor
-from darknetpy.backends.head_ops import Unavailable
-from darknetpy.backends.rare_ops import BinaryConvolution
 from darknetpy.convert.draft import Part, Values
 from darknetpy.convert.report import Proof, prove
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import Param, Tensor
+from darknetpy.graph.ops import BinaryConvolution, Unavailable
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.slots import by_slot, every_slot
 from darknetpy.network.model import Model

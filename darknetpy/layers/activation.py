@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 
-from darknetpy.backends import rare_ops
-from darknetpy.backends.caffe_ops import ParametricRectify
-from darknetpy.backends.graph import Tensor
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import ParametricRectify
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import activate, activation_option, constant
 
@@ -39,7 +39,7 @@ class AxisSoftmax(Layer):
     axis: int = option(1, "The axis of NCHW; 0 mixes the images of a pass, and -1 is the last", minimum=-4, maximum=3)
 
     def forward(self, context: Context) -> Tensor:
-        return context.graph.apply(rare_ops.AxisSoftmax(self.axis % 4), context.input)
+        return context.graph.apply(ops.AxisSoftmax(self.axis % 4), context.input)
 
 
 @register("empty", "silence")

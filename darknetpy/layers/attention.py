@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from darknetpy.backends.graph import Shape, Tensor
-from darknetpy.backends.ops import Multiply
+from darknetpy.graph.graph import Shape, Tensor
+from darknetpy.graph.ops import Multiply
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import activate, activation_option
 

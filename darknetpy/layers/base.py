@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar
 
-from darknetpy.backends.graph import Graph, Initializer, Param, Tensor
 from darknetpy.errors import DarknetError
 from darknetpy.formats.weights import Header
+from darknetpy.graph.graph import Graph, Initializer, Param, Tensor
 from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Dialect, Options, Source, option
 

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from darknetpy.backends.graph import Param, Shape, Tensor
-from darknetpy.backends.rare_ops import Permute
 from darknetpy.formats.weights import Header
+from darknetpy.graph.graph import Param, Shape, Tensor
+from darknetpy.graph.ops import Permute
 from darknetpy.layers.base import Context, Layer, Stored, option, register
 from darknetpy.layers.parts import activation_option, dense_block, stored_dense
 

@@ -2,10 +2,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from darknetpy.backends.graph import Op, Param, Tensor
-from darknetpy.backends.ops import Convolution, Pair
-from darknetpy.backends.rare_ops import BinaryConvolution
 from darknetpy.formats.weights import Header
+from darknetpy.graph.graph import Op, Param, Tensor
+from darknetpy.graph.ops import BinaryConvolution, Convolution, Pair
 from darknetpy.layers.base import Context, Dialect, Layer, Stored, option, register
 from darknetpy.layers.parts import (
     BATCH_NORM_ARRAYS,

@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 
-from darknetpy.backends import rare_ops
-from darknetpy.backends.graph import Detach, Tensor
-from darknetpy.backends.ops import Affine
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Detach, Tensor
+from darknetpy.graph.ops import Affine
 from darknetpy.layers.base import Context, Layer, Source, option, register
 from darknetpy.layers.net import NetOptions
 
@@ -37,5 +37,5 @@ class Crop(Layer):
         if graph.training:
             y = graph.apply(Detach(), y)
         if (self.crop_height, self.crop_width) != y.shape[1:] or (self.flip and graph.training):
-            y = graph.apply(rare_ops.Crop(self.crop_height, self.crop_width, self.flip, salt=context.index), y)
+            y = graph.apply(ops.Crop(self.crop_height, self.crop_width, self.flip, salt=context.index), y)
         return y if self.noadjust else graph.apply(Affine(2, -1), y)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.rare_ops import Deconvolution
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import Deconvolution
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import (
     MAX_WINDOW,

@@ -2,8 +2,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from darknetpy.backends import ops
-from darknetpy.backends.graph import Tensor
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, Layer, option, register
 
 

@@ -1,9 +1,8 @@
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from darknetpy.backends.caffe_ops import Maximum
-from darknetpy.backends.graph import Op, Tensor
-from darknetpy.backends.ops import Add, Affine, Multiply
+from darknetpy.graph.graph import Op, Tensor
+from darknetpy.graph.ops import Add, Affine, Maximum, Multiply
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import activate, activation_option
 

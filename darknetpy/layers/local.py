@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from darknetpy.backends import ops
-from darknetpy.backends.graph import Tensor
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import MAX_WINDOW, activate, activation_option, check_fits, constant, first_weights, uniform
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
-from darknetpy.backends.graph import Shape
+from darknetpy.graph.graph import Shape
 from darknetpy.layers.options import Dialect, Options, Source, option, parse_options
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")

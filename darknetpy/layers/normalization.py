@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from darknetpy.backends import caffe_ops, rare_ops
-from darknetpy.backends.graph import Param, Tensor
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Param, Tensor
 from darknetpy.layers.base import Context, Dialect, Layer, option, register
 from darknetpy.layers.parts import MAX_WINDOW, batch_norm, batch_norm_params, constant
 
@@ -36,7 +36,7 @@ class ResponseNorm(Layer):
     kappa: float = option(1.0, "Added to the scaled sum")
 
     def forward(self, context: Context) -> Tensor:
-        return context.graph.apply(rare_ops.ResponseNorm(self.size, self.alpha, self.beta, self.kappa), context.input)
+        return context.graph.apply(ops.ResponseNorm(self.size, self.alpha, self.beta, self.kappa), context.input)
 
 
 @register("local_response")
@@ -53,7 +53,7 @@ class LocalResponse(Layer):
     def forward(self, context: Context) -> Tensor:
         if self.size % 2 == 0:
             raise context.error("size", f"the window needs a centre; use an odd size, not {self.size}")
-        op = caffe_ops.LocalResponse(self.size, self.alpha, self.beta, self.k, self.within_channel)
+        op = ops.LocalResponse(self.size, self.alpha, self.beta, self.k, self.within_channel)
         return context.graph.apply(op, context.input)
 
 
@@ -63,4 +63,4 @@ class L2Norm(Layer):
     """Scales each cell's channels to length 1."""
 
     def forward(self, context: Context) -> Tensor:
-        return context.graph.apply(rare_ops.L2Norm(), context.input)
+        return context.graph.apply(ops.L2Norm(), context.input)

@@ -1,8 +1,7 @@
 from dataclasses import dataclass
 
-from darknetpy.backends.caffe_ops import PaddedPool
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.ops import Pair
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import PaddedPool, Pair
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import MAX_WINDOW, pair
 

@@ -5,11 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import Rectify
-from darknetpy.backends.graph import Initializer, Op, Param, Tensor
-from darknetpy.backends.ops import Activate, Activation, BatchNorm, Bias, Convolution, Dense, Pair
-from darknetpy.backends.rare_ops import AxisSoftmax, NormalizeChannels
 from darknetpy.formats.weights import Header
+from darknetpy.graph.graph import Initializer, Op, Param, Tensor
+from darknetpy.graph.ops import (
+    Activate,
+    Activation,
+    AxisSoftmax,
+    BatchNorm,
+    Bias,
+    Convolution,
+    Dense,
+    NormalizeChannels,
+    Pair,
+    Rectify,
+)
 from darknetpy.layers.base import Context, Dialect, Stored, option
 
 CHANNEL_ACTIVATIONS = {

@@ -2,9 +2,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from darknetpy.backends import ops
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.rare_ops import AveragePool, DepthMax
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import AveragePool, DepthMax
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import ACTIVATIONS, MAX_WINDOW, activate, blur, check_fits, constant, first_weights
 

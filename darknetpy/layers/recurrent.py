@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from darknetpy.backends.graph import Param, Shape, Tensor
-from darknetpy.backends.ops import Add, Affine, BatchConcat, BatchSlice, Multiply
-from darknetpy.backends.rare_ops import Constant
 from darknetpy.formats.weights import Header
+from darknetpy.graph.graph import Param, Shape, Tensor
+from darknetpy.graph.ops import Add, Affine, BatchConcat, BatchSlice, Constant, Multiply
 from darknetpy.layers.base import Context, Dialect, Layer, Stored, option, register
 from darknetpy.layers.convolutional import Filtering
 from darknetpy.layers.parts import MAX_WINDOW, Block, activate, activation_option, dense_block, stored_dense

@@ -1,8 +1,7 @@
 from dataclasses import dataclass
 
-from darknetpy.backends.graph import Shape, Tensor
-from darknetpy.backends.ops import Concat
-from darknetpy.backends.rare_ops import Constant, Permute, Reshape
+from darknetpy.graph.graph import Shape, Tensor
+from darknetpy.graph.ops import Concat, Constant, Permute, Reshape
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import MAX_WINDOW
 

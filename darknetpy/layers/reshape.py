@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from darknetpy.backends import rare_ops
-from darknetpy.backends.graph import Shape, Tensor
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.layers.base import Context, Layer, option, register
 
 
@@ -40,7 +40,7 @@ class Reshaping(Layer):
         if images != 1 or len(sides) > 3:
             raise context.error(key, "the result must keep the images apart, in 4 axes at most; use shape=0,C,H,W")
         result = Shape(*sides, *[1] * (3 - len(sides)))
-        return x if result == x.shape else context.graph.apply(rare_ops.Reshape(result), x)
+        return x if result == x.shape else context.graph.apply(ops.Reshape(result), x)
 
 
 @register("reshape")

@@ -1,9 +1,7 @@
 from dataclasses import dataclass
 
-from darknetpy.backends.caffe_ops import AxisConcat
-from darknetpy.backends.graph import Shape, Tensor
-from darknetpy.backends.ops import ChannelSlice, Concat
-from darknetpy.backends.rare_ops import Reshape
+from darknetpy.graph.graph import Shape, Tensor
+from darknetpy.graph.ops import AxisConcat, ChannelSlice, Concat, Reshape
 from darknetpy.layers.base import Context, Layer, option, register
 
 

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 from math import prod
 
-from darknetpy.backends import ops
-from darknetpy.backends.graph import Shape, Tensor
-from darknetpy.backends.rare_ops import Permute
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Shape, Tensor
+from darknetpy.graph.ops import Permute
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import activate, activation_option, constant
 

@@ -1,9 +1,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from darknetpy.backends.graph import Graph, Tensor
-from darknetpy.backends.ops import Add, ChannelSlice, Concat
-from darknetpy.backends.rare_ops import Overlay, WeightedSum
+from darknetpy.graph.graph import Graph, Tensor
+from darknetpy.graph.ops import Add, ChannelSlice, Concat, Overlay, WeightedSum
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import activate, activation_option, constant
 

@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 
-from darknetpy.backends import ops
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.rare_ops import BlockSum
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import BlockSum
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import MAX_WINDOW, check_fits
 

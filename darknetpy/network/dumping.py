@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
 from darknetpy.backends.taps import Tap, with_taps
 from darknetpy.formats.dump import FLOAT, INPUT, Entry, Writer, new_dump
+from darknetpy.graph.graph import Tensor
 from darknetpy.layers.heads.base import Truths
 from darknetpy.network.model import Model
 from darknetpy.network.network import Compiled, Network

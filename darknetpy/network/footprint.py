@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from darknetpy.layers.solver_method import method_of
 from darknetpy.network.model import Model
+from darknetpy.network.solver_method import method_of
 
 FLOAT_BYTES = 4
 ASSUMED_MEMORY = 8 << 30

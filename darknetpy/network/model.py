@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from darknetpy.backends.graph import Graph, Param, Shape, Tensor
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
+from darknetpy.graph.graph import Graph, Param, Shape, Tensor
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.heads.base import DetectorHead, Head
 from darknetpy.layers.net import NetOptions, parse_net

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.backends.base import Store
-from darknetpy.backends.graph import Param
 from darknetpy.errors import log
 from darknetpy.formats.weights import Header, WeightsFile, write_weights
+from darknetpy.graph.graph import Param
 from darknetpy.layers.base import Stored
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.network.layout import Contents, feeder_sizes, layout_to_save

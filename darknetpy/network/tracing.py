@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from darknetpy.backends.graph import Detach, Graph, Param, Shape, Tensor
-from darknetpy.backends.ops import Affine, PadAndScale
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import Detach, Graph, Param, Shape, Tensor
+from darknetpy.graph.ops import Affine, PadAndScale
 from darknetpy.layers.base import Context, Dialect, Layer, SizeError, Source
 from darknetpy.layers.heads.base import Head
 from darknetpy.layers.net import NetOptions

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darknetpy.backends.graph import Param
 from darknetpy.errors import DarknetError, place
+from darknetpy.graph.graph import Param
 from darknetpy.network.model import Model
 
 MARK = "# caffe blobs:"

@@ -7,7 +7,7 @@ import numpy as np
 
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.caffe.state import State, write_state
-from darknetpy.layers.solver_method import method_of
+from darknetpy.network.solver_method import method_of
 from darknetpy.training.caffe_slots import history_slots
 from darknetpy.training.schedule import caffe_drops
 from darknetpy.training.trainer import Trainer

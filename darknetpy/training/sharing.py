@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.graph import Param
 from darknetpy.errors import log
 from darknetpy.formats.run_record import RunRecord
+from darknetpy.graph.graph import Param
 from darknetpy.network.network import Network, statistics_kept
 from darknetpy.training.ranks import Ranks
 from darknetpy.training.trainer import MiniBatch, Trainer

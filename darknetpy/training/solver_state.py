@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.backends.graph import Param
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import replacing
-from darknetpy.layers.solver_method import method_of
+from darknetpy.graph.graph import Param
+from darknetpy.network.solver_method import method_of
 from darknetpy.training.run_folder import RunFolder
 from darknetpy.training.trainer import Trainer
 

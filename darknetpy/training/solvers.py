@@ -3,7 +3,7 @@
 from darknetpy.backends.base import Store
 from darknetpy.backends.updates import Method, Update
 from darknetpy.layers.net import NetOptions
-from darknetpy.layers.solver_method import method_of
+from darknetpy.network.solver_method import method_of
 from darknetpy.training.schedule import learning_rate
 
 

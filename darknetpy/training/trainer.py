@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from darknetpy.backends.graph import Param
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError
-from darknetpy.layers.solver_method import method_of
+from darknetpy.graph.graph import Param
 from darknetpy.network.network import Network
+from darknetpy.network.solver_method import method_of
 from darknetpy.training.schedule import check_schedule
 from darknetpy.training.solvers import update_rule
 

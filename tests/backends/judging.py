@@ -4,10 +4,10 @@ from itertools import count
 
 import numpy as np
 
-from darknetpy.backends.graph import Graph, Param, Shape, Tensor
 from darknetpy.backends.memory import round_up
-from darknetpy.backends.ops import Activate, Activation, BatchNorm, Bias, Convolution
 from darknetpy.backends.reference.store import ReferenceStore
+from darknetpy.graph.graph import Graph, Param, Shape, Tensor
+from darknetpy.graph.ops import Activate, Activation, BatchNorm, Bias, Convolution
 
 GUARD = 128  # floats
 

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darknetpy.backends import create_store
-from darknetpy.backends.ops import BatchNorm, Dense, MaxPool
 from darknetpy.backends.reference.store import ReferenceStore
+from darknetpy.graph.ops import BatchNorm, Dense, MaxPool
 from tests.backends.judging import Builder
 
 # Each has a batch, an input shape and what comes before the batch norm. Padding would bring the variance up.

@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends.caffe_ops import PaddedPool, ParametricRectify, Rectify
-from darknetpy.backends.ops import Add, MaxPool
-from darknetpy.backends.rare_ops import AveragePool
+from darknetpy.graph.ops import Add, AveragePool, MaxPool, PaddedPool, ParametricRectify, Rectify
 from darknetpy.layers.padded_pooling import count_windows
 
 CHANNELS = (1, 5, 16, 67)

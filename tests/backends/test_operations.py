@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends import create_store, ops
-from darknetpy.backends.graph import Detach, Param
-from darknetpy.backends.rare_ops import AveragePool
+from darknetpy.backends import create_store
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.backends.updates import Method, Update
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Detach, Param
+from darknetpy.graph.ops import AveragePool
 from tests.backends.judging import Builder, run
 
 SHAPES = [(1, 1, 1), (3, 7, 5), (17, 4, 9), (70, 6, 3)]

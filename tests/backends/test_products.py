@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends.ops import Add, Dense, Local, MaxPool
+from darknetpy.graph.ops import Add, Dense, Local, MaxPool
 
 HALVE = MaxPool(2, (2, 2), 1)
 

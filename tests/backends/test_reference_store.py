@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends.graph import Graph, Param, Shape, Tensor
-from darknetpy.backends.ops import Bias
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.backends.updates import Method, Update
+from darknetpy.graph.graph import Graph, Param, Shape, Tensor
+from darknetpy.graph.ops import Bias
 from darknetpy.layers.parts import constant
 
 PARAMS = [

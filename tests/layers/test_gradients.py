@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from darknetpy.backends import caffe_ops, create_store, ops, rare_ops
-from darknetpy.backends.graph import Graph, Op, Param, Shape, Tensor
+from darknetpy.backends import create_store
 from darknetpy.backends.reference.store import ReferenceStore
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Graph, Op, Param, Shape, Tensor
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import Head
 from darknetpy.layers.parts import ACTIVATIONS, constant
@@ -179,7 +180,7 @@ def test_binary_convolution_passes_the_gradient_through_its_signs():
         store.write(param, weights)
         return run(store, graph, x)
 
-    y, dx, gradients = results(rare_ops.BinaryConvolution(plain), x, weights)
+    y, dx, gradients = results(ops.BinaryConvolution(plain), x, weights)
     plain_y, plain_dx, plain_gradients = results(plain, np.sign(x), binary_weights)
     np.testing.assert_allclose(y, plain_y)
     np.testing.assert_allclose(dx, plain_dx * (np.abs(x) < 1))
@@ -190,7 +191,7 @@ def test_every_layer_and_operation_is_checked():
     models, graphs = zip(*map(training_graph, NETS), strict=True)
     layers = {layer for layer in LAYERS.values() if not issubclass(layer, Head)}
     assert layers - {type(layer) for model in models for layer in model.layers} == {LAYERS["crop"]}
-    declared = {op for module in (ops, rare_ops, caffe_ops) for op in vars(module).values() if isinstance(op, type)}
+    declared = {op for module in (ops, ops, caffe_ops) for op in vars(module).values() if isinstance(op, type)}
     operations = {op for op in declared if issubclass(op, Op)} - {Op, ops.Pool}
-    not_derivatives = {ops.Squash, rare_ops.BinaryConvolution, rare_ops.Crop}
+    not_derivatives = {ops.Squash, ops.BinaryConvolution, ops.Crop}
     assert operations - {type(node.op) for graph in graphs for node in graph.nodes} == not_derivatives

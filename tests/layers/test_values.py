@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from darknetpy.backends.graph import Shape
+from darknetpy.graph.graph import Shape
 from darknetpy.network.network import Network
 from tests.nets import INPUT, inputs_for, model_of, network_of, values_of
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from darknetpy import DarknetError
-from darknetpy.backends.graph import Shape
 from darknetpy.formats.cfg import parse_cfg
+from darknetpy.graph.graph import Shape
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import Head
 from darknetpy.layers.options import choices_of, keys_of

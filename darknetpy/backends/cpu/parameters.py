@@ -6,9 +6,9 @@ import numpy as np
 
 from darknetpy.backends.arenas import arrange
 from darknetpy.backends.cpu.layouts import Layout, Matrix
-from darknetpy.backends.graph import Param
 from darknetpy.backends.memory import ALIGNMENT, aligned_zeros
 from darknetpy.backends.updates import Arena
+from darknetpy.graph.graph import Param
 
 
 class Parameters:

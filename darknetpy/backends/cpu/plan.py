@@ -8,8 +8,8 @@ import numpy as np
 
 from darknetpy.backends.cpu.jit import Kernel
 from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.graph import Tensor
 from darknetpy.backends.memory import Address, Buffer, aligned_zeros
+from darknetpy.graph.graph import Tensor
 
 NULL = 0
 NO_MAP = Map(NULL, 0, 0, 0, 0, 0)

@@ -16,8 +16,8 @@ from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import HostStep, Launch, Step
 from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.cpu.threads import shared_threads
-from darknetpy.backends.graph import Graph, Tensor
 from darknetpy.backends.memory import Address, aligned_zeros, place_buffers
+from darknetpy.graph.graph import Graph, Tensor
 
 Call = Callable[[], None]
 

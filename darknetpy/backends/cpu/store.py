@@ -12,8 +12,8 @@ from darknetpy.backends.cpu.program import CpuProgram, SharedArena
 from darknetpy.backends.cpu.target import LANES, TARGET
 from darknetpy.backends.cpu.threads import shared_threads, usable_cores
 from darknetpy.backends.cpu.updater import Updater
-from darknetpy.backends.graph import Graph
 from darknetpy.backends.updates import Arena, Method, Update
+from darknetpy.graph.graph import Graph
 
 
 class CpuStore(Parameters):

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from darknetpy.backends.cuda.api import CudaError, library, result_of
-from darknetpy.backends.ops import Activation
 from darknetpy.backends.updates import Method
 from darknetpy.errors import DarknetError
+from darknetpy.graph.ops import Activation
 
 FILES = ("common", "views", "activations", "responses", "windows", "heads", "solvers")
 _SCALARS = {"int": "i", "unsigned": "I", "float": "f"}

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from darknetpy.backends.cuda.api import Algorithm, Constant, CudaError, MissingLibraryError, library, result_of
 from darknetpy.backends.cuda.gpu import Gpu
-from darknetpy.backends.ops import Convolution
 from darknetpy.errors import log
+from darknetpy.graph.ops import Convolution
 
 MOST_WORKSPACE_BYTES = 1 << 30
 _RANKED_ALGORITHMS = 16

@@ -9,8 +9,8 @@ from darknetpy.backends.cuda.gpu import Call, Gpu
 from darknetpy.backends.cuda.lowering.graph import lower
 from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.transfers import Uploader
-from darknetpy.backends.graph import Graph, Tensor
 from darknetpy.backends.memory import place_buffers
+from darknetpy.graph.graph import Graph, Tensor
 
 
 class SharedMemory:

@@ -10,9 +10,9 @@ from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import NULL, Plan
 from darknetpy.backends.cuda.program import CudaProgram, SharedMemory
 from darknetpy.backends.cuda.views import View, dense
-from darknetpy.backends.graph import Graph
 from darknetpy.backends.memory import Address, place_buffers
 from darknetpy.backends.updates import STEPPED_ARENAS, Arena, Update
+from darknetpy.graph.graph import Graph
 
 
 class CudaStore(Parameters):

@@ -5,6 +5,7 @@ from darknetpy.backends.reference import (  # noqa: F401
     arithmetic,
     caffe,
     chance,
+    heads,
     movement,
     normalization,
     products,

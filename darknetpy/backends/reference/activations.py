@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from darknetpy.backends.ops import Activate, Activation
 from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.graph.ops import Activate, Activation
 
 Function = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # x -> value and slope
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from darknetpy.backends.ops import Add, Affine, Bias, Multiply, Squash
-from darknetpy.backends.rare_ops import Overlay, WeightedSum
 from darknetpy.backends.reference.activations import sigmoid
 from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.graph.ops import Add, Affine, Bias, Multiply, Overlay, Squash, WeightedSum
 
 
 def _sum_to(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from darknetpy.backends.ops import Dropout
-from darknetpy.backends.rare_ops import Crop
 from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.graph.ops import Crop, Dropout
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:

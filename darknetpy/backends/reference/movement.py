@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import AxisConcat
-from darknetpy.backends.graph import Detach
-from darknetpy.backends.ops import BatchConcat, BatchSlice, ChannelSlice, Concat
-from darknetpy.backends.rare_ops import Constant, Permute, Reshape
 from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.graph.graph import Detach
+from darknetpy.graph.ops import AxisConcat, BatchConcat, BatchSlice, ChannelSlice, Concat, Constant, Permute, Reshape
 
 
 def _join(parts: Sequence[np.ndarray], axis: int) -> tuple[np.ndarray, Backward]:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknetpy.backends.ops import BatchNorm, PadAndScale, Scale
-from darknetpy.backends.rare_ops import AxisSoftmax, L2Norm, NormalizeChannels, ResponseNorm
 from darknetpy.backends.reference.arithmetic import shares
 from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.graph.ops import AxisSoftmax, BatchNorm, L2Norm, NormalizeChannels, PadAndScale, ResponseNorm, Scale
 
 
 def _per_channel_sum(x: np.ndarray) -> np.ndarray:

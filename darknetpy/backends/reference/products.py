@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from darknetpy.backends.ops import Convolution, Dense, Local
-from darknetpy.backends.rare_ops import BinaryConvolution, Deconvolution
 from darknetpy.backends.reference.rules import Backward, Call, rule
 from darknetpy.backends.reference.windows import Windows
+from darknetpy.graph.ops import BinaryConvolution, Convolution, Deconvolution, Dense, Local
 
 
 def _square_windows(op: Local | Deconvolution) -> Windows:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from darknetpy.backends.graph import Op
+from darknetpy.graph.graph import Op
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknetpy.backends.ops import GlobalAverage, MaxPool, Pool, Upsample
-from darknetpy.backends.rare_ops import AveragePool, BlockSum, DepthMax
 from darknetpy.backends.reference.rules import Backward, Call, rule
 from darknetpy.backends.reference.windows import Windows
+from darknetpy.graph.ops import AveragePool, BlockSum, DepthMax, GlobalAverage, MaxPool, Pool, Upsample
 
 
 def _windows(op: Pool) -> Windows:

@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from darknetpy.backends.arenas import arrange
 from darknetpy.backends.base import OnLayer
-from darknetpy.backends.graph import Graph, Param, Tensor
 from darknetpy.backends.reference.rules import RULES, Backward, Call
 from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Method, Update
+from darknetpy.graph.graph import Graph, Param, Tensor
 
 
 class ReferenceStore:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from darknetpy.backends.ops import Pair
+from darknetpy.graph.ops import Pair
 
 
 @dataclass(frozen=True)

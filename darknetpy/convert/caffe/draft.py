@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.graph import Shape
 from darknetpy.convert.report import Change
 from darknetpy.formats.caffe.net import CaffeLayer
+from darknetpy.graph.graph import Shape
 
 Dims = tuple[int, ...]
 

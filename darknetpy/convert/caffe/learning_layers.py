@@ -5,12 +5,12 @@ from math import gcd, prod
 
 import numpy as np
 
-from darknetpy.backends.graph import Shape
-from darknetpy.backends.ops import BatchNorm, Convolution
 from darknetpy.convert.caffe.arrays import Arrays, fix
 from darknetpy.convert.caffe.draft import Blob, Draft, Part
 from darknetpy.convert.caffe.windows import pair_keys, stated_pair
 from darknetpy.formats.caffe.net import CaffeLayer
+from darknetpy.graph.graph import Shape
+from darknetpy.graph.ops import BatchNorm, Convolution
 
 PRODUCTS = ("convolutional", "connected")
 LARGEST_SPREAD = 1 << 24  # values in a bank of filters whose taps are spread out

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from math import prod
 
-from darknetpy.backends.graph import Shape
 from darknetpy.convert.caffe.draft import Blob, Dims, Draft, held_shape
 from darknetpy.convert.caffe.windows import pair_keys, stated_pair
 from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import decimal, enum_name
+from darknetpy.graph.graph import Shape
 from darknetpy.layers.padded_pooling import count_windows
 from darknetpy.layers.reshape import reshaped
 

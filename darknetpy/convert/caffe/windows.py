@@ -1,8 +1,8 @@
 """Caffe's ways to state a window, and ours."""
 
-from darknetpy.backends.ops import Pair
 from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import Message
+from darknetpy.graph.ops import Pair
 
 
 def stated_pair(layer: CaffeLayer, settings: Message, key: str, default: int | None) -> Pair:

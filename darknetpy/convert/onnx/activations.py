@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import ParametricRectify, Rectify
-from darknetpy.backends.ops import Activate, Activation
 from darknetpy.convert.onnx.builder import Value
 from darknetpy.convert.onnx.rules import Call, rule
+from darknetpy.graph.ops import Activate, Activation, ParametricRectify, Rectify
 
 
 def _three_slopes(x: Value, low: float, high: float, inside: float, outside: float) -> Value:

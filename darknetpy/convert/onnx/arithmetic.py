@@ -5,12 +5,10 @@ from operator import add
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import Maximum
-from darknetpy.backends.ops import Add, Affine, Bias, Multiply, PadAndScale, Scale, Squash
-from darknetpy.backends.rare_ops import Overlay, WeightedSum
 from darknetpy.backends.reference.arithmetic import shares
 from darknetpy.convert.onnx.builder import Value, per_channel
 from darknetpy.convert.onnx.rules import Call, rule
+from darknetpy.graph.ops import Add, Affine, Bias, Maximum, Multiply, Overlay, PadAndScale, Scale, Squash, WeightedSum
 
 
 @rule(Bias)

@@ -3,8 +3,6 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.rare_ops import BinaryConvolution
 from darknetpy.convert.onnx.builder import OPSET, Builder, Value, concatenate
 from darknetpy.convert.onnx.heads import DECODERS
 from darknetpy.convert.onnx.metadata import describe
@@ -13,6 +11,8 @@ from darknetpy.convert.onnx.rules import REFUSALS, RULES, Call
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import replacing
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import BinaryConvolution
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 

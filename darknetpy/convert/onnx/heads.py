@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.graph import Shape
 from darknetpy.convert.onnx.builder import Value, concatenate
 from darknetpy.formats.tree import Tree
+from darknetpy.graph.graph import Shape
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.detection import Detection

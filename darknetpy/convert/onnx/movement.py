@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import AxisConcat
-from darknetpy.backends.graph import Detach
-from darknetpy.backends.head_ops import Unavailable
-from darknetpy.backends.ops import ChannelSlice, Concat
-from darknetpy.backends.rare_ops import Constant, Crop, Permute, Reshape
 from darknetpy.convert.onnx.builder import Value, concatenate
 from darknetpy.convert.onnx.rules import Call, rule
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import Detach
+from darknetpy.graph.ops import AxisConcat, ChannelSlice, Concat, Constant, Crop, Permute, Reshape, Unavailable
 
 
 @rule(Detach)

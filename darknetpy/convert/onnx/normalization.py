@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import LocalResponse
-from darknetpy.backends.head_ops import Softmax
-from darknetpy.backends.ops import BatchNorm
-from darknetpy.backends.rare_ops import AxisSoftmax, L2Norm, NormalizeChannels, ResponseNorm
 from darknetpy.convert.onnx.builder import Value, concatenate
 from darknetpy.convert.onnx.rules import Call, rule
+from darknetpy.graph.ops import AxisSoftmax, BatchNorm, L2Norm, LocalResponse, NormalizeChannels, ResponseNorm, Softmax
 
 EPSILON = 1e-5
 

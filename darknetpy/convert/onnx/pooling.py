@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import PaddedPool
-from darknetpy.backends.ops import GlobalAverage, MaxPool, Pair, Upsample
-from darknetpy.backends.rare_ops import AveragePool, BlockSum, DepthMax
 from darknetpy.convert.onnx.builder import Value
 from darknetpy.convert.onnx.rules import Call, rule
+from darknetpy.graph.ops import AveragePool, BlockSum, DepthMax, GlobalAverage, MaxPool, PaddedPool, Pair, Upsample
 
 
 def _windows(call: Call, size: Pair, stride: Pair, before: Pair) -> dict[str, Any]:

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from darknetpy.backends.ops import Convolution, Dense, Local
-from darknetpy.backends.rare_ops import BinaryConvolution, Deconvolution
 from darknetpy.backends.reference.windows import Windows
 from darknetpy.convert.onnx.builder import Value, per_channel
 from darknetpy.convert.onnx.rules import Call, rule
+from darknetpy.graph.ops import BinaryConvolution, Convolution, Deconvolution, Dense, Local
 
 
 @rule(Convolution)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.backends.ops import Activate, Activation, Squash
 from darknetpy.convert.onnx.heads import CLASSFIX_OBJECTNESS
 from darknetpy.convert.report import Proof, prove
 from darknetpy.extras import needing
+from darknetpy.graph.ops import Activate, Activation, Squash
 from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.region import CLASSES, OBJECTNESS, Region

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from darknetpy.backends.graph import Op, Shape
-from darknetpy.backends.ops import BatchConcat, BatchSlice, Dropout
 from darknetpy.backends.taps import Tap
 from darknetpy.convert.onnx.builder import Value
+from darknetpy.graph.graph import Op, Shape
+from darknetpy.graph.ops import BatchConcat, BatchSlice, Dropout
 
 
 @dataclass(frozen=True)

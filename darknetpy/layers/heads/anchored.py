@@ -7,10 +7,10 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.ops import Squash
 from darknetpy.errors import DarknetError
 from darknetpy.formats.tree import read_map
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import Squash
 from darknetpy.layers.base import Context, Source, option
 from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size, Truths
 from darknetpy.layers.heads.hierarchy import find_file, not_found

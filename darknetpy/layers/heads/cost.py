@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
+from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.truths import dense_targets

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.head_ops import Softmax
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import Softmax
 from darknetpy.layers.base import Context, Source, option, register
 from darknetpy.layers.heads.base import (
     MAX_ANCHORS,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
+from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
 from darknetpy.layers.heads.anchored import Grid
 from darknetpy.layers.heads.base import LossContext, Truths

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.backends.graph import Shape, Tensor
-from darknetpy.backends.head_ops import Unavailable
 from darknetpy.formats.tree import Tree, read_tree
+from darknetpy.graph.graph import Shape, Tensor
+from darknetpy.graph.ops import Unavailable
 from darknetpy.layers.base import Context, Source
 
 

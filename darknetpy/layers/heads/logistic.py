@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.ops import Squash
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import Squash
 from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.softmax import cross_entropy

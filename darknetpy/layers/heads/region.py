@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
-from darknetpy.backends.head_ops import Softmax
 from darknetpy.formats.tree import Tree
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import Softmax
 from darknetpy.layers.base import Context, Dialect, Source, option, register
 from darknetpy.layers.heads.anchored import AnchoredHead, Grid, focal_weight
 from darknetpy.layers.heads.base import LossContext, Size, Truths, sum_of_squares

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from darknetpy.backends import head_ops
-from darknetpy.backends.graph import Shape, Tensor
 from darknetpy.formats.tree import Tree
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.layers.base import Context, Source, option, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_targets, without_tree
@@ -45,7 +45,7 @@ class Softmax(Head):
             raise context.error("groups", f"{size} inputs do not split into {self.groups} equal groups; use a divisor")
         else:
             sizes, blocks = (size // self.groups,), self.groups
-        op = head_ops.Softmax(shape, sizes, blocks=blocks, temperature=self.temperature)
+        op = ops.Softmax(shape, sizes, blocks=blocks, temperature=self.temperature)
         return context.graph.apply(op, context.input)
 
     def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:

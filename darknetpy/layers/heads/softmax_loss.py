@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from darknetpy.backends import head_ops
-from darknetpy.backends.graph import Tensor
 from darknetpy.errors import DarknetError
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.softmax import cross_entropy
@@ -30,7 +30,7 @@ class SoftmaxLoss(Head):
     def forward(self, context: Context) -> Tensor:
         x = context.input
         outer, classes, inner = self._split((x.batch, *x.shape))
-        return context.graph.apply(head_ops.Softmax(x.shape, (classes,), blocks=outer, positions=inner), x)
+        return context.graph.apply(ops.Softmax(x.shape, (classes,), blocks=outer, positions=inner), x)
 
     def _split(self, dims: tuple[int, ...]) -> tuple[int, int, int]:
         return prod(dims[1 : self.axis]), dims[self.axis], prod(dims[self.axis + 1 :])

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from darknetpy.backends.graph import Tensor
+from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, Dialect, Source, option, register
 from darknetpy.layers.heads.anchored import focal_weight
 from darknetpy.layers.heads.base import LossContext, Truths

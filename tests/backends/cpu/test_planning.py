@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from darknetpy import DarknetError
-from darknetpy.backends import create_store, ops
+from darknetpy.backends import create_store
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.cpu.threads import usable_cores
 from darknetpy.backends.memory import ALIGNMENT, Buffer, place_buffers
 from darknetpy.backends.updates import Method, Update
+from darknetpy.graph import ops
 from tests.backends.judging import Builder, run
 
 

@@ -14,9 +14,9 @@ from darknetpy import DarknetError
 from darknetpy.backends.cuda import api
 from darknetpy.backends.cuda.api import Constant
 from darknetpy.backends.cuda.store import CudaStore
-from darknetpy.backends.ops import Concat, GlobalAverage, Upsample
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.cli import main
+from darknetpy.graph.ops import Concat, GlobalAverage, Upsample
 from darknetpy.training.launch import Launcher
 from tests.backends import judging
 from tests.backends.cuda.simulator import simulated

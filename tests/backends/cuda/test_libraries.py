@@ -12,8 +12,8 @@ from darknetpy import DarknetError
 from darknetpy.backends.cuda.api import PROTOTYPES, Algorithm, Constant, CudaError, library, result_of
 from darknetpy.backends.cuda.compiler import machine_code, signatures
 from darknetpy.backends.cuda.cudnn import Cudnn
-from darknetpy.backends.graph import Shape
-from darknetpy.backends.ops import Convolution
+from darknetpy.graph.graph import Shape
+from darknetpy.graph.ops import Convolution
 
 ROOTS = [Path(root) for root in spec.submodule_search_locations] if (spec := find_spec("nvidia")) else []
 

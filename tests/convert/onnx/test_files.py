@@ -13,11 +13,11 @@ from scipy.ndimage import map_coordinates
 
 import darknetpy
 from darknetpy import DarknetError
-from darknetpy.backends.ops import Bias
 from darknetpy.cli import main
 from darknetpy.convert.onnx import export, exporting
 from darknetpy.convert.onnx.proof import run_file
 from darknetpy.convert.onnx.rules import RULES
+from darknetpy.graph.ops import Bias
 from tests.nets import network_of
 
 PICTURES = "width=8 height=8 channels=3"

@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 import pytest
 
-from darknetpy.backends.ops import Activation
 from darknetpy.backends.reference.rules import RULES as REFERENCE_RULES
 from darknetpy.convert.onnx import export
 from darknetpy.convert.onnx.activations import FUNCTIONS
 from darknetpy.convert.onnx.heads import DECODERS
 from darknetpy.convert.onnx.proof import own_outputs, run_file
 from darknetpy.convert.onnx.rules import REFUSALS, RULES
+from darknetpy.graph.ops import Activation
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
 from tests.convert.onnx.cases import (

@@ -15,9 +15,9 @@ from darknetpy.backends.cpu.lowering.outputs import NO_SUMS, WANTED, new_sums, p
 from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
 from darknetpy.backends.cpu.plan import NO_MAP, NULL
 from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.graph import Param
 from darknetpy.backends.memory import aligned_zeros, temporary
-from darknetpy.backends.ops import BatchNorm
+from darknetpy.graph.graph import Param
+from darknetpy.graph.ops import BatchNorm
 
 _SLOPE_FROM_OUTPUT = {LOGISTIC: AFTER_LOGISTIC, TANH: AFTER_TANH}
 

@@ -16,9 +16,9 @@ from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.graph import Node
 from darknetpy.backends.memory import aligned_zeros
-from darknetpy.backends.ops import Convolution
+from darknetpy.graph.graph import Node
+from darknetpy.graph.ops import Convolution
 
 _FEW_CHANNELS = 8
 _SLIDING_FLOATS = 32 << 10

@@ -15,7 +15,7 @@ from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.cpu.target import LANES, TARGET
 from darknetpy.backends.cpu.tile import Runs, tile
 from darknetpy.backends.memory import temporary
-from darknetpy.backends.ops import Pair
+from darknetpy.graph.ops import Pair
 
 # Floats. Together they fit a second-level cache of 1 MB.
 _STRIP = 24 << 10

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from darknetpy.backends.caffe_ops import Rectify
 from darknetpy.backends.cpu.kernels import activations
-from darknetpy.backends.graph import Graph, Node, Tensor
-from darknetpy.backends.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, MaxPool, Scale
+from darknetpy.graph.graph import Graph, Node, Tensor
+from darknetpy.graph.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, MaxPool, Rectify, Scale
 
 NATIVE_ACTIVATIONS = {
     Activation.LINEAR: (activations.RECTIFIER, 1.0),

@@ -13,8 +13,8 @@ from darknetpy.backends.cpu.lowering.rewrite import rewritten
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Exchange, Plan
-from darknetpy.backends.graph import Graph, Tensor
 from darknetpy.backends.memory import Buffer
+from darknetpy.graph.graph import Graph, Tensor
 
 
 class Lowered(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.backends.graph import Node, Op
 from darknetpy.backends.reference.rules import RULES, Backward, Call
+from darknetpy.graph.graph import Node, Op
 
 
 def on_host(t: Tensors, node: Node, op: Op, y: Map, *inputs: Map) -> Callable[[Map], None]:

@@ -5,7 +5,6 @@ from itertools import accumulate
 
 import numpy as np
 
-from darknetpy.backends import caffe_ops, ops
 from darknetpy.backends.cpu.kernels import elementwise, pooling
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
@@ -15,15 +14,16 @@ from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
 from darknetpy.backends.cpu.lowering.tensors import Tensors, channels, images
 from darknetpy.backends.cpu.lowering.windows import lower_maxima, lower_means, lower_padded_pool
 from darknetpy.backends.cpu.plan import NO_MAP
-from darknetpy.backends.graph import Detach, Node, Op
-from darknetpy.backends.rare_ops import AveragePool
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Detach, Node, Op
+from darknetpy.graph.ops import AveragePool
 
 Backward = Callable[[Map], None]
 Lowering = Callable[..., Backward]
 _LOWERINGS: dict[type[Op], Lowering] = {
-    caffe_ops.PaddedPool: lower_padded_pool,
-    caffe_ops.ParametricRectify: lower_rectifier,
-    caffe_ops.Rectify: lower_rectifier,
+    ops.PaddedPool: lower_padded_pool,
+    ops.ParametricRectify: lower_rectifier,
+    ops.Rectify: lower_rectifier,
 }
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from darknetpy.backends.caffe_ops import Rectify
 from darknetpy.backends.cpu.kernels import rectifiers
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.lowering.outputs import new_sums
 from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.backends.graph import Node, Op
+from darknetpy.graph.graph import Node, Op
+from darknetpy.graph.ops import Rectify
 
 
 def lower_rectifier(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Callable[[Map], None]:

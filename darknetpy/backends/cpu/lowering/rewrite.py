@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from darknetpy.backends.cpu.kernels.pooling import Window
 from darknetpy.backends.cpu.layouts import Filters, Layout, Matrix
-from darknetpy.backends.graph import Graph, Node, Op, Param, Shape
-from darknetpy.backends.ops import Bias, Convolution, Dense, Local
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import Graph, Node, Op, Param, Shape
+from darknetpy.graph.ops import Bias, Convolution, Dense, Local
 
 
 @dataclass(frozen=True)

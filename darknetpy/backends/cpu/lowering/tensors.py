@@ -7,9 +7,9 @@ from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Exchange, Plan
 from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.graph import Graph, Tensor
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
-from darknetpy.backends.ops import ChannelSlice, Concat
+from darknetpy.graph.graph import Graph, Tensor
+from darknetpy.graph.ops import ChannelSlice, Concat
 
 
 def new_map(tensor: Tensor) -> Map:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from darknetpy.backends.caffe_ops import PaddedPool
 from darknetpy.backends.cpu.kernels import averaging, pooling
 from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
 from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.backends.graph import Node
+from darknetpy.graph.graph import Node
+from darknetpy.graph.ops import PaddedPool
 
 Backward = Callable[[Map], None]
 

@@ -5,10 +5,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from darknetpy.backends import head_ops, ops, rare_ops
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cuda.views import View
-from darknetpy.backends.graph import Node, Op
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Node, Op
 
 
 def _add(t: Tensors, node: Node, op: Op, y: View, a: View, b: View) -> Backward:
@@ -36,7 +36,7 @@ def _affine(t: Tensors, node: Node, op: ops.Affine, y: View, x: View) -> Backwar
     return lambda dy: t.add_gradient(node.inputs[0], dy, scale=op.scale)
 
 
-def _overlay(t: Tensors, node: Node, op: rare_ops.Overlay, y: View, x: View, source: View) -> Backward:
+def _overlay(t: Tensors, node: Node, op: ops.Overlay, y: View, x: View, source: View) -> Backward:
     def meeting(own: View) -> View:
         step, sides = max(own.shape[3] // min(x.shape[3], source.shape[3]), 1), np.minimum(x.shape, source.shape)
         for axis in (1, 2, 3):
@@ -78,7 +78,7 @@ def _squash(t: Tensors, node: Node, op: ops.Squash, y: View, x: View) -> Backwar
     return lambda dy: t.add_gradient(node.inputs[0], dy)
 
 
-def _softmax(t: Tensors, node: Node, op: head_ops.Softmax, y: View, x: View) -> Backward:
+def _softmax(t: Tensors, node: Node, op: ops.Softmax, y: View, x: View) -> Backward:
     blocks = y.reshaped(y.shape[0] * op.blocks, -1, op.positions)
     edges = t.plan.constant(np.array(list(accumulate(op.sizes, initial=op.start)), np.int32))
     t.plan.combine(y, x.reshaped(*y.shape))
@@ -91,9 +91,9 @@ LOWERINGS: dict[type[Op], Callable[..., Backward]] = {
     ops.Add: _add,
     ops.Multiply: _multiply,
     ops.Affine: _affine,
-    rare_ops.Overlay: _overlay,
+    ops.Overlay: _overlay,
     ops.PadAndScale: _pad_and_scale,
     ops.Dropout: _dropout,
     ops.Squash: _squash,
-    head_ops.Softmax: _softmax,
+    ops.Softmax: _softmax,
 }

@@ -13,7 +13,7 @@ from darknetpy.backends.cuda.lowering.tensors import Backward, Exchange, Tensors
 from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import Step
 from darknetpy.backends.cuda.transfers import Download, Uploader
-from darknetpy.backends.graph import Graph, Node, Tensor
+from darknetpy.graph.graph import Graph, Node, Tensor
 
 LOWERINGS = elementwise.LOWERINGS | movement.LOWERINGS | pooling.LOWERINGS | products.LOWERINGS
 

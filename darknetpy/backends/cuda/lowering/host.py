@@ -4,8 +4,8 @@ import numpy as np
 
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cuda.views import View, new_view
-from darknetpy.backends.graph import Node, Op
 from darknetpy.backends.reference import rules
+from darknetpy.graph.graph import Node, Op
 
 
 def on_host(t: Tensors, node: Node, op: Op, y: View, *inputs: View) -> Backward:

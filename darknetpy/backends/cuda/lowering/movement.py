@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
-from darknetpy.backends import caffe_ops, ops, rare_ops
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cuda.views import View
-from darknetpy.backends.graph import Detach, Node, Op
+from darknetpy.graph import ops
+from darknetpy.graph.graph import Detach, Node, Op
 
 Seeing = Callable[[View], View]
 
@@ -27,7 +27,7 @@ def _blocks(side: int) -> Seeing:
 
 
 def _join(t: Tensors, node: Node, op: Op, y: View, *parts: View) -> Backward:
-    axis = op.axis if isinstance(op, caffe_ops.AxisConcat) else 0 if isinstance(op, ops.BatchConcat) else 1
+    axis = op.axis if isinstance(op, ops.AxisConcat) else 0 if isinstance(op, ops.BatchConcat) else 1
     sides = [part.shape[axis] for part in parts]
     places = list(zip(accumulate(sides, initial=0), sides, strict=False))
     for part, place in zip(parts, places, strict=True):
@@ -49,7 +49,7 @@ def _reshape(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
     return _copy(t, node, lambda view: view.reshaped(*y.shape))
 
 
-def _permute(t: Tensors, node: Node, op: rare_ops.Permute, y: View, x: View) -> Backward:
+def _permute(t: Tensors, node: Node, op: ops.Permute, y: View, x: View) -> Backward:
     def moved(view: View) -> View:
         return view.reshaped(x.shape[0], *op.view).transposed(0, *(axis + 1 for axis in op.axes))
 
@@ -60,7 +60,7 @@ def _upsample(t: Tensors, node: Node, op: ops.Upsample, y: View, x: View) -> Bac
     return _copy(t, node, _blocks(1), _blocks(op.stride), op.scale)
 
 
-def _block_sum(t: Tensors, node: Node, op: rare_ops.BlockSum, y: View, x: View) -> Backward:
+def _block_sum(t: Tensors, node: Node, op: ops.BlockSum, y: View, x: View) -> Backward:
     return _copy(t, node, _blocks(op.stride), _blocks(1), op.scale)
 
 
@@ -82,14 +82,14 @@ def _constant(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
 LOWERINGS: dict[type[Op], Callable[..., Backward]] = {
     ops.Concat: _join,
     ops.BatchConcat: _join,
-    caffe_ops.AxisConcat: _join,
+    ops.AxisConcat: _join,
     ops.ChannelSlice: _slice,
     ops.BatchSlice: _slice,
     Detach: _reshape,
-    rare_ops.Reshape: _reshape,
-    rare_ops.Permute: _permute,
+    ops.Reshape: _reshape,
+    ops.Permute: _permute,
     ops.Upsample: _upsample,
-    rare_ops.BlockSum: _block_sum,
+    ops.BlockSum: _block_sum,
     ops.GlobalAverage: _global_average,
-    rare_ops.Constant: _constant,
+    ops.Constant: _constant,
 }

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 
-from darknetpy.backends.caffe_ops import PaddedPool
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cuda.plan import NULL
 from darknetpy.backends.cuda.views import View, new_view
-from darknetpy.backends.graph import Node, Op
-from darknetpy.backends.ops import MaxPool, Pair, Pool
-from darknetpy.backends.rare_ops import AveragePool
+from darknetpy.graph.graph import Node, Op
+from darknetpy.graph.ops import AveragePool, MaxPool, PaddedPool, Pair, Pool
 
 
 def windows_of(x: View, y: View, size: Pair, stride: Pair, padding: Pair, dilation: int = 1) -> tuple[int, ...]:

@@ -11,9 +11,8 @@ from darknetpy.backends.cuda.lowering.pooling import windows_of
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cuda.plan import Plan
 from darknetpy.backends.cuda.views import View, new_view
-from darknetpy.backends.graph import Node, Op
-from darknetpy.backends.ops import Convolution, Dense, Local
-from darknetpy.backends.rare_ops import Deconvolution
+from darknetpy.graph.graph import Node, Op
+from darknetpy.graph.ops import Convolution, Deconvolution, Dense, Local
 
 
 def _convolve(plan: Plan, product: Product, op: Convolution, x: View, weights: View, y: View, add: bool) -> None:

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from darknetpy.backends.caffe_ops import Rectify
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cuda.plan import NULL, parts_for
 from darknetpy.backends.cuda.views import View, new_view
-from darknetpy.backends.graph import Node
-from darknetpy.backends.ops import Activate, Activation, BatchNorm, Bias, Scale
+from darknetpy.graph.graph import Node
+from darknetpy.graph.ops import Activate, Activation, BatchNorm, Bias, Rectify, Scale
 
 _SLOPES = {Activation.LEAKY: 0.1, Activation.RELIE: 0.01, Activation.LINEAR: 1.0}
 

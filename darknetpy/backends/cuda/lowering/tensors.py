@@ -10,7 +10,7 @@ from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import Plan
 from darknetpy.backends.cuda.transfers import Uploader
 from darknetpy.backends.cuda.views import View, new_view
-from darknetpy.backends.graph import Graph, Param, Tensor
+from darknetpy.graph.graph import Graph, Param, Tensor
 
 Backward = Callable[[View], None]  # plans a node's backward pass, given dL/dy
 

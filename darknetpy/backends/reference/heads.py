@@ -1,42 +1,10 @@
-"""Operations that only heads use, with their NumPy rules."""
-
-from dataclasses import dataclass
+"""The rules of the operations that only heads use."""
 
 import numpy as np
 
-from darknetpy.backends.graph import Op, Shape
 from darknetpy.backends.reference.rules import Backward, Call, rule
 from darknetpy.errors import DarknetError
-
-
-@dataclass(frozen=True)
-class Softmax(Op):
-    """Views an image's CHW values as (blocks, entries, positions), and applies softmax(x / temperature) to
-    consecutive runs of entries, of the given sizes, from `start` on. Other entries are copied.
-
-    The gradient passes back unchanged, as for Squash.
-    """
-
-    shape: Shape  # of the output
-    sizes: tuple[int, ...]
-    start: int = 0
-    blocks: int = 1
-    positions: int = 1
-    temperature: float = 1.0
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return self.shape
-
-
-@dataclass(frozen=True)
-class Unavailable(Op):
-    """Stands for an operation that needs a missing file: the net can be described, but not run."""
-
-    shape: Shape
-    message: str
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return self.shape
+from darknetpy.graph.ops import Softmax, Unavailable
 
 
 @rule(Softmax)
