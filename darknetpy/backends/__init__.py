@@ -3,9 +3,9 @@
 from numbers import Integral
 
 from darknetpy.backends.base import Store
-from darknetpy.devices import gpu_index
 from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Graph
+from darknetpy.system import gpu_index
 
 MAX_THREADS = 1024
 

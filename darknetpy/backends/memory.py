@@ -1,11 +1,15 @@
 """Buffers that exist only as sizes until the planner gives each a place in one arena, reusing space by lifetime."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from darknetpy.graph.graph import Param
 
 ALIGNMENT = 16  # floats: a cache line, and the widest vector
 SLACK = 64  # floats that may be read, never written, past a per-channel array: the widest tile
@@ -87,3 +91,44 @@ class _FreeSpace:
         if end > start:
             del self._starts[end]
         return end
+
+
+class Group(NamedTuple):
+    """A stretch of the arenas that one rate and one decay apply to."""
+
+    span: slice
+    rate: float
+    decay: float
+
+
+class Arrangement(NamedTuple):
+    spans: dict[Param, slice]
+    trainable_groups: list[Group]
+    size: int
+
+
+def _settings(param: Param) -> tuple[bool, float, float]:
+    return param.trainable, param.rate, param.decay
+
+
+def arrange(sizes: Mapping[Param, int], alignment: int) -> Arrangement:
+    """Parameters that are updated alike lie together, in the order given."""
+    spans, groups, end = {}, [], 0
+    for (trainable, rate, decay), members in groupby(sorted(sizes, key=_settings), _settings):
+        start = end
+        for param in members:
+            spans[param] = slice(end, end + sizes[param])
+            end += round_up(sizes[param], alignment)
+        if trainable:
+            groups.append(Group(slice(start, end), rate, decay))
+    return Arrangement(spans, groups, end)
+
+
+def without_frozen(groups: list[Group], spans: Mapping[Param, slice], frozen_layers: int) -> list[Group]:
+    """The groups less the parameters of the first layers, which lie at the start of each."""
+    if not frozen_layers:
+        return groups
+    starts = [span.start for param, span in spans.items() if param.layer >= frozen_layers]
+    firsts = [min((start for start in starts if start >= span.start), default=span.stop) for span, _, _ in groups]
+    pairs = zip(groups, firsts, strict=True)
+    return [group._replace(span=slice(first, group.span.stop)) for group, first in pairs if first < group.span.stop]

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import click
 
 from darknetpy.cli.json_files import STANDARD_OUTPUT, is_our_json
-from darknetpy.devices import gpu_index
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import read_cfg
+from darknetpy.system import gpu_index
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

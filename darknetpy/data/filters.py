@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32, int32, uint32
 
-from darknetpy.backends.cpu.jit import Floats, inline, kernel
+from darknetpy.jit.kernel import Floats, inline, kernel
 
 # Of the sum of four uniform bytes, which is close enough to normal.
 _BYTE_SUM_MEAN = 4 * 127.5

@@ -11,8 +11,8 @@ import numpy as np
 from llvmlite import ir
 from numpy import float32, int32
 
-from darknetpy.backends.cpu.emit import prefetch
-from darknetpy.backends.cpu.jit import Bytes, Floats, Ints, Kind, Longs, inline, kernel, primitive
+from darknetpy.jit.emit import prefetch
+from darknetpy.jit.kernel import Bytes, Floats, Ints, Kind, Longs, inline, kernel, primitive
 
 PIECE = 256
 FETCH = 8  # bytes read at once: a pixel and its right neighbour

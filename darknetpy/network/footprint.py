@@ -1,14 +1,9 @@
 """Estimates of the memory that a model needs, made without allocating it."""
 
-import os
-from pathlib import Path
-
 from darknetpy.network.model import Model
 from darknetpy.network.solver_method import method_of
 
 FLOAT_BYTES = 4
-ASSUMED_MEMORY = 8 << 30
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 COPIES_OF_OUTPUTS = 2  # in training: before and after the activation; gradients reuse their space
 
 
@@ -23,14 +18,6 @@ def training_bytes(model: Model, images: int, size: tuple[int, int] | None = Non
     arenas = len(("values", "gradients", *method_of(options).history)) + bool(options.ema_alpha)
     outputs = sum(output.size for output in (shape, *model.shapes)) * height * width // (shape.h * shape.w)
     return FLOAT_BYTES * (arenas * parameter_count(model) + COPIES_OF_OUTPUTS * outputs * images)
-
-
-def machine_memory() -> int:
-    if not hasattr(os, "sysconf"):  # Windows
-        return ASSUMED_MEMORY
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
-    return memory if limit == "max" else min(memory, int(limit))
 
 
 def size_text(count: int) -> str:

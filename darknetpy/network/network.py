@@ -11,7 +11,6 @@ import numpy as np
 
 from darknetpy.backends import create_store
 from darknetpy.backends.base import OnLayer, Store
-from darknetpy.backends.locks import fork_safe_lock
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
@@ -19,6 +18,7 @@ from darknetpy.graph.graph import Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
 from darknetpy.layers.base import Dialect, Layer
 from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.locks import fork_safe_lock
 from darknetpy.network.layout import match
 from darknetpy.network.model import Model
 from darknetpy.network.parameters import initialize, read_parameters, write_parameters

@@ -7,7 +7,7 @@ import numpy as np
 
 from darknetpy.backends.cpu.peak import peak_flops
 from darknetpy.backends.cpu.store import CpuStore
-from darknetpy.backends.cpu.target import TARGET
+from darknetpy.jit.target import TARGET
 from darknetpy.network.model import Model
 from darknetpy.network.parameters import initialize
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from darknetpy.backends.cpu.jit import Floats, Ints, inline, kernel
+from darknetpy.jit.kernel import Floats, Ints, inline, kernel
 from darknetpy.layers.heads.base import Candidates
 
 PLAIN_IOU = -1.0

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from darknetpy.backends.cpu.threads import allowed_cores, core_quota
 from darknetpy.errors import DarknetError
+from darknetpy.system import allowed_cores, core_quota
 
 Value = TypeVar("Value")
 

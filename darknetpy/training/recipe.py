@@ -15,8 +15,8 @@ from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.formats.faults import Faults
 from darknetpy.layers.options import LARGEST_INTEGER
-from darknetpy.network.footprint import machine_memory
 from darknetpy.network.model import Model, build_model
+from darknetpy.system import machine_memory
 from darknetpy.training.adapting import (
     Room,
     check_shareable,

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from darknetpy.devices import gpu_index
-from darknetpy.network.footprint import machine_memory
+from darknetpy.system import gpu_index, machine_memory
 from darknetpy.training.ranks import Ranks
 
 CORES_LIKE_A_GPU = 100  # a round guess; it only keeps the fast recipe from shrinking the input

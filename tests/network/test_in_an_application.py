@@ -16,10 +16,10 @@ from PIL import Image
 
 import darknetpy
 from darknetpy import DarknetError, Trainer
-from darknetpy.backends.cpu import native
 from darknetpy.backends.cuda.api import CudaError
 from darknetpy.backends.cuda.gpu import open_gpu
 from darknetpy.formats.files import WriteError
+from darknetpy.jit import native
 from darknetpy.network.network import Network
 from darknetpy.training.launch import Run
 from tests.backends.cuda.simulator import simulated

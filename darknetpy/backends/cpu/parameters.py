@@ -4,9 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from darknetpy.backends.arenas import arrange
-from darknetpy.backends.cpu.layouts import Layout, Matrix
-from darknetpy.backends.memory import ALIGNMENT, aligned_zeros
+from darknetpy.backends.cpu.packing import Layout, Matrix
+from darknetpy.backends.memory import ALIGNMENT, aligned_zeros, arrange
 from darknetpy.backends.updates import Arena
 from darknetpy.graph.graph import Param
 

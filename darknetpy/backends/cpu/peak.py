@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
-from darknetpy.backends.cpu.jit import Floats, Ints, kernel
-from darknetpy.backends.cpu.kernels.products import multiply
-from darknetpy.backends.cpu.target import LANES, TARGET
-from darknetpy.backends.cpu.threads import shared_threads
-from darknetpy.backends.cpu.tile import Tile, tile
+from darknetpy.backends.cpu.kernels.gemm import multiply
+from darknetpy.backends.cpu.microkernel import Tile, tile
+from darknetpy.backends.cpu.thread_pool import shared_threads
 from darknetpy.backends.memory import aligned_zeros
+from darknetpy.jit.kernel import Floats, Ints, kernel
+from darknetpy.jit.target import LANES, TARGET
 
 _DEPTH, _REPEATS, _JOBS_PER_THREAD, _TRIALS = 512, 100, 16, 20
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.jit import Kernel
-from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.memory import Address, Buffer, aligned_zeros
 from darknetpy.graph.graph import Tensor
+from darknetpy.jit.kernel import Kernel
 
 NULL = 0
 NO_MAP = Map(NULL, 0, 0, 0, 0, 0)

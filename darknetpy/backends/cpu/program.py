@@ -10,14 +10,14 @@ import numpy as np
 
 from darknetpy.backends.base import OnLayer
 from darknetpy.backends.cpu.kernels.elementwise import change_layout
-from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.lowering.graph import lower
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import HostStep, Launch, Step
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.threads import shared_threads
+from darknetpy.backends.cpu.thread_pool import shared_threads
 from darknetpy.backends.memory import Address, aligned_zeros, place_buffers
 from darknetpy.graph.graph import Graph, Tensor
+from darknetpy.jit.target import LANES
 
 Call = Callable[[], None]
 

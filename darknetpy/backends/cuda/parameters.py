@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from darknetpy.backends.arenas import arrange
 from darknetpy.backends.cuda.gpu import ALIGNMENT, FLOAT_BYTES, Allocation, Gpu
 from darknetpy.backends.cuda.views import View, dense
-from darknetpy.backends.memory import Address
+from darknetpy.backends.memory import Address, arrange
 from darknetpy.backends.updates import Arena
 from darknetpy.graph.graph import Param
 

@@ -4,13 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from darknetpy.backends.arenas import without_frozen
 from darknetpy.backends.cuda.gpu import open_gpu
 from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import NULL, Plan
 from darknetpy.backends.cuda.program import CudaProgram, SharedMemory
 from darknetpy.backends.cuda.views import View, dense
-from darknetpy.backends.memory import Address, place_buffers
+from darknetpy.backends.memory import Address, place_buffers, without_frozen
 from darknetpy.backends.updates import STEPPED_ARENAS, Arena, Update
 from darknetpy.graph.graph import Graph
 

@@ -1,13 +1,13 @@
 """Plain NumPy arithmetic for every operation: the judge of the other back ends. Importing it fills RULES."""
 
-from darknetpy.backends.reference import (  # noqa: F401
+from darknetpy.backends.reference import (
     activations,
     arithmetic,
     caffe,
-    chance,
+    conv,
     heads,
     movement,
     normalization,
-    products,
-    sampling,
+    pooling,
+    random_ops,
 )

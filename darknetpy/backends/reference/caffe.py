@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from darknetpy.backends.reference.normalization import neighbour_sum
+from darknetpy.backends.reference.pooling import window_maxima, window_means
 from darknetpy.backends.reference.rules import Backward, Call, rule
-from darknetpy.backends.reference.sampling import window_maxima, window_means
 from darknetpy.backends.reference.windows import Windows
 from darknetpy.graph.ops import LocalResponse, Maximum, PaddedPool, ParametricRectify, Rectify
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import DTypeLike
 
-from darknetpy.backends.arenas import arrange
 from darknetpy.backends.base import OnLayer
+from darknetpy.backends.memory import arrange
 from darknetpy.backends.reference.rules import RULES, Backward, Call
 from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Method, Update
 from darknetpy.graph.graph import Graph, Param, Tensor

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from darknetpy.backends.cpu import program, threads
+from darknetpy.backends.cpu import program, thread_pool
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.memory import aligned_zeros
 from tests.backends.judging import GUARD, placing_apart, run
@@ -22,12 +22,12 @@ def guarded():
         into.append(array)
         return array[guard : guard + size]
 
-    team = threads.Threads(1)
+    team = thread_pool.Threads(1)
     with (
         patch.object(program, "shared_threads", lambda count: team),
         patch.object(program, "place_buffers", placing_apart(spans)),
         patch.object(program, "aligned_zeros", lambda size: nans(size, arenas)),
-        patch.object(threads, "aligned_zeros", lambda size: nans(size, workspaces, GUARD)),
+        patch.object(thread_pool, "aligned_zeros", lambda size: nans(size, workspaces, GUARD)),
     ):
         yield
     for span in spans:

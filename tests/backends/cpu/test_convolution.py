@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from darknetpy.backends.cpu.lowering import direct, neighbours, winograd
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.lowering import direct, narrow_conv, winograd
+from darknetpy.jit.target import LANES
 from tests.backends import judging
 from tests.backends.cpu.judging import results
 
@@ -67,8 +67,8 @@ def test_few_channels_without_padding(seed):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_neighbours_share_a_vector_where_filters_are_few(seed, monkeypatch):
-    rng, calls, convolve = np.random.default_rng(seed), [], neighbours.convolve
-    monkeypatch.setattr(neighbours, "convolve", lambda *args: calls.append(1) or convolve(*args))
+    rng, calls, convolve = np.random.default_rng(seed), [], narrow_conv.convolve
+    monkeypatch.setattr(narrow_conv, "convolve", lambda *args: calls.append(1) or convolve(*args))
     channels, filters, stride, padding = rng.integers(1, [10, LANES // 2 + 1, 3, 4]).tolist()
     size, columns = (int(rng.integers(1, 5)), int(rng.integers(3, 6))), 2 * int(rng.integers(3, 10))
     shape = (channels, int(rng.integers(4, 9)), (columns - 1) * stride + size[1] - 2 * (padding - 1))

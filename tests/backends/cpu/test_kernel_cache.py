@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 import darknetpy
-from darknetpy.backends.cpu import native
+from darknetpy.jit import native
 
 # `copy_floats` lives in another file than the kernel that calls it.
 COPY_BY_KERNEL = """
 import logging
 import numpy as np
-from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.kernels.pooling import Window, move_patches
 
 logging.basicConfig(level=logging.INFO)

@@ -9,10 +9,10 @@ from darknetpy import DarknetError
 from darknetpy.backends import create_store
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.cpu.store import CpuStore
-from darknetpy.backends.cpu.threads import usable_cores
 from darknetpy.backends.memory import ALIGNMENT, Buffer, place_buffers
 from darknetpy.backends.updates import Method, Update
 from darknetpy.graph import ops
+from darknetpy.system import usable_cores
 from tests.backends.judging import Builder, run
 
 
@@ -88,5 +88,5 @@ def test_offsets_never_wrap_around():
 def test_a_containers_quota_limits_the_threads(limit, cores, tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(8), raising=False)
     (tmp_path / "cpu.max").write_text(limit)
-    monkeypatch.setattr("darknetpy.backends.cpu.threads.CONTAINER_LIMIT", tmp_path / "cpu.max")
+    monkeypatch.setattr("darknetpy.system.CPU_LIMIT", tmp_path / "cpu.max")
     assert usable_cores() == cores

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from darknetpy import DarknetError, Trainer
-from darknetpy.backends.cpu import program, threads
-from darknetpy.backends.cpu.kernels.team import WORKSPACE, WORKSPACE_STEP
+from darknetpy.backends.cpu import program, thread_pool
+from darknetpy.backends.cpu.kernels.worker import WORKSPACE, WORKSPACE_STEP
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.updates import Method, Update
 from tests.backends.judging import Builder
@@ -46,7 +46,7 @@ def assert_has_workspace(team, floats):
 
 
 def small_team():
-    team = threads.Threads(1)
+    team = thread_pool.Threads(1)
     team.run(0, 0, 16)
     return team
 

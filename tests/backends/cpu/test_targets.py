@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from darknetpy.backends.cpu.target import TARGET, runnable_targets
+from darknetpy.jit.target import TARGET, runnable_targets
 
 HERE = Path(__file__).parent
 OTHER_TARGETS = [target.name for target in runnable_targets() if target != TARGET]

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 
 from darknetpy.backends.cuda import program, views
-from darknetpy.backends.cuda.lowering import products
+from darknetpy.backends.cuda.lowering import conv
 from darknetpy.backends.cuda.store import CudaStore
 from tests.backends.cuda.simulator import simulated
 from tests.backends.judging import placing_apart, run
@@ -50,6 +50,6 @@ def results(graph, seed, on_hardware):
         apart = run(store, graph, seed)
     with (
         nullcontext() if on_hardware else simulated(eager=COPY_STREAMS, backwards=True),
-        patch.object(products, "cudnn_on", lambda gpu: None),
+        patch.object(conv, "cudnn_on", lambda gpu: None),
     ):
         return apart, run(CudaStore(graph), graph, seed)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from darknetpy.backends.cuda.api import Algorithm, Constant
-from darknetpy.backends.reference.products import convolution
+from darknetpy.backends.reference.conv import convolution
 from darknetpy.backends.reference.rules import Call
 from darknetpy.graph.ops import Convolution
 from tests.backends.cuda.simulated_driver import give

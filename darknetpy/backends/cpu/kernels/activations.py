@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, inline
-from darknetpy.backends.cpu.simd import Vec, maximum, minimum, power_of_two, splat, where
+from darknetpy.jit.kernel import Floats, inline
+from darknetpy.jit.simd import Vec, maximum, minimum, power_of_two, splat, where
 
 RECTIFIER, RELU6, LOGISTIC, TANH, SWISH, MISH, HARD_SIGMOID, HARD_SWISH = range(8)
 AFTER_LOGISTIC, AFTER_TANH = -1, -2  # for `gradient` alone, whose x is then the output

@@ -3,11 +3,11 @@
 With only nine products for each output, the strips and tables of `direct` would cost as much as the arithmetic.
 """
 
-from darknetpy.backends.cpu.jit import Floats, inline, kernel
 from darknetpy.backends.cpu.kernels.activations import Response
-from darknetpy.backends.cpu.kernels.maps import Map, pixel
-from darknetpy.backends.cpu.simd import Vec, load, load_first, maximum, splat, store_first
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel
+from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.simd import Vec, load, load_first, maximum, splat, store_first
+from darknetpy.jit.target import LANES
 
 Column = tuple[Vec, Vec, Vec]
 

@@ -6,10 +6,7 @@ pass, the data gradient and depthwise layers all run `convolve`; they differ in 
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, Ints, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, copy_rows, is_far, pixel
-from darknetpy.backends.cpu.kernels.normalization import moments_of, store_moments
-from darknetpy.backends.cpu.kernels.products import (
+from darknetpy.backends.cpu.kernels.gemm import (
     Bank,
     Finish,
     Split,
@@ -19,10 +16,13 @@ from darknetpy.backends.cpu.kernels.products import (
     place_in,
     prefetch_step,
 )
-from darknetpy.backends.cpu.pointers import call_at, floats_at, given
-from darknetpy.backends.cpu.simd import load, maximum, store_first
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.tile import Tile
+from darknetpy.backends.cpu.kernels.normalization import moments_of, store_moments
+from darknetpy.backends.cpu.kernels.tensor_view import Map, clear_floats, copy_floats, copy_rows, is_far, pixel
+from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.jit.kernel import Floats, Ints, inline, kernel
+from darknetpy.jit.pointers import call_at, floats_at, given
+from darknetpy.jit.simd import load, maximum, store_first
+from darknetpy.jit.target import LANES
 
 
 class Strips(NamedTuple):

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, Longs, inline, kernel
 from darknetpy.backends.cpu.kernels.activations import logistic
-from darknetpy.backends.cpu.kernels.maps import Map, pixel, pixel_span
-from darknetpy.backends.cpu.simd import hashes_reach, load, load_first, store_first, transpose_block, where
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel, pixel_span
+from darknetpy.jit.kernel import Floats, Longs, inline, kernel
+from darknetpy.jit.simd import hashes_reach, load, load_first, store_first, transpose_block, where
+from darknetpy.jit.target import LANES
 
 
 class Operand(NamedTuple):

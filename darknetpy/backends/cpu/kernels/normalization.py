@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, inline, kernel
 from darknetpy.backends.cpu.kernels.activations import Response, activate, gradient
-from darknetpy.backends.cpu.kernels.maps import Map, pixel, pixel_span, stream
-from darknetpy.backends.cpu.pointers import given
-from darknetpy.backends.cpu.simd import Vec, load, load_first, maximum, minimum, splat, store_first, where
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel, pixel_span, stream
+from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.pointers import given
+from darknetpy.jit.simd import Vec, load, load_first, maximum, minimum, splat, store_first, where
+from darknetpy.jit.target import LANES
 
 CHANNELS_PER_JOB = 16
 _RUN = 32  # pixels that stay in the first-level cache while each vector of channels is summed

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, copy_floats, pixel, stream
-from darknetpy.backends.cpu.pointers import given
-from darknetpy.backends.cpu.simd import load_first, maximum, splat, store_first, where
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.kernels.tensor_view import Map, clear_floats, copy_floats, pixel, stream
+from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.pointers import given
+from darknetpy.jit.simd import load_first, maximum, splat, store_first, where
+from darknetpy.jit.target import LANES
 
 CHANNEL_BLOCK = 64
 
@@ -166,3 +166,42 @@ def move_patches(
                 else:
                     copy_floats(patch, cell, x.c)
                 patch = patch + x.c
+
+
+@kernel
+def average_pool(job: int, scratch: Floats, x: Map, window: Window, shares: Floats, y: Map) -> None:
+    """One output row. `shares` holds 1 / the divisor of each row of windows, then of each column."""
+    image, row = job // y.h, job % y.h
+    top = row * window.stride_y - window.top
+    for column in range(y.w):
+        left, share = column * window.stride_x - window.left, shares[row] * shares[y.h + column]
+        for c in range(0, x.c, LANES):
+            total = splat(0.0)
+            for i in range(max(top, 0), min(top + window.h, x.h)):
+                for j in range(max(left, 0), min(left + window.w, x.w)):
+                    total = total + load_first(pixel(x, image, i, j) + c, x.c - c)
+            store_first(pixel(y, image, row, column) + c, x.c - c, total * share)
+
+
+@inline
+def _covering(place: int, size: int, stride: int, count: int) -> tuple[int, int]:
+    """The range of windows that hold a place, which is counted from the start of the padding."""
+    return max((place - size) // stride + 1, 0), min(place // stride + 1, count)
+
+
+@kernel
+def average_pool_backward(
+    job: int, scratch: Floats, dy: Map, window: Window, shares: Floats, dx: Map, accumulate: bool
+) -> None:
+    """One input row. Each cell gathers from its windows, so jobs never write to the same place."""
+    image, row = job // dx.h, job % dx.h
+    top, bottom = _covering(row + window.top, window.h, window.stride_y, dy.h)
+    for column in range(dx.w):
+        left, right = _covering(column + window.left, window.w, window.stride_x, dy.w)
+        for c in range(0, dx.c, LANES):
+            target = pixel(dx, image, row, column) + c
+            total = load_first(target, dx.c - c if accumulate else 0)
+            for i in range(top, bottom):
+                for j in range(left, right):
+                    total = total + load_first(pixel(dy, image, i, j) + c, dx.c - c) * (shares[i] * shares[dy.h + j])
+            store_first(target, dx.c - c, total)

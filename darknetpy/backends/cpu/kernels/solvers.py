@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, inline, kernel
-from darknetpy.backends.cpu.simd import Vec, load, splat, sqrt, store, where
-from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.updates import Method
+from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.simd import Vec, load, splat, sqrt, store, where
+from darknetpy.jit.target import LANES
 
 FLOATS_PER_JOB = 1 << 14
 DARKNET, SGD, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM = map(int, Method)

@@ -7,10 +7,7 @@ Transformed filters are four times larger, so large banks are transformed a bloc
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, Ints, Longs, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, clear_floats, is_far, pixel
-from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL, moments_of
-from darknetpy.backends.cpu.kernels.products import (
+from darknetpy.backends.cpu.kernels.gemm import (
     Bank,
     Finish,
     Split,
@@ -20,6 +17,8 @@ from darknetpy.backends.cpu.kernels.products import (
     place_in,
     prefetch_step,
 )
+from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL, moments_of
+from darknetpy.backends.cpu.kernels.tensor_view import Map, clear_floats, is_far, pixel
 from darknetpy.backends.cpu.kernels.winograd_transforms import (
     Vecs,
     restore_filter,
@@ -28,10 +27,11 @@ from darknetpy.backends.cpu.kernels.winograd_transforms import (
     transform_input,
     transform_output_gradient,
 )
-from darknetpy.backends.cpu.pointers import address, floats_at, given, stack_longs
-from darknetpy.backends.cpu.simd import Vec, load, maximum, prefetch, splat, store
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.tile import Tile
+from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.jit.kernel import Floats, Ints, Longs, inline, kernel
+from darknetpy.jit.pointers import address, floats_at, given, stack_longs
+from darknetpy.jit.simd import Vec, load, maximum, prefetch, splat, store
+from darknetpy.jit.target import LANES
 
 PLANES = 36
 

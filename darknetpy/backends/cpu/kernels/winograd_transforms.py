@@ -6,9 +6,9 @@ A transformed tile has its 36 values in planes that lie `plane` floats apart. Pi
 so that those outside the image can point at zeros or at a spare buffer.
 """
 
-from darknetpy.backends.cpu.jit import Floats, Longs, inline
-from darknetpy.backends.cpu.pointers import floats_at
-from darknetpy.backends.cpu.simd import Vec, load, store
+from darknetpy.jit.kernel import Floats, Longs, inline
+from darknetpy.jit.pointers import floats_at
+from darknetpy.jit.simd import Vec, load, store
 
 Vecs = tuple[Vec, ...]
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER
-from darknetpy.backends.cpu.kernels.banks import keep_linked
 from darknetpy.backends.cpu.kernels.depthwise import slide_window
-from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.kernels.products import Finish
-from darknetpy.backends.cpu.lowering import direct, neighbours, winograd
-from darknetpy.backends.cpu.lowering.outputs import plain_finish
+from darknetpy.backends.cpu.kernels.gemm import Finish
+from darknetpy.backends.cpu.kernels.packed_weights import keep_linked
+from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.lowering import direct, narrow_conv, winograd
+from darknetpy.backends.cpu.lowering.epilogue import plain_finish
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.cpu.plan import NULL
-from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.memory import aligned_zeros
 from darknetpy.graph.graph import Node
 from darknetpy.graph.ops import Convolution
+from darknetpy.jit.target import LANES
 
 _FEW_CHANNELS = 8
 _SLIDING_FLOATS = 32 << 10
@@ -56,8 +56,8 @@ class Product:
         constant = not self.tensors.graph.training
         if self.by_winograd:
             return winograd.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
-        if neighbours.suits(self.geometry, y) and neighbours.can_finish(finish):
-            neighbours.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
+        if narrow_conv.suits(self.geometry, y) and narrow_conv.can_finish(finish):
+            narrow_conv.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
             return finish
         if self._slides(finish):
             jobs, rows = self.plan.even_parts(y.n * y.h, max(_SLIDING_FLOATS // (self.x.w * self.x.pitch), 2))
@@ -76,7 +76,7 @@ class Product:
         if self.param.trainable:
             gradient = self.tensors.parameters.packed(self.param, "gradients")
             whole = gradient if self.mask is None else aligned_zeros(len(gradient))
-            algorithm = winograd if self.by_winograd else neighbours if neighbours.suits(self.geometry, dy) else direct
+            algorithm = winograd if self.by_winograd else neighbours if narrow_conv.suits(self.geometry, dy) else direct
             algorithm.weight_gradient(self.plan, self.geometry, self.x, dy, whole)
             if self.mask is not None:
                 self._apply_mask(whole, gradient, accumulate=True)

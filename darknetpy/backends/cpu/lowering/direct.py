@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels import banks, direct
+from darknetpy.backends.cpu.kernels import direct, packed_weights
 from darknetpy.backends.cpu.kernels.direct import Strips, Target
-from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.kernels.products import Bank, Finish, Split
-from darknetpy.backends.cpu.layouts import Filters
-from darknetpy.backends.cpu.lowering.outputs import plain_finish, summed_parts, with_moments
+from darknetpy.backends.cpu.kernels.gemm import Bank, Finish, Split
+from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.lowering.epilogue import plain_finish, summed_parts, with_moments
+from darknetpy.backends.cpu.microkernel import Runs, tile
+from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import Plan
-from darknetpy.backends.cpu.target import LANES, TARGET
-from darknetpy.backends.cpu.tile import Runs, tile
 from darknetpy.backends.memory import temporary
 from darknetpy.graph.ops import Pair
+from darknetpy.jit.target import LANES, TARGET
 
 # Floats. Together they fit a second-level cache of 1 MB.
 _STRIP = 24 << 10
@@ -134,7 +134,7 @@ def turned_filters(plan: Plan, filters: Filters, weights: Any, taps: list[int]) 
     turned = Filters(filters.groups, filters.channels, filters.filters, len(taps))
     bank = turned.bank(temporary(turned.size))
     arguments = filters.bank(weights), bank, plan.integers(taps), filters.lanewise
-    plan.launch(banks.transpose_bank, bank.groups * bank.panels, *arguments)
+    plan.launch(packed_weights.transpose_bank, bank.groups * bank.panels, *arguments)
     return turned, bank.data
 
 
@@ -199,4 +199,6 @@ def _dense_data_gradient(plan: Plan, filters: Filters, dy: Map, weights: Any, dx
     pixels = dy.n * dy.h * dy.w
     tables = plan.table((pixels, dy.pitch)), plan.table((max(pixels, bank.width), 1))
     arguments = tile(turned.width), dy, bank, dx, *tables, accumulate
-    plan.launch(banks.dense_data_gradient, bank.groups * turned.panels, *arguments, scratch=bank.width * turned.width)
+    plan.launch(
+        packed_weights.dense_data_gradient, bank.groups * turned.panels, *arguments, scratch=bank.width * turned.width
+    )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.lowering.chains import lower_chain
+from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.lowering.fused import lower_chain
 from darknetpy.backends.cpu.lowering.fusion import Chain, fuse
 from darknetpy.backends.cpu.lowering.nodes import lower_node
 from darknetpy.backends.cpu.lowering.rewrite import rewritten

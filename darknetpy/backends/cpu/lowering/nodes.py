@@ -6,13 +6,13 @@ from itertools import accumulate
 import numpy as np
 
 from darknetpy.backends.cpu.kernels import elementwise, pooling
-from darknetpy.backends.cpu.kernels.maps import Map
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
-from darknetpy.backends.cpu.lowering.host import on_host
-from darknetpy.backends.cpu.lowering.rectifiers import lower_rectifier
+from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.lowering.fallback import on_host
+from darknetpy.backends.cpu.lowering.pooling import lower_maxima, lower_means, lower_padded_pool
+from darknetpy.backends.cpu.lowering.prelu import lower_rectifier
 from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
 from darknetpy.backends.cpu.lowering.tensors import Tensors, channels, images
-from darknetpy.backends.cpu.lowering.windows import lower_maxima, lower_means, lower_padded_pool
 from darknetpy.backends.cpu.plan import NO_MAP
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Node, Op

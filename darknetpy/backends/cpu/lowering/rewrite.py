@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from darknetpy.backends.cpu.kernels.pooling import Window
-from darknetpy.backends.cpu.layouts import Filters, Layout, Matrix
+from darknetpy.backends.cpu.packing import Filters, Layout, Matrix
 from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Graph, Node, Op, Param, Shape
 from darknetpy.graph.ops import Bias, Convolution, Dense, Local

@@ -3,13 +3,13 @@
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
-from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Exchange, Plan
-from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
 from darknetpy.graph.graph import Graph, Tensor
 from darknetpy.graph.ops import ChannelSlice, Concat
+from darknetpy.jit.target import LANES
 
 
 def new_map(tensor: Tensor) -> Map:

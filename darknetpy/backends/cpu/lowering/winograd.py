@@ -4,16 +4,16 @@ from typing import Any
 
 from darknetpy.backends.cpu.kernels import winograd
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER
-from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.kernels.products import Finish, Split
+from darknetpy.backends.cpu.kernels.gemm import Finish, Split
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.kernels.winograd import PLANES, Tiles, Transformed
-from darknetpy.backends.cpu.layouts import Filters
 from darknetpy.backends.cpu.lowering.direct import Geometry
-from darknetpy.backends.cpu.lowering.outputs import summed_parts, with_moments
+from darknetpy.backends.cpu.lowering.epilogue import summed_parts, with_moments
+from darknetpy.backends.cpu.microkernel import tile
+from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import NULL, Plan
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.tile import tile
 from darknetpy.backends.memory import aligned_zeros, temporary
+from darknetpy.jit.target import LANES
 
 _FEWEST_CHANNELS = 16
 _SHEET_SHARE = 0.97  # of the tiles, below which a sheet pays for its slower addressing

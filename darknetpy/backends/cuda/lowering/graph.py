@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from darknetpy.backends.cuda.gpu import Gpu
-from darknetpy.backends.cuda.lowering import elementwise, host, movement, pooling, products
-from darknetpy.backends.cuda.lowering.responses import is_activation, is_norm, lower_response
+from darknetpy.backends.cuda.lowering import conv, elementwise, fallback, movement, pooling
+from darknetpy.backends.cuda.lowering.norm import is_activation, is_norm, lower_response
 from darknetpy.backends.cuda.lowering.tensors import Backward, Exchange, Tensors
 from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import Step
 from darknetpy.backends.cuda.transfers import Download, Uploader
 from darknetpy.graph.graph import Graph, Node, Tensor
 
-LOWERINGS = elementwise.LOWERINGS | movement.LOWERINGS | pooling.LOWERINGS | products.LOWERINGS
+LOWERINGS = elementwise.LOWERINGS | movement.LOWERINGS | pooling.LOWERINGS | conv.LOWERINGS
 
 
 class Lowered(NamedTuple):
@@ -67,7 +67,7 @@ def _lower_nodes(t: Tensors, nodes: list[Node]) -> Backward:
     node = nodes[0]
     if is_norm(node) or is_activation(node):
         return lower_response(t, nodes)
-    lowering = LOWERINGS.get(type(node.op), host.on_host)
+    lowering = LOWERINGS.get(type(node.op), fallback.on_host)
     return lowering(t, node, node.op, t.value(node.output), *map(t.value, node.inputs))
 
 

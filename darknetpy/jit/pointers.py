@@ -4,9 +4,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, call, is_set, members, variable
-from darknetpy.backends.cpu.jit import Kind, primitive
-from darknetpy.backends.cpu.target import TARGET
+from darknetpy.jit.emit import FLOAT, INT, LONG, call, is_set, members, variable
+from darknetpy.jit.kernel import Kind, primitive
+from darknetpy.jit.target import TARGET
 
 STACK_LONGS = 36
 

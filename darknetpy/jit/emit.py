@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from darknetpy.backends.cpu.target import LANES, TARGET
+from darknetpy.jit.target import LANES, TARGET
 
 FLOAT, INT, LONG, POINTER = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
 VECTOR, INT_VECTOR = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)

@@ -1,18 +1,15 @@
 """The threads that run kernels, and the one workspace that all kernels borrow."""
 
 import ctypes
-import math
 import os
 import sys
 import threading
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.jit import Kernel
-from darknetpy.backends.cpu.kernels.team import (
+from darknetpy.backends.cpu.kernels.worker import (
     LINE,
     STEP_COUNT,
     STEPS,
@@ -23,25 +20,7 @@ from darknetpy.backends.cpu.kernels.team import (
     take_part,
 )
 from darknetpy.backends.memory import ALIGNMENT, aligned_zeros, round_up
-
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
-
-
-def allowed_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
-
-
-def core_quota() -> float:
-    """How many cores a container may keep busy."""
-    try:
-        quota, period = map(int, CONTAINER_LIMIT.read_text().split())
-    except (OSError, ValueError):  # no cgroup, or the quota is "max"
-        return math.inf
-    return max(round(quota / period), 1)
-
-
-def usable_cores() -> int:
-    return int(min(len(allowed_cores()), core_quota()))
+from darknetpy.jit.kernel import Kernel
 
 
 def _yield_address() -> int:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.reference.rules import RULES, Backward, Call
 from darknetpy.graph.graph import Node, Op

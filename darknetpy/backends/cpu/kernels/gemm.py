@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.jit import Floats, Ints, inline
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER, Response, activate
 from darknetpy.backends.cpu.kernels.normalization import Sums
-from darknetpy.backends.cpu.pointers import call_at, floats_at, given
-from darknetpy.backends.cpu.simd import load_first, store_first
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.tile import Tile
+from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.jit.kernel import Floats, Ints, inline
+from darknetpy.jit.pointers import call_at, floats_at, given
+from darknetpy.jit.simd import load_first, store_first
+from darknetpy.jit.target import LANES
 
 
 class Bank(NamedTuple):

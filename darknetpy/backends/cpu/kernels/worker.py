@@ -7,8 +7,8 @@ Results never depend on who ran a job.
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, Longs, inline, kernel
-from darknetpy.backends.cpu.pointers import (
+from darknetpy.jit.kernel import Floats, Longs, inline, kernel
+from darknetpy.jit.pointers import (
     atomic_add,
     atomic_read,
     atomic_replace,

@@ -1,10 +1,10 @@
 """Rectifiers with any slope: one for each channel, or one that is `shared`."""
 
-from darknetpy.backends.cpu.jit import Floats, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, pixel_span
 from darknetpy.backends.cpu.kernels.normalization import Sums
-from darknetpy.backends.cpu.simd import Vec, load_first, minimum, splat, store_first, where
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel_span
+from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.simd import Vec, load_first, minimum, splat, store_first, where
+from darknetpy.jit.target import LANES
 
 
 @inline

@@ -1,11 +1,11 @@
 """Kernels on packed filters: turning them around for the data gradient, and summing partial gradients."""
 
-from darknetpy.backends.cpu.jit import Floats, Ints, inline, kernel
-from darknetpy.backends.cpu.kernels.maps import Map, copy_floats
-from darknetpy.backends.cpu.kernels.products import Bank, multiply
-from darknetpy.backends.cpu.simd import load, store, transpose_block, where
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.tile import Tile
+from darknetpy.backends.cpu.kernels.gemm import Bank, multiply
+from darknetpy.backends.cpu.kernels.tensor_view import Map, copy_floats
+from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.jit.kernel import Floats, Ints, inline, kernel
+from darknetpy.jit.simd import load, store, transpose_block, where
+from darknetpy.jit.target import LANES
 
 
 @inline

@@ -18,7 +18,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_orig
 import numpy as np
 from llvmlite import binding
 
-from darknetpy.backends.cpu.native import address_of
+from darknetpy.jit.native import address_of
 
 
 class Kind(Enum):
@@ -71,7 +71,7 @@ class _Helper:
     @cached_property
     def _numba_type_(self) -> Any:
         """Numba asks this of any global that it does not know."""
-        from darknetpy.backends.cpu.compiler import inlined
+        from darknetpy.jit.compiler import inlined
 
         self._dispatcher = inlined(self._function)  # its type holds it only weakly
         return self._dispatcher._numba_type_
@@ -128,7 +128,7 @@ class Kernel:
         return _ENTRY_TYPE(self.address)
 
     def module(self) -> binding.ModuleRef:
-        from darknetpy.backends.cpu.compiler import kernel_module
+        from darknetpy.jit.compiler import kernel_module
 
         return kernel_module(self.function, self._kinds)
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.banks import add_parts, gather_sums
-from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.kernels.products import Finish
-from darknetpy.backends.cpu.layouts import Filters
+from darknetpy.backends.cpu.kernels.gemm import Finish
+from darknetpy.backends.cpu.kernels.packed_weights import add_parts, gather_sums
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.lowering import direct
 from darknetpy.backends.cpu.lowering.direct import Geometry
-from darknetpy.backends.cpu.lowering.outputs import NO_SUMS
+from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS
+from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import NULL, Plan
-from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.memory import aligned_zeros
+from darknetpy.jit.target import LANES
 
 _DEEPEST = 256  # taps times channels; the copies are made one value at a time
 

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-import darknetpy.backends.cpu.emit as emit
-from darknetpy.backends.cpu.emit import FLOAT, INT, LONG, ZERO
-from darknetpy.backends.cpu.native import ENTRY, address_of
-from darknetpy.backends.cpu.target import LANES, TARGET
+import darknetpy.jit.emit as emit
+from darknetpy.jit.emit import FLOAT, INT, LONG, ZERO
+from darknetpy.jit.native import ENTRY, address_of
+from darknetpy.jit.target import LANES, TARGET
 
 _FLOATS, _INTS = FLOAT.as_pointer(), INT.as_pointer()
 _PARAMETERS = {

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER, Response
-from darknetpy.backends.cpu.kernels.banks import add_parts
+from darknetpy.backends.cpu.kernels.gemm import Finish
 from darknetpy.backends.cpu.kernels.normalization import MOMENT_ROWS, Sums
-from darknetpy.backends.cpu.kernels.products import Finish
+from darknetpy.backends.cpu.kernels.packed_weights import add_parts
 from darknetpy.backends.cpu.plan import NULL, Plan
-from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.memory import round_up, temporary
+from darknetpy.jit.target import LANES
 
 NO_SUMS = Sums(NULL, 0, 0)
 WANTED = Sums(NULL, 0, -1)  # moments whose parts the algorithm has yet to choose

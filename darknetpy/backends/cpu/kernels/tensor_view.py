@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.jit import Floats, inline
-from darknetpy.backends.cpu.simd import Vec, load_first, prefetch, store, store_first
-from darknetpy.backends.cpu.target import LANES
+from darknetpy.jit.kernel import Floats, inline
+from darknetpy.jit.simd import Vec, load_first, prefetch, store, store_first
+from darknetpy.jit.target import LANES
 
 _PIXELS_AHEAD = 32
 _NEAR_FLOATS = 1 << 20

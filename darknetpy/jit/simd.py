@@ -5,10 +5,10 @@ from typing import Any
 
 from llvmlite import ir
 
-import darknetpy.backends.cpu.emit as emit
-from darknetpy.backends.cpu.emit import INT, INT_VECTOR, LONG, MASKS_ARE_FREE, VECTOR
-from darknetpy.backends.cpu.jit import Kind, primitive
-from darknetpy.backends.cpu.target import LANES
+import darknetpy.jit.emit as emit
+from darknetpy.jit.emit import INT, INT_VECTOR, LONG, MASKS_ARE_FREE, VECTOR
+from darknetpy.jit.kernel import Kind, primitive
+from darknetpy.jit.target import LANES
 
 Vec = Any  # for annotations
 

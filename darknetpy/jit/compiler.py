@@ -9,10 +9,10 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-import darknetpy.backends.cpu.emit as emit
-from darknetpy.backends.cpu.jit import NEW_PRIMITIVES, Kind, Primitive, hints_of, kinds_in
-from darknetpy.backends.cpu.native import ENTRY
-from darknetpy.backends.cpu.target import LANES
+import darknetpy.jit.emit as emit
+from darknetpy.jit.kernel import NEW_PRIMITIVES, Kind, Primitive, hints_of, kinds_in
+from darknetpy.jit.native import ENTRY
+from darknetpy.jit.target import LANES
 
 _OPTIONS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from darknetpy.backends.cpu.kernels import rectifiers
-from darknetpy.backends.cpu.kernels.maps import Map
-from darknetpy.backends.cpu.lowering.outputs import new_sums
+from darknetpy.backends.cpu.kernels import prelu
+from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.lowering.epilogue import new_sums
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.graph.graph import Node, Op
 from darknetpy.graph.ops import Rectify
@@ -14,15 +14,15 @@ def lower_rectifier(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Callable[
     slopes = t.plan.floats([op.slope]) if isinstance(op, Rectify) else t.parameters.packed(node.params[0])
     shared = all(param.size == 1 for param in node.params)
     jobs, per_job = t.plan.pixel_jobs(y)
-    t.plan.launch(rectifiers.rectify, jobs, x, slopes, shared, y, per_job)
+    t.plan.launch(prelu.rectify, jobs, x, slopes, shared, y, per_job)
 
     def backward(dy: Map) -> None:
         if node.params and node.params[0].trainable:
             sums, gradient = new_sums(jobs, x.c), t.parameters.packed(node.params[0], "gradients")
-            t.plan.launch(rectifiers.sum_slope_gradients, jobs, x, dy, sums, per_job)
-            t.plan.launch(rectifiers.fold_slope_gradients, 1, sums, x.c, shared, gradient)
+            t.plan.launch(prelu.sum_slope_gradients, jobs, x, dy, sums, per_job)
+            t.plan.launch(prelu.fold_slope_gradients, 1, sums, x.c, shared, gradient)
         if node.inputs[0] in t.differentiable:
             target = t.gradient_target(*node.inputs)
-            t.plan.launch(rectifiers.rectify_backward, jobs, x, slopes, shared, dy, *target, per_job)
+            t.plan.launch(prelu.rectify_backward, jobs, x, slopes, shared, dy, *target, per_job)
 
     return backward

@@ -15,14 +15,20 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding
 
-from darknetpy.backends.cpu.target import TARGET, Target
-from darknetpy.backends.locks import fork_safe_lock
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.files import replacing
+from darknetpy.jit.target import TARGET, Target
+from darknetpy.locks import fork_safe_lock
 
 ENTRY = "entry"
 _HERE = Path(__file__).parent
-SHARED_FOLDERS = (_HERE.parent, _HERE, _HERE / "kernels")  # Any kernel may use what these hold.
+_BACKENDS = _HERE.parent / "backends"
+SHARED_FOLDERS = (
+    _HERE,
+    _BACKENDS,
+    _BACKENDS / "cpu",
+    _BACKENDS / "cpu" / "kernels",
+)  # Any kernel may use what these hold.
 _lock = fork_safe_lock(inner=True)
 _addresses: dict[str, int] = {}
 

@@ -6,18 +6,18 @@ from typing import Any
 
 from darknetpy.backends.cpu.kernels import normalization as kernels
 from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, LOGISTIC, TANH, Response
-from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels.gemm import Finish
 from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, Channels, Norm, Statistics, Sums
-from darknetpy.backends.cpu.kernels.products import Finish
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.lowering.convolution import Product
+from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS, WANTED, new_sums, plain_finish
 from darknetpy.backends.cpu.lowering.fusion import LINEAR, Chain
-from darknetpy.backends.cpu.lowering.outputs import NO_SUMS, WANTED, new_sums, plain_finish
 from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
 from darknetpy.backends.cpu.plan import NO_MAP, NULL
-from darknetpy.backends.cpu.target import LANES
 from darknetpy.backends.memory import aligned_zeros, temporary
 from darknetpy.graph.graph import Param
 from darknetpy.graph.ops import BatchNorm
+from darknetpy.jit.target import LANES
 
 _SLOPE_FROM_OUTPUT = {LOGISTIC: AFTER_LOGISTIC, TANH: AFTER_TANH}
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels import averaging, pooling
-from darknetpy.backends.cpu.kernels.maps import Map
+from darknetpy.backends.cpu.kernels import pooling
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
+from darknetpy.backends.cpu.kernels.tensor_view import Map
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.graph.graph import Node
 from darknetpy.graph.ops import PaddedPool
@@ -35,6 +35,6 @@ def lower_means(t: Tensors, node: Node, window: Window, y: Map, x: Map, counts_p
     rows = cells(x.h, y.h, window.h, window.stride_y, window.top)
     columns = cells(x.w, y.w, window.w, window.stride_x, window.left)
     shares = t.plan.floats(1 / np.concatenate([rows, columns]))
-    t.plan.launch(averaging.average_pool, y.n * y.h, x, window, shares, y)
-    backward = averaging.average_pool_backward
+    t.plan.launch(pooling.average_pool, y.n * y.h, x, window, shares, y)
+    backward = pooling.average_pool_backward
     return lambda dy: t.plan.launch(backward, x.n * x.h, dy, window, shares, *t.gradient_target(*node.inputs))

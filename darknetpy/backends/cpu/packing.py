@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.products import Bank
-from darknetpy.backends.cpu.target import LANES
-from darknetpy.backends.cpu.tile import panel_width
+from darknetpy.backends.cpu.kernels.gemm import Bank
+from darknetpy.backends.cpu.microkernel import panel_width
+from darknetpy.jit.target import LANES
 
 
 class Layout(Protocol):
