@@ -15,7 +15,7 @@ from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
     from darknetpy.data.dataset import Dataset
-    from darknetpy.formats.faults import Problem
+    from darknetpy.diagnostics import Problem
 
 SHEET = "label-sheet.jpg"
 MOST_OF_A_KIND = 20

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 
 STANDARD_OUTPUT = "-"
 _START_BYTES = 1 << 15  # a long path, in escapes

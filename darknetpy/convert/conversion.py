@@ -15,8 +15,8 @@ from darknetpy.convert.folding import fold_batch_norm
 from darknetpy.convert.report import Report
 from darknetpy.convert.staging import CFG, DARKNET_FILES, NAMES, ONNX, WEIGHTS, staging
 from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import replacing
 from darknetpy.formats.cfg import parse_cfg
-from darknetpy.formats.files import replacing
 from darknetpy.formats.names import read_names, write_names
 from darknetpy.formats.run_record import SPLITS_FILE
 from darknetpy.formats.weights import open_weights

@@ -9,7 +9,7 @@ from darknetpy.formats.weights import Header
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
-from darknetpy.layers.heads.detection import Detection
+from darknetpy.layers.heads.yolo_v1 import Detection
 from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
 from darknetpy.network.model import MAX_PARAMETERS
 

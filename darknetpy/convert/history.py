@@ -11,8 +11,8 @@ from darknetpy.formats.cfg import LIMIT_MB, Cfg, Line, Section, check_outline, p
 from darknetpy.formats.files import read_text
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.convolutional import Convolutional
-from darknetpy.layers.heads.detection import Detection
 from darknetpy.layers.heads.yolo import Yolo
+from darknetpy.layers.heads.yolo_v1 import Detection
 from darknetpy.layers.local import Local
 from darknetpy.layers.options import Dialect, OptionsT, Source, Warnings, parse_options
 from darknetpy.layers.pooling import MaxPool

@@ -15,7 +15,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Param, Tensor
 from darknetpy.graph.ops import BinaryConvolution, Unavailable
 from darknetpy.layers.heads.anchored import AnchoredHead
-from darknetpy.layers.heads.slots import by_slot, every_slot
+from darknetpy.layers.heads.assign import by_slot, every_slot
 from darknetpy.network.model import Model
 from darknetpy.network.tracing import Trace
 

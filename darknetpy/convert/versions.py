@@ -12,7 +12,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
-from darknetpy.layers.heads.masked import MaskedHead
+from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.layers.options import Dialect, keys_of
 
 VERSIONS = ("yolov1", "yolov2", "yolov3", "yolov4")

@@ -13,9 +13,9 @@ from darknetpy.data.marks import is_drawn
 from darknetpy.data.naming import Names, declared_names, ids_by_name, model_ids, sorted_names
 from darknetpy.data.sample import CocoIds, Sample
 from darknetpy.data.scan import loosely
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, log, place
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.ground_truth import Labels
+from darknetpy.formats.labels.ground_truth import Labels
 
 UNNAMED_CLASS_LIMIT = 10_000
 # Below this, a box at the edge would have its centre rounded out of the image in float32.

@@ -8,8 +8,8 @@ import numpy as np
 
 from darknetpy.data.images import ImageReader, check_channels, decode, read_image
 from darknetpy.data.sample import Sample
+from darknetpy.diagnostics import report_each
 from darknetpy.errors import DarknetError
-from darknetpy.formats.faults import report_each
 from darknetpy.formats.files import MEGABYTE
 
 BUDGET_MB = 512

@@ -11,8 +11,8 @@ from darknetpy.data.naming import Names, declared_names, model_ids, sorted_names
 from darknetpy.data.sample import Sample
 from darknetpy.data.scan import IMAGE_FOLDERS, absolute, loosely
 from darknetpy.data.splits import split_name
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError
-from darknetpy.formats.faults import Faults, quote
 
 _NO_FOLDER = (
     "this image is in no class's folder; a classifier needs one folder for each class, "

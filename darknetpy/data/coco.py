@@ -12,14 +12,14 @@ from darknetpy.data.images import image_size
 from darknetpy.data.layout import CocoEntry, Splits
 from darknetpy.data.scan import first_text, loosely
 from darknetpy.data.split_files import in_order, named_split
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.box_csv import read_box_csv
-from darknetpy.formats.coco import read_coco
-from darknetpy.formats.createml import read_createml
-from darknetpy.formats.cvat import read_cvat
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.ground_truth import Labels, LabelTable, ListedImage, in_fractions
-from darknetpy.formats.json_values import read_json
+from darknetpy.formats.labels.box_csv import read_box_csv
+from darknetpy.formats.labels.coco import read_coco
+from darknetpy.formats.labels.createml import read_createml
+from darknetpy.formats.labels.cvat import read_cvat
+from darknetpy.formats.labels.ground_truth import Labels, LabelTable, ListedImage, in_fractions
+from darknetpy.formats.labels.json_values import read_json
 
 TABLE_SUFFIXES = (".json", ".xml", ".csv")
 _OTHER_TASKS = re.compile("captions|keypoints|stuff|panoptic|image_info", re.I)

@@ -11,8 +11,8 @@ from darknetpy.data.idx import find_idx_files, read_idx_splits
 from darknetpy.data.layouts import find_layout
 from darknetpy.data.sample import Sample
 from darknetpy.data.splits import SPLITS, split_name
+from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
-from darknetpy.formats.faults import quote
 
 __all__ = ["Dataset", "Sample", "open_dataset"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from darknetpy.data.marks import MARK
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

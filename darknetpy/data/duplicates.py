@@ -12,8 +12,8 @@ from PIL import Image
 
 from darknetpy.data.images import read_for_display
 from darknetpy.data.sample import Sample
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError
-from darknetpy.formats.faults import Faults
 
 MAX_COMPARED = 10_000  # comparing thumbnails takes quadratic time, so larger datasets go by names and bytes alone
 THUMBNAIL_SIDE = 12

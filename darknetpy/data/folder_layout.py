@@ -11,8 +11,8 @@ from darknetpy.data.layout import Layout, Splits
 from darknetpy.data.names_files import is_names_file, with_names
 from darknetpy.data.scan import absolute, copy_folders, first_text, images_among, leave_out
 from darknetpy.data.split_files import folder_splits, in_order, listed_splits
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.faults import Faults
 
 _TABLE_START = re.compile(r'"(images|categories|annotations?|info)"\s*:\s*[\[{]|xmin', re.I)
 

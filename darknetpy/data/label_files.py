@@ -12,7 +12,7 @@ from darknetpy.data.images import is_image_name
 from darknetpy.data.names_files import is_names_file
 from darknetpy.data.scan import IMAGE_FOLDERS, LABEL_SUFFIXES, first_text, is_file, loosely
 from darknetpy.data.split_files import named_split
-from darknetpy.formats.faults import Faults
+from darknetpy.diagnostics import Faults
 
 LABEL_FOLDER = re.compile(r"label|annot|\b(anns?|xmls?|txts?|jsons?|gt|yolo|voc|bbox(es)?)\b", re.I)
 _LABEL_START = {

@@ -12,16 +12,16 @@ from darknetpy.data.layout import Layout
 from darknetpy.data.naming import Names
 from darknetpy.data.scan import loosely
 from darknetpy.data.unread import note_unread
+from darknetpy.diagnostics import Faults, report_each
 from darknetpy.errors import DarknetError
-from darknetpy.formats.createml import read_createml
-from darknetpy.formats.faults import Faults, report_each
 from darknetpy.formats.files import read_text
-from darknetpy.formats.ground_truth import LIMIT_MB, Box, Labels, in_fractions
-from darknetpy.formats.json_values import read_json
-from darknetpy.formats.labelme import read_labelme
-from darknetpy.formats.labels import parse_labels
-from darknetpy.formats.open_images import read_open_images
-from darknetpy.formats.voc import read_annotation
+from darknetpy.formats.labels.createml import read_createml
+from darknetpy.formats.labels.darknet import parse_labels
+from darknetpy.formats.labels.ground_truth import LIMIT_MB, Box, Labels, in_fractions
+from darknetpy.formats.labels.json_values import read_json
+from darknetpy.formats.labels.labelme import read_labelme
+from darknetpy.formats.labels.open_images import read_open_images
+from darknetpy.formats.labels.voc import read_annotation
 
 _SAME_PLACE = 0.02  # of the image; converters round, and differ by a pixel on where a box starts
 

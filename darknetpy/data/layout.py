@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from darknetpy.data.splits import SPLITS
 from darknetpy.errors import DarknetError
-from darknetpy.formats.ground_truth import Id, Labels
+from darknetpy.formats.labels.ground_truth import Id, Labels
 
 Splits = dict[str, list[Path]]
 

@@ -14,9 +14,9 @@ from darknetpy.data.layout import Layout
 from darknetpy.data.names_files import is_names_file
 from darknetpy.data.scan import absolute, images_among, is_file, walk
 from darknetpy.data.yaml_layout import SUFFIXES, yaml_layout
+from darknetpy.diagnostics import Faults, collecting
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.data_yaml import read_data_yaml
-from darknetpy.formats.faults import Faults, collecting
 
 __all__ = ["Layout", "find_layout", "has_labels"]
 

@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from darknetpy.data.finder import Finder, as_moved, as_written, written_path
 from darknetpy.data.scan import absolute, is_file
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.datafile import Entry, read_list
-from darknetpy.formats.faults import Faults
 
 PATH_SHOWN = 200
 

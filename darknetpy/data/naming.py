@@ -5,8 +5,8 @@ from pathlib import Path
 
 from darknetpy.data.layout import Layout
 from darknetpy.data.scan import loosely
+from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.faults import quote
 from darknetpy.formats.names import read_names
 
 Names = tuple[str, ...]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from darknetpy.data.images import is_image_name
 from darknetpy.data.marks import is_drawn
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.faults import Faults
 
 LABELS = "labels"
 IMAGE_FOLDERS = ("images", "jpegimages")

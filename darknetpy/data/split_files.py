@@ -12,9 +12,9 @@ from darknetpy.data.layout import Splits
 from darknetpy.data.lists import locate_entries, those_found
 from darknetpy.data.scan import IMAGE_FOLDERS, first_text
 from darknetpy.data.splits import SPLITS, split_name
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.datafile import read_list
-from darknetpy.formats.faults import Faults, quote
 
 _ENDING = re.compile(r"(?:sets?|data|dataset|images|imgs?|labels|list)?\d*$")
 _OTHER_WORDS = {"eval": "valid", "evaluation": "valid", "dev": "valid", "holdout": "test"}

@@ -15,7 +15,7 @@ from darknetpy.data.duplicates import content_digest, source_name
 from darknetpy.data.sample import Sample
 from darknetpy.data.scan import absolute
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from darknetpy.data.chance import stream
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import WriteError
+from darknetpy.formats.atomic import WriteError
 from darknetpy.formats.names import write_names
 
 IMAGES = 720

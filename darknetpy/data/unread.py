@@ -8,7 +8,7 @@ from darknetpy.data.images import is_image_name
 from darknetpy.data.label_files import looks_like_labels
 from darknetpy.data.layout import Layout
 from darknetpy.data.scan import first_text, loosely
-from darknetpy.formats.faults import Faults
+from darknetpy.diagnostics import Faults
 
 SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".odgt", ".manifest", ".tfrecord", ".record")
 MAX_CHARACTERS = 1 << 24  # that are searched in one file

@@ -12,7 +12,7 @@ from darknetpy.data.image_files import MAX_MEGAPIXELS, check_size
 from darknetpy.data.marks import MARK
 from darknetpy.errors import UnreadableError
 from darknetpy.extras import needing
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 from darknetpy.formats.signatures import START_BYTES, misnamed
 
 _CONTAINERS = ".mp4 .m4v .mov .3gp .avi .mkv .webm .mpg .mpeg .vob .ts .mts .m2ts .wmv .asf .flv .ogv .mxf"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from darknetpy.data.sample import CocoIds, Sample
-from darknetpy.formats.faults import Faults
+from darknetpy.diagnostics import Faults
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.detect import ImageSize, pixel_boxes
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknetpy.boxes import overlap
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.layers.heads.overlap import overlap
 
 IOU_LEVELS = np.linspace(0.5, 0.95, 10)
 BITS = 1 << np.arange(len(IOU_LEVELS))  # bit n of a verdict is for IoU level n

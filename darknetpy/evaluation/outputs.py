@@ -10,7 +10,7 @@ from darknetpy.data.marks import is_replaceable
 from darknetpy.data.scan import absolute
 from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 from darknetpy.formats.names import read_names, write_names
 from darknetpy.network.detect import Detection
 

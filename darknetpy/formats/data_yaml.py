@@ -5,11 +5,11 @@ from pathlib import Path
 
 import yaml
 
+from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.datafile import Entry
-from darknetpy.formats.faults import quote
 from darknetpy.formats.files import read_text
-from darknetpy.formats.ground_truth import class_name
+from darknetpy.formats.labels.ground_truth import class_name
 
 LIMIT_MB = 1
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.faults import Faults, quote
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1

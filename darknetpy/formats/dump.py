@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.faults import quote
-from darknetpy.formats.files import WriteError, check_signature, read_text
+from darknetpy.formats.atomic import WriteError
+from darknetpy.formats.files import check_signature, read_text
 from darknetpy.formats.signatures import START_BYTES
 
 VERSION = 1

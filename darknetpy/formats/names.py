@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, log, place
-from darknetpy.formats.faults import quote
-from darknetpy.formats.files import read_text, replacing
+from darknetpy.formats.atomic import replacing
+from darknetpy.formats.files import read_text
 
 LIMIT_MB = 4
 _CVAT_HEADER = "# label:color_rgb"

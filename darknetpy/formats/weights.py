@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import check_signature, replacing
+from darknetpy.formats.atomic import replacing
+from darknetpy.formats.files import check_signature
 from darknetpy.formats.signatures import START_BYTES
 
 VALUE = np.dtype("<f4")

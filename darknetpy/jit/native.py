@@ -16,7 +16,7 @@ import llvmlite
 from llvmlite import binding
 
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 from darknetpy.jit.target import TARGET, Target
 from darknetpy.locks import fork_safe_lock
 

@@ -1,19 +1,18 @@
 """Layer types. Importing this package registers them all."""
 
-from darknetpy.layers import (  # noqa: F401
+from darknetpy.layers import (
     activation,
-    attention,
     connected,
     convolutional,
     crop,
     deconvolutional,
     dropout,
     eltwise,
+    gating,
     heads,
     implicit,
     local,
     normalization,
-    padded_pooling,
     pooling,
     recurrent,
     reorg,

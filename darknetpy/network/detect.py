@@ -11,7 +11,7 @@ from darknetpy.data.fitting import FEW_VALUES, Fit, boxes_to_image, fit_image, t
 from darknetpy.data.images import ImageReader, ImageSize, ImageSource
 from darknetpy.errors import DarknetError
 from darknetpy.layers.base import Dialect
-from darknetpy.layers.heads import detection
+from darknetpy.layers.heads import yolo_v1
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.softmax import Softmax
@@ -141,7 +141,7 @@ def fit_of(model: Model) -> Fit:
     pjreddie = model.options.dialect is Dialect.PJREDDIE
     if not model.is_detector:
         return Fit.LETTERBOX if pjreddie and model.options.letter_box else Fit.CROP
-    is_first_version = any(isinstance(head, detection.Detection) for head in model.detector_heads.values())
+    is_first_version = any(isinstance(head, yolo_v1.Detection) for head in model.detector_heads.values())
     return Fit.LETTERBOX if model.options.letter_box and not (pjreddie and is_first_version) else Fit.STRETCH
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from darknetpy.data.fitting import Fit, boxes_to_image
 from darknetpy.data.images import IMAGE_SUFFIXES, ImageSize
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.labels import read_labels
+from darknetpy.formats.labels.darknet import read_labels
 from darknetpy.layers.heads.base import Truths
 from darknetpy.network.detect import fit_of, preprocess
 from darknetpy.network.model import Model

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from darknetpy.diagnostics import collecting
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.cfg import Cfg, read_cfg
-from darknetpy.formats.faults import collecting
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE
 from darknetpy.formats.weights import open_weights

@@ -6,7 +6,7 @@ import numpy as np
 
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.anchored import AnchoredHead
-from darknetpy.layers.heads.masked import MaskedHead
+from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.network.model import Model
 from darknetpy.training.adapting import change
 

@@ -10,8 +10,8 @@ from darknetpy.data.fitting import Fit
 from darknetpy.data.images import image_size
 from darknetpy.data.sample import Sample
 from darknetpy.errors import DarknetError
-from darknetpy.layers.heads.detection import Detection
-from darknetpy.layers.heads.slots import cells_of
+from darknetpy.layers.heads.assign import cells_of
+from darknetpy.layers.heads.yolo_v1 import Detection
 from darknetpy.network.detect import fit_of
 from darknetpy.network.model import Model
 

@@ -10,9 +10,9 @@ import numpy as np
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.dataset import Dataset
 from darknetpy.data.holdout import with_validation_split
+from darknetpy.diagnostics import Problem, collecting
 from darknetpy.errors import log
 from darknetpy.formats.cfg import read_cfg
-from darknetpy.formats.faults import Problem, collecting
 from darknetpy.network.loading import find_cfg
 from darknetpy.network.model import Model
 from darknetpy.training.anchors import anchor_fit

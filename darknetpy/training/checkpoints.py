@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darknetpy.data.split_record import SplitRecord
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.files import WriteError, replacing
+from darknetpy.formats.atomic import WriteError, replacing
 from darknetpy.formats.names import write_names
 from darknetpy.formats.run_record import RunRecord, write_record
 from darknetpy.training.caffe_state import save_caffe_state

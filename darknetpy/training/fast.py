@@ -8,7 +8,7 @@ import numpy as np
 
 from darknetpy.data.dataset import Dataset
 from darknetpy.formats.cfg import Cfg
-from darknetpy.layers.heads.masked import MaskedHead
+from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.network.model import Model
 from darknetpy.training.adapting import CLASSIFIER_BATCH, DETECTOR_BATCH
 from darknetpy.training.anchors import anchored_heads

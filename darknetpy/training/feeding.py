@@ -12,7 +12,7 @@ from darknetpy.data.loader import Loader
 from darknetpy.data.sample import Sample
 from darknetpy.errors import DarknetError, log
 from darknetpy.layers.base import Dialect
-from darknetpy.layers.heads.detection import Detection
+from darknetpy.layers.heads.yolo_v1 import Detection
 from darknetpy.network.detect import fit_of, reader_of
 from darknetpy.network.model import Model
 from darknetpy.training.ranks import Ranks

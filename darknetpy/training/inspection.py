@@ -3,8 +3,8 @@
 from collections import Counter
 
 from darknetpy.data.dataset import Dataset
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import log
-from darknetpy.formats.faults import Faults, quote
 from darknetpy.network.model import Model
 from darknetpy.training.box_sizes import SeenBoxes, cell_side, finest_grid, sharing_a_cell
 

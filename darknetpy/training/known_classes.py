@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from darknetpy.data.naming import Names, ids_by_name
+from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
-from darknetpy.formats.faults import quote
 from darknetpy.formats.names import read_names
 from darknetpy.formats.weights import open_weights
 from darknetpy.network.layout import match

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from darknetpy.diagnostics import quote
 from darknetpy.formats.cfg import Cfg
-from darknetpy.formats.faults import quote
 from darknetpy.network.loading import BUNDLED
 from darknetpy.training.adapting import change
 

@@ -11,9 +11,9 @@ from darknetpy.data.dataset import Dataset, open_dataset
 from darknetpy.data.duplicates import report_duplicates
 from darknetpy.data.holdout import find_split_record, with_validation_split, without_leaks
 from darknetpy.data.split_record import SplitRecord
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, read_cfg
-from darknetpy.formats.faults import Faults
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.model import Model, build_model
 from darknetpy.system import machine_memory

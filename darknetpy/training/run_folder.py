@@ -9,7 +9,7 @@ from itertools import count, product
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import WriteError, replacing
+from darknetpy.formats.atomic import WriteError, replacing
 from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model

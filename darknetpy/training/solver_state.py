@@ -8,7 +8,7 @@ import numpy as np
 
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 from darknetpy.graph.graph import Param
 from darknetpy.network.solver_method import method_of
 from darknetpy.training.run_folder import RunFolder

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from darknetpy.formats.files import WriteError
+from darknetpy.formats.atomic import WriteError
 
 STAGED = ".saving"
 COMMITTED = ".saved"

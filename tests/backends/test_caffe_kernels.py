@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from darknetpy.graph.ops import Add, AveragePool, MaxPool, PaddedPool, ParametricRectify, Rectify
-from darknetpy.layers.padded_pooling import count_windows
+from darknetpy.layers.pooling import count_windows
 
 CHANNELS = (1, 5, 16, 67)
 

@@ -17,7 +17,7 @@ from PIL import Image
 from darknetpy.cli import main
 from darknetpy.data.marks import is_drawn
 from darknetpy.data.video import writing_video
-from darknetpy.formats.files import WriteError
+from darknetpy.formats.atomic import WriteError
 
 RESULT = {"image_id": 1, "category_id": 1, "bbox": [1.0, 2.0, 3.0, 4.0], "score": 0.5}
 OTHERS_JSON = [

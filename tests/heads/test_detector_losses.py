@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darknetpy import DarknetError
-from darknetpy.layers.heads.overlap import overlap
-from darknetpy.layers.heads.slots import best_matches
-from darknetpy.layers.heads.truths import true_boxes
+from darknetpy.boxes import overlap
+from darknetpy.layers.heads.assign import best_matches
+from darknetpy.layers.heads.targets import true_boxes
 from tests.heads import loops
 from tests.heads.bare import (
     DETECTORS,
@@ -73,7 +73,7 @@ def test_detection_picks_random_boxes_only_at_first():
 
 @pytest.mark.parametrize("floor", [0, 0.05, 0.3, 0.5, 0.7, 0.9])
 def test_the_search_by_centres_misses_no_match(floor, monkeypatch):
-    monkeypatch.setattr("darknetpy.layers.heads.slots._PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr("darknetpy.layers.heads.assign._PAIRS_AT_ONCE", 50)
     rng = np.random.default_rng(1)
     rows = random_truths(rng, 3)
     truth = true_boxes(rows, 3)

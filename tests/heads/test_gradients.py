@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darknetpy.backends.reference.store import ReferenceStore
-from darknetpy.layers.heads.overlap import Overlap, overlap, overlap_ascent
+from darknetpy.boxes import Overlap, overlap, overlap_ascent
 from tests.heads.bare import TREE, loss_of, model_of, output_of, write_tree
 
 # One box in cell (row 1, column 2) of a 3x4 grid, which fits the second anchor best.

@@ -18,7 +18,7 @@ import darknetpy
 from darknetpy import DarknetError, Trainer
 from darknetpy.backends.cuda.api import CudaError
 from darknetpy.backends.cuda.gpu import open_gpu
-from darknetpy.formats.files import WriteError
+from darknetpy.formats.atomic import WriteError
 from darknetpy.jit import native
 from darknetpy.network.network import Network
 from darknetpy.training.launch import Run

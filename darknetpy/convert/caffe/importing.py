@@ -14,10 +14,10 @@ from darknetpy.convert.caffe.translation import KNOWN_TYPES, Translation
 from darknetpy.convert.caffe.wiring import Wiring, wire
 from darknetpy.convert.report import Change, Report
 from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import replacing
 from darknetpy.formats.caffe.blobs import Blobs, read_blobs
 from darknetpy.formats.caffe.net import read_net
 from darknetpy.formats.cfg import parse_cfg
-from darknetpy.formats.files import replacing
 from darknetpy.formats.weights import Header, write_weights
 from darknetpy.network.model import Model, build_model
 

@@ -8,7 +8,7 @@ from darknetpy.convert.caffe.windows import pair_keys, stated_pair
 from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import decimal, enum_name
 from darknetpy.graph.graph import Shape
-from darknetpy.layers.padded_pooling import count_windows
+from darknetpy.layers.pooling import count_windows
 from darknetpy.layers.reshape import reshaped
 
 WITH_ACTIVATION = ("convolutional", "connected", "shortcut", "eltwise", "scale")

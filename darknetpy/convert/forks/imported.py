@@ -4,8 +4,8 @@ from darknetpy.convert.draft import Draft, Part
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.eltwise import Eltwise
 from darknetpy.layers.options import Dialect
-from darknetpy.layers.padded_pooling import PaddedPooling
 from darknetpy.layers.parts import pair
+from darknetpy.layers.pooling import PaddedPooling
 from darknetpy.layers.reshape import Reshaping
 from darknetpy.layers.scale import Scale
 

@@ -5,7 +5,7 @@ from darknetpy.convert.forks.spelling import decimal
 from darknetpy.convert.report import Change
 from darknetpy.data.fitting import Fit
 from darknetpy.layers.heads.cost import EXACT_TYPES, Cost
-from darknetpy.layers.heads.masked import MaskedHead
+from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.layers.options import Dialect
 from darknetpy.network.detect import fit_of
 

@@ -10,7 +10,7 @@ from darknetpy.convert.onnx.proof import prove_file
 from darknetpy.convert.onnx.rules import REFUSALS, RULES, Call
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import BinaryConvolution
 from darknetpy.network.model import Model

@@ -10,10 +10,10 @@ from darknetpy.formats.tree import Tree
 from darknetpy.graph.graph import Shape
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead, Size
-from darknetpy.layers.heads.detection import Detection
 from darknetpy.layers.heads.gaussian_yolo import POINTS, GaussianYolo
 from darknetpy.layers.heads.region import Region
 from darknetpy.layers.heads.yolo import Yolo
+from darknetpy.layers.heads.yolo_v1 import Detection
 
 CLASSFIX_OBJECTNESS = 0.5  # under classfix=-1, a box needs more than this
 

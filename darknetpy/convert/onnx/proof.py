@@ -9,10 +9,10 @@ from darknetpy.convert.onnx.heads import CLASSFIX_OBJECTNESS
 from darknetpy.convert.report import Proof, prove
 from darknetpy.extras import needing
 from darknetpy.graph.ops import Activate, Activation, Squash
+from darknetpy.layers.heads.assign import by_slot
 from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.region import CLASSES, OBJECTNESS, Region
-from darknetpy.layers.heads.slots import by_slot
 from darknetpy.network.network import Network
 
 with needing("onnx", "exporting to ONNX"):

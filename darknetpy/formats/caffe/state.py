@@ -10,7 +10,7 @@ import numpy as np
 
 from darknetpy.errors import DarknetError
 from darknetpy.extras import needing
-from darknetpy.formats.files import replacing
+from darknetpy.formats.atomic import replacing
 
 LARGEST_ITERATION = 2**31 - 1
 MOST_VALUES = 1 << 31  # two for each parameter of the largest net

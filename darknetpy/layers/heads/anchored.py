@@ -12,10 +12,10 @@ from darknetpy.formats.tree import read_map
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Squash
 from darknetpy.layers.base import Context, Source, option
+from darknetpy.layers.heads.assign import Slots, by_slot
 from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size, Truths
 from darknetpy.layers.heads.hierarchy import find_file, not_found
-from darknetpy.layers.heads.slots import Slots, by_slot
-from darknetpy.layers.heads.truths import TrueBoxes, true_boxes
+from darknetpy.layers.heads.targets import TrueBoxes, true_boxes
 from darknetpy.layers.net import NetOptions
 
 DEFAULT_ANCHOR = 0.5

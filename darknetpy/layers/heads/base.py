@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from darknetpy.layers.base import Context, Layer, option
-from darknetpy.layers.heads.truths import Truths
+from darknetpy.layers.heads.targets import Truths
 
 __all__ = ["Candidates", "DetectorHead", "Head", "LossContext", "Size", "Truths", "sum_of_squares"]
 

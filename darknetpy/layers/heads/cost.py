@@ -9,7 +9,7 @@ import numpy as np
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
-from darknetpy.layers.heads.truths import dense_targets
+from darknetpy.layers.heads.targets import dense_targets
 
 NO_TARGET = -1234
 EXACT_TYPES = ("mse", "euclidean", "cross_entropy", "cross_entropy_multiclass")  # the gradient is the derivative

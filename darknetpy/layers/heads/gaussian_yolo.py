@@ -5,14 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from darknetpy.boxes import Overlap, overlap_ascent
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
 from darknetpy.layers.heads.anchored import Grid
+from darknetpy.layers.heads.assign import Claims, Slots
 from darknetpy.layers.heads.base import LossContext, Truths
-from darknetpy.layers.heads.masked import MaskedHead
-from darknetpy.layers.heads.masked_loss import MaskedLoss
-from darknetpy.layers.heads.overlap import Overlap, overlap_ascent
-from darknetpy.layers.heads.slots import Claims, Slots
+from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.heads.yolo_loss import MaskedLoss
 
 MEANS, DEVIATIONS = slice(0, 8, 2), slice(1, 8, 2)
 DEVIATION_FLOOR = 0.3

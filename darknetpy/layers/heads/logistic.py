@@ -9,7 +9,7 @@ from darknetpy.graph.ops import Squash
 from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.softmax import cross_entropy
-from darknetpy.layers.heads.truths import dense_targets
+from darknetpy.layers.heads.targets import dense_targets
 
 
 @register("logistic")

@@ -6,16 +6,16 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from darknetpy.boxes import overlap, size_overlap
 from darknetpy.formats.tree import Tree
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Softmax
 from darknetpy.layers.base import Context, Dialect, Source, option, register
 from darknetpy.layers.heads.anchored import AnchoredHead, Grid, focal_weight
+from darknetpy.layers.heads.assign import Claims, best_matches, by_slot, cells_of, every_slot
 from darknetpy.layers.heads.base import LossContext, Size, Truths, sum_of_squares
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_probabilities, path_targets, without_tree
-from darknetpy.layers.heads.overlap import overlap, size_overlap
-from darknetpy.layers.heads.slots import Claims, best_matches, by_slot, cells_of, every_slot
-from darknetpy.layers.heads.truths import TrueBoxes
+from darknetpy.layers.heads.targets import TrueBoxes
 from darknetpy.layers.net import NetOptions
 
 PRIOR_UNTIL = 12800  # images

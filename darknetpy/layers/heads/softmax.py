@@ -12,7 +12,7 @@ from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.layers.base import Context, Source, option, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_targets, without_tree
-from darknetpy.layers.heads.truths import dense_targets
+from darknetpy.layers.heads.targets import dense_targets
 from darknetpy.layers.net import NetOptions
 
 

@@ -11,7 +11,7 @@ from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.layers.heads.softmax import cross_entropy
-from darknetpy.layers.heads.truths import check_ids, numbers
+from darknetpy.layers.heads.targets import check_ids, numbers
 
 
 @register("softmax_loss")

@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
+from darknetpy.boxes import Overlap, overlap, overlap_ascent
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, Dialect, Source, option, register
 from darknetpy.layers.heads.anchored import focal_weight
+from darknetpy.layers.heads.assign import Claims
 from darknetpy.layers.heads.base import LossContext, Truths
-from darknetpy.layers.heads.masked import MaskedHead
-from darknetpy.layers.heads.masked_loss import MaskedLoss
-from darknetpy.layers.heads.overlap import Overlap, overlap, overlap_ascent
-from darknetpy.layers.heads.slots import Claims
+from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.heads.yolo_loss import MaskedLoss
 from darknetpy.layers.net import NetOptions
 
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import place
-from darknetpy.formats.faults import Faults, quote
 from darknetpy.formats.files import read_text
-from darknetpy.formats.ground_truth import LARGEST_FRACTION, LIMIT_MB, Box, enclosing
-from darknetpy.formats.json_values import numbers
+from darknetpy.formats.labels.ground_truth import LARGEST_FRACTION, LIMIT_MB, Box, enclosing
+from darknetpy.formats.labels.json_values import numbers
 
 
 def read_labels(path: Path, faults: Faults) -> list[Box]:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import place
-from darknetpy.formats.faults import Faults
-from darknetpy.formats.ground_truth import LabelTable, ListedImage, PixelBox, class_name
-from darknetpy.formats.json_values import field, numbers
+from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name
+from darknetpy.formats.labels.json_values import field, numbers
 
 
 def read_createml(path: Path, root: object, faults: Faults) -> LabelTable | None:

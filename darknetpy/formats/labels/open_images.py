@@ -3,10 +3,17 @@
 import re
 from pathlib import Path
 
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import place
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.ground_truth import LARGEST_FRACTION, ImageSize, Labels, PixelBox, class_name, in_fractions
-from darknetpy.formats.json_values import numbers
+from darknetpy.formats.labels.ground_truth import (
+    LARGEST_FRACTION,
+    ImageSize,
+    Labels,
+    PixelBox,
+    class_name,
+    in_fractions,
+)
+from darknetpy.formats.labels.json_values import numbers
 
 
 def read_open_images(path: Path, text: str, faults: Faults, image_size: ImageSize) -> Labels | None:

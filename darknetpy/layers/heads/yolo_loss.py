@@ -4,9 +4,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from darknetpy.layers.heads.assign import Claims, best_matches, by_slot, every_slot
 from darknetpy.layers.heads.base import LossContext, Truths, sum_of_squares
-from darknetpy.layers.heads.masked import MaskedHead
-from darknetpy.layers.heads.slots import Claims, best_matches, by_slot, every_slot
+from darknetpy.layers.heads.yolo_base import MaskedHead
 
 CLASS_GATE = 0.25
 

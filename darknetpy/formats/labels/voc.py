@@ -3,11 +3,11 @@
 import math
 from pathlib import Path
 
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.ground_truth import LIMIT_MB, ImageSize, Labels, PixelBox, class_name, in_fractions
-from darknetpy.formats.json_values import stated_size
-from darknetpy.formats.xml_tree import number, read_xml
+from darknetpy.formats.labels.ground_truth import LIMIT_MB, ImageSize, Labels, PixelBox, class_name, in_fractions
+from darknetpy.formats.labels.json_values import stated_size
+from darknetpy.formats.labels.xml_tree import number, read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 

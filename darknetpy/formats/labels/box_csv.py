@@ -6,11 +6,11 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.faults import Faults, quote
 from darknetpy.formats.files import read_text
-from darknetpy.formats.ground_truth import LabelTable, ListedImage, PixelBox, class_name
-from darknetpy.formats.json_values import LIMIT_MB, numbers, stated_size
+from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name
+from darknetpy.formats.labels.json_values import LIMIT_MB, numbers, stated_size
 
 _COLUMNS = ("filename", "class", "xmin", "ymin", "xmax", "ymax")
 _ALIASES = {"image": "filename", "label": "class"}

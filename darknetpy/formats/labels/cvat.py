@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.faults import Faults
-from darknetpy.formats.ground_truth import LabelTable, ListedImage, PixelBox, class_name, enclosing
-from darknetpy.formats.json_values import LIMIT_MB, stated_size
-from darknetpy.formats.xml_tree import number, read_xml
+from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name, enclosing
+from darknetpy.formats.labels.json_values import LIMIT_MB, stated_size
+from darknetpy.formats.labels.xml_tree import number, read_xml
 
 _ATTRIBUTES = {
     "box": ("xtl", "ytl", "xbr", "ybr"),

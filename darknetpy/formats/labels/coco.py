@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.ground_truth import Id, LabelTable, ListedImage, PixelBox, class_name
-from darknetpy.formats.json_values import Entry, numbers, stated_size
+from darknetpy.formats.labels.ground_truth import Id, LabelTable, ListedImage, PixelBox, class_name
+from darknetpy.formats.labels.json_values import Entry, numbers, stated_size
 
 
 def read_coco(path: Path, root: object, faults: Faults) -> LabelTable | None:

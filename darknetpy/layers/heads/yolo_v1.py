@@ -5,9 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from darknetpy.boxes import overlap
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Softmax
 from darknetpy.layers.base import Context, Source, option, register
+from darknetpy.layers.heads.assign import cells_of
 from darknetpy.layers.heads.base import (
     MAX_ANCHORS,
     MAX_CLASSES,
@@ -18,9 +20,7 @@ from darknetpy.layers.heads.base import (
     Truths,
     sum_of_squares,
 )
-from darknetpy.layers.heads.overlap import overlap
-from darknetpy.layers.heads.slots import cells_of
-from darknetpy.layers.heads.truths import true_boxes
+from darknetpy.layers.heads.targets import true_boxes
 from darknetpy.layers.net import NetOptions
 
 RANDOM_UNTIL = 64000  # images

@@ -3,10 +3,10 @@
 import math
 from pathlib import Path
 
+from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import place
-from darknetpy.formats.faults import Faults, quote
-from darknetpy.formats.ground_truth import ImageSize, Labels, PixelBox, class_name, enclosing, in_fractions
-from darknetpy.formats.json_values import field, numbers, stated_size
+from darknetpy.formats.labels.ground_truth import ImageSize, Labels, PixelBox, class_name, enclosing, in_fractions
+from darknetpy.formats.labels.json_values import field, numbers, stated_size
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.layers.heads.overlap import overlap
-from darknetpy.layers.heads.truths import TrueBoxes
+from darknetpy.boxes import overlap
+from darknetpy.layers.heads.targets import TrueBoxes
 
 Slots = tuple[np.ndarray, ...]  # image, row, column and anchor: an index into `by_slot`
 

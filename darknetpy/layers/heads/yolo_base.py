@@ -6,12 +6,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from darknetpy.boxes import DIOU_POWER, Overlap, size_overlap
 from darknetpy.layers.base import Source, option
 from darknetpy.layers.heads.anchored import AnchoredHead, Grid
+from darknetpy.layers.heads.assign import Claims, cells_of
 from darknetpy.layers.heads.base import MAX_ANCHORS, Size
-from darknetpy.layers.heads.overlap import DIOU_POWER, Overlap, size_overlap
-from darknetpy.layers.heads.slots import Claims, cells_of
-from darknetpy.layers.heads.truths import TrueBoxes
+from darknetpy.layers.heads.targets import TrueBoxes
 from darknetpy.layers.net import NetOptions
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from darknetpy.diagnostics import Faults
 from darknetpy.errors import place
-from darknetpy.formats.faults import Faults
 
 LIMIT_MB = 4
 # A box may reach past the image's edge, but not this far.
