@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from darknetpy.data.holdout import MAX_HELD_OUT
-from darknetpy.data.idx import find_idx_files
+from darknetpy.data.datasets.holdout import MAX_HELD_OUT
+from darknetpy.data.datasets.idx import find_idx_files
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.idx import read_idx
 

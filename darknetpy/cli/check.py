@@ -14,7 +14,7 @@ from darknetpy.cli.options import dialect_option, json_option, overrides_option
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
-    from darknetpy.data.dataset import Dataset
+    from darknetpy.data.datasets.dataset import Dataset
     from darknetpy.diagnostics import Problem
 
 SHEET = "label-sheet.jpg"
@@ -91,9 +91,8 @@ def _show_problems(problems: Sequence["Problem"]) -> None:
 
 
 def _draw_sheet(dataset: "Dataset", path: Path) -> None:
-    from darknetpy.data.drawing import save_picture
-    from darknetpy.data.marks import place_to_draw
-    from darknetpy.data.sheet import label_sheet
+    from darknetpy.data.drawing import label_sheet, save_picture
+    from darknetpy.data.output_tag import place_to_draw
 
     if sheet := label_sheet(dataset.split("all"), dataset.names):
         save_picture(sheet, path := place_to_draw(path))

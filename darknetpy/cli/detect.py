@@ -95,7 +95,7 @@ def predict_and_report(
     predictor: "Predictor", paths: Sequence[Path], out: Path | None, json_target: str | None, save_labels: bool = False
 ) -> None:
     from darknetpy.cli.progress import showing_progress
-    from darknetpy.data.scan import LABELS
+    from darknetpy.data.datasets.files import LABELS
     from darknetpy.data.video import is_video_name
     from darknetpy.evaluation.outputs import LabelWriter
     from darknetpy.evaluation.pictures import list_images

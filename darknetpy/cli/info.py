@@ -10,7 +10,7 @@ import click
 from darknetpy.cli.json_files import STANDARD_OUTPUT, write_json
 from darknetpy.cli.messages import say, show
 from darknetpy.cli.options import dialect_option, json_option
-from darknetpy.data.marks import is_replaceable
+from darknetpy.data.output_tag import is_replaceable
 
 PICTURE = "learning-rate"
 

@@ -14,7 +14,7 @@ from darknetpy.cli.options import check_json_target, json_option, names_option, 
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
-    from darknetpy.data.sample import Sample
+    from darknetpy.data.datasets.sample import Sample
     from darknetpy.evaluation import Score
     from darknetpy.layers.heads.base import Candidates
     from darknetpy.network.network import Network

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader, check_channels, decode, read_image
-from darknetpy.data.sample import Sample
 from darknetpy.diagnostics import report_each
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import MEGABYTE

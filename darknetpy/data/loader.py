@@ -10,13 +10,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from darknetpy.data.augment import Augmenter, Truth
-from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.cache import ImageCache
-from darknetpy.data.chance import stream
-from darknetpy.data.fitting import to_floats
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
-from darknetpy.data.sample import Sample
+from darknetpy.data.transforms.augment import Augmenter, Truth
+from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.resize import to_floats
+from darknetpy.data.transforms.rng import stream
 from darknetpy.errors import log
 
 

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw
 
-from darknetpy.data.chance import stream
+from darknetpy.data.transforms.rng import stream
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import WriteError
 from darknetpy.formats.names import write_names

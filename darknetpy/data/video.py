@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from darknetpy.data.image_files import MAX_MEGAPIXELS, check_size
-from darknetpy.data.marks import MARK
+from darknetpy.data.output_tag import MARK
 from darknetpy.errors import UnreadableError
 from darknetpy.extras import needing
 from darknetpy.formats.atomic import replacing

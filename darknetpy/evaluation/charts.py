@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from darknetpy.data.drawing import save_chart
-from darknetpy.data.marks import place_to_draw
+from darknetpy.data.output_tag import place_to_draw
 from darknetpy.evaluation import DetectorScore, Score
 from darknetpy.evaluation.detectors import RECALL_LEVELS
 

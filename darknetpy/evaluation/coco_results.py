@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from darknetpy.data.sample import CocoIds, Sample
+from darknetpy.data.datasets.sample import CocoIds, Sample
 from darknetpy.diagnostics import Faults
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.detect import ImageSize, pixel_boxes

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from darknetpy.data.marks import is_replaceable
-from darknetpy.data.scan import absolute
+from darknetpy.data.datasets.files import absolute
+from darknetpy.data.output_tag import is_replaceable
 from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import replacing

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from darknetpy.data.datasets.discover import find_layout, has_labels
+from darknetpy.data.datasets.files import find_images
+from darknetpy.data.datasets.idx import find_idx_files
 from darknetpy.data.drawing import draw_captions, draw_detections, save_picture
-from darknetpy.data.idx import find_idx_files
 from darknetpy.data.images import ImageSource, decode, image_size, read_for_display
-from darknetpy.data.layouts import find_layout, has_labels
-from darknetpy.data.scan import find_images
 from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import UnreadableError
 from darknetpy.evaluation.outputs import drawn_names

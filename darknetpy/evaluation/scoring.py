@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from os import PathLike
 
-from darknetpy.data.dataset import Dataset, Sample, are_numbers, open_dataset
-from darknetpy.data.holdout import find_split_record, scored_samples
+from darknetpy.data.datasets.dataset import Dataset, Sample, are_numbers, open_dataset
+from darknetpy.data.datasets.holdout import find_split_record, scored_samples
 from darknetpy.errors import DarknetError, log
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore

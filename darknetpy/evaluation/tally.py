@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from darknetpy.data.sample import Sample
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.evaluation.classifiers import ClassifierTally
 from darknetpy.evaluation.detectors import LEAST_SCORE, DetectorTally
 from darknetpy.layers.heads.base import Candidates

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from darknetpy.data.fitting import FEW_VALUES, Fit, boxes_to_image, fit_image, to_floats
 from darknetpy.data.images import ImageReader, ImageSize, ImageSource
+from darknetpy.data.transforms.resize import FEW_VALUES, Fit, boxes_to_image, fit_image, to_floats
 from darknetpy.errors import DarknetError
 from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads import yolo_v1

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.data.fitting import Fit, boxes_to_image
 from darknetpy.data.images import IMAGE_SUFFIXES, ImageSize
+from darknetpy.data.transforms.resize import Fit, boxes_to_image
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from darknetpy.data.fitting import Fit
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import image_size
-from darknetpy.data.sample import Sample
+from darknetpy.data.transforms.resize import Fit
 from darknetpy.errors import DarknetError
 from darknetpy.layers.heads.assign import cells_of
 from darknetpy.layers.heads.yolo_v1 import Detection

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from darknetpy.data.cache import readable_samples
-from darknetpy.data.dataset import Dataset
-from darknetpy.data.holdout import with_validation_split
+from darknetpy.data.datasets.dataset import Dataset
+from darknetpy.data.datasets.holdout import with_validation_split
 from darknetpy.diagnostics import Problem, collecting
 from darknetpy.errors import log
 from darknetpy.formats.cfg import read_cfg

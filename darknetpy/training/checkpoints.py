@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from darknetpy.data.split_record import SplitRecord
+from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.atomic import WriteError, replacing
 from darknetpy.formats.names import write_names

@@ -3,8 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from darknetpy.data.dataset import Dataset
-from darknetpy.data.split_record import data_checksum
+from darknetpy.data.datasets.dataset import Dataset
+from darknetpy.data.datasets.split_record import data_checksum
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.training.run_folder import RunFolder

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.data.dataset import Dataset
+from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.network.model import Model

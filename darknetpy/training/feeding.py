@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import fields
 from statistics import fmean
 
-from darknetpy.data import sizes
-from darknetpy.data.augmentation import Augmentation
-from darknetpy.data.fitting import Fit
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.loader import Loader
-from darknetpy.data.sample import Sample
+from darknetpy.data.transforms import multiscale
+from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.resize import Fit
 from darknetpy.errors import DarknetError, log
 from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.yolo_v1 import Detection
@@ -68,20 +68,22 @@ class InputSizes:
 
     def _grown(self, size: tuple[int, int], update: int) -> tuple[int, int]:
         options = self.model.options
-        return sizes.shrunk(size, sizes.growth(update + 1, self.updates, options.grow_from), options.resize_step)
+        return multiscale.shrunk(
+            size, multiscale.growth(update + 1, self.updates, options.grow_from), options.resize_step
+        )
 
     def _by_rule(self, update: int) -> tuple[int, int]:
         options, (_, height, width) = self.model.options, self.model.input_shape
         if not self.random:
             return height, width
         if not self.model.is_detector:
-            return sizes.square_classifier_size(update, self.seed)
+            return multiscale.square_classifier_size(update, self.seed)
         # The rules end on 100 or 200 updates at the largest size. In a short run that shrinks to a twentieth.
         ending = 200 if options.dialect is Dialect.PJREDDIE else 100
         end = self.updates + max(ending - self.updates // 20, 0)
         if options.dialect is Dialect.PJREDDIE:
-            return sizes.square_detector_size(update, end, self.seed)
-        return sizes.scaled_size(
+            return multiscale.square_detector_size(update, end, self.seed)
+        return multiscale.scaled_size(
             update, end, self.seed, height=height, width=width, random=self.random, step=options.resize_step
         )
 

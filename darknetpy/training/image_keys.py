@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from darknetpy.data import contrast
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.image_files import open_image
 from darknetpy.data.images import ImageReader, decode, is_deep
-from darknetpy.data.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
 from darknetpy.network.detect import smooth_side

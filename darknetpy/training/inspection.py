@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from darknetpy.data.dataset import Dataset
+from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import log
 from darknetpy.network.model import Model

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from darknetpy.data.naming import Names, ids_by_name
+from darknetpy.data.datasets.class_names import Names, ids_by_name
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
 from darknetpy.formats.names import read_names

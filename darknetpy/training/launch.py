@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from darknetpy.data.cache import readable_samples
-from darknetpy.data.dataset import Dataset, open_dataset
-from darknetpy.data.holdout import as_recorded, as_version_1
-from darknetpy.data.split_record import SplitRecord, data_checksum
+from darknetpy.data.datasets.dataset import Dataset, open_dataset
+from darknetpy.data.datasets.holdout import as_recorded, as_version_1
+from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.files import check_signature

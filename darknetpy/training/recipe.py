@@ -7,10 +7,10 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darknetpy.data.dataset import Dataset, open_dataset
-from darknetpy.data.duplicates import report_duplicates
-from darknetpy.data.holdout import find_split_record, with_validation_split, without_leaks
-from darknetpy.data.split_record import SplitRecord
+from darknetpy.data.datasets.dataset import Dataset, open_dataset
+from darknetpy.data.datasets.duplicates import report_duplicates
+from darknetpy.data.datasets.holdout import find_split_record, with_validation_split, without_leaks
+from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import Cfg, read_cfg

@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from darknetpy.data.sample import Sample
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.tally import tally_samples

@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import darknetpy
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.evaluation.tally import tally_samples
 
 SIDE = 48  # each pixel is a cell of the grid

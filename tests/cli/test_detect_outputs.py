@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import darknetpy
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 from tests.data.files import BOX, IMAGE, write
 from tests.training.tiny import contents
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import darknetpy
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from darknetpy.cli import main
-from darknetpy.data.marks import is_drawn
+from darknetpy.data.output_tag import is_drawn
 from darknetpy.data.video import writing_video
 from darknetpy.formats.atomic import WriteError
 

@@ -1,7 +1,7 @@
 import pytest
 
-from darknetpy.data.dataset import open_dataset
-from darknetpy.data.holdout import with_validation_split
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.holdout import with_validation_split
 from darknetpy.errors import DarknetError
 from tests.data.files import IMAGE, write
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from darknetpy.data.dataset import open_dataset
-from darknetpy.data.holdout import scored_samples
-from darknetpy.data.layouts import has_labels
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.discover import has_labels
+from darknetpy.data.datasets.holdout import scored_samples
 from darknetpy.errors import DarknetError
 from tests.data.files import IMAGE, rows, stems, warnings, write
 

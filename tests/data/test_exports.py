@@ -6,7 +6,7 @@ import json
 import pytest
 from PIL import ExifTags, Image
 
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.drawing import save_picture
 from darknetpy.data.images import image_size, read_image
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write

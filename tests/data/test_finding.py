@@ -5,10 +5,10 @@ import json
 import pytest
 from PIL import Image
 
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.discover import find_layout
+from darknetpy.data.datasets.files import find_images
 from darknetpy.data.drawing import save_picture
-from darknetpy.data.layouts import find_layout
-from darknetpy.data.scan import find_images
 from darknetpy.errors import DarknetError
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
 from tests.data.test_coco import coco

@@ -11,10 +11,10 @@ from PIL import Image
 import darknetpy
 from darknetpy import DarknetError
 from darknetpy.convert.conversion import Request, convert
-from darknetpy.data.dataset import open_dataset
-from darknetpy.data.duplicates import source_name
-from darknetpy.data.holdout import as_version_1, with_validation_split, without_leaks
-from darknetpy.data.split_record import data_checksum
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.duplicates import source_name
+from darknetpy.data.datasets.holdout import as_version_1, with_validation_split, without_leaks
+from darknetpy.data.datasets.split_record import data_checksum
 from darknetpy.evaluation.scoring import open_for_scoring
 from darknetpy.formats.run_record import RunRecord, write_record
 

@@ -7,11 +7,11 @@ import pytest
 
 import darknetpy
 from darknetpy import DarknetError
-from darknetpy.data.augmentation import Augmentation
-from darknetpy.data.dataset import open_dataset
-from darknetpy.data.holdout import with_validation_split
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.holdout import with_validation_split
+from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.data.loader import Loader
-from darknetpy.data.split_record import SplitRecord
+from darknetpy.data.transforms.config import Augmentation
 from darknetpy.formats.idx import read_idx
 
 

@@ -3,9 +3,9 @@ import colorsys
 import numpy as np
 import pytest
 
-from darknetpy.data.filters import add_noise, blur
-from darknetpy.data.fitting import Fit, boxes_to_image, fit_image
-from darknetpy.data.warp import Affine, Colour, Region, warp
+from darknetpy.data.transforms.filters import add_noise, blur
+from darknetpy.data.transforms.resize import Fit, boxes_to_image, fit_image
+from darknetpy.data.transforms.warp import Affine, Colour, Region, warp
 from tests.data.files import guarded
 
 

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from darknetpy.data.dataset import open_dataset
-from darknetpy.data.layouts import has_labels
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.discover import has_labels
 from darknetpy.errors import DarknetError
 from tests.data.files import IMAGE, rows, stems, warnings, write
 from tests.data.test_coco import coco

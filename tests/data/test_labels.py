@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darknetpy.data.dataset import open_dataset
-from darknetpy.data.naming import ids_by_name, model_ids
+from darknetpy.data.datasets.class_names import ids_by_name, model_ids
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.errors import DarknetError
 from tests.data.files import BOX, IMAGE, pair, rows, warnings, write
 

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from darknetpy.data.dataset import open_dataset
-from darknetpy.data.holdout import scored_samples, with_validation_split
-from darknetpy.data.layouts import has_labels
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.discover import has_labels
+from darknetpy.data.datasets.holdout import scored_samples, with_validation_split
 from darknetpy.errors import DarknetError
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.cache import ImageCache, readable_samples
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
 from darknetpy.data.loader import Loader
-from darknetpy.data.sample import Sample
-from darknetpy.data.sizes import scaled_size, square_classifier_size, square_detector_size
+from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.multiscale import scaled_size, square_classifier_size, square_detector_size
 from darknetpy.errors import DarknetError
 from tests.data.files import png, warnings, write
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.drawing import draw_captions, draw_detections
 from darknetpy.data.images import read_image
 from darknetpy.data.synthetic import draw_samples

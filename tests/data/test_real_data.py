@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from darknetpy.data.cache import readable_samples
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data_file
 from darknetpy.formats.names import read_names

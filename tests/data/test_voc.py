@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.errors import DarknetError
 from tests.data.files import IMAGE, rows, stems, warnings, write
 

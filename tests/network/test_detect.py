@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from darknetpy import DarknetError
-from darknetpy.data.fitting import Fit
+from darknetpy.data.transforms.resize import Fit
 from darknetpy.network.detect import class_scores, fit_of
 from tests.heads.bare import model_of, write_tree
 from tests.heads.fixed import colour_classifier, constant_detector

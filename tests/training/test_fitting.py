@@ -7,7 +7,7 @@ import pytest
 
 import darknetpy
 from darknetpy import DarknetError
-from darknetpy.data.dataset import open_dataset
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.loading import BUNDLED
 from darknetpy.network.model import build_model

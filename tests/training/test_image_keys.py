@@ -9,7 +9,7 @@ from PIL import Image
 
 from darknetpy import DarknetError
 from darknetpy.convert.onnx.metadata import describe
-from darknetpy.data.sheet import label_sheet
+from darknetpy.data.drawing import label_sheet
 from darknetpy.evaluation.pictures import Predictor
 from darknetpy.network.detect import preprocess
 from darknetpy.network.loading import find_cfg

@@ -3,7 +3,7 @@
 from darknetpy.convert.draft import Affects, Draft, Part
 from darknetpy.convert.forks.spelling import decimal
 from darknetpy.convert.report import Change
-from darknetpy.data.fitting import Fit
+from darknetpy.data.transforms.resize import Fit
 from darknetpy.layers.heads.cost import EXACT_TYPES, Cost
 from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.layers.options import Dialect

@@ -3,7 +3,7 @@
 import json
 
 from darknetpy.data.contrast import BACKGROUNDS
-from darknetpy.data.fitting import CANVAS, Fit
+from darknetpy.data.transforms.resize import CANVAS, Fit
 from darknetpy.layers.heads.softmax import Softmax
 from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, fit_of, reader_of
 from darknetpy.network.network import Network

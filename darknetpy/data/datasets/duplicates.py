@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import read_for_display
-from darknetpy.data.sample import Sample
 from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError
 

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.finder import ImageIndex, written_path
+from darknetpy.data.datasets.files import first_text, loosely
+from darknetpy.data.datasets.inventory import CocoEntry, Splits
+from darknetpy.data.datasets.paths import ImageIndex, written_path
+from darknetpy.data.datasets.split_files import in_order, named_split
 from darknetpy.data.images import image_size
-from darknetpy.data.layout import CocoEntry, Splits
-from darknetpy.data.scan import first_text, loosely
-from darknetpy.data.split_files import in_order, named_split
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.labels.box_csv import read_box_csv

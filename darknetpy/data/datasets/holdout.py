@@ -7,13 +7,13 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.data.dataset import Dataset
-from darknetpy.data.duplicates import copy_groups, identities
-from darknetpy.data.sample import Sample
-from darknetpy.data.scan import absolute
-from darknetpy.data.split_files import named_split
-from darknetpy.data.split_record import SplitRecord, data_checksum
-from darknetpy.data.splits import split_name
+from darknetpy.data.datasets.dataset import Dataset
+from darknetpy.data.datasets.duplicates import copy_groups, identities
+from darknetpy.data.datasets.files import absolute
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.datasets.split_files import named_split
+from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
+from darknetpy.data.datasets.splits import split_name
 from darknetpy.errors import log
 from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE, read_record
 

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from darknetpy.data.finder import Finder
+from darknetpy.data.datasets.files import first_text, loosely
+from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.label_files import looks_like_labels
+from darknetpy.data.datasets.paths import Finder
 from darknetpy.data.images import is_image_name
-from darknetpy.data.label_files import looks_like_labels
-from darknetpy.data.layout import Layout
-from darknetpy.data.scan import first_text, loosely
 from darknetpy.diagnostics import Faults
 
 SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".odgt", ".manifest", ".tfrecord", ".record")

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from darknetpy.data.finder import Finder, as_moved, written_path
-from darknetpy.data.layout import Layout, readable_splits
-from darknetpy.data.lists import listed_images
-from darknetpy.data.scan import absolute, images_among, is_file, walk
+from darknetpy.data.datasets.files import absolute, images_among, is_file, walk
+from darknetpy.data.datasets.inventory import Layout, readable_splits
+from darknetpy.data.datasets.lists import listed_images
+from darknetpy.data.datasets.paths import Finder, as_moved, written_path
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.data_yaml import DataYaml
 from darknetpy.formats.datafile import Entry

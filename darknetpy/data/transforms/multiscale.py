@@ -2,7 +2,7 @@
 
 from random import Random
 
-from darknetpy.data.chance import random_scale, stream
+from darknetpy.data.transforms.rng import random_scale, stream
 
 DEFAULT_RANGE = 1.4
 GROWN_AT = 0.8  # of the run

@@ -4,7 +4,7 @@ from enum import Enum
 
 import numpy as np
 
-from darknetpy.data.warp import Affine, Region, warp
+from darknetpy.data.transforms.warp import Affine, Region, warp
 
 CANVAS = 0.5
 FEW_VALUES = 4096  # up to which NumPy is done before a kernel has been called

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.data.layout import Layout
-from darknetpy.data.scan import IMAGE_FOLDERS, loosely
-from darknetpy.data.splits import split_name
-from darknetpy.data.yaml_layout import SUFFIXES
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, loosely
+from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.splits import split_name
+from darknetpy.data.datasets.yaml import SUFFIXES
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.data_yaml import DataYaml, read_data_yaml
 from darknetpy.formats.names import read_names

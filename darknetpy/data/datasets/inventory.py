@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.splits import SPLITS
+from darknetpy.data.datasets.splits import SPLITS
 from darknetpy.errors import DarknetError
 from darknetpy.formats.labels.ground_truth import Id, Labels
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.layout import Layout
-from darknetpy.data.naming import Names, declared_names, model_ids, sorted_names
-from darknetpy.data.sample import Sample
-from darknetpy.data.scan import IMAGE_FOLDERS, absolute, loosely
-from darknetpy.data.splits import split_name
+from darknetpy.data.datasets.class_names import Names, declared_names, model_ids, sorted_names
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, loosely
+from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.datasets.splits import split_name
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from darknetpy.data.finder import Finder, as_moved, as_written, written_path
-from darknetpy.data.scan import absolute, is_file
+from darknetpy.data.datasets.files import absolute, is_file
+from darknetpy.data.datasets.paths import Finder, as_moved, as_written, written_path
 from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.datafile import Entry, read_list

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from darknetpy.data.datasets.class_names import Names
+from darknetpy.data.datasets.files import loosely
+from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.label_files import tried_for
+from darknetpy.data.datasets.unread import note_unread
 from darknetpy.data.images import image_size
-from darknetpy.data.label_files import tried_for
-from darknetpy.data.layout import Layout
-from darknetpy.data.naming import Names
-from darknetpy.data.scan import loosely
-from darknetpy.data.unread import note_unread
 from darknetpy.diagnostics import Faults, report_each
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import read_text

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.data.augmentation import Augmentation
-from darknetpy.data.chance import random_scale
-from darknetpy.data.warp import Affine, Region
+from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.rng import random_scale
+from darknetpy.data.transforms.warp import Affine, Region
 
 Size = tuple[int, int]  # width, height
 

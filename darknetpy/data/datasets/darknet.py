@@ -3,11 +3,11 @@
 from functools import cache
 from pathlib import Path
 
-from darknetpy.data.finder import Finder, as_moved, as_written, written_path
-from darknetpy.data.layout import Layout, readable_splits
-from darknetpy.data.lists import listed_images, not_found
-from darknetpy.data.scan import absolute, is_file
-from darknetpy.data.splits import SPLITS
+from darknetpy.data.datasets.files import absolute, is_file
+from darknetpy.data.datasets.inventory import Layout, readable_splits
+from darknetpy.data.datasets.lists import listed_images, not_found
+from darknetpy.data.datasets.paths import Finder, as_moved, as_written, written_path
+from darknetpy.data.datasets.splits import SPLITS
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.datafile import read_data_file
 

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from darknetpy.data.naming import Names, model_ids
-from darknetpy.data.sample import Sample
-from darknetpy.data.splits import split_name
+from darknetpy.data.datasets.class_names import Names, model_ids
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.datasets.splits import split_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.idx import read_idx
 from darknetpy.formats.names import read_names

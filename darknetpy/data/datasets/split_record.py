@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from darknetpy.data.dataset import Dataset
-from darknetpy.data.duplicates import content_digest, source_name
-from darknetpy.data.sample import Sample
-from darknetpy.data.scan import absolute
+from darknetpy.data.datasets.dataset import Dataset
+from darknetpy.data.datasets.duplicates import content_digest, source_name
+from darknetpy.data.datasets.files import absolute
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import replacing
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from darknetpy.data.finder import Finder, ImageIndex, written_path
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, LABEL_SUFFIXES, first_text, is_file, loosely
+from darknetpy.data.datasets.names_files import is_names_file
+from darknetpy.data.datasets.paths import Finder, ImageIndex, written_path
+from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.images import is_image_name
-from darknetpy.data.names_files import is_names_file
-from darknetpy.data.scan import IMAGE_FOLDERS, LABEL_SUFFIXES, first_text, is_file, loosely
-from darknetpy.data.split_files import named_split
 from darknetpy.diagnostics import Faults
 
 LABEL_FOLDER = re.compile(r"label|annot|\b(anns?|xmls?|txts?|jsons?|gt|yolo|voc|bbox(es)?)\b", re.I)

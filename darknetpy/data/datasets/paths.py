@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from darknetpy.data.scan import IMAGE_FOLDERS, absolute, loosely
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, loosely
 
 MAX_PATH_PARTS = 64
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from darknetpy.data.datasets.class_names import Names, declared_names, ids_by_name, model_ids, sorted_names
+from darknetpy.data.datasets.files import loosely
+from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.label_files import tried_for
+from darknetpy.data.datasets.label_reading import read_all_labels
+from darknetpy.data.datasets.sample import CocoIds, Sample
 from darknetpy.data.images import image_size
-from darknetpy.data.label_files import tried_for
-from darknetpy.data.label_reading import read_all_labels
-from darknetpy.data.layout import Layout
-from darknetpy.data.marks import is_drawn
-from darknetpy.data.naming import Names, declared_names, ids_by_name, model_ids, sorted_names
-from darknetpy.data.sample import CocoIds, Sample
-from darknetpy.data.scan import loosely
+from darknetpy.data.output_tag import is_drawn
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.labels.ground_truth import Labels

@@ -4,16 +4,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.data.coco import TABLE_SUFFIXES, read_table, without_other_tasks
-from darknetpy.data.darknet_layout import data_file_layout
-from darknetpy.data.finder import Finder
-from darknetpy.data.folder_layout import complete, note_left_out, table_layout
+from darknetpy.data.datasets.darknet import data_file_layout
+from darknetpy.data.datasets.files import absolute, images_among, is_file, walk
+from darknetpy.data.datasets.folders import complete, note_left_out, table_layout
+from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.label_files import LABEL_FOLDER, pair_labels
+from darknetpy.data.datasets.names_files import is_names_file
+from darknetpy.data.datasets.paths import Finder
+from darknetpy.data.datasets.tables import TABLE_SUFFIXES, read_table, without_other_tasks
+from darknetpy.data.datasets.yaml import SUFFIXES, yaml_layout
 from darknetpy.data.images import is_image_name
-from darknetpy.data.label_files import LABEL_FOLDER, pair_labels
-from darknetpy.data.layout import Layout
-from darknetpy.data.names_files import is_names_file
-from darknetpy.data.scan import absolute, images_among, is_file, walk
-from darknetpy.data.yaml_layout import SUFFIXES, yaml_layout
 from darknetpy.diagnostics import Faults, collecting
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.data_yaml import read_data_yaml

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from darknetpy.data.images import is_image_name
-from darknetpy.data.marks import is_drawn
+from darknetpy.data.output_tag import is_drawn
 from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, log
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from darknetpy.data.layout import Layout
-from darknetpy.data.scan import loosely
+from darknetpy.data.datasets.files import loosely
+from darknetpy.data.datasets.inventory import Layout
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.names import read_names

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from darknetpy.data.finder import ImageIndex, written_path
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, first_text
+from darknetpy.data.datasets.inventory import Splits
+from darknetpy.data.datasets.lists import locate_entries, those_found
+from darknetpy.data.datasets.paths import ImageIndex, written_path
+from darknetpy.data.datasets.splits import SPLITS, split_name
 from darknetpy.data.images import is_image_name
-from darknetpy.data.layout import Splits
-from darknetpy.data.lists import locate_entries, those_found
-from darknetpy.data.scan import IMAGE_FOLDERS, first_text
-from darknetpy.data.splits import SPLITS, split_name
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.datafile import read_list

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-from darknetpy.data.boxes import label_boxes
-from darknetpy.data.classes import label_classes
-from darknetpy.data.idx import find_idx_files, read_idx_splits
-from darknetpy.data.layouts import find_layout
-from darknetpy.data.sample import Sample
-from darknetpy.data.splits import SPLITS, split_name
+from darknetpy.data.datasets.classification import label_classes
+from darknetpy.data.datasets.detection import label_boxes
+from darknetpy.data.datasets.discover import find_layout
+from darknetpy.data.datasets.idx import find_idx_files, read_idx_splits
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.datasets.splits import SPLITS, split_name
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
 

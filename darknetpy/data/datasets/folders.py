@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.data import unread
-from darknetpy.data.coco import Tables, read_tables, without_other_tasks
-from darknetpy.data.label_files import looks_like_labels, pair_labels, usual_label_files
-from darknetpy.data.layout import Layout, Splits
-from darknetpy.data.names_files import is_names_file, with_names
-from darknetpy.data.scan import absolute, copy_folders, first_text, images_among, leave_out
-from darknetpy.data.split_files import folder_splits, in_order, listed_splits
+from darknetpy.data.datasets import unread
+from darknetpy.data.datasets.files import absolute, copy_folders, first_text, images_among, leave_out
+from darknetpy.data.datasets.inventory import Layout, Splits
+from darknetpy.data.datasets.label_files import looks_like_labels, pair_labels, usual_label_files
+from darknetpy.data.datasets.names_files import is_names_file, with_names
+from darknetpy.data.datasets.split_files import folder_splits, in_order, listed_splits
+from darknetpy.data.datasets.tables import Tables, read_tables, without_other_tasks
 from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, log
 

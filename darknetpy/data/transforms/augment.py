@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.data.augmentation import Augmentation
 from darknetpy.data.cache import ImageCache
-from darknetpy.data.chance import random_scale
-from darknetpy.data.filters import add_noise, blur
-from darknetpy.data.fitting import CANVAS
-from darknetpy.data.placement import Size, cutmix_patch, into_tile, mosaic_tiles, place_image, random_crop
-from darknetpy.data.sample import Sample
-from darknetpy.data.warp import Colour, Region, warp
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.filters import add_noise, blur
+from darknetpy.data.transforms.geometry import Size, cutmix_patch, into_tile, mosaic_tiles, place_image, random_crop
+from darknetpy.data.transforms.resize import CANVAS
+from darknetpy.data.transforms.rng import random_scale
+from darknetpy.data.transforms.warp import Colour, Region, warp
 
 Truth = int | np.ndarray
 

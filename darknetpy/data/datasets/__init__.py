@@ -1,0 +1,1 @@
+"""Finding a dataset's files, reading its labels, and splitting it."""

@@ -1,0 +1,1 @@
+"""Resizing and augmenting images."""
