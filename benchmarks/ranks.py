@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from darknetpy import load
-from darknetpy.network.footprint import parameter_count
+from darknetpy.network.memory import parameter_count
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
 BATCH, SUBDIVISIONS, MACHINES = 64, 8, 64

@@ -7,8 +7,8 @@ from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
     from darknetpy.evaluation import evaluate
-    from darknetpy.network.detect import Detection
-    from darknetpy.network.loading import load
+    from darknetpy.inference.load import load
+    from darknetpy.inference.predict import Detection
     from darknetpy.training.launch import train
     from darknetpy.training.trainer import Trainer
 
@@ -17,10 +17,10 @@ __all__ = ["DarknetError", "Detection", "Trainer", "evaluate", "load", "train"]
 
 # Imported on first use, so that `darknetpy --help` does not wait for NumPy and Numba.
 _HOMES = {
-    "Detection": "network.detect",
+    "Detection": "inference.predict",
     "Trainer": "training.trainer",
     "evaluate": "evaluation",
-    "load": "network.loading",
+    "load": "inference.load",
     "train": "training.launch",
 }
 

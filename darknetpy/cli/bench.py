@@ -24,8 +24,8 @@ def bench(
     """
     from darknetpy.cli.tables import show_table
     from darknetpy.formats.cfg import read_cfg
-    from darknetpy.network.loading import find_cfg
     from darknetpy.network.model import build_model
+    from darknetpy.network.model_files import find_cfg
     from darknetpy.network.profiling import LayerTime, profile
 
     model = build_model(read_cfg(find_cfg(cfg)), dialect)

@@ -16,7 +16,7 @@ from darknetpy.cli.options import Number, json_option, names_option, net_options
 from darknetpy.errors import DarknetError, log
 
 if TYPE_CHECKING:
-    from darknetpy.evaluation.pictures import Predictor, Result
+    from darknetpy.inference.predictor import Predictor, Result
 
 THRESH = 0.25
 NMS = 0.45
@@ -78,8 +78,8 @@ def detect(
     atexit.register(gc.freeze)
 
     from darknetpy.data.video import is_video_name
-    from darknetpy.evaluation.pictures import Predictor
-    from darknetpy.network.loading import load
+    from darknetpy.inference.load import load
+    from darknetpy.inference.predictor import Predictor
 
     if save_labels and any(is_video_name(path.name) and not path.is_dir() for path in paths):
         raise click.UsageError("--save-labels labels picture files; for a video, use --json.")
@@ -97,8 +97,8 @@ def predict_and_report(
     from darknetpy.cli.progress import showing_progress
     from darknetpy.data.datasets.files import LABELS
     from darknetpy.data.video import is_video_name
-    from darknetpy.evaluation.outputs import LabelWriter
-    from darknetpy.evaluation.pictures import list_images
+    from darknetpy.inference.predictor import list_images
+    from darknetpy.inference.writers import LabelWriter
 
     files, names, failures, done = list_images(paths), predictor.net.names, [], 0
     labels = LabelWriter((out or DEFAULT_OUT) / LABELS, paths, names) if save_labels else None

@@ -39,12 +39,12 @@ def dump(arguments: Sequence[str], out: Path, labels: Sequence[str], gradient: P
     if labels and gradient:
         raise click.UsageError("Give --label or --gradient, not both.")
 
-    from darknetpy.network import dumping
+    from darknetpy.inference.load import load
+    from darknetpy.network import dump
     from darknetpy.network.dump_inputs import read_gradient, read_input, read_truths
-    from darknetpy.network.loading import load
 
     net = load(*model, **loading)
     x, picture = read_input(net.model, paths[0])
     truths = read_truths(net.model, labels, len(x), picture) if labels else None
-    entries, loss = dumping.dump(net, x, out, truths, read_gradient(net.model, gradient, len(x)) if gradient else None)
+    entries, loss = dump.dump(net, x, out, truths, read_gradient(net.model, gradient, len(x)) if gradient else None)
     say(f"Wrote {len(entries)} tensors for a batch of {len(x)} to {out}" + ("" if loss is None else f"; loss {loss:g}"))

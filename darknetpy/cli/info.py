@@ -65,7 +65,7 @@ def info(
 
 def _show_layers(summary: dict[str, Any]) -> None:
     from darknetpy.cli.tables import show_table
-    from darknetpy.network.footprint import size_text
+    from darknetpy.network.memory import size_text
 
     def numbers(part: dict[str, Any]) -> list[str]:
         parameters, flops = part["parameters"], part["flops"]
@@ -80,7 +80,7 @@ def _show_layers(summary: dict[str, Any]) -> None:
 
 
 def _show_totals(summary: dict[str, Any]) -> None:
-    from darknetpy.network.footprint import size_text
+    from darknetpy.network.memory import size_text
 
     work = f"{summary['flops'] / 1e9:.3f} GFLOPs an image"
     show(f"\nInput {_shape(summary['input'])}, {summary['classes']} classes, {work}")

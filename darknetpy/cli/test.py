@@ -55,8 +55,8 @@ def test(
     if coco_json and json_target and os.path.realpath(coco_json) == os.path.realpath(json_target):
         raise click.UsageError("--json and --coco-json cannot share one place; name another file.")
 
-    from darknetpy.evaluation.pictures import Predictor, is_labelled
-    from darknetpy.network.loading import load
+    from darknetpy.inference.load import load
+    from darknetpy.inference.predictor import Predictor, is_labelled
 
     net = load(*model, **loading)
     if coco_json and not net.model.is_detector:

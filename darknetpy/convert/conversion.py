@@ -22,11 +22,10 @@ from darknetpy.formats.run_record import SPLITS_FILE
 from darknetpy.formats.weights import open_weights
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
-from darknetpy.network.layout import match
-from darknetpy.network.loading import find_cfg, find_names, find_run_folder, with_run_defaults
 from darknetpy.network.model import Model, build_model
+from darknetpy.network.model_files import find_cfg, find_names, find_run_folder, with_run_defaults
 from darknetpy.network.network import Network
-from darknetpy.network.parameters import initialize, read_parameters, write_parameters
+from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
 FOLDER_WEIGHTS = ("best.weights", "last.weights", WEIGHTS)
 ABSENCE_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")

@@ -7,8 +7,8 @@ from typing import Any
 
 from darknetpy.data.datasets.sample import CocoIds, Sample
 from darknetpy.diagnostics import Faults
+from darknetpy.inference.predict import ImageSize, pixel_boxes
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.network.detect import ImageSize, pixel_boxes
 
 # COCO's categories from id 1 on, without spaces. A dash is an unused id, and other spellings follow a slash.
 _CATEGORIES = """

@@ -10,8 +10,8 @@ import numpy as np
 
 from darknetpy.evaluation.classifiers import MOST_CLASSES_IN_MATRIX
 from darknetpy.evaluation.matching import BITS, Truths, confusions, find_hits, match_coco, match_voc
+from darknetpy.inference.predict import DEFAULT_THRESH
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.network.detect import DEFAULT_THRESH
 
 LEAST_SCORE = 0.005
 RULES = ("coco", "voc", "voc07")

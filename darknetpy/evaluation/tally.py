@@ -8,8 +8,8 @@ import numpy as np
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.evaluation.classifiers import ClassifierTally
 from darknetpy.evaluation.detectors import LEAST_SCORE, DetectorTally
+from darknetpy.inference.predict import DEFAULT_NMS, ImageSize, class_name, class_scores, find_objects
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.network.detect import DEFAULT_NMS, ImageSize, class_name, class_scores, find_objects
 from darknetpy.network.network import Network
 
 COCO_MAX_PER_CLASS = 100  # detections in one image

@@ -12,7 +12,7 @@ from darknetpy.errors import DarknetError, place
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
 from darknetpy.formats.labels.darknet import read_labels
 from darknetpy.layers.heads.base import Truths
-from darknetpy.network.detect import fit_of, preprocess
+from darknetpy.network.inputs import fit_of, preprocess
 from darknetpy.network.model import Model
 
 

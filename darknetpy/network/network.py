@@ -19,14 +19,13 @@ from darknetpy.graph.ops import BatchNorm
 from darknetpy.layers.base import Dialect, Layer
 from darknetpy.layers.heads.base import Head, LossContext, Truths
 from darknetpy.locks import fork_safe_lock
-from darknetpy.network.layout import match
 from darknetpy.network.model import Model
-from darknetpy.network.parameters import initialize, read_parameters, write_parameters
 from darknetpy.network.tracing import Trace
+from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
 if TYPE_CHECKING:
     from darknetpy.data.images import ImageSource
-    from darknetpy.network.detect import Detection, Prediction
+    from darknetpy.inference.predict import Detection, Prediction
 
 CACHED_PROGRAMS = 4
 
@@ -130,7 +129,7 @@ class Network:
 
         The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
         """
-        from darknetpy.network.detect import detect
+        from darknetpy.inference.predict import detect
 
         return detect(self, _bgr_to_rgb(image) if bgr else image, thresh, nms)
 
@@ -139,7 +138,7 @@ class Network:
 
         The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
         """
-        from darknetpy.network.detect import classify
+        from darknetpy.inference.predict import classify
 
         return classify(self, _bgr_to_rgb(image) if bgr else image, top)
 

@@ -9,7 +9,7 @@ from darknetpy.backends.cpu.peak import peak_flops
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.jit.target import TARGET
 from darknetpy.network.model import Model
-from darknetpy.network.parameters import initialize
+from darknetpy.network.weights import initialize
 
 FEWEST_PASSES = 3
 PRODUCTS_IN_TRAINING = 3  # forward, the data gradient and the weight gradient

@@ -5,10 +5,10 @@ from typing import Any
 
 from darknetpy.formats.cfg import Section, read_cfg
 from darknetpy.formats.weights import open_weights
-from darknetpy.network.footprint import FLOAT_BYTES, parameter_count, training_bytes
-from darknetpy.network.layout import match
-from darknetpy.network.loading import find_cfg
+from darknetpy.network.memory import FLOAT_BYTES, parameter_count, training_bytes
 from darknetpy.network.model import Model, build_model
+from darknetpy.network.model_files import find_cfg
+from darknetpy.network.weights import match
 
 LONGEST_SETTINGS = 24
 

@@ -7,9 +7,9 @@ from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
-from darknetpy.network.footprint import size_text, training_bytes
-from darknetpy.network.layout import feeder_sizes
+from darknetpy.network.memory import size_text, training_bytes
 from darknetpy.network.model import Model
+from darknetpy.network.weights import feeder_sizes
 from darknetpy.training.overrides import Kept
 
 DETECTOR_BATCH = 8

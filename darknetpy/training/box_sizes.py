@@ -12,7 +12,7 @@ from darknetpy.data.transforms.resize import Fit
 from darknetpy.errors import DarknetError
 from darknetpy.layers.heads.assign import cells_of
 from darknetpy.layers.heads.yolo_v1 import Detection
-from darknetpy.network.detect import fit_of
+from darknetpy.network.inputs import fit_of
 from darknetpy.network.model import Model
 
 MOST_IMAGES = 2000  # an even spread of them stands for a larger set

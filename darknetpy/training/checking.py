@@ -13,8 +13,8 @@ from darknetpy.data.datasets.holdout import with_validation_split
 from darknetpy.diagnostics import Problem, collecting
 from darknetpy.errors import log
 from darknetpy.formats.cfg import read_cfg
-from darknetpy.network.loading import find_cfg
 from darknetpy.network.model import Model
+from darknetpy.network.model_files import find_cfg
 from darknetpy.training.anchors import anchor_fit
 from darknetpy.training.box_sizes import cell_side, finest_grid, seen_boxes, sharing_a_cell
 from darknetpy.training.inspection import class_counts

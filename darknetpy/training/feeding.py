@@ -13,7 +13,7 @@ from darknetpy.data.transforms.resize import Fit
 from darknetpy.errors import DarknetError, log
 from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.yolo_v1 import Detection
-from darknetpy.network.detect import fit_of, reader_of
+from darknetpy.network.inputs import fit_of, reader_of
 from darknetpy.network.model import Model
 from darknetpy.training.ranks import Ranks
 

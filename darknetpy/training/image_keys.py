@@ -13,7 +13,7 @@ from darknetpy.data.image_files import open_image
 from darknetpy.data.images import ImageReader, decode, is_deep
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
-from darknetpy.network.detect import smooth_side
+from darknetpy.network.inputs import smooth_side
 from darknetpy.network.model import Model
 from darknetpy.training.adapting import change
 from darknetpy.training.box_sizes import MOST_IMAGES, spread

@@ -7,9 +7,9 @@ from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
 from darknetpy.formats.names import read_names
 from darknetpy.formats.weights import open_weights
-from darknetpy.network.layout import match
-from darknetpy.network.loading import names_beside
 from darknetpy.network.model import Model
+from darknetpy.network.model_files import names_beside
+from darknetpy.network.weights import match
 from darknetpy.training.anchors import anchored_heads
 
 NAMES_SHOWN = 10

@@ -17,7 +17,8 @@ from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.run_record import RunRecord, read_record
 from darknetpy.formats.signatures import START_BYTES
-from darknetpy.network.loading import RUN_CFG, best_weights, find_cfg, load
+from darknetpy.inference.load import load
+from darknetpy.network.model_files import RUN_CFG, best_weights, find_cfg
 from darknetpy.network.network import Network
 from darknetpy.training.adapting import Room, check_shareable
 from darknetpy.training.caffe_state import restore_caffe_state

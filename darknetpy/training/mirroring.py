@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darknetpy.diagnostics import quote
 from darknetpy.formats.cfg import Cfg
-from darknetpy.network.loading import BUNDLED
+from darknetpy.network.model_files import BUNDLED
 from darknetpy.training.adapting import change
 
 _SIDED_WORD = re.compile(

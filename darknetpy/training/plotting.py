@@ -4,8 +4,8 @@ from pathlib import Path
 
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.cfg import read_cfg
-from darknetpy.network.loading import find_cfg
 from darknetpy.network.model import build_model
+from darknetpy.network.model_files import find_cfg
 from darknetpy.training.chart import draw_schedule
 from darknetpy.training.schedule import check_schedule
 from darknetpy.training.solver_file import apply_solver_file

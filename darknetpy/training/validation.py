@@ -11,7 +11,8 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.tally import tally_samples
-from darknetpy.network.detect import MOST_PER_PASS, PIXELS_PER_PASS, preprocess
+from darknetpy.inference.predict import MOST_PER_PASS, PIXELS_PER_PASS
+from darknetpy.network.inputs import preprocess
 from darknetpy.network.network import Network
 from darknetpy.training.ranks import Ranks
 from darknetpy.training.sharing import RollingStatistics

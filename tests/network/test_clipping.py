@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from darknetpy.cli.detect import predict_and_report
-from darknetpy.evaluation.pictures import Predictor
-from darknetpy.network.detect import as_detections, find_objects, pixel_boxes
-from darknetpy.network.tiles import find_in_tiles
+from darknetpy.inference.predict import as_detections, find_objects, pixel_boxes
+from darknetpy.inference.predictor import Predictor
+from darknetpy.inference.tiling import find_in_tiles
 from tests.heads.fixed import constant_detector
 
 IMAGE = np.zeros((100, 200, 3), np.uint8)

@@ -7,7 +7,8 @@ from PIL import Image
 
 from darknetpy import DarknetError
 from darknetpy.data.transforms.resize import Fit
-from darknetpy.network.detect import class_scores, fit_of
+from darknetpy.inference.predict import class_scores
+from darknetpy.network.inputs import fit_of
 from tests.heads.bare import model_of, write_tree
 from tests.heads.fixed import colour_classifier, constant_detector
 

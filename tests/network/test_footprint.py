@@ -2,7 +2,7 @@ import pytest
 
 from darknetpy import Trainer
 from darknetpy.layers.net import SOLVERS
-from darknetpy.network.footprint import FLOAT_BYTES, parameter_count, training_bytes
+from darknetpy.network.memory import FLOAT_BYTES, parameter_count, training_bytes
 from tests.nets import INPUT, inputs_for, network_of
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from darknetpy.inference.nms import keep_greedily, suppress
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.network.suppression import keep_greedily, suppress
 from tests.heads.loops import measure
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from darknetpy.inference.tiling import join_seams, tile_corners, view_of
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.network.tiles import join_seams, tile_corners, view_of
 
 WHOLE, TILE = np.array([1000, 700]), np.array([200, 160])
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import darknetpy
+from darknetpy.inference.predict import class_scores
 from darknetpy.layers.heads.yolo import Yolo
-from darknetpy.network.detect import class_scores
 
 # The picture, how many detections OpenCV gives, and the best of them as (name, score, box).
 DETECTORS = {

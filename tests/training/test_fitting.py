@@ -9,8 +9,8 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.formats.cfg import read_cfg
-from darknetpy.network.loading import BUNDLED
 from darknetpy.network.model import build_model
+from darknetpy.network.model_files import BUNDLED
 from darknetpy.training.anchors import anchor_fit, fit_anchors
 from darknetpy.training.box_sizes import seen_boxes
 from darknetpy.training.fast import Budget

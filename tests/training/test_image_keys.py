@@ -10,9 +10,9 @@ from PIL import Image
 from darknetpy import DarknetError
 from darknetpy.convert.onnx.metadata import describe
 from darknetpy.data.drawing import label_sheet
-from darknetpy.evaluation.pictures import Predictor
-from darknetpy.network.detect import preprocess
-from darknetpy.network.loading import find_cfg
+from darknetpy.inference.predictor import Predictor
+from darknetpy.network.inputs import preprocess
+from darknetpy.network.model_files import find_cfg
 from darknetpy.network.network import Network
 from darknetpy.training.fast import Budget
 from darknetpy.training.feeding import InputSizes, open_loader

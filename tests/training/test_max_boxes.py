@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from darknetpy.network.loading import find_cfg
+from darknetpy.network.model_files import find_cfg
 from darknetpy.training.feeding import InputSizes, open_loader
 from darknetpy.training.ranks import Ranks
 from darknetpy.training.recipe import Limit, prepare

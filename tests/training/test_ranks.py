@@ -5,7 +5,7 @@ import pytest
 
 from darknetpy import DarknetError
 from darknetpy.backends import create_store
-from darknetpy.network.loading import BUNDLED
+from darknetpy.network.model_files import BUNDLED
 from darknetpy.training import ranks as ranks_module
 from darknetpy.training.adapting import Room
 from darknetpy.training.environment import launched_processes

@@ -6,9 +6,9 @@ import pytest
 
 from darknetpy import DarknetError
 from darknetpy.formats.cfg import read_cfg
-from darknetpy.network.footprint import training_bytes
-from darknetpy.network.loading import BUNDLED
+from darknetpy.network.memory import training_bytes
 from darknetpy.network.model import build_model
+from darknetpy.network.model_files import BUNDLED
 from darknetpy.training import adapting
 from darknetpy.training.feeding import InputSizes, augmentation_of
 from darknetpy.training.recipe import Limit, prepare

@@ -6,7 +6,7 @@ from darknetpy.convert.forks import faults, imported, keys, layers, own, recipe,
 from darknetpy.convert.report import Change
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header
 from darknetpy.layers.options import Dialect
-from darknetpy.network.detect import fit_of
+from darknetpy.network.inputs import fit_of
 
 FITS = {"LETTERBOX": "letterboxed", "STRETCH": "stretched", "CROP": "cropped"}
 

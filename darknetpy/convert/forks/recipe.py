@@ -7,7 +7,7 @@ from darknetpy.data.transforms.resize import Fit
 from darknetpy.layers.heads.cost import EXACT_TYPES, Cost
 from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.layers.options import Dialect
-from darknetpy.network.detect import fit_of
+from darknetpy.network.inputs import fit_of
 
 
 def rewrite(draft: Draft, fork: Dialect, crossing: bool) -> None:

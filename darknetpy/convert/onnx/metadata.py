@@ -4,8 +4,9 @@ import json
 
 from darknetpy.data.contrast import BACKGROUNDS
 from darknetpy.data.transforms.resize import CANVAS, Fit
+from darknetpy.inference.predict import DEFAULT_NMS, DEFAULT_THRESH
 from darknetpy.layers.heads.softmax import Softmax
-from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, fit_of, reader_of
+from darknetpy.network.inputs import fit_of, reader_of
 from darknetpy.network.network import Network
 
 VERSION = 1

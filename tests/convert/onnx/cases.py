@@ -5,7 +5,7 @@ import numpy as np
 import darknetpy
 from darknetpy.data.images import read_image
 from darknetpy.data.transforms.resize import fit_image
-from darknetpy.network.detect import fit_of
+from darknetpy.network.inputs import fit_of
 from tests.layers.test_gradients import NETS
 from tests.test_conformance import ROOT, error, open_case, read_floats, read_json
 

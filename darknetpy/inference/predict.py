@@ -7,26 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from darknetpy.data.images import ImageReader, ImageSize, ImageSource
-from darknetpy.data.transforms.resize import FEW_VALUES, Fit, boxes_to_image, fit_image, to_floats
+from darknetpy.data.images import ImageSize, ImageSource
+from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, to_floats
 from darknetpy.errors import DarknetError
-from darknetpy.layers.base import Dialect
-from darknetpy.layers.heads import yolo_v1
+from darknetpy.inference.nms import suppress
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.softmax import Softmax
 from darknetpy.network.model import Model
-from darknetpy.network.suppression import suppress
 
 if TYPE_CHECKING:
     from darknetpy.network.network import Network
+from darknetpy.network.inputs import fit_of, preprocess
 
 DEFAULT_THRESH = 0.25
 DEFAULT_NMS = 0.45
 PIXELS_PER_PASS = 1 << 18  # small pictures go through the net together
 MOST_PER_PASS = 64
-# Jitter and `random` enlarge images, so `antialias` leaves a large one at this multiple of the input's size.
-DETAIL = 1.5
 
 
 @dataclass(frozen=True)
@@ -134,34 +131,6 @@ def class_scores(net: "Network", images: Sequence[ImageSource], leaves_only: boo
         if tree and len(tree.parents) == scores.shape[1]:
             scores = path_probabilities(tree, scores) * (tree.is_leaf if leaves_only else 1)
         yield scores
-
-
-def fit_of(model: Model) -> Fit:
-    """How the model's fork turns a picture into an input."""
-    pjreddie = model.options.dialect is Dialect.PJREDDIE
-    if not model.is_detector:
-        return Fit.LETTERBOX if pjreddie and model.options.letter_box else Fit.CROP
-    is_first_version = any(isinstance(head, yolo_v1.Detection) for head in model.detector_heads.values())
-    return Fit.LETTERBOX if model.options.letter_box and not (pjreddie and is_first_version) else Fit.STRETCH
-
-
-def smooth_side(model: Model) -> int:
-    """The short side below which `antialias` does not shrink an image."""
-    _, height, width = model.input_shape
-    return max(int(DETAIL * max(height, width)), 0 if model.is_detector else model.options.max_crop)
-
-
-def reader_of(model: Model) -> ImageReader:
-    options = model.options
-    min_side = smooth_side(model) if options.antialias else None
-    return ImageReader(model.input_shape.c, min_side, options.pixel_range, options.blend_alpha)
-
-
-def preprocess(model: Model, image: ImageSource, out: np.ndarray) -> ImageSize:
-    """Fill `out`, one row of the net's input, from an image. Returns the upright image's size."""
-    pixels, size = reader_of(model).read(image)
-    fit_image(pixels, out, fit_of(model), size)
-    return size
 
 
 def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:

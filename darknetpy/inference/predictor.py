@@ -16,10 +16,11 @@ from darknetpy.data.drawing import draw_captions, draw_detections, save_picture
 from darknetpy.data.images import ImageSource, decode, image_size, read_for_display
 from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import UnreadableError
-from darknetpy.evaluation.outputs import drawn_names
-from darknetpy.network.detect import DEFAULT_NMS, DEFAULT_THRESH, Detection, Prediction, as_detections, reader_of
+from darknetpy.inference.predict import DEFAULT_NMS, DEFAULT_THRESH, Detection, Prediction, as_detections
+from darknetpy.inference.tiling import find_in_tiles
+from darknetpy.inference.writers import drawn_names
+from darknetpy.network.inputs import reader_of
 from darknetpy.network.network import Network
-from darknetpy.network.tiles import find_in_tiles
 
 
 @dataclass(frozen=True)

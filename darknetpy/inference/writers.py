@@ -12,7 +12,7 @@ from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import replacing
 from darknetpy.formats.names import read_names, write_names
-from darknetpy.network.detect import Detection
+from darknetpy.inference.predict import Detection
 
 LONGEST_STEM = 200  # bytes; a file name may have 255
 

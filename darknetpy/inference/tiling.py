@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from darknetpy.inference.nms import suppress
+from darknetpy.inference.predict import find_objects
 from darknetpy.layers.heads.base import Candidates
-from darknetpy.network.detect import find_objects
-from darknetpy.network.suppression import suppress
 
 if TYPE_CHECKING:
     from darknetpy.network.network import Network
