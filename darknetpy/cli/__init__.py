@@ -9,7 +9,7 @@ from darknetpy.cli import bench, check, convert, detect, diff, dump, info, sampl
 from darknetpy.cli.messages import say, showing_log
 from darknetpy.cli.streams import guarded_streams
 from darknetpy.errors import DarknetError
-from darknetpy.training.environment import leave_unless_first_on_machine
+from darknetpy.training.distributed.environment import leave_unless_first_on_machine
 
 FAILED = 1
 INTERRUPTED = 130

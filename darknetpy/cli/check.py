@@ -36,9 +36,9 @@ def check(
 
     The exit status is 1 if train would stop, and 0 if there are only warnings.
     """
-    from darknetpy.training import checking
+    from darknetpy.training.recipe import check
 
-    findings = checking.check(cfg, data, overrides, dialect)
+    findings = check.check(cfg, data, overrides, dialect)
     report = findings.as_json()
     if json_target:
         write_json(json_target, report)

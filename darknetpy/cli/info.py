@@ -57,7 +57,7 @@ def info(
         _show_layers(summary)
         _show_totals(summary)
     if plot:
-        from darknetpy.training.plotting import plot_schedule
+        from darknetpy.training.run.charts import plot_schedule
 
         plot_schedule(plot, cfg, solver, dialect)
         say(f"Drew the learning rate in {plot}")

@@ -64,11 +64,11 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     _check_usage(ctx)
 
     from darknetpy.cli.progress import showing_progress
-    from darknetpy.training.checkpoints import ResumableError
+    from darknetpy.training.distributed.mpi import joined
     from darknetpy.training.interrupts import Interrupted
     from darknetpy.training.launch import Launcher
-    from darknetpy.training.mpi import joined
-    from darknetpy.training.recipe import Limit
+    from darknetpy.training.recipe.prepare import Limit
+    from darknetpy.training.run.checkpoint import ResumableError
 
     if (patience := run.pop("patience")) is not None:
         run["overrides"]["net.patience"] = patience
@@ -108,7 +108,7 @@ def _check_usage(ctx: click.Context) -> None:
 
 
 def _details(progress: "Progress") -> str:
-    from darknetpy.training.clock import duration
+    from darknetpy.training.time_budget import duration
 
     speed = f"{progress.images_per_second:.{0 if progress.images_per_second >= 100 else 1}f} images/s"
     return f"loss {progress.loss:.4g}  {speed}  {duration(progress.seconds_left)} left"

@@ -20,24 +20,22 @@ from darknetpy.formats.signatures import START_BYTES
 from darknetpy.inference.load import load
 from darknetpy.network.model_files import RUN_CFG, best_weights, find_cfg
 from darknetpy.network.network import Network
-from darknetpy.training.adapting import Room, check_shareable
-from darknetpy.training.caffe_state import restore_caffe_state
-from darknetpy.training.checkpoints import Checkpoints
-from darknetpy.training.checksums import check_data, check_files
-from darknetpy.training.clock import Clock, duration
-from darknetpy.training.fast import Budget
-from darknetpy.training.feeding import InputSizes, open_loader
-from darknetpy.training.history import History
+from darknetpy.training.batches import InputSizes, open_loader
+from darknetpy.training.distributed.communicator import Ranks, Resources, resources_of
+from darknetpy.training.distributed.data_parallel import check_same_run, trainer_for
+from darknetpy.training.distributed.mpi import joined
 from darknetpy.training.interrupts import Interrupted
-from darknetpy.training.known_classes import match_classes
 from darknetpy.training.loop import Loop, Progress
-from darknetpy.training.mpi import joined
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.recipe import Limit, Recipe, prepare
-from darknetpy.training.resources import Resources, resources_of
-from darknetpy.training.run_folder import RunFolder, new_run
-from darknetpy.training.sharing import check_same_run, trainer_for
-from darknetpy.training.solver_state import load_solver
+from darknetpy.training.optim.caffe_state import restore_caffe_state
+from darknetpy.training.recipe.adapt import Room, check_shareable
+from darknetpy.training.recipe.fast import Budget
+from darknetpy.training.recipe.prepare import Limit, Recipe, prepare
+from darknetpy.training.recipe.transfer import match_classes
+from darknetpy.training.run.checkpoint import Checkpoints, load_solver
+from darknetpy.training.run.checksums import check_data, check_files
+from darknetpy.training.run.folder import RunFolder, new_run
+from darknetpy.training.run.metrics import History
+from darknetpy.training.time_budget import Clock, duration
 from darknetpy.training.validation import Validator
 
 PathName = str | os.PathLike[str]

@@ -9,13 +9,13 @@ import numpy as np
 
 from darknetpy.data.loader import Loader
 from darknetpy.errors import DarknetError, log
-from darknetpy.training.checkpoints import Checkpoints, ResumableError
-from darknetpy.training.clock import Clock, duration
-from darknetpy.training.feeding import InputSizes
+from darknetpy.training.batches import InputSizes
+from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.interrupts import Interrupted, Interrupts
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.run_folder import RunFolder
-from darknetpy.training.schedule import continued, learning_rate, stretched
+from darknetpy.training.optim.schedule import continued, learning_rate, stretched
+from darknetpy.training.run.checkpoint import Checkpoints, ResumableError
+from darknetpy.training.run.folder import RunFolder
+from darknetpy.training.time_budget import Clock, duration
 from darknetpy.training.trainer import DivergenceError, MiniBatch
 from darknetpy.training.validation import Validator
 

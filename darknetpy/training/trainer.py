@@ -13,8 +13,8 @@ from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Param
 from darknetpy.network.network import Network
 from darknetpy.network.solver_method import method_of
-from darknetpy.training.schedule import check_schedule
-from darknetpy.training.solvers import update_rule
+from darknetpy.training.optim.schedule import check_schedule
+from darknetpy.training.optim.solvers import update_rule
 
 MiniBatch = tuple[np.ndarray, Sequence[Any]]
 

@@ -14,8 +14,8 @@ from darknetpy.evaluation.tally import tally_samples
 from darknetpy.inference.predict import MOST_PER_PASS, PIXELS_PER_PASS
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.network import Network
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.sharing import RollingStatistics
+from darknetpy.training.distributed.communicator import Ranks
+from darknetpy.training.distributed.data_parallel import RollingStatistics
 
 STATISTICS_BATCHES = 8
 FEWEST_IMAGES = 32

@@ -47,7 +47,7 @@ def scored(run, data, split=None):
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
-    monkeypatch.setattr("darknetpy.training.checkpoints.Checkpoints._draw", lambda self, path: None)
+    monkeypatch.setattr("darknetpy.training.run.checkpoint.Checkpoints._draw", lambda self, path: None)
     (cfg := tmp_path / "net.cfg").write_text(CFG)
     return lambda data, cfg=cfg, out="run": darknetpy.train(cfg, data, out=tmp_path / out).path
 

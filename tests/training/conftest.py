@@ -3,7 +3,7 @@ import signal
 import pytest
 
 import darknetpy
-from darknetpy.training.checkpoints import Checkpoints
+from darknetpy.training.run.checkpoint import Checkpoints
 from darknetpy.training.trainer import Trainer
 from tests.training.tiny import write_cfg, write_squares
 

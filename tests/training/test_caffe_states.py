@@ -16,11 +16,10 @@ from darknetpy.formats.caffe.state import State, read_state, write_state
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model
 from darknetpy.network.network import Network
-from darknetpy.training.caffe_slots import history_slots
-from darknetpy.training.caffe_state import restore_caffe_state, save_caffe_state
 from darknetpy.training.launch import Launcher
-from darknetpy.training.recipe import Limit
-from darknetpy.training.solver_file import apply_solver_file
+from darknetpy.training.optim.caffe_solver import apply_solver_file
+from darknetpy.training.optim.caffe_state import history_slots, restore_caffe_state, save_caffe_state
+from darknetpy.training.recipe.prepare import Limit
 from tests.training.tiny import NET, metrics, write_cfg
 
 FILES = {"binaryproto": "last.solverstate", "hdf5": "last.solverstate.h5"}

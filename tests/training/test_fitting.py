@@ -11,12 +11,12 @@ from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model
 from darknetpy.network.model_files import BUNDLED
-from darknetpy.training.anchors import anchor_fit, fit_anchors
-from darknetpy.training.box_sizes import seen_boxes
-from darknetpy.training.fast import Budget
-from darknetpy.training.feeding import InputSizes, open_loader
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.recipe import Limit, prepare
+from darknetpy.training.batches import InputSizes, open_loader
+from darknetpy.training.distributed.communicator import Ranks
+from darknetpy.training.recipe.anchors import anchor_fit, fit_anchors
+from darknetpy.training.recipe.box_stats import seen_boxes
+from darknetpy.training.recipe.fast import Budget
+from darknetpy.training.recipe.prepare import Limit, prepare
 from tests.training.tiny import HEADS, NET, last_net, metrics, write_cfg
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import darknetpy
 from darknetpy import Trainer
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.sharing import SharedTrainer
+from darknetpy.training.distributed.communicator import Ranks
+from darknetpy.training.distributed.data_parallel import SharedTrainer
 from tests.nets import INPUT, cfg_text, inputs_for, network_of, values_of
 
 NET = f"{INPUT} batch=2 max_batches=12 learning_rate=0.01 decay=0.01 ema_alpha=0.7"

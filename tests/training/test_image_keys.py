@@ -14,11 +14,11 @@ from darknetpy.inference.predictor import Predictor
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.model_files import find_cfg
 from darknetpy.network.network import Network
-from darknetpy.training.fast import Budget
-from darknetpy.training.feeding import InputSizes, open_loader
-from darknetpy.training.mirroring import sided_name
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.recipe import Limit, prepare
+from darknetpy.training.batches import InputSizes, open_loader
+from darknetpy.training.distributed.communicator import Ranks
+from darknetpy.training.recipe.fast import Budget
+from darknetpy.training.recipe.mirroring import sided_name
+from darknetpy.training.recipe.prepare import Limit, prepare
 from tests.nets import cfg_text, model_of
 from tests.training.tiny import write_cfg
 

@@ -13,7 +13,7 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.formats.run_record import read_record
 from darknetpy.training.launch import Launcher
-from darknetpy.training.run_folder import RunFolder
+from darknetpy.training.run.folder import RunFolder
 from tests.training.tiny import BACKBONE, HEADS, NET, metrics
 
 PATIENCE = 300  # seconds; kernels may have to be compiled

@@ -2,9 +2,9 @@ import pytest
 from PIL import Image
 
 from darknetpy.network.model_files import find_cfg
-from darknetpy.training.feeding import InputSizes, open_loader
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.recipe import Limit, prepare
+from darknetpy.training.batches import InputSizes, open_loader
+from darknetpy.training.distributed.communicator import Ranks
+from darknetpy.training.recipe.prepare import Limit, prepare
 
 STILL = {"net.width": 64, "net.height": 64, "net.batch": 2, "net.subdivisions": 1, "yolo.jitter": 0, "yolo.random": 0}
 

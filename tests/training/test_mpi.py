@@ -23,7 +23,7 @@ SGD = NET.replace("adam=1\nlearning_rate=0.01", "learning_rate=0.002\nhue=0.1").
 PROGRAM = """
 import os, sys
 from darknetpy.cli import main
-from darknetpy.training.checkpoints import Checkpoints
+from darknetpy.training.run.checkpoint import Checkpoints
 Checkpoints._draw = lambda self, path: None
 {}
 main(sys.argv[1:])
@@ -190,7 +190,7 @@ def script(code, *options):
     return job.returncode, printed
 
 
-JOINED = "from darknetpy.training.mpi import joined\n"
+JOINED = "from darknetpy.training.distributed.mpi import joined\n"
 
 
 def test_a_machine_without_the_extra_ends_the_others():

@@ -6,13 +6,13 @@ import pytest
 from darknetpy import DarknetError
 from darknetpy.backends import create_store
 from darknetpy.network.model_files import BUNDLED
-from darknetpy.training import ranks as ranks_module
-from darknetpy.training.adapting import Room
-from darknetpy.training.environment import launched_processes
-from darknetpy.training.fast import Budget
-from darknetpy.training.ranks import Ranks
-from darknetpy.training.recipe import Limit, prepare
-from darknetpy.training.sharing import buckets_of
+from darknetpy.training.distributed import communicator as ranks_module
+from darknetpy.training.distributed.communicator import Ranks
+from darknetpy.training.distributed.data_parallel import buckets_of
+from darknetpy.training.distributed.environment import launched_processes
+from darknetpy.training.recipe.adapt import Room
+from darknetpy.training.recipe.fast import Budget
+from darknetpy.training.recipe.prepare import Limit, prepare
 from tests.nets import inputs_for, network_of
 from tests.training.tiny import write_cfg
 
@@ -47,11 +47,11 @@ def test_launchers_are_recognised(monkeypatch, variables, processes):
     ],
 )
 def test_ranks_divide_a_machines_cores(monkeypatch, masks, quota, threads):
-    ranks, here = Ranks(), ranks_module.node()
+    communicator, here = Ranks(), ranks_module.node()
     monkeypatch.setattr(ranks_module, "allowed_cores", lambda: masks[0])
     monkeypatch.setattr(ranks_module, "core_quota", lambda: quota)
-    ranks.gather = lambda own: [*((here, mask) for mask in masks), ("another machine", masks[0])]
-    assert ranks.place == (len(masks), 0, threads)
+    communicator.gather = lambda own: [*((here, mask) for mask in masks), ("another machine", masks[0])]
+    assert communicator.place == (len(masks), 0, threads)
 
 
 @pytest.mark.parametrize(
@@ -61,10 +61,12 @@ def test_ranks_divide_a_machines_cores(monkeypatch, masks, quota, threads):
         (12, 1, 2, "use 1 rank(s), or --set net.subdivisions=2, 4, 6 or 12"),
     ],
 )
-def test_a_batch_that_cannot_be_shared_gets_the_counts_that_work(tmp_path, boxes, batch, subdivisions, ranks, advice):
+def test_a_batch_that_cannot_be_shared_gets_the_counts_that_work(
+    tmp_path, boxes, batch, subdivisions, communicator, advice
+):
     keys = {"net.batch": batch, "net.subdivisions": subdivisions}
     with pytest.raises(DarknetError) as refusal:
-        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, room=Room(ranks, PLENTY))
+        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, room=Room(communicator, PLENTY))
     assert advice in str(refusal.value)
 
 

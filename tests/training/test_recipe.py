@@ -9,9 +9,9 @@ from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.memory import training_bytes
 from darknetpy.network.model import build_model
 from darknetpy.network.model_files import BUNDLED
-from darknetpy.training import adapting
-from darknetpy.training.feeding import InputSizes, augmentation_of
-from darknetpy.training.recipe import Limit, prepare
+from darknetpy.training.batches import InputSizes, augmentation_of
+from darknetpy.training.recipe import adapt
+from darknetpy.training.recipe.prepare import Limit, prepare
 from tests.training.tiny import NET, write_cfg
 
 
@@ -67,8 +67,8 @@ def test_subdivisions_end_up_dividing_the_batch(tmp_path, boxes, overrides, expe
 
 def test_subdivisions_are_raised_to_fit_the_memory(tmp_path, boxes, monkeypatch):
     cfg = write_cfg(tmp_path, net=NET.replace("batch=4", "batch=64"))
-    room_for_20 = training_bytes(fitted(cfg, boxes).model, 20) / adapting.SHARE_OF_MEMORY
-    monkeypatch.setattr("darknetpy.training.recipe.machine_memory", lambda: room_for_20)
+    room_for_20 = training_bytes(fitted(cfg, boxes).model, 20) / adapt.SHARE_OF_MEMORY
+    monkeypatch.setattr("darknetpy.training.recipe.prepare.machine_memory", lambda: room_for_20)
     assert fitted(cfg, boxes).model.options.subdivisions == 4
     assert fitted(cfg, boxes, {"net.subdivisions": 2}).model.options.subdivisions == 2
 

@@ -13,7 +13,7 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.formats.run_record import read_record, write_record
 from darknetpy.training.launch import Launcher
-from darknetpy.training.lock import locked
+from darknetpy.training.run.lock import locked
 from darknetpy.training.trainer import Trainer
 from darknetpy.training.validation import Validator
 from tests.training.tiny import contents, last_net, metrics, write_cfg

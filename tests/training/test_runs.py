@@ -14,7 +14,7 @@ from darknetpy import DarknetError
 from darknetpy.network.network import Network
 from darknetpy.training import validation
 from darknetpy.training.launch import Launcher
-from darknetpy.training.schedule import learning_rate
+from darknetpy.training.optim.schedule import learning_rate
 from darknetpy.training.trainer import Trainer
 from tests.training.tiny import NET, contents, last_net, metrics, write_cfg
 

@@ -8,7 +8,7 @@ from darknetpy import DarknetError
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.layers.net import parse_net
 from darknetpy.layers.options import Dialect, Source, Warnings
-from darknetpy.training.schedule import check_schedule, continued, learning_rate, stretched, write_schedule
+from darknetpy.training.optim.schedule import check_schedule, continued, learning_rate, stretched, write_schedule
 
 CONFORMANCE = json.loads((Path(__file__).parents[1] / "conformance" / "schedules.json").read_text())
 SCHEDULES = CONFORMANCE["schedules"]

@@ -13,10 +13,10 @@ from darknetpy import DarknetError
 from darknetpy.cli import main
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model
-from darknetpy.training import chart
-from darknetpy.training.recipe import Limit, prepare
-from darknetpy.training.schedule import check_schedule, learning_rate
-from darknetpy.training.solver_file import apply_solver_file
+from darknetpy.training.optim.caffe_solver import apply_solver_file
+from darknetpy.training.optim.schedule import check_schedule, learning_rate
+from darknetpy.training.recipe.prepare import Limit, prepare
+from darknetpy.training.run import charts
 from tests.training.tiny import NET, metrics, write_cfg
 
 SOLVER = """# gamma: 7 is a comment
@@ -145,8 +145,8 @@ def test_every_real_solver_file_is_read(real, options_of, caplog):
 
 def test_plot_draws_the_solvers_rates_and_replaces_no_file_unasked(tmp_path, solver, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    drawn, draw = [], chart._draw_rate
-    monkeypatch.setattr(chart, "_draw_rate", lambda axes, *curve: (drawn.append(curve), draw(axes, *curve)))
+    drawn, draw = [], charts._draw_rate
+    monkeypatch.setattr(charts, "_draw_rate", lambda axes, *curve: (drawn.append(curve), draw(axes, *curve)))
     cfg = write_cfg(tmp_path, "softmax")
     assert "learning-rate.png" in cli("info", cfg, "--plot").stderr
     assert "learning-rate-2.png" in cli("info", cfg, "--plot", "--solver", solver).stderr

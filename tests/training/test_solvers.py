@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from darknetpy import DarknetError, Trainer
-from darknetpy.training.schedule import check_schedule, learning_rate, stretched
+from darknetpy.training.optim.schedule import check_schedule, learning_rate, stretched
 from tests.nets import model_of, network_of, values_of
 
 SOLVERS = ["sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam"]

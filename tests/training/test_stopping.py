@@ -84,7 +84,7 @@ def test_a_run_folder_that_is_deleted_during_the_run_is_written_again(train, run
 
 
 def test_a_chart_that_cannot_be_drawn_does_not_end_the_run(train, monkeypatch, caplog):
-    monkeypatch.setattr("darknetpy.training.chart.draw_chart", lambda *_: os.stat("no such font"))  # noqa: PTH116
+    monkeypatch.setattr("darknetpy.training.run.charts.draw_chart", lambda *_: os.stat("no such font"))  # noqa: PTH116
     assert train().updates == 6
     assert "cannot draw chart.png" in caplog.text
 

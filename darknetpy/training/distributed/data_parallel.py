@@ -12,7 +12,7 @@ from darknetpy.errors import log
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.graph.graph import Param
 from darknetpy.network.network import Network, statistics_kept
-from darknetpy.training.ranks import Ranks
+from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.trainer import MiniBatch, Trainer
 
 BUCKET_FLOATS = 1 << 20

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from darknetpy.errors import DarknetError
-from darknetpy.system import allowed_cores, core_quota
+from darknetpy.system import allowed_cores, core_quota, gpu_index, machine_memory
 
 Value = TypeVar("Value")
+CORES_LIKE_A_GPU = 100  # a round guess; it only keeps the fast recipe from shrinking the input
 
 
 class Place(NamedTuple):
@@ -82,3 +83,27 @@ class Ranks:
         claims = Counter(core for cores in here.values() for core in cores)
         share = min(sum(Fraction(1, claims[core]) for core in own), core_quota() / len(here))
         return Place(len(here), list(here).index(self.rank), max(int(share), 1))
+
+
+class Resources(NamedTuple):
+    device: str
+    threads: int
+    memory: int  # bytes
+
+    @property
+    def speed(self) -> int:
+        """In cores."""
+        return self.threads if gpu_index(self.device) is None else CORES_LIKE_A_GPU
+
+
+def resources_of(ranks: Ranks, device: str, threads: int | None) -> Resources:
+    """Plain `cuda` deals a machine's GPUs out to its ranks."""
+    place = ranks.place
+    threads = place.cores if threads is None else threads
+    if (index := gpu_index(device)) is None:
+        return Resources(device, threads, machine_memory() // place.neighbours)
+    from darknetpy.backends.cuda.gpu import gpu_count, open_gpu
+
+    gpu = open_gpu(index := place.number % max(gpu_count(), 1) if device == "cuda" else index)
+    with gpu.current():
+        return Resources(f"cuda:{index}", threads, gpu.free_bytes())

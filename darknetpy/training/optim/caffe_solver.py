@@ -11,7 +11,7 @@ from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.files import read_text
 from darknetpy.layers.net import CAFFE_POLICIES, SOLVERS, NetOptions
 from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
-from darknetpy.training.schedule import CAFFE_POLICY_KEYS, check_schedule
+from darknetpy.training.optim.schedule import CAFFE_POLICY_KEYS, check_schedule
 
 RENAMED = {"solver": "type", "learning_rate": "base_lr", "decay": "weight_decay", "max_batches": "max_iter"}
 ALWAYS = ("solver", "learning_rate", "lr_policy", "max_batches", "decay", "snapshot", "snapshot_format")

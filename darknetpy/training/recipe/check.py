@@ -15,12 +15,12 @@ from darknetpy.errors import log
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import find_cfg
-from darknetpy.training.anchors import anchor_fit
-from darknetpy.training.box_sizes import cell_side, finest_grid, seen_boxes, sharing_a_cell
-from darknetpy.training.inspection import class_counts
-from darknetpy.training.overrides import apply_overrides, naming_overrides
-from darknetpy.training.recipe import draft_of, fit_to_data, open_for
-from darknetpy.training.schedule import check_schedule, with_a_length
+from darknetpy.training.optim.schedule import check_schedule, with_a_length
+from darknetpy.training.recipe.anchors import anchor_fit
+from darknetpy.training.recipe.box_stats import cell_side, finest_grid, seen_boxes, sharing_a_cell
+from darknetpy.training.recipe.data_warnings import class_counts
+from darknetpy.training.recipe.overrides import apply_overrides, naming_overrides
+from darknetpy.training.recipe.prepare import draft_of, fit_to_data, open_for
 
 
 @dataclass

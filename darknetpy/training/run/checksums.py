@@ -7,7 +7,7 @@ from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.split_record import data_checksum
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.run_record import RunRecord
-from darknetpy.training.run_folder import RunFolder
+from darknetpy.training.run.folder import RunFolder
 
 
 def file_checksum(path: Path) -> str:

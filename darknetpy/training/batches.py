@@ -15,7 +15,7 @@ from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.yolo_v1 import Detection
 from darknetpy.network.inputs import fit_of, reader_of
 from darknetpy.network.model import Model
-from darknetpy.training.ranks import Ranks
+from darknetpy.training.distributed.communicator import Ranks
 
 SAMPLED_UPDATES = 200
 FIXED_COST = 0.15  # the share of a full-sized update's time that a smaller input does not save

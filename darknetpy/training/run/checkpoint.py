@@ -2,25 +2,32 @@
 
 import math
 import time
+import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
+from darknetpy.backends.updates import Arena
 from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.atomic import WriteError, replacing
 from darknetpy.formats.names import write_names
 from darknetpy.formats.run_record import RunRecord, write_record
-from darknetpy.training.caffe_state import save_caffe_state
-from darknetpy.training.checksums import file_checksum
-from darknetpy.training.history import History
-from darknetpy.training.run_folder import RunFolder
-from darknetpy.training.schedule import write_schedule
-from darknetpy.training.solver_state import save_solver
+from darknetpy.graph.graph import Param
+from darknetpy.network.solver_method import method_of
+from darknetpy.training.optim.caffe_state import save_caffe_state
+from darknetpy.training.optim.schedule import write_schedule
+from darknetpy.training.run.checksums import file_checksum
+from darknetpy.training.run.folder import RunFolder
+from darknetpy.training.run.metrics import History
+from darknetpy.training.run.transaction import changing_together
 from darknetpy.training.trainer import Trainer
-from darknetpy.training.transaction import changing_together
 
 SECONDS_BETWEEN = 60
 SECONDS_BETWEEN_CHARTS = 30
+VERSION = 1
 
 
 class ResumableError(DarknetError):
@@ -117,7 +124,9 @@ class Checkpoints:
         write_record(staged.record, record)
 
     def _draw(self, path: Path) -> None:
-        from darknetpy.training.chart import draw_chart  # matplotlib is slow to import, and bad input need not wait
+        from darknetpy.training.run.charts import (
+            draw_chart,  # matplotlib is slow to import, and bad input need not wait
+        )
 
         began = time.monotonic()
         try:
@@ -126,3 +135,48 @@ class Checkpoints:
             log.warning(f"cannot draw {path.name}, so the run goes on without it: {error}")
         self._drawn_at = time.monotonic()
         self.chart_cost = self._drawn_at - began
+
+
+def save_solver(path: Path, trainer: Trainer) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in _arrays(trainer):  # one at a time; np.savez would need a copy of them all
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def load_solver(folder: RunFolder, trainer: Trainer) -> None:
+    """The file has passed its checksum, so if it does not fit, the cfg was edited."""
+    try:
+        with folder.solver.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
+            if int(saved["version"]) != VERSION:
+                raise DarknetError(f"{folder.solver}: another version of darknetpy wrote this; resume with that one")
+            if (int(saved["update"]), str(saved["method"])) != (trainer.update, method_of(trainer.options).name):
+                raise ValueError
+            trainer.solver_steps, trainer.is_averaging = int(saved["solver_steps"]), bool(saved["is_averaging"])
+            for name, arena, param in _slots(trainer):
+                trainer.net.store.write(param, saved[name].reshape(param.shape), arena)
+    except (ValueError, KeyError):
+        raise DarknetError(
+            f"{folder.cfg}: the layers, the solver or the batch are no longer those of {folder.solver.name}; "
+            f"undo the edit, or {folder.restart_hint(folder.last)}"
+        ) from None
+
+
+def _arrays(trainer: Trainer) -> Iterator[tuple[str, np.ndarray]]:
+    yield "version", np.array(VERSION)
+    yield "method", np.array(method_of(trainer.options).name)
+    yield "update", np.array(trainer.update)
+    yield "solver_steps", np.array(trainer.solver_steps)
+    yield "is_averaging", np.array(trainer.is_averaging)
+    for name, arena, param in _slots(trainer):
+        yield name, trainer.net.store.read(param, arena)
+
+
+def _slots(trainer: Trainer) -> Iterator[tuple[str, Arena, Param]]:
+    model = trainer.net.model
+    history = trainer.arenas if trainer.solver_steps else []  # it starts at zero
+    for layer, params in zip(model.layers, model.params, strict=True):
+        arenas: list[Arena] = [*history, "values"] if layer.dontsave else history  # which last.weights lacks
+        for arena in arenas:
+            for param in params:
+                yield f"{arena}/{param.layer}/{param.name}", arena, param

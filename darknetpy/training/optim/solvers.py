@@ -4,7 +4,7 @@ from darknetpy.backends.base import Store
 from darknetpy.backends.updates import Method, Update
 from darknetpy.layers.net import NetOptions
 from darknetpy.network.solver_method import method_of
-from darknetpy.training.schedule import learning_rate
+from darknetpy.training.optim.schedule import learning_rate
 
 
 def update_rule(options: NetOptions, store: Store, update: int, steps: int, frozen_layers: int = 0) -> Update:

@@ -10,7 +10,7 @@ from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
 from darknetpy.network.memory import size_text, training_bytes
 from darknetpy.network.model import Model
 from darknetpy.network.weights import feeder_sizes
-from darknetpy.training.overrides import Kept
+from darknetpy.training.recipe.overrides import Kept
 
 DETECTOR_BATCH = 8
 CLASSIFIER_BATCH = 32

@@ -8,9 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from darknetpy.data.drawing import save_chart
+from darknetpy.errors import DarknetError, place
+from darknetpy.formats.cfg import read_cfg
 from darknetpy.layers.net import NetOptions
-from darknetpy.training.history import SCORE_TITLES, History
-from darknetpy.training.schedule import learning_rate
+from darknetpy.network.model import build_model
+from darknetpy.network.model_files import find_cfg
+from darknetpy.training.optim.caffe_solver import apply_solver_file
+from darknetpy.training.optim.schedule import check_schedule, learning_rate
+from darknetpy.training.run.metrics import SCORE_TITLES, History
 
 MEAN_POINTS = 100
 RAW_POINTS = 2000
@@ -84,3 +89,15 @@ def _means(values: np.ndarray, count: int) -> np.ndarray:
         return values
     edges = np.linspace(0, len(values), count + 1).astype(int)
     return np.add.reduceat(values, edges[:-1]) / np.diff(edges)
+
+
+def plot_schedule(path: Path, cfg_name: str, solver: Path | None, dialect: str | None) -> None:
+    cfg = read_cfg(find_cfg(cfg_name))
+    if solver is not None:
+        apply_solver_file(cfg, solver)
+    options = build_model(cfg, dialect, quiet=True).options
+    if not options.max_batches:
+        where = place(solver) if solver else place(cfg.path, cfg.sections[0].line)
+        raise DarknetError(f"{where}: the run has no length to draw; set {'max_iter' if solver else 'max_batches'}")
+    check_schedule(cfg, options)
+    draw_schedule(path, options)

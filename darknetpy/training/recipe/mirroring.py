@@ -8,7 +8,7 @@ from pathlib import Path
 from darknetpy.diagnostics import quote
 from darknetpy.formats.cfg import Cfg
 from darknetpy.network.model_files import BUNDLED
-from darknetpy.training.adapting import change
+from darknetpy.training.recipe.adapt import change
 
 _SIDED_WORD = re.compile(
     r"""

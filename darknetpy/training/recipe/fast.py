@@ -10,11 +10,11 @@ from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.network.model import Model
-from darknetpy.training.adapting import CLASSIFIER_BATCH, DETECTOR_BATCH
-from darknetpy.training.anchors import anchored_heads
-from darknetpy.training.box_sizes import cell_side, seen_boxes, usual_aspect
-from darknetpy.training.inspection import class_counts
-from darknetpy.training.overrides import Kept
+from darknetpy.training.recipe.adapt import CLASSIFIER_BATCH, DETECTOR_BATCH
+from darknetpy.training.recipe.anchors import anchored_heads
+from darknetpy.training.recipe.box_stats import cell_side, seen_boxes, usual_aspect
+from darknetpy.training.recipe.data_warnings import class_counts
+from darknetpy.training.recipe.overrides import Kept
 
 Settings = Mapping[str, object]
 

@@ -10,7 +10,7 @@ from darknetpy.formats.weights import open_weights
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import names_beside
 from darknetpy.network.weights import match
-from darknetpy.training.anchors import anchored_heads
+from darknetpy.training.recipe.anchors import anchored_heads
 
 NAMES_SHOWN = 10
 

@@ -10,7 +10,7 @@ import numpy as np
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.atomic import replacing
 from darknetpy.formats.files import read_text
-from darknetpy.training.transaction import tail_of
+from darknetpy.training.run.transaction import tail_of
 
 SCORE_TITLES = {"map50": "mAP@0.5", "map50_95": "mAP@0.5:0.95", "top1": "top-1", "top5": "top-5"}
 COLUMNS = ("update", "images", "seconds", "learning_rate", "loss")

@@ -13,14 +13,14 @@ import numpy as np
 
 from darknetpy.errors import DarknetError, log
 from darknetpy.extras import needing
-from darknetpy.training.environment import (
+from darknetpy.training.distributed.communicator import Ranks
+from darknetpy.training.distributed.environment import (
     end_other_machines_at_exit,
     launched_by_open_mpi,
     launched_processes,
     leave_unless_first_on_machine,
 )
 from darknetpy.training.interrupts import Interrupted, handling
-from darknetpy.training.ranks import Ranks
 
 LONGEST_ALARM = 1 << 16  # bytes
 FAILED, INTERRUPTED = 1, 130

@@ -15,8 +15,8 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
 from darknetpy.network.inputs import smooth_side
 from darknetpy.network.model import Model
-from darknetpy.training.adapting import change
-from darknetpy.training.box_sizes import MOST_IMAGES, spread
+from darknetpy.training.recipe.adapt import change
+from darknetpy.training.recipe.box_stats import MOST_IMAGES, spread
 
 MAX_DECODED_IMAGES = 100
 

@@ -17,7 +17,10 @@ from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.model import Model, build_model
 from darknetpy.system import machine_memory
-from darknetpy.training.adapting import (
+from darknetpy.training.batches import InputSizes
+from darknetpy.training.optim.caffe_solver import apply_solver_file
+from darknetpy.training.optim.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
+from darknetpy.training.recipe.adapt import (
     Room,
     check_shareable,
     fit_batch,
@@ -26,16 +29,13 @@ from darknetpy.training.adapting import (
     fit_memory,
     raise_max_boxes,
 )
-from darknetpy.training.anchors import fit_anchors
-from darknetpy.training.box_sizes import seen_boxes
-from darknetpy.training.fast import Budget, apply_fast_recipe
-from darknetpy.training.feeding import InputSizes
-from darknetpy.training.image_keys import fit_image_keys
-from darknetpy.training.inspection import inspect
-from darknetpy.training.mirroring import is_bundled, spare_sided_classes
-from darknetpy.training.overrides import Kept, apply_overrides, naming_overrides, net_keys
-from darknetpy.training.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
-from darknetpy.training.solver_file import apply_solver_file
+from darknetpy.training.recipe.anchors import fit_anchors
+from darknetpy.training.recipe.box_stats import seen_boxes
+from darknetpy.training.recipe.data_warnings import inspect
+from darknetpy.training.recipe.fast import Budget, apply_fast_recipe
+from darknetpy.training.recipe.image_keys import fit_image_keys
+from darknetpy.training.recipe.mirroring import is_bundled, spare_sided_classes
+from darknetpy.training.recipe.overrides import Kept, apply_overrides, naming_overrides, net_keys
 
 FIRST_GUESS = 1000  # updates in a timed run whose cfg gives no number
 MOST_MINUTES = 1e6

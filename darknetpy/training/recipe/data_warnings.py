@@ -6,7 +6,7 @@ from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import log
 from darknetpy.network.model import Model
-from darknetpy.training.box_sizes import SeenBoxes, cell_side, finest_grid, sharing_a_cell
+from darknetpy.training.recipe.box_stats import SeenBoxes, cell_side, finest_grid, sharing_a_cell
 
 TINY = 0.25  # of a cell's side
 NOTABLE_SHARE = 0.1

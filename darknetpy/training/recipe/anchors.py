@@ -8,7 +8,7 @@ from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.yolo_base import MaskedHead
 from darknetpy.network.model import Model
-from darknetpy.training.adapting import change
+from darknetpy.training.recipe.adapt import change
 
 LEAST_MEAN_FIT = 0.5
 POOR_FIT, MOST_POOR = 0.3, 0.05  # an IoU, and a share of the boxes

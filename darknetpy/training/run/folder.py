@@ -13,8 +13,8 @@ from darknetpy.formats.atomic import WriteError, replacing
 from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model
-from darknetpy.training.lock import locked
-from darknetpy.training.transaction import COMMITTED, changing_together, recover, staging
+from darknetpy.training.run.lock import locked
+from darknetpy.training.run.transaction import COMMITTED, changing_together, recover, staging
 
 DEFAULT_PARENT = Path("weights")
 STARTING = ".starting-"

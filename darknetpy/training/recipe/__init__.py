@@ -1,0 +1,1 @@
+"""Adapting a cfg to a dataset before training starts."""
