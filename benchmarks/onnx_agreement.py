@@ -14,7 +14,7 @@ import numpy as np
 
 from darknetpy import DarknetError
 from darknetpy.convert.onnx import export
-from darknetpy.convert.onnx.proof import own_outputs, run_file
+from darknetpy.convert.onnx.verify import own_outputs, run_file
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model
 from darknetpy.network.network import Network

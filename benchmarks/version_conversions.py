@@ -12,7 +12,7 @@ import numpy as np
 
 import darknetpy
 from darknetpy.convert.conversion import Request, convert
-from darknetpy.convert.versions import VERSIONS
+from darknetpy.convert.yolo_versions import VERSIONS
 
 TRUTHS = [[(0, 0.4, 0.6, 0.3, 0.2)], [(1, 0.5, 0.3, 0.6, 0.5)]]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from darknetpy.backends import create_store
 from darknetpy.backends.base import Store
-from darknetpy.convert import edits, forks, history, proof, versions
+from darknetpy.convert import edits, forks, legacy_cfg, verify, yolo_versions
 from darknetpy.convert.draft import Draft, Values
 from darknetpy.convert.folding import fold_batch_norm
 from darknetpy.convert.report import Report
@@ -87,12 +87,12 @@ def plan(request: Request) -> Conversion:
     if weights is None and path.parent == Path(request.cfg):
         weights = next(filter(Path.exists, (path.parent / name for name in FOLDER_WEIGHTS)), None)
     header = open_weights(weights).header if weights else None
-    cfg = with_run_defaults(history.read_modernized(path, request.dialect, request.as_of, report))
+    cfg = with_run_defaults(legacy_cfg.read_modernized(path, request.dialect, request.as_of, report))
     fork = Dialect(request.target) if request.target in list(Dialect) else None
     if request.classes:
         edits.undo_class_edit(cfg)
     source = build_model(cfg, request.dialect)
-    values = _read_values(source, weights, request.layers) if weights else proof.random_values(source)
+    values = _read_values(source, weights, request.layers) if weights else verify.random_values(source)
     draft = Draft(source, values, header, report)
 
     if request.layers:
@@ -101,8 +101,8 @@ def plan(request: Request) -> Conversion:
         edits.resize(draft, *request.size)
     if request.classes:
         edits.set_classes(draft, request.classes)
-    if request.target in versions.VERSIONS:
-        versions.to_version(draft, request.target)
+    if request.target in yolo_versions.VERSIONS:
+        yolo_versions.to_version(draft, request.target)
     if request.fold:
         fold_batch_norm(draft)
     if header:
@@ -113,15 +113,15 @@ def plan(request: Request) -> Conversion:
         draft.net.remove("dialect")  # that fork stops at a key that it does not know
     draft.settle()
     if fork:
-        history.doubt_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
+        legacy_cfg.doubt_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
         forks.to_fork(draft, fork)
     names = _names(request, path, weights, source, draft.model)
     return Conversion(source, values, draft, names, weights and find_run_folder(path, weights))
 
 
 def check(conversion: Conversion, result: Model, store: partial[Store], request: Request) -> None:
-    first = partial(proof.store_of, conversion.source, conversion.values, request.device, request.threads)
-    conversion.draft.report.proof = proof.compare(conversion.source, result, conversion.draft.parts, (first, store))
+    first = partial(verify.store_of, conversion.source, conversion.values, request.device, request.threads)
+    conversion.draft.report.proof = verify.compare(conversion.source, result, conversion.draft.parts, (first, store))
 
 
 def _read_values(model: Model, weights: Path, layers: int | None) -> Values:
@@ -164,10 +164,12 @@ def _write(conversion: Conversion, request: Request, folder: Path) -> Report:
                 shutil.copyfile(found, folder / found.name)
     result = build_model(parse_cfg(text, folder / CFG), quiet=True)
     if draft.header:
-        write_parameters(result, proof.store_of(result, draft.values(), "reference", 1), folder / WEIGHTS, draft.header)
+        write_parameters(
+            result, verify.store_of(result, draft.values(), "reference", 1), folder / WEIGHTS, draft.header
+        )
         store = partial(_loaded_store, result, folder / WEIGHTS, request)
     else:
-        store = partial(proof.store_of, result, draft.values(), request.device, request.threads)
+        store = partial(verify.store_of, result, draft.values(), request.device, request.threads)
         differ = "Old weights do not suit the new cfg: convert them with it. " if draft.weights_differ else ""
         draft.note(f"{differ}No weights were given, so any proof uses random ones.")
     check(conversion, result, store, request)
@@ -183,10 +185,10 @@ def _export(conversion: Conversion, request: Request, folder: Path) -> Report:
 
     draft, where = conversion.draft, (request.device, request.threads)
     if draft.report.changes:
-        check(conversion, draft.model, partial(proof.store_of, draft.model, draft.values(), *where), request)
+        check(conversion, draft.model, partial(verify.store_of, draft.model, draft.values(), *where), request)
     net = Network(draft.model, names=conversion.names, device=request.device, threads=request.threads)
     if draft.header:
-        proof.fill(net.store, draft.model, draft.values())
+        verify.fill(net.store, draft.model, draft.values())
     else:
         draft.note("No weights were given, so the model holds random ones.")
     exported = export(net, folder)

@@ -9,8 +9,8 @@ import numpy as np
 from darknetpy.convert.caffe.arrays import Arrays
 from darknetpy.convert.caffe.draft import Dims, Draft
 from darknetpy.convert.caffe.inputs import Preparation, likely_dims, net_keys, preparation_of, stated_dims
-from darknetpy.convert.caffe.proof import prove_import
 from darknetpy.convert.caffe.translation import KNOWN_TYPES, Translation
+from darknetpy.convert.caffe.verify import prove_import
 from darknetpy.convert.caffe.wiring import Wiring, wire
 from darknetpy.convert.report import Change, Report
 from darknetpy.errors import DarknetError

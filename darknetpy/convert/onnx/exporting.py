@@ -6,8 +6,8 @@ from pathlib import Path
 from darknetpy.convert.onnx.builder import OPSET, Builder, Value, concatenate
 from darknetpy.convert.onnx.heads import DECODERS
 from darknetpy.convert.onnx.metadata import describe
-from darknetpy.convert.onnx.proof import prove_file
 from darknetpy.convert.onnx.rules import REFUSALS, RULES, Call
+from darknetpy.convert.onnx.verify import prove_file
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import replacing

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from darknetpy.convert import forks, versions
+from darknetpy.convert import forks, yolo_versions
 from tests.convert.darknet.converting import CONV, DETECTORS, assert_same_output, converted, refusal, run, write_model
 from tests.nets import values_of
 
@@ -95,7 +95,7 @@ def test_the_proof_catches_a_slip_at_the_start_of_a_deep_net(model, layer, monke
 
 
 def test_the_proof_catches_wrong_anchors(monkeypatch):
-    monkeypatch.setattr(versions, "_input_size", lambda draft: np.array([33, 32]))
+    monkeypatch.setattr(yolo_versions, "_input_size", lambda draft: np.array([33, 32]))
     assert "the boxes that were kept" in refusal("--to", "yolov3")
 
 

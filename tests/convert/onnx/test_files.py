@@ -15,8 +15,8 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.cli import main
 from darknetpy.convert.onnx import export, exporting
-from darknetpy.convert.onnx.proof import run_file
 from darknetpy.convert.onnx.rules import RULES
+from darknetpy.convert.onnx.verify import run_file
 from darknetpy.graph.ops import Bias
 from tests.nets import network_of
 

@@ -10,8 +10,8 @@ from darknetpy.backends.reference.rules import RULES as REFERENCE_RULES
 from darknetpy.convert.onnx import export
 from darknetpy.convert.onnx.activations import FUNCTIONS
 from darknetpy.convert.onnx.heads import DECODERS
-from darknetpy.convert.onnx.proof import own_outputs, run_file
 from darknetpy.convert.onnx.rules import REFUSALS, RULES
+from darknetpy.convert.onnx.verify import own_outputs, run_file
 from darknetpy.graph.ops import Activation
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
