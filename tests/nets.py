@@ -3,8 +3,8 @@
 import numpy as np
 
 from darknetpy.formats.cfg import parse_cfg
+from darknetpy.inference.load import Net
 from darknetpy.network.model import build_model
-from darknetpy.network.network import Network
 
 INPUT = "width=6 height=4 channels=4"
 
@@ -30,7 +30,7 @@ def randomize(model, store, seed=0):
 
 
 def network_of(*layers, net=INPUT, dialect=None, device="reference", seed=0):
-    network = Network(model_of(*layers, net=net, dialect=dialect), device=device)
+    network = Net(model_of(*layers, net=net, dialect=dialect), device=device)
     randomize(network.model, network.store, seed)
     return network
 

@@ -13,12 +13,20 @@ from darknetpy.convert import edits, forks, legacy_cfg, verify, yolo_versions
 from darknetpy.convert.draft import Draft, Values
 from darknetpy.convert.folding import fold_batch_norm
 from darknetpy.convert.report import Report
-from darknetpy.convert.staging import CFG, DARKNET_FILES, NAMES, ONNX, WEIGHTS, staging
+from darknetpy.convert.staging import DARKNET_FILES, staging
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import replacing
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.formats.names import read_names, write_names
-from darknetpy.formats.run_record import SPLITS_FILE
+from darknetpy.formats.run_files import (
+    BEST_WEIGHTS,
+    CFG_FILE,
+    CONVERTED_WEIGHTS,
+    LAST_WEIGHTS,
+    NAMES_FILE,
+    ONNX_FILE,
+    SPLITS_FILE,
+)
 from darknetpy.formats.weights import open_weights
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
@@ -27,7 +35,7 @@ from darknetpy.network.model_files import find_cfg, find_names, find_run_folder,
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
-FOLDER_WEIGHTS = ("best.weights", "last.weights", WEIGHTS)
+FOLDER_WEIGHTS = (BEST_WEIGHTS, LAST_WEIGHTS, CONVERTED_WEIGHTS)
 ABSENCE_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
 
 
@@ -61,7 +69,7 @@ class Conversion:
 def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
     """Returns what changed, and the files written."""
     written: list[Path] = []
-    with staging(out, (ONNX,) if request.target == "onnx" else DARKNET_FILES, written) as folder:
+    with staging(out, (ONNX_FILE,) if request.target == "onnx" else DARKNET_FILES, written) as folder:
         conversion = plan(request)
         if request.target == "onnx":
             report = _export(conversion, request, folder)
@@ -151,10 +159,10 @@ def _names(request: Request, cfg: Path, weights: Path | None, source: Model, res
 def _write(conversion: Conversion, request: Request, folder: Path) -> Report:
     """The proof is on what a user will have: the files as they read back, with no flag."""
     draft, text = conversion.draft, conversion.draft.cfg().text()
-    with replacing(folder / CFG) as file:
+    with replacing(folder / CFG_FILE) as file:
         file.write(text.encode())
     if conversion.names:
-        write_names(folder / NAMES, conversion.names)
+        write_names(folder / NAMES_FILE, conversion.names)
     if conversion.run_folder and (conversion.run_folder / SPLITS_FILE).exists():
         with replacing(folder / SPLITS_FILE) as file:  # so that the result is not scored on its training images either
             file.write((conversion.run_folder / SPLITS_FILE).read_bytes())
@@ -162,12 +170,12 @@ def _write(conversion: Conversion, request: Request, folder: Path) -> Report:
         for key in ("tree", "map"):
             if (name := source.section.get(key)) and (found := find_file(source, key, name)):
                 shutil.copyfile(found, folder / found.name)
-    result = build_model(parse_cfg(text, folder / CFG), quiet=True)
+    result = build_model(parse_cfg(text, folder / CFG_FILE), quiet=True)
     if draft.header:
         write_parameters(
-            result, verify.store_of(result, draft.values(), "reference", 1), folder / WEIGHTS, draft.header
+            result, verify.store_of(result, draft.values(), "reference", 1), folder / CONVERTED_WEIGHTS, draft.header
         )
-        store = partial(_loaded_store, result, folder / WEIGHTS, request)
+        store = partial(_loaded_store, result, folder / CONVERTED_WEIGHTS, request)
     else:
         store = partial(verify.store_of, result, draft.values(), request.device, request.threads)
         differ = "Old weights do not suit the new cfg: convert them with it. " if draft.weights_differ else ""

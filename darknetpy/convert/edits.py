@@ -9,7 +9,7 @@ from darknetpy.formats.weights import Header
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
-from darknetpy.layers.heads.yolo_v1 import Detection
+from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
 from darknetpy.network.model import MAX_PARAMETERS
 
@@ -86,7 +86,7 @@ def _set_detector_classes(draft: Draft, part: Part, classes: int) -> Part:
         kept = old.reshape(len(head.own_anchors), -1)[:, : head.objectness + 1]
         rows = np.pad(kept, ((0, 0), (0, classes)), constant_values=NEW).ravel()
     else:
-        assert isinstance(head, Detection)
+        assert isinstance(head, YoloV1)
         rows = np.pad(old[head.side**2 * head.classes :], (head.side**2 * classes, 0), constant_values=NEW)
     take_rows(draft, feeder, rows)
     draft.set(part.section, "classes", classes, "inference")

@@ -12,7 +12,7 @@ from darknetpy.formats.files import read_text
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.heads.yolo import Yolo
-from darknetpy.layers.heads.yolo_v1 import Detection
+from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.local import Local
 from darknetpy.layers.options import Dialect, OptionsT, Source, Warnings, parse_options
 from darknetpy.layers.pooling import MaxPool
@@ -100,7 +100,7 @@ class _OldCfg:
                 section.name, section.header = "detection", "[detection]"
                 if not section.get("coords"):
                     section.set("coords", "4")
-                self.parsed(Detection, section)
+                self.parsed(YoloV1, section)
                 text = "[region] with side is now [detection]; its layout may have changed in 2015, so check the boxes"
                 self.report.changes.append(Change(text, "inference", section.line))
 

@@ -7,10 +7,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.run_record import SPLITS_FILE
+from darknetpy.formats.run_files import (
+    CFG_FILE,
+    CONVERTED_WEIGHTS,
+    NAMES_FILE,
+    SPLITS_FILE,
+)
 
-CFG, WEIGHTS, NAMES, ONNX = "model.cfg", "model.weights", "model.names", "model.onnx"
-DARKNET_FILES = (CFG, WEIGHTS, NAMES, SPLITS_FILE)  # one left from another model would pass for part of this one
+DARKNET_FILES = (
+    CFG_FILE,
+    CONVERTED_WEIGHTS,
+    NAMES_FILE,
+    SPLITS_FILE,
+)  # one left from another model would pass for part of this one
 
 
 @contextmanager

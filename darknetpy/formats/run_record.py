@@ -10,7 +10,6 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import replacing
 from darknetpy.formats.files import read_text
 
-RECORD_FILE, SPLITS_FILE = "run.json", "splits.npz"
 VERSION = 2  # version 1 has no splits.npz, and splits its dataset by other rules
 EDITABLE = ("data", "data_checksum")
 

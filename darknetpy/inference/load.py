@@ -4,14 +4,38 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from darknetpy.data.images import ImageSource
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.names import read_names
-from darknetpy.formats.run_record import RECORD_FILE
+from darknetpy.formats.run_files import RECORD_FILE
 from darknetpy.formats.weights import open_weights
+from darknetpy.inference.predict import Detection, Prediction, classify, detect
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_defaults
 from darknetpy.network.network import Network
+
+
+class Net(Network):
+    """The network that `load` returns, which also takes images."""
+
+    def detect(
+        self, image: ImageSource, thresh: float = 0.25, nms: float = 0.45, *, bgr: bool = False
+    ) -> list[Detection]:
+        """The objects in an image, best first.
+
+        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
+        """
+        return detect(self, _bgr_to_rgb(image) if bgr else image, thresh, nms)
+
+    def classify(self, image: ImageSource, top: int = 5, *, bgr: bool = False) -> list[Prediction]:
+        """An image's likeliest classes, best first.
+
+        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
+        """
+        return classify(self, _bgr_to_rgb(image) if bgr else image, top)
 
 
 def load(
@@ -23,7 +47,7 @@ def load(
     device: str = "cpu",
     threads: int | None = None,
     seed: int = 0,
-) -> Network:
+) -> Net:
     """Load a cfg file, a bundled cfg by its name, or a run folder with its best weights.
 
     Without weights, the net starts from random ones drawn from `seed`. `names` is a .names file or a list; by
@@ -36,7 +60,7 @@ def load(
     model = build_model(with_run_defaults(read_cfg(path)), dialect)
     if names is None:
         names = find_names(model.classes, path, None if weights is None else Path(weights))
-    net = Network(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)
+    net = Net(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)
     if weights is not None:
         net.run_folder = find_run_folder(path, Path(weights))
     return net
@@ -63,3 +87,19 @@ def _class_names(model: Model, names: str | Path | Sequence[str] | None) -> Sequ
     if len(found) > model.classes:
         log.warning(f"{counts}; only the first {model.classes} are used, so check that this is the right list")
     return found[: model.classes]
+
+
+def _bgr_to_rgb(image: ImageSource) -> np.ndarray:
+    """Alpha stays last, and a grey image stays as it is."""
+    if image is None:
+        raise DarknetError("the image is None, which cv2.imread returns for a file that it cannot read; check the path")
+    if not isinstance(image, np.ndarray):
+        raise DarknetError(
+            f"bgr=True needs a NumPy array such as cv2.imread returns, not a {type(image).__name__}; "
+            "leave it out for a path or a PIL image"
+        )
+    if image.ndim != 3 or image.shape[2] not in (3, 4):
+        return image
+    rgb = image.copy()
+    rgb[..., 0], rgb[..., 2] = image[..., 2], image[..., 0]
+    return rgb

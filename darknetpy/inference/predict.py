@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from darknetpy.inference.nms import suppress
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.softmax import Softmax
+from darknetpy.network.inputs import preprocess
 from darknetpy.network.model import Model
-
-if TYPE_CHECKING:
-    from darknetpy.network.network import Network
-from darknetpy.network.inputs import fit_of, preprocess
+from darknetpy.network.network import Network
 
 DEFAULT_THRESH = 0.25
 DEFAULT_NMS = 0.45
@@ -49,7 +47,7 @@ class Detection(Prediction):
 
 
 def detect(
-    net: "Network", image: ImageSource, thresh: float = DEFAULT_THRESH, nms: float = DEFAULT_NMS
+    net: Network, image: ImageSource, thresh: float = DEFAULT_THRESH, nms: float = DEFAULT_NMS
 ) -> list[Detection]:
     for name, value in (("thresh", thresh), ("nms", nms)):
         if not (isinstance(value, Real) and 0 <= value <= 1):
@@ -74,7 +72,7 @@ def clipped(found: Candidates, size: ImageSize) -> Candidates:
     return found._replace(box=np.hstack([(corners + sides / 2) / size, sides / size]))
 
 
-def as_detections(net: "Network", found: Candidates, size: ImageSize) -> list[Detection]:
+def as_detections(net: Network, found: Candidates, size: ImageSize) -> list[Detection]:
     boxes = pixel_boxes(found.box, size)
     return [
         Detection(class_id, class_name(net, class_id), score, tuple(box))
@@ -82,7 +80,7 @@ def as_detections(net: "Network", found: Candidates, size: ImageSize) -> list[De
     ]
 
 
-def classify(net: "Network", image: ImageSource, top: int = 5) -> list[Prediction]:
+def classify(net: Network, image: ImageSource, top: int = 5) -> list[Prediction]:
     if not isinstance(top, Integral) or top < 1:
         raise DarknetError(f"top must be a whole number of 1 or more, not {top!r}")
     ((scores,),) = class_scores(net, [image])
@@ -92,12 +90,12 @@ def classify(net: "Network", image: ImageSource, top: int = 5) -> list[Predictio
     return [Prediction(class_id, class_name(net, class_id), float(scores[class_id])) for class_id in best]
 
 
-def class_name(net: "Network", class_id: int) -> str:
+def class_name(net: Network, class_id: int) -> str:
     return net.names[class_id] if net.names else str(class_id)
 
 
 def find_objects(
-    net: "Network", images: Sequence[ImageSource], thresh: float, nms: float, most: int | None = None
+    net: Network, images: Sequence[ImageSource], thresh: float, nms: float, most: int | None = None
 ) -> Iterator[tuple[Candidates, ImageSize]]:
     """For each picture, its detections as fractions of it, best first, and at most `most` of a class."""
     model = net.model
@@ -105,7 +103,7 @@ def find_objects(
         raise DarknetError(f"{model.cfg.path}: this net has no detection head; use classify, or load a detector")
     _, height, width = model.input_shape
     *_, last = model.detector_heads.values()
-    fit, limit = fit_of(model), nms or np.inf  # as in Darknet, 0 turns suppression off
+    fit, limit = model.resize_mode, nms or np.inf  # as in Darknet, 0 turns suppression off
     for x, sizes in _batches(model, images):
         outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
         parts = [head.decode(outputs[index], (height, width), thresh) for index, head in model.detector_heads.items()]
@@ -120,7 +118,7 @@ def find_objects(
             yield clipped(suppress(found, limit, last.distance_power, most), size), size
 
 
-def class_scores(net: "Network", images: Sequence[ImageSource], leaves_only: bool = False) -> Iterator[np.ndarray]:
+def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool = False) -> Iterator[np.ndarray]:
     """Batches of rows, one for each picture. In a tree, a class's score is the product along its path."""
     model = net.model
     if model.is_detector:

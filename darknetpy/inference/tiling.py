@@ -1,16 +1,14 @@
 """Small objects in a large picture: the net runs on overlapping tiles, and what the seams cut is joined again."""
 
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from darknetpy.inference.nms import suppress
 from darknetpy.inference.predict import find_objects
 from darknetpy.layers.heads.base import Candidates
-
-if TYPE_CHECKING:
-    from darknetpy.network.network import Network
+from darknetpy.network.network import Network
 
 OVERLAP = 0.25  # of a tile's side, at least
 NEAR_EDGE = 0.02  # of a tile's side; a box that comes this near a seam may go on beyond it
@@ -26,7 +24,7 @@ class View(NamedTuple):
     found: Candidates
 
 
-def find_in_tiles(net: "Network", pixels: np.ndarray, thresh: float, nms: float, size: tuple[int, int]) -> Candidates:
+def find_in_tiles(net: Network, pixels: np.ndarray, thresh: float, nms: float, size: tuple[int, int]) -> Candidates:
     """As `find_objects` does for one picture. `size` is a tile's width and height."""
     whole = np.array(pixels.shape[1::-1])
     ((overall, _),) = find_objects(net, [pixels], thresh, nms)

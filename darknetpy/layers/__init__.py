@@ -1,5 +1,6 @@
 """Layer types. Importing this package registers them all."""
 
+# ruff: noqa: F401
 from darknetpy.layers import (
     activation,
     connected,

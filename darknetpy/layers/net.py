@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import ClassVar
 
@@ -181,3 +182,9 @@ def parse_net(source: Source, dialect: Dialect) -> NetOptions:
         min_crop=net.min_crop or net.width,
         max_crop=net.max_crop or 2 * net.width,
     )
+
+
+class ResizeMode(Enum):
+    STRETCH = "stretch"
+    LETTERBOX = "letterbox"
+    CROP = "crop"  # the short side is scaled to the input's width, then the centre is cut out

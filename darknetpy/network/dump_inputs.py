@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.data.images import IMAGE_SUFFIXES, ImageSize
-from darknetpy.data.transforms.resize import Fit, boxes_to_image
+from darknetpy.data.transforms.resize import boxes_to_image
 from darknetpy.diagnostics import Faults, quote
 from darknetpy.errors import DarknetError, place
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
 from darknetpy.formats.labels.darknet import read_labels
 from darknetpy.layers.heads.base import Truths
-from darknetpy.network.inputs import fit_of, preprocess
+from darknetpy.layers.net import ResizeMode
+from darknetpy.network.inputs import preprocess
 from darknetpy.network.model import Model
 
 
@@ -74,9 +75,9 @@ def _boxes(model: Model, path: Path, picture: ImageSize | None) -> np.ndarray:
             faults.reject("the centre is outside the image; use fractions from 0 to 1", place(path, box.line))
     faults.report()
     rows = np.array([box[:5] for box in boxes], np.float32).reshape(-1, 5)
-    if picture and fit_of(model) is Fit.LETTERBOX:
+    if picture and model.resize_mode is ResizeMode.LETTERBOX:
         _, height, width = model.input_shape
-        growth = boxes_to_image(np.ones((1, 4)), picture, (width, height), Fit.LETTERBOX)[:, 2:]
+        growth = boxes_to_image(np.ones((1, 4)), picture, (width, height), ResizeMode.LETTERBOX)[:, 2:]
         rows[:, 1:3] = (rows[:, 1:3] - 0.5) / growth + 0.5
         rows[:, 3:] /= growth
     return rows

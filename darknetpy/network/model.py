@@ -10,7 +10,8 @@ from darknetpy.formats.cfg import Cfg
 from darknetpy.graph.graph import Graph, Param, Shape, Tensor
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.heads.base import DetectorHead, Head
-from darknetpy.layers.net import NetOptions, parse_net
+from darknetpy.layers.heads.yolo_v1 import YoloV1
+from darknetpy.layers.net import NetOptions, ResizeMode, parse_net
 from darknetpy.layers.options import Dialect, Source, Warnings, check_implemented, nearest, parse_options
 from darknetpy.network.tracing import Trace, Tracer
 
@@ -86,6 +87,15 @@ class Model:
                 break
             last -= 1
         return self.layers[last].takes_vector and self.shapes[-1][1:] == (1, 1)
+
+    @cached_property
+    def resize_mode(self) -> ResizeMode:
+        """How the model's fork of Darknet resizes an image to the input."""
+        is_pjreddie, letter_box = self.options.dialect is Dialect.PJREDDIE, self.options.letter_box
+        if not self.is_detector:
+            return ResizeMode.LETTERBOX if is_pjreddie and letter_box else ResizeMode.CROP
+        is_yolo_v1 = any(isinstance(head, YoloV1) for head in self.detector_heads.values())
+        return ResizeMode.LETTERBOX if letter_box and not (is_pjreddie and is_yolo_v1) else ResizeMode.STRETCH
 
     def feeder(self, index: int) -> int | None:
         """The nearest layer before this one that stores weights."""

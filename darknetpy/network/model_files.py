@@ -6,17 +6,23 @@ from darknetpy.diagnostics import collecting
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.names import read_names
-from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE
+from darknetpy.formats.run_files import (
+    BEST_WEIGHTS,
+    CFG_FILE,
+    CONVERTED_WEIGHTS,
+    LAST_WEIGHTS,
+    RECORD_FILE,
+    SPLITS_FILE,
+)
 
 PACKAGE = Path(__file__).parent.parent
 BUNDLED = PACKAGE / "cfg" if (PACKAGE / "cfg").is_dir() else PACKAGE.parent / "cfg"  # in a wheel; in a checkout
-RUN_CFG = "model.cfg"
 NAMES_SUFFIXES = (".names", ".labels")
 
 
 def with_run_defaults(cfg: Cfg) -> Cfg:
     """Version 1 runs trained on antialiased images, and their cfgs do not say so."""
-    if cfg.path.name == RUN_CFG and cfg.path.with_name(RECORD_FILE).exists() and not cfg.sections[0].get("antialias"):
+    if cfg.path.name == CFG_FILE and cfg.path.with_name(RECORD_FILE).exists() and not cfg.sections[0].get("antialias"):
         cfg.sections[0].set("antialias", "1")
     return cfg
 
@@ -33,10 +39,10 @@ def find_cfg(name_or_path: str | Path) -> Path:
     bundled = {file.stem: file for file in sorted(BUNDLED.glob("*.cfg"))}
     name = str(name_or_path).removesuffix(".cfg")
     if path.is_dir():
-        if (path / RUN_CFG).is_file():
-            return path / RUN_CFG
+        if (path / CFG_FILE).is_file():
+            return path / CFG_FILE
         if name not in bundled:
-            raise DarknetError(f"{path}: this folder holds no {RUN_CFG}; give a run folder or a .cfg file")
+            raise DarknetError(f"{path}: this folder holds no {CFG_FILE}; give a run folder or a .cfg file")
     elif path.exists():
         return path
     if name not in bundled:
@@ -45,7 +51,7 @@ def find_cfg(name_or_path: str | Path) -> Path:
 
 
 def best_weights(folder: Path) -> Path:
-    for name in ("best.weights", "last.weights", "model.weights"):  # the last is a conversion's
+    for name in (BEST_WEIGHTS, LAST_WEIGHTS, CONVERTED_WEIGHTS):  # the last is a conversion's
         if (folder / name).exists():
             return folder / name
     raise DarknetError(f"{folder}: this folder holds no best.weights or last.weights; name a weights file after it")
@@ -53,7 +59,7 @@ def best_weights(folder: Path) -> Path:
 
 def find_names(classes: int, cfg: Path, weights: Path | None) -> Path | None:
     """Return a run's own names file, or else one that lies beside the weights or the cfg."""
-    if cfg.name == RUN_CFG and cfg.with_suffix(".names").is_file():
+    if cfg.name == CFG_FILE and cfg.with_suffix(".names").is_file():
         return cfg.with_suffix(".names")
     if found := weights and names_beside(classes, weights, cfg):
         log.info(f"Class names are from {found}")

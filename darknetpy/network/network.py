@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,10 +22,6 @@ from darknetpy.locks import fork_safe_lock
 from darknetpy.network.model import Model
 from darknetpy.network.tracing import Trace
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
-
-if TYPE_CHECKING:
-    from darknetpy.data.images import ImageSource
-    from darknetpy.inference.predict import Detection, Prediction
 
 CACHED_PROGRAMS = 4
 
@@ -121,26 +117,6 @@ class Network:
         with self.lock:
             done = self._run(x, training=False)
             return [done.program.output(done.trace.outputs[index]).copy(order="K") for index in self.model.heads]
-
-    def detect(
-        self, image: "ImageSource", thresh: float = 0.25, nms: float = 0.45, *, bgr: bool = False
-    ) -> "list[Detection]":
-        """The objects in an image, best first.
-
-        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
-        """
-        from darknetpy.inference.predict import detect
-
-        return detect(self, _bgr_to_rgb(image) if bgr else image, thresh, nms)
-
-    def classify(self, image: "ImageSource", top: int = 5, *, bgr: bool = False) -> "list[Prediction]":
-        """An image's likeliest classes, best first.
-
-        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
-        """
-        from darknetpy.inference.predict import classify
-
-        return classify(self, _bgr_to_rgb(image) if bgr else image, top)
 
     def accumulate_gradients(
         self, x: np.ndarray, truths: Truths, rng: np.random.Generator, on_layer: OnLayer | None = None
@@ -253,22 +229,6 @@ def statistics_kept(graph: Graph) -> dict[Param, float]:
         if isinstance(node.op, BatchNorm) and not node.op.is_frozen:
             kept |= {param: kept.get(param, 1.0) * (1 - node.op.rate) for param in node.params[2:]}
     return kept
-
-
-def _bgr_to_rgb(image: "ImageSource") -> np.ndarray:
-    """Alpha stays last, and a grey image stays as it is."""
-    if image is None:
-        raise DarknetError("the image is None, which cv2.imread returns for a file that it cannot read; check the path")
-    if not isinstance(image, np.ndarray):
-        raise DarknetError(
-            f"bgr=True needs a NumPy array such as cv2.imread returns, not a {type(image).__name__}; "
-            "leave it out for a path or a PIL image"
-        )
-    if image.ndim != 3 or image.shape[2] not in (3, 4):
-        return image
-    rgb = image.copy()
-    rgb[..., 0], rgb[..., 2] = image[..., 2], image[..., 0]
-    return rgb
 
 
 def _loss(layer: Layer, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:

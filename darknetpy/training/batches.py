@@ -9,11 +9,11 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.loader import Loader
 from darknetpy.data.transforms import multiscale
 from darknetpy.data.transforms.config import Augmentation
-from darknetpy.data.transforms.resize import Fit
 from darknetpy.errors import DarknetError, log
 from darknetpy.layers.base import Dialect
-from darknetpy.layers.heads.yolo_v1 import Detection
-from darknetpy.network.inputs import fit_of, reader_of
+from darknetpy.layers.heads.yolo_v1 import YoloV1
+from darknetpy.layers.net import ResizeMode
+from darknetpy.network.inputs import reader_of
 from darknetpy.network.model import Model
 from darknetpy.training.distributed.communicator import Ranks
 
@@ -94,8 +94,8 @@ def augmentation_of(model: Model) -> Augmentation:
     settings["letter_box"] = False
     if model.is_detector:
         *_, head = model.detector_heads.values()  # Darknet reads these keys from the last head only
-        letterboxed = fit_of(model) is Fit.LETTERBOX
-        whole = letterboxed and options.dialect is Dialect.PJREDDIE and not isinstance(head, Detection)
+        letterboxed = model.resize_mode is ResizeMode.LETTERBOX
+        whole = letterboxed and options.dialect is Dialect.PJREDDIE and not isinstance(head, YoloV1)
         settings |= {"jitter": head.jitter, "resize": head.resize, "max_boxes": head.max}
         settings |= {"letter_box": letterboxed, "whole_image": whole, "min_crop": None, "max_crop": None}
     return Augmentation(**settings)

@@ -15,10 +15,11 @@ from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
 from darknetpy.errors import DarknetError, log, place
 from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.files import check_signature
+from darknetpy.formats.run_files import CFG_FILE
 from darknetpy.formats.run_record import RunRecord, read_record
 from darknetpy.formats.signatures import START_BYTES
 from darknetpy.inference.load import load
-from darknetpy.network.model_files import RUN_CFG, best_weights, find_cfg
+from darknetpy.network.model_files import best_weights, find_cfg
 from darknetpy.network.network import Network
 from darknetpy.training.batches import InputSizes, open_loader
 from darknetpy.training.distributed.communicator import Ranks, Resources, resources_of
@@ -145,7 +146,7 @@ class Launcher:
             folder.copy_class_files(recipe.model, staged.path)
             checkpoints.stage(folder, staged)
 
-        name = path.absolute().parent.name if path.name == RUN_CFG else path.stem
+        name = path.absolute().parent.name if path.name == CFG_FILE else path.stem
         with new_run(None if out is None else Path(out), name, fill, lambda: not checkpoints.has_tried) as folder:
             if recipe.notes:
                 log.info("\n  ".join([f"Fitted {path.name} to this run, as {folder.cfg}:", *recipe.notes]))

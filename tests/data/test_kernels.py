@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from darknetpy.data.transforms.filters import add_noise, blur
-from darknetpy.data.transforms.resize import Fit, boxes_to_image, fit_image
+from darknetpy.data.transforms.resize import boxes_to_image, fit_image
 from darknetpy.data.transforms.warp import Affine, Colour, Region, warp
+from darknetpy.layers.net import ResizeMode
 from tests.data.files import guarded
 
 
@@ -97,24 +98,24 @@ def fitted(image_size, fit):
 
 @pytest.mark.parametrize("size", [(20, 16), (53, 7), (1, 1)])
 def test_stretch_aligns_the_corners(size):
-    image, out = fitted(size, Fit.STRETCH)
+    image, out = fitted(size, ResizeMode.STRETCH)
     np.testing.assert_allclose(out, resized(image, 20, 16), atol=1e-5)
 
 
 @pytest.mark.parametrize(("size", "inner", "corner"), [((41, 23), (20, 11), (0, 2)), ((9, 20), (7, 16), (6, 0))])
 def test_letterbox_and_the_way_back(size, inner, corner):
-    image, out = fitted(size, Fit.LETTERBOX)
+    image, out = fitted(size, ResizeMode.LETTERBOX)
     expected = np.full((3, 16, 20), 0.5)
     expected[:, corner[1] : corner[1] + inner[1], corner[0] : corner[0] + inner[0]] = resized(image, *inner)
     np.testing.assert_allclose(out, expected, atol=1e-5)
     top_left_quarter = np.array([[0.5 - inner[0] / 80, 0.5 - inner[1] / 64, inner[0] / 40, inner[1] / 32]])
     np.testing.assert_allclose(
-        boxes_to_image(top_left_quarter, size, (20, 16), Fit.LETTERBOX), [[0.25, 0.25, 0.5, 0.5]]
+        boxes_to_image(top_left_quarter, size, (20, 16), ResizeMode.LETTERBOX), [[0.25, 0.25, 0.5, 0.5]]
     )
 
 
 def test_crop_scales_the_short_side_to_the_width():
-    image, out = fitted((47, 30), Fit.CROP)
+    image, out = fitted((47, 30), ResizeMode.CROP)
     np.testing.assert_allclose(out, resized(image, 31, 20)[:, 2:18, 5:25], atol=1e-5)
 
 

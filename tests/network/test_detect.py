@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from darknetpy import DarknetError
-from darknetpy.data.transforms.resize import Fit
 from darknetpy.inference.predict import class_scores
-from darknetpy.network.inputs import fit_of
+from darknetpy.layers.net import ResizeMode
 from tests.heads.bare import model_of, write_tree
 from tests.heads.fixed import colour_classifier, constant_detector
 
@@ -79,9 +78,9 @@ def test_a_class_in_a_tree_scores_the_product_along_its_path(tmp_path):
 @pytest.mark.parametrize(
     ("name", "keys", "alexeyab", "pjreddie"),
     [
-        ("yolo", {"classes": 1}, Fit.STRETCH, Fit.LETTERBOX),
-        ("detection", {"side": 1, "coords": 4}, Fit.STRETCH, Fit.STRETCH),
-        ("softmax", {}, Fit.CROP, Fit.LETTERBOX),
+        ("yolo", {"classes": 1}, ResizeMode.STRETCH, ResizeMode.LETTERBOX),
+        ("detection", {"side": 1, "coords": 4}, ResizeMode.STRETCH, ResizeMode.STRETCH),
+        ("softmax", {}, ResizeMode.CROP, ResizeMode.LETTERBOX),
     ],
 )
 def test_each_fork_fits_pictures_its_own_way(name, keys, alexeyab, pjreddie):

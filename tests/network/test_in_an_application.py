@@ -19,8 +19,8 @@ from darknetpy import DarknetError, Trainer
 from darknetpy.backends.cuda.api import CudaError
 from darknetpy.backends.cuda.gpu import open_gpu
 from darknetpy.formats.atomic import WriteError
+from darknetpy.inference.load import Net
 from darknetpy.jit import native
-from darknetpy.network.network import Network
 from darknetpy.training.launch import Run
 from tests.backends.cuda.simulator import simulated
 from tests.nets import cfg_text, inputs_for, model_of, randomize
@@ -34,7 +34,7 @@ IMAGES = list(np.random.default_rng(0).integers(0, 256, (4, 20, 24, 3), np.uint8
 
 
 def make(layers, device="cpu", threads=2, seed=0):
-    net = Network(model_of(*layers, net=NET), names=("red", "green", "blue"), device=device, threads=threads)
+    net = Net(model_of(*layers, net=NET), names=("red", "green", "blue"), device=device, threads=threads)
     randomize(net.model, net.store, seed)
     return net
 

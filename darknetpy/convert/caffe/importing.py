@@ -18,6 +18,10 @@ from darknetpy.formats.atomic import replacing
 from darknetpy.formats.caffe.blobs import Blobs, read_blobs
 from darknetpy.formats.caffe.net import read_net
 from darknetpy.formats.cfg import parse_cfg
+from darknetpy.formats.run_files import (
+    CFG_FILE,
+    CONVERTED_WEIGHTS,
+)
 from darknetpy.formats.weights import Header, write_weights
 from darknetpy.network.model import Model, build_model
 
@@ -47,7 +51,7 @@ def import_model(
         if not all(np.isfinite(array).all() for array in arrays):
             raise layer.error(f"{caffemodel} holds NaN or infinite values for it; use an earlier snapshot")
 
-    draft, weights = translation.draft, folder / "model.weights"
+    draft, weights = translation.draft, folder / CONVERTED_WEIGHTS
     text = draft.text(
         net_keys(wiring, dims, preparation) | ({} if caffemodel or not translation.arrays.taken else {"init": "xavier"})
     )
@@ -58,7 +62,7 @@ def import_model(
     if translation.arrays.taken and not caffemodel:
         weights.unlink()
         notes.append("Without a caffemodel there are no weights; the proof used random ones")
-    with replacing(folder / "model.cfg") as file:
+    with replacing(folder / CFG_FILE) as file:
         file.write(text.encode())
     changes += [*wiring.changes, *draft.changes, *_frozen_statistics(wiring)]
     return Report(changes, notes + _notes(translation, preparation), proof)

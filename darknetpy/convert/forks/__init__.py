@@ -6,7 +6,6 @@ from darknetpy.convert.forks import faults, imported, keys, layers, own, recipe,
 from darknetpy.convert.report import Change
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header
 from darknetpy.layers.options import Dialect
-from darknetpy.network.inputs import fit_of
 
 FITS = {"LETTERBOX": "letterboxed", "STRETCH": "stretched", "CROP": "cropped"}
 
@@ -27,7 +26,7 @@ def to_fork(draft: Draft, fork: Dialect) -> None:
     _rewrite_weights(draft, fork, crossing)
     draft.settle()
 
-    old, new = (FITS[fit_of(model).name] for model in (source, draft.model))
+    old, new = (FITS[model.resize_mode.name] for model in (source, draft.model))
     if old != new and source.input_shape[1:] != (1, 1):
         text = f"pictures were {old} to the input's shape, and {fork} has them {new}; results differ for other shapes"
         draft.record(draft.net, "letter_box", text, "inference")

@@ -3,11 +3,10 @@
 from darknetpy.convert.draft import Affects, Draft, Part
 from darknetpy.convert.forks.spelling import decimal
 from darknetpy.convert.report import Change
-from darknetpy.data.transforms.resize import Fit
 from darknetpy.layers.heads.cost import EXACT_TYPES, Cost
 from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.net import ResizeMode
 from darknetpy.layers.options import Dialect
-from darknetpy.network.inputs import fit_of
 
 
 def rewrite(draft: Draft, fork: Dialect, crossing: bool) -> None:
@@ -40,7 +39,7 @@ def _fit_pictures(draft: Draft, fork: Dialect, crossing: bool) -> None:
     model, net = draft.model, draft.net
     if fork is Dialect.PJREDDIE:
         draft.drop(net, "letter_box", "nothing", "pjreddie has no such key")
-    elif crossing and model.is_detector and fit_of(model) is Fit.LETTERBOX:
+    elif crossing and model.is_detector and model.resize_mode is ResizeMode.LETTERBOX:
         draft.set(net, "letter_box", 1, "inference", f"pjreddie letterboxes pictures, and {fork} would stretch them")
         draft.drop(net, "mosaic", "training", f"{fork} does not train with it and letter_box=1")
     elif crossing and model.options.letter_box:

@@ -11,19 +11,21 @@ from darknetpy.convert.onnx.verify import prove_file
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import replacing
+from darknetpy.formats.run_files import (
+    ONNX_FILE,
+)
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import BinaryConvolution
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
-FILE = "model.onnx"
 LIMIT_MB = 2000  # a protobuf message ends at 2 GiB
 
 
 def export(net: Network, folder: Path) -> Report:
     """Write model.onnx, and prove it in ONNX Runtime. A file that fails is removed."""
     _check_exportable(net.model)
-    path = folder / FILE
+    path = folder / ONNX_FILE
     signature = _write(net, path)
     try:
         proof = prove_file(net, path)
@@ -33,7 +35,7 @@ def export(net: Network, folder: Path) -> Report:
         if binary and isinstance(error, DarknetError):
             raise _refusal(net.model, binary[0], f"xnor=1 lets rounding flip signs, and {error}") from None
         raise
-    notes = [f"{FILE} (opset {OPSET}) {signature}"]
+    notes = [f"{ONNX_FILE} (opset {OPSET}) {signature}"]
     if pixel_range := net.model.options.pixel_range:
         low, high = pixel_range
         notes.append(f"Scale images of more than 8 bits so that {low:g} is 0 and {high:g} is 1, as the metadata says")

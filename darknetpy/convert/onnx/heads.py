@@ -13,7 +13,7 @@ from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.gaussian_yolo import POINTS, GaussianYolo
 from darknetpy.layers.heads.region import Region
 from darknetpy.layers.heads.yolo import Yolo
-from darknetpy.layers.heads.yolo_v1 import Detection
+from darknetpy.layers.heads.yolo_v1 import YoloV1
 
 CLASSFIX_OBJECTNESS = 0.5  # under classfix=-1, a box needs more than this
 
@@ -84,7 +84,7 @@ def _path_products(tree: Tree, classes: Value) -> Value:
     return products.slice(2, 0, count)
 
 
-def _detection(head: Detection, y: Value, shape: Shape, input_size: Size) -> Decoded:
+def _detection(head: YoloV1, y: Value, shape: Shape, input_size: Size) -> Decoded:
     cells, flat = head.side**2, y.reshape(shape.size)
     slots, classes_end, confidences_end = cells * head.num, cells * head.classes, cells * (head.classes + head.num)
     classes = flat.slice(1, 0, classes_end).reshape(cells, 1, head.classes)
@@ -96,7 +96,7 @@ def _detection(head: Detection, y: Value, shape: Shape, input_size: Size) -> Dec
 
 
 DECODERS: dict[type[DetectorHead], Callable[[Any, Value, Shape, Size], Decoded]] = {
-    Detection: _detection,
+    YoloV1: _detection,
     Region: _region,
     Yolo: _yolo,
     GaussianYolo: _gaussian_yolo,

@@ -3,10 +3,11 @@
 import json
 
 from darknetpy.data.contrast import BACKGROUNDS
-from darknetpy.data.transforms.resize import CANVAS, Fit
+from darknetpy.data.transforms.resize import CANVAS
 from darknetpy.inference.predict import DEFAULT_NMS, DEFAULT_THRESH
 from darknetpy.layers.heads.softmax import Softmax
-from darknetpy.network.inputs import fit_of, reader_of
+from darknetpy.layers.net import ResizeMode
+from darknetpy.network.inputs import reader_of
 from darknetpy.network.network import Network
 
 VERSION = 1
@@ -20,10 +21,10 @@ def describe(net: Network) -> dict[str, str]:
     if net.names:
         facts["names"] = net.names
     if order := CHANNEL_ORDERS.get(model.input_shape.c):
-        fit = fit_of(model)
+        fit = model.resize_mode
         facts |= {"channel_order": order, "scale": 1 / 255, "resize": fit.value}
         facts["interpolation"] = "bilinear_align_corners"
-        if fit is Fit.LETTERBOX:
+        if fit is ResizeMode.LETTERBOX:
             facts["letterbox_fill"] = CANVAS
         reader = reader_of(model)
         reading = {

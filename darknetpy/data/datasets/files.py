@@ -10,14 +10,20 @@ from darknetpy.data.images import is_image_name
 from darknetpy.data.output_tag import is_drawn
 from darknetpy.diagnostics import Faults
 from darknetpy.errors import DarknetError, log
+from darknetpy.formats.run_files import (
+    CFG_FILE,
+    CHART_FILE,
+    NAMES_FILE,
+    RECORD_FILE,
+)
 
 LABELS = "labels"
 IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".dcm")
-_RUN_MARKS = {"model.cfg", "run.json"}
-_RUN_FILES_LIKE_DATA = {"chart.png", "model.names", "run.json"}
+_RUN_MARKS = {CFG_FILE, RECORD_FILE}
+_RUN_FILES_LIKE_DATA = {CHART_FILE, NAMES_FILE, RECORD_FILE}
 _UNTAGGED_CHARTS = {("predictions", "confusion.png"), ("predictions", "precision-recall.png")}  # of version 0.1
 _COPY_FOLDER = re.compile(r"mask|segment|thumb|preview|label|annot|trimap|depth|ground.?truth|^(?:seg|gt)s?$", re.I)
 _COPY_ENDING = re.compile(r"[-_. ](?:mask|seg|segmentation|gt|thumb|thumbnail)$", re.I)

@@ -15,7 +15,8 @@ from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
 from darknetpy.data.datasets.splits import split_name
 from darknetpy.errors import log
-from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE, read_record
+from darknetpy.formats.run_files import RECORD_FILE, SPLITS_FILE
+from darknetpy.formats.run_record import read_record
 
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 2000
@@ -150,7 +151,8 @@ def _hold_out(
                 held.update(group)
                 taken += len(group)
         if free and not taken:  # every group is larger than the class's share
-            held.update(min(free, key=len))
+            smallest = min(free, key=len)
+            held.update(smallest)
     return held
 
 

@@ -1,23 +1,16 @@
 """An image made into a net's input as Darknet does at test time, and the way back for boxes."""
 
-from enum import Enum
-
 import numpy as np
 
 from darknetpy.data.transforms.warp import Affine, Region, warp
+from darknetpy.layers.net import ResizeMode
 
 CANVAS = 0.5
 FEW_VALUES = 4096  # up to which NumPy is done before a kernel has been called
 _LEVEL = np.float32(1 / 255)
 
 
-class Fit(Enum):
-    STRETCH = "stretch"
-    LETTERBOX = "letterbox"
-    CROP = "crop"  # the short side is scaled to the input's width, then the centre is cut out
-
-
-def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit, full_size: tuple[int, int] | None = None) -> None:
+def fit_image(image: np.ndarray, out: np.ndarray, fit: ResizeMode, full_size: tuple[int, int] | None = None) -> None:
     """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it.
 
     An image that was shrunk from `full_size` is sampled as in training, with its edges aligned instead of its corners.
@@ -37,7 +30,7 @@ def fit_image(image: np.ndarray, out: np.ndarray, fit: Fit, full_size: tuple[int
         x_step, y_step = image_width / inner_width, image_height / inner_height
         x0, y0 = (x_step - 1) / 2, (y_step - 1) / 2
     region = Region(0, 0, width, height)
-    if fit is Fit.LETTERBOX:
+    if fit is ResizeMode.LETTERBOX:
         out.fill(CANVAS)
         region = Region(left, top, left + inner_width, top + inner_height)
     warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region)
@@ -49,17 +42,19 @@ def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:
     out *= _LEVEL
 
 
-def boxes_to_image(boxes: np.ndarray, image_size: tuple[int, int], input_size: tuple[int, int], fit: Fit) -> np.ndarray:
+def boxes_to_image(
+    boxes: np.ndarray, image_size: tuple[int, int], input_size: tuple[int, int], fit: ResizeMode
+) -> np.ndarray:
     """Rows (x, y, w, h) in fractions of the input, as fractions of the image. Sizes are (width, height)."""
     scale = np.divide(input_size, _inner_size(image_size, input_size, fit))
     return np.concatenate([(boxes[:, :2] - 0.5) * scale + 0.5, boxes[:, 2:4] * scale], axis=1)
 
 
-def _inner_size(image_size: tuple[int, int], input_size: tuple[int, int], fit: Fit) -> tuple[int, int]:
+def _inner_size(image_size: tuple[int, int], input_size: tuple[int, int], fit: ResizeMode) -> tuple[int, int]:
     """The size to which the whole image is scaled."""
     (w, h), (width, height) = image_size, input_size
-    if fit is Fit.LETTERBOX:
+    if fit is ResizeMode.LETTERBOX:
         return (width, max(h * width // w, 1)) if width * h < height * w else (max(w * height // h, 1), height)
-    if fit is Fit.CROP:
+    if fit is ResizeMode.CROP:
         return (width, h * width // w) if w < h else (w * width // h, width)
     return input_size

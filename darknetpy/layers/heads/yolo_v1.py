@@ -29,7 +29,7 @@ SMALL_AREA = 0.1
 
 @register("detection")
 @dataclass(frozen=True, kw_only=True)
-class Detection(DetectorHead):
+class YoloV1(DetectorHead):
     """YOLOv1's head. Its input is three blocks: the classes of every cell, then the confidences, then the boxes.
 
     A cell learns one object, the first listed.
@@ -60,7 +60,7 @@ class Detection(DetectorHead):
     def inputs_needed(self, classes: int) -> int:
         return self.side**2 * (classes + 5 * self.num)
 
-    def resolve(self, source: Source, net: NetOptions) -> "Detection":
+    def resolve(self, source: Source, net: NetOptions) -> "YoloV1":
         for key in ("joint", "objectness", "background"):
             if source.section.get(key):
                 raise source.error(key, f"{key} marks the [detection] of early 2015, another head; use a later model")

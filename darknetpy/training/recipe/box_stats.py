@@ -8,11 +8,10 @@ import numpy as np
 
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import image_size
-from darknetpy.data.transforms.resize import Fit
 from darknetpy.errors import DarknetError
 from darknetpy.layers.heads.assign import cells_of
-from darknetpy.layers.heads.yolo_v1 import Detection
-from darknetpy.network.inputs import fit_of
+from darknetpy.layers.heads.yolo_v1 import YoloV1
+from darknetpy.layers.net import ResizeMode
 from darknetpy.network.model import Model
 
 MOST_IMAGES = 2000  # an even spread of them stands for a larger set
@@ -38,7 +37,7 @@ def seen_boxes(model: Model, samples: Sequence[Sample]) -> SeenBoxes:
     image = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
     _, height, width = model.input_shape
     filled = np.ones((len(samples), 2))  # the share of the input that each image covers
-    if fit_of(model) is Fit.LETTERBOX:
+    if model.resize_mode is ResizeMode.LETTERBOX:
         wider = np.array([_aspect(sample) or width / height for sample in samples]) * height / width
         filled = np.minimum(np.stack([wider, 1 / wider], axis=1), 1)
     centres, sizes = (rows[:, 1:3] - 0.5) * filled[image] + 0.5, rows[:, 3:] * filled[image] * (width, height)
@@ -53,7 +52,7 @@ def usual_aspect(samples: Sequence[Sample]) -> float:
 def finest_grid(model: Model) -> tuple[int, int]:
     """Rows and columns."""
     heads = model.detector_heads.items()
-    return max((h.side, h.side) if isinstance(h, Detection) else model.shapes[i][1:] for i, h in heads)
+    return max((h.side, h.side) if isinstance(h, YoloV1) else model.shapes[i][1:] for i, h in heads)
 
 
 def cell_side(model: Model) -> float:

@@ -10,7 +10,17 @@ from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import WriteError, replacing
-from darknetpy.formats.run_record import RECORD_FILE, SPLITS_FILE
+from darknetpy.formats.run_files import (
+    BEST_WEIGHTS,
+    CFG_FILE,
+    CHART_FILE,
+    LAST_WEIGHTS,
+    METRICS_FILE,
+    NAMES_FILE,
+    RECORD_FILE,
+    SOLVER_FILE,
+    SPLITS_FILE,
+)
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model
 from darknetpy.training.run.lock import locked
@@ -23,15 +33,15 @@ STARTING = ".starting-"
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.cfg = path / "model.cfg"
-        self.names = path / "model.names"
-        self.best = path / "best.weights"
-        self.last = path / "last.weights"
-        self.solver = path / "solver.npz"
+        self.cfg = path / CFG_FILE
+        self.names = path / NAMES_FILE
+        self.best = path / BEST_WEIGHTS
+        self.last = path / LAST_WEIGHTS
+        self.solver = path / SOLVER_FILE
         self.record = path / RECORD_FILE
         self.splits = path / SPLITS_FILE
-        self.metrics = path / "metrics.csv"
-        self.chart = path / "chart.png"
+        self.metrics = path / METRICS_FILE
+        self.chart = path / CHART_FILE
         self.caffe_states = {"binaryproto": path / "last.solverstate", "hdf5": path / "last.solverstate.h5"}
 
     @property

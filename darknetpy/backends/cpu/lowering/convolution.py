@@ -76,7 +76,9 @@ class Product:
         if self.param.trainable:
             gradient = self.tensors.parameters.packed(self.param, "gradients")
             whole = gradient if self.mask is None else aligned_zeros(len(gradient))
-            algorithm = winograd if self.by_winograd else neighbours if narrow_conv.suits(self.geometry, dy) else direct
+            algorithm = (
+                winograd if self.by_winograd else narrow_conv if narrow_conv.suits(self.geometry, dy) else direct
+            )
             algorithm.weight_gradient(self.plan, self.geometry, self.x, dy, whole)
             if self.mask is not None:
                 self._apply_mask(whole, gradient, accumulate=True)
