@@ -7,7 +7,7 @@ import numpy as np
 DIOU_POWER = 0.6  # Darknet's DIoU raises the distance term to this power; its CIoU does not
 
 
-class Overlap(StrEnum):
+class IouKind(StrEnum):
     IOU = auto()
     GIOU = auto()
     DIOU = auto()
@@ -37,33 +37,33 @@ class _Pair:
         return np.arctan2(self.b[..., 2], self.b[..., 3]) - np.arctan2(self.a[..., 2], self.a[..., 3])
 
 
-def overlap(a: np.ndarray, b: np.ndarray, kind: Overlap = Overlap.IOU) -> np.ndarray:
+def box_iou(a: np.ndarray, b: np.ndarray, kind: IouKind = IouKind.IOU) -> np.ndarray:
     pair = _Pair(a, b)
     intersection = pair.intersection()
     union = pair.areas - intersection
     iou = _ratio(intersection, union)
-    if kind is Overlap.IOU:
+    if kind is IouKind.IOU:
         return iou
-    if kind is Overlap.GIOU:
+    if kind is IouKind.GIOU:
         hull = _area(pair.hull())
         return iou - _ratio(hull - union, hull)
     distance = _ratio(_squared_length(pair.offset()), _squared_length(pair.hull()))
-    if kind is Overlap.DIOU:
+    if kind is IouKind.DIOU:
         return iou - distance**DIOU_POWER
     mismatch, weight = _aspect_terms(pair.aspect_gap(), iou)
     return iou - distance - weight * mismatch
 
 
-def size_overlap(a: np.ndarray, b: np.ndarray, kind: Overlap = Overlap.IOU) -> np.ndarray:
+def size_iou(a: np.ndarray, b: np.ndarray, kind: IouKind = IouKind.IOU) -> np.ndarray:
     """The overlap of (width, height) pairs that are laid on one centre."""
     a, b = (np.concatenate([np.zeros_like(sizes), sizes], axis=-1) for sizes in (a, b))
-    return overlap(a, b, kind)
+    return box_iou(a, b, kind)
 
 
-def overlap_ascent(box: np.ndarray, truth: np.ndarray, kind: Overlap) -> np.ndarray:
+def darknet_iou_gradient(box: np.ndarray, truth: np.ndarray, kind: IouKind) -> np.ndarray:
     """The direction in which Darknet moves each of M boxes toward its truth.
 
-    This is not the derivative of `overlap`, and published rates are tuned to it: the size terms are twice too large,
+    This is not the derivative of `box_iou`, and published rates are tuned to it: the size terms are twice too large,
     DIoU's size terms have the other sign, and for plain IoU two negative extents count as an intersection.
     """
     pair = _Pair(box, truth)
@@ -76,21 +76,21 @@ def overlap_ascent(box: np.ndarray, truth: np.ndarray, kind: Overlap) -> np.ndar
     d_intersection = inside * pair.shared[:, ::-1]
     d_union = box[:, :1:-1] - d_intersection
     counts = union > 0
-    if kind is not Overlap.IOU:
+    if kind is not IouKind.IOU:
         counts &= (pair.shared > 0).all(axis=1, keepdims=True)
     slope = np.where(counts, _ratio(union * d_intersection - intersection * d_union, union**2), 0)
     hull = pair.hull()
-    if kind is Overlap.GIOU:
+    if kind is IouKind.GIOU:
         hull_area = _area(hull)[:, None]
         slope += _ratio(hull_area * d_union - union * outside * hull[:, ::-1], hull_area**2)
 
     centre, size = slope[1] - slope[0], slope[1] + slope[0]
-    if kind in (Overlap.DIOU, Overlap.CIOU):
+    if kind in (IouKind.DIOU, IouKind.CIOU):
         diagonal = _squared_length(hull)[:, None]
         stretch = hull * _squared_length(pair.offset())[:, None] / diagonal**2
         centre += 2 * pair.offset() / diagonal - 2 * stretch * (outside[1] - outside[0])
         size += stretch * (outside[1] + outside[0])
-    if kind is Overlap.CIOU:
+    if kind is IouKind.CIOU:
         gap = pair.aspect_gap()
         _, weight = _aspect_terms(gap, _ratio(intersection, union)[:, 0])
         turn = 8 / np.pi**2 * weight * gap

@@ -55,7 +55,7 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= QUOTE_LENGTH else text[:QUOTE_LENGTH] + "...")
 
 
-class Faults:
+class Diagnostics:
     """`what` states the cause and the remedy, and groups the faults; `found` is what stands at this one place."""
 
     def __init__(self) -> None:

@@ -19,6 +19,6 @@ class UnreadableError(DarknetError):
     """A picture or a video cannot be used, though the next one may be."""
 
 
-def place(path: str | PathLike[str], line: int | str | None = None) -> str:
+def location(path: str | PathLike[str], line: int | str | None = None) -> str:
     """The start of a message: `net.cfg` or `net.cfg:12`, or for an entry of JSON `train.json:images[3]`."""
     return f"{path}" if line is None else f"{path}:{line}"

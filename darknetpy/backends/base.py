@@ -47,16 +47,16 @@ class Store(Protocol):
     def update(self, rule: Update) -> None:
         """Step the trainable parameters, each with its own `rate` and `decay`, and zero the gradients."""
 
-    def lend_gradients(self, span: slice) -> np.ndarray:
+    def map_gradients(self, span: slice) -> np.ndarray:
         """Part of the arena, to be changed in place."""
 
-    def reclaim_gradients(self) -> None:
+    def unmap_gradients(self) -> None:
         """From now on, the changes to all that was lent count."""
 
     def gradient_norm(self) -> float:
         """The length of all the gradients, taken as one vector."""
 
-    def blend(self, target: Arena, source: Arena, share: float) -> None:
+    def lerp(self, target: Arena, source: Arena, share: float) -> None:
         """target <- (1 - share) * target + share * source, over all parameters. Equal values keep their bits."""
 
     def is_finite(self) -> bool:

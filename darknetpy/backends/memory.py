@@ -108,7 +108,7 @@ class Arrangement(NamedTuple):
 
 
 def _settings(param: Param) -> tuple[bool, float, float]:
-    return param.trainable, param.rate, param.decay
+    return param.trainable, param.lr_mult, param.decay
 
 
 def arrange(sizes: Mapping[Param, int], alignment: int) -> Arrangement:

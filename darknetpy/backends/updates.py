@@ -22,7 +22,7 @@ class Method(IntEnum):
     ADAM = 6  # r m / (sqrt(s) + e), with s as for RMSPROP and m = mu m + (1 - mu) g; the caller corrects the bias
 
     @property
-    def history(self) -> tuple[Arena, ...]:
+    def state_arenas(self) -> tuple[Arena, ...]:
         """The arenas that it keeps, in the order of a Caffe solver state."""
         match self:
             case Method.ADAGRAD | Method.RMSPROP:
@@ -39,7 +39,7 @@ class Update:
     """Its g is `scale` times the summed gradient, plus `decay` times the value or, with `l1`, the value's sign."""
 
     method: Method
-    rate: float
+    lr: float
     scale: float = 1.0
     decay: float = 0.0
     l1: bool = False
@@ -51,4 +51,4 @@ class Update:
     def for_kernel(self, rate: float, decay: float) -> tuple[float, ...]:
         """The fields of the kernels' Rule, for parameters with these multipliers."""
         history = self.mu, 1 - self.mu, 1 - self.rho, max(self.epsilon, SMALLEST_EPSILON)
-        return self.method, self.rate * rate, self.scale, self.decay * decay, self.l1, *history
+        return self.method, self.lr * rate, self.scale, self.decay * decay, self.l1, *history

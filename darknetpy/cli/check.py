@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from darknetpy.diagnostics import Problem
 
 SHEET = "label-sheet.jpg"
-MOST_OF_A_KIND = 20
-MOST_CLASSES = 200
+MAX_OF_A_KIND = 20
+MAX_CLASSES = 200
 
 
 @click.command(short_help="Look for problems in a cfg and its data.")
@@ -57,13 +57,13 @@ def _show_counts(report: dict[str, Any]) -> None:
     if not (splits := report["splits"]):
         return
     unit = "boxes" if "boxes" in report["classes"][0] else "images"
-    rows = [[row["name"], *map(str, (*row["splits"].values(), row[unit]))] for row in report["classes"][:MOST_CLASSES]]
+    rows = [[row["name"], *map(str, (*row["splits"].values(), row[unit]))] for row in report["classes"][:MAX_CLASSES]]
     totals = ["boxes", "dropped_boxes", "images", "background_images"] if unit == "boxes" else ["images"]
     for key in filter(report.get, totals):
         rows.append([f"({key.replace('_', ' ')})", *(str(part[key]) for part in (*splits.values(), report))])
     show_table(["class", *splits, "all"], rows)
-    if len(report["classes"]) > MOST_CLASSES:
-        show(f"These are the first {MOST_CLASSES} classes; --json lists all")
+    if len(report["classes"]) > MAX_CLASSES:
+        show(f"These are the first {MAX_CLASSES} classes; --json lists all")
     if grid := report["grid"]:
         small, usual, large = grid["box_sides"]
         show(
@@ -82,18 +82,18 @@ def _show_problems(problems: Sequence["Problem"]) -> None:
     for problem in sorted(problems, key=lambda problem: not problem.is_error):
         kinds[problem.kind].append(problem)
     for same in kinds.values():
-        for problem in same[:MOST_OF_A_KIND]:
+        for problem in same[:MAX_OF_A_KIND]:
             show(f"{'Error' if problem.is_error else 'Warning'}: {problem.message}")
-        if len(same) > MOST_OF_A_KIND:
+        if len(same) > MAX_OF_A_KIND:
             show(f"  ... {len(same)} of this kind in all; --json lists each")
     errors = sum(problem.is_error for problem in problems)
     show(f"{errors} error(s) and {len(problems) - errors} warning(s)" if problems else "No problems found")
 
 
 def _draw_sheet(dataset: "Dataset", path: Path) -> None:
-    from darknetpy.data.drawing import label_sheet, save_picture
-    from darknetpy.data.output_tag import place_to_draw
+    from darknetpy.data.drawing import label_sheet, save_image
+    from darknetpy.data.output_tag import free_output_path
 
     if sheet := label_sheet(dataset.split("all"), dataset.names):
-        save_picture(sheet, path := place_to_draw(path))
+        save_image(sheet, path := free_output_path(path))
         say(f"Drew some pictures with their labels in {path}")

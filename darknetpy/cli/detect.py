@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 THRESH = 0.25
 NMS = 0.45
 DEFAULT_OUT = Path("predictions")  # the name that folder scans pass over
-MOST_LISTED = 8  # more detections in one picture are counted by class
+MAX_LISTED = 8  # more detections in one picture are counted by class
 FAILURES_SHOWN = 5
 SMALLEST_TILE = 32
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -140,6 +140,6 @@ def predict_and_report(
 
 
 def _describe(result: "Result") -> str:
-    if len(result.found) > MOST_LISTED:
+    if len(result.found) > MAX_LISTED:
         return ", ".join(f"{count} {name}" for name, count in Counter(item.name for item in result.found).most_common())
     return ", ".join(f"{item.name} {item.score:.0%}" for item in result.found) or "nothing found"

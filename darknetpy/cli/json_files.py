@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 
 STANDARD_OUTPUT = "-"
 _START_BYTES = 1 << 15  # a long path, in escapes
@@ -72,5 +72,5 @@ def _writing(target: str) -> Iterator[Callable[[str], object]]:
         yield sys.stdout.write
         return
     path = Path(target)
-    with replacing(path.resolve() if path.is_symlink() else path) as file:
+    with atomic_write(path.resolve() if path.is_symlink() else path) as file:
         yield lambda text: file.write(text.encode())

@@ -4,7 +4,7 @@ from darknetpy.cli.messages import show
 from darknetpy.cli.tables import show_table
 from darknetpy.evaluation import ClassifierScore, DetectorScore, Score
 
-MOST_CLASSES_IN_MATRIX = 20
+MAX_CLASSES_IN_MATRIX = 20
 
 
 def show_score(score: Score) -> None:
@@ -29,7 +29,7 @@ def _show_detector(score: DetectorScore) -> None:
 def _show_classifier(score: ClassifierScore) -> None:
     header = ["#", "class", "images", "top-1"]
     rows = [[str(row.class_id), row.name, str(row.images), _fraction(row.top1)] for row in score.classes]
-    if score.confusion and len(rows) <= MOST_CLASSES_IN_MATRIX:
+    if score.confusion and len(rows) <= MAX_CLASSES_IN_MATRIX:
         header += [f"as {row.class_id}" for row in score.classes]
         rows = [[*row, *map(str, counts)] for row, counts in zip(rows, score.confusion, strict=True)]
         show_table(header, rows, words=(1,))

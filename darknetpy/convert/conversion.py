@@ -15,7 +15,7 @@ from darknetpy.convert.folding import fold_batch_norm
 from darknetpy.convert.report import Report
 from darknetpy.convert.staging import DARKNET_FILES, staging
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.formats.names import read_names, write_names
 from darknetpy.formats.run_files import (
@@ -159,12 +159,14 @@ def _names(request: Request, cfg: Path, weights: Path | None, source: Model, res
 def _write(conversion: Conversion, request: Request, folder: Path) -> Report:
     """The proof is on what a user will have: the files as they read back, with no flag."""
     draft, text = conversion.draft, conversion.draft.cfg().text()
-    with replacing(folder / CFG_FILE) as file:
+    with atomic_write(folder / CFG_FILE) as file:
         file.write(text.encode())
     if conversion.names:
         write_names(folder / NAMES_FILE, conversion.names)
     if conversion.run_folder and (conversion.run_folder / SPLITS_FILE).exists():
-        with replacing(folder / SPLITS_FILE) as file:  # so that the result is not scored on its training images either
+        with atomic_write(
+            folder / SPLITS_FILE
+        ) as file:  # so that the result is not scored on its training images either
             file.write((conversion.run_folder / SPLITS_FILE).read_bytes())
     for source in draft.model.tracer.sources:
         for key in ("tree", "map"):

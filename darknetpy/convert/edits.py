@@ -60,12 +60,12 @@ def set_classes(draft: Draft, classes: int) -> None:
         raise DarknetError(f"{draft.path}: this net has no head, so it has no classes; leave out --classes")
     heads = [draft.parts[index] for index, head in model.detector_heads.items() if head.classes != classes]
     if model.is_detector:
-        feeders = [_set_detector_classes(draft, head, classes) for head in heads]
+        prediction_layers = [_set_detector_classes(draft, head, classes) for head in heads]
         what = "the classes; the filters for boxes and objectness are kept"
     else:
-        feeders = [] if model.classes == classes else [_set_classifier_classes(draft, classes)]
+        prediction_layers = [] if model.classes == classes else [_set_classifier_classes(draft, classes)]
         heads, what = [draft.parts[index] for index in model.heads], "it starts anew"
-    if not feeders:
+    if not prediction_layers:
         draft.note(f"The net has {classes} classes already.")
         return
     for head in heads:
@@ -73,14 +73,14 @@ def set_classes(draft: Draft, classes: int) -> None:
             draft.drop(head.section, key, "inference" if key == "tree" else "training", "it describes other classes")
     draft.settle()
     if draft.model.classes != classes:
-        raise _unsizable(draft, feeders[0])
-    draft.needs_training(f"{named(draft, feeders)}: {what}")
+        raise _unsizable(draft, prediction_layers[0])
+    draft.needs_training(f"{named(draft, prediction_layers)}: {what}")
 
 
 def _set_detector_classes(draft: Draft, part: Part, classes: int) -> Part:
-    head, feeder = part.layer, feeder_of(draft, part)
+    head, prediction_layer = part.layer, prediction_layer_of(draft, part)
     assert isinstance(head, DetectorHead)
-    check_rows(draft, feeder, head.inputs_needed(classes))
+    check_rows(draft, prediction_layer, head.inputs_needed(classes))
     old = np.arange(head.inputs_needed(head.classes))
     if isinstance(head, AnchoredHead):
         kept = old.reshape(len(head.own_anchors), -1)[:, : head.objectness + 1]
@@ -88,20 +88,20 @@ def _set_detector_classes(draft: Draft, part: Part, classes: int) -> Part:
     else:
         assert isinstance(head, YoloV1)
         rows = np.pad(old[head.side**2 * head.classes :], (head.side**2 * classes, 0), constant_values=NEW)
-    take_rows(draft, feeder, rows)
+    take_rows(draft, prediction_layer, rows)
     draft.set(part.section, "classes", classes, "inference")
     if part.section.get("tree") and part.layer.kind == "region":
         draft.set(part.section, "softmax", 1, "inference", "the classes form no tree")
-    return feeder
+    return prediction_layer
 
 
 def _set_classifier_classes(draft: Draft, classes: int) -> Part:
-    feeder = draft.parts[draft.model.feeder(len(draft.parts)) or 0]
-    if feeder.layer.kind not in SIZE_KEYS or feeder.shape.c != draft.model.classes:
-        raise _unsizable(draft, feeder)
-    check_rows(draft, feeder, classes)
-    take_rows(draft, feeder, np.full(classes, NEW))
-    return feeder
+    prediction_layer = draft.parts[draft.model.prediction_layer(len(draft.parts)) or 0]
+    if prediction_layer.layer.kind not in SIZE_KEYS or prediction_layer.shape.c != draft.model.classes:
+        raise _unsizable(draft, prediction_layer)
+    check_rows(draft, prediction_layer, classes)
+    take_rows(draft, prediction_layer, np.full(classes, NEW))
+    return prediction_layer
 
 
 def _unsizable(draft: Draft, part: Part) -> DarknetError:
@@ -109,18 +109,22 @@ def _unsizable(draft: Draft, part: Part) -> DarknetError:
     return draft.refusal(part.section, None, f"this layer does not give one output for each class; {advice}")
 
 
-def feeder_of(draft: Draft, head: Part) -> Part:
+def prediction_layer_of(draft: Draft, head: Part) -> Part:
     """The layer that has one filter, or one output, for each number that the head reads."""
-    feeder = draft.before(head)
-    while feeder and feeder.layer.kind in ROW_KEEPERS:
-        feeder = draft.before(feeder)
+    prediction_layer = draft.before(head)
+    while prediction_layer and prediction_layer.layer.kind in ROW_KEEPERS:
+        prediction_layer = draft.before(prediction_layer)
     assert isinstance(head.layer, DetectorHead)
     key = head.layer.feeder_key
-    if not feeder or SIZE_KEYS.get(feeder.layer.kind) != key or getattr(feeder.layer, "groups", 1) > 1:
+    if (
+        not prediction_layer
+        or SIZE_KEYS.get(prediction_layer.layer.kind) != key
+        or getattr(prediction_layer.layer, "groups", 1) > 1
+    ):
         kind = next(kind for kind in SIZE_KEYS if SIZE_KEYS[kind] == key)
         message = f"the layer before this head cannot be resized; put a [{kind}] without groups there"
         raise draft.refusal(head.section, None, message)
-    return feeder
+    return prediction_layer
 
 
 def check_rows(draft: Draft, part: Part, count: int) -> None:
@@ -147,9 +151,13 @@ def named(draft: Draft, parts: list[Part]) -> str:
 
 def undo_class_edit(cfg: Cfg) -> None:
     """Where someone changed `classes` but not the filters before it, the filters still tell what the weights hold."""
-    for feeder, section in zip(cfg.sections, cfg.sections[1:], strict=False):
+    for prediction_layer, section in zip(cfg.sections, cfg.sections[1:], strict=False):
         kind = LAYERS.get(section.name)
-        if kind and issubclass(kind, DetectorHead) and (size := feeder.get(kind.feeder_key) or "").isdecimal():
+        if (
+            kind
+            and issubclass(kind, DetectorHead)
+            and (size := prediction_layer.get(kind.feeder_key) or "").isdecimal()
+        ):
             head = parse_options(kind, Source(cfg.path, section, Warnings(cfg.path)), Dialect.ALEXEYAB)
             base = head.inputs_needed(0)
             classes, left_over = divmod(int(size[:12]) - base, head.inputs_needed(1) - base)

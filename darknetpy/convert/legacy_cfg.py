@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darknetpy.convert.draft import Affects, Draft
 from darknetpy.convert.report import Change, Report
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.cfg import LIMIT_MB, Cfg, Line, Section, check_outline, parse_sections
 from darknetpy.formats.files import read_text
 from darknetpy.layers.base import LAYERS, Layer
@@ -72,7 +72,7 @@ class _OldCfg:
         self.report.changes.append(Change(f"[{section.name}] {key}={value}: {reason}", affects, section.line_of(key)))
 
     def refusal(self, section: Section, key: str | None, message: str) -> DarknetError:
-        return DarknetError(f"{place(self.cfg.path, section.line_of(key))}: {message}")
+        return DarknetError(f"{location(self.cfg.path, section.line_of(key))}: {message}")
 
     def add_net(self) -> None:
         """In 2014 the first layer held the input's size and the solver's settings."""
@@ -105,10 +105,18 @@ class _OldCfg:
                 self.report.changes.append(Change(text, "inference", section.line))
 
     def move_logistic(self) -> None:
-        for feeder, section in zip(self.cfg.sections, self.cfg.sections[1:], strict=False):
-            is_linear = (feeder.get("activation") or "").lower() == "linear" and _kind(feeder) == "convolutional"
+        for prediction_layer, section in zip(self.cfg.sections, self.cfg.sections[1:], strict=False):
+            is_linear = (prediction_layer.get("activation") or "").lower() == "linear" and _kind(
+                prediction_layer
+            ) == "convolutional"
             if is_linear and section.name == "yolo" and self.parsed(Yolo, section).new_coords:
-                self.set(feeder, "activation", "logistic", "inference", "new_coords=1 applied it itself in late 2020")
+                self.set(
+                    prediction_layer,
+                    "activation",
+                    "logistic",
+                    "inference",
+                    "new_coords=1 applied it itself in late 2020",
+                )
 
     def read_as_pjreddie(self, day: date) -> None:
         net = self.cfg.sections[0]

@@ -15,7 +15,7 @@ class Change(NamedTuple):
     line: int | None = None  # in the source
 
 
-class Proof(NamedTuple):
+class Verification(NamedTuple):
     compared: str  # "the heads' outputs"
     difference: float  # the largest, as a share of the largest output
 
@@ -24,10 +24,12 @@ class Proof(NamedTuple):
 class Report:
     changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # such as what must be retrained
-    proof: Proof | None = None  # None where the outputs are meant to change
+    proof: Verification | None = None  # None where the outputs are meant to change
 
 
-def prove(compared: str, expected: Sequence[np.ndarray], found: Sequence[np.ndarray], tolerance: float) -> Proof:
+def verify_outputs(
+    compared: str, expected: Sequence[np.ndarray], found: Sequence[np.ndarray], tolerance: float
+) -> Verification:
     """Outputs of both nets on one input. A difference above the tolerance is an error."""
     difference = 0.0
     for before, after in zip(expected, found, strict=True):
@@ -40,4 +42,4 @@ def prove(compared: str, expected: Sequence[np.ndarray], found: Sequence[np.ndar
             f"the conversion changed {compared} by {difference:.2g} of the largest value, and the limit is "
             f"{tolerance:g}, so nothing was written; keep using the source model"
         )
-    return Proof(compared, difference)
+    return Verification(compared, difference)

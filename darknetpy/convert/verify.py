@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from darknetpy.backends import create_store
 from darknetpy.backends.base import Store
 from darknetpy.convert.draft import Part, Values
-from darknetpy.convert.report import Proof, prove
+from darknetpy.convert.report import Verification, verify_outputs
 from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Param, Tensor
 from darknetpy.graph.ops import BinaryConvolution, Unavailable
@@ -20,7 +20,7 @@ from darknetpy.network.model import Model
 from darknetpy.network.tracing import Trace
 
 TOLERANCE = 1e-3
-MOST_COMPARED = 1 << 25  # values; all of a large net's maps at once would take gigabytes
+MAX_COMPARED = 1 << 25  # values; all of a large net's maps at once would take gigabytes
 XNOR_SIZE, XNOR_ATTEMPTS = (32, 32), 5
 
 Stores = tuple[Callable[[], Store], Callable[[], Store]]  # the source's and the result's: one in memory at a time
@@ -59,7 +59,7 @@ def store_of(model: Model, values: Values, device: str, threads: int | None) -> 
     return fill(create_store(device, model.graph, threads), model, values)
 
 
-def compare(source: Model, result: Model, parts: Sequence[Part], stores: Stores) -> Proof | None:
+def compare(source: Model, result: Model, parts: Sequence[Part], stores: Stores) -> Verification | None:
     size = result.input_shape.h, result.input_shape.w
     if not source.accepts(*size):
         return None
@@ -74,7 +74,7 @@ def compare(source: Model, result: Model, parts: Sequence[Part], stores: Stores)
 
 def _compare_on(
     source: Model, result: Model, parts: Sequence[Part], stores: Stores, size: tuple[int, int], seed: int
-) -> Proof | None:
+) -> Verification | None:
     rows = result.options.time_steps
     before, after = source.trace(rows, *size), result.trace(rows, *size)
     cannot_run, altered = _downstream(after, ()), _downstream(after, [i for i, p in enumerate(parts) if p.altered])
@@ -94,7 +94,7 @@ def _compare_on(
         compared = "the outputs and the boxes" if heads else "the outputs"
     else:
         compared = "the layers and the boxes that were kept" if heads else "the layers that were kept"
-    return prove(compared, expected, found, TOLERANCE)
+    return verify_outputs(compared, expected, found, TOLERANCE)
 
 
 def _downstream(trace: Trace, layers: Iterable[int]) -> set[Tensor]:
@@ -112,7 +112,7 @@ def _affordable(model: Model, trace: Trace, layers: Iterable[int]) -> list[int]:
     for index in sorted(layers, key=lambda i: (i not in outputs, model.shapes[i].size)):
         y = trace.outputs[index]
         total += y.batch * y.shape.size
-        if y is not trace.graph.input and (index in outputs or total <= MOST_COMPARED or not chosen):
+        if y is not trace.graph.input and (index in outputs or total <= MAX_COMPARED or not chosen):
             chosen.append(index)
     return chosen
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from darknetpy.convert import forks
 from darknetpy.convert.draft import Draft, Part, new_part
-from darknetpy.convert.edits import NEW, feeder_of, named, take_rows
+from darknetpy.convert.edits import NEW, named, prediction_layer_of, take_rows
 from darknetpy.convert.forks.spelling import decimal
 from darknetpy.errors import DarknetError
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
-from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.layers.options import Dialect, keys_of
 
 VERSIONS = ("yolov1", "yolov2", "yolov3", "yolov4")
@@ -74,21 +74,23 @@ def _keep_coarsest_head(draft: Draft) -> None:
 def _to_v1(draft: Draft, part: Part) -> None:
     if part.layer.kind == "detection":
         return
-    feeder = feeder_of(draft, part)
-    channels, rows, columns = feeder.input
+    prediction_layer = prediction_layer_of(draft, part)
+    channels, rows, columns = prediction_layer.input
     added = []
     while max(rows, columns) > V1_SIDE or channels > V1_FILTERS:  # or the next layer would take gigabytes
         stride = 2 if max(rows, columns) > V1_SIDE else 1
         keys = {"filters": min(channels, V1_FILTERS), "size": 3, "stride": stride, "pad": 1, "batch_normalize": 1}
-        added.append(new_part("convolutional", feeder, **keys, activation="leaky"))
+        added.append(new_part("convolutional", prediction_layer, **keys, activation="leaky"))
         channels, rows, columns = keys["filters"], -(-rows // stride), -(-columns // stride)
     side, classes = max(rows, columns), _head(part).classes
     outputs = side**2 * (classes + 5 * int(V1_KEYS["num"]))
     # Each output sums thousands of inputs, so it starts near zero and moves in small steps.
     added.append(
-        new_part("connected", feeder, output=outputs, activation="linear", init_scale=0.01, learning_rate=0.15)
+        new_part(
+            "connected", prediction_layer, output=outputs, activation="linear", init_scale=0.01, learning_rate=0.15
+        )
     )
-    _replace_tail(draft, feeder, part, added)
+    _replace_tail(draft, prediction_layer, part, added)
     _rename(draft, part, "detection", {"side": side, **V1_KEYS}, carried=("classes", "jitter", "max"))
     draft.settle()
     draft.needs_training(f"the new {named(draft, added)}; the net finds nothing until then")
@@ -97,17 +99,17 @@ def _to_v1(draft: Draft, part: Part) -> None:
 def _to_v2(draft: Draft, part: Part) -> None:
     if part.layer.kind == "region":
         return
-    if isinstance(head := part.layer, MaskedHead):
+    if isinstance(head := part.layer, YoloBase):
         _plain_decoding(draft, part)
-        feeder, anchors = feeder_of(draft, part), head.anchor_sizes / _input_size(draft)
+        prediction_layer, anchors = prediction_layer_of(draft, part), head.anchor_sizes / _input_size(draft)
         if head.own_anchors != tuple(range(head.num)):  # one head must now cover every size
             rows = np.full((head.num, head.classes + 5), NEW)
             rows[list(head.own_anchors)] = np.arange(len(head.own_anchors) * rows.shape[1]).reshape(-1, rows.shape[1])
-            take_rows(draft, feeder, rows.ravel())
-            if "biases" in feeder.arrays:
-                feeder.arrays["biases"].reshape(rows.shape)[rows[:, 0] == NEW, 4] = QUIET_OBJECTNESS
+            take_rows(draft, prediction_layer, rows.ravel())
+            if "biases" in prediction_layer.arrays:
+                prediction_layer.arrays["biases"].reshape(rows.shape)[rows[:, 0] == NEW, 4] = QUIET_OBJECTNESS
             part.slots = part.slots and head.own_anchors
-            draft.needs_training(f"{named(draft, [feeder])}, for the anchors that other heads had")
+            draft.needs_training(f"{named(draft, [prediction_layer])}, for the anchors that other heads had")
         draft.needs_training("the class scores, which now pass through a softmax")
         grid = part.shape
     else:
@@ -118,7 +120,7 @@ def _to_v2(draft: Draft, part: Part) -> None:
 
 def _to_masked(draft: Draft, part: Part, version: str) -> None:
     head, section = part.layer, part.section
-    if isinstance(head, MaskedHead):
+    if isinstance(head, YoloBase):
         if version == "yolov3" or head.kind != "yolo":
             _plain_decoding(draft, part)
     else:
@@ -139,24 +141,26 @@ def _to_masked(draft: Draft, part: Part, version: str) -> None:
             draft.set(section, key, value, "training", "YOLOv4's loss")
         if not section.get("scale_x_y"):
             draft.set(section, "scale_x_y", "1.0", "nothing", "YOLOv4 has 1.05, which would move trained boxes")
-        if isinstance(head, MaskedHead) and head.kind == "yolo":
+        if isinstance(head, YoloBase) and head.kind == "yolo":
             draft.note("Nothing must be retrained. Before training anew, set scale_x_y=1.05 and nms_kind=greedynms.")
 
 
 def _plain_decoding(draft: Draft, part: Part) -> None:
     """Make the head one whose filters mean what YOLOv3's do."""
     head = part.layer
-    assert isinstance(head, MaskedHead)
+    assert isinstance(head, YoloBase)
     if head.kind != "yolo":
         rows = np.arange(part.shape.c).reshape(len(head.own_anchors), -1)
-        take_rows(draft, feeder_of(draft, part), np.hstack([rows[:, head.coordinates], rows[:, 8:]]).ravel())
+        take_rows(draft, prediction_layer_of(draft, part), np.hstack([rows[:, head.coordinates], rows[:, 8:]]).ravel())
         _rename(draft, part, "yolo", {}, carried=(*READ_BY_V3, *V4_KEYS))
         draft.needs_training("the scores, which no longer include the boxes' deviations")
         draft.settle()
     if new_coords := getattr(head, "new_coords", False):
-        feeder = feeder_of(draft, part)
-        draft.set(feeder.section, "activation", "linear", "inference", "the head now applies the logistic function")
-        feeder.altered = True
+        prediction_layer = prediction_layer_of(draft, part)
+        draft.set(
+            prediction_layer.section, "activation", "linear", "inference", "the head now applies the logistic function"
+        )
+        prediction_layer.altered = True
     if new_coords or head.scale_x_y != 1 or getattr(head, "yolo_point", "center") != "center":
         part.altered, part.slots = True, None
         draft.needs_training("the boxes, briefly: every weight is kept, but they are now decoded as in YOLOv3")
@@ -164,15 +168,15 @@ def _plain_decoding(draft: Draft, part: Part) -> None:
 
 def _replace_v1_tail(draft: Draft, part: Part) -> Part:
     """One convolution takes the place of the layers that are tied to positions. Returns it."""
-    first = feeder_of(draft, part)
+    first = prediction_layer_of(draft, part)
     while (earlier := draft.before(first)) and earlier.layer.kind in ("connected", "local", "dropout"):
         first = earlier
     filters = len(FIRST_ANCHORS) * (_head(part).classes + 5)
-    feeder = new_part("convolutional", first, filters=filters, size=1, stride=1, pad=1, activation="linear")
-    feeder.input = first.input
-    _replace_tail(draft, first, part, [feeder])
-    draft.needs_training(f"the new {named(draft, [feeder])}; the net finds nothing until then")
-    return feeder
+    prediction_layer = new_part("convolutional", first, filters=filters, size=1, stride=1, pad=1, activation="linear")
+    prediction_layer.input = first.input
+    _replace_tail(draft, first, part, [prediction_layer])
+    draft.needs_training(f"the new {named(draft, [prediction_layer])}; the net finds nothing until then")
+    return prediction_layer
 
 
 def _replace_tail(draft: Draft, first: Part, head: Part, added: list[Part]) -> None:

@@ -17,7 +17,7 @@ _MEAN_GRID = 32
 _BYTES_AROUND_PIXELS = 700  # Python's objects, which outweigh a thumbnail
 
 
-class Picture(NamedTuple):
+class CachedImage(NamedTuple):
     pixels: np.ndarray
     mean: list[float]  # of each channel, in 0..1
 
@@ -28,7 +28,7 @@ class ImageCache:
     def __init__(self, samples: Sequence[Sample], reader: ImageReader, budget_mb: int = BUDGET_MB) -> None:
         check_channels(reader.channels)
         self._reader = reader
-        self._pictures: dict[Path, Picture] = {}
+        self._pictures: dict[Path, CachedImage] = {}
         self._room = budget_mb * MEGABYTE
         files = dict.fromkeys(sample.image for sample in samples if sample.pixels is None)
         errors = {path: error for path in files if (error := self._admit(path))}
@@ -40,9 +40,9 @@ class ImageCache:
             heading = f"{len(errors)} image(s) cannot be decoded, and are left out with their {lost}"
         report_each(heading, list(errors.values()), fatal=not self.samples)
 
-    def __getitem__(self, sample: Sample) -> Picture:
+    def __getitem__(self, sample: Sample) -> CachedImage:
         if sample.pixels is not None:  # a classifier's, which needs no mean
-            return Picture(read_image(sample.pixels, self._reader.channels), [])
+            return CachedImage(read_image(sample.pixels, self._reader.channels), [])
         return self._pictures.get(sample.image) or self._read(sample.image)
 
     def _admit(self, path: Path) -> str | None:
@@ -57,10 +57,10 @@ class ImageCache:
             return str(error)
         return None
 
-    def _read(self, path: Path) -> Picture:
+    def _read(self, path: Path) -> CachedImage:
         pixels, _ = self._reader.read(path)
         rows, columns = (max(side // _MEAN_GRID, 1) for side in pixels.shape[:2])
-        return Picture(pixels, (pixels[::rows, ::columns].mean(axis=(0, 1)) / 255).tolist())
+        return CachedImage(pixels, (pixels[::rows, ::columns].mean(axis=(0, 1)) / 255).tolist())
 
 
 def readable_samples(samples: Sequence[Sample]) -> list[Sample]:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from darknetpy.data.output_tag import MARK
-from darknetpy.formats.atomic import replacing
+from darknetpy.data.output_tag import OUTPUT_TAG
+from darknetpy.formats.atomic import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ Rgb = tuple[int, int, int]
 JPEG_QUALITY = 92
 CAPTION_LENGTH = 60
 _GOLDEN_TURN = 0.381966  # classes with near ids get far hues
-COLUMNS, MOST_PICTURES = 4, 16
+COLUMNS, MAX_PICTURES = 4, 16
 CELL, GAP = 400, 4
 PAPER = (40, 40, 40)
 
@@ -73,14 +73,14 @@ def draw_labels(image: np.ndarray, boxes: np.ndarray, names: Sequence[str], titl
     return canvas.picture
 
 
-def save_picture(picture: Image.Image, path: Path) -> None:
-    with replacing(path) as file:
-        picture.save(file, "JPEG", quality=JPEG_QUALITY, comment=MARK)
+def save_image(picture: Image.Image, path: Path) -> None:
+    with atomic_write(path) as file:
+        picture.save(file, "JPEG", quality=JPEG_QUALITY, comment=OUTPUT_TAG)
 
 
 def save_chart(figure: "Figure", path: Path) -> None:
-    with replacing(path) as file:
-        figure.savefig(file, format="png", metadata={"Comment": MARK})
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", metadata={"Comment": OUTPUT_TAG})
 
 
 def _colour(class_id: int) -> Rgb:
@@ -120,7 +120,7 @@ def label_sheet(samples: Sequence[Sample], names: Sequence[str]) -> Image.Image 
     for sample in _varied(samples):
         with suppress(DarknetError):  # the check reports it
             pictures.append(_labelled(sample, names))
-        if len(pictures) == MOST_PICTURES:
+        if len(pictures) == MAX_PICTURES:
             break
     if not pictures:
         return None

@@ -14,9 +14,9 @@ from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
 from darknetpy.data.transforms.augment import Augmenter, Truth
-from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.resize import to_floats
-from darknetpy.data.transforms.rng import stream
+from darknetpy.data.transforms.rng import make_rng
 from darknetpy.errors import log
 
 
@@ -36,7 +36,7 @@ class Loader:
     def __init__(
         self,
         samples: Sequence[Sample],
-        augmentation: Augmentation,
+        augmentation: AugmentationConfig,
         *,
         shape: tuple[int, int, int],
         batch: int,
@@ -124,11 +124,13 @@ class Loader:
         truths = []
         for number, out in enumerate(x, first):
             sample = self.samples[self._index(number)]
-            truths.append(augmenter.draw(stream(self._seed, "image", number), sample, out, spare))
+            truths.append(augmenter.draw(make_rng(self._seed, "image", number), sample, out, spare))
         return Batch(x, truths)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng(stream(self._seed, "order", epoch).getrandbits(64)).permutation(len(self.samples))
+        return np.random.default_rng(make_rng(self._seed, "order", epoch).getrandbits(64)).permutation(
+            len(self.samples)
+        )
 
 
 def _all_in_memory(samples: Sequence[Sample], shape: tuple[int, int, int]) -> bool:

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw
 
-from darknetpy.data.transforms.rng import stream
+from darknetpy.data.transforms.rng import make_rng
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import WriteError
 from darknetpy.formats.names import write_names
@@ -43,7 +43,7 @@ def draw_samples(folder: Path, *, images: int = IMAGES, seed: int = 0) -> int:
         raise DarknetError(f"{folder}: exists and is not an empty folder; choose a new name")
     try:
         for number in range(images):
-            picture, labels = _scene(stream(seed, "scene", number))
+            picture, labels = _scene(make_rng(seed, "scene", number))
             split = folder / ("valid" if number % VALIDATION_EVERY == 1 else "train")
             split.mkdir(parents=True, exist_ok=True)
             picture.save(encoded := BytesIO(), "JPEG", quality=_QUALITY, optimize=True)  # Pillow misses a short write

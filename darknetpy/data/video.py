@@ -9,10 +9,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from darknetpy.data.image_files import MAX_MEGAPIXELS, check_size
-from darknetpy.data.output_tag import MARK
+from darknetpy.data.output_tag import OUTPUT_TAG
 from darknetpy.errors import UnreadableError
 from darknetpy.extras import needing
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.signatures import START_BYTES, misnamed
 
 _CONTAINERS = ".mp4 .m4v .mov .3gp .avi .mkv .webm .mpg .mpeg .vob .ts .mts .m2ts .wmv .asf .flv .ogv .mxf"
@@ -102,7 +102,7 @@ class VideoWriter:
     def __init__(self, file: BinaryIO, rate: Fraction) -> None:
         av = _av()
         self._container = av.open(file, "w", format="mp4")
-        self._container.metadata["comment"] = MARK
+        self._container.metadata["comment"] = OUTPUT_TAG
         has_h264 = "libx264" in av.codecs_available  # some builds of FFmpeg leave it out
         codec, options = ("libx264", {"preset": "veryfast"}) if has_h264 else ("mpeg4", {"b": "8M"})
         self._stream = self._container.add_stream(codec, rate, options)
@@ -128,7 +128,7 @@ class VideoWriter:
 
 @contextmanager
 def writing_video(path: Path, rate: Fraction) -> Iterator[VideoWriter]:
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         writer = VideoWriter(file, rate)
         try:
             yield writer

@@ -9,14 +9,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from darknetpy.data.drawing import save_chart
-from darknetpy.data.output_tag import place_to_draw
+from darknetpy.data.output_tag import free_output_path
 from darknetpy.evaluation import DetectorScore, Score
 from darknetpy.evaluation.detectors import RECALL_LEVELS
 
 CURVES, CONFUSION = "precision-recall.png", "confusion.png"
-MOST_IN_LEGEND = 10
-MOST_NUMBERED = 20  # classes whose cells still have room for their counts
-MOST_NAMED = 90
+MAX_IN_LEGEND = 10
+MAX_NUMBERED = 20  # classes whose cells still have room for their counts
+MAX_NAMED = 90
 NAME_LENGTH = 24
 
 
@@ -31,7 +31,7 @@ def draw_scores(score: Score, folder: Path) -> list[Path]:
             names.append("(nothing)")
         if score.confusion:
             figures[CONFUSION] = _confusion(np.array(score.confusion), [_short(name) for name in names])
-        paths = [place_to_draw(folder / name) for name in figures]
+        paths = [free_output_path(folder / name) for name in figures]
         for figure, path in zip(figures.values(), paths, strict=True):
             save_chart(figure, path)
     return paths
@@ -40,9 +40,9 @@ def draw_scores(score: Score, folder: Path) -> list[Path]:
 def _curves(score: DetectorScore) -> Figure:
     figure = Figure(figsize=(9, 5.5), dpi=100, layout="constrained")
     axes, rows = figure.subplots(), [row for row in score.classes if row.curve]
-    if len(rows) > MOST_IN_LEGEND:
+    if len(rows) > MAX_IN_LEGEND:
         axes.plot(RECALL_LEVELS, np.transpose([row.curve for row in rows]), color="0.7", linewidth=0.6)
-    for row in rows if len(rows) <= MOST_IN_LEGEND else ():
+    for row in rows if len(rows) <= MAX_IN_LEGEND else ():
         (line,) = axes.plot(RECALL_LEVELS, row.curve, label=f"{row.ap50:.3f}  {_short(row.name)}")
         if row.best:
             axes.plot(row.best.recall, row.best.precision, "o", color=line.get_color(), clip_on=False)
@@ -61,11 +61,11 @@ def _confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
     axes, shares = figure.subplots(), counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the row", shrink=0.7)
     axes.set(xlabel="predicted", ylabel="true")
-    if len(names) <= MOST_NAMED:
-        size = 10 if len(names) <= 2 * MOST_NUMBERED else 7
+    if len(names) <= MAX_NAMED:
+        size = 10 if len(names) <= 2 * MAX_NUMBERED else 7
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=size)
         axes.set_yticks(range(len(names)), names, fontsize=size)
-    for row, column in np.argwhere(counts) if len(names) <= MOST_NUMBERED + 1 else ():
+    for row, column in np.argwhere(counts) if len(names) <= MAX_NUMBERED + 1 else ():
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
     return figure

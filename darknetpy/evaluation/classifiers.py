@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_CLASSES_IN_MATRIX = 1024
+MAX_CLASSES_IN_MATRIX = 1024
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ClassifierTally:
         self.images = np.zeros(len(names), np.int64)
         self.right = np.zeros(len(names), np.int64)
         self.in_top5 = 0
-        self.confusion = np.zeros((len(names),) * 2, np.int64) if len(names) <= MOST_CLASSES_IN_MATRIX else None
+        self.confusion = np.zeros((len(names),) * 2, np.int64) if len(names) <= MAX_CLASSES_IN_MATRIX else None
 
     def add(self, scores: np.ndarray, labels: np.ndarray) -> None:
         """Ties go to the lower class id."""

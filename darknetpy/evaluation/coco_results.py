@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from darknetpy.data.datasets.sample import CocoIds, Sample
-from darknetpy.diagnostics import Faults
+from darknetpy.diagnostics import Diagnostics
 from darknetpy.inference.predict import ImageSize, pixel_boxes
 from darknetpy.layers.heads.base import Candidates
 
@@ -50,7 +50,7 @@ class CocoResults:
         )
 
     def _warn_of_shared_ids(self, samples: Sequence[Sample]) -> None:
-        faults, owners = Faults(), dict[int | str, Path]()
+        faults, owners = Diagnostics(), dict[int | str, Path]()
         for sample in samples:
             if (first := owners.setdefault(self._ids(sample).image, sample.image)) != sample.image:
                 fault = "the COCO results cannot tell these images apart; score one split at a time, or rename one"

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.evaluation.classifiers import MOST_CLASSES_IN_MATRIX
-from darknetpy.evaluation.matching import BITS, Truths, confusions, find_hits, match_coco, match_voc
+from darknetpy.evaluation.classifiers import MAX_CLASSES_IN_MATRIX
+from darknetpy.evaluation.matching import BITS, ImageGroundTruth, confusions, find_hits, match_coco, match_voc
 from darknetpy.inference.predict import DEFAULT_THRESH
 from darknetpy.layers.heads.base import Candidates
 
-LEAST_SCORE = 0.005
+MIN_SCORE = 0.005
 RULES = ("coco", "voc", "voc07")
 RECALL_LEVELS = np.linspace(0, 1, 101)
 VOC07_LEVELS = np.arange(11) / 10
@@ -77,7 +77,7 @@ class DetectorTally:
 
     def add(self, found: Candidates, boxes: np.ndarray, difficult: np.ndarray, crowds: np.ndarray = _NO_CROWDS) -> None:
         """One image: its detections, best first, and its rows of (class, x, y, w, h)."""
-        truths, match = Truths.of(boxes, difficult, crowds), match_coco if self.rule == "coco" else match_voc
+        truths, match = ImageGroundTruth.of(boxes, difficult, crowds), match_coco if self.rule == "coco" else match_voc
         np.add.at(self.boxes, truths.class_id[~truths.optional], 1)
         outcomes = np.zeros(len(found.score), OUTCOME)
         outcomes["class_id"], outcomes["score"] = found.class_id, found.score
@@ -98,7 +98,7 @@ class DetectorTally:
         return DetectorScore(map50, map50_95, len(self.outcomes), self.rule, classes, self._confusion())
 
     def _confusion(self) -> list[list[int]] | None:
-        if len(self.names) > MOST_CLASSES_IN_MATRIX:
+        if len(self.names) > MAX_CLASSES_IN_MATRIX:
             return None
         matrix = np.zeros((len(self.names) + 1,) * 2, np.int64)
         for pair, count in self.pairs.items():
@@ -141,7 +141,7 @@ def _best_threshold(right: np.ndarray, scores: np.ndarray, boxes: int) -> Thresh
     """Half way between the last score that it keeps and the next. No threshold can part equal scores."""
     if not right.any():
         return None
-    hits, kept, following = right.cumsum(), np.arange(1, len(right) + 1), np.append(scores[1:], LEAST_SCORE)
+    hits, kept, following = right.cumsum(), np.arange(1, len(right) + 1), np.append(scores[1:], MIN_SCORE)
     f1 = 2 * hits / (kept + boxes)
     last = np.where((following < scores) | (kept == len(right)), f1, -1).argmax()
     thresh = (float(scores[last]) + float(following[last])) / 2

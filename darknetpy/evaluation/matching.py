@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.boxes import overlap
+from darknetpy.boxes import box_iou
 from darknetpy.layers.heads.base import Candidates
 
 IOU_LEVELS = np.linspace(0.5, 0.95, 10)
@@ -15,14 +15,14 @@ Verdicts = tuple[np.ndarray, np.ndarray]  # of each detection: right, and ignore
 _REACH = 0.51  # at IoU 0.5 a detection's centre lies within half a side of the object's; the rest is for rounding
 
 
-class Truths(NamedTuple):
+class ImageGroundTruth(NamedTuple):
     class_id: np.ndarray
     box: np.ndarray
     optional: np.ndarray  # difficult objects and crowds, which need not be found
     crowd: np.ndarray
 
     @classmethod
-    def of(cls, boxes: np.ndarray, difficult: np.ndarray, crowds: np.ndarray) -> "Truths":
+    def of(cls, boxes: np.ndarray, difficult: np.ndarray, crowds: np.ndarray) -> "ImageGroundTruth":
         rows, crowd = np.concatenate([boxes, crowds]), np.arange(len(boxes) + len(crowds)) >= len(boxes)
         optional = np.concatenate([difficult, crowd[len(boxes) :]])
         return cls(rows[:, 0].astype(np.intp), rows[:, 1:].astype(np.float64), optional, crowd)
@@ -42,7 +42,7 @@ class Hit(NamedTuple):
 Hits = dict[int, list[Hit]]  # by detection, best first; most detections have none and are left out
 
 
-def find_hits(found: Candidates, truths: Truths) -> Hits:
+def find_hits(found: Candidates, truths: ImageGroundTruth) -> Hits:
     """Each object is compared only with the detections near it, as a dense image has too many pairs."""
     boxes, hits = found.box.astype(np.float64), defaultdict(list)
     by_x = np.argsort(boxes[:, 0])
@@ -50,7 +50,7 @@ def find_hits(found: Candidates, truths: Truths) -> Hits:
     for row, (class_id, box, optional, crowd) in enumerate(zip(*truths, strict=True)):
         column = slice(*xs.searchsorted([box[0] - _REACH * box[2], box[0] + _REACH * box[2]]))
         near = by_x[column][abs(ys[column] - box[1]) <= _REACH * box[3]]
-        iou = overlap(boxes[near], box)
+        iou = box_iou(boxes[near], box)
         if crowd:
             own = boxes[near, 2:].prod(axis=1)
             iou = iou * (own + box[2:].prod()) / (1 + iou) / np.where(own > 0, own, np.inf)
@@ -92,7 +92,7 @@ def match_voc(hits: Hits, detections: int) -> Verdicts:
     return right, ignored
 
 
-def confusions(predicted: list[int], hits: Hits, truths: Truths, background: int) -> list[tuple[int, int]]:
+def confusions(predicted: list[int], hits: Hits, truths: ImageGroundTruth, background: int) -> list[tuple[int, int]]:
     """Pairs of a true and a predicted class, at IoU 0.5, for the best detections. They prefer their own class."""
     free, pairs = np.ones(len(truths.box), bool), []
     left = list(range(len(predicted)))

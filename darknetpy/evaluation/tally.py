@@ -7,7 +7,7 @@ import numpy as np
 
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.evaluation.classifiers import ClassifierTally
-from darknetpy.evaluation.detectors import LEAST_SCORE, DetectorTally
+from darknetpy.evaluation.detectors import MIN_SCORE, DetectorTally
 from darknetpy.inference.predict import DEFAULT_NMS, ImageSize, class_name, class_scores, find_objects
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.network import Network
@@ -34,7 +34,7 @@ def tally_samples(
     tally = DetectorTally(all_names, rule)
     for limit, alike in groupby(sorted(samples, key=_max_per_class), _max_per_class):
         group = list(alike)
-        results = find_objects(net, [sample.source for sample in group], LEAST_SCORE, DEFAULT_NMS, limit)
+        results = find_objects(net, [sample.source for sample in group], MIN_SCORE, DEFAULT_NMS, limit)
         for sample, (found, size) in zip(group, results, strict=True):
             # An untrained net would fill a dense image's limit in every class.
             total = COCO_MAX_PER_CLASS * len(all_names) + 2 * len(sample.boxes)

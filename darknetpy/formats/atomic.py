@@ -40,7 +40,7 @@ class _WatchedFile(io.FileIO):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, then rename over it. The file is whole, or there is a WriteError."""
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")  # `path`'s own name may have no room to grow
     try:

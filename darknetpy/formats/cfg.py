@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1
@@ -88,14 +88,14 @@ def parse_sections(text: str, path: str | Path) -> Cfg:
     for number, raw in enumerate(text.removesuffix("\n").split("\n"), 1):
         content = "" if raw.lstrip().startswith(";") else raw.partition("#")[0].strip()
         if not content.replace("\t", " ").isprintable():
-            raise DarknetError(f"{place(path, number)}: {content[:60]!r} holds an unprintable character; remove it")
+            raise DarknetError(f"{location(path, number)}: {content[:60]!r} holds an unprintable character; remove it")
         if content.startswith("["):
-            cfg.sections.append(Section(_section_name(content, place(path, number)), number, raw))
+            cfg.sections.append(Section(_section_name(content, location(path, number)), number, raw))
         elif cfg.sections:
             key, _, value = content.partition("=")
             cfg.sections[-1].lines.append(Line(raw, number, key.strip().lower() if content else None, value.strip()))
         elif content:
-            raise DarknetError(f"{place(path, number)}: {content[:60]!r} is outside any section; start with [net]")
+            raise DarknetError(f"{location(path, number)}: {content[:60]!r} is outside any section; start with [net]")
         else:
             cfg.preamble.append(raw)
     return cfg
@@ -114,7 +114,7 @@ def check_outline(cfg: Cfg) -> None:
     if first.name not in ("net", "network"):
         update = ", or let `darknetpy convert` update this cfg of 2014" if first.get("width") else ""
         raise DarknetError(
-            f"{place(cfg.path, first.line)}: the first section is [{first.name}], not [net]; "
+            f"{location(cfg.path, first.line)}: the first section is [{first.name}], not [net]; "
             f"start with a [net] section that gives width, height and channels{update}"
         )
     if len(cfg.sections) > MAX_SECTIONS:

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import DarknetError, place
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1
@@ -34,12 +34,12 @@ class DataFile:
 
 def read_data_file(path: Path) -> DataFile:
     entries: dict[str, Entry] = {}
-    faults = Faults()
+    faults = Diagnostics()
     for line in _lines(path, ".data", LIMIT_MB):
         if line.text[0] in "#;":
             continue
         key, value = _setting(path, line)
-        where = place(path, line.line)
+        where = location(path, line.line)
         if key in entries:
             faults.warn("this key is given twice, and the first is used", where, f"{key} (line {entries[key].line})")
         elif key in _READ and value:
@@ -65,7 +65,7 @@ def _setting(path: Path, line: Entry) -> tuple[str, str]:
     match = _SETTING.fullmatch(line.text)
     if not match:
         raise DarknetError(
-            f"{place(path, line.line)}: expected `key = value`, found {quote(line.text)}; "
+            f"{location(path, line.line)}: expected `key = value`, found {quote(line.text)}; "
             "give a .data file or a folder of labelled images"
         )
     key = match[1].lower()
@@ -75,6 +75,6 @@ def _setting(path: Path, line: Entry) -> tuple[str, str]:
 def _class_count(path: Path, entry: Entry) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text := entry.text.strip("\"'")):
         raise DarknetError(
-            f"{place(path, entry.line)}: classes must be a whole number from 1 to 999999, not {quote(entry.text)}"
+            f"{location(path, entry.line)}: classes must be a whole number from 1 to 999999, not {quote(entry.text)}"
         )
     return int(text)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknetpy.diagnostics import quote
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.atomic import WriteError
 from darknetpy.formats.files import check_signature, read_text
 from darknetpy.formats.signatures import START_BYTES
@@ -63,7 +63,7 @@ def read_manifest(folder: Path) -> dict[str, Entry]:
     try:
         manifest = json.loads(read_text(path, "manifest", LIMIT_MB))
     except (ValueError, RecursionError) as error:
-        where, cause = place(path, getattr(error, "lineno", None)), getattr(error, "msg", "too deep or too long")
+        where, cause = location(path, getattr(error, "lineno", None)), getattr(error, "msg", "too deep or too long")
         raise DarknetError(f"{where}: this is not JSON ({cause}); dump it again") from None
     match manifest:
         case {"version": int(version)} if version > VERSION:

@@ -4,7 +4,7 @@ import io
 import os
 from pathlib import Path
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.signatures import START_BYTES, misnamed
 
 MEGABYTE = 1 << 20
@@ -38,4 +38,4 @@ def check_signature(path: Path, start: bytes, wanted: str) -> None:
 
 def _not_text(path: Path, line: int, kind: str) -> DarknetError:
     remedy = f"check that it is the {kind} file, and save it as UTF-8"
-    return DarknetError(f"{place(path, line)}: this is not UTF-8 text; {remedy}")
+    return DarknetError(f"{location(path, line)}: this is not UTF-8 text; {remedy}")

@@ -13,7 +13,7 @@ from darknetpy.formats.files import MEGABYTE, check_signature
 from darknetpy.formats.signatures import START_BYTES
 
 LIMIT_MB = 2048  # unpacked
-MOST_ITEMS = 5_000_000
+MAX_ITEMS = 5_000_000
 _UNSIGNED_BYTES = b"\0\0\x08"
 _GZIP = b"\x1f\x8b"
 
@@ -44,5 +44,5 @@ def read_idx(path: Path, ranks: tuple[int, ...]) -> np.ndarray:
 def _check_size(path: Path, shape: tuple[int, ...]) -> None:
     if not prod(shape):
         raise DarknetError(f"{path}: the IDX file is empty; replace it")
-    if prod(shape) > LIMIT_MB * MEGABYTE or shape[0] > MOST_ITEMS:
-        raise DarknetError(f"{path}: an IDX file may hold {MOST_ITEMS:,} items and {LIMIT_MB} MB at most; use fewer")
+    if prod(shape) > LIMIT_MB * MEGABYTE or shape[0] > MAX_ITEMS:
+        raise DarknetError(f"{path}: an IDX file may hold {MAX_ITEMS:,} items and {LIMIT_MB} MB at most; use fewer")

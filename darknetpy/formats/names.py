@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from darknetpy.diagnostics import quote
-from darknetpy.errors import DarknetError, log, place
-from darknetpy.formats.atomic import replacing
+from darknetpy.errors import DarknetError, location, log
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 4
@@ -24,7 +24,7 @@ def read_names(path: Path) -> tuple[str, ...]:
         lines = _label_map(text)
     elif _CVAT_HEADER in text or (entries and all(map(_CVAT_LINE.fullmatch, entries))):
         if bad := next((line for line in entries if not _CVAT_LINE.fullmatch(line)), None):
-            where = place(path, lines.index(bad) + 1)
+            where = location(path, lines.index(bad) + 1)
             raise DarknetError(
                 f"{where}: {quote(bad)}: a line of CVAT's label map is `name:red,green,blue::`; correct it"
             )
@@ -34,7 +34,7 @@ def read_names(path: Path) -> tuple[str, ...]:
         raise DarknetError(f"{path}: the file holds no class names; write one name on each line")
     if blanks := len(lines) - len(names):
         log.warning(
-            f"{place(path, lines.index('') + 1)}: skipped {blanks} blank line(s), which C Darknet counts as classes; "
+            f"{location(path, lines.index('') + 1)}: skipped {blanks} blank line(s), which C Darknet counts as classes; "
             "if they are classes, give them names"
         )
     return names
@@ -52,5 +52,5 @@ def _label_map(text: str) -> list[str]:
 def write_names(path: Path, names: Sequence[str]) -> None:
     # A name taken from a folder may hold a line break, which would shift every later class.
     text = "".join(" ".join(name.splitlines()) + "\n" for name in names)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(text.encode(errors="replace"))

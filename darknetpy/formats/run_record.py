@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import read_text
 
 VERSION = 2  # version 1 has no splits.npz, and splits its dataset by other rules
@@ -37,7 +37,7 @@ class RunRecord:
 
 def write_record(path: Path, record: RunRecord) -> None:
     values = {"version": record.version, **asdict(record)}
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(json.dumps({**values, "checksum": _seal(values)}, indent=2).encode() + b"\n")
 
 

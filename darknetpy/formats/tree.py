@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 16
@@ -49,7 +49,7 @@ def read_tree(path: Path) -> Tree:
         parent = _integer(words[1]) if len(words) == 2 else None
         if parent is None or not -1 <= parent < len(parents):
             raise DarknetError(
-                f"{place(path, line)}: found {' '.join(words)[:60]!r}; write `name parent`,"
+                f"{location(path, line)}: found {' '.join(words)[:60]!r}; write `name parent`,"
                 " where the parent is -1 for a root, or else the number of an earlier entry, counted from 0"
             )
         parents.append(parent)
@@ -62,7 +62,7 @@ def read_map(path: Path, classes: int) -> tuple[int, ...]:
         new_id = _integer(words[0]) if len(words) == 1 else None
         if new_id is None or not 0 <= new_id < classes:
             raise DarknetError(
-                f"{place(path, line)}: found {' '.join(words)[:60]!r};"
+                f"{location(path, line)}: found {' '.join(words)[:60]!r};"
                 f" write one class id in 0..{classes - 1} on each line"
             )
         ids.append(new_id)

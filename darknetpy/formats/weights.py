@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.signatures import START_BYTES
 
@@ -81,7 +81,7 @@ def open_weights(path: Path) -> WeightsFile:
 
 
 def write_weights(path: Path, header: Header, arrays: Iterable[np.ndarray]) -> None:
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(VERSION.pack(*header.version) + header.seen.to_bytes(header.seen_bytes, "little"))
         for array in arrays:
             file.write(np.ascontiguousarray(array, VALUE).data)

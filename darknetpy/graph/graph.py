@@ -42,7 +42,7 @@ class Param:
     init: Initializer = field(compare=False, repr=False)
     trainable: bool = field(default=True, compare=False)
     decay: float = field(default=0.0, compare=False)  # multiplies the weight decay
-    rate: float = field(default=1.0, compare=False)  # multiplies the learning rate
+    lr_mult: float = field(default=1.0, compare=False)  # multiplies the learning rate
 
     @property
     def size(self) -> int:

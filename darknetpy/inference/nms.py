@@ -8,7 +8,9 @@ from darknetpy.layers.heads.base import Candidates
 PLAIN_IOU = -1.0
 
 
-def suppress(found: Candidates, limit: float, distance_power: float | None, most: int | None = None) -> Candidates:
+def non_max_suppression(
+    found: Candidates, limit: float, distance_power: float | None, most: int | None = None
+) -> Candidates:
     """The survivors of one image, best first. Only the best `most` of each class are sought."""
     ranked = found.take(np.lexsort((-found.score, found.class_id)))
     boxes, classes = np.ascontiguousarray(ranked.box, np.float32), ranked.class_id.astype(np.int32)

@@ -10,7 +10,7 @@ import numpy as np
 from darknetpy.data.images import ImageSize, ImageSource
 from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, to_floats
 from darknetpy.errors import DarknetError
-from darknetpy.inference.nms import suppress
+from darknetpy.inference.nms import non_max_suppression
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.softmax import Softmax
@@ -21,7 +21,7 @@ from darknetpy.network.network import Network
 DEFAULT_THRESH = 0.25
 DEFAULT_NMS = 0.45
 PIXELS_PER_PASS = 1 << 18  # small pictures go through the net together
-MOST_PER_PASS = 64
+MAX_PER_PASS = 64
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def find_objects(
             centres, sides = found.box[:, :2], found.box[:, 2:]
             found = found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1))
             # As in Darknet, suppression compares the whole boxes.
-            yield clipped(suppress(found, limit, last.distance_power, most), size), size
+            yield clipped(non_max_suppression(found, limit, last.distance_power, most), size), size
 
 
 def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool = False) -> Iterator[np.ndarray]:
@@ -134,7 +134,7 @@ def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool 
 def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
     """One buffer, filled again and again. Its last filling keeps old rows, so that one program serves all."""
     shape = model.input_shape
-    batch = max(min(PIXELS_PER_PASS // (shape.h * shape.w), MOST_PER_PASS, len(images)), 1)
+    batch = max(min(PIXELS_PER_PASS // (shape.h * shape.w), MAX_PER_PASS, len(images)), 1)
     x = np.empty((batch, *shape), np.float32)
     is_small = shape.size <= FEW_VALUES and shape.c in (1, 3)
     ready = ((shape.h, shape.w, shape.c), np.dtype(np.uint8)) if is_small else None

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from darknetpy.data.datasets.discover import find_layout, has_labels
+from darknetpy.data.datasets.discover import discover, has_labels
 from darknetpy.data.datasets.files import find_images
 from darknetpy.data.datasets.idx import find_idx_files
-from darknetpy.data.drawing import draw_captions, draw_detections, save_picture
+from darknetpy.data.drawing import draw_captions, draw_detections, save_image
 from darknetpy.data.images import ImageSource, decode, image_size, read_for_display
 from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import UnreadableError
+from darknetpy.inference.load import Net
 from darknetpy.inference.predict import DEFAULT_NMS, DEFAULT_THRESH, Detection, Prediction, as_detections
 from darknetpy.inference.tiling import find_in_tiles
 from darknetpy.inference.writers import drawn_names
 from darknetpy.network.inputs import reader_of
-from darknetpy.network.network import Network
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Predictor:
-    net: Network
+    net: Net
     thresh: float = DEFAULT_THRESH
     nms: float = DEFAULT_NMS
     tile: tuple[int, int] | None = None  # width and height, in the picture's pixels
@@ -70,7 +70,7 @@ class Predictor:
         source, size = (file, image_size(file)) if file.is_file() else decode(file)  # a pipe can be read only once
         found = self._find(source)
         if target:
-            save_picture(_drawn(read_for_display(source), found), target)
+            save_image(_drawn(read_for_display(source), found), target)
         return Result(file, *size, found)
 
     def _video(self, file: Path, target: Path | None) -> Iterator[Result]:
@@ -91,7 +91,7 @@ class Predictor:
         return as_detections(net, find_in_tiles(net, pixels, self.thresh, self.nms, self.tile), size)
 
 
-def is_labelled(path: Path, net: Network) -> bool:
+def is_labelled(path: Path, net: Net) -> bool:
     """Whether this is a data set for the net, and not a picture or a folder of plain ones."""
     if is_video_name(path.name) and not path.is_dir():
         return False
@@ -100,7 +100,7 @@ def is_labelled(path: Path, net: Network) -> bool:
     if net.model.is_detector or not path.is_dir():
         return False
     in_class_folders = any(image.parent != path for image in find_images(path))
-    return in_class_folders or find_layout(path, classification=True).names_file is not None
+    return in_class_folders or discover(path, classification=True).names_file is not None
 
 
 def list_images(paths: Sequence[Path]) -> list[Path]:

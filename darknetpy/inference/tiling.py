@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.inference.nms import suppress
+from darknetpy.inference.nms import non_max_suppression
 from darknetpy.inference.predict import find_objects
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.network import Network
@@ -41,7 +41,9 @@ def find_in_tiles(net: Network, pixels: np.ndarray, thresh: float, nms: float, s
     )
     *_, last = net.model.detector_heads.values()
     low, high = found.box[:, :2] / whole, found.box[:, 2:] / whole
-    return suppress(found._replace(box=np.hstack([(low + high) / 2, high - low])), nms or np.inf, last.distance_power)
+    return non_max_suppression(
+        found._replace(box=np.hstack([(low + high) / 2, high - low])), nms or np.inf, last.distance_power
+    )
 
 
 def tile_corners(whole: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from darknetpy.data.datasets.files import absolute
 from darknetpy.data.output_tag import is_replaceable
 from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.names import read_names, write_names
 from darknetpy.inference.predict import Detection
 
@@ -64,7 +64,7 @@ class LabelWriter:
             return
         if self._names and not os.path.lexists(self._names_file):
             write_names(self._names_file, self._names)
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             file.write("".join(_line(detection, *size) for detection in found).encode())
         self.written += 1
 

@@ -16,7 +16,7 @@ import llvmlite
 from llvmlite import binding
 
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.jit.target import TARGET, Target
 from darknetpy.locks import fork_safe_lock
 
@@ -94,7 +94,7 @@ def address_of(name: str, source: Path, build: Callable[[], binding.ModuleRef]) 
             if code is None:
                 _announce_compiling()
                 code = machine_code(build(), symbol)
-                with suppress(DarknetError), replacing(path) as file:  # a read-only home only costs time
+                with suppress(DarknetError), atomic_write(path) as file:  # a read-only home only costs time
                     file.write(hashlib.sha256(code).digest() + code)
             _engine().add_object_file(binding.ObjectFileRef.from_data(code))
             _engine().finalize_object()

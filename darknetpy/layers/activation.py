@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
-from darknetpy.graph.ops import ParametricRectify
+from darknetpy.graph.ops import PRelu
 from darknetpy.layers.base import Context, Layer, option, register
 from darknetpy.layers.parts import activate, activation_option, constant
 
@@ -28,7 +28,7 @@ class ParametricRelu(Layer):
     def forward(self, context: Context) -> Tensor:
         x = context.input
         slopes = context.param("slopes", (1 if self.channel_shared else x.shape.c,), constant(0.25))
-        return context.graph.apply(ParametricRectify(), x, params=[slopes])
+        return context.graph.apply(PRelu(), x, params=[slopes])
 
 
 @register("axis_softmax")

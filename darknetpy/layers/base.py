@@ -135,7 +135,7 @@ class Context:
     def size_error(self, key: str | None, message: str) -> SizeError:
         return SizeError(*self.error(key, message).args)
 
-    def feeder_error(self, key: str, message: str) -> DarknetError:
+    def prediction_layer_error(self, key: str, message: str) -> DarknetError:
         """An error at a key of the layer before this one, such as `filters` before a head."""
         return self.sources[max(self.index - 1, 0)].error(key, message)
 

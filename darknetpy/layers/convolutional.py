@@ -15,7 +15,7 @@ from darknetpy.layers.parts import (
     blur,
     check_fits,
     constant,
-    first_weights,
+    init_weights,
     normal,
     pair,
     uniform,
@@ -58,7 +58,7 @@ class Filtering(Layer):
     def block(self, context: Context, op: Convolution, channels: int, prefix: str = "") -> Block:
         fan_in, fan_out = (op.size[0] * op.size[1] * count // op.groups for count in (channels, op.filters))
         draw = normal if context.dialect is Dialect.PJREDDIE else uniform
-        init = first_weights(context, draw((2 / fan_in) ** 0.5), fan_in, fan_out)
+        init = init_weights(context, draw((2 / fan_in) ** 0.5), fan_in, fan_out)
         biases = context.param(prefix + "biases", (op.filters,), constant(0))
         others = batch_norm_params(context, op.filters, prefix) if self.batch_normalize else []
         weights = context.param(prefix + "weights", _weights_shape(op, channels), init, decay=True)

@@ -9,7 +9,7 @@ from darknetpy.layers.parts import (
     activation_option,
     batch_norm_params,
     constant,
-    first_weights,
+    init_weights,
     normal,
 )
 
@@ -36,6 +36,6 @@ class Deconvolutional(Layer):
         biases = context.param("biases", (self.filters,), constant(0))
         others = batch_norm_params(context, self.filters) if self.batch_normalize else []
         fans = self.size**2 * x.c, self.size**2 * self.filters
-        init = first_weights(context, normal(0.02 * y.h * y.w / (x.h * x.w)), *fans)
+        init = init_weights(context, normal(0.02 * y.h * y.w / (x.h * x.w)), *fans)
         weights = context.param("weights", (x.c, self.filters, self.size, self.size), init, decay=True)
         return Block(op, weights, biases, others, self.activation).apply(context, context.input)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, Layer, option, register
-from darknetpy.layers.parts import MAX_WINDOW, activate, activation_option, check_fits, constant, first_weights, uniform
+from darknetpy.layers.parts import MAX_WINDOW, activate, activation_option, check_fits, constant, init_weights, uniform
 
 
 @register("local")
@@ -26,6 +26,6 @@ class Local(Layer):
         biases = context.param("biases", (self.filters, rows * columns), constant(0))
         shape = (rows * columns, self.filters, x.shape.c, self.size, self.size)
         fan_in = self.size**2 * x.shape.c
-        init = first_weights(context, uniform((2 / fan_in) ** 0.5), fan_in, self.size**2 * self.filters)
+        init = init_weights(context, uniform((2 / fan_in) ** 0.5), fan_in, self.size**2 * self.filters)
         weights = context.param("weights", shape, init, decay=True)
         return activate(context, self.activation, context.graph.apply(op, x, params=(weights, biases)))

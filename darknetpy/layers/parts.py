@@ -15,9 +15,9 @@ from darknetpy.graph.ops import (
     Bias,
     Convolution,
     Dense,
+    LeakyRelu,
     NormalizeChannels,
     Pair,
-    Rectify,
 )
 from darknetpy.layers.base import Context, Dialect, Stored, option
 
@@ -52,7 +52,7 @@ def activation_option(default: str) -> str:
 def activate(context: Context, name: str, x: Tensor) -> Tensor:
     if slope := context.layers[context.index].negative_slope:
         if name == "relu":
-            return context.graph.apply(Rectify(slope), x)
+            return context.graph.apply(LeakyRelu(slope), x)
         context.warn("negative_slope", "negative_slope is ignored without activation=relu; set that, or remove the key")
     return x if name == "linear" else context.graph.apply(ACTIVATIONS[name], x)
 
@@ -74,7 +74,7 @@ def normal(deviation: float) -> Initializer:
     return lambda rng, shape: rng.standard_normal(shape, np.float32) * deviation
 
 
-def first_weights(context: Context, darknet: Initializer, fan_in: int, fan_out: int, scale: float = 1) -> Initializer:
+def init_weights(context: Context, darknet: Initializer, fan_in: int, fan_out: int, scale: float = 1) -> Initializer:
     return uniform(scale * (6 / (fan_in + fan_out)) ** 0.5) if context.net.init == "xavier" else darknet
 
 
@@ -91,7 +91,7 @@ def batch_norm(context: Context, x: Tensor, biases: Param, others: Sequence[Para
     op = BatchNorm(inner_epsilon=0, outer_epsilon=1e-6) if context.dialect is Dialect.PJREDDIE else BatchNorm()
     scales, mean, variance = others
     if context.is_frozen(mean.layer):  # That is another layer where the arrays are shared.
-        op = replace(op, rate=0)
+        op = replace(op, momentum=0)
     return context.graph.apply(op, x, params=(scales, biases, mean, variance))
 
 
@@ -125,7 +125,7 @@ def dense_block(
     as_filters: bool = False,
 ) -> Block:
     biases = context.param(prefix + "biases", (outputs,), constant(0))
-    init = first_weights(context, uniform(init_scale * (2 / inputs) ** 0.5), inputs, outputs, init_scale)
+    init = init_weights(context, uniform(init_scale * (2 / inputs) ** 0.5), inputs, outputs, init_scale)
     shape = (outputs, inputs, 1, 1) if as_filters else (outputs, inputs)
     weights = context.param(prefix + "weights", shape, init, decay=True)
     others = batch_norm_params(context, outputs, prefix) if normalize else []

@@ -6,7 +6,7 @@ from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import AveragePool, DepthMax, PaddedPool, Pair
 from darknetpy.layers.base import Context, Layer, option, register
-from darknetpy.layers.parts import ACTIVATIONS, MAX_WINDOW, activate, blur, check_fits, constant, first_weights, pair
+from darknetpy.layers.parts import ACTIVATIONS, MAX_WINDOW, activate, blur, check_fits, constant, init_weights, pair
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ class LocalAverage(Pooling):
         y = self.pool(context, AveragePool, self.strides)
         if self.trainable:
             biases = context.param("biases", (y.shape.c,), constant(0))
-            init = first_weights(context, constant(1), (self.size or self.stride) ** 2, 1)
+            init = init_weights(context, constant(1), (self.size or self.stride) ** 2, 1)
             y = context.graph.apply(ops.Scale(), y, params=(context.param("scales", (y.shape.c,), init), biases))
         return activate(context, self.activation, y)
 

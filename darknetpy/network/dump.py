@@ -12,7 +12,7 @@ import numpy as np
 from darknetpy.backends.taps import Tap, with_taps
 from darknetpy.formats.dump import FLOAT, INPUT, Entry, Writer, new_dump
 from darknetpy.graph.graph import Tensor
-from darknetpy.layers.heads.base import Truths
+from darknetpy.layers.heads.base import Targets
 from darknetpy.network.model import Model
 from darknetpy.network.network import Compiled, Network
 from darknetpy.network.tracing import Trace
@@ -44,7 +44,7 @@ class _TappedNetwork(Network):
 
 
 def dump(
-    net: Network, x: np.ndarray, folder: Path, truths: Truths | None = None, output_gradient: np.ndarray | None = None
+    net: Network, x: np.ndarray, folder: Path, truths: Targets | None = None, output_gradient: np.ndarray | None = None
 ) -> Dumped:
     """Truths, or dL/dy of the last layer, ask for gradients. The pass is then one of training, on a net just loaded."""
     model, rng = net.model, np.random.default_rng(SEED)

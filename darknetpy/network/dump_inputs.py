@@ -7,11 +7,11 @@ import numpy as np
 
 from darknetpy.data.images import IMAGE_SUFFIXES, ImageSize
 from darknetpy.data.transforms.resize import boxes_to_image
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import DarknetError, place
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
 from darknetpy.formats.labels.darknet import read_labels
-from darknetpy.layers.heads.base import Truths
+from darknetpy.layers.heads.base import Targets
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.model import Model
@@ -51,7 +51,7 @@ def read_gradient(model: Model, path: Path, images: int) -> np.ndarray:
     return np.fromfile(path, FLOAT).reshape(images, *shape)
 
 
-def read_truths(model: Model, labels: Sequence[str], images: int, picture: ImageSize | None) -> Truths:
+def read_truths(model: Model, labels: Sequence[str], images: int, picture: ImageSize | None) -> Targets:
     """Each label is a detector's file of boxes, or else a class number."""
     model.check_trainable()
     if len(labels) != images:
@@ -66,13 +66,13 @@ def read_truths(model: Model, labels: Sequence[str], images: int, picture: Image
 
 
 def _boxes(model: Model, path: Path, picture: ImageSize | None) -> np.ndarray:
-    faults = Faults()
+    faults = Diagnostics()
     boxes = read_labels(path, faults)
     for box in boxes:
         if int(box.category) >= model.classes:
-            faults.reject(f"the net has no such class; use 0..{model.classes - 1}", place(path, box.line))
+            faults.reject(f"the net has no such class; use 0..{model.classes - 1}", location(path, box.line))
         elif not (0 <= box.x <= 1 and 0 <= box.y <= 1):
-            faults.reject("the centre is outside the image; use fractions from 0 to 1", place(path, box.line))
+            faults.reject("the centre is outside the image; use fractions from 0 to 1", location(path, box.line))
     faults.report()
     rows = np.array([box[:5] for box in boxes], np.float32).reshape(-1, 5)
     if picture and model.resize_mode is ResizeMode.LETTERBOX:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from darknetpy.data.images import ImageReader, ImageSize, ImageSource
-from darknetpy.data.transforms.resize import fit_image
+from darknetpy.data.transforms.resize import resize_to_input
 from darknetpy.network.model import Model
 
 # Jitter and `random` enlarge images, so `antialias` leaves a large one at this multiple of the input's size.
@@ -25,5 +25,5 @@ def reader_of(model: Model) -> ImageReader:
 def preprocess(model: Model, image: ImageSource, out: np.ndarray) -> ImageSize:
     """Fill `out`, one row of the net's input, from an image. Returns the upright image's size."""
     pixels, size = reader_of(model).read(image)
-    fit_image(pixels, out, model.resize_mode, size)
+    resize_to_input(pixels, out, model.resize_mode, size)
     return size

@@ -15,7 +15,7 @@ def training_bytes(model: Model, images: int, size: tuple[int, int] | None = Non
     """For a mini-batch of `images`, at the cfg's (height, width) unless `size` is another."""
     shape, options = model.input_shape, model.options
     height, width = size or shape[1:]
-    arenas = len(("values", "gradients", *method_of(options).history)) + bool(options.ema_alpha)
+    arenas = len(("values", "gradients", *method_of(options).state_arenas)) + bool(options.ema_alpha)
     outputs = sum(output.size for output in (shape, *model.shapes)) * height * width // (shape.h * shape.w)
     return FLOAT_BYTES * (arenas * parameter_count(model) + COPIES_OF_OUTPUTS * outputs * images)
 

@@ -97,7 +97,7 @@ class Model:
         is_yolo_v1 = any(isinstance(head, YoloV1) for head in self.detector_heads.values())
         return ResizeMode.LETTERBOX if letter_box and not (is_pjreddie and is_yolo_v1) else ResizeMode.STRETCH
 
-    def feeder(self, index: int) -> int | None:
+    def prediction_layer(self, index: int) -> int | None:
         """The nearest layer before this one that stores weights."""
         earlier = reversed(range(index))
         return next((i for i in earlier if any(param.name == "weights" for param in self.params[i])), None)

@@ -17,7 +17,7 @@ from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header
 from darknetpy.graph.graph import Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
 from darknetpy.layers.base import Dialect, Layer
-from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.layers.heads.base import Head, LossContext, Targets
 from darknetpy.locks import fork_safe_lock
 from darknetpy.network.model import Model
 from darknetpy.network.tracing import Trace
@@ -119,7 +119,7 @@ class Network:
             return [done.program.output(done.trace.outputs[index]).copy(order="K") for index in self.model.heads]
 
     def accumulate_gradients(
-        self, x: np.ndarray, truths: Truths, rng: np.random.Generator, on_layer: OnLayer | None = None
+        self, x: np.ndarray, truths: Targets, rng: np.random.Generator, on_layer: OnLayer | None = None
     ) -> float:
         """Add one mini-batch's gradients to the store's. Returns the cost, summed over the images.
 
@@ -146,7 +146,7 @@ class Network:
         self.seen = context.seen
         return sum(costs) / max(len(costs), 1) + weighted
 
-    def estimate_statistics(self, mini_batches: Iterable[np.ndarray]) -> None:
+    def recalibrate_batch_norm(self, mini_batches: Iterable[np.ndarray]) -> None:
         """Replace batch norm's rolling means and variances by their averages over these inputs.
 
         Rolling values trail the weights by a hundred mini-batches, which spoils early scores.
@@ -159,7 +159,7 @@ class Network:
             try:
                 for x in map(self._as_batch, mini_batches):
                     compiled = self._compile_at(x.shape, self.seen // self.model.options.images_per_update - 1)
-                    for param, share in statistics_kept(compiled.trace.graph).items():
+                    for param, share in running_average_decays(compiled.trace.graph).items():
                         if param not in kept:
                             final[param] = self.store.read(param)
                             self.store.write(param, np.zeros(param.shape, np.float32))
@@ -222,16 +222,16 @@ class Network:
         return self._compiled[key]
 
 
-def statistics_kept(graph: Graph) -> dict[Param, float]:
+def running_average_decays(graph: Graph) -> dict[Param, float]:
     """The rolling means and variances that are not frozen, each with the share of it that outlasts a mini-batch."""
     kept: dict[Param, float] = {}
     for node in graph.nodes:
         if isinstance(node.op, BatchNorm) and not node.op.is_frozen:
-            kept |= {param: kept.get(param, 1.0) * (1 - node.op.rate) for param in node.params[2:]}
+            kept |= {param: kept.get(param, 1.0) * (1 - node.op.momentum) for param in node.params[2:]}
     return kept
 
 
-def _loss(layer: Layer, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+def _loss(layer: Layer, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
     if isinstance(layer, Head):
         return layer.loss(output, truths, context)
     # A plain sum over the batch, so it undoes the trainer's division by the number of images.

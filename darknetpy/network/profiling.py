@@ -11,7 +11,7 @@ from darknetpy.jit.target import TARGET
 from darknetpy.network.model import Model
 from darknetpy.network.weights import initialize
 
-FEWEST_PASSES = 3
+MIN_PASSES = 3
 PRODUCTS_IN_TRAINING = 3  # forward, the data gradient and the weight gradient
 
 
@@ -38,7 +38,7 @@ def profile(model: Model, batch: int, training: bool, threads: int | None, secon
     program, x = store.compile(graph), np.random.default_rng(0).random((batch, *model.input_shape), np.float32)
     program.timed_pass(x)
     passes, end = list[list[float]](), time.perf_counter() + seconds
-    while len(passes) < FEWEST_PASSES or time.perf_counter() < end:
+    while len(passes) < MIN_PASSES or time.perf_counter() < end:
         times = program.timed_pass(x)
         passes.append([times.get(index, 0.0) / batch for index in range(len(model.layers))])
     products = [PRODUCTS_IN_TRAINING - (index == 0) if training else 1 for index in range(len(model.layers))]

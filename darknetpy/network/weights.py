@@ -67,10 +67,10 @@ def match(model: Model, file: WeightsFile, partial: bool) -> Contents:
     )
 
 
-def feeder_sizes(model: Model, classes: int) -> dict[int, int]:
+def prediction_layer_sizes(model: Model, classes: int) -> dict[int, int]:
     """The layers whose number of outputs depends on the classes, each with that number."""
     needs = {index: head.inputs_needed(classes) for index, head in model.detector_heads.items()}
-    sizes = {model.feeder(index): size for index, size in (needs or {len(model.layers): classes}).items()}
+    sizes = {model.prediction_layer(index): size for index, size in (needs or {len(model.layers): classes}).items()}
     return {index: size for index, size in sizes.items() if index is not None}
 
 
@@ -82,7 +82,7 @@ def _ends(layout: Layout, header: Header) -> list[int]:
 
 def _with_other_classes(model: Model, layout: Layout, file: WeightsFile) -> Contents | None:
     def resized(classes: int) -> Layout:
-        sizes = feeder_sizes(model, classes)
+        sizes = prediction_layer_sizes(model, classes)
         return [[replace(stored, rows=sizes.get(i, stored.rows)) for stored in row] for i, row in enumerate(layout)]
 
     def size(classes: int) -> int:
@@ -116,8 +116,8 @@ def initialize(model: Model, store: Store, seed: int, skip: Collection[Param] = 
         if param not in skip:
             store.write(param, param.init(np.random.default_rng([seed, number]), param.shape))
     for index, head in model.detector_heads.items():
-        if isinstance(head, AnchoredHead) and (biases := head.first_biases()).any():
-            for param in model.params[model.feeder(index) or 0]:
+        if isinstance(head, AnchoredHead) and (biases := head.init_biases()).any():
+            for param in model.params[model.prediction_layer(index) or 0]:
                 if param.name == "biases" and param.shape == biases.shape and param not in skip:
                     store.write(param, biases)
 
@@ -135,7 +135,7 @@ def read_parameters(
     `same_classes` gives the file's class for some of ours, and the rest keep their first values.
     """
     is_renumbered = contents.classes or same_classes is not None
-    resized = feeder_sizes(model, contents.classes or model.classes) if is_renumbered else {}
+    resized = prediction_layer_sizes(model, contents.classes or model.classes) if is_renumbered else {}
     start, damaged = 0, set()
     for index, arrays in enumerate(contents.layout):
         for stored in arrays:
@@ -176,10 +176,10 @@ def _keep_first_rows(own: np.ndarray, found: np.ndarray) -> np.ndarray:
 
 
 def _keep_known_rows(
-    model: Model, feeder: int, own: np.ndarray, found: np.ndarray, same_classes: Mapping[int, int]
+    model: Model, prediction_layer: int, own: np.ndarray, found: np.ndarray, same_classes: Mapping[int, int]
 ) -> np.ndarray:
     """Of a layer trained for other classes, the rows for each anchor's box, objectness and shared classes apply."""
-    head = model.detector_heads.get(feeder + 1)
+    head = model.detector_heads.get(prediction_layer + 1)
     if not model.is_detector and len(own) == model.classes:
         anchors, entries = 1, 0
     elif isinstance(head, AnchoredHead):

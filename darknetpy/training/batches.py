@@ -8,7 +8,7 @@ from statistics import fmean
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.loader import Loader
 from darknetpy.data.transforms import multiscale
-from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.errors import DarknetError, log
 from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.yolo_v1 import YoloV1
@@ -88,9 +88,11 @@ class InputSizes:
         )
 
 
-def augmentation_of(model: Model) -> Augmentation:
+def augmentation_of(model: Model) -> AugmentationConfig:
     options = model.options
-    settings = {key.name: getattr(options, key.name) for key in fields(Augmentation) if hasattr(options, key.name)}
+    settings = {
+        key.name: getattr(options, key.name) for key in fields(AugmentationConfig) if hasattr(options, key.name)
+    }
     settings["letter_box"] = False
     if model.is_detector:
         *_, head = model.detector_heads.values()  # Darknet reads these keys from the last head only
@@ -98,12 +100,12 @@ def augmentation_of(model: Model) -> Augmentation:
         whole = letterboxed and options.dialect is Dialect.PJREDDIE and not isinstance(head, YoloV1)
         settings |= {"jitter": head.jitter, "resize": head.resize, "max_boxes": head.max}
         settings |= {"letter_box": letterboxed, "whole_image": whole, "min_crop": None, "max_crop": None}
-    return Augmentation(**settings)
+    return AugmentationConfig(**settings)
 
 
-def _describe(augmentation: Augmentation, input_sizes: InputSizes) -> str:
+def _describe(augmentation: AugmentationConfig, input_sizes: InputSizes) -> str:
     """The cfg keys that change this net's training images."""
-    model, idle = input_sizes.model, Augmentation()
+    model, idle = input_sizes.model, AugmentationConfig()
     keys = ["hue", "saturation"] if model.input_shape.c == 3 else []
     keys += ["exposure", "blur", "gaussian_noise", "mosaic", "mixup"]
     keys += ["jitter", "resize"] if model.is_detector else ["cutmix", "angle", "aspect"]

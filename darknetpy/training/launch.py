@@ -12,7 +12,7 @@ from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import Dataset, open_dataset
 from darknetpy.data.datasets.holdout import as_recorded, as_version_1
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
-from darknetpy.errors import DarknetError, log, place
+from darknetpy.errors import DarknetError, location, log
 from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.run_files import CFG_FILE
@@ -28,14 +28,14 @@ from darknetpy.training.distributed.mpi import joined
 from darknetpy.training.interrupts import Interrupted
 from darknetpy.training.loop import Loop, Progress
 from darknetpy.training.optim.caffe_state import restore_caffe_state
-from darknetpy.training.recipe.adapt import Room, check_shareable
+from darknetpy.training.recipe.adapt import MemoryBudget, check_shareable
 from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.prepare import Limit, Recipe, prepare
 from darknetpy.training.recipe.transfer import match_classes
 from darknetpy.training.run.checkpoint import Checkpoints, load_solver
 from darknetpy.training.run.checksums import check_data, check_files
 from darknetpy.training.run.folder import RunFolder, new_run
-from darknetpy.training.run.metrics import History
+from darknetpy.training.run.metrics import MetricsLog
 from darknetpy.training.time_budget import Clock, duration
 from darknetpy.training.validation import Validator
 
@@ -123,12 +123,12 @@ class Launcher:
         if weights is not None and os.path.isdir(weights):  # noqa: PTH112
             weights = best_weights(Path(weights))
             log.info(f"Starting from {weights}")
-        _check_arguments(weights, out if ranks.leads else None, seed, solver_state, recipe_name)
+        _check_arguments(weights, out if ranks.is_root else None, seed, solver_state, recipe_name)
         state = None if solver_state is None else read_state(Path(solver_state))
         own = resources_of(ranks, self.device or "cpu", self.threads)
         speed, memory = map(min, zip(*ranks.gather((own.speed, own.memory)), strict=True))
         fast = Budget(limit.minutes, speed, ranks.size) if recipe_name == "fast" else None
-        done, room = state.iteration if state else 0, Room(ranks.size, memory)
+        done, room = state.iteration if state else 0, MemoryBudget(ranks.size, memory)
         earlier_run = None if weights is None else Path(weights).parent
         recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, room, earlier_run)
         check_form(recipe.model.options.snapshot_format)
@@ -137,9 +137,9 @@ class Launcher:
             restore_caffe_state(Path(solver_state), state, trainer)
             log.info(f"Going on from iteration {state.iteration} of {os.fspath(solver_state)}")
         record = self._new_record(recipe, Path(data), limit, seed)
-        checkpoints = Checkpoints(trainer, record, History(recipe.model.is_detector), recipe.splits)
+        checkpoints = Checkpoints(trainer, record, MetricsLog(recipe.model.is_detector), recipe.splits)
         check_same_run(ranks, trainer.net, record)
-        if not ranks.leads:
+        if not ranks.is_root:
             return self._run(RunFolder(Path()), checkpoints, recipe.dataset)
 
         def fill(folder: RunFolder, staged: RunFolder) -> None:
@@ -154,14 +154,14 @@ class Launcher:
 
     def resume(self, path: PathName) -> None:
         folder, ranks = RunFolder(Path(path)), self.ranks
-        if ranks.leads and not folder.holds_run:
+        if ranks.is_root and not folder.holds_run:
             with suppress(OSError), folder.path.open("rb") as file:
                 check_signature(folder.path, file.read(START_BYTES), "a run folder")
             raise DarknetError(
                 f"{folder.path}: there is no {folder.record.name} here; give a folder that `train` wrote"
             )
-        with folder.owned() if ranks.leads else nullcontext():
-            ranks.meet()  # the leader has now finished any checkpoint that was cut short
+        with folder.owned() if ranks.is_root else nullcontext():
+            ranks.barrier()  # the leader has now finished any checkpoint that was cut short
             record = read_record(folder.record, folder.restart_hint(folder.last))
             if record.finished:
                 log.info(f"{folder.path} has already finished; to train further, {folder.restart_hint(folder.last)}")
@@ -176,7 +176,7 @@ class Launcher:
             check_shareable(model, ranks.size, can_edit=False)
             check_form(model.options.snapshot_format)
             load_solver(folder, trainer)
-            history = History(model.is_detector)
+            history = MetricsLog(model.is_detector)
             history.read(folder.metrics, trainer.update)
             if not os.path.lexists(record.data):
                 raise DarknetError(f"{record.data}: the run's data is gone; put its new path in {folder.record}")
@@ -203,7 +203,7 @@ class Launcher:
 
     def _run(self, folder: RunFolder, checkpoints: Checkpoints, dataset: Dataset) -> Run:
         trainer, record, ranks = checkpoints.trainer, checkpoints.record, self.ranks
-        path = Path(ranks.follow(str(folder.path)))
+        path = Path(ranks.broadcast(str(folder.path)))
         sizes, clock = InputSizes(trainer.net.model, record.seed), Clock(self.started, record.seconds)
         trainer.reserve(*sizes.largest())
         with open_loader(dataset.split("train"), sizes, trainer.net.seen, ranks) as loader:
@@ -239,7 +239,7 @@ def _new_net(
     elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
         cfg, last = net.model.cfg, frozen[-1]
         log.warning(
-            f"{place(cfg.path, cfg.sections[last + 1].line_of('stopbackward'))}: stopbackward freezes layers 0 to "
+            f"{location(cfg.path, cfg.sections[last + 1].line_of('stopbackward'))}: stopbackward freezes layers 0 to "
             f"{last}, which hold random weights; give --weights, or --set {last}.stopbackward=0"
         )
     return net

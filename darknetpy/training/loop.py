@@ -20,7 +20,7 @@ from darknetpy.training.trainer import DivergenceError, MiniBatch
 from darknetpy.training.validation import Validator
 
 VALIDATION_SHARE = 0.05
-MOST_VALIDATIONS = 100
+MAX_VALIDATIONS = 100
 OVERHEAD = 1.05  # time per update, with its share of validating and saving
 UPDATE_IN_FORWARD_PASSES = 3
 SECONDS_TO_EXIT = 1.0
@@ -76,7 +76,7 @@ class Loop:
                 while update < trainer.options.max_batches and not self.record.finished:
                     update += 1
                     self._update(update)
-                    is_due = self.ranks.follow(time.monotonic() >= self._review_at)
+                    is_due = self.ranks.broadcast(time.monotonic() >= self._review_at)
                     is_review = is_due or update == trainer.options.max_batches
                     if is_review:
                         self._review(report)
@@ -86,13 +86,13 @@ class Loop:
                     self._finish()
                 self._interrupts.check()  # a program that was told to end must not go on to its next run
             except KeyboardInterrupt:
-                self._save_stopped(self.validator.estimate_statistics)
+                self._save_stopped(self.validator.recalibrate_batch_norm)
                 raise Interrupted(self.folder.path, trainer.update, self._interrupts.received or SIGINT) from None
             except (DivergenceError, ResumableError):
                 raise
             except Exception as error:
-                if self.ranks.leads and trainer.update > self._first_update:
-                    self._save_stopped(self.validator.estimate_own_statistics)  # the other ranks may be gone
+                if self.ranks.is_root and trainer.update > self._first_update:
+                    self._save_stopped(self.validator.recalibrate_locally)  # the other ranks may be gone
                     if isinstance(error, DarknetError):
                         raise ResumableError(
                             f"{error}\nStep {trainer.update} is saved. To go on", self.folder.path
@@ -127,7 +127,7 @@ class Loop:
     def _measure_costs(self) -> None:
         validator, record = self.validator, self.record
         everything = validator.images
-        validator.rehearse()
+        validator.measure_cost()
         self.clock.guess = validator.seconds_per_batch * len(self._passes) * UPDATE_IN_FORWARD_PASSES
         if not record.minutes:
             return
@@ -141,7 +141,7 @@ class Loop:
     def _review(self, report: Callable[[Progress], object]) -> None:
         if self.record.minutes:
             self._plan()
-        if self.ranks.leads:
+        if self.ranks.is_root:
             report(self._progress())
         if not self._has_forecast and self._updates_left:
             done = self.trainer.update - self._first_update
@@ -154,9 +154,9 @@ class Loop:
         trainer = self.trainer
         spare = 60 * self.record.minutes - self.clock.elapsed - self._seconds_to_finish - self.clock.slowest
         for _ in range(2):  # with a growing input, the cost of the rest depends on its length
-            pace = self.clock.pace * self.sizes.mean_work(trainer.update, self.sizes.updates)
+            pace = self.clock.seconds_per_update * self.sizes.mean_work(trainer.update, self.sizes.updates)
             self.sizes.updates = trainer.update + max(int(spare / (OVERHEAD * pace)), 0)
-        self.sizes.updates = updates = self.ranks.follow(self.sizes.updates)
+        self.sizes.updates = updates = self.ranks.broadcast(self.sizes.updates)
         wanted = stretched(self._recipe, updates, frozenset(self.record.kept))
         trainer.options = continued(trainer.options, wanted, trainer.update)
 
@@ -167,7 +167,7 @@ class Loop:
         return 1.3 * (self.validator.cost + saving) + SECONDS_TO_EXIT
 
     def _progress(self) -> Progress:
-        options, pace = self.trainer.options, self.clock.pace
+        options, pace = self.trainer.options, self.clock.seconds_per_update
         loss = float(self.history.column("loss", last=UPDATES_IN_SHOWN_LOSS).mean())
         update, speed = self.trainer.update, options.images_per_update / pace / self.sizes.work(self.trainer.update)
         left = self._updates_left * pace * self.sizes.mean_work(update, options.max_batches) * OVERHEAD
@@ -178,22 +178,26 @@ class Loop:
         update, total = self.trainer.update, self.trainer.options.max_batches
         growth = self.sizes.mean_area(update, total) / self.sizes.mean_area(self._first_update, update)
         growth *= self.sizes.mean_work(update, total)
-        seconds = self._updates_left * self.clock.pace * growth * OVERHEAD + self.validator.cost + SECONDS_TO_EXIT
+        seconds = (
+            self._updates_left * self.clock.seconds_per_update * growth * OVERHEAD
+            + self.validator.cost
+            + SECONDS_TO_EXIT
+        )
         hint = "; --minutes M fits the whole schedule into M minutes" if seconds > LONG_RUN_SECONDS else ""
         log.info(f"The {total} updates will take about {duration(self.clock.elapsed + seconds)} in all{hint}")
 
     def _between_updates(self, update: int, is_review: bool) -> None:
         snapshot = self.trainer.options.snapshot
         must_save = update % snapshot == 0 if snapshot else is_review and self.checkpoints.is_overdue
-        if self._ends_epoch(update) or (is_review and self.ranks.follow(self._has_time_to_validate())):
+        if self._ends_epoch(update) or (is_review and self.ranks.broadcast(self._has_time_to_validate())):
             self._validate_and_save(must_save)
         elif must_save:
             self._save()
 
     def _has_time_to_validate(self) -> bool:
-        share = (self.validator.cost + self.checkpoints.cost) / VALIDATION_SHARE / self.clock.pace
+        share = (self.validator.cost + self.checkpoints.cost) / VALIDATION_SHARE / self.clock.seconds_per_update
         share /= self.sizes.work(self.trainer.update)
-        gap = max(share, self.trainer.options.max_batches / MOST_VALIDATIONS, 1)
+        gap = max(share, self.trainer.options.max_batches / MAX_VALIDATIONS, 1)
         since = self.trainer.update - self._validated_update
         return not self.record.by_epochs and min(since, self._updates_left) >= gap  # the last is always validated
 
@@ -206,7 +210,7 @@ class Loop:
     def _validate_and_save(self, must_save: bool = False, last: bool = False) -> None:
         """A new best is saved at once, as part of a whole checkpoint."""
         self.checkpoints.check_finite()
-        self.validator.estimate_statistics()
+        self.validator.recalibrate_batch_norm()
         self.checkpoints.check_finite()
         with self._interrupts.allowed():
             scores = self.validator.scores()
@@ -225,14 +229,14 @@ class Loop:
 
     def _save(self, last: bool = False) -> None:
         self.record.seconds = self.clock.elapsed
-        if self.ranks.leads:
+        if self.ranks.is_root:
             self.checkpoints.save(self.folder, last=last)
 
     def _finish(self) -> None:
         self.trainer.apply_average()
         self._validate_and_save(last=True)
 
-    def _save_stopped(self, estimate_statistics: Callable[[], None]) -> None:
+    def _save_stopped(self, recalibrate_batch_norm: Callable[[], None]) -> None:
         if self.trainer.update > self._validated_update:
-            estimate_statistics()
+            recalibrate_batch_norm()
         self._save(last=True)

@@ -22,7 +22,7 @@ class Clock:
         return time.monotonic() - self._zero
 
     @property
-    def pace(self) -> float:
+    def seconds_per_update(self) -> float:
         return max(fmean(self._recent) if self._recent else self.guess, 1e-6)
 
     @property

@@ -62,7 +62,7 @@ class Trainer:
     @property
     def arenas(self) -> list[Arena]:
         """Where the store holds this solver's history."""
-        arenas = list(method_of(self.options).history)
+        arenas = list(method_of(self.options).state_arenas)
         return [*arenas, "average"] if self.is_averaging else arenas
 
     def reserve(self, height: int, width: int) -> None:
@@ -107,7 +107,7 @@ class Trainer:
     def apply_average(self) -> None:
         with self.net.lock:
             if self.is_averaging:
-                self.net.store.blend("values", "average", 1.0)
+                self.net.store.lerp("values", "average", 1.0)
                 self.is_averaging = False
 
     def divergence(self, subject: str) -> DivergenceError:
@@ -137,7 +137,7 @@ class Trainer:
         """Keep a moving average from half way, and let it replace the weights shortly before the end."""
         alpha, total = self.options.ema_alpha, self.options.max_batches
         if alpha and total // 2 <= self.update < total - min(UPDATES_AFTER_AVERAGE, total // 6):
-            self.net.store.blend("average", "values", 1 - alpha if self.is_averaging else 1.0)
+            self.net.store.lerp("average", "values", 1 - alpha if self.is_averaging else 1.0)
             self.is_averaging = True
         else:
             self.apply_average()

@@ -11,15 +11,15 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.tally import tally_samples
-from darknetpy.inference.predict import MOST_PER_PASS, PIXELS_PER_PASS
+from darknetpy.inference.predict import MAX_PER_PASS, PIXELS_PER_PASS
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.network import Network
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.distributed.data_parallel import RollingStatistics
 
 STATISTICS_BATCHES = 8
-FEWEST_IMAGES = 32
-MOST_STATISTICS_IMAGES = 256
+MIN_IMAGES = 32
+MAX_STATISTICS_IMAGES = 256
 REHEARSED_IMAGES = 4
 
 
@@ -30,7 +30,7 @@ class Validator:
         self._training, self._validation = (Random(0).sample(part, len(part)) for part in (training, validation))
         self.images = len(validation)
         batch = net.model.options.mini_batch
-        wanted = min(max(STATISTICS_BATCHES * batch, FEWEST_IMAGES), MOST_STATISTICS_IMAGES, len(training))
+        wanted = min(max(STATISTICS_BATCHES * batch, MIN_IMAGES), MAX_STATISTICS_IMAGES, len(training))
         self._batches = -(-wanted // batch)
         self.seconds_per_batch = 0.0  # a training mini-batch, forward only
         self._seconds_per_image = 0.0
@@ -39,42 +39,42 @@ class Validator:
     def cost(self) -> float:
         return self._batches * self.seconds_per_batch + self.images * self._seconds_per_image
 
-    def rehearse(self) -> None:
+    def measure_cost(self) -> None:
         """Measure the cost on a few images. Each part runs twice, since its first run may compile kernels."""
         _, height, width = self.net.model.input_shape
-        each = max(min(PIXELS_PER_PASS // (height * width), MOST_PER_PASS), REHEARSED_IMAGES)
+        each = max(min(PIXELS_PER_PASS // (height * width), MAX_PER_PASS), REHEARSED_IMAGES)
         few = self._validation[: each * self.ranks.size]
         for _ in range(2):
-            self._estimate_statistics(1)
+            self._recalibrate(1)
             self._score(few)
 
     def shrink_to(self, seconds: float) -> None:
-        if (share := self.ranks.follow(seconds / self.cost)) < 1:
+        if (share := self.ranks.broadcast(seconds / self.cost)) < 1:
             self._batches = max(int(self._batches * share), 1)
-            self.images = max(int(self.images * share), min(self.images, FEWEST_IMAGES))
+            self.images = max(int(self.images * share), min(self.images, MIN_IMAGES))
 
-    def estimate_statistics(self) -> None:
+    def recalibrate_batch_norm(self) -> None:
         """Batch norm's rolling values trail far behind the weights in a short run, so they are measured afresh."""
-        self._estimate_statistics(self._batches)
+        self._recalibrate(self._batches)
 
-    def estimate_own_statistics(self, batches: int | None = None) -> None:
+    def recalibrate_locally(self, batches: int | None = None) -> None:
         """Measure them on this rank alone. If the images have gone, the rolling values are kept."""
         statistics = RollingStatistics(self.net)
         rolling = statistics.read()
         try:
-            self.net.estimate_statistics(self._inputs(batches or self._batches))
+            self.net.recalibrate_batch_norm(self._inputs(batches or self._batches))
         except (DarknetError, MemoryError):
             statistics.write(rolling)
 
     def scores(self) -> list[float]:
         return self._score(self._validation[: self.images])
 
-    def _estimate_statistics(self, batches: int) -> None:
+    def _recalibrate(self, batches: int) -> None:
         began = time.monotonic()
-        if self.ranks.leads:
-            self.estimate_own_statistics(batches)
+        if self.ranks.is_root:
+            self.recalibrate_locally(batches)
         if self.ranks.size > 1:
-            RollingStatistics(self.net).follow(self.ranks)
+            RollingStatistics(self.net).broadcast(self.ranks)
         self.seconds_per_batch = (time.monotonic() - began) / batches
 
     def _score(self, samples: Sequence[Sample]) -> list[float]:
@@ -82,11 +82,14 @@ class Validator:
         tally = tally_samples(self.net, [samples[index] for index in ranks.share(len(samples))])
         if isinstance(tally, DetectorTally):
             outcomes = ranks.gather_bytes(b"".join(part.tobytes() for part in tally.outcomes))
-            tally.boxes, tally.outcomes = ranks.summed(tally.boxes), [np.frombuffer(part, OUTCOME) for part in outcomes]
+            tally.boxes, tally.outcomes = (
+                ranks.allreduce(tally.boxes),
+                [np.frombuffer(part, OUTCOME) for part in outcomes],
+            )
             score = tally.score()
             scores = [score.map50, score.map50_95]
         else:
-            scores = (ranks.summed(np.array([tally.right.sum(), tally.in_top5])) / len(samples)).tolist()
+            scores = (ranks.allreduce(np.array([tally.right.sum(), tally.in_top5])) / len(samples)).tolist()
         self._seconds_per_image = (time.monotonic() - began) / len(samples)
         return scores
 

@@ -44,7 +44,7 @@ class Builder:
     def batch_norm(self, x, **settings):
         shape = (x.shape.c,)
         rolling = [self.param(shape, trainable=False), self.param(shape, 0.5, 2.0, trainable=False)]
-        return self(BatchNorm(rate=0.3, **settings), x, params=[self.param(shape), self.param(shape), *rolling])
+        return self(BatchNorm(momentum=0.3, **settings), x, params=[self.param(shape), self.param(shape), *rolling])
 
     def activate(self, x, kind):
         return self(Activate(Activation(kind)), x)

@@ -68,7 +68,7 @@ def test_a_stray_first_pixel_does_not_spoil_the_variance(fast_device, path):
 def test_gradients_pass_through_a_frozen_batch_norm(check, filters, pooled):
     def build(b, x):
         params = [b.param((filters,), 0.5, 2.0, trainable=False) for _ in range(4)]
-        y = b.activate(b(BatchNorm(rate=0), b.conv(x, filters), params=params), "leaky")
+        y = b.activate(b(BatchNorm(momentum=0), b.conv(x, filters), params=params), "leaky")
         return b(MaxPool(2, (2, 2), 0), y) if pooled else y
 
     check(build, 2, (16, 12, 12))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from darknetpy.graph.ops import Add, AveragePool, MaxPool, PaddedPool, ParametricRectify, Rectify
+from darknetpy.graph.ops import Add, AveragePool, LeakyRelu, MaxPool, PaddedPool, PRelu
 from darknetpy.layers.pooling import count_windows
 
 CHANNELS = (1, 5, 16, 67)
@@ -12,8 +12,8 @@ CHANNELS = (1, 5, 16, 67)
 @pytest.mark.parametrize("slope", [0.3, -0.7, 2.5])
 def test_a_rectifier_alone_and_between_a_convolution_and_pooling(check, slope):
     def build(b, x):
-        fused = b(MaxPool(2, (2, 2), 0), b(Rectify(slope), b.bias(b.conv(x, 19))))
-        return [fused, b(Add(), b(Rectify(slope), x), x)]
+        fused = b(MaxPool(2, (2, 2), 0), b(LeakyRelu(slope), b.bias(b.conv(x, 19))))
+        return [fused, b(Add(), b(LeakyRelu(slope), x), x)]
 
     check(build, 2, (5, 6, 4))
 
@@ -23,7 +23,7 @@ def test_a_rectifier_alone_and_between_a_convolution_and_pooling(check, slope):
 def test_learned_slopes(check, channels, shared):
     def build(b, x):
         slopes = b.param((1 if shared else channels,), -2, 2)
-        return [b(ParametricRectify(), x, params=[slopes]) for _ in range(2)]
+        return [b(PRelu(), x, params=[slopes]) for _ in range(2)]
 
     check(build, 3, (channels, 7, 5))
 

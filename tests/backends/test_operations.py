@@ -69,7 +69,7 @@ def test_two_inputs(check, shape):
 
 def test_squash(check):
     rng = np.random.default_rng(0)
-    op = ops.Squash(tuple(rng.random(21) < 0.5), tuple(rng.random(21)), tuple(rng.random(21)))
+    op = ops.HeadActivation(tuple(rng.random(21) < 0.5), tuple(rng.random(21)), tuple(rng.random(21)))
     check(lambda b, x: b(op, x), 2, (21, 3, 5))
 
 
@@ -126,7 +126,7 @@ def test_inference_follows_changed_parameters_and_a_grown_arena(fast_device):
 @pytest.mark.parametrize("l1", [False, True])
 @pytest.mark.parametrize("method", Method)
 def test_update_and_blend(method, l1, fast_device):
-    rule = Update(method, rate=0.1, scale=0.5, decay=0.05, l1=l1, mu=0.9, rho=0.8, epsilon=1e-3)
+    rule = Update(method, lr=0.1, scale=0.5, decay=0.05, l1=l1, mu=0.9, rho=0.8, epsilon=1e-3)
     b = Builder(1, (40001, 1, 1), training=True)
     for layer, settings in enumerate([{"decay": 1.5}, {"rate": 0.25}, {"trainable": False}]):
         b(ops.Bias(), b.x, params=[Param(layer, "biases", (40001,), None, **settings)])
@@ -139,7 +139,7 @@ def test_update_and_blend(method, l1, fast_device):
         gradients = [store.read(param, "gradients") for param in b.graph.params()]
         assert store.gradient_norm() == pytest.approx(np.linalg.norm(gradients), rel=1e-5)
         store.update(rule)
-        store.blend("average", "values", 0.25)
+        store.lerp("average", "values", 0.25)
         arenas = ("values", "gradients", "momentum", "squares", "average")
         results.append([store.read(param, arena) for param in b.graph.params() for arena in arenas])
         assert store.is_finite()

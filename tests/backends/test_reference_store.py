@@ -11,7 +11,7 @@ from darknetpy.layers.parts import constant
 
 PARAMS = [
     Param(0, "decayed", (1,), constant(0), decay=True),
-    Param(1, "slow", (1,), constant(0), rate=0.5),
+    Param(1, "slow", (1,), constant(0), lr_mult=0.5),
     Param(2, "frozen", (1,), constant(0), trainable=False, decay=True),
 ]
 
@@ -36,14 +36,14 @@ def step(store, rule, gradient):
 
 
 def test_sgd(store):
-    rule = Update(Method.DARKNET, rate=0.1, mu=0.5, decay=1.0, scale=0.25)
+    rule = Update(Method.DARKNET, lr=0.1, mu=0.5, decay=1.0, scale=0.25)
     assert step(store, rule, 4) == pytest.approx([0.8, 0.95, 1])
     assert step(store, rule, 8) == pytest.approx([0.8 - 0.1 * (1 + 2 + 0.8), 0.95 - 0.05 * (0.5 + 2), 1])
 
 
 def test_blending_and_finiteness(store):
-    store.blend("average", "values", 0.25)
+    store.lerp("average", "values", 0.25)
     store.write(PARAMS[0], np.full(1, np.inf))
     assert not store.is_finite()
-    store.blend("values", "average", 1)
+    store.lerp("values", "average", 1)
     assert store.is_finite() and store.read(PARAMS[0]) == 0.25

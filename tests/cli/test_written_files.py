@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from darknetpy.cli import main
-from darknetpy.data.output_tag import is_drawn
+from darknetpy.data.output_tag import is_our_output
 from darknetpy.data.video import writing_video
 from darknetpy.formats.atomic import WriteError
 
@@ -82,9 +82,9 @@ def test_charts_are_tagged_and_replace_only_our_own(cli, detector):
         assert "label-sheet-2.jpg" in cli("check", detector / "tiny.cfg", detector / "data").stderr
         assert cli("info", "lenet5", "--plot", "ours.png").exit_code == 0
     assert theirs.items() <= files().items()
-    ours = {path.name for path in files() if is_drawn(path)}
+    ours = {path.name for path in files() if is_our_output(path)}
     assert ours == {"confusion-2.png", "precision-recall.png", "label-sheet-2.jpg", "ours.png"}
-    assert is_drawn(detector / "run/chart.png")
+    assert is_our_output(detector / "run/chart.png")
 
 
 @pytest.mark.parametrize("command", ["detect", "test", "check"])

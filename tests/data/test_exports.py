@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.drawing import save_picture
+from darknetpy.data.drawing import save_image
 from darknetpy.data.images import image_size, read_image
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
 from tests.data.test_coco import coco
@@ -88,7 +88,7 @@ def test_a_namesake_in_another_folder_never_takes_an_images_boxes(tmp_path, capl
 
 
 def test_a_drawn_copy_is_no_background_image(tmp_path, caplog):
-    save_picture(Image.new("RGB", (8, 6)), tmp_path / "out/drawn.jpg")
+    save_image(Image.new("RGB", (8, 6)), tmp_path / "out/drawn.jpg")
     assert stems(open_dataset(write(tmp_path, {"x.names": "cat", **pair("a")})).split("all")) == ["a"]
     write(tmp_path, {"train.txt": "a.jpg\nout/drawn.jpg"})
     assert stems(open_dataset(tmp_path).split("all")) == ["a"]

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.datasets.discover import find_layout
+from darknetpy.data.datasets.discover import discover
 from darknetpy.data.datasets.files import find_images
-from darknetpy.data.drawing import save_picture
+from darknetpy.data.drawing import save_image
 from darknetpy.errors import DarknetError
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
 from tests.data.test_coco import coco
@@ -21,9 +21,7 @@ COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
 
 
 def splits(path, classification=False):
-    return {
-        split: "".join(i.stem for i in images) for split, images in find_layout(path, classification).splits.items()
-    }
+    return {split: "".join(i.stem for i in images) for split, images in discover(path, classification).splits.items()}
 
 
 @pytest.mark.parametrize(
@@ -130,7 +128,7 @@ def test_mask_may_be_a_class(tmp_path):
 def test_our_output_is_no_class_and_no_ground_truth(tmp_path):
     write(tmp_path, {"cat/a.jpg": IMAGE, "cat/a.txt": BOX, "dog/b.jpg": IMAGE})
     write(tmp_path, {"results/labels/b.txt": BOX, "results/labels/classes.names": "ant"})
-    save_picture(Image.new("RGB", (8, 6)), tmp_path / "results/b.jpg")
+    save_image(Image.new("RGB", (8, 6)), tmp_path / "results/b.jpg")
     assert open_dataset(tmp_path, classification=True).names == ("cat", "dog")
     assert (rows(dataset := open_dataset(tmp_path)), dataset.names) == ([ROW], ("0",))
 

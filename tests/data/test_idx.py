@@ -11,7 +11,7 @@ from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.datasets.holdout import with_validation_split
 from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.data.loader import Loader
-from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.formats.idx import read_idx
 
 
@@ -113,7 +113,7 @@ def test_a_detector_is_refused(tmp_path):
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_images_that_need_no_augmenting_come_as_from_the_augmenter(tmp_path, shuffle):
     samples, batches = open_dataset(write_set(tmp_path), classification=True).split("train"), []
-    for settings in (Augmentation(), Augmentation(hue=0.1)):  # hue changes no grey image
+    for settings in (AugmentationConfig(), AugmentationConfig(hue=0.1)):  # hue changes no grey image
         with Loader(samples, settings, shape=(1, 28, 28), batch=9, classes=3, seed=1, start=44, shuffle=shuffle) as it:
             batches.append(next(it))
     np.testing.assert_allclose(batches[0].x, batches[1].x, atol=1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from darknetpy.data.transforms.filters import add_noise, blur
-from darknetpy.data.transforms.resize import boxes_to_image, fit_image
+from darknetpy.data.transforms.resize import boxes_to_image, resize_to_input
 from darknetpy.data.transforms.warp import Affine, Colour, Region, warp
 from darknetpy.layers.net import ResizeMode
 from tests.data.files import guarded
@@ -92,7 +92,7 @@ def test_warp_refuses_what_would_overrun(out, region):
 def fitted(image_size, fit):
     image = np.random.default_rng(0).integers(0, 256, (image_size[1], image_size[0], 3), np.uint8)
     out = np.full((3, 16, 20), np.nan, np.float32)
-    fit_image(image, out, fit)
+    resize_to_input(image, out, fit)
     return image, out
 
 

@@ -10,13 +10,13 @@ from darknetpy.data.cache import ImageCache, readable_samples
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
 from darknetpy.data.loader import Loader
-from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.multiscale import scaled_size, square_classifier_size, square_detector_size
 from darknetpy.errors import DarknetError
 from tests.data.files import png, warnings, write
 
 SHAPE = (3, 48, 64)
-EVERYTHING = Augmentation(
+EVERYTHING = AugmentationConfig(
     flip=True, hue=0.1, saturation=0.75, exposure=1.5, jitter=0.3, resize=1.5, mosaic=True, blur=5, gaussian_noise=9
 )
 
@@ -73,7 +73,7 @@ def covered(boxes, margin):
     ids=str,
 )
 def test_boxes_stay_on_their_objects(marked, options):
-    drawn = draw(marked, Augmentation(flip=True, **options), 80)
+    drawn = draw(marked, AugmentationConfig(flip=True, **options), 80)
     for image, boxes in drawn:
         lit = image - image.min(axis=0) > 0.3 if not options.get("mixup") else image > 0.3
         assert lit[covered(boxes, -1)].all()
@@ -86,7 +86,7 @@ def test_boxes_stay_on_their_objects(marked, options):
 
 
 def test_flip_mirrors_about_half(marked):
-    counts = Counter(boxes_of(draw(marked, Augmentation(flip=True), 200))[:, 1].astype(float).round(4))
+    counts = Counter(boxes_of(draw(marked, AugmentationConfig(flip=True), 200))[:, 1].astype(float).round(4))
     assert counts.keys() == {0.3, 0.7} and 75 < counts[0.3] < 125
 
 
@@ -95,45 +95,45 @@ def test_flip_mirrors_about_half(marked):
     [({"jitter": 0.1}, 1 / 1.2, 1 / 0.8), ({"resize": 1.1}, 1 / 1.1, 1.1), ({"resize": 0.5}, 0.5, 1)],
 )
 def test_objects_are_scaled_over_the_whole_range(marked, options, narrowest, widest):
-    scales = boxes_of(draw(marked, Augmentation(**options), 400))[:, 3] / 0.4
+    scales = boxes_of(draw(marked, AugmentationConfig(**options), 400))[:, 3] / 0.4
     assert narrowest <= scales.min() < narrowest * 1.06 and widest / 1.06 < scales.max() <= widest
 
 
 def test_letter_box_keeps_the_aspect_and_pads_with_the_mean(marked):
-    ((image, boxes),) = draw(marked[2:], Augmentation(letter_box=True), 1)
+    ((image, boxes),) = draw(marked[2:], AugmentationConfig(letter_box=True), 1)
     np.testing.assert_allclose(boxes, [[2, 0.65, 0.25, 0.3, 0.3]], atol=1e-6)
     np.testing.assert_allclose(image[:, 20, 0], [0, 0, 0.12], atol=1e-6)
 
 
 def test_whole_image_cuts_nothing_off_and_pads_with_grey(marked):
-    for image, boxes in draw(marked[1:2], Augmentation(whole_image=True), 10):
+    for image, boxes in draw(marked[1:2], AugmentationConfig(whole_image=True), 10):
         np.testing.assert_allclose(boxes[0, 3:], [0.4 * 24 / 64, 0.3], atol=1e-6)
         assert (image == 0.5).all(axis=(0, 1)).sum() == 40
 
 
 def test_max_boxes_keeps_a_random_choice(marked):
     crowded = Sample(marked[0].image, np.concatenate([sample.boxes for sample in marked]))
-    drawn = draw([crowded], Augmentation(max_boxes=2), 30)
+    drawn = draw([crowded], AugmentationConfig(max_boxes=2), 30)
     assert {tuple(sorted(boxes[:, 0])) for _, boxes in drawn} == {(0, 1), (0, 2), (1, 2)}
 
 
 @pytest.mark.parametrize("limit", [0.75, 4 / 3])
 def test_a_colour_limit_below_one_means_its_reciprocal(tmp_path, limit):
     sample = Sample(write(tmp_path, {"a.png": png((102, 51, 51))}) / "a.png")
-    drawn = draw([sample], Augmentation(saturation=limit, exposure=limit), 200, shape=(3, 2, 2))
+    drawn = draw([sample], AugmentationConfig(saturation=limit, exposure=limit), 200, shape=(3, 2, 2))
     red, green = np.array([image[:2, 0, 0] for image, _ in drawn]).T
     for factors in (red / 0.4, (1 - green / red) / 0.5):
         assert 0.75 <= factors.min() < 0.77 and 1.3 < factors.max() <= 4 / 3
 
 
 def test_one_channel_is_grey_and_ignores_hue_and_saturation(plain):
-    for image, _ in draw(plain[:1], Augmentation(hue=0.5, saturation=2), 5, shape=(1, 4, 4)):
+    for image, _ in draw(plain[:1], AugmentationConfig(hue=0.5, saturation=2), 5, shape=(1, 4, 4)):
         np.testing.assert_allclose(image, 76 / 255, atol=1e-6)
 
 
 def test_blur_of_one_spares_the_boxes(marked):
-    ((sharp, boxes),) = draw(marked[:1], Augmentation(), 1)
-    images = [image for image, _ in draw(marked[:1], Augmentation(blur=1), 60)]
+    ((sharp, boxes),) = draw(marked[:1], AugmentationConfig(), 1)
+    images = [image for image, _ in draw(marked[:1], AugmentationConfig(blur=1), 60)]
     inside = covered(boxes, -0.5)
     assert all(np.array_equal(image[inside], sharp[inside]) for image in images)
     assert 30 < sum(not np.array_equal(image, sharp) for image in images) < 50
@@ -141,20 +141,22 @@ def test_blur_of_one_spares_the_boxes(marked):
 
 def test_noise_is_in_8_bit_levels_on_half_of_the_images(tmp_path):
     sample = Sample(write(tmp_path, {"a.png": png((128, 128, 128))}) / "a.png")
-    counts = Counter(round(float(image.std()) * 255) for image, _ in draw([sample], Augmentation(gaussian_noise=8), 60))
+    counts = Counter(
+        round(float(image.std()) * 255) for image, _ in draw([sample], AugmentationConfig(gaussian_noise=8), 60)
+    )
     assert counts.keys() == {0, 8} and 20 < counts[8] < 40
 
 
 @pytest.mark.parametrize("mix", ["mixup", "cutmix", "mosaic"])
 def test_mixed_targets_are_the_shares_of_the_picture(plain, mix):
-    drawn = draw(plain, Augmentation(**{mix: True}), 40)
+    drawn = draw(plain, AugmentationConfig(**{mix: True}), 40)
     for image, target in drawn:
         np.testing.assert_allclose(target, image.mean(axis=(1, 2)), atol=1e-4)
     assert 8 < sum(target.max() < 0.99 for _, target in drawn) < 28
 
 
 def test_label_smoothing(plain):
-    ((_, target),) = draw(plain[1:2], Augmentation(label_smooth_eps=0.1), 1)
+    ((_, target),) = draw(plain[1:2], AugmentationConfig(label_smooth_eps=0.1), 1)
     np.testing.assert_allclose(target, [0.05, 0.9, 0.05], atol=1e-6)
 
 
@@ -164,7 +166,7 @@ def test_classifier_crops(tmp_path):
 
     def steps(**options):
         """How far in the image, across and down, a step to the right and a step down in the crop go."""
-        drawn = draw([Sample(tmp_path / "a.png", label=0)], Augmentation(**options), 200, shape=(3, 32, 32))
+        drawn = draw([Sample(tmp_path / "a.png", label=0)], AugmentationConfig(**options), 200, shape=(3, 32, 32))
         assert "angle" in options or all(image[2].min() == 1 for image, _ in drawn)
         return np.array([[i[:2, 16, 17] - i[:2, 16, 16], i[:2, 17, 16] - i[:2, 16, 16]] for i, _ in drawn]) * 255 / 4
 
@@ -179,7 +181,7 @@ def test_classifier_crops(tmp_path):
 
 
 def test_each_pass_draws_every_sample_once_in_a_new_order(plain):
-    passes = np.reshape([label for _, label in draw(plain, Augmentation(), 60)], (20, 3))
+    passes = np.reshape([label for _, label in draw(plain, AugmentationConfig(), 60)], (20, 3))
     assert (np.sort(passes) == [0, 1, 2]).all()
     assert len(np.unique(passes, axis=0)) > 3
 
@@ -212,7 +214,7 @@ def test_sizes_change_and_buffers_are_reused_but_not_while_lent(marked):
 def test_undecodable_images_are_left_out_with_their_boxes(marked, caplog):
     marked[0].image.write_bytes(b"")
     marked[1].image.write_bytes(marked[1].image.read_bytes()[:60])
-    assert set(boxes_of(draw(marked, Augmentation(mosaic=True), 20))[:, 0]) == {2}
+    assert set(boxes_of(draw(marked, AugmentationConfig(mosaic=True), 20))[:, 0]) == {2}
     (warning,) = warnings(caplog)
     assert warning.startswith("2 image(s)") and "0.png" in warning and "1.png" in warning
     assert readable_samples(marked) == marked[2:]

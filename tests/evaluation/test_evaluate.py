@@ -28,7 +28,7 @@ def boxes(tmp_path, names="cat\ndog\n", **splits):
 
 
 def test_a_detector(tmp_path, monkeypatch):
-    monkeypatch.setattr("darknetpy.inference.predict.MOST_PER_PASS", 2)
+    monkeypatch.setattr("darknetpy.inference.predict.MAX_PER_PASS", 2)
     score = evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path))
     assert (score.headline, score.map50_95, score.images) == (1, pytest.approx(0.65), 3)
     dog = {"class_id": 1, "name": "dog", "boxes": 3, "ap50": 1, "ap50_95": 0.3, "precision": None, "recall": 0}
@@ -84,7 +84,7 @@ def test_the_names_beside_the_weights_give_the_order(tmp_path, file):
 
 
 def test_a_classifier(tmp_path, monkeypatch):
-    monkeypatch.setattr("darknetpy.inference.predict.MOST_PER_PASS", 3)
+    monkeypatch.setattr("darknetpy.inference.predict.MAX_PER_PASS", 3)
     for index, (label, colour) in enumerate([("red", "red"), ("red", "blue"), ("red", "red"), ("blue", "blue")]):
         picture(tmp_path / "set" / label / f"{index}.png", colour)
     score = evaluate(colour_classifier(tmp_path, names=["red", "green", "blue"]), tmp_path / "set", "all")

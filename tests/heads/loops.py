@@ -100,7 +100,7 @@ class MaskedImage:
         w, h = self.anchors[self.mask[n]] * [4 * t * t if self.squared else exp(t) for t in (tw, th)]
         return (i + tx) / self.columns - self.point * w, (j + ty) / self.rows - self.point * h, w, h
 
-    def teach_box(self, n, j, i, truth):
+    def box_grad(self, n, j, i, truth):
         head, (v, d), (x, y, w, h) = self.head, self.slot(n, j, i), truth[1:]
         means, limit = v[: self.o : self.o // 4], head.max_delta or np.inf
         sizes = [sqrt(ratio / 4) if self.squared else log(ratio) for ratio in (w, h) / self.anchors[self.mask[n]]]
@@ -147,7 +147,7 @@ class MaskedImage:
             self.teach_class(v, d, c)
             if smooth:
                 d[o + 1 + c] = self.weights[c] * (iou**2 - v[o + 1 + c])
-            self.teach_box(n, j, i, truth)
+            self.box_grad(n, j, i, truth)
 
     def assign(self, truth):
         head, o, c = self.head, self.o, int(truth[0])
@@ -156,7 +156,7 @@ class MaskedImage:
         for n, anchor in enumerate(self.mask):
             if anchor == best or fit(self.anchors[anchor], truth, head.iou_thresh_kind) > head.iou_thresh:
                 v, d = self.slot(n, j, i)
-                self.teach_box(n, j, i, truth)
+                self.box_grad(n, j, i, truth)
                 if self.gaussian or not head.objectness_smooth or d[o] == 0:
                     d[o] = self.weights[c] * head.obj_normalizer * (1 - v[o])
                 self.teach_class(v, d, c)
@@ -194,7 +194,7 @@ def region_delta(head, output, truths, seen, pjreddie):
         v = out[n, :, j, i]
         return (i + v[0]) / columns, (j + v[1]) / rows, *(np.exp(v[2:4]) * anchors[n])
 
-    def teach_box(n, j, i, target, scale):
+    def box_grad(n, j, i, target, scale):
         v, d = out[n, :, j, i], delta[n, :, j, i]
         d[:2] = scale * ((target[0] * columns - i, target[1] * rows - j) - v[:2]) * v[:2] * (1 - v[:2])
         d[2:4] = scale * (np.log(target[2:] / anchors[n]) - v[2:4])
@@ -220,12 +220,12 @@ def region_delta(head, output, truths, seen, pjreddie):
             if head.classfix:
                 teach_class(v[5:], d[5:], int(truth[0]), head.class_scale * (v[4] if head.classfix == 2 else 1))
         if seen < 12800:
-            teach_box(n, j, i, np.array([(i + 0.5) / columns, (j + 0.5) / rows, *anchors[n]]), 0.01)
+            box_grad(n, j, i, np.array([(i + 0.5) / columns, (j + 0.5) / rows, *anchors[n]]), 0.01)
     for truth in truths:
         j, i = cell(truth[1], truth[2], rows, columns)
         n = np.argmax([fit(anchors[n] if head.bias_match else box(n, j, i)[2:], truth) for n in range(head.num)])
         v, d = out[n, :, j, i], delta[n, :, j, i]
-        teach_box(n, j, i, truth[1:], head.coord_scale * (2 - truth[3] * truth[4] if pjreddie else 1))
+        box_grad(n, j, i, truth[1:], head.coord_scale * (2 - truth[3] * truth[4] if pjreddie else 1))
         d[4] = (
             head.object_scale * ((measure(box(n, j, i), truth[1:]) if head.rescore else 1) - v[4]) * v[4] * (1 - v[4])
         )

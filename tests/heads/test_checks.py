@@ -18,8 +18,8 @@ SIX = {"classes": 3, "num": 6, "mask": (0, 1, 2), "anchors": tuple(range(1, 13))
 TREE_HEADS = [("softmax", {}, 9), ("region", {"classes": 9, "anchors": (1, 1)}, 14)]
 
 
-def fed(name, keys, feeder="[convolutional]\nfilters=24\nactivation=linear\n"):
-    return build_model(parse_cfg(NET + feeder + section(name, keys), "net.cfg")).layers[-1]
+def fed(name, keys, prediction_layer="[convolutional]\nfilters=24\nactivation=linear\n"):
+    return build_model(parse_cfg(NET + prediction_layer + section(name, keys), "net.cfg")).layers[-1]
 
 
 @pytest.mark.parametrize(

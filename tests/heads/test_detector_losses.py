@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darknetpy import DarknetError
-from darknetpy.boxes import overlap
+from darknetpy.boxes import box_iou
 from darknetpy.layers.heads.assign import best_matches
-from darknetpy.layers.heads.targets import true_boxes
+from darknetpy.layers.heads.targets import ground_truth_of
 from tests.heads import loops
 from tests.heads.bare import (
     DETECTORS,
@@ -76,12 +76,12 @@ def test_the_search_by_centres_misses_no_match(floor, monkeypatch):
     monkeypatch.setattr("darknetpy.layers.heads.assign._PAIRS_AT_ONCE", 50)
     rng = np.random.default_rng(1)
     rows = random_truths(rng, 3)
-    truth = true_boxes(rows, 3)
+    truth = ground_truth_of(rows, 3)
     boxes = truth.box[rng.integers(len(truth.box), size=(3, 20, 20, 3))].astype(float)
     spread = rng.choice([0.02, 0.2, 1], (3, 20, 20, 3, 1))
     boxes[..., :2] += rng.normal(0, spread / 2, (3, 20, 20, 3, 2)) * boxes[..., 2:]
     boxes[..., 2:] *= np.exp(rng.normal(0, spread, (3, 20, 20, 3, 2)))
-    iou = overlap(boxes[..., None, :], truth.box) * (truth.image == np.arange(3).reshape(3, 1, 1, 1, 1))
+    iou = box_iou(boxes[..., None, :], truth.box) * (truth.image == np.arange(3).reshape(3, 1, 1, 1, 1))
     claims, found = best_matches(np.moveaxis(boxes, -1, 0), truth, floor)
     assert len(found) > 100
     assert np.array_equal(claims.slots, np.nonzero(iou.max(axis=-1) > floor))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from darknetpy.backends.reference.store import ReferenceStore
-from darknetpy.boxes import Overlap, overlap, overlap_ascent
+from darknetpy.boxes import IouKind, box_iou, darknet_iou_gradient
 from tests.heads.bare import TREE, loss_of, model_of, output_of, write_tree
 
 # One box in cell (row 1, column 2) of a 3x4 grid, which fits the second anchor best.
@@ -118,11 +118,11 @@ def test_gaussian_boxes_follow_the_likelihood_with_respect_to_the_output():
     assert_allclose(loss_of(model, x, TRUTH)[1][box], differences(loss, output_of(model, x)[box]), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [Overlap.IOU, Overlap.GIOU])
+@pytest.mark.parametrize("kind", [IouKind.IOU, IouKind.GIOU])
 def test_the_ascent_of_overlapping_boxes_is_the_derivative_with_doubled_sizes(kind):
     boxes, truths = np.random.default_rng(0).uniform([0.4, 0.4, 0.3, 0.3], [0.6, 0.6, 0.6, 0.6], (2, 20, 4))
-    slopes = differences(lambda boxes: overlap(boxes, truths, kind).sum(), boxes)
-    assert_allclose(overlap_ascent(boxes, truths, kind), slopes * [1, 1, 2, 2], atol=1e-6)
+    slopes = differences(lambda boxes: box_iou(boxes, truths, kind).sum(), boxes)
+    assert_allclose(darknet_iou_gradient(boxes, truths, kind), slopes * [1, 1, 2, 2], atol=1e-6)
 
 
 @pytest.mark.parametrize(

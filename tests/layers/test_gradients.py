@@ -193,5 +193,5 @@ def test_every_layer_and_operation_is_checked():
     assert layers - {type(layer) for model in models for layer in model.layers} == {LAYERS["crop"]}
     declared = {op for op in vars(ops).values() if isinstance(op, type)}
     operations = {op for op in declared if issubclass(op, Op)} - {Op, ops.Pool, ops.Softmax, ops.Unavailable}
-    not_derivatives = {ops.Squash, ops.BinaryConvolution, ops.Crop}
+    not_derivatives = {ops.HeadActivation, ops.BinaryConvolution, ops.Crop}
     assert operations - {type(node.op) for graph in graphs for node in graph.nodes} == not_derivatives

@@ -84,7 +84,10 @@ def test_a_class_in_a_tree_scores_the_product_along_its_path(tmp_path):
     ],
 )
 def test_each_fork_fits_pictures_its_own_way(name, keys, alexeyab, pjreddie):
-    assert [fit_of(model_of(name, keys, (6, 1, 1), fork)) for fork in ("alexeyab", "pjreddie")] == [alexeyab, pjreddie]
+    assert [model_of(name, keys, (6, 1, 1), fork).resize_mode for fork in ("alexeyab", "pjreddie")] == [
+        alexeyab,
+        pjreddie,
+    ]
 
 
 def test_misuse(tmp_path):

@@ -141,7 +141,7 @@ def test_shapes_parameters_and_flops():
     assert model.shapes == (Shape(6, 2, 4), Shape(6, 1, 2), Shape(5, 1, 1), Shape(5, 1, 1))
     assert [sum(param.size for param in params) for params in model.params] == [4 * 6 + 6 * 18, 0, 5 + 60, 0]
     assert model.flops == (2 * 48 * 18, 0, 120, 0)
-    assert (model.heads, model.classes, model.is_detector, model.feeder(3)) == ((3,), 5, False, 2)
+    assert (model.heads, model.classes, model.is_detector, model.prediction_layer(3)) == ((3,), 5, False, 2)
     assert model.accepts(4, 5) and not model.accepts(8, 8) and not model.accepts(2, 2)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from darknetpy.inference.nms import keep_greedily, suppress
+from darknetpy.inference.nms import keep_greedily, non_max_suppression
 from darknetpy.layers.heads.base import Candidates
 from tests.heads.loops import measure
 
@@ -28,13 +28,13 @@ def survivors(found, limit, power, most):
 def test_suppression_equals_the_loop(count, most, limit, power):
     found = crowd(count)
     expected = found.take(np.array(survivors(found, limit, power, most), int))
-    assert all(map(np.array_equal, suppress(found, limit, power, most), expected))
+    assert all(map(np.array_equal, non_max_suppression(found, limit, power, most), expected))
 
 
 def test_boxes_without_area_suppress_nothing():
     boxes = np.array([[0.5, 0.5, 0, 0], [0.5, 0.5, 0, 0], [0.5, 0.5, -0.2, -0.2], [0.5, 0.5, 0.2, 0.2]])
     found = Candidates(np.zeros(4, int), np.zeros(4, int), np.array([0.9, 0.8, 0.7, 0.6]), boxes)
-    assert len(suppress(found, 0.45, 0.6).score) == 4
+    assert len(non_max_suppression(found, 0.45, 0.6).score) == 4
 
 
 @pytest.mark.parametrize("count", [0, 1, 13])

@@ -13,7 +13,7 @@ from darknetpy.network.model import build_model
 from darknetpy.network.model_files import BUNDLED
 from darknetpy.training.batches import InputSizes, open_loader
 from darknetpy.training.distributed.communicator import Ranks
-from darknetpy.training.recipe.anchors import anchor_fit, fit_anchors
+from darknetpy.training.recipe.anchors import adapt_anchors, anchor_fit
 from darknetpy.training.recipe.box_stats import seen_boxes
 from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.prepare import Limit, prepare
@@ -22,7 +22,7 @@ from tests.training.tiny import HEADS, NET, last_net, metrics, write_cfg
 
 def refitted(name, sizes):
     cfg = read_cfg(BUNDLED / f"{name}.cfg")
-    notes = fit_anchors(cfg, build_model(cfg), sizes)
+    notes = adapt_anchors(cfg, build_model(cfg), sizes)
     return build_model(cfg), notes
 
 

@@ -6,7 +6,7 @@ import pytest
 import darknetpy
 from darknetpy import Trainer
 from darknetpy.training.distributed.communicator import Ranks
-from darknetpy.training.distributed.data_parallel import SharedTrainer
+from darknetpy.training.distributed.data_parallel import DataParallelTrainer
 from tests.nets import INPUT, cfg_text, inputs_for, network_of, values_of
 
 NET = f"{INPUT} batch=2 max_batches=12 learning_rate=0.01 decay=0.01 ema_alpha=0.7"
@@ -32,7 +32,7 @@ def learn(trainer, steps=12):
     x = inputs_for(trainer.net.model)
     for _ in range(steps):
         trainer.step(x, [0, 2])
-    trainer.net.estimate_statistics([x])
+    trainer.net.recalibrate_batch_norm([x])
 
 
 @pytest.mark.parametrize("solver", ["", "solver=adam"])
@@ -78,7 +78,7 @@ def test_summing_over_ranks_leaves_it_alone(key):
 
     net = network_of(f"{CONV} {key}", CONV, *HEAD, net=NET)
     before = with_fragile_values(net, 0)
-    learn(SharedTrainer(net, OneRank()))
+    learn(DataParallelTrainer(net, OneRank()))
     assert stored(net, 0) == before
 
 
@@ -99,5 +99,5 @@ def test_an_input_that_fails_leaves_the_old_statistics():
     net = network_of(CONV, *HEAD, net=NET)
     before = stored(net, 0)
     with pytest.raises(darknetpy.DarknetError):
-        net.estimate_statistics([inputs_for(net.model), np.zeros(3)])
+        net.recalibrate_batch_norm([inputs_for(net.model), np.zeros(3)])
     assert stored(net, 0) == before

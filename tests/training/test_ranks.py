@@ -10,7 +10,7 @@ from darknetpy.training.distributed import communicator as ranks_module
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.distributed.data_parallel import buckets_of
 from darknetpy.training.distributed.environment import launched_processes
-from darknetpy.training.recipe.adapt import Room
+from darknetpy.training.recipe.adapt import MemoryBudget
 from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.prepare import Limit, prepare
 from tests.nets import inputs_for, network_of
@@ -66,7 +66,7 @@ def test_a_batch_that_cannot_be_shared_gets_the_counts_that_work(
 ):
     keys = {"net.batch": batch, "net.subdivisions": subdivisions}
     with pytest.raises(DarknetError) as refusal:
-        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, room=Room(communicator, PLENTY))
+        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, room=MemoryBudget(communicator, PLENTY))
     assert advice in str(refusal.value)
 
 
@@ -74,7 +74,7 @@ def test_subdivisions_that_are_raised_for_memory_can_still_be_shared(tmp_path, b
     cfg = write_cfg(tmp_path)
     cfg.write_text(cfg.read_text().replace("batch=4", "batch=24\nsubdivisions=3"))
     found = {
-        prepare(cfg, boxes, {}, Limit(), None, room=Room(3, memory)).model.options.subdivisions
+        prepare(cfg, boxes, {}, Limit(), None, room=MemoryBudget(3, memory)).model.options.subdivisions
         for memory in np.geomspace(200_000, 2_000_000, 12)
     }
     assert found == {3, 6, 12, 24}
@@ -82,7 +82,9 @@ def test_subdivisions_that_are_raised_for_memory_can_still_be_shared(tmp_path, b
 
 def test_the_fast_recipe_gives_each_rank_a_mini_batch(boxes):
     cfg = BUNDLED / "yolov4-tiny.cfg"
-    options = prepare(cfg, boxes, {}, Limit(5), None, fast=Budget(None, 2, 3), room=Room(3, PLENTY)).model.options
+    options = prepare(
+        cfg, boxes, {}, Limit(5), None, fast=Budget(None, 2, 3), room=MemoryBudget(3, PLENTY)
+    ).model.options
     assert (options.batch, options.subdivisions) == (24, 3)
 
 
@@ -103,14 +105,14 @@ def test_a_bucket_is_complete_when_the_backward_pass_says_so(device, least):
     def on_layer(layer):
         for index, bucket in enumerate(buckets):
             if bucket.first_layer > layer and index not in sent:
-                sent[index] = store.lend_gradients(bucket.span).copy()
+                sent[index] = store.map_gradients(bucket.span).copy()
 
     net.accumulate_gradients(inputs_for(net.model), [0, 1], np.random.default_rng(0), on_layer)
     assert 0 < len(sent) < len(buckets) and list(sent) == list(range(len(sent)))
     for index, early in sent.items():
-        np.testing.assert_array_equal(early, store.lend_gradients(buckets[index].span))
+        np.testing.assert_array_equal(early, store.map_gradients(buckets[index].span))
     counts = create_store(device, net.model.graph)
     for bucket in buckets:
-        counts.lend_gradients(bucket.span)[:] += 1
-    counts.reclaim_gradients()
+        counts.map_gradients(bucket.span)[:] += 1
+    counts.unmap_gradients()
     assert all((counts.read(param, "gradients") == param.trainable).all() for param in net.model.graph.params())

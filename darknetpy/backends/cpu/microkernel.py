@@ -30,7 +30,7 @@ _PARAMETERS = {
 }
 
 
-class Tile(NamedTuple):
+class Microkernel(NamedTuple):
     address: int
     width: int
     height: int
@@ -155,11 +155,11 @@ def tile_module(vectors: int, lanewise: bool = False, runs: Runs = NO_RUNS) -> b
 
 
 @cache
-def tile(width: int, lanewise: bool = False, runs: Runs = NO_RUNS) -> Tile:
+def tile(width: int, lanewise: bool = False, runs: Runs = NO_RUNS) -> Microkernel:
     vectors = width // LANES
     name = "tile_lanewise" if lanewise else f"tile_{width}_{runs.rows}x{runs.columns}"
     address = address_of(name, Path(__file__), lambda: tile_module(vectors, lanewise, runs))
-    return Tile(address, width, _tallest(vectors, runs) * runs.rows)
+    return Microkernel(address, width, _tallest(vectors, runs) * runs.rows)
 
 
 def panel_width(columns: int) -> int:

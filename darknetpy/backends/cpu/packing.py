@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.gemm import Bank
+from darknetpy.backends.cpu.kernels.gemm import PackedWeights
 from darknetpy.backends.cpu.microkernel import panel_width
 from darknetpy.jit.target import LANES
 
@@ -52,11 +52,13 @@ class Filters:
         bank = self.bank(None)
         return bank.groups * bank.panels * bank.taps * bank.channels * bank.width
 
-    def bank(self, data: Any) -> Bank:
+    def bank(self, data: Any) -> PackedWeights:
         if self.lanewise:
-            return Bank(data, -(-self.groups // LANES), 1, LANES, self.taps, 1, LANES)
+            return PackedWeights(data, -(-self.groups // LANES), 1, LANES, self.taps, 1, LANES)
         width = panel_width(self.filters)
-        return Bank(data, self.groups, -(-self.filters // width), width, self.taps, self.channels, self.filters)
+        return PackedWeights(
+            data, self.groups, -(-self.filters // width), width, self.taps, self.channels, self.filters
+        )
 
     def _panels(self, values: np.ndarray, packed: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Views of each panel in both arrays; the packed one includes its padding."""

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.memory import Address, Buffer, aligned_zeros
 from darknetpy.graph.graph import Tensor
 from darknetpy.jit.kernel import Kernel
 
 NULL = 0
-NO_MAP = Map(NULL, 0, 0, 0, 0, 0)
+NO_MAP = TensorView(NULL, 0, 0, 0, 0, 0)
 _FLOATS_PER_JOB = 1 << 15
 
 
@@ -33,7 +33,7 @@ class HostStep:
     """Python between kernels. `action` gets an NCHW view of each map."""
 
     action: Callable[..., None]
-    maps: tuple[Map, ...]
+    maps: tuple[TensorView, ...]
     layer: int
 
     @property
@@ -68,7 +68,7 @@ class Plan:
         steps = self.preparations if preparation else self.steps
         steps.append(Launch(kernel, jobs, kernel.slots(arguments), self.layer))
 
-    def on_host(self, action: Callable[..., None], *maps: Map) -> None:
+    def on_host(self, action: Callable[..., None], *maps: TensorView) -> None:
         self.steps.append(HostStep(action, maps, self.layer))
 
     def table(self, *axes: tuple[int, int]) -> np.ndarray:
@@ -103,12 +103,12 @@ class Plan:
         size = -(-items // (parts * multiple)) * multiple
         return -(-items // size), size
 
-    def pixel_jobs(self, x: Map) -> tuple[int, int]:
+    def pixel_jobs(self, x: TensorView) -> tuple[int, int]:
         """Jobs for a pass over all pixels, and the pixels in each."""
         pixels = x.n * x.h * x.w
         return self.even_parts(pixels, max(_FLOATS_PER_JOB // x.c, min(pixels // (16 * self.threads), 1024)))
 
-    def image_jobs(self, x: Map, multiple: int = 1) -> tuple[int, int]:
+    def image_jobs(self, x: TensorView, multiple: int = 1) -> tuple[int, int]:
         """The same for kernels whose jobs stay within one image."""
         per_image, pixels = self.even_parts(x.h * x.w, _FLOATS_PER_JOB // x.c, x.n, multiple)
         return x.n * per_image, pixels

@@ -10,11 +10,11 @@ import numpy as np
 
 from darknetpy.backends.base import OnLayer
 from darknetpy.backends.cpu.kernels.elementwise import change_layout
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.graph import lower
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import HostStep, Launch, Step
-from darknetpy.backends.cpu.thread_pool import shared_threads
+from darknetpy.backends.cpu.thread_pool import shared_pool
 from darknetpy.backends.memory import Address, aligned_zeros, place_buffers
 from darknetpy.graph.graph import Graph, Tensor
 from darknetpy.jit.target import LANES
@@ -35,7 +35,7 @@ class SharedArena:
             self.floats = aligned_zeros(size)
         return self.floats
 
-    def view(self, start: int, x: Map) -> np.ndarray:
+    def view(self, start: int, x: TensorView) -> np.ndarray:
         """NCHW. It is kept, since a small net would spend long on making it."""
         if (key := (start, *x[1:])) not in self._views:
             strides = (4 * x.h * x.w * x.pitch, 4, 4 * x.w * x.pitch, 4 * x.pitch)
@@ -90,12 +90,12 @@ class CpuProgram:
         return calls
 
     def _run_kernels(self, address: int, count: int) -> None:
-        shared_threads(self._plan.threads).run(address, count, self._plan.scratch)
+        shared_pool(self._plan.threads).run(address, count, self._plan.scratch)
 
     def _run_on_host(self, step: HostStep) -> None:
         step.action(*map(self._view, step.maps))
 
-    def _view(self, x: Map) -> np.ndarray:
+    def _view(self, x: TensorView) -> np.ndarray:
         return self._arena.view(self._offsets[x.data.buffer] + x.data.offset, x)
 
     def _start(self, x: np.ndarray, seeds: np.ndarray | None) -> None:
@@ -129,7 +129,7 @@ class CpuProgram:
             return self._view(y).copy()
         copy = np.empty((y.n, y.c, y.h, y.w), np.float32)
         jobs, per_job = self._plan.image_jobs(y, LANES)
-        threads = shared_threads(self._plan.threads)
+        threads = shared_pool(self._plan.threads)
         threads.run_kernel(change_layout, jobs, y._replace(data=self._view(y)), copy, True, per_job)
         return copy
 

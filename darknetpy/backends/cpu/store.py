@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from darknetpy.backends.cpu.kernels import solvers
-from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, Rule, Stretch, update
+from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, ParamSpan, Rule, update
 from darknetpy.backends.cpu.lowering.rewrite import parameter_layouts
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.cpu.program import CpuProgram, SharedArena
-from darknetpy.backends.cpu.thread_pool import Threads, shared_threads
+from darknetpy.backends.cpu.thread_pool import ThreadPool, shared_pool
 from darknetpy.backends.memory import without_frozen
 from darknetpy.backends.updates import STEPPED_ARENAS, Arena, Method, Update
 from darknetpy.graph.graph import Graph
@@ -38,12 +38,12 @@ class CpuStore(Parameters):
         self.version += 1  # first, since Ctrl-C strikes as the kernel returns
         if (key := (rule.method, rule.frozen_layers)) not in self._updaters:
             self._updaters[key] = Updater(self, *key)
-        self._updaters[key].run(rule, shared_threads(self.threads))
+        self._updaters[key].run(rule, shared_pool(self.threads))
 
-    def lend_gradients(self, span: slice) -> np.ndarray:
+    def map_gradients(self, span: slice) -> np.ndarray:
         return self.arenas["gradients"][span]
 
-    def reclaim_gradients(self) -> None:
+    def unmap_gradients(self) -> None:
         pass
 
     def gradient_norm(self) -> float:
@@ -52,32 +52,32 @@ class CpuStore(Parameters):
         self._sweep(solvers.sum_squares, len(gradients), gradients, len(gradients), sums)
         return float(sums.sum(dtype=np.float64)) ** 0.5
 
-    def blend(self, target: Arena, source: Arena, share: float) -> None:
+    def lerp(self, target: Arena, source: Arena, share: float) -> None:
         size = len(self.arenas[target])
         self.version += 1
-        self._sweep(solvers.blend, size, self.arenas[target], self.arenas[source], size, share)
+        self._sweep(solvers.lerp, size, self.arenas[target], self.arenas[source], size, share)
 
     def is_finite(self) -> bool:
         values = self.arenas["values"]
         return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
     def _sweep(self, kernel: Kernel, size: int, *arguments: Any) -> None:
-        shared_threads(self.threads).run_kernel(kernel, -(-size // solvers.FLOATS_PER_JOB), *arguments)
+        shared_pool(self.threads).run_kernel(kernel, -(-size // solvers.FLOATS_PER_JOB), *arguments)
 
 
 class Updater:
     def __init__(self, parameters: Parameters, method: Method, frozen_layers: int) -> None:
         self._groups = groups = without_frozen(parameters.trainable_groups, parameters.spans, frozen_layers)
-        self._slots = np.zeros((len(groups), len(Stretch._fields) + len(Rule._fields)), np.int64)
+        self._slots = np.zeros((len(groups), len(ParamSpan._fields) + len(Rule._fields)), np.int64)
         self._steps = np.zeros((len(groups), 3), np.int64)
         self._address = self._steps.ctypes.data
-        used = ("values", "gradients", *method.history)
+        used = ("values", "gradients", *method.state_arenas)
         for (span, _, _), slots, step in zip(groups, self._slots, self._steps, strict=True):
             arenas = [parameters.arenas[name][span].ctypes.data if name in used else NULL for name in STEPPED_ARENAS]
-            slots[: len(Stretch._fields)] = *arenas, span.stop - span.start
+            slots[: len(ParamSpan._fields)] = *arenas, span.stop - span.start
             step[:] = update.address, slots.ctypes.data, -(-(span.stop - span.start) // FLOATS_PER_JOB)
 
-    def run(self, rule: Update, threads: Threads) -> None:
+    def run(self, rule: Update, threads: ThreadPool) -> None:
         for row, (_, rate, decay) in enumerate(self._groups):
             settings = rule.for_kernel(rate, decay)
             _RULE.pack_into(self._slots.data, (row + 1) * self._slots.strides[0] - _RULE.size, *settings)

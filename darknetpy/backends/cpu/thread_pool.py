@@ -16,8 +16,8 @@ from darknetpy.backends.cpu.kernels.worker import (
     TICKETS,
     WORKSPACE,
     WORKSPACE_STEP,
-    Team,
-    take_part,
+    PoolState,
+    worker_loop,
 )
 from darknetpy.backends.memory import ALIGNMENT, aligned_zeros, round_up
 from darknetpy.jit.kernel import Kernel
@@ -28,12 +28,12 @@ def _yield_address() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-class Threads:
+class ThreadPool:
     def __init__(self, count: int) -> None:
         self._board = aligned_zeros(TICKETS + count * LINE, np.int64)
-        self._arguments = take_part.pack([Team(self._board, count, _yield_address())])
+        self._arguments = worker_loop.pack([PoolState(self._board, count, _yield_address())])
         self._arguments_address = self._arguments.ctypes.data
-        self._take_part = take_part.entry
+        self._take_part = worker_loop.entry
         self._lock = threading.Lock()
         self._workspace_share = 0
         self._wake_ups = [threading.Lock() for _ in range(1, count)]  # held while there is no call to work
@@ -68,9 +68,9 @@ class Threads:
 
 
 @cache
-def shared_threads(count: int) -> Threads:
-    return Threads(count)
+def shared_pool(count: int) -> ThreadPool:
+    return ThreadPool(count)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=shared_threads.cache_clear)
+    os.register_at_fork(after_in_child=shared_pool.cache_clear)

@@ -11,7 +11,7 @@ from darknetpy.backends.cuda.gpu import Gpu
 from darknetpy.errors import log
 from darknetpy.graph.ops import Convolution
 
-MOST_WORKSPACE_BYTES = 1 << 30
+MAX_WORKSPACE_BYTES = 1 << 30
 _RANKED_ALGORITHMS = 16
 
 Operand = TypeVar("Operand")
@@ -76,7 +76,7 @@ class Cudnn:
                 workspace(*problem, algorithm.algo, ctypes.byref(size))
             except CudaError:  # it was ranked for another kind of arithmetic
                 continue
-            if size.value <= MOST_WORKSPACE_BYTES:
+            if size.value <= MAX_WORKSPACE_BYTES:
                 return Choice(partial(self._run, product, problem, algorithm.algo, size.value), size.value)
         return None
 

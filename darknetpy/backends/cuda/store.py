@@ -28,7 +28,7 @@ class CudaStore(Parameters):
             return CudaProgram(graph, self, self._shared)
 
     def update(self, rule: Update) -> None:
-        used = ("values", "gradients", *rule.method.history)
+        used = ("values", "gradients", *rule.method.state_arenas)
         with self.gpu.current():
             for span, rate, decay in without_frozen(self.trainable_groups, self.spans, rule.frozen_layers):
                 arenas = [self.address(arena, span.start) if arena in used else NULL for arena in STEPPED_ARENAS]
@@ -38,13 +38,13 @@ class CudaStore(Parameters):
     def _host_gradients(self) -> np.ndarray:
         return self.gpu.pinned(self.size)
 
-    def lend_gradients(self, span: slice) -> np.ndarray:
+    def map_gradients(self, span: slice) -> np.ndarray:
         """Through the host, since few builds of MPI can read a GPU's memory."""
         with self.gpu.current():
             self._lent.append(span)
             return self.gpu.read_into(self._host_gradients[span], self.address("gradients", span.start))
 
-    def reclaim_gradients(self) -> None:
+    def unmap_gradients(self) -> None:
         with self.gpu.current():
             while self._lent:
                 span = self._lent.pop()
@@ -58,7 +58,7 @@ class CudaStore(Parameters):
         with self.gpu.current():
             return self._dot(self._whole("values"), dense(Address(self.gpu.zeros(1)), (1,))) == 0
 
-    def blend(self, target: Arena, source: Arena, share: float) -> None:
+    def lerp(self, target: Arena, source: Arena, share: float) -> None:
         with self.gpu.current():
             self.gpu.launcher("blend", self.size, self.address(target), self.address(source), share)()
 

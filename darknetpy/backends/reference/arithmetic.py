@@ -6,7 +6,7 @@ import numpy as np
 
 from darknetpy.backends.reference.activations import sigmoid
 from darknetpy.backends.reference.rules import Backward, Call, rule
-from darknetpy.graph.ops import Add, Affine, Bias, Multiply, Overlay, Squash, WeightedSum
+from darknetpy.graph.ops import Add, Affine, Bias, HeadActivation, Multiply, Overlay, WeightedSum
 
 
 def _sum_to(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -35,8 +35,8 @@ def affine(op: Affine, call: Call) -> tuple[np.ndarray, Backward]:
     return op.scale * call.inputs[0] + op.shift, lambda dy: [op.scale * dy]
 
 
-@rule(Squash)
-def squash(op: Squash, call: Call) -> tuple[np.ndarray, Backward]:
+@rule(HeadActivation)
+def squash(op: HeadActivation, call: Call) -> tuple[np.ndarray, Backward]:
     x = call.inputs[0]
     logistic, scale, shift = (np.array(row, x.dtype)[:, None, None] for row in (op.logistic, op.scale, op.shift))
     return scale * np.where(logistic, sigmoid(x), x) + shift, lambda dy: [dy]

@@ -8,17 +8,17 @@ from darknetpy.backends.reference.normalization import neighbour_sum
 from darknetpy.backends.reference.pooling import window_maxima, window_means
 from darknetpy.backends.reference.rules import Backward, Call, rule
 from darknetpy.backends.reference.windows import Windows
-from darknetpy.graph.ops import LocalResponse, Maximum, PaddedPool, ParametricRectify, Rectify
+from darknetpy.graph.ops import LeakyRelu, LocalResponse, Maximum, PaddedPool, PRelu
 
 
-@rule(Rectify)
-def rectify(op: Rectify, call: Call) -> tuple[np.ndarray, Backward]:
+@rule(LeakyRelu)
+def rectify(op: LeakyRelu, call: Call) -> tuple[np.ndarray, Backward]:
     x = call.inputs[0]
     return np.where(x > 0, x, op.slope * x), lambda dy: [np.where(x > 0, dy, op.slope * dy)]
 
 
-@rule(ParametricRectify)
-def parametric_rectify(op: ParametricRectify, call: Call) -> tuple[np.ndarray, Backward]:
+@rule(PRelu)
+def parametric_rectify(op: PRelu, call: Call) -> tuple[np.ndarray, Backward]:
     x, slopes = call.inputs[0], call.params[0][:, None, None]
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray]:

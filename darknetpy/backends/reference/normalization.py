@@ -24,8 +24,8 @@ def batch_norm(op: BatchNorm, call: Call) -> tuple[np.ndarray, Backward]:
         rolling_mean, rolling_variance = mean, variance
         mean = _per_channel_sum(x) / count
         variance = _per_channel_sum((x - mean) ** 2) / divisor
-        rolling_mean += op.rate * (mean - rolling_mean)
-        rolling_variance += op.rate * (variance - rolling_variance)
+        rolling_mean += op.momentum * (mean - rolling_mean)
+        rolling_variance += op.momentum * (variance - rolling_variance)
     root = np.sqrt(variance + op.inner_epsilon)
     deviation = root + op.outer_epsilon
     normal = (x - mean) / deviation

@@ -43,11 +43,11 @@ class ReferenceStore:
         self._arenas["gradients"].fill(0)
 
     def _step(self, rule: Update, param: Param, g: np.ndarray) -> np.ndarray:
-        method, rate, mu, epsilon = rule.method, rule.rate * param.rate, rule.mu, max(rule.epsilon, SMALLEST_EPSILON)
-        if "squares" in method.history:
+        method, rate, mu, epsilon = rule.method, rule.lr * param.lr_mult, rule.mu, max(rule.epsilon, SMALLEST_EPSILON)
+        if "squares" in method.state_arenas:
             s = self.view(param, "squares")
             s[...] = s + g**2 if method is Method.ADAGRAD else rule.rho * s + (1 - rule.rho) * g**2
-        if "momentum" not in method.history:
+        if "momentum" not in method.state_arenas:
             return rate * g / (np.sqrt(s) + epsilon)
         m = self.view(param, "momentum")
         if method is Method.DARKNET:
@@ -63,16 +63,16 @@ class ReferenceStore:
         m[...] = mu * m + rate * g
         return rate * g + mu * m if method is Method.NESTEROV else m
 
-    def lend_gradients(self, span: slice) -> np.ndarray:
+    def map_gradients(self, span: slice) -> np.ndarray:
         return self._arenas["gradients"][span]
 
-    def reclaim_gradients(self) -> None:
+    def unmap_gradients(self) -> None:
         pass
 
     def gradient_norm(self) -> float:
         return float(np.linalg.norm(self._arenas["gradients"].astype(np.float64)))
 
-    def blend(self, target: Arena, source: Arena, share: float) -> None:
+    def lerp(self, target: Arena, source: Arena, share: float) -> None:
         old, new = self._arenas[target], self._arenas[source]
         old[...] = new if share == 1 else np.where(old == new, new, (1 - share) * old + share * new)
 

@@ -14,7 +14,7 @@ from darknetpy.convert.caffe.verify import prove_import
 from darknetpy.convert.caffe.wiring import Wiring, wire
 from darknetpy.convert.report import Change, Report
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.caffe.blobs import Blobs, read_blobs
 from darknetpy.formats.caffe.net import read_net
 from darknetpy.formats.cfg import parse_cfg
@@ -62,7 +62,7 @@ def import_model(
     if translation.arrays.taken and not caffemodel:
         weights.unlink()
         notes.append("Without a caffemodel there are no weights; the proof used random ones")
-    with replacing(folder / CFG_FILE) as file:
+    with atomic_write(folder / CFG_FILE) as file:
         file.write(text.encode())
     changes += [*wiring.changes, *draft.changes, *_frozen_statistics(wiring)]
     return Report(changes, notes + _notes(translation, preparation), proof)

@@ -33,7 +33,7 @@ PLAIN: dict[str, Callable[..., Blob]] = {
     "Upsample": plain_layers.upsample,
 }
 KNOWN_TYPES = frozenset((*LEARNING, *PLAIN, *LOSSES, *SOURCES, *OBSERVERS))
-MOST_INPUTS = {"Concat": np.inf, "Eltwise": np.inf, "Scale": 2, "EuclideanLoss": 2}
+MAX_INPUTS = {"Concat": np.inf, "Eltwise": np.inf, "Scale": 2, "EuclideanLoss": 2}
 
 
 class Translation:
@@ -75,7 +75,7 @@ class Translation:
 
     def _step(self, step: Step, inputs: list[Blob]) -> Blob:
         draft, layer, weight = self.draft, step.layer, step.loss_weight
-        if len(inputs) > MOST_INPUTS.get(layer.type, 1):
+        if len(inputs) > MAX_INPUTS.get(layer.type, 1):
             raise layer.error(f"it cannot take {len(inputs)} computed bottoms; check their names")
         if layer.type == "EuclideanLoss":
             return self._euclidean_loss(step, *inputs)

@@ -7,7 +7,7 @@ import numpy as np
 from darknetpy.convert.caffe.inputs import Preparation
 from darknetpy.convert.caffe.interpreter import run_caffe
 from darknetpy.convert.caffe.translation import Translation
-from darknetpy.convert.report import Proof, prove
+from darknetpy.convert.report import Verification, verify_outputs
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
@@ -15,7 +15,7 @@ TOLERANCE = 1e-3
 MAX_VALUES = 1 << 28  # in one blob
 
 
-def prove_import(translation: Translation, preparation: Preparation, model: Model, weights: Path) -> Proof:
+def prove_import(translation: Translation, preparation: Preparation, model: Model, weights: Path) -> Verification:
     wiring, (batch, *sides) = translation.wiring, translation.dims
     if all(step.layer.type != "Reshape" for step in wiring.steps):  # only its shape can spell out the batch
         batch = min(batch, 2)
@@ -40,4 +40,4 @@ def prove_import(translation: Translation, preparation: Preparation, model: Mode
     program = Network(model, weights).store.compile(trace.graph)
     program.forward(x.reshape(batch, *model.input_shape))
     found = [program.copy_output(y) for _, y in pairs]
-    return prove("the outputs", [before for before, _ in pairs], found, TOLERANCE)
+    return verify_outputs("the outputs", [before for before, _ in pairs], found, TOLERANCE)

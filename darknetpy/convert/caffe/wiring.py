@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from darknetpy.convert.report import Change
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.caffe.net import CaffeLayer, CaffeNet, unknown_type
 from darknetpy.formats.caffe.schema import Message, decimal
 
@@ -56,7 +56,7 @@ def wire(net: CaffeNet, known_types: Collection[str]) -> Wiring:
     sources = [layer for layer in dict.fromkeys((*tested, *trained, *net.layers)) if layer.type in SOURCES]
     for layer in tested:
         if layer.type not in known_types:
-            raise unknown_type(place(net.path, layer.line), layer.name, layer.type, known_types)
+            raise unknown_type(location(net.path, layer.line), layer.name, layer.type, known_types)
     source, name = _image_source(net, sources)
     training_source = next((layer for layer in trained if layer in sources and name in layer.message.top), source)
     wiring = Wiring(source, training_source, Value(name))

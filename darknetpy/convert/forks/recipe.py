@@ -4,7 +4,7 @@ from darknetpy.convert.draft import Affects, Draft, Part
 from darknetpy.convert.forks.spelling import decimal
 from darknetpy.convert.report import Change
 from darknetpy.layers.heads.cost import EXACT_TYPES, Cost
-from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.layers.net import ResizeMode
 from darknetpy.layers.options import Dialect
 
@@ -23,7 +23,7 @@ def rewrite(draft: Draft, fork: Dialect, crossing: bool) -> None:
             draft.set(section, "stopbackward", 1, affects, "pjreddie freezes for good")
         if isinstance(layer, Cost):
             _cost(draft, part, layer, fork)
-        if isinstance(layer, MaskedHead) and fork is Dialect.PJREDDIE and layer.distance_power is None:
+        if isinstance(layer, YoloBase) and fork is Dialect.PJREDDIE and layer.distance_power is None:
             for key in ("nms_kind", "beta_nms"):
                 draft.drop(section, key, "nothing", "suppression is by plain IoU either way")
     if crossing:

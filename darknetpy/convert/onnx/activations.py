@@ -6,7 +6,7 @@ import numpy as np
 
 from darknetpy.convert.onnx.builder import Value
 from darknetpy.convert.onnx.rules import Call, rule
-from darknetpy.graph.ops import Activate, Activation, ParametricRectify, Rectify
+from darknetpy.graph.ops import Activate, Activation, LeakyRelu, PRelu
 
 
 def _three_slopes(x: Value, low: float, high: float, inside: float, outside: float) -> Value:
@@ -48,11 +48,11 @@ def activate(op: Activate, call: Call) -> Value:
     return FUNCTIONS[op.kind](call.x)
 
 
-@rule(Rectify)
-def rectify(op: Rectify, call: Call) -> Value:
+@rule(LeakyRelu)
+def rectify(op: LeakyRelu, call: Call) -> Value:
     return call.x.op("LeakyRelu", alpha=float(op.slope))
 
 
-@rule(ParametricRectify)
-def parametric_rectify(op: ParametricRectify, call: Call) -> Value:
+@rule(PRelu)
+def parametric_rectify(op: PRelu, call: Call) -> Value:
     return call.x.op("PRelu", np.broadcast_to(call.params[0], call.shape.c)[:, None, None])

@@ -8,7 +8,18 @@ import numpy as np
 from darknetpy.backends.reference.arithmetic import shares
 from darknetpy.convert.onnx.builder import Value, per_channel
 from darknetpy.convert.onnx.rules import Call, rule
-from darknetpy.graph.ops import Add, Affine, Bias, Maximum, Multiply, Overlay, PadAndScale, Scale, Squash, WeightedSum
+from darknetpy.graph.ops import (
+    Add,
+    Affine,
+    Bias,
+    HeadActivation,
+    Maximum,
+    Multiply,
+    Overlay,
+    PadAndScale,
+    Scale,
+    WeightedSum,
+)
 
 
 @rule(Bias)
@@ -47,8 +58,8 @@ def pad_and_scale(op: PadAndScale, call: Call) -> Value:
     return call.x.pad(edges, edges) * per_channel(op.scale) + per_channel(op.shift)
 
 
-@rule(Squash)
-def squash(op: Squash, call: Call) -> Value:
+@rule(HeadActivation)
+def squash(op: HeadActivation, call: Call) -> Value:
     x, logistic, scales = call.x, per_channel(op.logistic), per_channel(op.scale)
     parts = [x.op("Sigmoid") * (scales * logistic)] if logistic.any() else []
     parts += [] if logistic.all() else [x * (scales * ~logistic)]

@@ -10,7 +10,7 @@ from darknetpy.convert.onnx.rules import REFUSALS, RULES, Call
 from darknetpy.convert.onnx.verify import prove_file
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.run_files import (
     ONNX_FILE,
 )
@@ -75,7 +75,7 @@ def _write(net: Network, path: Path) -> str:
     result.producer_name, result.producer_version = "darknetpy", version("darknetpy")
     for key, value in describe(net).items():
         result.metadata_props.add(key=key, value=value)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(result.SerializeToString())
     first, *outputs = (
         f"{each.name} ({', '.join(str(side.dim_param or side.dim_value) for side in each.type.tensor_type.shape.dim)})"

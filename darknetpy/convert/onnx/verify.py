@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.convert.onnx.heads import CLASSFIX_OBJECTNESS
-from darknetpy.convert.report import Proof, prove
+from darknetpy.convert.report import Verification, verify_outputs
 from darknetpy.extras import needing
-from darknetpy.graph.ops import Activate, Activation, Squash
+from darknetpy.graph.ops import Activate, Activation, HeadActivation
 from darknetpy.layers.heads.assign import by_slot
 from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import path_probabilities
@@ -20,19 +20,19 @@ with needing("onnx", "exporting to ONNX"):
 
 TOLERANCE = 1e-3
 # A good net sees nothing in noise, and ONNX Runtime's sigmoid is off by 1e-7 however small its result.
-LEAST_TOP_SCORE = 0.01
+MIN_TOP_SCORE = 0.01
 IMAGES = 2  # the graph was traced for one, so this also proves that the batch size is free
 
 
-def prove_file(net: Network, path: Path) -> Proof:
+def prove_file(net: Network, path: Path) -> Verification:
     x = np.random.default_rng(0).random((IMAGES, *net.model.input_shape), np.float32)
     compared = "the boxes and scores" if net.model.is_detector else "the output"
     expected, found = own_outputs(net, x), run_file(path, x)
     last = net.model.graph.nodes[-1].op
-    if net.model.is_detector or isinstance(last, Squash) or last == Activate(Activation.LOGISTIC):
+    if net.model.is_detector or isinstance(last, HeadActivation) or last == Activate(Activation.LOGISTIC):
         for outputs in (expected, found):
-            outputs[-1] = np.append(outputs[-1], np.float32(LEAST_TOP_SCORE))
-    return prove(f"{compared} in ONNX Runtime", expected, found, TOLERANCE)
+            outputs[-1] = np.append(outputs[-1], np.float32(MIN_TOP_SCORE))
+    return verify_outputs(f"{compared} in ONNX Runtime", expected, found, TOLERANCE)
 
 
 def run_file(path: Path, x: np.ndarray) -> list[np.ndarray]:

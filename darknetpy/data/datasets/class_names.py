@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from darknetpy.data.datasets.files import loosely
-from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.names import read_names
@@ -16,16 +16,16 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])")
 _COCO_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
-def declared_names(layout: Layout, file: Path) -> Names:
+def declared_names(inventory: Inventory, file: Path) -> Names:
     """The names in `file`, checked against the `classes` of the .data file."""
-    names = layout.listed_names or read_names(file)
-    if layout.classes is None or layout.classes == len(names):
+    names = inventory.listed_names or read_names(file)
+    if inventory.classes is None or inventory.classes == len(names):
         return names
-    mismatch = f"{file} has {len(names)} name(s), but {layout.source} says classes = {layout.classes}"
-    if len(names) < layout.classes:
+    mismatch = f"{file} has {len(names)} name(s), but {inventory.source} says classes = {inventory.classes}"
+    if len(names) < inventory.classes:
         raise DarknetError(f"{mismatch}; add the missing names or correct the count")
-    log.warning(f"{mismatch}; the first {layout.classes} are used")
-    return names[: layout.classes]
+    log.warning(f"{mismatch}; the first {inventory.classes} are used")
+    return names[: inventory.classes]
 
 
 def sorted_names(found: set[str]) -> Names:

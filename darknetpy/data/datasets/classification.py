@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from darknetpy.data.datasets.class_names import Names, declared_names, model_ids, sorted_names
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, loosely
-from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.datasets.splits import split_name
-from darknetpy.diagnostics import Faults, quote
+from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError
 
 _NO_FOLDER = (
@@ -20,31 +20,31 @@ _NO_FOLDER = (
 )
 
 
-def label_classes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
-    faults = Faults()
-    if layout.names_file:
-        own = declared_names(layout, layout.names_file)
-        labels = declared_names(layout, layout.labels_file) if layout.labels_file else own
+def label_classes(inventory: Inventory, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
+    faults = Diagnostics()
+    if inventory.names_file:
+        own = declared_names(inventory, inventory.names_file)
+        labels = declared_names(inventory, inventory.labels_file) if inventory.labels_file else own
         if len(labels) != len(own):
             raise DarknetError(
-                f"{layout.labels_file} has {len(labels)} labels, but {layout.names_file} has {len(own)} names; "
+                f"{inventory.labels_file} has {len(labels)} labels, but {inventory.names_file} has {len(own)} names; "
                 "give each label one name"
             )
-        classes = _classes_from_paths(layout, _Matcher(labels), faults)
+        classes = _classes_from_paths(inventory, _Matcher(labels), faults)
     else:
-        own, classes = _classes_from_folders(layout, faults)
+        own, classes = _classes_from_folders(inventory, faults)
     faults.report()
-    ids = model_ids(own, model_names, layout.source, numbered=layout.names_file is not None)
+    ids = model_ids(own, model_names, inventory.source, numbered=inventory.names_file is not None)
     return model_names or own, {image: Sample(image, label=ids[index]) for image, index in classes.items()}
 
 
-def _classes_from_folders(layout: Layout, faults: Faults) -> tuple[Names, dict[Path, int]]:
+def _classes_from_folders(inventory: Inventory, faults: Diagnostics) -> tuple[Names, dict[Path, int]]:
     """In each split, the class is the first folder in which the paths differ; with one class, the last folder."""
     found: dict[Path, str] = {}
-    root = absolute(layout.source)
-    tables = [file for file in layout.unread if file.suffix.lower() in (".csv", ".tsv", ".json")]
+    root = absolute(inventory.source)
+    tables = [file for file in inventory.unread if file.suffix.lower() in (".csv", ".tsv", ".json")]
     fault = f"{_NO_FOLDER}; classes are not read from {tables[0]}" if tables else _NO_FOLDER
-    for images in layout.splits.values():
+    for images in inventory.splits.values():
         depth = len(_common_folder(images).parts)
         branching = any(len(image.parts) > depth + 1 for image in images)
         earlier = {loosely(name): name for name in found.values()}
@@ -60,7 +60,9 @@ def _classes_from_folders(layout: Layout, faults: Faults) -> tuple[Names, dict[P
         found |= {image: name if name in spellings else earlier.get(loosely(name), name) for image, name in own.items()}
     names = sorted_names(set(found.values()))
     if len(names) == 1 and tables:
-        faults.warn(f"all images are in one folder, so they are of one class; {tables[0]} is not read", layout.source)
+        faults.warn(
+            f"all images are in one folder, so they are of one class; {tables[0]} is not read", inventory.source
+        )
     ids = {name: index for index, name in enumerate(names)}
     return names, {image: ids[name] for image, name in found.items()}
 
@@ -108,10 +110,10 @@ def _strength(path: str, match: _Match) -> int:
     return (before == after == "/") + (not before.isalnum() and not after.isalnum())
 
 
-def _classes_from_paths(layout: Layout, matcher: _Matcher, faults: Faults) -> dict[Path, int]:
-    source = layout.labels_file or layout.names_file
+def _classes_from_paths(inventory: Inventory, matcher: _Matcher, faults: Diagnostics) -> dict[Path, int]:
+    source = inventory.labels_file or inventory.names_file
     classes = {}
-    for images in layout.splits.values():
+    for images in inventory.splits.values():
         for image, labels in zip(images, _match_below_common_folder(images, matcher), strict=True):
             if len(labels) == 1:
                 classes[image] = labels[0]

@@ -4,21 +4,21 @@ from functools import cache
 from pathlib import Path
 
 from darknetpy.data.datasets.files import absolute, is_file
-from darknetpy.data.datasets.inventory import Layout, readable_splits
+from darknetpy.data.datasets.inventory import Inventory, readable_splits
 from darknetpy.data.datasets.lists import listed_images, not_found
 from darknetpy.data.datasets.paths import Finder, as_moved, as_written, written_path
 from darknetpy.data.datasets.splits import SPLITS
-from darknetpy.errors import DarknetError, log, place
+from darknetpy.errors import DarknetError, location, log
 from darknetpy.formats.datafile import read_data_file
 
 
-def data_file_layout(path: Path) -> Layout:
+def data_file_inventory(path: Path) -> Inventory:
     data, home, finder = read_data_file(path), absolute(path).parent, Finder()
 
     def locate(key: str) -> Path:
         """The working folder, where Darknet starts, comes last, since it may be another project's."""
         entry = data.paths[key]
-        where, written = f"{place(path, entry.line)}: {key} = {entry.text!r}", written_path(entry.text)
+        where, written = f"{location(path, entry.line)}: {key} = {entry.text!r}", written_path(entry.text)
         moved = list(as_moved(written, [home]))
         places = [*as_written(written, [home]), *moved, Path.cwd() / written]
         found = [(index, each) for index, each in enumerate(map(finder.find, places)) if each]
@@ -36,4 +36,4 @@ def data_file_layout(path: Path) -> Layout:
     if not splits:
         raise DarknetError(f"{path}: names no image list; add a line `train = LIST`")
     names, labels = (locate(key) if key in data.paths else None for key in ("names", "labels"))
-    return Layout(path, splits, names or labels, labels, data.classes, missing, is_described=True)
+    return Inventory(path, splits, names or labels, labels, data.classes, missing, is_described=True)

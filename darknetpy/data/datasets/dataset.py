@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darknetpy.data.datasets.classification import label_classes
 from darknetpy.data.datasets.detection import label_boxes
-from darknetpy.data.datasets.discover import find_layout
+from darknetpy.data.datasets.discover import discover
 from darknetpy.data.datasets.idx import find_idx_files, read_idx_splits
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.datasets.splits import SPLITS, split_name
@@ -59,13 +59,15 @@ def open_dataset(
             raise DarknetError(f"{path}: IDX files hold no boxes; use a classifier's cfg, such as lenet5")
         class_names, splits = read_idx_splits(path, idx_files, model_names)
         return Dataset(path, class_names, True, splits, is_idx=True)
-    layout = find_layout(path, classification)
-    class_names, samples = (label_classes if classification else label_boxes)(layout, model_names)
+    inventory = discover(path, classification)
+    class_names, samples = (label_classes if classification else label_boxes)(inventory, model_names)
     if not samples:
-        raise DarknetError(f"{layout.source}: no image has a class; put each in its class's folder")
-    splits = {split: [samples[i] for i in images if i in samples] for split, images in layout.splits.items()}
-    is_guessed = not (model_names or layout.names_file or are_numbers(class_names))
-    return Dataset(layout.source, class_names, classification, splits, layout.missing, is_order_guessed=is_guessed)
+        raise DarknetError(f"{inventory.source}: no image has a class; put each in its class's folder")
+    splits = {split: [samples[i] for i in images if i in samples] for split, images in inventory.splits.items()}
+    is_guessed = not (model_names or inventory.names_file or are_numbers(class_names))
+    return Dataset(
+        inventory.source, class_names, classification, splits, inventory.missing, is_order_guessed=is_guessed
+    )
 
 
 def are_numbers(names: Sequence[str]) -> bool:

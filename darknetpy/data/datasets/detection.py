@@ -7,14 +7,14 @@ import numpy as np
 
 from darknetpy.data.datasets.class_names import Names, declared_names, ids_by_name, model_ids, sorted_names
 from darknetpy.data.datasets.files import loosely
-from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.label_files import tried_for
 from darknetpy.data.datasets.label_reading import read_all_labels
 from darknetpy.data.datasets.sample import CocoIds, Sample
 from darknetpy.data.images import image_size
-from darknetpy.data.output_tag import is_drawn
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import DarknetError, log, place
+from darknetpy.data.output_tag import is_our_output
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import DarknetError, location, log
 from darknetpy.formats.labels.ground_truth import Labels
 
 UNNAMED_CLASS_LIMIT = 10_000
@@ -27,39 +27,41 @@ LabelsByImage = dict[Path, Labels]
 Ids = dict[int | str, int]  # from a label's class to the model's
 
 
-def label_boxes(layout: Layout, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
-    faults = Faults()
-    declared = declared_names(layout, layout.names_file) if layout.names_file else None
-    labels = read_all_labels(layout, declared, faults)
-    images = _without_drawn_copies(layout.images, labels, faults)
+def label_boxes(inventory: Inventory, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
+    faults = Diagnostics()
+    declared = declared_names(inventory, inventory.names_file) if inventory.names_file else None
+    labels = read_all_labels(inventory, declared, faults)
+    images = _without_drawn_copies(inventory.images, labels, faults)
     _note_other_shapes(labels, faults)
-    names, ids = _classes(layout, labels, declared, model_names, faults)
-    coco_ids = _coco_ids(layout, ids)
+    names, ids = _classes(inventory, labels, declared, model_names, faults)
+    coco_ids = _coco_ids(inventory, ids)
     samples = {
         image: _sample(image, labels.pop(image), ids, coco_ids.get(image), faults) if image in labels else Sample(image)
         for image in images
     }
     faults.report()
     if not names:
-        raise DarknetError(f"{layout.source}: no label file holds an object, and there is no .names file; add labels")
+        raise DarknetError(
+            f"{inventory.source}: no label file holds an object, and there is no .names file; add labels"
+        )
     return names, samples
 
 
-def _coco_ids(layout: Layout, ids: Ids) -> dict[Path, CocoIds]:
-    own = {entry.labels.file: entry.categories for entry in layout.coco.values()}
+def _coco_ids(inventory: Inventory, ids: Ids) -> dict[Path, CocoIds]:
+    own = {entry.labels.file: entry.categories for entry in inventory.coco.values()}
     by_file = {file: {ids[name]: i for i, name in names.items() if name in ids} for file, names in own.items()}
     return {
         image: CocoIds(entry.image_id, by_file[entry.labels.file], entry.labels.size)
-        for image, entry in layout.coco.items()
+        for image, entry in inventory.coco.items()
         if entry.image_id is not None
     }
 
 
-def _without_drawn_copies(images: list[Path], labels: LabelsByImage, faults: Faults) -> list[Path]:
+def _without_drawn_copies(images: list[Path], labels: LabelsByImage, faults: Diagnostics) -> list[Path]:
     """A list may name a copy with boxes drawn on it. As background, it would teach the net to miss those objects."""
     drawn = set()
     for image in (image for image in images if image not in labels):
-        if is_drawn(image):
+        if is_our_output(image):
             faults.warn("this picture was drawn by darknetpy and has no label file, so it is left out", image)
             drawn.add(image)
         else:
@@ -67,7 +69,7 @@ def _without_drawn_copies(images: list[Path], labels: LabelsByImage, faults: Fau
     return [image for image in images if image not in drawn]
 
 
-def _note_other_shapes(labels: LabelsByImage, faults: Faults) -> None:
+def _note_other_shapes(labels: LabelsByImage, faults: Diagnostics) -> None:
     """Some labelling tools ignore EXIF orientation, and their boxes then lie across the upright image."""
     fault = "the labels state a size of another shape than the upright image's; see that the boxes lie on their objects"
     for image, (file, boxes, size) in labels.items():
@@ -78,11 +80,11 @@ def _note_other_shapes(labels: LabelsByImage, faults: Faults) -> None:
             ours, theirs = width * size[1], height * size[0]
             if max(ours, theirs) > _SAME_SHAPE * min(ours, theirs):
                 found = f"{size[0]:g}x{size[1]:g}, but {image.name} is {width}x{height}"
-                faults.warn(fault, place(file, boxes[0].line), found)
+                faults.warn(fault, location(file, boxes[0].line), found)
 
 
 def _classes(
-    layout: Layout, labels: LabelsByImage, declared: Names | None, model_names: Names | None, faults: Faults
+    inventory: Inventory, labels: LabelsByImage, declared: Names | None, model_names: Names | None, faults: Diagnostics
 ) -> tuple[Names, Ids]:
     """A label gives its class by number or by name, and one set may hold both kinds."""
     files = {box.category: file for file, boxes, _ in labels.values() for box in boxes}
@@ -91,19 +93,19 @@ def _classes(
     if declared:
         own = declared
     elif not named:
-        own = model_names or _invented_names(layout, numbers)
+        own = model_names or _invented_names(inventory, numbers)
     elif not numbers:
         own = named
-        _warn_of_near_twins(named, layout.source, faults)
+        _warn_of_near_twins(named, inventory.source, faults)
     elif not (own := model_names or ()):
         raise DarknetError(
             f"{files[min(numbers)]} numbers its classes and {files[named[0]]} names them; "
             "add a classes.txt that lists the names in the order of the numbers"
         )
-    ids = model_ids(own, model_names, layout.source, numbered=bool(declared))
+    ids = model_ids(own, model_names, inventory.source, numbered=bool(declared))
     known: Ids = {number: model_id for number, model_id in enumerate(ids)}
     known |= {name: ids[i] for name, i in zip(own + named, ids_by_name(own + named, own), strict=True) if i is not None}
-    where = layout.names_file or "the names"
+    where = inventory.names_file or "the names"
     remedy = f"correct the label or add the class to {where}"
     if 0 not in numbers:
         remedy = "no label uses 0, so the ids may start at 1: subtract 1 from each"
@@ -111,22 +113,22 @@ def _classes(
         for box in (box for box in boxes if box.category not in known):
             if isinstance(box.category, int):
                 fault = f"the id is outside the allowed range 0..{len(ids) - 1}; {remedy}"
-                faults.reject(fault, place(file, box.line), f"class {box.category}")
+                faults.reject(fault, location(file, box.line), f"class {box.category}")
             else:
                 fault = f"this class is not in {where}; add it there or correct the label"
-                faults.reject(fault, place(file, box.line), quote(box.category))
+                faults.reject(fault, location(file, box.line), quote(box.category))
     return model_names or own, known
 
 
-def _invented_names(layout: Layout, used: set[int]) -> Names:
-    count = layout.classes or min(max(used, default=-1) + 1, UNNAMED_CLASS_LIMIT)
+def _invented_names(inventory: Inventory, used: set[int]) -> Names:
+    count = inventory.classes or min(max(used, default=-1) + 1, UNNAMED_CLASS_LIMIT)
     if count:
-        doubt = "" if 0 in used or layout.classes else "; no label uses 0, so check that the ids do not start at 1"
-        log.warning(f"{layout.source}: there is no .names file, so the classes are named 0 to {count - 1}{doubt}")
+        doubt = "" if 0 in used or inventory.classes else "; no label uses 0, so check that the ids do not start at 1"
+        log.warning(f"{inventory.source}: there is no .names file, so the classes are named 0 to {count - 1}{doubt}")
     return tuple(str(index) for index in range(count))
 
 
-def _warn_of_near_twins(names: Names, source: Path, faults: Faults) -> None:
+def _warn_of_near_twins(names: Names, source: Path, faults: Diagnostics) -> None:
     spellings: dict[str, str] = {}
     for name in names:
         if (first := spellings.setdefault(loosely(name), name)) != name:
@@ -134,18 +136,18 @@ def _warn_of_near_twins(names: Names, source: Path, faults: Faults) -> None:
             faults.warn(fault, source, f"{quote(first)} and {quote(name)}")
 
 
-def _sample(image: Path, labels: Labels, ids: Ids, coco: CocoIds | None, faults: Faults) -> Sample:
+def _sample(image: Path, labels: Labels, ids: Ids, coco: CocoIds | None, faults: Diagnostics) -> Sample:
     rows, difficult, crowds, dropped, seen = [], [], [], [], set()
     for box in (box for box in labels.boxes if box.category in ids):
         (x, w), (y, h) = _clip(box.x, box.w), _clip(box.y, box.h)
         if not (w >= _SMALLEST_SIDE and h >= _SMALLEST_SIDE):
-            faults.warn("a box with no width or height inside the image is dropped", place(labels.file, box.line))
+            faults.warn("a box with no width or height inside the image is dropped", location(labels.file, box.line))
             dropped.append(ids[box.category])
             continue
         if max(box.w - w, box.h - h) > _ROUNDING:
-            faults.warn("a box that reaches outside the image is clipped to it", place(labels.file, box.line))
+            faults.warn("a box that reaches outside the image is clipped to it", location(labels.file, box.line))
         if (row := (ids[box.category], x, y, w, h)) in seen:
-            faults.warn("this box repeats an earlier one, and counts twice; remove it", place(labels.file, box.line))
+            faults.warn("this box repeats an earlier one, and counts twice; remove it", location(labels.file, box.line))
         seen.add(row)
         if box.crowd:
             crowds.append(row)

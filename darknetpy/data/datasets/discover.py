@@ -4,38 +4,40 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.data.datasets.darknet import data_file_layout
+from darknetpy.data.datasets.darknet import data_file_inventory
 from darknetpy.data.datasets.files import absolute, images_among, is_file, walk
-from darknetpy.data.datasets.folders import complete, note_left_out, table_layout
-from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.folders import complete, note_left_out, table_inventory
+from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.label_files import LABEL_FOLDER, pair_labels
 from darknetpy.data.datasets.names_files import is_names_file
 from darknetpy.data.datasets.paths import Finder
 from darknetpy.data.datasets.tables import TABLE_SUFFIXES, read_table, without_other_tasks
-from darknetpy.data.datasets.yaml import SUFFIXES, yaml_layout
+from darknetpy.data.datasets.yaml import SUFFIXES, yaml_inventory
 from darknetpy.data.images import is_image_name
-from darknetpy.diagnostics import Faults, collecting
+from darknetpy.diagnostics import Diagnostics, collecting
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.data_yaml import read_data_yaml
 
-__all__ = ["Layout", "find_layout", "has_labels"]
+__all__ = ["Inventory", "discover", "has_labels"]
 
 
-def find_layout(path: Path, classification: bool) -> Layout:
+def discover(path: Path, classification: bool) -> Inventory:
     if is_file(path):
         return _file_layout(path, classification)
     if not path.is_dir():
         raise DarknetError(f"{path}: there is no such folder or .data file; check the path")
     root = absolute(path)
     files = list(walk(root))
-    layout = _described(file) if (file := _description(root, files)) else _nested_layout(root, files)
-    if not (layout and layout.splits):
-        return complete(replace(layout, source=path) if layout else Layout(path, {}), root, files, classification)
-    faults, used = Faults(), set(layout.images)
-    if not layout.missing and any(is_image_name(file.name) and file not in used for file in files):
-        note_left_out(layout, images_among(files, path), faults)
+    inventory = _described(file) if (file := _description(root, files)) else _nested_layout(root, files)
+    if not (inventory and inventory.splits):
+        return complete(
+            replace(inventory, source=path) if inventory else Inventory(path, {}), root, files, classification
+        )
+    faults, used = Diagnostics(), set(inventory.images)
+    if not inventory.missing and any(is_image_name(file.name) and file not in used for file in files):
+        note_left_out(inventory, images_among(files, path), faults)
     faults.report()
-    return complete(layout, root, files, classification)
+    return complete(inventory, root, files, classification)
 
 
 def has_labels(path: Path) -> bool:
@@ -47,12 +49,12 @@ def has_labels(path: Path) -> bool:
     if _description(root, files):
         return True
     with collecting():  # Faults are reported when the dataset is read.
-        paired, spare = pair_labels([file for file in files if is_image_name(file.name)], files, Faults())
-        return bool(paired) or any(read_table(file, Faults()) for file in without_other_tasks(spare))
+        paired, spare = pair_labels([file for file in files if is_image_name(file.name)], files, Diagnostics())
+        return bool(paired) or any(read_table(file, Diagnostics()) for file in without_other_tasks(spare))
     return True
 
 
-def _file_layout(path: Path, classification: bool) -> Layout:
+def _file_layout(path: Path, classification: bool) -> Inventory:
     if is_image_name(path.name):
         raise DarknetError(f"{path}: a {path.suffix} file is not read as a data set; give a folder or a .data file")
     file = absolute(path)
@@ -60,19 +62,19 @@ def _file_layout(path: Path, classification: bool) -> Layout:
         if classification:
             raise DarknetError(f"{path}: a classifier's classes are not read from this; give one folder for each class")
         root = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
-        return table_layout(path, root, images_among(list(walk(root)), root))
-    layout = _described(path)
-    if not layout.splits:
-        return complete(replace(layout, source=path.parent), file.parent, list(walk(file.parent)), classification)
-    return complete(layout, file.parent, _files_around(layout, file.parent), classification)
+        return table_inventory(path, root, images_among(list(walk(root)), root))
+    inventory = _described(path)
+    if not inventory.splits:
+        return complete(replace(inventory, source=path.parent), file.parent, list(walk(file.parent)), classification)
+    return complete(inventory, file.parent, _files_around(inventory, file.parent), classification)
 
 
-def _described(path: Path) -> Layout:
+def _described(path: Path) -> Inventory:
     if path.suffix.lower() not in SUFFIXES:
-        return data_file_layout(path)
+        return data_file_inventory(path)
     if not (data := read_data_yaml(path)):
         raise DarknetError(f"{path}: this YAML lists no classes; give it `names:`, `train:` and `val:`")
-    return yaml_layout(path, data)
+    return yaml_inventory(path, data)
 
 
 def _description(folder: Path, files: list[Path]) -> Path | None:
@@ -88,7 +90,7 @@ def _description(folder: Path, files: list[Path]) -> Path | None:
     return found[0] if found else None
 
 
-def _nested_layout(root: Path, files: list[Path]) -> Layout | None:
+def _nested_layout(root: Path, files: list[Path]) -> Inventory | None:
     """An unpacked archive often has its .data or YAML file a folder further down."""
     found: list[Path] = []
     for folder in sorted({file.parent for file in files if file.suffix.lower() in (".data", *SUFFIXES)} - {root}):
@@ -102,15 +104,15 @@ def _nested_layout(root: Path, files: list[Path]) -> Layout | None:
     return None
 
 
-def _files_around(layout: Layout, home: Path) -> list[Path]:
+def _files_around(inventory: Inventory, home: Path) -> list[Path]:
     """A .data or YAML file may lie among other datasets, so only folders of its images or of labels are searched."""
-    folders = {absolute(folder) for folder in {image.parent for image in layout.images}}
+    folders = {absolute(folder) for folder in {image.parent for image in inventory.images}}
     tops = {folder.parts[len(home.parts)] for folder in folders if home in folder.parents}
     files = []
     for path in Finder().files(home) if tops or home in folders else ():
         if not path.is_dir():
             is_rival = is_names_file(path) or path.suffix.lower() in SUFFIXES
-            files += [] if is_rival and (layout.names_file or path.stem != layout.source.stem) else [path]
+            files += [] if is_rival and (inventory.names_file or path.stem != inventory.source.stem) else [path]
         elif path.name in tops or LABEL_FOLDER.search(path.name.replace("_", " ")):
             with suppress(DarknetError):
                 files += walk(path)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import read_for_display
-from darknetpy.diagnostics import Faults
+from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError
 
 MAX_COMPARED = 10_000  # comparing thumbnails takes quadratic time, so larger datasets go by names and bytes alone
@@ -112,7 +112,7 @@ def _thumbnail(sample: Sample) -> np.ndarray:
     return centred / max(np.linalg.norm(centred), 1)
 
 
-def report_duplicates(splits: Mapping[str, Sequence[Sample]], faults: Faults) -> None:
+def report_duplicates(splits: Mapping[str, Sequence[Sample]], faults: Diagnostics) -> None:
     """Warn of each image that is in two splits, or twice in one that is scored."""
     keys = identities([sample for samples in splits.values() for sample in samples])
     first: dict[Hashable, tuple[str, Path]] = {}

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from darknetpy.data.images import is_image_name
-from darknetpy.data.output_tag import is_drawn
-from darknetpy.diagnostics import Faults
+from darknetpy.data.output_tag import is_our_output
+from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.run_files import (
     CFG_FILE,
@@ -46,7 +46,7 @@ def _users_images(files: list[Path], folder: Path) -> list[Path]:
     _warn_of_unread_formats(files, images)
     if not images:
         raise DarknetError(f"no images found in {folder}; check the path")
-    return [image for image in images if not (is_drawn(image) or image.parts[-2:] in _UNTAGGED_CHARTS)] or images
+    return [image for image in images if not (is_our_output(image) or image.parts[-2:] in _UNTAGGED_CHARTS)] or images
 
 
 def leave_out(images: list[Path], copies: list[Path]) -> list[Path]:
@@ -90,7 +90,7 @@ def _label_stems(image: Path) -> tuple[Path, Path]:
 def _warn_of_unread_formats(files: list[Path], images: list[Path]) -> None:
     if not (unread := [file for file in files if file.name.lower().endswith(_UNREAD)]):
         return
-    faults, converted = Faults(), {image.with_suffix("") for image in images}
+    faults, converted = Diagnostics(), {image.with_suffix("") for image in images}
     for file in unread:
         if file.with_suffix("") not in converted:
             faults.warn("a picture of this format is not read, and is left out; save it as JPEG or PNG", file)
@@ -126,7 +126,7 @@ def _own_output(is_folder: dict[str, bool], current: Path, is_top: bool) -> set[
     if is_top or [name for name in is_folder if is_folder[name]] != [LABELS]:
         return set()
     images = [current / name for name in is_folder if is_image_name(name)]
-    is_ours = all(map(is_drawn, images)) if images else is_file(current / LABELS / "classes.names")
+    is_ours = all(map(is_our_output, images)) if images else is_file(current / LABELS / "classes.names")
     return {LABELS} if is_ours or (not images and current.name == "predictions") else set()
 
 

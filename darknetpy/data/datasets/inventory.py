@@ -21,7 +21,7 @@ class CocoEntry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Inventory:
     source: Path
     splits: Splits
     names_file: Path | None = None

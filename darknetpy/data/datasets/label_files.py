@@ -12,7 +12,7 @@ from darknetpy.data.datasets.names_files import is_names_file
 from darknetpy.data.datasets.paths import Finder, ImageIndex, written_path
 from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.images import is_image_name
-from darknetpy.diagnostics import Faults
+from darknetpy.diagnostics import Diagnostics
 
 LABEL_FOLDER = re.compile(r"label|annot|\b(anns?|xmls?|txts?|jsons?|gt|yolo|voc|bbox(es)?)\b", re.I)
 _LABEL_START = {
@@ -49,7 +49,7 @@ def usual_label_files(images: list[Path]) -> LabelFiles:
     return paired
 
 
-def pair_labels(images: list[Path], files: list[Path], faults: Faults) -> tuple[LabelFiles, list[Path]]:
+def pair_labels(images: list[Path], files: list[Path], faults: Diagnostics) -> tuple[LabelFiles, list[Path]]:
     """Returns each image's label files, and the other files that no image owns. `files` are all of the dataset's."""
     everyone = list(dict.fromkeys([*images, *(file for file in files if is_image_name(file.name))]))
     paired, finder = usual_label_files(everyone), Finder()

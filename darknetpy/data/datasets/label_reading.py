@@ -8,11 +8,11 @@ import numpy as np
 
 from darknetpy.data.datasets.class_names import Names
 from darknetpy.data.datasets.files import loosely
-from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.label_files import tried_for
 from darknetpy.data.datasets.unread import note_unread
 from darknetpy.data.images import image_size
-from darknetpy.diagnostics import Faults, report_each
+from darknetpy.diagnostics import Diagnostics, report_each
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels.createml import read_createml
@@ -26,7 +26,7 @@ from darknetpy.formats.labels.voc import read_annotation
 _SAME_PLACE = 0.02  # of the image; converters round, and differ by a pixel on where a box starts
 
 
-class _Unreported(Faults):
+class _Unreported(Diagnostics):
     """A file that is only compared with another has no faults of its own."""
 
     def warn(self, what: str, where: object, found: str = "") -> None:
@@ -35,40 +35,40 @@ class _Unreported(Faults):
     reject = warn
 
 
-def read_all_labels(layout: Layout, names: Names | None, faults: Faults) -> dict[Path, Labels]:
+def read_all_labels(inventory: Inventory, names: Names | None, faults: Diagnostics) -> dict[Path, Labels]:
     sources = {
         image: files
-        for image in layout.images
+        for image in inventory.images
         if (
-            files := layout.label_files.get(image, [])
-            + ([layout.coco[image].labels.file] if image in layout.coco else [])
+            files := inventory.label_files.get(image, [])
+            + ([inventory.coco[image].labels.file] if image in inventory.coco else [])
         )
     }
     # Text labels only number their classes, so others come first if no file names the numbers.
-    has_names = layout.classes or (names and not any(layout.names_file in files for files in sources.values()))
+    has_names = inventory.classes or (names and not any(inventory.names_file in files for files in sources.values()))
     is_text_last = not has_names and not any(all(map(_is_text, files)) for files in sources.values())
     ids = {} if is_text_last else {loosely(name): number for number, name in enumerate(names or ())}
     labels, errors = {}, []
     owners: dict[Path, Path] = {}
     for image, files in sources.items():
         first, *others = sorted(files, key=lambda file: _is_text(file) == is_text_last)
-        read = partial(_read, layout, image)
+        read = partial(_read, inventory, image)
         try:
             labels[image] = read(first, faults)
         except DarknetError as error:
             errors.append(str(error))
             continue
         for other in others:
-            _compare(labels[image], other, read, ids, layout.is_described, faults)
-        if first in layout.label_files.get(image, ()) and (owner := owners.setdefault(first, image)) != image:
+            _compare(labels[image], other, read, ids, inventory.is_described, faults)
+        if first in inventory.label_files.get(image, ()) and (owner := owners.setdefault(first, image)) != image:
             faults.warn("two images share this label file; rename or remove one", first, f"{owner.name}, {image.name}")
     report_each(f"{len(errors)} label file(s) cannot be read", errors, fatal=True)
-    note_unread(layout, [image for image in layout.images if image not in sources], faults)
+    note_unread(inventory, [image for image in inventory.images if image not in sources], faults)
     if not sources:
         faults.report()
         raise DarknetError(
-            f"{layout.source}: none of the {len(layout.images)} images has a label file; tried "
-            f"{tried_for(layout.images[0])} as well as XML and JSON. "
+            f"{inventory.source}: none of the {len(inventory.images)} images has a label file; tried "
+            f"{tried_for(inventory.images[0])} as well as XML and JSON. "
             "A detector needs a line `class x y w h` for each object"
         )
     return labels
@@ -78,16 +78,16 @@ def _is_text(file: Path) -> bool:
     return file.suffix.lower() == ".txt"
 
 
-def _read(layout: Layout, image: Path, file: Path, faults: Faults) -> Labels:
+def _read(inventory: Inventory, image: Path, file: Path, faults: Diagnostics) -> Labels:
     size = partial(image_size, image)
-    if image in layout.coco and file == layout.coco[image].labels.file:
-        return layout.coco[image].labels
+    if image in inventory.coco and file == inventory.coco[image].labels.file:
+        return inventory.coco[image].labels
     if file.suffix.lower() == ".xml":
         return read_annotation(file, faults, size)
     if _is_text(file):
         text = read_text(file, "label", LIMIT_MB)
         named = read_open_images(file, text, faults, size)
-        return named or Labels(file, parse_labels(file, text, faults, keypoints=layout.keypoints))
+        return named or Labels(file, parse_labels(file, text, faults, keypoints=inventory.keypoints))
     root = read_json(file)
     if (table := read_createml(file, root, faults)) and len(table.images) == 1:  # as labelImg saves it
         return in_fractions(file, table.images[0].boxes, None, size, faults)
@@ -99,10 +99,10 @@ def _read(layout: Layout, image: Path, file: Path, faults: Faults) -> Labels:
 def _compare(
     used: Labels,
     other: Path,
-    read: Callable[[Path, Faults], Labels],
+    read: Callable[[Path, Diagnostics], Labels],
     ids: dict[str, int],
     is_described: bool,
-    faults: Faults,
+    faults: Diagnostics,
 ) -> None:
     """A converted copy agrees with its original. Otherwise only the user knows which is right."""
     try:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, loosely
-from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.splits import split_name
 from darknetpy.data.datasets.yaml import SUFFIXES
 from darknetpy.errors import DarknetError, log
@@ -23,25 +23,25 @@ def is_names_file(file: Path) -> bool:
     return bool(_USUAL.fullmatch(file.name) or _RARE.fullmatch(file.name))
 
 
-def with_names(layout: Layout, root: Path, files: list[Path]) -> Layout:
+def with_names(inventory: Inventory, root: Path, files: list[Path]) -> Inventory:
     """Takes the names file nearest the top, unless the layout has names, and points out those that differ."""
     found = _candidates(files)
-    while not (found or layout.names_file) and (root.name.lower() in IMAGE_FOLDERS or split_name(root.name)):
+    while not (found or inventory.names_file) and (root.name.lower() in IMAGE_FOLDERS or split_name(root.name)):
         root = root.parent  # The folder is a part of a dataset, such as images/val.
         found = _candidates(sorted(root.glob("[!.]*")))
-    is_chosen = bool(layout.names_file)
+    is_chosen = bool(inventory.names_file)
     if found and not is_chosen:
         first = min(found, key=_rank)
         data = found[first]
-        if layout.is_described and layout.classes not in (None, len(data.names if data else read_names(first))):
-            log.warning(f"{first}: {layout.source} has another count of classes, so these names are not used")
-            return layout
-        layout = replace(layout, names_file=first)
+        if inventory.is_described and inventory.classes not in (None, len(data.names if data else read_names(first))):
+            log.warning(f"{first}: {inventory.source} has another count of classes, so these names are not used")
+            return inventory
+        inventory = replace(inventory, names_file=first)
         if data:
-            layout = replace(layout, listed_names=data.names, keypoints=data.keypoints)
-    if not (used := layout.names_file) or not (others := found.keys() - {used.absolute(), layout.labels_file}):
-        return layout
-    names = tuple(map(loosely, layout.listed_names or read_names(used)))
+            inventory = replace(inventory, listed_names=data.names, keypoints=data.keypoints)
+    if not (used := inventory.names_file) or not (others := found.keys() - {used.absolute(), inventory.labels_file}):
+        return inventory
+    names = tuple(map(loosely, inventory.listed_names or read_names(used)))
     for other in sorted(others):
         own: tuple[str, ...] = ()
         with suppress(DarknetError):
@@ -53,7 +53,7 @@ def with_names(layout: Layout, root: Path, files: list[Path]) -> Layout:
                 f"{used} and {other} list different classes; remove one, or name the right one in a .data file"
             )
         log.warning(f"{other}: these classes differ from those of {used}, which are used; remove the wrong file")
-    return layout
+    return inventory
 
 
 def _candidates(files: list[Path]) -> dict[Path, DataYaml | None]:

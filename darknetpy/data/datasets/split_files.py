@@ -12,8 +12,8 @@ from darknetpy.data.datasets.lists import locate_entries, those_found
 from darknetpy.data.datasets.paths import ImageIndex, written_path
 from darknetpy.data.datasets.splits import SPLITS, split_name
 from darknetpy.data.images import is_image_name
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import DarknetError, place
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.datafile import read_list
 
 _ENDING = re.compile(r"(?:sets?|data|dataset|images|imgs?|labels|list)?\d*$")
@@ -58,7 +58,7 @@ def folder_splits(root: Path, images: list[Path], classification: bool) -> Split
     return in_order(splits)
 
 
-def listed_splits(root: Path, files: list[Path], images: list[Path], faults: Faults) -> Splits:
+def listed_splits(root: Path, files: list[Path], images: list[Path], faults: Diagnostics) -> Splits:
     """Reads Darknet's train.txt and its kin, and Pascal VOC's ImageSets. A folder may hold several years of VOC."""
     index, stems = ImageIndex(images), {image.stem for image in images}
     lists: dict[str, list[Path]] = defaultdict(list)
@@ -102,7 +102,7 @@ def _rank(file: Path, root: Path) -> tuple[int, bool, int]:
     return {"main": 0, "imagesets": 1}.get(file.parent.name.lower(), 2), is_odd, 0
 
 
-def _joined(lists: list[Path], index: ImageIndex, root: Path, faults: Faults) -> list[Path]:
+def _joined(lists: list[Path], index: ImageIndex, root: Path, faults: Diagnostics) -> list[Path]:
     """Lists of one split are its parts, unless they overlap, as the folds of a cross-validation do."""
     images: list[Path] = []
     owners: dict[Path, Path] = {}
@@ -114,7 +114,7 @@ def _joined(lists: list[Path], index: ImageIndex, root: Path, faults: Faults) ->
     return images
 
 
-def _images_of(file: Path, index: ImageIndex, root: Path, faults: Faults) -> list[Path]:
+def _images_of(file: Path, index: ImageIndex, root: Path, faults: Diagnostics) -> list[Path]:
     entries, sets = read_list(file), _image_sets(file)
     if not sets and any(found := locate_entries(file, entries, [root])):
         return those_found(file, entries, found)
@@ -125,8 +125,8 @@ def _images_of(file: Path, index: ImageIndex, root: Path, faults: Faults) -> lis
         found.append(matches[0] if matches else None)
         if len({image.parent for image in matches}) > 1:
             fault = "several images have this name; write the folder before it"
-            faults.reject(fault, place(file, entry.line), f"{matches[0]} and {matches[1]}")
+            faults.reject(fault, location(file, entry.line), f"{matches[0]} and {matches[1]}")
         elif sets and not matches:
             fault = f"there is no image with this id under {home}; add it or remove the line"
-            faults.reject(fault, place(file, entry.line), quote(entry.text))
+            faults.reject(fault, location(file, entry.line), quote(entry.text))
     return [image for image in found if image] if sets else those_found(file, entries, found)

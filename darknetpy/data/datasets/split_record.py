@@ -15,7 +15,7 @@ from darknetpy.data.datasets.duplicates import content_digest, source_name
 from darknetpy.data.datasets.files import absolute
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class SplitRecord:
             ) from None
 
     def write(self, path: Path) -> None:
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             np.savez(file, train=self.train, valid=self.valid)
 
     def among(self, samples: Sequence[Sample], split: str) -> set[Sample]:

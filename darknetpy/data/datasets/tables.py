@@ -12,8 +12,8 @@ from darknetpy.data.datasets.inventory import CocoEntry, Splits
 from darknetpy.data.datasets.paths import ImageIndex, written_path
 from darknetpy.data.datasets.split_files import in_order, named_split
 from darknetpy.data.images import image_size
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import DarknetError, place
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.labels.box_csv import read_box_csv
 from darknetpy.formats.labels.coco import read_coco
 from darknetpy.formats.labels.createml import read_createml
@@ -38,7 +38,7 @@ def without_other_tasks(files: list[Path]) -> list[Path]:
     return [file for file in files if not (file.suffix.lower() == ".json" and _OTHER_TASKS.search(file.stem))]
 
 
-def read_table(path: Path, faults: Faults) -> LabelTable | None:
+def read_table(path: Path, faults: Diagnostics) -> LabelTable | None:
     """A file of another kind gives None."""
     if path.suffix.lower() == ".json":
         root = read_json(path)
@@ -49,7 +49,7 @@ def read_table(path: Path, faults: Faults) -> LabelTable | None:
     return read_box_csv(path, faults) if path.suffix.lower() == ".csv" and "max" in start else None
 
 
-def read_tables(root: Path, files: list[Path], images: list[Path], faults: Faults, *, are_needed: bool) -> Tables:
+def read_tables(root: Path, files: list[Path], images: list[Path], faults: Diagnostics, *, are_needed: bool) -> Tables:
     """Unless they `are_needed`, since the images have no other labels, a broken or unrelated file is no error."""
     tables: list[LabelTable] = []
     for path in (file for file in files if file.suffix.lower() in TABLE_SUFFIXES):
@@ -68,11 +68,11 @@ def read_tables(root: Path, files: list[Path], images: list[Path], faults: Fault
             first = entries.setdefault(image, entry)
             if [box[:5] for box in first.labels.boxes] != [box[:5] for box in entry.labels.boxes]:
                 fault = "this image is listed twice, with different boxes; merge the entries or remove one"
-                faults.reject(fault, place(table.path, listed.line), quote(listed.file_name))
+                faults.reject(fault, location(table.path, listed.line), quote(listed.file_name))
     return Tables(tables, in_order(splits), entries)
 
 
-def _assign_splits(root: Path, tables: list[LabelTable], faults: Faults) -> list[tuple[str, LabelTable]]:
+def _assign_splits(root: Path, tables: list[LabelTable], faults: Diagnostics) -> list[tuple[str, LabelTable]]:
     """A lone file is the training split, whatever its name. So are files that name no split, if no other is."""
     named = [(named_split(table.path.parts[len(root.parts) :]), table) for table in tables]
     if len(tables) == 1:
@@ -88,7 +88,7 @@ def _assign_splits(root: Path, tables: list[LabelTable], faults: Faults) -> list
 
 
 def _located(
-    table: LabelTable, split: str, index: ImageIndex, faults: Faults, is_needed: bool
+    table: LabelTable, split: str, index: ImageIndex, faults: Diagnostics, is_needed: bool
 ) -> Iterator[tuple[ListedImage, Path]]:
     paths = [written_path(listed.file_name) for listed in table.images]
     matches = [_likeliest(index.matches(path), table.path.parent, split) for path in paths]
@@ -101,7 +101,7 @@ def _located(
             best = [image for image in best if folder in map(loosely, image.parts)]
         if len(best) > 1:
             fault = "several images have this name; put the folder in file_name"
-            faults.reject(fault, place(table.path, listed.line), f"{best[0]} and {best[1]}")
+            faults.reject(fault, location(table.path, listed.line), f"{best[0]} and {best[1]}")
         elif best:
             yield listed, best[0]
         else:
@@ -110,7 +110,7 @@ def _located(
     boxes = sum(len(listed.boxes) for listed in missing)
     fault = f"there is no image of this name in the set's folder, so {boxes} box(es) are left out; add the image"
     for listed in missing:
-        note(fault, place(table.path, listed.line), quote(listed.file_name))
+        note(fault, location(table.path, listed.line), quote(listed.file_name))
 
 
 def _likeliest(images: list[Path], beside: Path, split: str) -> list[Path]:
@@ -121,9 +121,9 @@ def _likeliest(images: list[Path], beside: Path, split: str) -> list[Path]:
     return [image for image, its in zip(images, merits, strict=True) if its == best]
 
 
-def _labels(table: LabelTable, listed: ListedImage, image: Path, faults: Faults) -> Labels:
+def _labels(table: LabelTable, listed: ListedImage, image: Path, faults: Diagnostics) -> Labels:
     try:
         return in_fractions(table.path, listed.boxes, listed.size, partial(image_size, image), faults)
     except DarknetError as error:
-        faults.reject("this entry gives no width and height", place(table.path, listed.line), str(error))
+        faults.reject("this entry gives no width and height", location(table.path, listed.line), str(error))
         return Labels(table.path, [])

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 from darknetpy.data.datasets.files import first_text, loosely
-from darknetpy.data.datasets.inventory import Layout
+from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.label_files import looks_like_labels
 from darknetpy.data.datasets.paths import Finder
 from darknetpy.data.images import is_image_name
-from darknetpy.diagnostics import Faults
+from darknetpy.diagnostics import Diagnostics
 
 SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".odgt", ".manifest", ".tfrecord", ".record")
 MAX_CHARACTERS = 1 << 24  # that are searched in one file
@@ -22,16 +22,16 @@ _PREDICTIONS = re.compile(r'"(?:score|detections)"\s*:\s*[\[\d]')
 _WORD = re.compile(r"[^\s,;\"'<>=/\\]+")
 
 
-def note_unread(layout: Layout, unlabelled: list[Path], faults: Faults) -> None:
+def note_unread(inventory: Inventory, unlabelled: list[Path], faults: Diagnostics) -> None:
     """It is an error if such a file names an image that would otherwise count as background."""
     finder, orphans = Finder(), {}
-    folders = {image.parent for image in layout.images} if layout.unread else ()
+    folders = {image.parent for image in inventory.images} if inventory.unread else ()
     stems = {file.stem for folder in folders for file in finder.files(folder) if is_image_name(file.name)}
     own_stems = {loosely(image.stem) for image in unlabelled}
     # A short id, such as 12, would match any coordinate.
     wanted = {word for image in unlabelled for word in _WORD.findall(loosely(image.name))[-1:]}
     wanted |= {stem for stem in own_stems if len(stem) > 7}
-    for file in layout.unread:
+    for file in inventory.unread:
         text = first_text(file, MAX_CHARACTERS)
         is_prose = file.suffix.lower() == ".txt" and not _COORDINATES.search(text)  # as in a README on bounding boxes
         has_boxes = not is_prose and _BOXES.search(text) and not _PREDICTIONS.search(text[:4096])
@@ -41,7 +41,7 @@ def note_unread(layout: Layout, unlabelled: list[Path], faults: Faults) -> None:
         elif has_boxes or file.suffix.lower().endswith("record"):
             fault = "this file holds boxes in a form that is not read; export them as YOLO, Pascal VOC or COCO labels"
             is_needed = loosely(file.stem) in own_stems or loosely(Path(file.stem).stem) in own_stems
-            is_needed |= len(unlabelled) == len(layout.images) or not wanted.isdisjoint(_WORD.findall(loosely(text)))
+            is_needed |= len(unlabelled) == len(inventory.images) or not wanted.isdisjoint(_WORD.findall(loosely(text)))
             (faults.reject if is_needed else faults.warn)(fault, file)
     fault = f"there is no image for this label file, so {sum(orphans.values())} box(es) are left out; add the image"
     for file in orphans:

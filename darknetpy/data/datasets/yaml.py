@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from darknetpy.data.datasets.files import absolute, images_among, is_file, walk
-from darknetpy.data.datasets.inventory import Layout, readable_splits
+from darknetpy.data.datasets.inventory import Inventory, readable_splits
 from darknetpy.data.datasets.lists import listed_images
 from darknetpy.data.datasets.paths import Finder, as_moved, written_path
-from darknetpy.errors import DarknetError, log, place
+from darknetpy.errors import DarknetError, location, log
 from darknetpy.formats.data_yaml import DataYaml
 from darknetpy.formats.datafile import Entry
 
 SUFFIXES = (".yaml", ".yml")
 
 
-def yaml_layout(path: Path, data: DataYaml) -> Layout:
+def yaml_inventory(path: Path, data: DataYaml) -> Inventory:
     """The layout has no splits if the YAML only names the classes of the folder that it lies in."""
 
     def images_of(split: str) -> list[Path]:
@@ -24,7 +24,7 @@ def yaml_layout(path: Path, data: DataYaml) -> Layout:
         return listed_images(part, *_homes(path, data)) if is_file(part) else images_among(list(walk(part)), part)
 
     splits, missing = readable_splits(data.splits, images_of)
-    return Layout(
+    return Inventory(
         path,
         splits,
         names_file=path if data.names else None,
@@ -56,9 +56,9 @@ def _locate(path: Path, data: DataYaml, entry: Entry) -> Path:
     for candidate in [*own, *inside, *elsewhere, *moved]:
         if found := finder.find(candidate):
             if candidate not in own + elsewhere:
-                log.info(f"{place(path, entry.line)}: there is no {entry.text!r}, so {found} is taken")
+                log.info(f"{location(path, entry.line)}: there is no {entry.text!r}, so {found} is taken")
             return absolute(found)
     raise DarknetError(
-        f"{place(path, entry.line)}: there is no folder or list {entry.text!r}, from {homes[0]} or the working "
+        f"{location(path, entry.line)}: there is no folder or list {entry.text!r}, from {homes[0]} or the working "
         "folder; correct the path"
     )

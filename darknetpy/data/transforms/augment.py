@@ -8,7 +8,7 @@ import numpy as np
 
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.filters import add_noise, blur
 from darknetpy.data.transforms.geometry import Size, cutmix_patch, into_tile, mosaic_tiles, place_image, random_crop
 from darknetpy.data.transforms.resize import CANVAS
@@ -34,7 +34,7 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Augmenter:
-    settings: Augmentation
+    settings: AugmentationConfig
     images: ImageCache
     classes: int
     cfg_side: int  # the longer side of the cfg's input, to which crop sizes refer

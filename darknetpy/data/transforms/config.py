@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
-class Augmentation:
+class AugmentationConfig:
     """Fields are named after the cfg keys that they come from."""
 
     flip: bool = False
@@ -34,4 +34,4 @@ class Augmentation:
     def leaves_alone(self, side: int) -> bool:
         """Whether a classifier with a square input of this side sees pictures of that size unchanged."""
         crops = {self.min_crop or side, self.max_crop or side}
-        return crops == {side} and replace(self, min_crop=None, max_crop=None) == Augmentation()
+        return crops == {side} and replace(self, min_crop=None, max_crop=None) == AugmentationConfig()

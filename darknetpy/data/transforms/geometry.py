@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.data.transforms.config import Augmentation
+from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.rng import random_scale
 from darknetpy.data.transforms.warp import Affine, Region
 
@@ -45,14 +45,14 @@ class Placement(NamedTuple):
         return (self.left + self.width, -self.width) if self.mirrored else (self.left, self.width)
 
 
-def place_image(rng: Random, settings: Augmentation, image: Size, size: Size) -> Placement:
+def place_image(rng: Random, settings: AugmentationConfig, image: Size, size: Size) -> Placement:
     rule = _whole_image if settings.whole_image else _window
     left, top, width, height = rule(rng, settings, image, size)
     mirrored = settings.flip and rng.random() < 0.5
     return Placement(size[0] - left - width if mirrored else left, top, width, height, mirrored)
 
 
-def _window(rng: Random, settings: Augmentation, image: Size, size: Size) -> tuple[float, float, float, float]:
+def _window(rng: Random, settings: AugmentationConfig, image: Size, size: Size) -> tuple[float, float, float, float]:
     """Each edge of a window on the image moves at random, and the window is stretched to the input."""
     ratio = max(settings.resize, 1 / settings.resize) if settings.resize > 0 else 1
     inmost = (1 - 1 / ratio) / 2 if settings.resize > 1 else 0  # a resize below 1 only makes objects smaller
@@ -72,7 +72,9 @@ def _window(rng: Random, settings: Augmentation, image: Size, size: Size) -> tup
     return left, top, width, height
 
 
-def _whole_image(rng: Random, settings: Augmentation, image: Size, size: Size) -> tuple[float, float, float, float]:
+def _whole_image(
+    rng: Random, settings: AugmentationConfig, image: Size, size: Size
+) -> tuple[float, float, float, float]:
     width, height = (side * max(1 + rng.uniform(-settings.jitter, settings.jitter), _SMALLEST_WINDOW) for side in image)
     scale = min(size[0] / width, size[1] / height)
     width, height = width * scale, height * scale
@@ -104,7 +106,7 @@ def cutmix_patch(rng: Random, size: Size) -> Region:
     return Region(left, top, left + width, top + height)
 
 
-def random_crop(rng: Random, settings: Augmentation, image: Size, size: Size, cfg_side: int) -> Affine:
+def random_crop(rng: Random, settings: AugmentationConfig, image: Size, size: Size, cfg_side: int) -> Affine:
     """A classifier's view: a square of `cfg_side` from the scaled, stretched and turned image, squeezed to `size`."""
     least = settings.min_crop or cfg_side
     short_side = rng.randint(*sorted((least, settings.max_crop or least)))

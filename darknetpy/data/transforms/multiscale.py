@@ -2,7 +2,7 @@
 
 from random import Random
 
-from darknetpy.data.transforms.rng import random_scale, stream
+from darknetpy.data.transforms.rng import make_rng, random_scale
 
 DEFAULT_RANGE = 1.4
 GROWN_AT = 0.8  # of the run
@@ -44,4 +44,4 @@ def square_classifier_size(update: int, seed: int) -> tuple[int, int]:
 
 
 def _stream(seed: int, period: int) -> Random:
-    return stream(seed, "size", period)
+    return make_rng(seed, "size", period)

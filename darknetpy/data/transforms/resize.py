@@ -10,7 +10,9 @@ FEW_VALUES = 4096  # up to which NumPy is done before a kernel has been called
 _LEVEL = np.float32(1 / 255)
 
 
-def fit_image(image: np.ndarray, out: np.ndarray, fit: ResizeMode, full_size: tuple[int, int] | None = None) -> None:
+def resize_to_input(
+    image: np.ndarray, out: np.ndarray, fit: ResizeMode, full_size: tuple[int, int] | None = None
+) -> None:
     """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it.
 
     An image that was shrunk from `full_size` is sampled as in training, with its edges aligned instead of its corners.

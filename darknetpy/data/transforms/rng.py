@@ -3,7 +3,7 @@
 from random import Random
 
 
-def stream(seed: int, purpose: str, position: int) -> Random:
+def make_rng(seed: int, purpose: str, position: int) -> Random:
     """Python's generator, since NumPy's takes ten times as long for one number, all of it under the GIL."""
     return Random(f"{seed} {purpose} {position}")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.caffe.fields import SETTINGS
 from darknetpy.formats.caffe.schema import MAX_TEXT_MB, Message, NetParameter, TextError, enum_name, read_text_message
 from darknetpy.formats.files import read_text
@@ -41,7 +41,7 @@ class CaffeLayer:
         return f"layer {self.name[:80]!r} ({self.type})"
 
     def error(self, text: str) -> DarknetError:
-        return DarknetError(f"{place(self.path, self.line)}: {self}: {text}")
+        return DarknetError(f"{location(self.path, self.line)}: {self}: {text}")
 
 
 class CaffeNet(NamedTuple):
@@ -110,8 +110,8 @@ def _with_layer(error: TextError, path: Path, blocks: list[_Block], known_types:
     if '"V0Layer"' in str(error):
         return DarknetError(f"{path}: this is Caffe's format of 2013; update it with Caffe's upgrade_net_proto_text")
     if block.type and block.type not in known_types and _current_type(block.type) not in known_types:
-        return unknown_type(place(path, block.line), block.name, block.type, known_types)
-    where = f"{place(path, error.line)}: "
+        return unknown_type(location(path, block.line), block.name, block.type, known_types)
+    where = f"{location(path, error.line)}: "
     return DarknetError(f"{where}layer {block.name[:80]!r}: {str(error).removeprefix(where)}")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.extras import needing
 from darknetpy.formats.caffe.fields import ENUMS, MESSAGES, SETTINGS
 from darknetpy.formats.files import check_signature, read_text
@@ -92,7 +92,7 @@ def read_text_message(path: Path, cls: Any, kind: str) -> Message:
         line = error.GetLine()
         cause = str(error).split(" : ", 1)[-1].rsplit("': ", 1)[-1].replace('"caffe.', '"').rstrip(".")[:200]
         remedy = f"correct it, or check that this is a Caffe {kind} file"
-        raise TextError(f"{place(path, line)}: {cause}; {remedy}", line) from None
+        raise TextError(f"{location(path, line)}: {cause}; {remedy}", line) from None
     except RecursionError:
         raise DarknetError(f"{path}: its braces nest too deeply; check that this is a Caffe {kind} file") from None
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from darknetpy.errors import DarknetError
 from darknetpy.extras import needing
-from darknetpy.formats.atomic import replacing
+from darknetpy.formats.atomic import atomic_write
 
 LARGEST_ITERATION = 2**31 - 1
-MOST_VALUES = 1 << 31  # two for each parameter of the largest net
+MAX_VALUES = 1 << 31  # two for each parameter of the largest net
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def read_state(path: Path) -> State:
 def write_state(path: Path, state: State, form: str) -> None:
     """`form` is binaryproto or hdf5."""
     content = _as_hdf5(state) if form == "hdf5" else _as_binaryproto(state)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(content)
 
 
@@ -88,7 +88,7 @@ def _read_hdf5(path: Path) -> State:
             blobs = [file["history"][str(n)] for n in range(len(file["history"]))]
             counts = file["iter"], file["current_step"]
             name = file.get("learned_net")
-            if sum(blob.size for blob in blobs) > MOST_VALUES or any(count.size != 1 for count in counts):
+            if sum(blob.size for blob in blobs) > MAX_VALUES or any(count.size != 1 for count in counts):
                 raise _no_state(path)
             iteration, current_step = (int(count[()].item()) for count in counts)
             with np.errstate(over="ignore"):

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import place
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import location
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels.ground_truth import LARGEST_FRACTION, LIMIT_MB, Box, enclosing
 from darknetpy.formats.labels.json_values import numbers
 
 
-def read_labels(path: Path, faults: Faults) -> list[Box]:
+def read_labels(path: Path, faults: Diagnostics) -> list[Box]:
     return parse_labels(path, read_text(path, "label", LIMIT_MB), faults)
 
 
-def parse_labels(path: Path, text: str, faults: Faults, *, keypoints: bool = False) -> list[Box]:
+def parse_labels(path: Path, text: str, faults: Diagnostics, *, keypoints: bool = False) -> list[Box]:
     """Returns the good lines, and rejects each bad one through `faults`. With `keypoints`, only the box is read."""
     boxes = []
     for number, line in enumerate(text.split("\n"), 1):
@@ -21,13 +21,13 @@ def parse_labels(path: Path, text: str, faults: Faults, *, keypoints: bool = Fal
             continue
         values = numbers(words[:5] if keypoints else words)
         if fault := _fault(values, line):
-            faults.reject(fault, place(path, number), quote(line.strip()))
+            faults.reject(fault, location(path, number), quote(line.strip()))
             continue
         x, y, w, h = values[1:5]
         if len(values) == 6:
-            faults.warn("a sixth column is taken as a confidence, and every such box is kept", place(path, number))
+            faults.warn("a sixth column is taken as a confidence, and every such box is kept", location(path, number))
         elif len(values) > 6:
-            faults.warn("a polygon is read as the box that encloses it", place(path, number))
+            faults.warn("a polygon is read as the box that encloses it", location(path, number))
             left, top, right, bottom = enclosing(values[1:])
             x, y, w, h = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
         boxes.append(Box(int(values[0]), x, y, w, h, number))

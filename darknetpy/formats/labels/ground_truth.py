@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.diagnostics import Faults
-from darknetpy.errors import place
+from darknetpy.diagnostics import Diagnostics
+from darknetpy.errors import location
 
 LIMIT_MB = 4
 # A box may reach past the image's edge, but not this far.
@@ -77,14 +77,14 @@ def enclosing(points: Sequence[float]) -> tuple[float, ...]:
 
 
 def in_fractions(
-    path: Path, boxes: list[PixelBox], size: tuple[float, float] | None, image_size: ImageSize, faults: Faults
+    path: Path, boxes: list[PixelBox], size: tuple[float, float] | None, image_size: ImageSize, faults: Diagnostics
 ) -> Labels:
     if not boxes:
         return Labels(path, [], size)
     width, height = size or image_size()
     if min(width, height) > LARGEST_FRACTION and 0 < max(max(box.corners) for box in boxes) <= 1:
         fault = "this image's boxes look like fractions; this format has pixels, so multiply by the image's size"
-        faults.warn(fault, place(path, boxes[0].line))
+        faults.warn(fault, location(path, boxes[0].line))
     scaled = []
     for name, (left, top, right, bottom), line, difficult, crowd in boxes:
         x, y = (left + right) / 2 / width, (top + bottom) / 2 / height

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1024
@@ -22,7 +22,7 @@ def read_json(path: Path) -> object:
         return json.loads(read_text(path, "JSON", LIMIT_MB), object_hook=without_pixels)
     except json.JSONDecodeError as error:
         raise DarknetError(
-            f"{place(path, error.lineno)}: bad JSON at column {error.colno}: {error.msg}; correct it or export it again"
+            f"{location(path, error.lineno)}: bad JSON at column {error.colno}: {error.msg}; correct it or export it again"
         ) from None
     except (RecursionError, ValueError):
         raise DarknetError(f"{path}: the JSON is nested too deeply, or a number is too long; export it again") from None

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import place
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import location
 from darknetpy.formats.labels.ground_truth import (
     LARGEST_FRACTION,
     ImageSize,
@@ -16,7 +16,7 @@ from darknetpy.formats.labels.ground_truth import (
 from darknetpy.formats.labels.json_values import numbers
 
 
-def read_open_images(path: Path, text: str, faults: Faults, image_size: ImageSize) -> Labels | None:
+def read_open_images(path: Path, text: str, faults: Diagnostics, image_size: ImageSize) -> Labels | None:
     """Text whose first line is of another kind gives None."""
     name, corners = _split(text.lstrip().partition("\n")[0])
     if not name or max(corners) <= LARGEST_FRACTION:
@@ -28,7 +28,7 @@ def read_open_images(path: Path, text: str, faults: Faults, image_size: ImageSiz
             boxes.append(PixelBox(name, corners, number))
         elif line.strip():
             fault = "expected `name left top right bottom` in pixels; or else write `class x y w h` in fractions"
-            faults.reject(fault, place(path, number), quote(line.strip()))
+            faults.reject(fault, location(path, number), quote(line.strip()))
     return in_fractions(path, boxes, None, image_size, faults)
 
 

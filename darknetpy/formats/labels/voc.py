@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-from darknetpy.diagnostics import Faults, quote
-from darknetpy.errors import DarknetError, place
+from darknetpy.diagnostics import Diagnostics, quote
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.labels.ground_truth import LIMIT_MB, ImageSize, Labels, PixelBox, class_name, in_fractions
 from darknetpy.formats.labels.json_values import stated_size
 from darknetpy.formats.labels.xml_tree import number, read_xml
@@ -12,13 +12,13 @@ from darknetpy.formats.labels.xml_tree import number, read_xml
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_annotation(path: Path, faults: Faults, image_size: ImageSize) -> Labels:
+def read_annotation(path: Path, faults: Diagnostics, image_size: ImageSize) -> Labels:
     root, lines = read_xml(path, LIMIT_MB)
     if root.tag != "annotation":
         raise DarknetError(f"{path}: this is not Pascal VOC XML, which starts with <annotation>; export it as that")
     boxes = []
     for element in root.findall("object"):
-        where, name = place(path, lines[element]), class_name(element.findtext("name"))
+        where, name = location(path, lines[element]), class_name(element.findtext("name"))
         corners = tuple(number(element.findtext(f"bndbox/{corner}")) for corner in _CORNERS)
         if not name:
             faults.reject("this object has no class; give it a <name>", where)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.files import MEGABYTE, check_signature
 
 MAX_DEPTH = 100  # levels of elements; Pascal VOC has five
@@ -46,13 +46,13 @@ def _parse(path: Path, content: bytes | str) -> Tree:
     def start(tag: str, attributes: dict[str, str]) -> None:
         opened.append(tag.lower())
         if len(opened) > MAX_DEPTH:
-            where = place(path, parser.CurrentLineNumber)
+            where = location(path, parser.CurrentLineNumber)
             raise DarknetError(f"{where}: XML may be nested {MAX_DEPTH} levels deep at most; export it again")
         lines[builder.start(tag.lower(), attributes)] = parser.CurrentLineNumber
 
     def refuse_entity(*_: object) -> None:
         raise DarknetError(
-            f"{place(path, parser.CurrentLineNumber)}: XML entities are never expanded; "
+            f"{location(path, parser.CurrentLineNumber)}: XML entities are never expanded; "
             "remove the <!DOCTYPE> block and write the text out"
         )
 
@@ -65,7 +65,7 @@ def _parse(path: Path, content: bytes | str) -> Tree:
         parser.Parse(content, True)
     except expat.ExpatError as error:
         raise DarknetError(
-            f"{place(path, error.lineno)}: bad XML: {expat.ErrorString(error.code)}; "
+            f"{location(path, error.lineno)}: bad XML: {expat.ErrorString(error.code)}; "
             "correct it, or export it again as UTF-8"
         ) from None
     except ValueError:  # Expat leaves multi-byte encodings, such as GBK and Shift_JIS, to its caller.

@@ -108,14 +108,14 @@ class WeightedSum(Op):
 
 
 @dataclass(frozen=True)
-class Rectify(Op):
+class LeakyRelu(Op):
     """x where it is positive, and slope * x elsewhere."""
 
     slope: float
 
 
 @dataclass(frozen=True)
-class ParametricRectify(Op):
+class PRelu(Op):
     """Rectify with learned slopes. Parameter: slopes (channels,), or (1,) for all."""
 
 

@@ -6,7 +6,7 @@ from darknetpy.graph.graph import Op, Shape
 
 
 @dataclass(frozen=True)
-class Squash(Op):
+class HeadActivation(Op):
     """A head's output: scale * (sigmoid(x) if logistic else x) + shift, with one setting per channel.
 
     The gradient passes back unchanged, because Darknet's heads define theirs at their input.

@@ -11,17 +11,17 @@ class BatchNorm(Op):
     """scales * (x - mean) / (sqrt(variance + inner_epsilon) + outer_epsilon) + biases, per channel.
 
     Parameters: scales, biases, rolling mean, rolling variance. A training graph uses the batch's own mean and
-    variance (divisor max(N - 1, 1)), moves the rolling pair toward them by `rate`, and gives the exact gradient.
+    variance (divisor max(N - 1, 1)), moves the rolling pair toward them by `momentum`, and gives the exact gradient.
     With a rate of 0 it is frozen, and uses the rolling pair in training too.
     """
 
     inner_epsilon: float = 1e-5
     outer_epsilon: float = 0.0
-    rate: float = 0.01
+    momentum: float = 0.01
 
     @property
     def is_frozen(self) -> bool:
-        return self.rate == 0
+        return self.momentum == 0
 
 
 @dataclass(frozen=True)

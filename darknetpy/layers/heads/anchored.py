@@ -10,12 +10,12 @@ import numpy as np
 from darknetpy.errors import DarknetError
 from darknetpy.formats.tree import read_map
 from darknetpy.graph.graph import Tensor
-from darknetpy.graph.ops import Squash
+from darknetpy.graph.ops import HeadActivation
 from darknetpy.layers.base import Context, Source, option
 from darknetpy.layers.heads.assign import Slots, by_slot
-from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size, Truths
+from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size, Targets
 from darknetpy.layers.heads.hierarchy import find_file, not_found
-from darknetpy.layers.heads.targets import TrueBoxes, true_boxes
+from darknetpy.layers.heads.targets import GroundTruth, ground_truth_of
 from darknetpy.layers.net import NetOptions
 
 DEFAULT_ANCHOR = 0.5
@@ -56,7 +56,7 @@ class AnchoredHead(DetectorHead):
     def inputs_needed(self, classes: int) -> int:
         return len(self.own_anchors) * (self.objectness + 1 + classes)
 
-    def first_biases(self) -> np.ndarray:
+    def init_biases(self) -> np.ndarray:
         """For the layer that feeds this head. Nearly all slots are background, which takes long to learn from 0."""
         biases = np.zeros((len(self.own_anchors), self.objectness + 1 + self.classes), np.float32)
         biases[:, self.objectness] = np.log(self.object_prior / (1 - self.object_prior))
@@ -93,16 +93,16 @@ class AnchoredHead(DetectorHead):
         centre = range(self.objectness)[self.coordinates][:2]
         scale = tuple(centre_scale if entry in centre else 1.0 for entry in range(len(logistic)))
         shift = tuple((1 - factor) / 2 for factor in scale)
-        return context.graph.apply(Squash(logistic * count, scale * count, shift * count), context.input)
+        return context.graph.apply(HeadActivation(logistic * count, scale * count, shift * count), context.input)
 
     def grid(self, output: np.ndarray, input_size: Size) -> Grid:
         anchors = self.anchor_sizes[list(self.own_anchors)] / np.array(input_size[::-1], np.float32)
         return Grid(output.shape[2], output.shape[3], anchors)
 
-    def truth(self, truths: Truths) -> TrueBoxes:
+    def truth(self, truths: Targets) -> GroundTruth:
         if self.map_problem:
             raise DarknetError(self.map_problem)
-        found = true_boxes(truths, len(self.class_map) or self.classes)
+        found = ground_truth_of(truths, len(self.class_map) or self.classes)
         return found._replace(class_id=np.array(self.class_map)[found.class_id]) if self.class_map else found
 
     def boxes(self, entries: np.ndarray, slots: Slots, grid: Grid) -> np.ndarray:

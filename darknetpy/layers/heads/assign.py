@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.boxes import overlap
-from darknetpy.layers.heads.targets import TrueBoxes
+from darknetpy.boxes import box_iou
+from darknetpy.layers.heads.targets import GroundTruth
 
 Slots = tuple[np.ndarray, ...]  # image, row, column and anchor: an index into `by_slot`
 
 _PAIRS_AT_ONCE = 1 << 20
 
 
-class Claims(NamedTuple):
+class Assignments(NamedTuple):
     """Pairs of a slot and the truth that it answers for. A slot may come several times; the order matters."""
 
     image: np.ndarray
@@ -30,8 +30,8 @@ class Claims(NamedTuple):
         """An index to these entries of the slots."""
         return (*self.slots, entries)
 
-    def take(self, which: np.ndarray) -> "Claims":
-        return Claims(*(field[which] for field in self))
+    def take(self, which: np.ndarray) -> "Assignments":
+        return Assignments(*(field[which] for field in self))
 
     def turns(self) -> Iterator[np.ndarray]:
         """Indices of each slot's first claim, then of its second, and so on: no turn holds a slot twice."""
@@ -61,7 +61,7 @@ def cells_of(points: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, n
     return row.clip(0, rows - 1), column.clip(0, columns - 1)
 
 
-def best_matches(boxes: np.ndarray, truths: TrueBoxes, floor: float) -> tuple[Claims, np.ndarray]:
+def best_matches(boxes: np.ndarray, truths: GroundTruth, floor: float) -> tuple[Assignments, np.ndarray]:
     """The slots whose box overlaps a truth by more than `floor`, each with its best truth (the first on ties) and IoU.
 
     `boxes` is (4, image, row, column, anchor).
@@ -69,17 +69,17 @@ def best_matches(boxes: np.ndarray, truths: TrueBoxes, floor: float) -> tuple[Cl
     flat = boxes.reshape(4, boxes.shape[1], -1)
     found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, boxes.dtype))]
     for slot, truth in _near_pairs(flat, truths, floor):
-        iou = overlap(flat.reshape(4, -1)[:, slot].T, truths.box[truth])
+        iou = box_iou(flat.reshape(4, -1)[:, slot].T, truths.box[truth])
         above = iou > floor
         found.append((slot[above], truth[above], iou[above]))
     slot, truth, iou = (np.concatenate(parts) for parts in zip(*found, strict=True))
     order = np.lexsort((truth, -iou, slot))
     best = order[np.diff(slot[order], prepend=-1) != 0]
     image, row, column, anchor = np.unravel_index(slot[best], boxes.shape[1:])
-    return Claims(image, row, column, anchor, truth[best]), iou[best]
+    return Assignments(image, row, column, anchor, truth[best]), iou[best]
 
 
-def _near_pairs(boxes: np.ndarray, truths: TrueBoxes, floor: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _near_pairs(boxes: np.ndarray, truths: GroundTruth, floor: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of (flat slot, truth) that hold every pair with an IoU above `floor`, and few others.
 
     Such a box is at most 1 / floor times as wide as the truth and shares `floor` of the greater width, which

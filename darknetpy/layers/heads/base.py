@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from darknetpy.layers.base import Context, Layer, option
-from darknetpy.layers.heads.targets import Truths
+from darknetpy.layers.heads.targets import Targets
 
-__all__ = ["Candidates", "DetectorHead", "Head", "LossContext", "Size", "Truths", "sum_of_squares"]
+__all__ = ["Candidates", "DetectorHead", "Head", "LossContext", "Size", "Targets", "sum_of_squares"]
 
 MAX_CLASSES = 1 << 20
 MAX_ANCHORS = 1 << 10
@@ -38,7 +38,7 @@ class Candidates(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Head(Layer):
-    def loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         """The cost and the gradient, both summed over the images.
 
         The gradient is minus Darknet's delta. It holds at the head's input, and the head's operations hand it back
@@ -49,7 +49,7 @@ class Head(Layer):
         with np.errstate(all="ignore"):  # a net that diverges shows in the cost
             return self._loss(output, truths, context)
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         raise NotImplementedError
 
 
@@ -90,9 +90,9 @@ class DetectorHead(Head):
         if found == needed:
             return
         need = f"{formula} = {needed}"
-        feeder = context.sources[context.index - 1].section if context.index else None
-        if feeder and feeder.get(self.feeder_key) == str(found):
-            raise context.feeder_error(
+        prediction_layer = context.sources[context.index - 1].section if context.index else None
+        if prediction_layer and prediction_layer.get(self.feeder_key) == str(found):
+            raise context.prediction_layer_error(
                 self.feeder_key,
                 f"{self.feeder_key}={found} does not fit the [{self.kind}] on line {context.source.section.line}:"
                 f" {need}; set {self.feeder_key}={needed}, or correct classes",

@@ -8,12 +8,12 @@ import numpy as np
 
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
-from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.layers.heads.base import Head, LossContext, Targets
 from darknetpy.layers.heads.targets import dense_targets
 
 NO_TARGET = -1234
 EXACT_TYPES = ("mse", "euclidean", "cross_entropy", "cross_entropy_multiclass")  # the gradient is the derivative
-LEAST_PROBABILITY = 1e-12
+MIN_PROBABILITY = 1e-12
 
 
 @register("cost")
@@ -40,7 +40,7 @@ class Cost(Head):
             )
         return context.input
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         targets = dense_targets(truths, output).reshape(output.shape)
         ignored = targets == NO_TARGET if self.type == "masked" else None
         if (self.off_target, self.on_target) != (0, 1):
@@ -68,5 +68,5 @@ class Cost(Head):
 
 
 def _surprise(targets: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    probabilities = np.maximum(probabilities, LEAST_PROBABILITY)
+    probabilities = np.maximum(probabilities, MIN_PROBABILITY)
     return -targets * np.log(probabilities), -targets / probabilities

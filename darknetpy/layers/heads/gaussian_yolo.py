@@ -5,14 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from darknetpy.boxes import Overlap, overlap_ascent
+from darknetpy.boxes import IouKind, darknet_iou_gradient
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
 from darknetpy.layers.heads.anchored import Grid
-from darknetpy.layers.heads.assign import Claims, Slots
-from darknetpy.layers.heads.base import LossContext, Truths
-from darknetpy.layers.heads.yolo_base import MaskedHead
-from darknetpy.layers.heads.yolo_loss import MaskedLoss
+from darknetpy.layers.heads.assign import Assignments, Slots
+from darknetpy.layers.heads.base import LossContext, Targets
+from darknetpy.layers.heads.yolo_base import YoloBase
+from darknetpy.layers.heads.yolo_loss import YoloLoss
 
 MEANS, DEVIATIONS = slice(0, 8, 2), slice(1, 8, 2)
 DEVIATION_FLOOR = 0.3
@@ -21,7 +21,7 @@ POINTS = {"center": 0.0, "left_top": -0.5, "right_bottom": 0.5}  # from the cent
 
 @register("Gaussian_yolo")
 @dataclass(frozen=True, kw_only=True)
-class GaussianYolo(MaskedHead):
+class GaussianYolo(YoloBase):
     """Like `[yolo]`, with a deviation after each of x, y, w and h. Their mean lowers the score."""
 
     objectness: ClassVar[int] = 8
@@ -47,19 +47,19 @@ class GaussianYolo(MaskedHead):
     def _confidence(self, entries: np.ndarray) -> np.ndarray:
         return entries[:, self.objectness] * (1 - entries[:, DEVIATIONS].mean(axis=1))
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         return _GaussianLoss(self, output, truths, context).run()
 
 
-class _GaussianLoss(MaskedLoss[GaussianYolo]):
-    def spare(self, near: Claims, iou: np.ndarray) -> None:
+class _GaussianLoss(YoloLoss[GaussianYolo]):
+    def spare(self, near: Assignments, iou: np.ndarray) -> None:
         if self.head.objectness_smooth:
             self.slopes[near.at(self.objectness)] = self.objectness_slopes(near, iou**2)
-            self.teach_classes(near)
+            self.class_grad(near)
         else:
             self.slopes[near.at(self.objectness)] = 0
 
-    def box_slopes(self, claims: Claims) -> np.ndarray:
+    def box_slopes(self, claims: Assignments) -> np.ndarray:
         """The slopes of -log(density + 1e-9), where the density's height is that of a wider deviation."""
         head, truth, entries = self.head, self.truth.box[claims.truth], self.values[claims.at(self.box)]
         deviation = entries[:, DEVIATIONS]
@@ -72,9 +72,9 @@ class _GaussianLoss(MaskedLoss[GaussianYolo]):
         slopes[:, DEVIATIONS] = head.uc_normalizer * weight * (1 / (deviation + DEVIATION_FLOOR) - error**2 / deviation)
         return self.limited(slopes)
 
-    def _ascent(self, entries: np.ndarray, claims: Claims, truth: np.ndarray) -> np.ndarray:
+    def _ascent(self, entries: np.ndarray, claims: Assignments, truth: np.ndarray) -> np.ndarray:
         boxes = self.head.boxes(entries, claims.slots, self.grid).T
-        ascent = overlap_ascent(boxes, truth, Overlap(self.head.iou_loss))
+        ascent = darknet_iou_gradient(boxes, truth, IouKind(self.head.iou_loss))
         ascent[:, :2] += POINTS[self.head.yolo_point] * ascent[:, 2:]
         ascent[:, 2:] *= np.exp(entries[:, MEANS][:, 2:])
         return ascent

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from darknetpy.graph.graph import Tensor
-from darknetpy.graph.ops import Squash
+from darknetpy.graph.ops import HeadActivation
 from darknetpy.layers.base import Context, register
-from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.layers.heads.base import Head, LossContext, Targets
 from darknetpy.layers.heads.softmax import cross_entropy
 from darknetpy.layers.heads.targets import dense_targets
 
@@ -19,8 +19,10 @@ class Logistic(Head):
 
     def forward(self, context: Context) -> Tensor:
         channels = context.input.shape.c
-        return context.graph.apply(Squash((True,) * channels, (1.0,) * channels, (0.0,) * channels), context.input)
+        return context.graph.apply(
+            HeadActivation((True,) * channels, (1.0,) * channels, (0.0,) * channels), context.input
+        )
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         targets = dense_targets(truths, output).reshape(output.shape)
         return cross_entropy(targets, output) + cross_entropy(1 - targets, 1 - output), output - targets

@@ -6,16 +6,16 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from darknetpy.boxes import overlap, size_overlap
+from darknetpy.boxes import box_iou, size_iou
 from darknetpy.formats.tree import Tree
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Softmax
 from darknetpy.layers.base import Context, Dialect, Source, option, register
 from darknetpy.layers.heads.anchored import AnchoredHead, Grid, focal_weight
-from darknetpy.layers.heads.assign import Claims, best_matches, by_slot, cells_of, every_slot
-from darknetpy.layers.heads.base import LossContext, Size, Truths, sum_of_squares
+from darknetpy.layers.heads.assign import Assignments, best_matches, by_slot, cells_of, every_slot
+from darknetpy.layers.heads.base import LossContext, Size, Targets, sum_of_squares
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_probabilities, path_targets, without_tree
-from darknetpy.layers.heads.targets import TrueBoxes
+from darknetpy.layers.heads.targets import GroundTruth
 from darknetpy.layers.net import NetOptions
 
 PRIOR_UNTIL = 12800  # images
@@ -97,7 +97,7 @@ class Region(AnchoredHead):
             return rows, np.where(has_node, node, best_root), entries[:, OBJECTNESS]
         return rows[has_node], node[has_node], likely[rows, node][has_node]
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         gradient = np.zeros_like(output)
         values, slopes = by_slot(output, self.num), by_slot(gradient, self.num)
         grid, truth = self.grid(output, context.input_size), self.truth(truths)
@@ -113,7 +113,7 @@ class Region(AnchoredHead):
             slopes[..., entry] *= values[..., entry] * (1 - values[..., entry])
         return sum_of_squares(gradient), gradient
 
-    def _teach_background(self, values: np.ndarray, slopes: np.ndarray, boxes: np.ndarray, truth: TrueBoxes) -> None:
+    def _teach_background(self, values: np.ndarray, slopes: np.ndarray, boxes: np.ndarray, truth: GroundTruth) -> None:
         slopes[..., OBJECTNESS] = self.noobject_scale * values[..., OBJECTNESS]
         near, iou = best_matches(boxes, truth, 0 if self.classfix == -1 else self.thresh)
         if self.classfix == -1:
@@ -124,25 +124,30 @@ class Region(AnchoredHead):
             weight = values[near.at(OBJECTNESS)][:, None] if self.classfix == 2 else 1
             self._teach_classes(values, slopes, near, truth, weight * self.class_scale)
 
-    def _assign(self, boxes: np.ndarray, truth: TrueBoxes, grid: Grid) -> Claims:
+    def _assign(self, boxes: np.ndarray, truth: GroundTruth, grid: Grid) -> Assignments:
         row, column = cells_of(truth.box[:, :2], grid.rows, grid.columns)
         sizes = grid.anchors if self.bias_match else np.moveaxis(boxes[2:, truth.image, row, column], 0, -1)
-        anchor = size_overlap(sizes, truth.box[:, None, 2:]).argmax(axis=1)
-        return Claims(truth.image, row, column, anchor, np.arange(len(anchor)))
+        anchor = size_iou(sizes, truth.box[:, None, 2:]).argmax(axis=1)
+        return Assignments(truth.image, row, column, anchor, np.arange(len(anchor)))
 
     def _teach_objects(
-        self, values: np.ndarray, slopes: np.ndarray, claims: Claims, truth: TrueBoxes, grid: Grid
+        self, values: np.ndarray, slopes: np.ndarray, claims: Assignments, truth: GroundTruth, grid: Grid
     ) -> None:
         slots, box = claims.slots, truth.box[claims.truth]
         entries = values[slots]
         weight = self.coord_scale * (2 - box[:, 2:3] * box[:, 3:] if self.favours_small_boxes else 1)
         slopes[claims.at(self.coordinates)] = weight * (entries[:, :4] - self.encode(box, slots, grid))
-        target = overlap(self.boxes(entries, slots, grid).T, box) if self.rescore else 1
+        target = box_iou(self.boxes(entries, slots, grid).T, box) if self.rescore else 1
         slopes[claims.at(OBJECTNESS)] = self.object_scale * (entries[:, OBJECTNESS] - target)
         self._teach_classes(values, slopes, claims, truth, self.class_scale)
 
     def _teach_classes(
-        self, values: np.ndarray, slopes: np.ndarray, claims: Claims, truth: TrueBoxes, weight: np.ndarray | float
+        self,
+        values: np.ndarray,
+        slopes: np.ndarray,
+        claims: Assignments,
+        truth: GroundTruth,
+        weight: np.ndarray | float,
     ) -> None:
         classes, earlier = values[claims.at(CLASSES)], slopes[claims.at(CLASSES)]
         is_true = truth.class_id[claims.truth, None] == np.arange(self.classes)

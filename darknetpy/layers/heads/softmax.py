@@ -10,7 +10,7 @@ from darknetpy.formats.tree import Tree
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.layers.base import Context, Source, option, register
-from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.layers.heads.base import Head, LossContext, Targets
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_targets, without_tree
 from darknetpy.layers.heads.targets import dense_targets
 from darknetpy.layers.net import NetOptions
@@ -48,7 +48,7 @@ class Softmax(Head):
         op = ops.Softmax(shape, sizes, blocks=blocks, temperature=self.temperature)
         return context.graph.apply(op, context.input)
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         if self.noloss:
             return 0.0, np.zeros_like(output)
         probabilities, targets = output.reshape(len(output), -1), dense_targets(truths, output)

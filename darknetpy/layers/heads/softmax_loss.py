@@ -9,7 +9,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, option, register
-from darknetpy.layers.heads.base import Head, LossContext, Truths
+from darknetpy.layers.heads.base import Head, LossContext, Targets
 from darknetpy.layers.heads.softmax import cross_entropy
 from darknetpy.layers.heads.targets import check_ids, numbers
 
@@ -35,7 +35,7 @@ class SoftmaxLoss(Head):
     def _split(self, dims: tuple[int, ...]) -> tuple[int, int, int]:
         return prod(dims[1 : self.axis]), dims[self.axis], prod(dims[self.axis + 1 :])
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         images, (outer, classes, inner) = len(output), self._split(output.shape)
         labels = np.stack([_labels(truth, image, outer * inner) for image, truth in enumerate(truths)])
         valid = labels != self.ignore_label

@@ -8,10 +8,10 @@ import numpy as np
 from darknetpy.errors import DarknetError
 
 # Per image: a class id, rows of (class, x, y, w, h), or an array with a target for each output.
-Truths = Sequence[Any] | np.ndarray
+Targets = Sequence[Any] | np.ndarray
 
 
-class TrueBoxes(NamedTuple):
+class GroundTruth(NamedTuple):
     """All the boxes of a mini-batch, image by image, in the listed order."""
 
     image: np.ndarray
@@ -19,7 +19,7 @@ class TrueBoxes(NamedTuple):
     box: np.ndarray
 
 
-def true_boxes(truths: Truths, classes: int) -> TrueBoxes:
+def ground_truth_of(truths: Targets, classes: int) -> GroundTruth:
     """Boxes without area are left out."""
     per_image = [_rows(truth, image) for image, truth in enumerate(truths)]
     rows = np.concatenate(per_image)
@@ -34,10 +34,10 @@ def true_boxes(truths: Truths, classes: int) -> TrueBoxes:
             " give its centre x, centre y, width and height as fractions of the image"
         )
     kept = (box[:, 2:] > 0).all(axis=1)
-    return TrueBoxes(image[kept], ids[kept].astype(np.intp), box[kept])
+    return GroundTruth(image[kept], ids[kept].astype(np.intp), box[kept])
 
 
-def dense_targets(truths: Truths, output: np.ndarray) -> np.ndarray:
+def dense_targets(truths: Targets, output: np.ndarray) -> np.ndarray:
     """A row per image, in the CHW order of `output`. A class id becomes a one-hot row."""
     size = output[0].size
     targets = np.zeros((len(output), size), output.dtype)

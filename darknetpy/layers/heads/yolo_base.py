@@ -6,17 +6,17 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from darknetpy.boxes import DIOU_POWER, Overlap, size_overlap
+from darknetpy.boxes import DIOU_POWER, IouKind, size_iou
 from darknetpy.layers.base import Source, option
 from darknetpy.layers.heads.anchored import AnchoredHead, Grid
-from darknetpy.layers.heads.assign import Claims, cells_of
+from darknetpy.layers.heads.assign import Assignments, cells_of
 from darknetpy.layers.heads.base import MAX_ANCHORS, Size
-from darknetpy.layers.heads.targets import TrueBoxes
+from darknetpy.layers.heads.targets import GroundTruth
 from darknetpy.layers.net import NetOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskedHead(AnchoredHead):
+class YoloBase(AnchoredHead):
     anchor_word: ClassVar[str] = "masks"
 
     mask: tuple[int, ...] = option((), "This head's anchors, counted from 0; all if absent", minimum=0)
@@ -24,8 +24,8 @@ class MaskedHead(AnchoredHead):
     ignore_thresh: float = option(0.5, "A box that overlaps a truth by more is not taught as background", minimum=0)
     truth_thresh: float = option(1.0, "A box that overlaps a truth by more learns that truth", minimum=0)
     iou_thresh: float = option(1.0, "Besides the best anchor, those that fit a truth by more learn it")
-    iou_thresh_kind: str = option("iou", "The measure for `iou_thresh`", choices=map(str, Overlap))
-    iou_loss: str = option("mse", "The loss of a box", choices=("mse", *map(str, Overlap)))
+    iou_thresh_kind: str = option("iou", "The measure for `iou_thresh`", choices=map(str, IouKind))
+    iou_loss: str = option("mse", "The loss of a box", choices=("mse", *map(str, IouKind)))
     iou_normalizer: float = option(0.75, "Weight of the box", minimum=0, pjreddie=1.0)
     obj_normalizer: float = option(1.0, "Weight of the objectness", minimum=0)
     cls_normalizer: float = option(1.0, "Weight of the true class; acts only with `counters_per_class`", minimum=0)
@@ -66,7 +66,7 @@ class MaskedHead(AnchoredHead):
         if len(set(self.mask)) < len(self.mask):
             source.warn("mask", "mask names an anchor twice, and only the first is given objects; correct the list")
         head = replace(self, num=self._checked_num(source))
-        return super(MaskedHead, head).resolve(source, net)
+        return super(YoloBase, head).resolve(source, net)
 
     def _checked_num(self, source: Source) -> int:
         highest, listed = max(self.own_anchors), min(len(self.anchors) // 2, MAX_ANCHORS)
@@ -79,16 +79,16 @@ class MaskedHead(AnchoredHead):
         source.warn("mask", f"mask names anchor {highest} though num={self.num}, so all {listed} are used; set num")
         return listed
 
-    def assign(self, truth: TrueBoxes, grid: Grid, input_size: Size) -> Claims:
+    def assign(self, truth: GroundTruth, grid: Grid, input_size: Size) -> Assignments:
         """Each truth claims, in its cell, the best of all anchors and any that pass `iou_thresh`, if they are ours."""
         anchors, sizes = self.anchor_sizes / np.array(input_size[::-1], np.float32), truth.box[:, None, 2:]
-        chosen = size_overlap(anchors, sizes).argmax(axis=1)[:, None] == np.arange(self.num)
+        chosen = size_iou(anchors, sizes).argmax(axis=1)[:, None] == np.arange(self.num)
         if self.iou_thresh < 1:
-            chosen |= size_overlap(anchors, sizes, Overlap(self.iou_thresh_kind)) > self.iou_thresh
+            chosen |= size_iou(anchors, sizes, IouKind(self.iou_thresh_kind)) > self.iou_thresh
         ours, position = np.unique(self.own_anchors, return_index=True)
         index, which = np.nonzero(chosen[:, ours])
         row, column = cells_of(self.reference_points(truth.box[index]), grid.rows, grid.columns)
-        return Claims(truth.image[index], row, column, position[which], index)
+        return Assignments(truth.image[index], row, column, position[which], index)
 
     def reference_points(self, boxes: np.ndarray) -> np.ndarray:
         """The point of each box that decides its cell."""

@@ -4,19 +4,19 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from darknetpy.layers.heads.assign import Claims, best_matches, by_slot, every_slot
-from darknetpy.layers.heads.base import LossContext, Truths, sum_of_squares
-from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.heads.assign import Assignments, best_matches, by_slot, every_slot
+from darknetpy.layers.heads.base import LossContext, Targets, sum_of_squares
+from darknetpy.layers.heads.yolo_base import YoloBase
 
 CLASS_GATE = 0.25
 
-HeadT = TypeVar("HeadT", bound=MaskedHead)
+HeadT = TypeVar("HeadT", bound=YoloBase)
 
 
-class MaskedLoss(Generic[HeadT]):
+class YoloLoss(Generic[HeadT]):
     """One mini-batch's gradient. Darknet writes it truth by truth, and later writes depend on earlier ones."""
 
-    def __init__(self, head: HeadT, output: np.ndarray, truths: Truths, context: LossContext) -> None:
+    def __init__(self, head: HeadT, output: np.ndarray, truths: Targets, context: LossContext) -> None:
         self.head = head
         self.gradient = np.zeros_like(output)
         self.values = by_slot(output, len(head.own_anchors))
@@ -47,14 +47,14 @@ class MaskedLoss(Generic[HeadT]):
             self.gradient *= head.delta_normalizer
         return cost, self.gradient
 
-    def may_be_spared(self, near: Claims) -> np.ndarray:
+    def may_be_spared(self, near: Assignments) -> np.ndarray:
         return self.values[near.at(self.classes)].max(axis=1) > CLASS_GATE
 
-    def spare(self, near: Claims, iou: np.ndarray) -> None:
+    def spare(self, near: Assignments, iou: np.ndarray) -> None:
         """Boxes that already overlap a truth well are no background."""
         raise NotImplementedError
 
-    def box_slopes(self, claims: Claims) -> np.ndarray:
+    def box_slopes(self, claims: Assignments) -> np.ndarray:
         raise NotImplementedError
 
     def cost(self) -> float:
@@ -66,23 +66,23 @@ class MaskedLoss(Generic[HeadT]):
         rest = sum_of_squares(self.slopes[..., self.objectness]) + sum_of_squares(rows[:, self.classes])
         return sum_of_squares(rows[:, self.box]), rest
 
-    def class_weights(self, claims: Claims) -> np.ndarray:
+    def class_weights(self, claims: Assignments) -> np.ndarray:
         return self.head.class_weights[self.truth.class_id[claims.truth]]
 
     def limited(self, slopes: np.ndarray) -> np.ndarray:
         finite, limit = np.where(np.isfinite(slopes), slopes, 0), self.head.max_delta
         return finite if limit is None else finite.clip(-limit, limit)
 
-    def objectness_slopes(self, claims: Claims, target: np.ndarray | float) -> np.ndarray:
+    def objectness_slopes(self, claims: Assignments, target: np.ndarray | float) -> np.ndarray:
         return self.head.obj_normalizer * (self.values[claims.at(self.objectness)] - target)
 
-    def teach_box(self, claims: Claims, slopes: np.ndarray) -> None:
+    def box_grad(self, claims: Assignments, slopes: np.ndarray) -> None:
         self.slopes[claims.at(self.box)] += slopes
 
-    def teach_objectness(self, claims: Claims) -> None:
+    def objectness_grad(self, claims: Assignments) -> None:
         self.slopes[claims.at(self.objectness)] = self.class_weights(claims) * self.objectness_slopes(claims, 1)
 
-    def teach_classes(self, claims: Claims) -> None:
+    def class_grad(self, claims: Assignments) -> None:
         """A slot that has class gradients already keeps those of the other classes."""
         true = np.arange(len(claims.truth)), self.truth.class_id[claims.truth]
         values, kept = self.values[claims.at(self.classes)], self.slopes[claims.at(self.classes)]
@@ -107,19 +107,19 @@ class MaskedLoss(Generic[HeadT]):
     def sharing(self) -> np.ndarray:
         return self.touched
 
-    def _adopt(self, claims: Claims, iou: np.ndarray) -> None:
+    def _adopt(self, claims: Assignments, iou: np.ndarray) -> None:
         smooth = self.head.objectness_smooth
         self.slopes[claims.at(self.objectness)] = self.objectness_slopes(claims, iou**2 if smooth else 1)
-        self.teach_classes(claims)
+        self.class_grad(claims)
         if smooth:
             true = claims.at(self.classes.start + self.truth.class_id[claims.truth])
             self.slopes[true] = self.class_weights(claims) * (self.values[true] - iou**2)
-        self.teach_box(claims, self.box_slopes(claims))
+        self.box_grad(claims, self.box_slopes(claims))
 
     def _teach_claims(self) -> None:
         box_slopes = self.box_slopes(self.claims)
         for turn in self.claims.turns():
             claims = self.claims.take(turn)
-            self.teach_box(claims, box_slopes[turn])
-            self.teach_objectness(claims)
-            self.teach_classes(claims)
+            self.box_grad(claims, box_slopes[turn])
+            self.objectness_grad(claims)
+            self.class_grad(claims)

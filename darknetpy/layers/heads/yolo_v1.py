@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from darknetpy.boxes import overlap
+from darknetpy.boxes import box_iou
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Softmax
 from darknetpy.layers.base import Context, Source, option, register
@@ -17,10 +17,10 @@ from darknetpy.layers.heads.base import (
     DetectorHead,
     LossContext,
     Size,
-    Truths,
+    Targets,
     sum_of_squares,
 )
-from darknetpy.layers.heads.targets import true_boxes
+from darknetpy.layers.heads.targets import ground_truth_of
 from darknetpy.layers.net import NetOptions
 
 RANDOM_UNTIL = 64000  # images
@@ -101,7 +101,7 @@ class YoloV1(DetectorHead):
         box[:, :2] += np.stack([cell % self.side, cell // self.side], axis=1) / self.side
         return Candidates(image, class_id, scores[found], box)
 
-    def _loss(self, output: np.ndarray, truths: Truths, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         rows = output.reshape(len(output), -1)
         gradient = np.zeros(rows.shape, rows.dtype)
         classes, confidences, predicted = self._blocks(rows)
@@ -110,7 +110,7 @@ class YoloV1(DetectorHead):
 
         truth = target / np.array([self.side, self.side, 1, 1], target.dtype)
         boxes = self._boxes_in_cell(predicted[cells])
-        iou = overlap(boxes, truth[:, None])
+        iou = box_iou(boxes, truth[:, None])
         chosen = self._responsible(boxes, truth, iou, context)
         slots = (*cells, chosen)
 
@@ -123,9 +123,9 @@ class YoloV1(DetectorHead):
         d_predicted[slots] = self.coord_scale * (predicted[slots] - target)
         return sum_of_squares(gradient), gradient.reshape(output.shape)
 
-    def _objects(self, truths: Truths) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
+    def _objects(self, truths: Targets) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
         """The (image, cell) that hold an object, its class, and its box with the centre as a fraction of the cell."""
-        image, class_id, box = true_boxes(truths, self.classes)
+        image, class_id, box = ground_truth_of(truths, self.classes)
         row, column = cells_of(box[:, :2], self.side, self.side)
         box[:, :2] = box[:, :2] * self.side - np.stack([column, row], axis=1)
         cell = row * self.side + column

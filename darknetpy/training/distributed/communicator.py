@@ -20,7 +20,7 @@ CORES_LIKE_A_GPU = 100  # a round guess; it only keeps the fast recipe from shri
 class Place(NamedTuple):
     """A rank's part of its machine."""
 
-    neighbours: int  # ranks there, this one included
+    local_size: int  # ranks there, this one included
     number: int  # among them
     cores: int
 
@@ -42,13 +42,13 @@ class Ranks:
     def finish_sums(self) -> None: ...
 
     @property
-    def leads(self) -> bool:
+    def is_root(self) -> bool:
         return self.rank == 0
 
     def share(self, count: int) -> range:
         return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
-    def summed(self, array: np.ndarray) -> np.ndarray:
+    def allreduce(self, array: np.ndarray) -> np.ndarray:
         self.start_sum(total := array.copy())
         self.finish_sums()
         return total
@@ -59,11 +59,11 @@ class Ranks:
             return [value]
         return [json.loads(part) for part in self.gather_bytes(json.dumps(value).encode())]
 
-    def follow(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         """The leader's."""
         return self.gather(value)[0]
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         self.gather_bytes(b"")
 
     def check_alike(self, facts: Mapping[str, str]) -> None:
@@ -101,7 +101,7 @@ def resources_of(ranks: Ranks, device: str, threads: int | None) -> Resources:
     place = ranks.place
     threads = place.cores if threads is None else threads
     if (index := gpu_index(device)) is None:
-        return Resources(device, threads, machine_memory() // place.neighbours)
+        return Resources(device, threads, machine_memory() // place.local_size)
     from darknetpy.backends.cuda.gpu import gpu_count, open_gpu
 
     gpu = open_gpu(index := place.number % max(gpu_count(), 1) if device == "cuda" else index)

@@ -11,7 +11,7 @@ import numpy as np
 from darknetpy.errors import log
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.graph.graph import Param
-from darknetpy.network.network import Network, statistics_kept
+from darknetpy.network.network import Network, running_average_decays
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.trainer import MiniBatch, Trainer
 
@@ -39,7 +39,7 @@ class RollingStatistics:
     """The rolling means and variances that training can change, as one vector."""
 
     def __init__(self, net: Network) -> None:
-        self._store, self._kept = net.store, statistics_kept(net.model.graph)
+        self._store, self._kept = net.store, running_average_decays(net.model.graph)
 
     @property
     def kept(self) -> np.ndarray:
@@ -53,11 +53,11 @@ class RollingStatistics:
         for param, end in zip(self._kept, accumulate(param.size for param in self._kept), strict=True):
             self._store.write(param, values[end - param.size : end].astype(np.float32))
 
-    def follow(self, ranks: Ranks) -> None:
-        self.write(np.frombuffer(ranks.gather_bytes(self.read().tobytes() if ranks.leads else b"")[0]))
+    def broadcast(self, ranks: Ranks) -> None:
+        self.write(np.frombuffer(ranks.gather_bytes(self.read().tobytes() if ranks.is_root else b"")[0]))
 
 
-class SharedTrainer(Trainer):
+class DataParallelTrainer(Trainer):
     """`learn` takes this rank's mini-batches."""
 
     def __init__(self, net: Network, ranks: Ranks) -> None:
@@ -72,7 +72,7 @@ class SharedTrainer(Trainer):
 
         def send_after(layer: int) -> None:
             while waiting and waiting[0].first_layer > layer:
-                ranks.start_sum(net.store.lend_gradients(waiting.popleft().span))
+                ranks.start_sum(net.store.map_gradients(waiting.popleft().span))
             ranks.advance_sums()
 
         seen, before, cost = net.seen, self._statistics.read(), 0.0
@@ -80,15 +80,15 @@ class SharedTrainer(Trainer):
         for number, (x, truths) in zip(self._passes, mini_batches, strict=True):
             cost += net.accumulate_gradients(x, truths, self.rng, send_after if number == self._passes[-1] else None)
         send_after(-1)
-        totals = ranks.summed(np.append((self._statistics.read() - before) * self._fading, cost))
-        net.store.reclaim_gradients()
+        totals = ranks.allreduce(np.append((self._statistics.read() - before) * self._fading, cost))
+        net.store.unmap_gradients()
         self._statistics.write(np.where(totals[:-1] == 0, before, before + totals[:-1]))  # -0 + 0 is not -0
         net.seen = seen + self.options.images_per_update
         return float(totals[-1])
 
 
 def trainer_for(net: Network, ranks: Ranks) -> Trainer:
-    return SharedTrainer(net, ranks) if ranks.size > 1 else Trainer(net)
+    return DataParallelTrainer(net, ranks) if ranks.size > 1 else Trainer(net)
 
 
 def check_same_run(ranks: Ranks, net: Network, record: RunRecord) -> None:

@@ -37,7 +37,7 @@ class MpiRanks(Ranks):
         self._sums: list[Any] = []
         self._arrays: list[np.ndarray] = []  # that MPI may still use, even after a failure
         self._alarm_text = bytearray(LONGEST_ALARM)
-        self._alarm = self._world.Irecv(self._alarm_text, mpi.ANY_SOURCE) if self.leads else mpi.Request()
+        self._alarm = self._world.Irecv(self._alarm_text, mpi.ANY_SOURCE) if self.is_root else mpi.Request()
 
     def gather_bytes(self, data: bytes) -> list[bytes]:
         lengths = np.full(self.size, len(data), np.int64)
@@ -74,8 +74,8 @@ class MpiRanks(Ranks):
             self._world.Iprobe()  # a message that is still on its way moves only inside a call
 
     def part(self) -> None:
-        self.meet()
-        if self.leads:
+        self.barrier()
+        if self.is_root:
             self._alarm.Cancel()
             self._alarm.Wait()
         self._world.Free()
@@ -168,5 +168,5 @@ def joined() -> Iterator[Ranks]:
         end_other_machines_at_exit()
         leave_unless_first_on_machine(FAILED)
         raise
-    with _leading(ranks) if ranks.leads else _following(ranks):
+    with _leading(ranks) if ranks.is_root else _following(ranks):
         yield ranks

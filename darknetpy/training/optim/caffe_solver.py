@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from darknetpy.errors import DarknetError, log, place
+from darknetpy.errors import DarknetError, location, log
 from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.files import read_text
 from darknetpy.layers.net import CAFFE_POLICIES, SOLVERS, NetOptions
@@ -68,7 +68,7 @@ def _values(solver: Any, stated: list[str], path: Path, text: str) -> dict[str, 
     from darknetpy.formats.caffe.schema import decimal, enum_name
 
     def error(field: str, message: str) -> DarknetError:
-        return DarknetError(f"{place(path, _line_of(field, text))}: {message}")
+        return DarknetError(f"{location(path, _line_of(field, text))}: {message}")
 
     def as_text(value: Any) -> str:
         if isinstance(value, float):

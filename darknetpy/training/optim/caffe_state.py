@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, log, place
+from darknetpy.errors import DarknetError, location, log
 from darknetpy.formats.caffe.state import State, write_state
 from darknetpy.graph.graph import Param
 from darknetpy.network.model import Model
@@ -23,14 +23,14 @@ LAST_IN_A_LAYER = ("rolling_mean", "rolling_variance", "scales", "biases")
 def save_caffe_state(path: Path, trainer: Trainer) -> None:
     history = [
         slot.to_caffe(trainer.net.store.read(slot.param, arena)) if slot.param else np.zeros(slot.shape, np.float32)
-        for arena, slot in product(method_of(trainer.options).history, history_slots(trainer.net.model))
+        for arena, slot in product(method_of(trainer.options).state_arenas, history_slots(trainer.net.model))
     ]
     write_state(path, State(trainer.update, _current_step(trainer), history), trainer.options.snapshot_format)
 
 
 def restore_caffe_state(path: Path, state: State, trainer: Trainer) -> None:
     options, net = trainer.options, trainer.net
-    slots = list(product(method_of(options).history, history_slots(net.model)))
+    slots = list(product(method_of(options).state_arenas, history_slots(net.model)))
     needs = f"{net.model.cfg.path} with solver={options.solver} needs"
     remedy = "give the cfg of the net, and the --solver, that wrote the state"
     if len(slots) != len(state.history):
@@ -92,7 +92,7 @@ def history_slots(model: Model) -> Iterator[Slot]:
     for index, (section, params) in enumerate(zip(model.cfg.sections[1:], model.params, strict=True)):
         if line := next((line for line in section.lines if line.text.lstrip().startswith(MARK)), None):
             words = line.text.partition(":")[2].split()
-            yield from _stated(words, params, model.shapes[index].c, place(model.cfg.path, line.number))
+            yield from _stated(words, params, model.shapes[index].c, location(model.cfg.path, line.number))
         else:
             yield from _by_custom(params)
 

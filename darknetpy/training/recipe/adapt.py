@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
 from darknetpy.network.memory import size_text, training_bytes
 from darknetpy.network.model import Model
-from darknetpy.network.weights import feeder_sizes
-from darknetpy.training.recipe.overrides import Kept
+from darknetpy.network.weights import prediction_layer_sizes
+from darknetpy.training.recipe.overrides import PinnedKeys
 
 DETECTOR_BATCH = 8
 CLASSIFIER_BATCH = 32
@@ -20,14 +20,14 @@ SHAPE_KEEPERS = ("dropout", "activation", "batchnorm")
 PER_CLASS_KEYS = ("counters_per_class", "tree", "map")
 
 
-class Room(NamedTuple):
+class MemoryBudget(NamedTuple):
     """Where a run is to fit."""
 
     ranks: int
     memory: int  # bytes, of the rank that has least
 
 
-def fit_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
+def adapt_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
     """Give each head these classes, or leave it its own, and size the layer that feeds it."""
     notes = []
     for index, section in enumerate(cfg.sections):
@@ -40,28 +40,30 @@ def fit_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
             notes += _drop_per_class_keys(section, spared) + change(section, "classes", classes)
         elif classes is None and _counters(head) != head.classes:
             section.remove("counters_per_class")  # they may be meant for the data's classes
-        feeder = next(earlier for earlier in reversed(cfg.sections[:index]) if _kind(earlier) not in SHAPE_KEEPERS)
-        if SIZE_KEYS.get(_kind(feeder)) == head.feeder_key:
-            notes += change(feeder, head.feeder_key, head.inputs_needed(classes or head.classes))
+        prediction_layer = next(
+            earlier for earlier in reversed(cfg.sections[:index]) if _kind(earlier) not in SHAPE_KEEPERS
+        )
+        if SIZE_KEYS.get(_kind(prediction_layer)) == head.feeder_key:
+            notes += change(prediction_layer, head.feeder_key, head.inputs_needed(classes or head.classes))
     return notes
 
 
-def fit_classifier(cfg: Cfg, model: Model, classes: int) -> list[str]:
+def adapt_classifier(cfg: Cfg, model: Model, classes: int) -> list[str]:
     if model.classes == classes:
         return []
     notes = [note for index in model.heads for note in _drop_per_class_keys(cfg.sections[index + 1])]
-    for index, size in feeder_sizes(model, classes).items():
+    for index, size in prediction_layer_sizes(model, classes).items():
         section = cfg.sections[index + 1]
         if model.shapes[index].c != model.classes or _kind(section) not in SIZE_KEYS:
             raise DarknetError(
-                f"{place(cfg.path, section.line)}: this layer cannot be sized to the data's {classes} classes; "
+                f"{location(cfg.path, section.line)}: this layer cannot be sized to the data's {classes} classes; "
                 "end the net with [connected], or with [convolutional] and [avgpool]"
             )
         notes += change(section, SIZE_KEYS[_kind(section)], size)
     return notes
 
 
-def fit_batch(cfg: Cfg, model: Model, kept: frozenset[str]) -> list[str]:
+def adapt_batch(cfg: Cfg, model: Model, kept: frozenset[str]) -> list[str]:
     """Most published cfgs are left at batch=1, for detecting."""
     net, options, notes = cfg.sections[0], model.options, []
     batch = options.batch
@@ -78,7 +80,7 @@ def fit_batch(cfg: Cfg, model: Model, kept: frozenset[str]) -> list[str]:
     return notes
 
 
-def raise_max_boxes(cfg: Cfg, model: Model, most: int, chosen: Kept) -> list[str]:
+def raise_max_boxes(cfg: Cfg, model: Model, most: int, chosen: PinnedKeys) -> list[str]:
     """`most` is the greatest number of boxes in one training image. Those past `max` would be taught as background."""
     mixed = 4 if model.options.mosaic else 2 if model.options.mixup else 1
     reason = f"a training image has {most} boxes" + (f", and {mixed} images are mixed into one" if mixed > 1 else "")
@@ -100,7 +102,7 @@ def check_shareable(model: Model, ranks: int, can_edit: bool = True) -> None:
         edit = f"--set net.batch={options.batch + -options.batch % ranks} --set net.subdivisions={ranks}"
     remedy = f"use {_either(_divisors(options.passes_per_update))} rank(s)" + f", or {edit}" * can_edit
     raise DarknetError(
-        f"{place(model.cfg.path, net.line_of('subdivisions'))}: with batch={options.batch} and "
+        f"{location(model.cfg.path, net.line_of('subdivisions'))}: with batch={options.batch} and "
         f"subdivisions={options.subdivisions}, an update has {options.passes_per_update} mini-batch(es), which {ranks} "
         f"ranks cannot share evenly; {remedy}"
     )
@@ -114,7 +116,7 @@ def _either(numbers: list[int]) -> str:
     return " or ".join(filter(None, [", ".join(map(str, numbers[:-1])), str(numbers[-1])]))
 
 
-def fit_memory(cfg: Cfg, model: Model, largest_size: tuple[int, int], room: Room) -> list[str]:
+def adapt_to_memory(cfg: Cfg, model: Model, largest_size: tuple[int, int], room: MemoryBudget) -> list[str]:
     options, memory = model.options, room.memory
     choices = [n for n in _shared_subdivisions(model, room.ranks) if n >= options.subdivisions]
     fitting = (n for n in choices if training_bytes(model, options.batch // n, largest_size) < SHARE_OF_MEMORY * memory)

@@ -6,14 +6,14 @@ import numpy as np
 
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.anchored import AnchoredHead
-from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.adapt import change
 
-LEAST_MEAN_FIT = 0.5
-POOR_FIT, MOST_POOR = 0.3, 0.05  # an IoU, and a share of the boxes
-LEAST_GAIN = 0.05
-MOST_SIZES = 10_000
+MIN_MEAN_FIT = 0.5
+POOR_FIT, MAX_POOR = 0.3, 0.05  # an IoU, and a share of the boxes
+MIN_GAIN = 0.05
+MAX_SIZES = 10_000
 ROUNDS = 50
 
 
@@ -23,7 +23,7 @@ class AnchorFit(NamedTuple):
 
     @property
     def is_bad(self) -> bool:
-        return self.mean_iou < LEAST_MEAN_FIT or self.poor > MOST_POOR
+        return self.mean_iou < MIN_MEAN_FIT or self.poor > MAX_POOR
 
 
 def anchored_heads(model: Model) -> dict[int, AnchoredHead]:
@@ -38,13 +38,13 @@ def anchor_fit(model: Model, sizes: np.ndarray) -> AnchorFit | None:
     for index, head in anchored_heads(model).items():
         iou = _iou(sizes, head.anchor_sizes * _unit(model, index))
         taken = iou.argmax(axis=1)[:, None] == np.arange(head.num)
-        if isinstance(head, MaskedHead):
+        if isinstance(head, YoloBase):
             taken |= iou > head.iou_thresh
         best.append((iou * taken)[:, list(head.own_anchors)].max(axis=1))
     return _summary(np.max(best, axis=0))
 
 
-def fit_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
+def adapt_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
     """The finest head gets the smallest anchors, and each head keeps its number of them."""
     if not ((old := anchor_fit(model, sizes)) and old.is_bad):
         return []
@@ -52,12 +52,12 @@ def fit_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
     counts = [len(head.own_anchors) for head in heads.values()]
     anchors = _cluster(_sampled(sizes), sum(counts))
     new = _summary(_iou(_sampled(sizes), anchors).max(axis=1))
-    if new.mean_iou < old.mean_iou + LEAST_GAIN and new.poor > old.poor - LEAST_GAIN:
+    if new.mean_iou < old.mean_iou + MIN_GAIN and new.poor > old.poor - MIN_GAIN:
         return []
     notes = []
     for (index, head), own in zip(heads.items(), np.split(np.arange(len(anchors)), np.cumsum(counts)), strict=False):
         section = cfg.sections[index + 1]
-        if isinstance(head, MaskedHead):
+        if isinstance(head, YoloBase):
             text = ", ".join(f"{width:.0f},{height:.0f}" for width, height in anchors)
             if head.own_anchors != tuple(own):
                 notes += change(section, "mask", ",".join(map(str, own)))
@@ -71,7 +71,7 @@ def fit_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
 def _unit(model: Model, index: int) -> np.ndarray:
     """Input pixels in one unit of a head's anchors."""
     (_, height, width), (_, rows, columns) = model.input_shape, model.shapes[index]
-    return np.ones(2) if isinstance(model.layers[index], MaskedHead) else np.array([width / columns, height / rows])
+    return np.ones(2) if isinstance(model.layers[index], YoloBase) else np.array([width / columns, height / rows])
 
 
 def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
@@ -89,7 +89,7 @@ def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _sampled(sizes: np.ndarray) -> np.ndarray:
-    return sizes if len(sizes) <= MOST_SIZES else np.random.default_rng(0).choice(sizes, MOST_SIZES, replace=False)
+    return sizes if len(sizes) <= MAX_SIZES else np.random.default_rng(0).choice(sizes, MAX_SIZES, replace=False)
 
 
 def _iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:

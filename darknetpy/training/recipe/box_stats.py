@@ -14,7 +14,7 @@ from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.model import Model
 
-MOST_IMAGES = 2000  # an even spread of them stands for a larger set
+MAX_IMAGES = 2000  # an even spread of them stands for a larger set
 
 Item = TypeVar("Item")
 
@@ -32,7 +32,7 @@ class SeenBoxes(NamedTuple):
 
 
 def seen_boxes(model: Model, samples: Sequence[Sample]) -> SeenBoxes:
-    samples = spread([sample for sample in samples if len(sample.boxes)], MOST_IMAGES)
+    samples = spread([sample for sample in samples if len(sample.boxes)], MAX_IMAGES)
     rows = np.concatenate([np.zeros((0, 5)), *(sample.boxes for sample in samples)])
     image = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
     _, height, width = model.input_shape

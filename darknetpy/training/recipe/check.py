@@ -20,7 +20,7 @@ from darknetpy.training.recipe.anchors import anchor_fit
 from darknetpy.training.recipe.box_stats import cell_side, finest_grid, seen_boxes, sharing_a_cell
 from darknetpy.training.recipe.data_warnings import class_counts
 from darknetpy.training.recipe.overrides import apply_overrides, naming_overrides
-from darknetpy.training.recipe.prepare import draft_of, fit_to_data, open_for
+from darknetpy.training.recipe.prepare import adapt_to_data, draft_of, open_for
 
 
 @dataclass
@@ -52,7 +52,7 @@ def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: s
             dataset = with_validation_split(open_for(draft, data))
             found.dataset = _without_missing_splits(dataset)
             readable_samples(found.dataset.split("all"))
-            found.model, found.changes = fit_to_data(cfg, draft, dataset, kept, dialect)
+            found.model, found.changes = adapt_to_data(cfg, draft, dataset, kept, dialect)
             check_schedule(cfg, with_a_length(found.model.options))
     found.problems = list(dict.fromkeys(problems))
     return found

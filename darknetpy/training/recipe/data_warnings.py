@@ -3,7 +3,7 @@
 from collections import Counter
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.diagnostics import Faults, quote
+from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import log
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.box_stats import SeenBoxes, cell_side, finest_grid, sharing_a_cell
@@ -13,7 +13,7 @@ NOTABLE_SHARE = 0.1
 
 
 def inspect(model: Model, dataset: Dataset, boxes: SeenBoxes | None) -> None:
-    faults = Faults()
+    faults = Diagnostics()
     _note_unlearned_classes(dataset, faults)
     if boxes is not None:
         _note_cut_lists(model, dataset, faults)
@@ -33,7 +33,7 @@ def class_counts(dataset: Dataset, split: str) -> Counter[int]:
     return counts
 
 
-def _note_unlearned_classes(dataset: Dataset, faults: Faults) -> None:
+def _note_unlearned_classes(dataset: Dataset, faults: Diagnostics) -> None:
     counts = class_counts(dataset, "train")
     for class_id, name in enumerate(dataset.names if counts else ()):
         if not counts[class_id]:
@@ -41,7 +41,7 @@ def _note_unlearned_classes(dataset: Dataset, faults: Faults) -> None:
             faults.warn(fault, dataset.source, quote(name))
 
 
-def _note_cut_lists(model: Model, dataset: Dataset, faults: Faults) -> None:
+def _note_cut_lists(model: Model, dataset: Dataset, faults: Diagnostics) -> None:
     *_, head = model.detector_heads.values()
     crowded = [sample for sample in dataset.split("train") if len(sample.boxes) > head.max]
     counts = [len(sample.boxes) for sample in crowded]

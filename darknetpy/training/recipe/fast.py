@@ -8,13 +8,13 @@ import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.formats.cfg import Cfg
-from darknetpy.layers.heads.yolo_base import MaskedHead
+from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.adapt import CLASSIFIER_BATCH, DETECTOR_BATCH
 from darknetpy.training.recipe.anchors import anchored_heads
 from darknetpy.training.recipe.box_stats import cell_side, seen_boxes, usual_aspect
 from darknetpy.training.recipe.data_warnings import class_counts
-from darknetpy.training.recipe.overrides import Kept
+from darknetpy.training.recipe.overrides import PinnedKeys
 
 Settings = Mapping[str, object]
 
@@ -51,10 +51,10 @@ MASKED_HEAD: Settings = {
 
 WANTED_IMAGES = 60_000  # a run that sees fewer does better with a smaller input
 WANTED_UPDATES = 2500  # and one that makes fewer, with a smaller batch
-FEWEST_PIXELS = 140_000  # in a batch; batch norm is too noisy on fewer
+MIN_PIXELS = 140_000  # in a batch; batch norm is too noisy on fewer
 FLOPS_PER_CORE = 1e11  # a round figure, so that a recipe does not depend on a timing
 SMALL_OBJECT_CELLS = 2.0  # the least side of the smallest class's usual box, in cells of the finest grid
-FEWEST_CELLS = 6  # along each side of the coarsest grid
+MIN_CELLS = 6  # along each side of the coarsest grid
 
 
 class Budget(NamedTuple):
@@ -68,7 +68,7 @@ class Budget(NamedTuple):
         return 60 * (self.minutes or math.inf) * self.cores * FLOPS_PER_CORE / flops_per_pixel
 
 
-def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: Kept, budget: Budget) -> list[str]:
+def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: PinnedKeys, budget: Budget) -> list[str]:
     heads = anchored_heads(model)
     net = {**SCHEDULE, **SOLVER, **(CLASSIFIER if not model.is_detector else DETECTOR if heads else FIRST_VERSION)}
     net |= COLOUR if heads else {}
@@ -90,7 +90,7 @@ def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: Kept, budg
     counts = class_counts(dataset, "train")
     masked = {**HEAD, **MASKED_HEAD, "counters_per_class": ",".join(str(counts[i]) for i in range(len(dataset.names)))}
     for index, head in heads.items():
-        notes += _write(cfg, index + 1, masked if isinstance(head, MaskedHead) else HEAD, kept)
+        notes += _write(cfg, index + 1, masked if isinstance(head, YoloBase) else HEAD, kept)
     return notes
 
 
@@ -110,17 +110,17 @@ def _input_size(model: Model, dataset: Dataset, step: int, pixels: float) -> tup
     smallest = min(np.median(boxes.side[boxes.class_id == class_id]) for class_id in np.unique(boxes.class_id))
     scale = max((pixels / (width * height * WANTED_IMAGES)) ** 0.5, SMALL_OBJECT_CELLS * cell_side(model) / smallest)
     stretch, full_side = np.clip(usual_aspect(samples), 1 / 3, 3) ** 0.5, (height * width) ** 0.5
-    side = min(max(scale * full_side, FEWEST_CELLS * step * max(stretch, 1 / stretch)), full_side)
+    side = min(max(scale * full_side, MIN_CELLS * step * max(stretch, 1 / stretch)), full_side)
     new_width, new_height = (max(round(side * factor / step), 1) * step for factor in (stretch, 1 / stretch))
     return new_width, new_height
 
 
 def _batch(area: int, pixels: float) -> int:
-    fitting = (batch for batch in (2, 4) if batch * area >= max(FEWEST_PIXELS, pixels / (2 * WANTED_UPDATES)))
+    fitting = (batch for batch in (2, 4) if batch * area >= max(MIN_PIXELS, pixels / (2 * WANTED_UPDATES)))
     return next(fitting, 8)
 
 
-def _write(cfg: Cfg, number: int, settings: Settings, kept: Kept) -> list[str]:
+def _write(cfg: Cfg, number: int, settings: Settings, kept: PinnedKeys) -> list[str]:
     section, written = cfg.sections[number], []
     for key, value in settings.items():
         if (number, key) not in kept and section.get(key) != str(value):

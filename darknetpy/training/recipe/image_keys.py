@@ -16,14 +16,14 @@ from darknetpy.formats.cfg import Cfg
 from darknetpy.network.inputs import smooth_side
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.adapt import change
-from darknetpy.training.recipe.box_stats import MOST_IMAGES, spread
+from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
 
 MAX_DECODED_IMAGES = 100
 
 
-def fit_image_keys(cfg: Cfg, model: Model, training: Sequence[Sample]) -> list[str]:
+def adapt_image_keys(cfg: Cfg, model: Model, training: Sequence[Sample]) -> list[str]:
     """A key that the cfg has already is kept, because weights may have been trained with it."""
-    net, notes, samples = cfg.sections[0], [], spread(training, MOST_IMAGES)
+    net, notes, samples = cfg.sections[0], [], spread(training, MAX_IMAGES)
     if not net.get("antialias"):
         shrinking = ImageReader(min_side=smooth_side(model))
         # The images of an IDX file are trained on as they are, whatever their size.

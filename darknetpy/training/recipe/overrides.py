@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import keys_of, nearest
 
-Kept = frozenset[tuple[int, str]]  # the section numbers and keys that the user chose, which are never fitted
+PinnedKeys = frozenset[tuple[int, str]]  # the section numbers and keys that the user chose, which are never fitted
 
 
-def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> Kept:
+def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> PinnedKeys:
     """Each name is SECTION.KEY, where SECTION is net, a kind of layer (all of them) or a layer's number."""
     numbers, kept = {id(section): number for number, section in enumerate(cfg.sections)}, set()
     for name, value in overrides.items():
@@ -37,7 +37,7 @@ def naming_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> Iterator[None
         for name, value in overrides.items():
             target, _, key = name.partition(".")
             lines = (section.line_of(key) for section in _sections(cfg, name, target.lower()))
-            if any(str(error).startswith(f"{place(cfg.path, line)}:") for line in lines):
+            if any(str(error).startswith(f"{location(cfg.path, line)}:") for line in lines):
                 flags.append(f"--set {name}={_text(value)}")
         if not flags:
             raise

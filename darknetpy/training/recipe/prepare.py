@@ -11,8 +11,8 @@ from darknetpy.data.datasets.dataset import Dataset, open_dataset
 from darknetpy.data.datasets.duplicates import report_duplicates
 from darknetpy.data.datasets.holdout import find_split_record, with_validation_split, without_leaks
 from darknetpy.data.datasets.split_record import SplitRecord
-from darknetpy.diagnostics import Faults
-from darknetpy.errors import DarknetError, place
+from darknetpy.diagnostics import Diagnostics
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.model import Model, build_model
@@ -21,24 +21,24 @@ from darknetpy.training.batches import InputSizes
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
 from darknetpy.training.recipe.adapt import (
-    Room,
+    MemoryBudget,
+    adapt_batch,
+    adapt_classifier,
+    adapt_detector,
+    adapt_to_memory,
     check_shareable,
-    fit_batch,
-    fit_classifier,
-    fit_detector,
-    fit_memory,
     raise_max_boxes,
 )
-from darknetpy.training.recipe.anchors import fit_anchors
+from darknetpy.training.recipe.anchors import adapt_anchors
 from darknetpy.training.recipe.box_stats import seen_boxes
 from darknetpy.training.recipe.data_warnings import inspect
 from darknetpy.training.recipe.fast import Budget, apply_fast_recipe
-from darknetpy.training.recipe.image_keys import fit_image_keys
+from darknetpy.training.recipe.image_keys import adapt_image_keys
 from darknetpy.training.recipe.mirroring import is_bundled, spare_sided_classes
-from darknetpy.training.recipe.overrides import Kept, apply_overrides, naming_overrides, net_keys
+from darknetpy.training.recipe.overrides import PinnedKeys, apply_overrides, naming_overrides, net_keys
 
 FIRST_GUESS = 1000  # updates in a timed run whose cfg gives no number
-MOST_MINUTES = 1e6
+MAX_MINUTES = 1e6
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Limit:
             raise DarknetError(f"{' and '.join(given)} each set the length of the run; give one of them")
         for name, value in given.items():
             kind, word = (Integral, "whole number") if name == "max_batches" else (Real, "number")
-            most = MOST_MINUTES if name == "minutes" else LARGEST_INTEGER
+            most = MAX_MINUTES if name == "minutes" else LARGEST_INTEGER
             if not (isinstance(value, kind) and 0 < float(value) <= most):
                 raise DarknetError(f"{name} must be a {word} above 0 and at most {most:.0f}, not {value!r}")
 
@@ -78,7 +78,7 @@ def prepare(
     solver: Path | None = None,
     done: int = 0,
     fast: Budget | None = None,
-    room: Room | None = None,
+    room: MemoryBudget | None = None,
     earlier_run: Path | None = None,
 ) -> Recipe:
     """`done` counts the updates of a solver state to go on from. Its schedule is under way, and is not stretched."""
@@ -91,7 +91,7 @@ def prepare(
         declared = open_for(draft, data)
         earlier = find_split_record(earlier_run, declared)
         dataset = with_validation_split(without_leaks(declared), earlier)
-        model, notes = fit_to_data(cfg, draft, dataset, chosen, dialect, fast, room)
+        model, notes = adapt_to_data(cfg, draft, dataset, chosen, dialect, fast, room)
         schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
         notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept, done)
         return Recipe(
@@ -100,42 +100,42 @@ def prepare(
 
 
 def open_for(draft: Model, data: Path) -> Dataset:
-    dataset, faults = open_dataset(data, classification=not draft.is_detector), Faults()
+    dataset, faults = open_dataset(data, classification=not draft.is_detector), Diagnostics()
     report_duplicates(dataset.splits, faults)
     faults.report()
     return dataset
 
 
-def fit_to_data(
+def adapt_to_data(
     cfg: Cfg,
     draft: Model,
     dataset: Dataset,
-    chosen: Kept,
+    chosen: PinnedKeys,
     dialect: str | None,
     fast: Budget | None = None,
-    room: Room | None = None,
+    room: MemoryBudget | None = None,
 ) -> tuple[Model, list[str]]:
     """Edit the cfg, and warn of what no edit mends. Gives the model and a note for each change."""
     classes, kept = len(dataset.names), frozenset(key for section, key in chosen if not section)
     training, _ = dataset.split("train"), dataset.split("valid")
-    notes = fit_detector(cfg, classes) if draft.is_detector else fit_classifier(cfg, draft, classes)
+    notes = adapt_detector(cfg, classes) if draft.is_detector else adapt_classifier(cfg, draft, classes)
     if fast:
         notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, chosen, fast)
     if "flip" not in kept and (fast or is_bundled(cfg.path)):
         notes += spare_sided_classes(cfg, dataset.names)
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()
-    notes += fit_image_keys(cfg, model, training)
-    notes += fit_batch(cfg, model, kept)
+    notes += adapt_image_keys(cfg, model, training)
+    notes += adapt_batch(cfg, model, kept)
     boxes = seen_boxes(model, training) if model.is_detector else None
     notes += raise_max_boxes(cfg, model, max((len(sample.boxes) for sample in training), default=0), chosen)
     if boxes is not None and not any(key in ("anchors", "mask", "num") for _, key in chosen):
-        notes += fit_anchors(cfg, model, boxes.size)
+        notes += adapt_anchors(cfg, model, boxes.size)
     model = build_model(cfg, dialect, quiet=True)
     inspect(model, dataset, boxes)
-    largest_size, room = InputSizes(model, seed=0).largest(), room or Room(1, machine_memory())
+    largest_size, room = InputSizes(model, seed=0).largest(), room or MemoryBudget(1, machine_memory())
     check_shareable(model, room.ranks)
-    if "subdivisions" not in kept and (changed := fit_memory(cfg, model, largest_size, room)):
+    if "subdivisions" not in kept and (changed := adapt_to_memory(cfg, model, largest_size, room)):
         return build_model(cfg, dialect, quiet=True), notes + changed
     return model, notes
 
@@ -143,12 +143,12 @@ def fit_to_data(
 def draft_of(cfg: Cfg, dialect: str | None) -> Model:
     """The net with its own classes, so that faults in the cfg show before the data is read."""
     cfg = cfg.copy()
-    fit_detector(cfg)
+    adapt_detector(cfg)
     model = build_model(cfg, dialect)
     if model.options.time_steps > 1 or model.options.track:
         key = "track" if model.options.track else "time_steps"
         raise DarknetError(
-            f"{place(cfg.path, cfg.sections[0].line_of(key))}: with {key}, the net learns from sequences, "
+            f"{location(cfg.path, cfg.sections[0].line_of(key))}: with {key}, the net learns from sequences, "
             "and train reads single pictures; feed it from Python with darknetpy.Trainer"
         )
     return model
@@ -169,7 +169,7 @@ def _fit_length(cfg: Cfg, model: Model, limit: Limit, images: int, kept: frozens
         )
     if not updates:
         raise DarknetError(
-            f"{place(cfg.path, cfg.sections[0].line_of('max_batches'))}: [net] does not say how long to train; "
+            f"{location(cfg.path, cfg.sections[0].line_of('max_batches'))}: [net] does not say how long to train; "
             "give --minutes, --epochs or --max-batches, or set max_batches"
         )
     check_schedule(cfg, replace(options, max_batches=updates))

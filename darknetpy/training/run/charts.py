@@ -8,21 +8,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from darknetpy.data.drawing import save_chart
-from darknetpy.errors import DarknetError, place
+from darknetpy.errors import DarknetError, location
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.layers.net import NetOptions
 from darknetpy.network.model import build_model
 from darknetpy.network.model_files import find_cfg
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.schedule import check_schedule, learning_rate
-from darknetpy.training.run.metrics import SCORE_TITLES, History
+from darknetpy.training.run.metrics import SCORE_TITLES, MetricsLog
 
 MEAN_POINTS = 100
 RAW_POINTS = 2000
 PLANNED_POINTS = 10_000
 
 
-def draw_chart(path: Path, history: History) -> None:
+def draw_chart(path: Path, history: MetricsLog) -> None:
     figure = Figure(figsize=(8, 8), dpi=100)
     figure.subplots_adjust(left=0.1, right=0.96, bottom=0.07, top=0.95, hspace=0.25)
     loss, scores, rate = figure.subplots(3, sharex=True, height_ratios=(3, 3, 2))
@@ -65,7 +65,7 @@ def _draw_loss(axes: Axes, updates: np.ndarray, losses: np.ndarray) -> None:
         axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0, 0)))
 
 
-def _draw_scores(axes: Axes, history: History) -> None:
+def _draw_scores(axes: Axes, history: MetricsLog) -> None:
     axes.set_title("Validation", loc="left")
     axes.set_ylim(0, 1.02)
     for column, name in enumerate(history.score_names):
@@ -97,7 +97,7 @@ def plot_schedule(path: Path, cfg_name: str, solver: Path | None, dialect: str |
         apply_solver_file(cfg, solver)
     options = build_model(cfg, dialect, quiet=True).options
     if not options.max_batches:
-        where = place(solver) if solver else place(cfg.path, cfg.sections[0].line)
+        where = location(solver) if solver else location(cfg.path, cfg.sections[0].line)
         raise DarknetError(f"{where}: the run has no length to draw; set {'max_iter' if solver else 'max_batches'}")
     check_schedule(cfg, options)
     draw_schedule(path, options)

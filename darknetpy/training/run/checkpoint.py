@@ -12,7 +12,7 @@ import numpy as np
 from darknetpy.backends.updates import Arena
 from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.atomic import WriteError, replacing
+from darknetpy.formats.atomic import WriteError, atomic_write
 from darknetpy.formats.names import write_names
 from darknetpy.formats.run_record import RunRecord, write_record
 from darknetpy.graph.graph import Param
@@ -21,8 +21,8 @@ from darknetpy.training.optim.caffe_state import save_caffe_state
 from darknetpy.training.optim.schedule import write_schedule
 from darknetpy.training.run.checksums import file_checksum
 from darknetpy.training.run.folder import RunFolder
-from darknetpy.training.run.metrics import History
-from darknetpy.training.run.transaction import changing_together
+from darknetpy.training.run.metrics import MetricsLog
+from darknetpy.training.run.transaction import atomic_commit
 from darknetpy.training.trainer import Trainer
 
 SECONDS_BETWEEN = 60
@@ -42,7 +42,7 @@ class ResumableError(DarknetError):
 
 
 class Checkpoints:
-    def __init__(self, trainer: Trainer, record: RunRecord, history: History, splits: SplitRecord | None) -> None:
+    def __init__(self, trainer: Trainer, record: RunRecord, history: MetricsLog, splits: SplitRecord | None) -> None:
         self.trainer = trainer
         self.record = record
         self.history = history
@@ -85,7 +85,7 @@ class Checkpoints:
         try:
             with suppress(OSError):  # the folder may have been deleted during the run; saving reports any failure
                 folder.path.mkdir(parents=True, exist_ok=True)
-            with changing_together(folder.path) as path:
+            with atomic_commit(folder.path) as path:
                 staged = RunFolder(path)
                 if is_best or not record.best_scores:
                     self.trainer.net.save(staged.best)
@@ -115,7 +115,7 @@ class Checkpoints:
             save_caffe_state(state, trainer)
         cfg = net.model.cfg.copy()
         write_schedule(cfg, net.model.options, trainer.options)
-        with replacing(staged.cfg) as file:
+        with atomic_write(staged.cfg) as file:
             file.write(cfg.text().encode())
         self.history.stage(folder.metrics, staged.metrics)
         record.update = trainer.update
@@ -138,7 +138,7 @@ class Checkpoints:
 
 
 def save_solver(path: Path, trainer: Trainer) -> None:
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in _arrays(trainer):  # one at a time; np.savez would need a copy of them all
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)

@@ -9,7 +9,7 @@ from itertools import count, product
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import WriteError, replacing
+from darknetpy.formats.atomic import WriteError, atomic_write
 from darknetpy.formats.run_files import (
     BEST_WEIGHTS,
     CFG_FILE,
@@ -24,7 +24,7 @@ from darknetpy.formats.run_files import (
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model
 from darknetpy.training.run.lock import locked
-from darknetpy.training.run.transaction import COMMITTED, changing_together, recover, staging
+from darknetpy.training.run.transaction import COMMITTED, atomic_commit, recover, staging
 
 DEFAULT_PARENT = Path("weights")
 STARTING = ".starting-"
@@ -83,7 +83,7 @@ class RunFolder:
         for source, key in product(model.tracer.sources, ("tree", "map")):
             original = find_file(source, key, name) if (name := source.section.get(key)) else None
             if original and not (self.path / original.name).exists():
-                with replacing(staged / original.name) as file:
+                with atomic_write(staged / original.name) as file:
                     file.write(original.read_bytes())
 
     def restart_hint(self, weights: Path) -> str:
@@ -112,7 +112,7 @@ def new_run(out: Path | None, cfg_name: str, fill: Fill, is_empty: Callable[[], 
         with folder.owned():
             if not is_new:
                 folder.check_no_files()
-                with changing_together(folder.path) as staged:
+                with atomic_commit(folder.path) as staged:
                     filling(folder, staged)
             try:
                 yield folder

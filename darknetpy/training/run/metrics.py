@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, place
-from darknetpy.formats.atomic import replacing
+from darknetpy.errors import DarknetError, location
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import read_text
 from darknetpy.training.run.transaction import tail_of
 
@@ -19,7 +19,7 @@ WIDTH = len(COLUMNS)
 LIMIT_MB = 1024
 
 
-class History:
+class MetricsLog:
     def __init__(self, is_detector: bool) -> None:
         self.score_names = ("map50", "map50_95") if is_detector else ("top1", "top5")
         self.scores: dict[int, Sequence[float]] = {}  # by update
@@ -50,7 +50,7 @@ class History:
         else:
             header = ",".join([*COLUMNS, *self.score_names]).encode() + b"\n"
             self._settled_bytes, settled = 0, header + self._lines(0, last)
-        with replacing(staged) as file:
+        with atomic_write(staged) as file:
             self._settled_bytes += file.write(settled)
             self._file_bytes = self._settled_bytes + file.write(self._lines(last, len(self)))
         self._settled = last
@@ -68,7 +68,7 @@ class History:
                         self.scores[number] = float(first), float(second)
         except (ValueError, OverflowError, csv.Error):
             raise DarknetError(
-                f"{place(path, rows.line_num + 1)}: this is not a row that training wrote; move the file away to resume"
+                f"{location(path, rows.line_num + 1)}: this is not a row that training wrote; move the file away to resume"
             ) from None
 
     def _lines(self, start: int, stop: int) -> bytes:

@@ -20,7 +20,7 @@ TAIL = ".tail-at-"
 
 
 @contextmanager
-def changing_together(folder: Path) -> Iterator[Path]:
+def atomic_commit(folder: Path) -> Iterator[Path]:
     """Yields the folder to write the new files into. The caller holds the lock."""
     staged = folder / STAGED
     with staging(staged, folder / COMMITTED):

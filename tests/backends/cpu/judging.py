@@ -22,7 +22,7 @@ def guarded():
         into.append(array)
         return array[guard : guard + size]
 
-    team = thread_pool.Threads(1)
+    team = thread_pool.ThreadPool(1)
     with (
         patch.object(program, "shared_threads", lambda count: team),
         patch.object(program, "place_buffers", placing_apart(spans)),

@@ -46,7 +46,7 @@ def assert_has_workspace(team, floats):
 
 
 def small_team():
-    team = thread_pool.Threads(1)
+    team = thread_pool.ThreadPool(1)
     team.run(0, 0, 16)
     return team
 
@@ -93,7 +93,7 @@ def test_ctrl_c_in_an_update_leaves_nothing_stale(monkeypatch):
     answer(compiled, graph)
     store.write(graph.params()[1], np.ones(3), "gradients")
     answer(compiled, graph)
-    team = program.shared_threads(1)
+    team = program.shared_pool(1)
 
     def run_then_stop(*arguments, run=team.run):
         run(*arguments)

@@ -47,8 +47,12 @@ def test_a_fork_gets_the_names_that_it_knows():
     ],
 )
 def test_an_anchor_of_zero_trains(head, anchors):
-    feeder = f"conv filters={22 if 'Gaussian' in head else 14} activation={'logistic' if 'new' in head else 'linear'}"
-    net = network_of(DOWN, feeder, f"{head} classes=2 num=2 anchors={anchors}", net=f"{NET} learning_rate=0.0001")
+    prediction_layer = (
+        f"conv filters={22 if 'Gaussian' in head else 14} activation={'logistic' if 'new' in head else 'linear'}"
+    )
+    net = network_of(
+        DOWN, prediction_layer, f"{head} classes=2 num=2 anchors={anchors}", net=f"{NET} learning_rate=0.0001"
+    )
     trainer, x = Trainer(net), inputs_for(net.model, 1)
     losses = [trainer.step(x, [[(0, 0.5, 0.5, 0.01, 0.1), (1, 0.2, 0.2, 0.3, 0.3)]]) for _ in range(5)]
     assert losses[-1] < losses[0]

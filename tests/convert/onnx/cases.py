@@ -4,7 +4,7 @@ import numpy as np
 
 import darknetpy
 from darknetpy.data.images import read_image
-from darknetpy.data.transforms.resize import fit_image
+from darknetpy.data.transforms.resize import resize_to_input
 from tests.layers.test_gradients import NETS
 from tests.test_conformance import ROOT, error, open_case, read_floats, read_json
 
@@ -66,7 +66,7 @@ def real_models(real):
         net = darknetpy.load(cfg, *cfg.parent.glob("*.weights"), *cfg.parent.glob("*.backup"))
         x = np.empty((2, *net.model.input_shape), np.float32)
         for row, name in zip(x, ("dog.jpg", "scream.jpg"), strict=True):
-            fit_image(read_image(real / "darknet-models/images" / name), row, net.model.resize_mode)
+            resize_to_input(read_image(real / "darknet-models/images" / name), row, net.model.resize_mode)
         yield net, x
 
 

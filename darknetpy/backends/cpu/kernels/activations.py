@@ -13,7 +13,7 @@ _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444e-4  # the high part's products with small integers are exact
 
 
-class Response(NamedTuple):
+class ScaleBiasActivation(NamedTuple):
     """activation(scale * x + shift), per channel. A rectifier is max(x, slope * x): linear, relu or leaky."""
 
     scale: Floats

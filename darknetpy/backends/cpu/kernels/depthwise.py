@@ -3,8 +3,8 @@
 With only nine products for each output, the strips and tables of `direct` would cost as much as the arithmetic.
 """
 
-from darknetpy.backends.cpu.kernels.activations import Response
-from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel
+from darknetpy.backends.cpu.kernels.activations import ScaleBiasActivation
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel
 from darknetpy.jit.kernel import Floats, inline, kernel
 from darknetpy.jit.simd import Vec, load, load_first, maximum, splat, store_first
 from darknetpy.jit.target import LANES
@@ -29,7 +29,14 @@ def _add(total: Vec, w: Column, x: Column) -> Vec:
 
 @kernel
 def slide_window(
-    job: int, scratch: Floats, x: Map, weights: Floats, stride: int, response: Response, y: Map, rows: int
+    job: int,
+    scratch: Floats,
+    x: TensorView,
+    weights: Floats,
+    stride: int,
+    response: ScaleBiasActivation,
+    y: TensorView,
+    rows: int,
 ) -> None:
     """A job is `rows` rows of the output. The stride is 1 or 2, and the activation a rectifier."""
     slope, halving = splat(response.slope), stride == 2

@@ -7,8 +7,8 @@ pass, the data gradient and depthwise layers all run `convolve`; they differ in 
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.gemm import (
-    Bank,
-    Finish,
+    Epilogue,
+    PackedWeights,
     Split,
     finish_pixels,
     is_unfinished,
@@ -17,8 +17,8 @@ from darknetpy.backends.cpu.kernels.gemm import (
     prefetch_step,
 )
 from darknetpy.backends.cpu.kernels.normalization import moments_of, store_moments
-from darknetpy.backends.cpu.kernels.tensor_view import Map, clear_floats, copy_floats, copy_rows, is_far, pixel
-from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, copy_rows, is_far, pixel
+from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, inline, kernel
 from darknetpy.jit.pointers import call_at, floats_at, given
 from darknetpy.jit.simd import load, maximum, store_first
@@ -57,7 +57,7 @@ class Target(NamedTuple):
 
 
 @inline
-def _stage(staged: Floats, x: Map, strips: Strips, image: int, first_row: int, rows: int, group: int) -> Floats:
+def _stage(staged: Floats, x: TensorView, strips: Strips, image: int, first_row: int, rows: int, group: int) -> Floats:
     channel = group * strips.group_step
     if strips.size == 0:
         return pixel(x, image, first_row, 0) + channel
@@ -85,7 +85,7 @@ def _after_strip(scratch: Floats, strips: Strips) -> Floats:
 
 
 @inline
-def _next_rows(x: Map, strips: Strips, image: int, first_row: int, steps: int) -> tuple[Floats, int]:
+def _next_rows(x: TensorView, strips: Strips, image: int, first_row: int, steps: int) -> tuple[Floats, int]:
     """The next strip's input, and the step that prefetches it over `steps` steps of the tile."""
     rows = strips.rows * strips.stride
     row = first_row * strips.stride + rows + strips.span - strips.stride - strips.top
@@ -109,12 +109,12 @@ def _pool_rows(y: Floats, pitch: int, source: Floats, width: int, rows: int, w: 
 def convolve(
     job: int,
     scratch: Floats,
-    tile: Tile,
-    x: Map,
+    tile: Microkernel,
+    x: TensorView,
     strips: Strips,
-    bank: Bank,
+    bank: PackedWeights,
     y: Target,
-    finish: Finish,
+    finish: Epilogue,
     split: Split,
     depth_block: int,
 ) -> None:
@@ -157,11 +157,11 @@ def convolve(
 def weight_gradient(
     job: int,
     scratch: Floats,
-    tile: Tile,
-    x: Map,
+    tile: Microkernel,
+    x: TensorView,
     strips: Strips,
-    gradient: Bank,
-    dy: Map,
+    gradient: PackedWeights,
+    dy: TensorView,
     split: Split,
     counting: Ints,
     accumulate: bool,
@@ -194,10 +194,10 @@ def weight_gradient(
 def scatter_gradient(
     job: int,
     scratch: Floats,
-    tile: Tile,
-    dy: Map,
-    turned: Bank,
-    dx: Map,
+    tile: Microkernel,
+    dy: TensorView,
+    turned: PackedWeights,
+    dx: TensorView,
     stride: int,
     sources: Ints,
     targets: Ints,

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.activations import logistic
-from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel, pixel_span
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel, pixel_span
 from darknetpy.jit.kernel import Floats, Longs, inline, kernel
 from darknetpy.jit.simd import hashes_reach, load, load_first, store_first, transpose_block, where
 from darknetpy.jit.target import LANES
@@ -23,14 +23,16 @@ def _at(operand: Operand, image: int, p: int) -> Floats:
 
 
 @inline
-def _image_span(y: Map, job: int, per_job: int) -> tuple[int, int, int]:
+def _image_span(y: TensorView, job: int, per_job: int) -> tuple[int, int, int]:
     jobs_per_image = -(-y.h * y.w // per_job)
     first = job % jobs_per_image * per_job
     return job // jobs_per_image, first, min(first + per_job, y.h * y.w)
 
 
 @kernel
-def multiply_add(job: int, scratch: Floats, a: Operand, b: Operand, addend: Operand, y: Map, per_job: int) -> None:
+def multiply_add(
+    job: int, scratch: Floats, a: Operand, b: Operand, addend: Operand, y: TensorView, per_job: int
+) -> None:
     """y = a * b + addend. With constant operands this also copies, adds, scales and clears."""
     image, first, end = _image_span(y, job, per_job)
     for p in range(first, end):
@@ -53,12 +55,12 @@ def _hash(h: int) -> int:
 def drop(
     job: int,
     scratch: Floats,
-    x: Map,
+    x: TensorView,
     seeds: Longs,
     salt: int,
     threshold: int,
     scale: float,
-    y: Map,
+    y: TensorView,
     accumulate: bool,
     per_job: int,
 ) -> None:
@@ -76,7 +78,7 @@ def drop(
 
 @kernel
 def squash(
-    job: int, scratch: Floats, x: Map, chosen: Floats, scale: Floats, shift: Floats, y: Map, per_job: int
+    job: int, scratch: Floats, x: TensorView, chosen: Floats, scale: Floats, shift: Floats, y: TensorView, per_job: int
 ) -> None:
     first, end = pixel_span(x, job, per_job)
     for p in range(first, end):
@@ -87,7 +89,7 @@ def squash(
 
 
 @kernel
-def change_layout(job: int, scratch: Floats, x: Map, planar: Floats, to_planar: bool, per_job: int) -> None:
+def change_layout(job: int, scratch: Floats, x: TensorView, planar: Floats, to_planar: bool, per_job: int) -> None:
     """Copy between a map and an NCHW array."""
     image, first, end = _image_span(x, job, per_job)
     area = x.h * x.w
@@ -100,7 +102,7 @@ def change_layout(job: int, scratch: Floats, x: Map, planar: Floats, to_planar: 
 
 @kernel
 def pad_and_scale(
-    job: int, scratch: Floats, planar: Floats, padding: int, scale: Floats, shift: Floats, y: Map
+    job: int, scratch: Floats, planar: Floats, padding: int, scale: Floats, shift: Floats, y: TensorView
 ) -> None:
     """One image, from the caller's NCHW array."""
     h, w = y.h - 2 * padding, y.w - 2 * padding

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.activations import RECTIFIER, Response, activate
+from darknetpy.backends.cpu.kernels.activations import RECTIFIER, ScaleBiasActivation, activate
 from darknetpy.backends.cpu.kernels.normalization import Sums
-from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, inline
 from darknetpy.jit.pointers import call_at, floats_at, given
 from darknetpy.jit.simd import load_first, store_first
 from darknetpy.jit.target import LANES
 
 
-class Bank(NamedTuple):
+class PackedWeights(NamedTuple):
     """Filters packed as [group][panel][tap][channel][tile width], padded with zeros."""
 
     data: Floats
@@ -25,10 +25,10 @@ class Bank(NamedTuple):
     filters: int  # per group
 
 
-class Finish(NamedTuple):
+class Epilogue(NamedTuple):
     """Done to outputs while they are still in the cache. Each pointer may be null."""
 
-    response: Response
+    response: ScaleBiasActivation
     residual: Floats  # added after the activation
     residual_pitch: int
     pooled: bool  # store only the maximum of each 2x2 block
@@ -54,14 +54,14 @@ def place_in(split: Split, job: int) -> tuple[int, int]:
 
 
 @inline
-def prefetch_step(tile: Tile, count: int, floats_per_k: int) -> int:
+def prefetch_step(tile: Microkernel, count: int, floats_per_k: int) -> int:
     """The step that spreads the prefetching of the next block over this product, at a cache line per k at most."""
     return min(16, floats_per_k * tile.height // max(count, tile.height))
 
 
 @inline
 def multiply(
-    tile: Tile,
+    tile: Microkernel,
     c: tuple[Floats, Ints, int],
     a: tuple[Floats, Ints, Ints],
     b: Floats,
@@ -74,12 +74,12 @@ def multiply(
 
 
 @inline
-def is_unfinished(finish: Finish) -> bool:
+def is_unfinished(finish: Epilogue) -> bool:
     return finish.response.activation != RECTIFIER or given(finish.residual)
 
 
 @inline
-def finish_pixels(finish: Finish, y: Floats, pitch: int, first: int, count: int, channel: int, columns: int) -> None:
+def finish_pixels(finish: Epilogue, y: Floats, pitch: int, first: int, count: int, channel: int, columns: int) -> None:
     """The activation that the tile left, then the residual. `y` is at the first pixel's `channel`."""
     activation, is_dense = finish.response.activation, pitch == columns
     start = finish.residual + first * finish.residual_pitch + channel

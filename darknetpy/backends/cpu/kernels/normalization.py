@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels.activations import Response, activate, gradient
-from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel, pixel_span, stream
+from darknetpy.backends.cpu.kernels.activations import ScaleBiasActivation, activate, gradient
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel, pixel_span, stream
 from darknetpy.jit.kernel import Floats, inline, kernel
 from darknetpy.jit.pointers import given
 from darknetpy.jit.simd import Vec, load, load_first, maximum, minimum, splat, store_first, where
@@ -34,7 +34,7 @@ class Norm(NamedTuple):
     rolling_variance: Floats
     inner_epsilon: float
     outer_epsilon: float
-    rate: float
+    momentum: float
 
 
 class Statistics(NamedTuple):
@@ -85,7 +85,7 @@ def store_moments(target: Floats, target_pitch: int, x: Floats, pitch: int, coun
 
 
 @kernel
-def sum_moments(job: int, scratch: Floats, x: Map, sums: Sums, per_job: int) -> None:
+def sum_moments(job: int, scratch: Floats, x: TensorView, sums: Sums, per_job: int) -> None:
     first, end = pixel_span(x, job, per_job)
     store_moments(moments_of(sums, job), sums.pitch, x.data + first * x.pitch, x.pitch, end - first, x.c)
 
@@ -120,7 +120,9 @@ def _repeat(values: Floats, c: int, channels: Channels, value: float) -> None:
 
 
 @kernel
-def repeat_response(job: int, scratch: Floats, response: Response, channels: Channels, repeated: Response) -> None:
+def repeat_response(
+    job: int, scratch: Floats, response: ScaleBiasActivation, channels: Channels, repeated: ScaleBiasActivation
+) -> None:
     for c in range(channels.used):
         _repeat(repeated.scale, c, channels, response.scale[c])
         _repeat(repeated.shift, c, channels, response.shift[c])
@@ -134,7 +136,7 @@ def fold_statistics(
     channels: Channels,
     sums: Sums,
     count: int,
-    response: Response,
+    response: ScaleBiasActivation,
     out: Statistics,
 ) -> None:
     """Batch norm as a scale and a shift: from the batch's sums if there are any, else from the rolling statistics."""
@@ -143,8 +145,8 @@ def fold_statistics(
         if sums.parts:
             mean, squares = _mean_and_squares(sums, c, count)
             variance = squares / divisor
-            norm.rolling_mean[c] += norm.rate * (mean - norm.rolling_mean[c])
-            norm.rolling_variance[c] += norm.rate * (variance - norm.rolling_variance[c])
+            norm.rolling_mean[c] += norm.momentum * (mean - norm.rolling_mean[c])
+            norm.rolling_variance[c] += norm.momentum * (variance - norm.rolling_variance[c])
         deviation = math.sqrt(variance + norm.inner_epsilon)
         gain = 1.0 / (deviation + norm.outer_epsilon)
         _repeat(response.scale, c, channels, norm.scales[c] * gain)
@@ -156,7 +158,15 @@ def fold_statistics(
 
 
 @kernel
-def respond(job: int, scratch: Floats, x: Map, response: Response, residual: Map, y: Map, per_job: int) -> None:
+def respond(
+    job: int,
+    scratch: Floats,
+    x: TensorView,
+    response: ScaleBiasActivation,
+    residual: TensorView,
+    y: TensorView,
+    per_job: int,
+) -> None:
     first, end = pixel_span(x, job, per_job)
     for p in range(first, end):
         for c in range(0, x.c, LANES):
@@ -176,7 +186,9 @@ def _better(x: Vec, best: Vec, scale: Vec) -> Vec:
 
 
 @kernel
-def respond_and_pool(job: int, scratch: Floats, x: Map, response: Response, winners: Map, y: Map) -> None:
+def respond_and_pool(
+    job: int, scratch: Floats, x: TensorView, response: ScaleBiasActivation, winners: TensorView, y: TensorView
+) -> None:
     """One output row. A leaky rectifier keeps the order of values, so only each window's winner needs it."""
     image, row = job // y.h, job % y.h
     for column in range(y.w):
@@ -193,7 +205,15 @@ def respond_and_pool(job: int, scratch: Floats, x: Map, response: Response, winn
 
 @kernel
 def sum_gradients(
-    job: int, scratch: Floats, x: Map, dy: Map, response: Response, mean: Floats, sums: Sums, dx: Map, per_job: int
+    job: int,
+    scratch: Floats,
+    x: TensorView,
+    dy: TensorView,
+    response: ScaleBiasActivation,
+    mean: Floats,
+    sums: Sums,
+    dx: TensorView,
+    per_job: int,
 ) -> None:
     """The sums of g and of g * (x - mean). Without batch statistics, the same pass can give `dx`, which may be `x`."""
     first, end = pixel_span(x, job, per_job)
@@ -248,11 +268,11 @@ def _through_statistics(statistics: Statistics, c: int, x: Vec) -> Vec:
 def respond_backward(
     job: int,
     scratch: Floats,
-    x: Map,
-    dy: Map,
-    response: Response,
+    x: TensorView,
+    dy: TensorView,
+    response: ScaleBiasActivation,
     statistics: Statistics,
-    dx: Map,
+    dx: TensorView,
     accumulate: bool,
     per_job: int,
 ) -> None:
@@ -270,7 +290,13 @@ def respond_backward(
 
 @kernel
 def respond_and_pool_backward(
-    job: int, scratch: Floats, x: Map, winners: Map, dy: Map, response: Response, statistics: Statistics
+    job: int,
+    scratch: Floats,
+    x: TensorView,
+    winners: TensorView,
+    dy: TensorView,
+    response: ScaleBiasActivation,
+    statistics: Statistics,
 ) -> None:
     """One pooled row. The gradient replaces `x`."""
     image, row = job // dy.h, job % dy.h

@@ -1,15 +1,17 @@
 """Kernels on packed filters: turning them around for the data gradient, and summing partial gradients."""
 
-from darknetpy.backends.cpu.kernels.gemm import Bank, multiply
-from darknetpy.backends.cpu.kernels.tensor_view import Map, copy_floats
-from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.backends.cpu.kernels.gemm import PackedWeights, multiply
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, copy_floats
+from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, inline, kernel
 from darknetpy.jit.simd import load, store, transpose_block, where
 from darknetpy.jit.target import LANES
 
 
 @inline
-def _transpose_panel(target: Floats, width: int, bank: Bank, group: int, panel: int, tap: int, channel: int) -> None:
+def _transpose_panel(
+    target: Floats, width: int, bank: PackedWeights, group: int, panel: int, tap: int, channel: int
+) -> None:
     """One tap of one panel, for `width` channels from `channel` on, as [filter][width]."""
     source = bank.data + (((group * bank.panels + panel) * bank.taps + tap) * bank.channels + channel) * bank.width
     filters = min(bank.width, bank.filters - panel * bank.width)
@@ -22,7 +24,9 @@ def _transpose_panel(target: Floats, width: int, bank: Bank, group: int, panel: 
 
 
 @kernel
-def transpose_bank(job: int, scratch: Floats, bank: Bank, turned: Bank, taps: Ints, lanewise: bool) -> None:
+def transpose_bank(
+    job: int, scratch: Floats, bank: PackedWeights, turned: PackedWeights, taps: Ints, lanewise: bool
+) -> None:
     """Swap channels and filters, keeping the given taps. A job is a panel of the turned bank."""
     group, channel = job // turned.panels, job % turned.panels * turned.width
     for tap in range(turned.taps):
@@ -37,7 +41,15 @@ def transpose_bank(job: int, scratch: Floats, bank: Bank, turned: Bank, taps: In
 
 @kernel
 def dense_data_gradient(
-    job: int, scratch: Floats, tile: Tile, dy: Map, bank: Bank, dx: Map, pixels: Ints, counting: Ints, accumulate: bool
+    job: int,
+    scratch: Floats,
+    tile: Microkernel,
+    dy: TensorView,
+    bank: PackedWeights,
+    dx: TensorView,
+    pixels: Ints,
+    counting: Ints,
+    accumulate: bool,
 ) -> None:
     """For few pixels and many weights: each block of weights is turned in the cache, and read from memory once."""
     panels = -(-bank.channels // tile.width)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels.tensor_view import Map, clear_floats, copy_floats, pixel, stream
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, pixel, stream
 from darknetpy.jit.kernel import Floats, inline, kernel
 from darknetpy.jit.pointers import given
 from darknetpy.jit.simd import load_first, maximum, splat, store_first, where
@@ -22,7 +22,7 @@ class Window(NamedTuple):
 
 
 @inline
-def _cells(window: Window, x: Map, row: int, column: int) -> tuple[int, int, int, int]:
+def _cells(window: Window, x: TensorView, row: int, column: int) -> tuple[int, int, int, int]:
     top, left = row * window.stride_y - window.top, column * window.stride_x - window.left
     return max(top, 0), min(top + window.h, x.h), max(left, 0), min(left + window.w, x.w)
 
@@ -35,7 +35,7 @@ def _image_and_channels(job: int, channels: int) -> tuple[int, int, int]:
 
 
 @kernel
-def max_pool(job: int, scratch: Floats, x: Map, window: Window, y: Map) -> None:
+def max_pool(job: int, scratch: Floats, x: TensorView, window: Window, y: TensorView) -> None:
     image, row = job // y.h, job % y.h
     for column in range(y.w):
         top, bottom, left, right = _cells(window, x, row, column)
@@ -50,7 +50,14 @@ def max_pool(job: int, scratch: Floats, x: Map, window: Window, y: Map) -> None:
 
 @kernel
 def max_pool_backward(
-    job: int, scratch: Floats, x: Map, window: Window, y: Map, dy: Map, dx: Map, accumulate: bool
+    job: int,
+    scratch: Floats,
+    x: TensorView,
+    window: Window,
+    y: TensorView,
+    dy: TensorView,
+    dx: TensorView,
+    accumulate: bool,
 ) -> None:
     """Windows may overlap, so a job has a block of one image's channels to itself."""
     image, start, end = _image_and_channels(job, x.c)
@@ -77,7 +84,7 @@ def max_pool_backward(
 
 
 @inline
-def _double_row(source: Floats, x: Map, scale: float, upper: Floats, y: Map) -> None:
+def _double_row(source: Floats, x: TensorView, scale: float, upper: Floats, y: TensorView) -> None:
     """Pixels of one vector at most would spend more time in loops than in loads."""
     lower = upper + y.w * y.pitch
     for column in range(x.w):
@@ -89,7 +96,7 @@ def _double_row(source: Floats, x: Map, scale: float, upper: Floats, y: Map) -> 
 
 
 @inline
-def _halve_row(upper: Floats, x: Map, scale: float, target: Floats, y: Map) -> None:
+def _halve_row(upper: Floats, x: TensorView, scale: float, target: Floats, y: TensorView) -> None:
     for column in range(y.w):
         a = upper + 2 * column * x.pitch
         b = a + x.w * x.pitch
@@ -100,7 +107,9 @@ def _halve_row(upper: Floats, x: Map, scale: float, target: Floats, y: Map) -> N
 
 
 @kernel
-def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Map, accumulate: bool, rows: int) -> None:
+def upsample(
+    job: int, scratch: Floats, x: TensorView, stride: int, scale: float, y: TensorView, accumulate: bool, rows: int
+) -> None:
     """A job is `rows` rows of `x`, counted over all images."""
     for row in range(job * rows, min((job + 1) * rows, x.n * x.h)):
         if stride == 2 and x.c <= LANES and not accumulate:
@@ -120,7 +129,9 @@ def upsample(job: int, scratch: Floats, x: Map, stride: int, scale: float, y: Ma
 
 
 @kernel
-def sum_blocks(job: int, scratch: Floats, x: Map, factor: Map, scale: float, y: Map, accumulate: bool) -> None:
+def sum_blocks(
+    job: int, scratch: Floats, x: TensorView, factor: TensorView, scale: float, y: TensorView, accumulate: bool
+) -> None:
     """Each pixel of `y` is `scale` times the sum over its block of `x`, or of `x` * `factor` if that is given."""
     line, start, end = _image_and_channels(job, x.c)
     image, row, h, w = line // y.h, line % y.h, x.h // y.h, x.w // y.w
@@ -146,7 +157,7 @@ def sum_blocks(job: int, scratch: Floats, x: Map, factor: Map, scale: float, y: 
 
 @kernel
 def move_patches(
-    job: int, scratch: Floats, x: Map, window: Window, rows: int, columns: int, flat: Map, back: bool
+    job: int, scratch: Floats, x: TensorView, window: Window, rows: int, columns: int, flat: TensorView, back: bool
 ) -> None:
     """im2col of one image into its pixel of `flat`, as [position][tap][channel]; or `back`, col2im, added to `x`."""
     patch = flat.data + job * flat.pitch
@@ -169,7 +180,7 @@ def move_patches(
 
 
 @kernel
-def average_pool(job: int, scratch: Floats, x: Map, window: Window, shares: Floats, y: Map) -> None:
+def average_pool(job: int, scratch: Floats, x: TensorView, window: Window, shares: Floats, y: TensorView) -> None:
     """One output row. `shares` holds 1 / the divisor of each row of windows, then of each column."""
     image, row = job // y.h, job % y.h
     top = row * window.stride_y - window.top
@@ -191,7 +202,7 @@ def _covering(place: int, size: int, stride: int, count: int) -> tuple[int, int]
 
 @kernel
 def average_pool_backward(
-    job: int, scratch: Floats, dy: Map, window: Window, shares: Floats, dx: Map, accumulate: bool
+    job: int, scratch: Floats, dy: TensorView, window: Window, shares: Floats, dx: TensorView, accumulate: bool
 ) -> None:
     """One input row. Each cell gathers from its windows, so jobs never write to the same place."""
     image, row = job // dx.h, job % dx.h

@@ -1,7 +1,7 @@
 """Rectifiers with any slope: one for each channel, or one that is `shared`."""
 
 from darknetpy.backends.cpu.kernels.normalization import Sums
-from darknetpy.backends.cpu.kernels.tensor_view import Map, pixel_span
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel_span
 from darknetpy.jit.kernel import Floats, inline, kernel
 from darknetpy.jit.simd import Vec, load_first, minimum, splat, store_first, where
 from darknetpy.jit.target import LANES
@@ -13,7 +13,9 @@ def _slope(slopes: Floats, shared: bool, c: int, left: int) -> Vec:
 
 
 @kernel
-def rectify(job: int, scratch: Floats, x: Map, slopes: Floats, shared: bool, y: Map, per_job: int) -> None:
+def rectify(
+    job: int, scratch: Floats, x: TensorView, slopes: Floats, shared: bool, y: TensorView, per_job: int
+) -> None:
     first, end = pixel_span(x, job, per_job)
     for p in range(first, end):
         for c in range(0, x.c, LANES):
@@ -25,7 +27,15 @@ def rectify(job: int, scratch: Floats, x: Map, slopes: Floats, shared: bool, y: 
 
 @kernel
 def rectify_backward(
-    job: int, scratch: Floats, x: Map, slopes: Floats, shared: bool, dy: Map, dx: Map, accumulate: bool, per_job: int
+    job: int,
+    scratch: Floats,
+    x: TensorView,
+    slopes: Floats,
+    shared: bool,
+    dy: TensorView,
+    dx: TensorView,
+    accumulate: bool,
+    per_job: int,
 ) -> None:
     first, end = pixel_span(x, job, per_job)
     for p in range(first, end):
@@ -37,7 +47,7 @@ def rectify_backward(
 
 
 @kernel
-def sum_slope_gradients(job: int, scratch: Floats, x: Map, dy: Map, sums: Sums, per_job: int) -> None:
+def sum_slope_gradients(job: int, scratch: Floats, x: TensorView, dy: TensorView, sums: Sums, per_job: int) -> None:
     first, end = pixel_span(x, job, per_job)
     for c in range(0, x.c, LANES):
         left, total = x.c - c, splat(0.0)

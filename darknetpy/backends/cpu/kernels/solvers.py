@@ -11,7 +11,7 @@ FLOATS_PER_JOB = 1 << 14
 DARKNET, SGD, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM = map(int, Method)
 
 
-class Stretch(NamedTuple):
+class ParamSpan(NamedTuple):
     """The arenas that the method keeps no history in are null."""
 
     values: Floats
@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 
 class Rule(NamedTuple):
     method: int
-    rate: float
+    lr: float
     scale: float
     decay: float
     l1: bool
@@ -35,11 +35,11 @@ class Rule(NamedTuple):
 
 @inline
 def _momentum_step(rule: Rule, momentum: Floats, g: Vec) -> Vec:
-    m = load(momentum) * rule.mu + (g if rule.method == DARKNET else g * rule.rate)
+    m = load(momentum) * rule.mu + (g if rule.method == DARKNET else g * rule.lr)
     store(momentum, m)
     if rule.method == NESTEROV:
-        return g * rule.rate + m * rule.mu
-    return m * rule.rate if rule.method == DARKNET else m
+        return g * rule.lr + m * rule.mu
+    return m * rule.lr if rule.method == DARKNET else m
 
 
 @inline
@@ -51,15 +51,15 @@ def _adaptive_step(rule: Rule, momentum: Floats, squares: Floats, g: Vec) -> Vec
         m = load(momentum)
         d = g * sqrt((m + rule.epsilon) / (s + rule.epsilon))
         store(momentum, m + (d * d - m) * rule.fade)
-        return d * rule.rate
+        return d * rule.lr
     if rule.method == ADAM:
         g = load(momentum) + (g - load(momentum)) * rule.fade
         store(momentum, g)
-    return g * rule.rate / (sqrt(s) + rule.epsilon)
+    return g * rule.lr / (sqrt(s) + rule.epsilon)
 
 
 @kernel
-def update(job: int, scratch: Floats, s: Stretch, rule: Rule) -> None:
+def update(job: int, scratch: Floats, s: ParamSpan, rule: Rule) -> None:
     for i in range(job * FLOATS_PER_JOB, min(s.size, (job + 1) * FLOATS_PER_JOB), LANES):
         value = load(s.values + i)
         pull = where(value > 0.0, 1.0, where(splat(0.0) > value, -1.0, 0.0)) if rule.l1 else value
@@ -82,7 +82,7 @@ def sum_squares(job: int, scratch: Floats, values: Floats, size: int, sums: Floa
 
 
 @kernel
-def blend(job: int, scratch: Floats, target: Floats, source: Floats, size: int, share: float) -> None:
+def lerp(job: int, scratch: Floats, target: Floats, source: Floats, size: int, share: float) -> None:
     for i in range(job * FLOATS_PER_JOB, min(size, (job + 1) * FLOATS_PER_JOB), LANES):
         old, new = load(target + i), load(source + i)
         store(target + i, new if share == 1 else where(old == new, new, old + (new - old) * share))

@@ -10,7 +10,7 @@ _PIXELS_AHEAD = 32
 _NEAR_FLOATS = 1 << 20
 
 
-class Map(NamedTuple):
+class TensorView(NamedTuple):
     """Channels-last images. `pitch` floats lie between pixels, so a map may be some of a wider map's channels."""
 
     data: Floats
@@ -22,12 +22,12 @@ class Map(NamedTuple):
 
 
 @inline
-def pixel(x: Map, image: int, row: int, column: int) -> Floats:
+def pixel(x: TensorView, image: int, row: int, column: int) -> Floats:
     return x.data + ((image * x.h + row) * x.w + column) * x.pitch
 
 
 @inline
-def pixel_span(x: Map, job: int, per_job: int) -> tuple[int, int]:
+def pixel_span(x: TensorView, job: int, per_job: int) -> tuple[int, int]:
     return job * per_job, min((job + 1) * per_job, x.n * x.h * x.w)
 
 
@@ -51,13 +51,13 @@ def clear_floats(target: Floats, count: int) -> None:
 
 
 @inline
-def is_far(x: Map) -> bool:
+def is_far(x: TensorView) -> bool:
     """Whether the map is too large to be in a cache, so that prefetching pays."""
     return x.n * x.h * x.w * x.pitch > _NEAR_FLOATS
 
 
 @inline
-def copy_rows(target: Floats, width: int, source: Floats, x: Map, rows: int, columns: int) -> None:
+def copy_rows(target: Floats, width: int, source: Floats, x: TensorView, rows: int, columns: int) -> None:
     """Gather `columns` values of x's pixels into rows of `width`, padded with 0. May write a vector past the end."""
     pitch = x.pitch
     if width <= LANES and not is_far(x):

@@ -8,8 +8,8 @@ Transformed filters are four times larger, so large banks are transformed a bloc
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.gemm import (
-    Bank,
-    Finish,
+    Epilogue,
+    PackedWeights,
     Split,
     finish_pixels,
     is_unfinished,
@@ -18,7 +18,7 @@ from darknetpy.backends.cpu.kernels.gemm import (
     prefetch_step,
 )
 from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL, moments_of
-from darknetpy.backends.cpu.kernels.tensor_view import Map, clear_floats, is_far, pixel
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, is_far, pixel
 from darknetpy.backends.cpu.kernels.winograd_transforms import (
     Vecs,
     restore_filter,
@@ -27,7 +27,7 @@ from darknetpy.backends.cpu.kernels.winograd_transforms import (
     transform_input,
     transform_output_gradient,
 )
-from darknetpy.backends.cpu.microkernel import Tile
+from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, Longs, inline, kernel
 from darknetpy.jit.pointers import address, floats_at, given, stack_longs
 from darknetpy.jit.simd import Vec, load, maximum, prefetch, splat, store
@@ -51,7 +51,7 @@ class Tiles(NamedTuple):
 class Transformed(NamedTuple):
     """A map and the layout of its transformed tiles."""
 
-    source: Map
+    source: TensorView
     side: int  # 6 for an input, 4 for an output's gradient
     padding: int
     block: int  # channels
@@ -67,7 +67,9 @@ def _locate(tiles: Tiles, index: int) -> tuple[int, int, int]:
 
 
 @inline
-def _list_pixels(pixels: Longs, x: Map, tiles: Tiles, corner: tuple[int, int, int], side: int, outside: Floats) -> None:
+def _list_pixels(
+    pixels: Longs, x: TensorView, tiles: Tiles, corner: tuple[int, int, int], side: int, outside: Floats
+) -> None:
     image, top, left = corner
     for i in range(side):
         if tiles.sheet_columns == 0:
@@ -103,7 +105,7 @@ def _transform_tiles(
 
 
 @inline
-def _prefetch_tiles(x: Map, shift: int, tiles: Tiles, first: int, count: int, call: int, calls: int) -> None:
+def _prefetch_tiles(x: TensorView, shift: int, tiles: Tiles, first: int, count: int, call: int, calls: int) -> None:
     """Spread over `calls` calls, fetch the 4x4 pixels of `count` tiles, so that memory works while the tile does."""
     for line in range(4 * count * call // calls, 4 * count * (call + 1) // calls):
         image, top, left = _locate(tiles, first + line // 4)
@@ -123,14 +125,14 @@ def transform_tiles(job: int, scratch: Floats, x: Transformed, tiles: Tiles, per
 
 
 @inline
-def _transform_filters(target: Floats, plane: int, bank: Bank, panel: int, channel: int, count: int) -> None:
+def _transform_filters(target: Floats, plane: int, bank: PackedWeights, panel: int, channel: int, count: int) -> None:
     source = bank.data + (panel * 9 * bank.channels + channel) * bank.width
     for i in range(0, count * bank.width, LANES):
         transform_filter(target + i, plane, source + i, bank.channels * bank.width)
 
 
 @kernel
-def transform_filters(job: int, scratch: Floats, bank: Bank, block: int, plane: int, target: Floats) -> None:
+def transform_filters(job: int, scratch: Floats, bank: PackedWeights, block: int, plane: int, target: Floats) -> None:
     """Into [panel][block of channels][plane][channel][tile width]."""
     blocks = -(-bank.channels // block)
     channel = job % blocks * block
@@ -189,12 +191,12 @@ def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, outsi
 
 @inline
 def _store_tile(
-    y: Map,
+    y: TensorView,
     tiles: Tiles,
     index: int,
     span: tuple[int, int],
     products: tuple[Floats, int],
-    finish: Finish,
+    finish: Epilogue,
     spare: Floats,
     moments: Floats,
 ) -> None:
@@ -227,13 +229,13 @@ def _store_tile(
 def convolve_tiles(
     job: int,
     scratch: Floats,
-    tile: Tile,
+    tile: Microkernel,
     x: Transformed,
     tiles: Tiles,
-    bank: Bank,
+    bank: PackedWeights,
     filters: Floats,
-    y: Map,
-    finish: Finish,
+    y: TensorView,
+    finish: Epilogue,
     split: Split,
     counting: Ints,
 ) -> None:
@@ -282,11 +284,11 @@ def convolve_tiles(
 def weight_gradient_tiles(
     job: int,
     scratch: Floats,
-    tile: Tile,
+    tile: Microkernel,
     x: Transformed,
     dy: Transformed,
     tiles: Tiles,
-    gradient: Bank,
+    gradient: PackedWeights,
     parts: int,
     counting: Ints,
     accumulate: bool,

@@ -31,14 +31,14 @@ _SPINS_BETWEEN_YIELDS = 64  # a system call slows the other thread of a shared c
 _SPINS_BEFORE_SLEEPING = 20_000
 
 
-class Team(NamedTuple):
+class PoolState(NamedTuple):
     board: Longs
     threads: int
     yield_address: int
 
 
 @inline
-def _wait(team: Team, spins: int) -> int:
+def _wait(team: PoolState, spins: int) -> int:
     if spins < _SPINS_BEFORE_YIELDING or spins % _SPINS_BETWEEN_YIELDS:
         pause()
     else:
@@ -59,7 +59,7 @@ def _take(ticket: Longs, step: int, share: int) -> int:
 
 
 @inline
-def _work(team: Team, thread: int) -> None:
+def _work(team: PoolState, thread: int) -> None:
     board, threads = team.board, team.threads
     steps = longs_at(board[STEPS])
     scratch = floats_at(board[WORKSPACE]) + thread * board[WORKSPACE_STEP]
@@ -87,7 +87,7 @@ def _work(team: Team, thread: int) -> None:
 
 
 @kernel
-def take_part(thread: int, scratch: Floats, team: Team) -> None:
+def worker_loop(thread: int, scratch: Floats, team: PoolState) -> None:
     """Thread 0 opens a run and returns when it is done. The others join runs until none has come for a while."""
     board, leading = team.board, thread == 0
     if leading:

@@ -7,9 +7,9 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER
 from darknetpy.backends.cpu.kernels.depthwise import slide_window
-from darknetpy.backends.cpu.kernels.gemm import Finish
+from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.packed_weights import keep_linked
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering import direct, narrow_conv, winograd
 from darknetpy.backends.cpu.lowering.epilogue import plain_finish
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
@@ -24,7 +24,7 @@ _FEW_CHANNELS = 8
 _SLIDING_FLOATS = 32 << 10
 
 
-class Product:
+class ConvLowering:
     def __init__(self, tensors: Tensors, node: Node) -> None:
         op, self.input = node.op, node.inputs[0]
         assert isinstance(op, Convolution)
@@ -33,7 +33,7 @@ class Product:
         batch, (c, h, w) = self.input.batch, self.input.shape
         # A first layer reads the caller's NCHW array as it lies.
         planar = self.input is tensors.graph.input and op.groups == 1 and c < _FEW_CHANNELS
-        self.x = Map(tensors.planar_input, batch * c, h, w, 1, 1) if planar else tensors.value(self.input)
+        self.x = TensorView(tensors.planar_input, batch * c, h, w, 1, 1) if planar else tensors.value(self.input)
         window = op.size, op.stride, op.padding, (op.dilation, op.dilation)
         self.geometry = direct.Geometry(filters_of(op, self.input.shape), *window, node.output.shape[1:], planar)
         self.mask = self._packed_mask(op) if op.links else None
@@ -52,7 +52,7 @@ class Product:
         arguments = source, self.mask, target, accumulate, len(target), per_job
         self.plan.launch(keep_linked, jobs, *arguments, preparation=preparation)
 
-    def forward(self, y: Map, finish: Finish) -> Finish:
+    def forward(self, y: TensorView, finish: Epilogue) -> Epilogue:
         constant = not self.tensors.graph.training
         if self.by_winograd:
             return winograd.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
@@ -66,13 +66,13 @@ class Product:
             return finish
         return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, finish)
 
-    def _slides(self, finish: Finish) -> bool:
+    def _slides(self, finish: Epilogue) -> bool:
         g, response = self.geometry, finish.response
         common = g.size == (3, 3) and g.padding == g.dilation == (1, 1) and g.stride in ((1, 1), (2, 2))
         plain = response.scale is not NULL and response.activation == RECTIFIER and finish.residual is NULL
         return g.filters.lanewise and common and plain and not finish.pooled
 
-    def backward(self, dy: Map) -> None:
+    def backward(self, dy: TensorView) -> None:
         if self.param.trainable:
             gradient = self.tensors.parameters.packed(self.param, "gradients")
             whole = gradient if self.mask is None else aligned_zeros(len(gradient))
@@ -85,7 +85,7 @@ class Product:
         if self.input in self.tensors.differentiable:
             self._data_gradient(dy)
 
-    def _data_gradient(self, dy: Map) -> None:
+    def _data_gradient(self, dy: TensorView) -> None:
         g = replace(self.geometry, planar=False)
         if not direct.reaches_every_pixel(g, self.x):
             self.tensors.gradient(self.input)  # clears it, unless it has been written

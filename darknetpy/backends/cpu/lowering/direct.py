@@ -7,8 +7,8 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels import direct, packed_weights
 from darknetpy.backends.cpu.kernels.direct import Strips, Target
-from darknetpy.backends.cpu.kernels.gemm import Bank, Finish, Split
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.gemm import Epilogue, PackedWeights, Split
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.epilogue import plain_finish, summed_parts, with_moments
 from darknetpy.backends.cpu.microkernel import Runs, tile
 from darknetpy.backends.cpu.packing import Filters
@@ -47,12 +47,12 @@ class Geometry:
         return LANES if self.filters.lanewise else self.filters.channels
 
 
-def _column(x: Map) -> Map:
+def _column(x: TensorView) -> TensorView:
     """All pixels as one column, so that strips may have any length."""
     return x._replace(n=1, h=x.n * x.h * x.w, w=1)
 
 
-def _strips(plan: Plan, g: Geometry, x: Map, per_image: int, rows: int, in_place: bool) -> Strips:
+def _strips(plan: Plan, g: Geometry, x: TensorView, per_image: int, rows: int, in_place: bool) -> Strips:
     (h, w), channels = g.output, g.staged_channels
     span, reach = (dilation * (size - 1) + 1 for size, dilation in zip(g.size, g.dilation, strict=True))
     width, planes = (w - 1) * g.stride[1] + reach, channels if g.planar else 1
@@ -69,14 +69,14 @@ def _staged_floats(strips: Strips) -> int:
     return strips.planes * strips.size + 2 * LANES
 
 
-def _run_in(g: Geometry, bank: Bank, patch: np.ndarray) -> int:
+def _run_in(g: Geometry, bank: PackedWeights, patch: np.ndarray) -> int:
     """Runs pay only where each multiply-add has its own load: in AVX-512's narrowest tile."""
     if TARGET.name != "avx512" or bank.width > LANES or g.filters.lanewise or g.size[1] == 1:
         return 1
     return next((run for run in _RUNS if len(patch) % run == 0 and (np.diff(patch.reshape(-1, run)) == 1).all()), 1)
 
 
-def _panel_blocks(plan: Plan, bank: Bank, most_parts: int) -> tuple[int, int]:
+def _panel_blocks(plan: Plan, bank: PackedWeights, most_parts: int) -> tuple[int, int]:
     """Blocks of panels that fit the cache, and enough of them where the pixels alone cannot feed all threads."""
     panels = bank.groups * bank.panels
     fitting = max(1, _BANK_BLOCK // (bank.taps * bank.channels * bank.width))
@@ -85,7 +85,9 @@ def _panel_blocks(plan: Plan, bank: Bank, most_parts: int) -> tuple[int, int]:
     return plan.even_parts(panels, fitting)
 
 
-def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Finish, phase: Pair = (1, 1)) -> Finish:
+def convolve(
+    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, finish: Epilogue, phase: Pair = (1, 1)
+) -> Epilogue:
     """Fills every `phase`-th pixel of y. Returns `finish`, with its moments if it asked for them."""
     in_place = g.pointwise and not finish.pooled and phase == (1, 1) and g.output == (x.h, x.w)
     if in_place:
@@ -111,7 +113,7 @@ def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Fini
     return finish
 
 
-def weight_gradient(plan: Plan, g: Geometry, x: Map, dy: Map, gradient: Any) -> None:
+def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, gradient: Any) -> None:
     if g.pointwise:
         x, dy = _column(x), _column(dy)
         g = replace(g, output=(dy.h, 1))
@@ -159,11 +161,11 @@ def _phases(g: Geometry, axis: int, side: int) -> list[_Phase]:
     return phases
 
 
-def reaches_every_pixel(g: Geometry, x: Map) -> bool:
+def reaches_every_pixel(g: Geometry, x: TensorView) -> bool:
     return all(phase.taps for axis, side in enumerate((x.h, x.w)) for phase in _phases(g, axis, side))
 
 
-def data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx: Map, accumulate: bool) -> None:
+def data_gradient(plan: Plan, g: Geometry, dy: TensorView, weights: Any, dx: TensorView, accumulate: bool) -> None:
     """One stride-1 convolution of dy for each phase of the stride. Leaves alone the phases that no tap reaches."""
     if g.pointwise and dy.n * dy.h * dy.w <= _FEW_PIXELS:
         _dense_data_gradient(plan, g.filters, dy, weights, dx, accumulate)
@@ -186,7 +188,9 @@ def _is_plain_window(g: Geometry) -> bool:
     return g.size[1] > 1 and g.padding == (0, 0) and g.dilation == (1, 1) and g.filters.groups == 1
 
 
-def _scattered_data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx: Map, accumulate: bool) -> None:
+def _scattered_data_gradient(
+    plan: Plan, g: Geometry, dy: TensorView, weights: Any, dx: TensorView, accumulate: bool
+) -> None:
     by_rows = Filters(1, dy.c, g.size[1] * dx.c, g.size[0])  # the same memory, with each row of taps as one tap
     filters, turned = turned_filters(plan, by_rows, weights, list(range(g.size[0])))
     bank = filters.bank(turned)
@@ -194,7 +198,9 @@ def _scattered_data_gradient(plan: Plan, g: Geometry, dy: Map, weights: Any, dx:
     plan.launch(direct.scatter_gradient, dy.n, tile(bank.width), dy, bank, dx, g.stride[1], *tables, accumulate)
 
 
-def _dense_data_gradient(plan: Plan, filters: Filters, dy: Map, weights: Any, dx: Map, accumulate: bool) -> None:
+def _dense_data_gradient(
+    plan: Plan, filters: Filters, dy: TensorView, weights: Any, dx: TensorView, accumulate: bool
+) -> None:
     bank, turned = filters.bank(weights), Filters(filters.groups, filters.channels, filters.filters, 1).bank(None)
     pixels = dy.n * dy.h * dy.w
     tables = plan.table((pixels, dy.pitch)), plan.table((max(pixels, bank.width), 1))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.activations import RECTIFIER, Response
-from darknetpy.backends.cpu.kernels.gemm import Finish
+from darknetpy.backends.cpu.kernels.activations import RECTIFIER, ScaleBiasActivation
+from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.normalization import MOMENT_ROWS, Sums
 from darknetpy.backends.cpu.kernels.packed_weights import add_parts
 from darknetpy.backends.cpu.plan import NULL, Plan
@@ -18,8 +18,8 @@ NO_SUMS = Sums(NULL, 0, 0)
 WANTED = Sums(NULL, 0, -1)  # moments whose parts the algorithm has yet to choose
 
 
-def plain_finish(accumulate: bool = False, moments: Sums = NO_SUMS) -> Finish:
-    return Finish(Response(NULL, NULL, RECTIFIER, 1.0), NULL, 0, False, accumulate, moments)
+def plain_finish(accumulate: bool = False, moments: Sums = NO_SUMS) -> Epilogue:
+    return Epilogue(ScaleBiasActivation(NULL, NULL, RECTIFIER, 1.0), NULL, 0, False, accumulate, moments)
 
 
 def new_sums(parts: int, channels: int, rows: int = 2) -> Sums:
@@ -27,7 +27,7 @@ def new_sums(parts: int, channels: int, rows: int = 2) -> Sums:
     return Sums(temporary(rows * parts * pitch), parts, pitch)
 
 
-def with_moments(finish: Finish, parts: int, channels: int) -> Finish:
+def with_moments(finish: Epilogue, parts: int, channels: int) -> Epilogue:
     return finish._replace(moments=new_sums(parts, channels, MOMENT_ROWS)) if finish.moments is WANTED else finish
 
 

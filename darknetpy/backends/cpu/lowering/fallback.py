@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.reference.rules import RULES, Backward, Call
 from darknetpy.graph.graph import Node, Op
 
 
-def on_host(t: Tensors, node: Node, op: Op, y: Map, *inputs: Map) -> Callable[[Map], None]:
+def on_host(t: Tensors, node: Node, op: Op, y: TensorView, *inputs: TensorView) -> Callable[[TensorView], None]:
     parameters, seeds, training = t.parameters, t.exchange.seeds, t.graph.training
     learns = node.output in t.differentiable
     pending: list[Backward] = []
@@ -32,7 +32,7 @@ def on_host(t: Tensors, node: Node, op: Op, y: Map, *inputs: Map) -> Callable[[M
             if param.trainable and gradient is not None:
                 parameters.write(param, parameters.read(param, "gradients") + gradient, "gradients")
 
-    def backward(dy: Map) -> None:
+    def backward(dy: TensorView) -> None:
         wanted = [index for index, tensor in enumerate(node.inputs) if tensor in t.differentiable]
         targets = [t.gradient(node.inputs[index]) for index in wanted]
         # The rule may have kept views of its inputs, so these are listed to keep them in place.

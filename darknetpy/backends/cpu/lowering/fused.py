@@ -5,13 +5,13 @@ from math import gcd
 from typing import Any
 
 from darknetpy.backends.cpu.kernels import normalization as kernels
-from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, LOGISTIC, TANH, Response
-from darknetpy.backends.cpu.kernels.gemm import Finish
+from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, LOGISTIC, TANH, ScaleBiasActivation
+from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, Channels, Norm, Statistics, Sums
-from darknetpy.backends.cpu.kernels.tensor_view import Map
-from darknetpy.backends.cpu.lowering.convolution import Product
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
+from darknetpy.backends.cpu.lowering.convolution import ConvLowering
 from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS, WANTED, new_sums, plain_finish
-from darknetpy.backends.cpu.lowering.fusion import LINEAR, Chain
+from darknetpy.backends.cpu.lowering.fusion import LINEAR, FusedOp
 from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
 from darknetpy.backends.cpu.plan import NO_MAP, NULL
 from darknetpy.backends.memory import aligned_zeros, temporary
@@ -22,13 +22,13 @@ from darknetpy.jit.target import LANES
 _SLOPE_FROM_OUTPUT = {LOGISTIC: AFTER_LOGISTIC, TANH: AFTER_TANH}
 
 
-def lower_chain(tensors: Tensors, chain: Chain) -> Callable[[Map], None]:
+def lower_chain(tensors: Tensors, chain: FusedOp) -> Callable[[TensorView], None]:
     lowering = _ChainLowering(tensors, chain)
     lowering.forward()
     return lowering.backward
 
 
-def _channels_of(chain: Chain) -> Channels:
+def _channels_of(chain: FusedOp) -> Channels:
     c, h, w = chain.output.shape
     filling = LANES // gcd(c, LANES) if c < LANES and not chain.pooled else 1
     return Channels(c, gcd(filling, chain.output.batch * h * w))
@@ -39,9 +39,9 @@ class _ChainLowering:
     where that gives the activation's slope.
     """
 
-    def __init__(self, tensors: Tensors, chain: Chain) -> None:
+    def __init__(self, tensors: Tensors, chain: FusedOp) -> None:
         self.tensors, self.plan, self.chain = tensors, tensors.plan, chain
-        self.product = Product(tensors, chain.product) if chain.product else None
+        self.product = ConvLowering(tensors, chain.product) if chain.product else None
         self.params = chain.norm.params if chain.norm else ()
         self.batch_norm = chain.norm.op if chain.norm and isinstance(chain.norm.op, BatchNorm) else None
         self.is_scaled = len(self.params) > 1
@@ -61,7 +61,7 @@ class _ChainLowering:
         else:
             scale = self.plan.constant(1.0, channels)
             shift = tensors.parameters.packed(self.params[0]) if self.params else zeros
-        self.response = Response(scale, shift, *chain.activation)
+        self.response = ScaleBiasActivation(scale, shift, *chain.activation)
         # Only then does the gradient at z differ from the gradient at the output.
         self.bends = self.is_scaled or chain.activation != LINEAR or chain.pooled
         plain = self.product is not None and not self.is_scaled and chain.residual is None
@@ -72,11 +72,13 @@ class _ChainLowering:
         residual = self.tensors.value(chain.residual) if chain.residual else NO_MAP
         if self.product and not self.uses_batch and (self.output_gives_slope or not (self.learns and self.bends)):
             self._fold_statistics(NO_SUMS, 0)
-            self.product.forward(y, Finish(self.response, residual.data, residual.pitch, chain.pooled, False, NO_SUMS))
+            self.product.forward(
+                y, Epilogue(self.response, residual.data, residual.pitch, chain.pooled, False, NO_SUMS)
+            )
             self.z = self.winners = y
             if self.output_gives_slope:
                 ones, zeros = (self.plan.constant(value, y.c * self.channels.repeats) for value in (1.0, 0.0))
-                self.response = Response(ones, zeros, _SLOPE_FROM_OUTPUT[chain.activation[0]], 1.0)
+                self.response = ScaleBiasActivation(ones, zeros, _SLOPE_FROM_OUTPUT[chain.activation[0]], 1.0)
             return
         z, moments = self._raw_output()
         self._fold_statistics(moments, z.n * z.h * z.w)
@@ -97,14 +99,14 @@ class _ChainLowering:
             self.response = plain._replace(scale=aligned_zeros(size), shift=aligned_zeros(size))
             self.plan.launch(kernels.repeat_response, 1, plain, self.channels, self.response)
 
-    def _widened(self, *maps: Map) -> list[Map]:
+    def _widened(self, *maps: TensorView) -> list[TensorView]:
         """The same memory as fewer and wider pixels, if no map has gaps."""
         repeats = self.channels.repeats
         if repeats == 1 or any(x.pitch != x.c for x in maps):
             return list(maps)
-        return [Map(x.data, 1, x.n * x.h * x.w // repeats, 1, x.c * repeats, x.c * repeats) for x in maps]
+        return [TensorView(x.data, 1, x.n * x.h * x.w // repeats, 1, x.c * repeats, x.c * repeats) for x in maps]
 
-    def _raw_output(self) -> tuple[Map, Sums]:
+    def _raw_output(self) -> tuple[TensorView, Sums]:
         if self.product and self.chain.product:
             z = new_map(self.chain.product.output)
             return z, self.product.forward(z, plain_finish(moments=WANTED if self.uses_batch else NO_SUMS)).moments
@@ -119,11 +121,11 @@ class _ChainLowering:
     def _fold_statistics(self, moments: Sums, count: int) -> None:
         if op := self.batch_norm:
             scales, biases, mean, variance = map(self.tensors.parameters.packed, self.params)
-            norm = Norm(scales, biases, mean, variance, op.inner_epsilon, op.outer_epsilon, op.rate)
+            norm = Norm(scales, biases, mean, variance, op.inner_epsilon, op.outer_epsilon, op.momentum)
             arguments = norm, self.channels, moments, count, self.response, self.statistics
             self.plan.launch(kernels.fold_statistics, self.channel_jobs, *arguments, preparation=not self.uses_batch)
 
-    def backward(self, dy: Map) -> None:
+    def backward(self, dy: TensorView) -> None:
         if self.chain.residual:
             self.tensors.add_gradient(self.chain.residual, dy)
         dz, accumulate = None, False
@@ -140,7 +142,7 @@ class _ChainLowering:
         if self.product:
             self.product.backward(dz or dy)
 
-    def _room_for_dz(self, dy: Map) -> Map:
+    def _room_for_dz(self, dy: TensorView) -> TensorView:
         """z itself, unless pixels share a vector: a load then waits for the masked store before it."""
         z = self.z
         if self.output_gives_slope:
@@ -152,7 +154,7 @@ class _ChainLowering:
     def _gradient_of(self, param: Param) -> Any:
         return self.tensors.parameters.packed(param, "gradients") if param.trainable else NULL
 
-    def _parameter_gradients(self, dy: Map, dz: Map) -> None:
+    def _parameter_gradients(self, dy: TensorView, dz: TensorView) -> None:
         count = dy.n * dy.h * dy.w * (4 if self.chain.pooled else 1) if self.uses_batch else 0
         z, dy, dz = self._widened(self.winners, dy, dz) if self.bends else (dy, dy, dz)  # a plain bias needs no z
         jobs, per_job = self.plan.pixel_jobs(dy)
@@ -164,7 +166,7 @@ class _ChainLowering:
         arguments = self.channels, sums, dy.c, count, self.response.scale, self.statistics, *gradients
         self.plan.launch(kernels.fold_gradients, self.channel_jobs, *arguments)
 
-    def _through_response(self, dy: Map, dz: Map, accumulate: bool) -> None:
+    def _through_response(self, dy: TensorView, dz: TensorView, accumulate: bool) -> None:
         if self.chain.pooled:
             arguments = self.z, self.winners, dy, self.response, self.statistics
             self.plan.launch(kernels.respond_and_pool_backward, dy.n * dy.h, *arguments)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from darknetpy.backends.cpu.kernels import activations
 from darknetpy.graph.graph import Graph, Node, Tensor
-from darknetpy.graph.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, MaxPool, Rectify, Scale
+from darknetpy.graph.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, LeakyRelu, MaxPool, Scale
 
 NATIVE_ACTIVATIONS = {
     Activation.LINEAR: (activations.RECTIFIER, 1.0),
@@ -25,7 +25,7 @@ LINEAR = NATIVE_ACTIVATIONS[Activation.LINEAR]
 
 
 @dataclass
-class Chain:
+class FusedOp:
     """Every link is optional."""
 
     input: Tensor
@@ -39,7 +39,7 @@ class Chain:
 
 
 def _native_activation(node: Node) -> tuple[int, float] | None:
-    if isinstance(node.op, Rectify) and node.op.slope <= 1:  # the kernels take max(x, slope * x)
+    if isinstance(node.op, LeakyRelu) and node.op.slope <= 1:  # the kernels take max(x, slope * x)
         return activations.RECTIFIER, node.op.slope
     return NATIVE_ACTIVATIONS.get(node.op.kind) if isinstance(node.op, Activate) else None
 
@@ -53,10 +53,10 @@ def _is_plain_halving(node: Node) -> bool:
     return isinstance(op, MaxPool) and (op.size, op.stride) == (2, (2, 2)) and op.padding < 2 and h % 2 == w % 2 == 0
 
 
-def fuse(graph: Graph) -> list[Chain | Node]:
+def fuse(graph: Graph) -> list[FusedOp | Node]:
     readers = graph.readers()
     pending = graph.nodes[::-1]
-    fused: list[Chain | Node] = []
+    fused: list[FusedOp | Node] = []
     while pending:
         first = pending[-1]
         starts_chain = isinstance(first.op, Convolution | BatchNorm | Scale | Bias) or _is_native_activation(first)
@@ -64,9 +64,9 @@ def fuse(graph: Graph) -> list[Chain | Node]:
     return fused
 
 
-def _take_chain(pending: list[Node], readers: Counter[Tensor]) -> Chain:
+def _take_chain(pending: list[Node], readers: Counter[Tensor]) -> FusedOp:
     first = pending[-1]
-    chain = Chain(first.inputs[0], first.inputs[0], first.layer)
+    chain = FusedOp(first.inputs[0], first.inputs[0], first.layer)
 
     def take(fits: Callable[[Node], bool]) -> Node | None:
         node = pending[-1] if pending else None

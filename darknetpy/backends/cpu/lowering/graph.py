@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.fused import lower_chain
-from darknetpy.backends.cpu.lowering.fusion import Chain, fuse
+from darknetpy.backends.cpu.lowering.fusion import FusedOp, fuse
 from darknetpy.backends.cpu.lowering.nodes import lower_node
 from darknetpy.backends.cpu.lowering.rewrite import rewritten
 from darknetpy.backends.cpu.lowering.tensors import Tensors
@@ -21,7 +21,7 @@ class Lowered(NamedTuple):
     plan: Plan
     forward_steps: int
     input: Buffer
-    outputs: dict[Tensor, Map]
+    outputs: dict[Tensor, TensorView]
     exchange: Exchange
 
 
@@ -31,7 +31,7 @@ def lower(graph: Graph, parameters: Parameters, threads: int) -> Lowered:
     backwards = []
     for item in fuse(graph):
         plan.layer = item.layer
-        backward = lower_chain(tensors, item) if isinstance(item, Chain) else lower_node(tensors, item)
+        backward = lower_chain(tensors, item) if isinstance(item, FusedOp) else lower_node(tensors, item)
         if item.output in tensors.differentiable:
             backwards.append((item, backward))
     outputs = {tensor: tensors.value(tensor) for tensor in graph.outputs}

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.gemm import Finish
+from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.packed_weights import add_parts, gather_sums
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering import direct
 from darknetpy.backends.cpu.lowering.direct import Geometry
 from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS
@@ -27,16 +27,16 @@ def _count(g: Geometry) -> int:
     return max((n for n in range(1, LANES // g.filters.filters + 1) if g.output[1] % n == 0), default=1)
 
 
-def suits(g: Geometry, y: Map) -> bool:
+def suits(g: Geometry, y: TensorView) -> bool:
     plain = g.filters.groups == 1 and g.dilation == (1, 1) and y.pitch == y.c
     return plain and g.stride[1] < g.size[1] and g.filters.taps * g.filters.channels <= _DEEPEST and _count(g) > 1
 
 
-def can_finish(finish: Finish) -> bool:
+def can_finish(finish: Epilogue) -> bool:
     return finish.moments is NO_SUMS and finish.residual is NULL and not finish.pooled
 
 
-def _widened(g: Geometry, y: Map) -> tuple[Geometry, Map]:
+def _widened(g: Geometry, y: TensorView) -> tuple[Geometry, TensorView]:
     count, filters = _count(g), g.filters
     size = g.size[0], g.size[1] + (count - 1) * g.stride[1]
     copies = Filters(1, count * filters.filters, filters.channels, size[0] * size[1])
@@ -55,7 +55,9 @@ def _sources(g: Geometry, wide: Geometry) -> np.ndarray:
     return packed.astype(np.intp) - 1
 
 
-def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Finish, constant: bool) -> None:
+def convolve(
+    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, finish: Epilogue, constant: bool
+) -> None:
     def gathered(values: Any, sources: np.ndarray) -> np.ndarray:
         target = aligned_zeros(len(sources))
         plan.launch(gather_sums, 1, values, plan.integers(sources), 1, target, len(target), preparation=constant)
@@ -68,7 +70,7 @@ def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Fini
     direct.convolve(plan, wide, x, gathered(weights, _sources(g, wide)), wide_y, finish._replace(response=response))
 
 
-def weight_gradient(plan: Plan, g: Geometry, x: Map, dy: Map, gradient: np.ndarray) -> None:
+def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, gradient: np.ndarray) -> None:
     wide, wide_dy = _widened(g, dy)
     sources, count = _sources(g, wide), _count(g)
     used = np.flatnonzero(sources >= 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels import elementwise, pooling
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.fallback import on_host
 from darknetpy.backends.cpu.lowering.pooling import lower_maxima, lower_means, lower_padded_pool
 from darknetpy.backends.cpu.lowering.prelu import lower_rectifier
@@ -18,12 +18,12 @@ from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Node, Op
 from darknetpy.graph.ops import AveragePool
 
-Backward = Callable[[Map], None]
+Backward = Callable[[TensorView], None]
 Lowering = Callable[..., Backward]
 _LOWERINGS: dict[type[Op], Lowering] = {
     ops.PaddedPool: lower_padded_pool,
-    ops.ParametricRectify: lower_rectifier,
-    ops.Rectify: lower_rectifier,
+    ops.PRelu: lower_rectifier,
+    ops.LeakyRelu: lower_rectifier,
 }
 
 
@@ -38,20 +38,22 @@ def _lowers(op_type: type[Op]) -> Callable[[Lowering], Lowering]:
     return lambda function: _LOWERINGS.setdefault(op_type, function)
 
 
-def _channel_blocks(x: Map) -> int:
+def _channel_blocks(x: TensorView) -> int:
     return -(-x.c // CHANNEL_BLOCK)
 
 
-def _sum_blocks(t: Tensors, x: Map, scale: float, y: Map, accumulate: bool = False, factor: Map = NO_MAP) -> None:
+def _sum_blocks(
+    t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate: bool = False, factor: TensorView = NO_MAP
+) -> None:
     t.plan.launch(pooling.sum_blocks, y.n * y.h * _channel_blocks(y), x, factor, scale, y, accumulate)
 
 
-def _spread(t: Tensors, x: Map, scale: float, y: Map, accumulate: bool = False) -> None:
+def _spread(t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate: bool = False) -> None:
     jobs, rows = t.plan.even_parts(x.n * x.h, x.n * x.h // t.plan.pixel_jobs(y)[0])
     t.plan.launch(pooling.upsample, jobs, x, y.h // x.h, scale, y, accumulate, rows)
 
 
-def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: Map) -> Backward:
+def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: TensorView) -> Backward:
     scale, shift = (t.plan.floats(np.broadcast_to(values, y.c)) for values in (op.scale, op.shift))
     t.plan.launch(elementwise.pad_and_scale, y.n, t.planar_input, op.padding, scale, shift, y)
     return lambda dy: None
@@ -62,12 +64,12 @@ def _window(op: ops.Pool) -> Window:
 
 
 @_lowers(ops.MaxPool)
-def _max_pool(t: Tensors, node: Node, op: ops.MaxPool, y: Map, x: Map) -> Backward:
+def _max_pool(t: Tensors, node: Node, op: ops.MaxPool, y: TensorView, x: TensorView) -> Backward:
     return lower_maxima(t, node, _window(op), y, x)
 
 
 @_lowers(AveragePool)
-def _average_pool(t: Tensors, node: Node, op: AveragePool, y: Map, x: Map) -> Backward:
+def _average_pool(t: Tensors, node: Node, op: AveragePool, y: TensorView, x: TensorView) -> Backward:
     if not (op.stride == (op.size, op.size) and op.padding < 2 and (x.h, x.w) == (y.h * op.size, y.w * op.size)):
         return lower_means(t, node, _window(op), y, x, counts_padding=False)
     _sum_blocks(t, x, op.size**-2, y)
@@ -75,24 +77,24 @@ def _average_pool(t: Tensors, node: Node, op: AveragePool, y: Map, x: Map) -> Ba
 
 
 @_lowers(ops.GlobalAverage)
-def _global_average(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+def _global_average(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
     _sum_blocks(t, x, 1 / (x.h * x.w), y)
     return lambda dy: t.add_gradient(node.inputs[0], dy, 1 / (x.h * x.w))
 
 
 @_lowers(ops.Upsample)
-def _upsample(t: Tensors, node: Node, op: ops.Upsample, y: Map, x: Map) -> Backward:
+def _upsample(t: Tensors, node: Node, op: ops.Upsample, y: TensorView, x: TensorView) -> Backward:
     _spread(t, x, op.scale, y)
     return lambda dy: _sum_blocks(t, dy, op.scale, *t.gradient_target(*node.inputs))
 
 
 @_lowers(ops.ChannelSlice)
-def _channel_slice(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+def _channel_slice(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
     return lambda dy: None  # a view, and so is its gradient
 
 
 @_lowers(ops.Concat)
-def _concat(t: Tensors, node: Node, op: Op, y: Map, *parts: Map) -> Backward:
+def _concat(t: Tensors, node: Node, op: Op, y: TensorView, *parts: TensorView) -> Backward:
     starts = accumulate((part.c for part in parts), initial=0)
     copied = [
         (tensor, part, start)
@@ -102,7 +104,7 @@ def _concat(t: Tensors, node: Node, op: Op, y: Map, *parts: Map) -> Backward:
     for _, part, start in copied:
         t.multiply_add(channels(y, start, part.c), part)
 
-    def backward(dy: Map) -> None:
+    def backward(dy: TensorView) -> None:
         for tensor, part, start in copied:
             t.add_gradient(tensor, channels(dy, start, part.c))
 
@@ -110,12 +112,12 @@ def _concat(t: Tensors, node: Node, op: Op, y: Map, *parts: Map) -> Backward:
 
 
 @_lowers(ops.BatchConcat)
-def _batch_concat(t: Tensors, node: Node, op: Op, y: Map, *parts: Map) -> Backward:
+def _batch_concat(t: Tensors, node: Node, op: Op, y: TensorView, *parts: TensorView) -> Backward:
     starts = list(accumulate((part.n for part in parts), initial=0))
     for part, start in zip(parts, starts, strict=False):
         t.multiply_add(images(y, start, part.n), part)
 
-    def backward(dy: Map) -> None:
+    def backward(dy: TensorView) -> None:
         for tensor, start in zip(node.inputs, starts, strict=False):
             t.add_gradient(tensor, images(dy, start, tensor.batch))
 
@@ -123,10 +125,10 @@ def _batch_concat(t: Tensors, node: Node, op: Op, y: Map, *parts: Map) -> Backwa
 
 
 @_lowers(ops.BatchSlice)
-def _batch_slice(t: Tensors, node: Node, op: ops.BatchSlice, y: Map, x: Map) -> Backward:
+def _batch_slice(t: Tensors, node: Node, op: ops.BatchSlice, y: TensorView, x: TensorView) -> Backward:
     t.multiply_add(y, images(x, op.start, op.count))
 
-    def backward(dy: Map) -> None:
+    def backward(dy: TensorView) -> None:
         dx = images(t.gradient(*node.inputs), op.start, op.count)
         t.multiply_add(dx, dy, addend=dx)
 
@@ -134,10 +136,10 @@ def _batch_slice(t: Tensors, node: Node, op: ops.BatchSlice, y: Map, x: Map) -> 
 
 
 @_lowers(ops.Add)
-def _add(t: Tensors, node: Node, op: Op, y: Map, a: Map, b: Map) -> Backward:
+def _add(t: Tensors, node: Node, op: Op, y: TensorView, a: TensorView, b: TensorView) -> Backward:
     t.multiply_add(y, a, addend=b)
 
-    def backward(dy: Map) -> None:
+    def backward(dy: TensorView) -> None:
         for tensor in node.inputs:
             t.add_gradient(tensor, dy)
 
@@ -145,12 +147,12 @@ def _add(t: Tensors, node: Node, op: Op, y: Map, a: Map, b: Map) -> Backward:
 
 
 @_lowers(ops.Multiply)
-def _multiply(t: Tensors, node: Node, op: Op, y: Map, a: Map, b: Map) -> Backward:
+def _multiply(t: Tensors, node: Node, op: Op, y: TensorView, a: TensorView, b: TensorView) -> Backward:
     if b.c != a.c:
         return on_host(t, node, op, y, a, b)
     t.multiply_add(y, a, b)
 
-    def backward(dy: Map) -> None:
+    def backward(dy: TensorView) -> None:
         t.add_gradient(node.inputs[0], dy, b)
         if (b.h, b.w) == (a.h, a.w):
             t.add_gradient(node.inputs[1], dy, a)
@@ -161,44 +163,44 @@ def _multiply(t: Tensors, node: Node, op: Op, y: Map, a: Map, b: Map) -> Backwar
 
 
 @_lowers(ops.Affine)
-def _affine(t: Tensors, node: Node, op: ops.Affine, y: Map, x: Map) -> Backward:
+def _affine(t: Tensors, node: Node, op: ops.Affine, y: TensorView, x: TensorView) -> Backward:
     t.multiply_add(y, x, op.scale, op.shift)
     return lambda dy: t.add_gradient(node.inputs[0], dy, op.scale)
 
 
 @_lowers(Detach)
-def _detach(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+def _detach(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
     t.multiply_add(y, x)
     return lambda dy: None
 
 
 @_lowers(ops.Dropout)
-def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: Map, x: Map) -> Backward:
+def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.image_jobs(y)
     mask = t.exchange.seeds, op.salt, int(op.probability * 2**32), 1 / (1 - op.probability)
     t.plan.launch(elementwise.drop, jobs, x, *mask, y, False, per_job)
     return lambda dy: t.plan.launch(elementwise.drop, jobs, dy, *mask, *t.gradient_target(*node.inputs), per_job)
 
 
-@_lowers(ops.Squash)
-def _squash(t: Tensors, node: Node, op: ops.Squash, y: Map, x: Map) -> Backward:
+@_lowers(ops.HeadActivation)
+def _squash(t: Tensors, node: Node, op: ops.HeadActivation, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.pixel_jobs(y)
     t.plan.launch(elementwise.squash, jobs, x, *map(t.plan.floats, (op.logistic, op.scale, op.shift)), y, per_job)
     return lambda dy: t.add_gradient(node.inputs[0], dy)
 
 
-def _move_patches(t: Tensors, x: Map, op: Patches, flat: Map, back: bool) -> None:
+def _move_patches(t: Tensors, x: TensorView, op: Patches, flat: TensorView, back: bool) -> None:
     t.plan.launch(pooling.move_patches, x.n, x, op.window, op.rows, op.columns, flat, back)
 
 
 @_lowers(Patches)
-def _patches(t: Tensors, node: Node, op: Patches, y: Map, x: Map) -> Backward:
+def _patches(t: Tensors, node: Node, op: Patches, y: TensorView, x: TensorView) -> Backward:
     _move_patches(t, x, op, y, back=False)
     return lambda dy: _move_patches(t, t.gradient(*node.inputs), op, dy, back=True)
 
 
 @_lowers(Unflatten)
-def _unflatten(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Backward:
+def _unflatten(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
     whole = Patches(Window(y.h, y.w, 1, 1, 0, 0), 1, 1)
     t.multiply_add(y, 0.0)
     _move_patches(t, y, whole, x, back=True)

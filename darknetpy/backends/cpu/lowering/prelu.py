@@ -3,20 +3,20 @@
 from collections.abc import Callable
 
 from darknetpy.backends.cpu.kernels import prelu
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.epilogue import new_sums
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.graph.graph import Node, Op
-from darknetpy.graph.ops import Rectify
+from darknetpy.graph.ops import LeakyRelu
 
 
-def lower_rectifier(t: Tensors, node: Node, op: Op, y: Map, x: Map) -> Callable[[Map], None]:
-    slopes = t.plan.floats([op.slope]) if isinstance(op, Rectify) else t.parameters.packed(node.params[0])
+def lower_rectifier(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Callable[[TensorView], None]:
+    slopes = t.plan.floats([op.slope]) if isinstance(op, LeakyRelu) else t.parameters.packed(node.params[0])
     shared = all(param.size == 1 for param in node.params)
     jobs, per_job = t.plan.pixel_jobs(y)
     t.plan.launch(prelu.rectify, jobs, x, slopes, shared, y, per_job)
 
-    def backward(dy: Map) -> None:
+    def backward(dy: TensorView) -> None:
         if node.params and node.params[0].trainable:
             sums, gradient = new_sums(jobs, x.c), t.parameters.packed(node.params[0], "gradients")
             t.plan.launch(prelu.sum_slope_gradients, jobs, x, dy, sums, per_job)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Exchange, Plan
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
@@ -12,17 +12,17 @@ from darknetpy.graph.ops import ChannelSlice, Concat
 from darknetpy.jit.target import LANES
 
 
-def new_map(tensor: Tensor) -> Map:
+def new_map(tensor: Tensor) -> TensorView:
     c, h, w = tensor.shape
     pitch = round_up(c, LANES) if c > LANES else c
-    return Map(temporary(tensor.batch * h * w * pitch), tensor.batch, h, w, c, pitch)
+    return TensorView(temporary(tensor.batch * h * w * pitch), tensor.batch, h, w, c, pitch)
 
 
-def channels(x: Map, start: int, count: int) -> Map:
+def channels(x: TensorView, start: int, count: int) -> TensorView:
     return x._replace(data=x.data + start, c=count)
 
 
-def images(x: Map, start: int, count: int) -> Map:
+def images(x: TensorView, start: int, count: int) -> TensorView:
     return x._replace(data=x.data + start * x.h * x.w * x.pitch, n=count)
 
 
@@ -36,8 +36,8 @@ class Tensors:
         self.planar_input = Address(Buffer(0))  # the caller's own array
         self._input_is_converted = False
         self._inside: dict[Tensor, tuple[Tensor, int]] = {}
-        self._values: dict[Tensor, Map] = {}
-        self._gradients: dict[Tensor, Map] = {}
+        self._values: dict[Tensor, TensorView] = {}
+        self._gradients: dict[Tensor, TensorView] = {}
         self._written: dict[Tensor, np.ndarray] = {}  # which channels of a gradient hold something yet
         self._find_views()
 
@@ -60,13 +60,13 @@ class Tensors:
             start += offset
         return tensor, start
 
-    def _map(self, maps: dict[Tensor, Map], tensor: Tensor) -> Map:
+    def _map(self, maps: dict[Tensor, TensorView], tensor: Tensor) -> TensorView:
         owner, start = self._owner(tensor)
         if owner not in maps:
             maps[owner] = new_map(owner)
         return channels(maps[owner], start, tensor.shape.c)
 
-    def value(self, tensor: Tensor) -> Map:
+    def value(self, tensor: Tensor) -> TensorView:
         x = self._map(self._values, tensor)
         if tensor is self.graph.input and not self._input_is_converted:
             jobs, per_job = self.plan.image_jobs(x, LANES)
@@ -74,7 +74,7 @@ class Tensors:
             self._input_is_converted = True
         return x
 
-    def gradient(self, tensor: Tensor) -> Map:
+    def gradient(self, tensor: Tensor) -> TensorView:
         """The gradient for reading: channels that nobody has written are cleared first."""
         dx, written = self._map(self._gradients, tensor), self._written_channels(tensor)
         edges = np.flatnonzero(np.diff(written, prepend=True, append=True)).tolist()
@@ -83,7 +83,7 @@ class Tensors:
         written[:] = True
         return dx
 
-    def gradient_target(self, tensor: Tensor) -> tuple[Map, bool]:
+    def gradient_target(self, tensor: Tensor) -> tuple[TensorView, bool]:
         """The gradient for writing, and whether to add to it. The first writer overwrites, which saves clearing."""
         written = self._written_channels(tensor)
         if written.any():
@@ -95,20 +95,22 @@ class Tensors:
         owner, start = self._owner(tensor)
         return self._written.setdefault(owner, np.zeros(owner.shape.c, bool))[start : start + tensor.shape.c]
 
-    def add_gradient(self, tensor: Tensor, a: Map, b: Map | float = 1.0) -> None:
+    def add_gradient(self, tensor: Tensor, a: TensorView, b: TensorView | float = 1.0) -> None:
         if tensor in self.differentiable:
             dx, accumulate = self.gradient_target(tensor)
             self.multiply_add(dx, a, b, dx if accumulate else 0.0)
 
-    def multiply_add(self, y: Map, a: Map | float, b: Map | float = 1.0, addend: Map | float = 0.0) -> None:
+    def multiply_add(
+        self, y: TensorView, a: TensorView | float, b: TensorView | float = 1.0, addend: TensorView | float = 0.0
+    ) -> None:
         """y = a * b + addend. A map of one pixel per image is repeated."""
-        maps = [x for x in (y, a, b, addend) if isinstance(x, Map)]
+        maps = [x for x in (y, a, b, addend) if isinstance(x, TensorView)]
         by_rows = y.c < LANES and all(x[1:] == y[1:] and x.pitch == x.c for x in maps)  # so that vectors are full
         if by_rows:
             y = y._replace(w=1, c=y.w * y.c, pitch=y.w * y.c)
 
-        def operand(x: Map | float) -> Operand:
-            if not isinstance(x, Map):
+        def operand(x: TensorView | float) -> Operand:
+            if not isinstance(x, TensorView):
                 return Operand(self.plan.constant(x, y.c), 0, 0)
             return Operand(x.data, x.h * x.w * x.pitch, y.pitch if by_rows else x.pitch if x.h * x.w > 1 else 0)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from darknetpy.backends.cpu.kernels import winograd
 from darknetpy.backends.cpu.kernels.activations import RECTIFIER
-from darknetpy.backends.cpu.kernels.gemm import Finish, Split
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.gemm import Epilogue, Split
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.kernels.winograd import PLANES, Tiles, Transformed
 from darknetpy.backends.cpu.lowering.direct import Geometry
 from darknetpy.backends.cpu.lowering.epilogue import summed_parts, with_moments
@@ -15,7 +15,7 @@ from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.memory import aligned_zeros, temporary
 from darknetpy.jit.target import LANES
 
-_FEWEST_CHANNELS = 16
+_MIN_CHANNELS = 16
 _SHEET_SHARE = 0.97  # of the tiles, below which a sheet pays for its slower addressing
 _FILTER_TRANSFORM_COST = 200  # in multiply-adds
 _LARGE_BANK = 256 * 256  # channels times filters, from which filters are transformed inside the cache
@@ -35,7 +35,7 @@ def _tile_grid(output: tuple[int, int]) -> tuple[int, int]:
 def suits(g: Geometry, batch: int) -> bool:
     filters, (down, across) = g.filters, _tile_grid(g.output)
     plain = g.size == (3, 3) and g.stride == g.dilation == (1, 1) and filters.groups == 1 and not g.planar
-    whole = all(count >= _FEWEST_CHANNELS and count % LANES == 0 for count in (filters.channels, filters.filters))
+    whole = all(count >= _MIN_CHANNELS and count % LANES == 0 for count in (filters.channels, filters.filters))
     products = PLANES * batch * down * across + _FILTER_TRANSFORM_COST
     return plain and whole and products < 0.8 * 9 * batch * g.output[0] * g.output[1]
 
@@ -52,7 +52,7 @@ def _tiles(plan: Plan, g: Geometry, batch: int, as_sheet: bool = True) -> Tiles:
     return min(choices, key=lambda tiles: tiles.end)
 
 
-def _layout(plan: Plan, x: Map, side: int, padding: int, block: int, tiles: Tiles) -> Transformed:
+def _layout(plan: Plan, x: TensorView, side: int, padding: int, block: int, tiles: Tiles) -> Transformed:
     plane = tiles.per_group * block + LANES  # the extra vector keeps planes out of each other's cache sets
     return Transformed(x, side, padding, block, plane, NULL, plan.table((tiles.per_group, block)))
 
@@ -77,7 +77,9 @@ def _transformed_filters(plan: Plan, filters: Filters, weights: Any, block: int,
     return target
 
 
-def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Finish, constant: bool) -> Finish:
+def convolve(
+    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, finish: Epilogue, constant: bool
+) -> Epilogue:
     """`constant` weights change only between passes that prepare again."""
     plain = finish.response.activation == RECTIFIER and finish.residual is NULL and not finish.pooled
     bank, tiles = g.filters.bank(weights), _tiles(plan, g, y.n, as_sheet=plain)
@@ -102,7 +104,7 @@ def convolve(plan: Plan, g: Geometry, x: Map, weights: Any, y: Map, finish: Fini
     return finish
 
 
-def weight_gradient(plan: Plan, g: Geometry, x: Map, dy: Map, gradient: Any) -> None:
+def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, gradient: Any) -> None:
     bank = g.filters.bank(gradient)
     block, small = min(bank.channels, _GRADIENT_BLOCK), bank.channels * bank.filters <= _SMALL_GRADIENT
     tiles = _tiles(plan, g, dy.n)

@@ -72,7 +72,7 @@ def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: View, x: View) -> Backw
     return lambda dy: t.plan.launch("drop", y.size, mask, dy, *t.gradient_target(*node.inputs))
 
 
-def _squash(t: Tensors, node: Node, op: ops.Squash, y: View, x: View) -> Backward:
+def _squash(t: Tensors, node: Node, op: ops.HeadActivation, y: View, x: View) -> Backward:
     settings = t.plan.constant(list(zip(op.logistic, op.scale, op.shift, strict=True)))
     t.plan.launch("squash", y.size, settings, x.shape[1], x.strides[1], x, y)
     return lambda dy: t.add_gradient(node.inputs[0], dy)
@@ -94,6 +94,6 @@ LOWERINGS: dict[type[Op], Callable[..., Backward]] = {
     ops.Overlay: _overlay,
     ops.PadAndScale: _pad_and_scale,
     ops.Dropout: _dropout,
-    ops.Squash: _squash,
+    ops.HeadActivation: _squash,
     ops.Softmax: _softmax,
 }

@@ -6,12 +6,12 @@ from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cuda.plan import NULL, parts_for
 from darknetpy.backends.cuda.views import View, new_view
 from darknetpy.graph.graph import Node
-from darknetpy.graph.ops import Activate, Activation, BatchNorm, Bias, Rectify, Scale
+from darknetpy.graph.ops import Activate, Activation, BatchNorm, Bias, LeakyRelu, Scale
 
 _SLOPES = {Activation.LEAKY: 0.1, Activation.RELIE: 0.01, Activation.LINEAR: 1.0}
 
 
-class Response(NamedTuple):
+class ScaleBiasActivation(NamedTuple):
     """The kernels' struct."""
 
     mean: Any
@@ -29,11 +29,11 @@ def is_norm(node: Node) -> bool:
 
 
 def is_activation(node: Node) -> bool:
-    return isinstance(node.op, Activate | Rectify)
+    return isinstance(node.op, Activate | LeakyRelu)
 
 
 def _activation(node: Node) -> tuple[int, float]:
-    if isinstance(node.op, Rectify):
+    if isinstance(node.op, LeakyRelu):
         return list(Activation).index(Activation.LEAKY), node.op.slope
     kind = node.op.kind if isinstance(node.op, Activate) else Activation.LINEAR
     return list(Activation).index(kind), _SLOPES.get(kind, 0.0)
@@ -56,11 +56,14 @@ def lower_response(t: Tensors, nodes: list[Node]) -> Backward:
     count = images * height * width
     uses_batch = isinstance(first.op, BatchNorm) and t.graph.training and not first.op.is_frozen
     scales, biases = params[:2] if len(params) > 1 else (NULL, params[0] if params else NULL)
-    response, pull = Response(NULL, NULL, scales, biases, channels, height * width, *_activation(nodes[-1])), None
+    response, pull = (
+        ScaleBiasActivation(NULL, NULL, scales, biases, channels, height * width, *_activation(nodes[-1])),
+        None,
+    )
     if isinstance(op := first.op, BatchNorm):
         response, pull = response._replace(mean=new_view(channels), gain=new_view(channels)), new_view(channels)
         moments = _channel_sums(t, "sum_moments", x, channels, height * width) if uses_batch else NULL
-        norm = *params[2:], op.inner_epsilon, op.outer_epsilon, op.rate
+        norm = *params[2:], op.inner_epsilon, op.outer_epsilon, op.momentum
         plan.launch("settle_statistics", channels, norm, x, height * width, moments, count, *response[:2], pull)
     plan.launch("respond", y.size, response, x, y)
 
