@@ -1,24 +1,51 @@
-"""The one exception that bad input raises, and the log that carries warnings and notes."""
+"""The exception that bad input raises, and the logger for warnings and notes."""
 
 import logging
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 log = logging.getLogger("darknetpy")
 
 
+class Location(NamedTuple):
+    """A place in a file. It prints as `net.cfg`, `net.cfg:12` or, for an entry of JSON, `train.json:images[3]`."""
+
+    path: str | PathLike[str]
+    line: int | str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}" if self.line is None else f"{self.path}:{self.line}"
+
+
+Where = Location | str | PathLike[str]
+
+
+def path_and_line(where: Where | None) -> tuple[Path | None, int | None]:
+    path, line = where if isinstance(where, Location) else (where, None)
+    return None if path is None else Path(path), line if isinstance(line, int) else None
+
+
 class DarknetError(Exception):
-    """Bad input or a failed run. The text names the place, the cause and the remedy."""
+    """Bad input or a failed run. `message` gives the cause and the remedy, and the text puts the location first.
+
+    `path` and `line` are None where they do not apply.
+    """
+
+    def __init__(self, message: str, where: Where | None = None) -> None:
+        super().__init__(message if where is None else f"{where}: {message}")
+        self.message, self.where = message, where
+        self.path, self.line = path_and_line(where)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Unpickling skips `__init__`, since a subclass's may take other arguments than the text."""
+        """Unpickling skips `__init__`, because a subclass's may take other arguments."""
         return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class UnreadableError(DarknetError):
-    """A picture or a video cannot be used, though the next one may be."""
+    """One image or video cannot be used, though the next one may be."""
 
 
-def location(path: str | PathLike[str], line: int | str | None = None) -> str:
-    """The start of a message: `net.cfg` or `net.cfg:12`, or for an entry of JSON `train.json:images[3]`."""
-    return f"{path}" if line is None else f"{path}:{line}"
+def warn(message: str, where: Where | None = None) -> None:
+    """Log a warning. Its record carries `where`, so that `check` can report the file and line."""
+    log.warning(message if where is None else f"{where}: {message}", extra={"where": where})

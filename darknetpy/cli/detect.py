@@ -13,7 +13,7 @@ import click
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list
 from darknetpy.cli.messages import printable, say, show
 from darknetpy.cli.options import Number, json_option, names_option, net_options, split_model
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, warn
 
 if TYPE_CHECKING:
     from darknetpy.inference.predictor import Predictor, Result
@@ -85,7 +85,7 @@ def detect(
         raise click.UsageError("--save-labels labels picture files; for a video, use --json.")
     net = load(*model, **loading)
     if (tile or tile_size or save_labels) and not net.model.is_detector:
-        raise DarknetError(f"{net.model.cfg.path}: a classifier finds no boxes; leave out --tile and --save-labels")
+        raise DarknetError("a classifier finds no boxes; leave out --tile and --save-labels", net.model.cfg.path)
     _, height, width = net.model.input_shape
     size = (tile_size, max(tile_size * height // width, 1)) if tile_size else (width, height) if tile else None
     predict_and_report(Predictor(net, thresh, nms, size), paths, out, json_target, save_labels)
@@ -127,11 +127,12 @@ def predict_and_report(
     if labels:
         say(f"Wrote {labels.written} label file(s) in {labels.folder}")
         if labels.kept:
-            log.warning(f"{labels.folder}: {labels.kept} label file(s) were there already, and are left as they are")
+            warn(f"{labels.kept} label file(s) were there already, and are left as they are", labels.folder)
         if labels.namesakes:
-            log.warning(
-                f"{labels.namesakes[0]}: not labelled, as another picture has its name but for the suffix; "
-                f"rename it ({len(labels.namesakes)} in all)"
+            warn(
+                f"not labelled, as another picture has its name but for the suffix; "
+                f"rename it ({len(labels.namesakes)} in all)",
+                labels.namesakes[0],
             )
     if failures:
         what = "files" if videos else "pictures"

@@ -40,7 +40,7 @@ def diff(a: Path, b: Path, rtol: float, atol: float, per_value: bool) -> None:
 
     for path, other in ((a, b), (b, a)):
         if not path.exists():
-            raise DarknetError(f"{path}: no such file or folder; check the path")
+            raise DarknetError("no such file or folder; check the path", path)
         if path.is_dir() and other.is_file():
             count_values(other)  # which names a zipped dump for what it is
             raise click.UsageError(f"{path} is a folder and {other} is a file; give two files or two dump folders.")

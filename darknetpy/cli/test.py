@@ -60,7 +60,7 @@ def test(
 
     net = load(*model, **loading)
     if coco_json and not net.model.is_detector:
-        raise DarknetError(f"{net.model.cfg.path}: a classifier finds no boxes; leave out --coco-json")
+        raise DarknetError("a classifier finds no boxes; leave out --coco-json", net.model.cfg.path)
     if split is None and not coco_json and not any(is_labelled(path, net) for path in paths):
         say("These pictures are not a labelled data set, so they are predicted and not scored")
         predict_and_report(Predictor(net), paths, out, json_target)

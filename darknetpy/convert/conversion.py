@@ -149,7 +149,7 @@ def _names(request: Request, cfg: Path, weights: Path | None, source: Model, res
         names = read_names(request.names)
         if len(names) != result.classes:
             counts = f"{len(names)} names for {result.classes} classes"
-            raise DarknetError(f"{request.names}: {counts}; give one name for each class of the result")
+            raise DarknetError(f"{counts}; give one name for each class of the result", request.names)
         return names
     found = find_names(source.classes, cfg, weights)
     names = read_names(found) if found else ()

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from darknetpy.convert.report import Change, Report
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.weights import Header
 from darknetpy.graph.graph import Param, Shape
@@ -166,7 +166,7 @@ class Draft:
             self.report.notes.append(text)
 
     def refusal(self, section: Section, key: str | None, message: str) -> DarknetError:
-        return DarknetError(f"{location(self.path, section.line_of(key))}: {message}")
+        return DarknetError(f"{message}", Location(self.path, section.line_of(key)))
 
     def needs_training(self, what: str) -> None:
         self.note(f"Must be retrained: {what}.")

@@ -21,7 +21,7 @@ PER_CLASS_KEYS = ("counters_per_class", "tree", "map")
 
 def keep_layers(draft: Draft, count: int) -> None:
     if count > len(draft.parts):
-        raise DarknetError(f"{draft.path}: the net has {len(draft.parts)} layers; give --layers that many or fewer")
+        raise DarknetError(f"the net has {len(draft.parts)} layers; give --layers that many or fewer", draft.path)
     if gone := draft.parts[count:]:
         draft.record(gone[0].section, None, f"and all after it removed: {count} layers remain", "inference")
         draft.remove(gone)
@@ -57,7 +57,7 @@ def resize(draft: Draft, width: int, height: int) -> None:
 def set_classes(draft: Draft, classes: int) -> None:
     model = draft.model
     if not model.heads:
-        raise DarknetError(f"{draft.path}: this net has no head, so it has no classes; leave out --classes")
+        raise DarknetError("this net has no head, so it has no classes; leave out --classes", draft.path)
     heads = [draft.parts[index] for index, head in model.detector_heads.items() if head.classes != classes]
     if model.is_detector:
         prediction_layers = [_set_detector_classes(draft, head, classes) for head in heads]

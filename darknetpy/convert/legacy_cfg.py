@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darknetpy.convert.draft import Affects, Draft
 from darknetpy.convert.report import Change, Report
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import LIMIT_MB, Cfg, Line, Section, check_outline, parse_sections
 from darknetpy.formats.files import read_text
 from darknetpy.layers.base import LAYERS, Layer
@@ -72,7 +72,7 @@ class _OldCfg:
         self.report.changes.append(Change(f"[{section.name}] {key}={value}: {reason}", affects, section.line_of(key)))
 
     def refusal(self, section: Section, key: str | None, message: str) -> DarknetError:
-        return DarknetError(f"{location(self.cfg.path, section.line_of(key))}: {message}")
+        return DarknetError(f"{message}", Location(self.cfg.path, section.line_of(key)))
 
     def add_net(self) -> None:
         """In 2014 the first layer held the input's size and the solver's settings."""

@@ -28,9 +28,9 @@ def staging(out: Path, names: Iterable[str], written: list[Path]) -> Iterator[Pa
     _check_free(out, names)
     nearest = next(folder for folder in (out, *out.parents) if os.path.lexists(folder))
     if not nearest.is_dir():
-        raise DarknetError(f"{nearest}: this is not a folder; give --out a folder, new or old")
+        raise DarknetError("this is not a folder; give --out a folder, new or old", nearest)
     if not os.access(nearest, os.W_OK):
-        raise DarknetError(f"{nearest}: cannot write in this folder; choose another --out")
+        raise DarknetError("cannot write in this folder; choose another --out", nearest)
     with TemporaryDirectory(prefix=".convert-", dir=nearest) as folder:  # on the same disk, so that a move is whole
         yield Path(folder)
         files = sorted(Path(folder).iterdir())
@@ -42,4 +42,4 @@ def staging(out: Path, names: Iterable[str], written: list[Path]) -> Iterator[Pa
 def _check_free(out: Path, names: Iterable[str]) -> None:
     for name in names:
         if os.path.lexists(out / name):
-            raise DarknetError(f"{out / name}: this file exists, and convert overwrites nothing; choose another --out")
+            raise DarknetError("this file exists, and convert overwrites nothing; choose another --out", out / name)

@@ -29,7 +29,7 @@ QUIET_OBJECTNESS = -4.0
 
 def to_version(draft: Draft, version: str) -> None:
     if not draft.model.is_detector:
-        raise DarknetError(f"{draft.path}: this net has no detection head to rewrite; start from a YOLO cfg")
+        raise DarknetError("this net has no detection head to rewrite; start from a YOLO cfg", draft.path)
     if version == "yolov4" and draft.model.options.dialect is Dialect.PJREDDIE:
         forks.to_fork(draft, Dialect.ALEXEYAB)  # pjreddie's has no IoU losses
     if version in ("yolov1", "yolov2"):

@@ -61,16 +61,16 @@ def open_image(path: Path) -> Iterator[ImageFile]:
         file = path.open("rb")
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise UnreadableError(f"{path}: cannot read the image: {reason}; check the path and the file") from None
+        raise UnreadableError(f"cannot read the image: {reason}; check the path and the file", path) from None
     with file:
         with decoding(path):
             stream = file if file.seekable() else io.BytesIO(file.read())
             start, image = stream.read(START_BYTES), _identify(stream)
         if not start:
-            raise UnreadableError(f"{path}: the image file is empty; replace it or remove it")
+            raise UnreadableError("the image file is empty; replace it or remove it", path)
         if image is None:
             unknown = f"cannot decode this file as an image ({', '.join(_FORMATS)}); replace it or remove it"
-            raise UnreadableError(f"{path}: {misnamed(start, 'an image') or unknown}")
+            raise UnreadableError(f"{misnamed(start, 'an image') or unknown}", path)
         yield image
 
 

@@ -40,7 +40,7 @@ _OUTLINES = {
 def draw_samples(folder: Path, *, images: int = IMAGES, seed: int = 0) -> int:
     """Fill a new or empty folder with train/, valid/ and shapes.names. Returns the number of images."""
     if folder.exists() and not (folder.is_dir() and all(file.name.startswith(".") for file in folder.iterdir())):
-        raise DarknetError(f"{folder}: exists and is not an empty folder; choose a new name")
+        raise DarknetError("exists and is not an empty folder; choose a new name", folder)
     try:
         for number in range(images):
             picture, labels = _scene(make_rng(seed, "scene", number))

@@ -44,7 +44,7 @@ def _av() -> Any:
 class Video:
     def __init__(self, path: Path, container: Any) -> None:
         if not container.streams.video:
-            raise UnreadableError(f"{path}: the file holds no pictures; give a video")
+            raise UnreadableError("the file holds no pictures; give a video", path)
         self.path, self._container, self._stream = path, container, container.streams.video[0]
         self.rate: Fraction = self._stream.guessed_rate or _USUAL_RATE
         self.length: int = self._stream.frames or round((container.duration or 0) / _av().time_base * self.rate)
@@ -60,10 +60,10 @@ class Video:
                 count += 1
         except _av().FFmpegError as error:
             raise UnreadableError(
-                f"{self.path}: cannot decode frame {count} ({error.strerror}); copy or export the video again"
+                f"cannot decode frame {count} ({error.strerror}); copy or export the video again", self.path
             ) from None
         if not count:
-            raise UnreadableError(f"{self.path}: the video has no frames; copy or export it again")
+            raise UnreadableError("the video has no frames; copy or export it again", self.path)
 
     def _as_shown(self, frame: Any) -> np.ndarray:
         aspect = self._stream.sample_aspect_ratio or 1
@@ -86,14 +86,14 @@ def open_video(path: Path) -> Iterator[Video]:
     try:
         file = path.open("rb")
     except OSError as error:
-        raise UnreadableError(f"{path}: cannot read the video: {error.strerror}; check the path") from None
+        raise UnreadableError(f"cannot read the video: {error.strerror}; check the path", path) from None
     with file:
         try:
             container = av.open(file, container_options=_OPTIONS, metadata_errors="replace")
         except (av.FFmpegError, OSError):
             file.seek(0)
             unknown = "cannot decode this file as a video; replace it, or save it as MP4"
-            raise UnreadableError(f"{path}: {misnamed(file.read(START_BYTES), 'a video') or unknown}") from None
+            raise UnreadableError(f"{misnamed(file.read(START_BYTES), 'a video') or unknown}", path) from None
         with container:
             yield Video(path, container)
 

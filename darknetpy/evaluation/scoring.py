@@ -5,7 +5,7 @@ from os import PathLike
 
 from darknetpy.data.datasets.dataset import Dataset, Sample, are_numbers, open_dataset
 from darknetpy.data.datasets.holdout import find_split_record, scored_samples
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, warn
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
 from darknetpy.evaluation.tally import Progress, Watcher, tally_samples
@@ -30,7 +30,7 @@ def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None)
     _check_classes(net.model, dataset)
     samples = scored_samples(dataset, split, find_split_record(net.run_folder, dataset))
     if not samples:
-        raise DarknetError(f"{dataset.source}: the {split or 'valid'} split has no images; choose another split")
+        raise DarknetError(f"the {split or 'valid'} split has no images; choose another split", dataset.source)
     return dataset, samples
 
 
@@ -44,7 +44,7 @@ def score_samples(
 ) -> Score:
     score = tally_samples(net, samples, progress, dataset.names, rule, watcher).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
-        log.warning(f"{dataset.source}: these {len(samples)} images have no boxes, so mAP is 0; check the labels")
+        warn(f"these {len(samples)} images have no boxes, so mAP is 0; check the labels", dataset.source)
     return score
 
 
@@ -57,4 +57,4 @@ def _check_classes(model: Model, dataset: Dataset) -> None:
     if len(dataset.names) < model.classes and not are_numbers(dataset.names):
         raise DarknetError(f"{counts}, so they cannot be matched by number; {remedy}")
     if dataset.is_order_guessed and model.classes > 1:
-        raise DarknetError(f"{dataset.source}: the labels name their classes but do not number them; {remedy}")
+        raise DarknetError(f"the labels name their classes but do not number them; {remedy}", dataset.source)

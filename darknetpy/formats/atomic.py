@@ -12,11 +12,8 @@ from darknetpy.errors import DarknetError
 
 class WriteError(DarknetError):
     def __init__(self, path: Path, reason: str | None) -> None:
-        super().__init__(path, reason)
-        self.path, self.reason = path, reason
-
-    def __str__(self) -> str:
-        return f"{self.path}: cannot write: {self.reason}; free some space or choose another place"
+        super().__init__(f"cannot write: {reason}; free some space or choose another place", path)
+        self.file, self.reason = path, reason
 
 
 class _WatchedFile(io.FileIO):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1
@@ -88,34 +88,35 @@ def parse_sections(text: str, path: str | Path) -> Cfg:
     for number, raw in enumerate(text.removesuffix("\n").split("\n"), 1):
         content = "" if raw.lstrip().startswith(";") else raw.partition("#")[0].strip()
         if not content.replace("\t", " ").isprintable():
-            raise DarknetError(f"{location(path, number)}: {content[:60]!r} holds an unprintable character; remove it")
+            raise DarknetError(f"{content[:60]!r} holds an unprintable character; remove it", Location(path, number))
         if content.startswith("["):
-            cfg.sections.append(Section(_section_name(content, location(path, number)), number, raw))
+            cfg.sections.append(Section(_section_name(content, Location(path, number)), number, raw))
         elif cfg.sections:
             key, _, value = content.partition("=")
             cfg.sections[-1].lines.append(Line(raw, number, key.strip().lower() if content else None, value.strip()))
         elif content:
-            raise DarknetError(f"{location(path, number)}: {content[:60]!r} is outside any section; start with [net]")
+            raise DarknetError(f"{content[:60]!r} is outside any section; start with [net]", Location(path, number))
         else:
             cfg.preamble.append(raw)
     return cfg
 
 
-def _section_name(header: str, where: str) -> str:
+def _section_name(header: str, where: Location) -> str:
     if not header.endswith("]"):
-        raise DarknetError(f"{where}: {header[:60]!r} is no section header; put [name] on a line of its own")
+        raise DarknetError(f"{header[:60]!r} is no section header; put [name] on a line of its own", where)
     return header[1:-1].strip().lower()
 
 
 def check_outline(cfg: Cfg) -> None:
     if not cfg.sections:
-        raise DarknetError(f"{cfg.path}: the cfg is empty; it needs a [net] section and at least one layer")
+        raise DarknetError("the cfg is empty; it needs a [net] section and at least one layer", cfg.path)
     first = cfg.sections[0]
     if first.name not in ("net", "network"):
         update = ", or let `darknetpy convert` update this cfg of 2014" if first.get("width") else ""
         raise DarknetError(
-            f"{location(cfg.path, first.line)}: the first section is [{first.name}], not [net]; "
-            f"start with a [net] section that gives width, height and channels{update}"
+            f"the first section is [{first.name}], not [net]; "
+            f"start with a [net] section that gives width, height and channels{update}",
+            Location(cfg.path, first.line),
         )
     if len(cfg.sections) > MAX_SECTIONS:
-        raise DarknetError(f"{cfg.path}: a cfg may have {MAX_SECTIONS} sections at most; this has {len(cfg.sections)}")
+        raise DarknetError(f"a cfg may have {MAX_SECTIONS} sections at most; this has {len(cfg.sections)}", cfg.path)

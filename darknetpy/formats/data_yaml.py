@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from darknetpy.diagnostics import quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.datafile import Entry
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels.ground_truth import class_name
@@ -46,11 +46,11 @@ def _settings(path: Path) -> dict[str, yaml.Node]:
         root = yaml.compose(read_text(path, "YAML", LIMIT_MB), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise DarknetError(f"{location(path, line)}: bad YAML: {error.problem}; correct it") from None
+        raise DarknetError(f"bad YAML: {error.problem}; correct it", Location(path, line)) from None
     except (yaml.YAMLError, ValueError, OverflowError):
-        raise DarknetError(f"{path}: the YAML holds a control character or a bad escape; remove it") from None
+        raise DarknetError("the YAML holds a control character or a bad escape; remove it", path) from None
     except RecursionError:
-        raise DarknetError(f"{path}: the YAML is nested too deeply; a data.yaml needs two levels") from None
+        raise DarknetError("the YAML is nested too deeply; a data.yaml needs two levels", path) from None
     settings: dict[str, yaml.Node] = {}
     for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
         if (name := _text(path, key).lower()) in settings:
@@ -96,4 +96,4 @@ def _text(path: Path, node: yaml.Node) -> str:
 
 
 def _error(path: Path, node: yaml.Node, message: str) -> DarknetError:
-    return DarknetError(f"{location(path, node.start_mark.line + 1)}: {message}")
+    return DarknetError(f"{message}", Location(path, node.start_mark.line + 1))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1
@@ -39,7 +39,7 @@ def read_data_file(path: Path) -> DataFile:
         if line.text[0] in "#;":
             continue
         key, value = _setting(path, line)
-        where = location(path, line.line)
+        where = Location(path, line.line)
         if key in entries:
             faults.warn("this key is given twice, and the first is used", where, f"{key} (line {entries[key].line})")
         elif key in _READ and value:
@@ -65,8 +65,8 @@ def _setting(path: Path, line: Entry) -> tuple[str, str]:
     match = _SETTING.fullmatch(line.text)
     if not match:
         raise DarknetError(
-            f"{location(path, line.line)}: expected `key = value`, found {quote(line.text)}; "
-            "give a .data file or a folder of labelled images"
+            f"expected `key = value`, found {quote(line.text)}; give a .data file or a folder of labelled images",
+            Location(path, line.line),
         )
     key = match[1].lower()
     return _ALIASES.get(key, key), _COMMENT.split(match[2])[0].strip()
@@ -75,6 +75,6 @@ def _setting(path: Path, line: Entry) -> tuple[str, str]:
 def _class_count(path: Path, entry: Entry) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text := entry.text.strip("\"'")):
         raise DarknetError(
-            f"{location(path, entry.line)}: classes must be a whole number from 1 to 999999, not {quote(entry.text)}"
+            f"classes must be a whole number from 1 to 999999, not {quote(entry.text)}", Location(path, entry.line)
         )
     return int(text)

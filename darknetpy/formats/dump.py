@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknetpy.diagnostics import quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.atomic import WriteError
 from darknetpy.formats.files import check_signature, read_text
 from darknetpy.formats.signatures import START_BYTES
@@ -36,42 +36,42 @@ class Entry(NamedTuple):
 def count_values(path: Path) -> int:
     """The length of a raw file."""
     if not path.is_file():
-        raise DarknetError(f"{path}: there is no file here; check the path")
+        raise DarknetError("there is no file here; check the path", path)
     with path.open("rb") as file:
         start = file.read(START_BYTES)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
-        raise DarknetError(f"{path}: this .npy file has a header; write it with array.astype('<f4').tofile(path)")
+        raise DarknetError("this .npy file has a header; write it with array.astype('<f4').tofile(path)", path)
     size = path.stat().st_size
     if size % FLOAT.itemsize or path.suffix.lower() in _NOT_RAW:  # floats may begin with any signature by chance
         check_signature(path, start, "raw float32")
     if not size or size % FLOAT.itemsize:
-        raise DarknetError(f"{path}: {size:,} bytes are not a list of float32 values; check that the file is whole")
+        raise DarknetError(f"{size:,} bytes are not a list of float32 values; check that the file is whole", path)
     return size // FLOAT.itemsize
 
 
 def check_whole(folder: Path, entry: Entry) -> None:
     path = folder / entry.file
     if (count := count_values(path)) != prod(entry.shape):
-        raise DarknetError(f"{path}: it holds {count:,} values, but {MANIFEST} says {entry.shape}; dump it again")
+        raise DarknetError(f"it holds {count:,} values, but {MANIFEST} says {entry.shape}; dump it again", path)
 
 
 def read_manifest(folder: Path) -> dict[str, Entry]:
     """By file name, in the order in which the tensors were computed."""
     path = folder / MANIFEST
     if not path.exists():
-        raise DarknetError(f"{folder}: this folder holds no {MANIFEST}; give a folder that `darknetpy dump` wrote")
+        raise DarknetError(f"this folder holds no {MANIFEST}; give a folder that `darknetpy dump` wrote", folder)
     try:
         manifest = json.loads(read_text(path, "manifest", LIMIT_MB))
     except (ValueError, RecursionError) as error:
-        where, cause = location(path, getattr(error, "lineno", None)), getattr(error, "msg", "too deep or too long")
-        raise DarknetError(f"{where}: this is not JSON ({cause}); dump it again") from None
+        where, cause = Location(path, getattr(error, "lineno", None)), getattr(error, "msg", "too deep or too long")
+        raise DarknetError(f"this is not JSON ({cause}); dump it again", where) from None
     match manifest:
         case {"version": int(version)} if version > VERSION:
-            raise DarknetError(f"{path}: this dump has version {version}, and we read {VERSION}; upgrade darknetpy")
+            raise DarknetError(f"this dump has version {version}, and we read {VERSION}; upgrade darknetpy", path)
         case {"version": 1, "tensors": [_, *_] as tensors}:
             entries = {entry.file: entry for entry in (_entry(path, fields) for fields in tensors)}
             if len(entries) < len(tensors):
-                raise DarknetError(f"{path}: a file is listed twice; list each once")
+                raise DarknetError("a file is listed twice; list each once", path)
             return entries
     raise DarknetError(f'{path}: a manifest needs "version": {VERSION} and a list of "tensors"; dump it again')
 
@@ -114,7 +114,7 @@ def new_dump(folder: Path) -> Iterator[Writer]:
     """A failure leaves none of the files behind."""
     existed = folder.exists()
     if existed and (not folder.is_dir() or any(folder.iterdir())):
-        raise DarknetError(f"{folder}: this exists and is not an empty folder; give --out a new one")
+        raise DarknetError("this exists and is not an empty folder; give --out a new one", folder)
     writer = Writer(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)

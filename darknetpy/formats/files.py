@@ -4,7 +4,7 @@ import io
 import os
 from pathlib import Path
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.signatures import START_BYTES, misnamed
 
 MEGABYTE = 1 << 20
@@ -17,12 +17,12 @@ def read_text(path: Path, kind: str, limit_mb: int) -> str:
             check_signature(path, file.peek(START_BYTES), f"a {kind} file")
             if os.fstat(file.fileno()).st_size > limit_mb * MEGABYTE:
                 raise DarknetError(
-                    f"{path}: a {kind} file may be {limit_mb} MB at most; check that this is the right file"
+                    f"a {kind} file may be {limit_mb} MB at most; check that this is the right file", path
                 )
             with io.TextIOWrapper(file, "utf-8-sig") as decoded:
                 text = decoded.read()
     except OSError as error:
-        raise DarknetError(f"{path}: cannot read the {kind} file: {error.strerror}; check the path") from None
+        raise DarknetError(f"cannot read the {kind} file: {error.strerror}; check the path", path) from None
     except UnicodeDecodeError as error:
         raise _not_text(path, error.object.count(b"\n", 0, error.start) + 1, kind) from None
     if "\0" in text:
@@ -33,9 +33,9 @@ def read_text(path: Path, kind: str, limit_mb: int) -> str:
 def check_signature(path: Path, start: bytes, wanted: str) -> None:
     """Refuse a file whose first bytes show that it is something other than `wanted`, such as "a cfg file"."""
     if mistake := misnamed(start, wanted):
-        raise DarknetError(f"{path}: {mistake}")
+        raise DarknetError(f"{mistake}", path)
 
 
 def _not_text(path: Path, line: int, kind: str) -> DarknetError:
     remedy = f"check that it is the {kind} file, and save it as UTF-8"
-    return DarknetError(f"{location(path, line)}: this is not UTF-8 text; {remedy}")
+    return DarknetError(f"this is not UTF-8 text; {remedy}", Location(path, line))

@@ -27,22 +27,22 @@ def read_idx(path: Path, ranks: tuple[int, ...]) -> np.ndarray:
             if len(head) < 4 or head[:3] != _UNSIGNED_BYTES or head[3] not in ranks:
                 check_signature(path, head + file.read(START_BYTES), "an IDX file")
                 axes = " or ".join(map(str, ranks))
-                raise DarknetError(f"{path}: this is no IDX file of bytes in {axes} dimension(s); download it again")
+                raise DarknetError(f"this is no IDX file of bytes in {axes} dimension(s); download it again", path)
             shape = struct.unpack(f">{head[3]}I", file.read(4 * head[3]))
             _check_size(path, shape)
             data = file.read(prod(shape) + 1)
     except (EOFError, struct.error, zlib.error, gzip.BadGzipFile):
-        raise DarknetError(f"{path}: the file is cut off or damaged; download it again") from None
+        raise DarknetError("the file is cut off or damaged; download it again", path) from None
     except OSError as error:
-        raise DarknetError(f"{path}: cannot read the IDX file: {error.strerror}; check the path") from None
+        raise DarknetError(f"cannot read the IDX file: {error.strerror}; check the path", path) from None
     if len(data) != prod(shape):
         found = "more" if len(data) > prod(shape) else f"{len(data):,}"
-        raise DarknetError(f"{path}: the header promises {prod(shape):,} bytes, and {found} follow; download it again")
+        raise DarknetError(f"the header promises {prod(shape):,} bytes, and {found} follow; download it again", path)
     return np.frombuffer(data, np.uint8).reshape(shape)
 
 
 def _check_size(path: Path, shape: tuple[int, ...]) -> None:
     if not prod(shape):
-        raise DarknetError(f"{path}: the IDX file is empty; replace it")
+        raise DarknetError("the IDX file is empty; replace it", path)
     if prod(shape) > LIMIT_MB * MEGABYTE or shape[0] > MAX_ITEMS:
-        raise DarknetError(f"{path}: an IDX file may hold {MAX_ITEMS:,} items and {LIMIT_MB} MB at most; use fewer")
+        raise DarknetError(f"an IDX file may hold {MAX_ITEMS:,} items and {LIMIT_MB} MB at most; use fewer", path)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from darknetpy.diagnostics import quote
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, warn
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import read_text
 
@@ -24,18 +24,18 @@ def read_names(path: Path) -> tuple[str, ...]:
         lines = _label_map(text)
     elif _CVAT_HEADER in text or (entries and all(map(_CVAT_LINE.fullmatch, entries))):
         if bad := next((line for line in entries if not _CVAT_LINE.fullmatch(line)), None):
-            where = location(path, lines.index(bad) + 1)
+            where = Location(path, lines.index(bad) + 1)
             raise DarknetError(
-                f"{where}: {quote(bad)}: a line of CVAT's label map is `name:red,green,blue::`; correct it"
+                f"{quote(bad)}: a line of CVAT's label map is `name:red,green,blue::`; correct it", where
             )
         lines = [name for line in entries if (name := line.partition(":")[0].strip()) != "background"]
     names = tuple(line for line in lines if line)
     if not names:
-        raise DarknetError(f"{path}: the file holds no class names; write one name on each line")
+        raise DarknetError("the file holds no class names; write one name on each line", path)
     if blanks := len(lines) - len(names):
-        log.warning(
-            f"{location(path, lines.index('') + 1)}: skipped {blanks} blank line(s), which C Darknet counts as classes; "
-            "if they are classes, give them names"
+        warn(
+            f"skipped {blanks} blank line(s), which C Darknet counts as classes; if they are classes, give them names",
+            Location(path, lines.index("") + 1),
         )
     return names
 

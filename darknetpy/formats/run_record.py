@@ -45,12 +45,12 @@ def read_record(path: Path, remedy: str) -> RunRecord:
     try:
         saved = json.loads(read_text(path, "run", limit_mb=1))
         if saved["version"] not in (1, VERSION):
-            raise DarknetError(f"{path}: a later version of darknetpy wrote this; upgrade to open the run")
+            raise DarknetError("a later version of darknetpy wrote this; upgrade to open the run", path)
         if saved.pop("checksum") == _seal(saved) and all(isinstance(saved.get(key, ""), str) for key in EDITABLE):
             return RunRecord(**saved)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         pass
-    raise DarknetError(f"{path}: the file is damaged, or edited beyond its data lines; {remedy}")
+    raise DarknetError(f"the file is damaged, or edited beyond its data lines; {remedy}", path)
 
 
 def _seal(values: dict[str, Any]) -> str:

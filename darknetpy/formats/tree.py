@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 16
@@ -49,8 +49,9 @@ def read_tree(path: Path) -> Tree:
         parent = _integer(words[1]) if len(words) == 2 else None
         if parent is None or not -1 <= parent < len(parents):
             raise DarknetError(
-                f"{location(path, line)}: found {' '.join(words)[:60]!r}; write `name parent`,"
-                " where the parent is -1 for a root, or else the number of an earlier entry, counted from 0"
+                f"found {' '.join(words)[:60]!r}; write `name parent`,"
+                " where the parent is -1 for a root, or else the number of an earlier entry, counted from 0",
+                Location(path, line),
             )
         parents.append(parent)
     return Tree(tuple(parents))
@@ -62,8 +63,8 @@ def read_map(path: Path, classes: int) -> tuple[int, ...]:
         new_id = _integer(words[0]) if len(words) == 1 else None
         if new_id is None or not 0 <= new_id < classes:
             raise DarknetError(
-                f"{location(path, line)}: found {' '.join(words)[:60]!r};"
-                f" write one class id in 0..{classes - 1} on each line"
+                f"found {' '.join(words)[:60]!r}; write one class id in 0..{classes - 1} on each line",
+                Location(path, line),
             )
         ids.append(new_id)
     return tuple(ids)
@@ -72,7 +73,7 @@ def read_map(path: Path, classes: int) -> tuple[int, ...]:
 def _records(path: Path, kind: str) -> Iterator[tuple[int, list[str]]]:
     text = read_text(path, kind, LIMIT_MB)
     if not text.strip():
-        raise DarknetError(f"{path}: the {kind} file is empty; it needs a line for each class")
+        raise DarknetError(f"the {kind} file is empty; it needs a line for each class", path)
     return ((line, content.split()) for line, content in enumerate(text.split("\n"), 1) if content.strip())
 
 

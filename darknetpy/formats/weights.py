@@ -60,7 +60,7 @@ class WeightsFile:
         except OSError as error:
             raise _unreadable(self.path, error) from None
         if len(values) < count:
-            raise DarknetError(f"{self.path}: the file changed while it was being read; try again")
+            raise DarknetError("the file changed while it was being read; try again", self.path)
         return values
 
 
@@ -76,7 +76,7 @@ def open_weights(path: Path) -> WeightsFile:
     end = Header(version).size
     if size < end:
         found = f"holds only {size} bytes, less than a header" if size else "is empty"
-        raise DarknetError(f"{path}: the weights file {found}; download or save it again")
+        raise DarknetError(f"the weights file {found}; download or save it again", path)
     return WeightsFile(path, Header(version, int.from_bytes(start[VERSION.size : end], "little")), size)
 
 
@@ -88,10 +88,10 @@ def write_weights(path: Path, header: Header, arrays: Iterable[np.ndarray]) -> N
 
 
 def _unreadable(path: Path, error: OSError) -> DarknetError:
-    return DarknetError(f"{path}: cannot read the weights file: {error.strerror}; check the path")
+    return DarknetError(f"cannot read the weights file: {error.strerror}; check the path", path)
 
 
 def _check_is_weights(path: Path, start: bytes) -> None:
     check_signature(path, start, "a weights file")
     if len(start) >= LONGEST_HEADER and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start):
-        raise DarknetError(f"{path}: this is text, not weights; give the cfg first, then the .weights file")
+        raise DarknetError("this is text, not weights; give the cfg first, then the .weights file", path)

@@ -72,8 +72,9 @@ def _check_trained(weights: Path) -> None:
     if (folder / RECORD_FILE).exists() and not open_weights(weights).header.seen:
         command = shlex.join(["darknetpy", "train", "--resume", str(folder)])
         raise DarknetError(
-            f"{folder}: this run has not trained yet, so it holds only the weights that it started from; "
-            f"wait for its first checkpoint, or go on with: {command}"
+            f"this run has not trained yet, so it holds only the weights that it started from; "
+            f"wait for its first checkpoint, or go on with: {command}",
+            folder,
         )
 
 

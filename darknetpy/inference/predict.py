@@ -85,7 +85,7 @@ def classify(net: Network, image: ImageSource, top: int = 5) -> list[Prediction]
         raise DarknetError(f"top must be a whole number of 1 or more, not {top!r}")
     ((scores,),) = class_scores(net, [image])
     if not np.isfinite(scores).all():
-        raise DarknetError(f"{net.model.cfg.path}: the net's output is not finite; load trained weights")
+        raise DarknetError("the net's output is not finite; load trained weights", net.model.cfg.path)
     best = np.argsort(-scores, kind="stable")[:top].tolist()
     return [Prediction(class_id, class_name(net, class_id), float(scores[class_id])) for class_id in best]
 
@@ -100,7 +100,7 @@ def find_objects(
     """For each picture, its detections as fractions of it, best first, and at most `most` of a class."""
     model = net.model
     if not model.is_detector:
-        raise DarknetError(f"{model.cfg.path}: this net has no detection head; use classify, or load a detector")
+        raise DarknetError("this net has no detection head; use classify, or load a detector", model.cfg.path)
     _, height, width = model.input_shape
     *_, last = model.detector_heads.values()
     fit, limit = model.resize_mode, nms or np.inf  # as in Darknet, 0 turns suppression off
@@ -122,7 +122,7 @@ def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool 
     """Batches of rows, one for each picture. In a tree, a class's score is the product along its path."""
     model = net.model
     if model.is_detector:
-        raise DarknetError(f"{model.cfg.path}: this net is a detector; use detect, or load a classifier")
+        raise DarknetError("this net is a detector; use detect, or load a classifier", model.cfg.path)
     tree = next((layer.hierarchy for layer in reversed(model.layers) if isinstance(layer, Softmax)), None)
     for x, sizes in _batches(model, images):
         scores = net.forward(x).reshape(len(x), -1)[: len(sizes)]

@@ -52,7 +52,7 @@ class LabelWriter:
         self._top = Path(os.path.commonpath([absolute(path if path.is_dir() else path.parent) for path in given]))
         self._names, self._names_file = names, folder / "classes.names"
         if names and self._names_file.exists() and read_names(self._names_file) != tuple(names):
-            raise DarknetError(f"{self._names_file}: the labels here are of other classes; choose another --out")
+            raise DarknetError("the labels here are of other classes; choose another --out", self._names_file)
 
     def write(self, image: Path, size: tuple[int, int], found: Iterable[Detection]) -> None:
         path = self.folder / absolute(image).relative_to(self._top).with_suffix(".txt")

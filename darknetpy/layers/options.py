@@ -11,7 +11,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
 
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, warn
 from darknetpy.formats.cfg import Section
 
 T = TypeVar("T")
@@ -135,9 +135,9 @@ class Warnings:
         for message, found in list(self._lines.items())[:limit]:
             lines = list(found)
             repeats = f" ({len(lines)} times, first on lines {', '.join(map(str, lines[:3]))})" if lines[1:] else ""
-            log.warning("%s: %s%s%s", location(self.path, lines[0]), message, self._hints[message](), repeats)
+            warn(message + self._hints[message]() + repeats, Location(self.path, lines[0]))
         if len(self._lines) > limit:
-            log.warning("%s: %d more warnings; fix those above to see them", self.path, len(self._lines) - limit)
+            warn(f"{len(self._lines) - limit} more warnings; fix those above to see them", self.path)
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class Source:
 
     def error(self, key: str | None, message: str) -> DarknetError:
         """An error, for the caller to raise, at the key's line or else the header's."""
-        return DarknetError(f"{location(self.path, self.section.line_of(key))}: {message}")
+        return DarknetError(f"{message}", Location(self.path, self.section.line_of(key)))
 
     def warn(self, key: str | None, message: str) -> None:
         self.warnings.add(self.section.line_of(key), message)

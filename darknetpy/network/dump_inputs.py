@@ -8,7 +8,7 @@ import numpy as np
 from darknetpy.data.images import IMAGE_SUFFIXES, ImageSize
 from darknetpy.data.transforms.resize import boxes_to_image
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
 from darknetpy.formats.labels.darknet import read_labels
 from darknetpy.layers.heads.base import Targets
@@ -24,7 +24,7 @@ def read_input(model: Model, path: Path) -> tuple[np.ndarray, ImageSize | None]:
         entry = read_manifest(path).get(INPUT)
         if entry is None or entry.shape[1:] != shape:
             found = f"an input of shape {entry.shape}" if entry else f"no {INPUT}"
-            raise DarknetError(f"{path}: this dump has {found}, and the net takes {shape}; give another input")
+            raise DarknetError(f"this dump has {found}, and the net takes {shape}; give another input", path)
         check_whole(path, entry)
         path = path / INPUT
     elif path.suffix.lower() in IMAGE_SUFFIXES:
@@ -33,8 +33,9 @@ def read_input(model: Model, path: Path) -> tuple[np.ndarray, ImageSize | None]:
     count = count_values(path)
     if count % shape.size:
         raise DarknetError(
-            f"{path}: {count:,} float32 values are no whole batch of {shape} inputs, which have {shape.size:,} each;"
-            " give raw NCHW values of that size, or a picture with its usual suffix"
+            f"{count:,} float32 values are no whole batch of {shape} inputs, which have {shape.size:,} each;"
+            " give raw NCHW values of that size, or a picture with its usual suffix",
+            path,
         )
     model.trace(count // shape.size)  # refuses a batch that is too large, before it is read
     return np.fromfile(path, FLOAT).reshape(-1, *shape), None
@@ -45,8 +46,9 @@ def read_gradient(model: Model, path: Path, images: int) -> np.ndarray:
     shape = model.shapes[-1]
     if (count := count_values(path)) != images * shape.size:
         raise DarknetError(
-            f"{path}: it holds {count:,} values, and the last layer gives {images} x {shape} ="
-            f" {images * shape.size:,}; give one float32 for each"
+            f"it holds {count:,} values, and the last layer gives {images} x {shape} ="
+            f" {images * shape.size:,}; give one float32 for each",
+            path,
         )
     return np.fromfile(path, FLOAT).reshape(images, *shape)
 
@@ -70,9 +72,9 @@ def _boxes(model: Model, path: Path, picture: ImageSize | None) -> np.ndarray:
     boxes = read_labels(path, faults)
     for box in boxes:
         if int(box.category) >= model.classes:
-            faults.reject(f"the net has no such class; use 0..{model.classes - 1}", location(path, box.line))
+            faults.reject(f"the net has no such class; use 0..{model.classes - 1}", Location(path, box.line))
         elif not (0 <= box.x <= 1 and 0 <= box.y <= 1):
-            faults.reject("the centre is outside the image; use fractions from 0 to 1", location(path, box.line))
+            faults.reject("the centre is outside the image; use fractions from 0 to 1", Location(path, box.line))
     faults.report()
     rows = np.array([box[:5] for box in boxes], np.float32).reshape(-1, 5)
     if picture and model.resize_mode is ResizeMode.LETTERBOX:

@@ -113,12 +113,12 @@ class Model:
     ) -> Trace:
         """`update` counts the updates made, for layers that `stopbackward` freezes only at first."""
         if batch % (steps := self.options.time_steps):
-            raise DarknetError(f"{self.cfg.path}: time_steps={steps}, so give a multiple of {steps} rows, not {batch}")
+            raise DarknetError(f"time_steps={steps}, so give a multiple of {steps} rows, not {batch}", self.cfg.path)
         own = self.input_shape
         x = Tensor(batch, Shape(own.c, height or own.h, width or own.w))
         trace = self.tracer.trace(x, training, self.tracer.frozen_layers(update))
         if trace.params != self.params:
-            raise DarknetError(f"{self.cfg.path}: the net's weights fit only a {own} input, not {x.shape}; resize it")
+            raise DarknetError(f"the net's weights fit only a {own} input, not {x.shape}; resize it", self.cfg.path)
         return trace
 
     def accepts(self, height: int, width: int) -> bool:
@@ -136,7 +136,7 @@ class Model:
         for layer, source in zip(self.layers, self.tracer.sources, strict=True):
             check_implemented(type(layer), source, training=True)
         if not self.losses:
-            raise DarknetError(f"{self.cfg.path}: no layer has a loss; end the net with [softmax], [cost] or [yolo]")
+            raise DarknetError("no layer has a loss; end the net with [softmax], [cost] or [yolo]", self.cfg.path)
 
 
 def build_model(cfg: Cfg, dialect: str | None = None, *, quiet: bool = False) -> Model:

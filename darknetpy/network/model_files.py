@@ -42,11 +42,11 @@ def find_cfg(name_or_path: str | Path) -> Path:
         if (path / CFG_FILE).is_file():
             return path / CFG_FILE
         if name not in bundled:
-            raise DarknetError(f"{path}: this folder holds no {CFG_FILE}; give a run folder or a .cfg file")
+            raise DarknetError(f"this folder holds no {CFG_FILE}; give a run folder or a .cfg file", path)
     elif path.exists():
         return path
     if name not in bundled:
-        raise DarknetError(f"{path}: no such cfg; check the path, or name a bundled one: {', '.join(bundled)}")
+        raise DarknetError(f"no such cfg; check the path, or name a bundled one: {', '.join(bundled)}", path)
     return bundled[name]
 
 
@@ -54,7 +54,7 @@ def best_weights(folder: Path) -> Path:
     for name in (BEST_WEIGHTS, LAST_WEIGHTS, CONVERTED_WEIGHTS):  # the last is a conversion's
         if (folder / name).exists():
             return folder / name
-    raise DarknetError(f"{folder}: this folder holds no best.weights or last.weights; name a weights file after it")
+    raise DarknetError("this folder holds no best.weights or last.weights; name a weights file after it", folder)
 
 
 def find_names(classes: int, cfg: Path, weights: Path | None) -> Path | None:

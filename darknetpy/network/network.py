@@ -193,7 +193,7 @@ class Network:
 
     def _lack_of_memory(self, images: int, training: bool) -> DarknetError:
         remedy = "raise subdivisions" if training else "use fewer"
-        return DarknetError(f"{self.model.cfg.path}: not enough memory for {images} images; {remedy}")
+        return DarknetError(f"not enough memory for {images} images; {remedy}", self.model.cfg.path)
 
     def _as_batch(self, x: np.ndarray) -> np.ndarray:
         x, shape = np.asarray(x), self.model.input_shape
@@ -201,8 +201,9 @@ class Network:
             x = x.reshape(len(x), *shape)
         if x.ndim != 4 or x.shape[1] != shape.c or not x.size or x.dtype.kind != "f":
             raise DarknetError(
-                f"{self.model.cfg.path}: the input must be floats of shape (images, {shape.c}, {shape.h}, {shape.w}), "
-                f"not {x.dtype} of shape {x.shape}; for a picture, use detect or classify"
+                f"the input must be floats of shape (images, {shape.c}, {shape.h}, {shape.w}), "
+                f"not {x.dtype} of shape {x.shape}; for a picture, use detect or classify",
+                self.model.cfg.path,
             )
         return np.ascontiguousarray(x, np.float32)
 

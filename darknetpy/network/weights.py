@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.backends.base import Store
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.weights import VALUE, Header, WeightsFile, write_weights
 from darknetpy.graph.graph import Param
 from darknetpy.layers.base import Stored
@@ -62,8 +62,9 @@ def match(model: Model, file: WeightsFile, partial: bool) -> Contents:
         return contents
     needed, found = ((size - file.header.size) // VALUE.itemsize for size in (ends[-1], file.size))
     raise DarknetError(
-        f"{file.path}: {model.cfg.path} needs {needed} values ({ends[-1]} bytes), but the file holds {found} "
-        f"({file.size} bytes); {_diagnosis(model, file, ends, contents)}"
+        f"{model.cfg.path} needs {needed} values ({ends[-1]} bytes), but the file holds {found} "
+        f"({file.size} bytes); {_diagnosis(model, file, ends, contents)}",
+        file.path,
     )
 
 
@@ -151,9 +152,10 @@ def read_parameters(
                 values = _keep_first_rows(store.read(stored.param), values)
             store.write(stored.param, values)
     if damaged:
-        log.warning(
-            f"{file.path}: {len(damaged)} layer(s), first layer {min(damaged)}, hold NaN or infinite values; "
-            "the run that saved them had diverged, so use an earlier checkpoint"
+        warn(
+            f"{len(damaged)} layer(s), first layer {min(damaged)}, hold NaN or infinite values; "
+            "the run that saved them had diverged, so use an earlier checkpoint",
+            file.path,
         )
 
 

@@ -37,8 +37,9 @@ class InputSizes:
             if not self.model.accepts(*size):
                 key, off = ("random", 0) if self.random else ("grow_from", 1)
                 raise DarknetError(
-                    f"{self.model.cfg.path}: {key} resizes the input to {size[1]}x{size[0]}, which this net cannot "
-                    f"take; set {key}={off}, or set resize_step in [net] to the net's total stride"
+                    f"{key} resizes the input to {size[1]}x{size[0]}, which this net cannot "
+                    f"take; set {key}={off}, or set resize_step in [net] to the net's total stride",
+                    self.model.cfg.path,
                 )
             self._checked.add(size)
         return size

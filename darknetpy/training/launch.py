@@ -12,7 +12,7 @@ from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import Dataset, open_dataset
 from darknetpy.data.datasets.holdout import as_recorded, as_version_1
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, log, warn
 from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.run_files import CFG_FILE
@@ -157,9 +157,7 @@ class Launcher:
         if ranks.is_root and not folder.holds_run:
             with suppress(OSError), folder.path.open("rb") as file:
                 check_signature(folder.path, file.read(START_BYTES), "a run folder")
-            raise DarknetError(
-                f"{folder.path}: there is no {folder.record.name} here; give a folder that `train` wrote"
-            )
+            raise DarknetError(f"there is no {folder.record.name} here; give a folder that `train` wrote", folder.path)
         with folder.owned() if ranks.is_root else nullcontext():
             ranks.barrier()  # the leader has now finished any checkpoint that was cut short
             record = read_record(folder.record, folder.restart_hint(folder.last))
@@ -179,7 +177,7 @@ class Launcher:
             history = MetricsLog(model.is_detector)
             history.read(folder.metrics, trainer.update)
             if not os.path.lexists(record.data):
-                raise DarknetError(f"{record.data}: the run's data is gone; put its new path in {folder.record}")
+                raise DarknetError(f"the run's data is gone; put its new path in {folder.record}", record.data)
             dataset = open_dataset(record.data, names=trainer.net.names or None, classification=not model.is_detector)
             splits = SplitRecord.read(folder.splits) if record.version > 1 else None
             dataset = as_recorded(dataset, splits) if splits else as_version_1(dataset)
@@ -238,9 +236,10 @@ def _new_net(
         net.seen = 0  # or a pretrained file's count would skip the warm-up, or the whole run
     elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
         cfg, last = net.model.cfg, frozen[-1]
-        log.warning(
-            f"{location(cfg.path, cfg.sections[last + 1].line_of('stopbackward'))}: stopbackward freezes layers 0 to "
-            f"{last}, which hold random weights; give --weights, or --set {last}.stopbackward=0"
+        warn(
+            f"stopbackward freezes layers 0 to "
+            f"{last}, which hold random weights; give --weights, or --set {last}.stopbackward=0",
+            Location(cfg.path, cfg.sections[last + 1].line_of("stopbackward")),
         )
     return net
 
@@ -253,6 +252,6 @@ def _check_arguments(
     if not (isinstance(seed, int) and seed >= 0):
         raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")
     if solver_state is not None and weights is None:
-        raise DarknetError(f"{os.fspath(solver_state)}: a solver state holds no weights; give its --weights too")
+        raise DarknetError("a solver state holds no weights; give its --weights too", solver_state)
     if out is not None:
         RunFolder(Path(out)).check_unused()

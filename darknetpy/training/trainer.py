@@ -80,8 +80,9 @@ class Trainer:
         images = len(x) if x.ndim else 0
         if not images == len(targets) == needed:
             raise DarknetError(
-                f"{self.net.model.cfg.path}: one update takes {needed} images and {needed} targets, "
-                f"not {images} and {len(targets)}; pass that many, or change batch in the cfg"
+                f"one update takes {needed} images and {needed} targets, "
+                f"not {images} and {len(targets)}; pass that many, or change batch in the cfg",
+                self.net.model.cfg.path,
             )
         return self.learn(self._subdivided(x, targets))
 
@@ -113,8 +114,9 @@ class Trainer:
     def divergence(self, subject: str) -> DivergenceError:
         lower = self.options.learning_rate / 10
         return DivergenceError(
-            f"{self.net.model.cfg.path}: {subject} NaN or infinite at step {self.update}, so training stopped; "
-            f"try a lower learning rate (--set net.learning_rate={lower:g}) or a longer burn_in"
+            f"{subject} NaN or infinite at step {self.update}, so training stopped; "
+            f"try a lower learning rate (--set net.learning_rate={lower:g}) or a longer burn_in",
+            self.net.model.cfg.path,
         )
 
     def _accumulate(self, mini_batches: Iterable[MiniBatch]) -> float:

@@ -6,7 +6,7 @@ from PIL import Image
 
 from darknetpy import DarknetError, evaluate, load
 from darknetpy.evaluation.classifiers import ClassifierTally
-from tests.heads.fixed import colour_classifier, constant_detector
+from tests.layers.heads.fixed import colour_classifier, constant_detector
 
 SLOTS = [(0.4, 0.6, 0.5, 0.25, 1, 0.9, 0), (0.7, 0.2, 0.2, 0.2, 1, 0, 0.1)]
 BOTH = "0 0.4 0.6 0.5 0.25\n1 0.7 0.2 0.2 0.125\n"  # the second has an IoU of 0.625 with its guess

@@ -133,6 +133,6 @@ def _mean_image(path: Path) -> tuple[tuple[float, ...], tuple[int, int]]:
     """Each channel's mean, and the height and width."""
     image = blob_to_array(read_binary_message(path, BlobProto, "mean"), str(path))
     if image.ndim < 3:
-        raise DarknetError(f"{path}: this is no mean image; give the means with --mean")
+        raise DarknetError("this is no mean image; give the means with --mean", path)
     planes = image.reshape(-1, *image.shape[-2:])
     return tuple(planes.mean((1, 2), dtype=float).tolist()), planes.shape[1:]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from darknetpy.convert.report import Change
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.caffe.net import CaffeLayer, CaffeNet, unknown_type
 from darknetpy.formats.caffe.schema import Message, decimal
 
@@ -56,7 +56,7 @@ def wire(net: CaffeNet, known_types: Collection[str]) -> Wiring:
     sources = [layer for layer in dict.fromkeys((*tested, *trained, *net.layers)) if layer.type in SOURCES]
     for layer in tested:
         if layer.type not in known_types:
-            raise unknown_type(location(net.path, layer.line), layer.name, layer.type, known_types)
+            raise unknown_type(Location(net.path, layer.line), layer.name, layer.type, known_types)
     source, name = _image_source(net, sources)
     training_source = next((layer for layer in trained if layer in sources and name in layer.message.top), source)
     wiring = Wiring(source, training_source, Value(name))
@@ -71,7 +71,7 @@ def wire(net: CaffeNet, known_types: Collection[str]) -> Wiring:
         else:
             wiring.changes.append(Change(f"left out {layer}, which the test net lacks", "training", layer.line))
     if not wiring.steps:
-        raise DarknetError(f"{net.path}: no layer reads the input at test time; check the `include` rules")
+        raise DarknetError("no layer reads the input at test time; check the `include` rules", net.path)
     return wiring
 
 

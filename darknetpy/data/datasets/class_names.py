@@ -61,6 +61,7 @@ def model_ids(own: Names, model: Names | None, source: Path, *, numbered: bool) 
     if len(own) == len(model):
         remedy = "if they are the same classes, give the data's names, in the model's order, with --names FILE"
     raise DarknetError(
-        f"{source}: the data's class {quote(own[ids.index(None)])} is not among the model's names ({shown}); "
-        f"the data has {len(own)} classes and the model {len(model)}; {remedy}"
+        f"the data's class {quote(own[ids.index(None)])} is not among the model's names ({shown}); "
+        f"the data has {len(own)} classes and the model {len(model)}; {remedy}",
+        source,
     )

@@ -56,13 +56,13 @@ def open_dataset(
     path, model_names = Path(path), None if names is None else tuple(names)
     if idx_files := find_idx_files(path):
         if not classification:
-            raise DarknetError(f"{path}: IDX files hold no boxes; use a classifier's cfg, such as lenet5")
+            raise DarknetError("IDX files hold no boxes; use a classifier's cfg, such as lenet5", path)
         class_names, splits = read_idx_splits(path, idx_files, model_names)
         return Dataset(path, class_names, True, splits, is_idx=True)
     inventory = discover(path, classification)
     class_names, samples = (label_classes if classification else label_boxes)(inventory, model_names)
     if not samples:
-        raise DarknetError(f"{inventory.source}: no image has a class; put each in its class's folder")
+        raise DarknetError("no image has a class; put each in its class's folder", inventory.source)
     splits = {split: [samples[i] for i in images if i in samples] for split, images in inventory.splits.items()}
     is_guessed = not (model_names or inventory.names_file or are_numbers(class_names))
     return Dataset(

@@ -14,7 +14,7 @@ from darknetpy.data.datasets.sample import CocoIds, Sample
 from darknetpy.data.images import image_size
 from darknetpy.data.output_tag import is_our_output
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, warn
 from darknetpy.formats.labels.ground_truth import Labels
 
 UNNAMED_CLASS_LIMIT = 10_000
@@ -41,9 +41,7 @@ def label_boxes(inventory: Inventory, model_names: Names | None) -> tuple[Names,
     }
     faults.report()
     if not names:
-        raise DarknetError(
-            f"{inventory.source}: no label file holds an object, and there is no .names file; add labels"
-        )
+        raise DarknetError("no label file holds an object, and there is no .names file; add labels", inventory.source)
     return names, samples
 
 
@@ -80,7 +78,7 @@ def _note_other_shapes(labels: LabelsByImage, faults: Diagnostics) -> None:
             ours, theirs = width * size[1], height * size[0]
             if max(ours, theirs) > _SAME_SHAPE * min(ours, theirs):
                 found = f"{size[0]:g}x{size[1]:g}, but {image.name} is {width}x{height}"
-                faults.warn(fault, location(file, boxes[0].line), found)
+                faults.warn(fault, Location(file, boxes[0].line), found)
 
 
 def _classes(
@@ -113,10 +111,10 @@ def _classes(
         for box in (box for box in boxes if box.category not in known):
             if isinstance(box.category, int):
                 fault = f"the id is outside the allowed range 0..{len(ids) - 1}; {remedy}"
-                faults.reject(fault, location(file, box.line), f"class {box.category}")
+                faults.reject(fault, Location(file, box.line), f"class {box.category}")
             else:
                 fault = f"this class is not in {where}; add it there or correct the label"
-                faults.reject(fault, location(file, box.line), quote(box.category))
+                faults.reject(fault, Location(file, box.line), quote(box.category))
     return model_names or own, known
 
 
@@ -124,7 +122,7 @@ def _invented_names(inventory: Inventory, used: set[int]) -> Names:
     count = inventory.classes or min(max(used, default=-1) + 1, UNNAMED_CLASS_LIMIT)
     if count:
         doubt = "" if 0 in used or inventory.classes else "; no label uses 0, so check that the ids do not start at 1"
-        log.warning(f"{inventory.source}: there is no .names file, so the classes are named 0 to {count - 1}{doubt}")
+        warn(f"there is no .names file, so the classes are named 0 to {count - 1}{doubt}", inventory.source)
     return tuple(str(index) for index in range(count))
 
 
@@ -141,13 +139,13 @@ def _sample(image: Path, labels: Labels, ids: Ids, coco: CocoIds | None, faults:
     for box in (box for box in labels.boxes if box.category in ids):
         (x, w), (y, h) = _clip(box.x, box.w), _clip(box.y, box.h)
         if not (w >= _SMALLEST_SIDE and h >= _SMALLEST_SIDE):
-            faults.warn("a box with no width or height inside the image is dropped", location(labels.file, box.line))
+            faults.warn("a box with no width or height inside the image is dropped", Location(labels.file, box.line))
             dropped.append(ids[box.category])
             continue
         if max(box.w - w, box.h - h) > _ROUNDING:
-            faults.warn("a box that reaches outside the image is clipped to it", location(labels.file, box.line))
+            faults.warn("a box that reaches outside the image is clipped to it", Location(labels.file, box.line))
         if (row := (ids[box.category], x, y, w, h)) in seen:
-            faults.warn("this box repeats an earlier one, and counts twice; remove it", location(labels.file, box.line))
+            faults.warn("this box repeats an earlier one, and counts twice; remove it", Location(labels.file, box.line))
         seen.add(row)
         if box.crowd:
             crowds.append(row)

@@ -15,7 +15,7 @@ from darknetpy.data.datasets.tables import TABLE_SUFFIXES, read_table, without_o
 from darknetpy.data.datasets.yaml import SUFFIXES, yaml_inventory
 from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics, collecting
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, log, warn
 from darknetpy.formats.data_yaml import read_data_yaml
 
 __all__ = ["Inventory", "discover", "has_labels"]
@@ -25,7 +25,7 @@ def discover(path: Path, classification: bool) -> Inventory:
     if is_file(path):
         return _file_layout(path, classification)
     if not path.is_dir():
-        raise DarknetError(f"{path}: there is no such folder or .data file; check the path")
+        raise DarknetError("there is no such folder or .data file; check the path", path)
     root = absolute(path)
     files = list(walk(root))
     inventory = _described(file) if (file := _description(root, files)) else _nested_layout(root, files)
@@ -56,11 +56,11 @@ def has_labels(path: Path) -> bool:
 
 def _file_layout(path: Path, classification: bool) -> Inventory:
     if is_image_name(path.name):
-        raise DarknetError(f"{path}: a {path.suffix} file is not read as a data set; give a folder or a .data file")
+        raise DarknetError(f"a {path.suffix} file is not read as a data set; give a folder or a .data file", path)
     file = absolute(path)
     if path.suffix.lower() in TABLE_SUFFIXES:
         if classification:
-            raise DarknetError(f"{path}: a classifier's classes are not read from this; give one folder for each class")
+            raise DarknetError("a classifier's classes are not read from this; give one folder for each class", path)
         root = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
         return table_inventory(path, root, images_among(list(walk(root)), root))
     inventory = _described(path)
@@ -73,7 +73,7 @@ def _described(path: Path) -> Inventory:
     if path.suffix.lower() not in SUFFIXES:
         return data_file_inventory(path)
     if not (data := read_data_yaml(path)):
-        raise DarknetError(f"{path}: this YAML lists no classes; give it `names:`, `train:` and `val:`")
+        raise DarknetError("this YAML lists no classes; give it `names:`, `train:` and `val:`", path)
     return yaml_inventory(path, data)
 
 
@@ -84,7 +84,7 @@ def _description(folder: Path, files: list[Path]) -> Path | None:
     if not found:
         found = list(filter(read_data_yaml, [file for file in top if file.stem.lower() == "data"] or top))
     if len(found) > 1:
-        raise DarknetError(f"{folder}: holds both {found[0].name} and {found[1].name}; give the one to use")
+        raise DarknetError(f"holds both {found[0].name} and {found[1].name}; give the one to use", folder)
     if found and len(top) > 1:
         log.info(f"{folder}: of {', '.join(file.name for file in top)}, the dataset is read through {found[0].name}")
     return found[0] if found else None
@@ -100,7 +100,7 @@ def _nested_layout(root: Path, files: list[Path]) -> Inventory | None:
         with suppress(DarknetError):
             return _described(found[0])
     for file in found:
-        log.warning(f"{file}: the splits in this file are not used; to use them, give the file in place of {root}")
+        warn(f"the splits in this file are not used; to use them, give the file in place of {root}", file)
     return None
 
 

@@ -108,7 +108,7 @@ def walk(folder: Path) -> Iterator[Path]:
             with os.scandir(current) as entries:
                 listed = sorted((entry.name, entry.is_dir()) for entry in entries if _is_shown(entry.name))
         except OSError as error:
-            raise DarknetError(f"{current}: cannot read the folder: {error.strerror}; check the path") from None
+            raise DarknetError(f"cannot read the folder: {error.strerror}; check the path", current) from None
         ours = _own_output(dict(listed), current, is_top=not above)
         yield from (current / name for name, is_folder in listed if not is_folder and name not in ours)
         folders = [name for name, is_folder in reversed(listed) if is_folder and name not in ours]

@@ -33,7 +33,7 @@ def complete(inventory: Inventory, root: Path, files: list[Path], classification
         inventory = replace(inventory, splits=_splits(inventory, root, files, images, tables, classification, faults))
     faults.report()
     if tables.files and not (inventory.label_files or inventory.coco):
-        raise DarknetError(f"{tables.files[0].path}: this file lists no image that is here; export it again")
+        raise DarknetError("this file lists no image that is here; export it again", tables.files[0].path)
     read = {table.path for table in tables.files}
     spare = [file for file in spare if file.suffix.lower() in unread.SUFFIXES and file not in read]
     inventory = replace(inventory, unread=tuple(file for file in spare if not is_names_file(file)))
@@ -59,8 +59,9 @@ def table_inventory(path: Path, root: Path, images: list[Path]) -> Inventory:
     faults.report()
     if not tables.entries:
         raise DarknetError(
-            f"{path}: this is not COCO JSON, Create ML JSON, CVAT XML or a CSV of boxes that lists any image; "
-            "export it as one of those, or give the dataset's folder"
+            "this is not COCO JSON, Create ML JSON, CVAT XML or a CSV of boxes that lists any image; "
+            "export it as one of those, or give the dataset's folder",
+            path,
         )
     return _with_table_names(Inventory(path, tables.splits, coco=tables.entries), tables)
 

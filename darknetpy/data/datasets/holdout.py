@@ -14,7 +14,7 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
 from darknetpy.data.datasets.splits import split_name
-from darknetpy.errors import log
+from darknetpy.errors import log, warn
 from darknetpy.formats.run_files import RECORD_FILE, SPLITS_FILE
 from darknetpy.formats.run_record import read_record
 
@@ -37,7 +37,7 @@ def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) 
     if held:
         log.info(f"{dataset.source}: with no validation split, {len(held)} of {len(samples)} images are held out")
     else:
-        log.warning(f"{dataset.source}: there are too few images to hold any out, so validation uses the training ones")
+        warn("there are too few images to hold any out, so validation uses the training ones", dataset.source)
     return _validating_on(dataset, held)
 
 
@@ -119,11 +119,12 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
         log.info(f"{dataset.source}: {len(trained)} images were trained on, so only --split all scores them")
         return [sample for sample in samples if sample not in trained]
     if trained:
-        log.warning(f"{dataset.source}: the model was trained on all of these images, so new ones will score lower")
+        warn("the model was trained on all of these images, so new ones will score lower", dataset.source)
     elif not (record or is_pooled) and (shared := set(samples).intersection(dataset.splits.get("train", ()))):
-        log.warning(
-            f"{dataset.source}: {len(shared)} of the {len(samples)} scored images are also in the training split, "
-            "so the scores are too high if the model was trained on that"
+        warn(
+            f"{len(shared)} of the {len(samples)} scored images are also in the training split, "
+            "so the scores are too high if the model was trained on that",
+            dataset.source,
         )
     return samples
 

@@ -28,7 +28,7 @@ def find_idx_files(folder: Path) -> IdxFiles:
                 sets.add(prefix)
     if len(sets) > 1:
         first, second, *_ = sorted(sets)
-        raise DarknetError(f"{folder}: holds IDX files of sets {first!r} and {second!r}; give each a folder of its own")
+        raise DarknetError(f"holds IDX files of sets {first!r} and {second!r}; give each a folder of its own", folder)
     return found
 
 
@@ -37,13 +37,13 @@ def read_idx_splits(folder: Path, files: IdxFiles, model_names: Names | None) ->
     arrays = {}
     for split, pair in files.items():
         if missing := [kind for kind in _KINDS if kind not in pair]:
-            raise DarknetError(f"{next(iter(pair.values()))}: there is no file of {missing[0]} beside it; add that")
+            raise DarknetError(f"there is no file of {missing[0]} beside it; add that", next(iter(pair.values())))
         images, labels = read_idx(pair["images"], (3, 4)), read_idx(pair["labels"], (1,))
         if len(images) != len(labels):
             counts = f"{pair['images']} has {len(images)} images, but {pair['labels']} has {len(labels)} labels"
             raise DarknetError(f"{counts}; use files of the same set")
         if images.shape[3:] not in ((), (1,), (3,)):
-            raise DarknetError(f"{pair['images']}: its shape is {images.shape}; put 1 or 3 channels on the last axis")
+            raise DarknetError(f"its shape is {images.shape}; put 1 or 3 channels on the last axis", pair["images"])
         arrays[split] = images.reshape(*images.shape[:3], -1), labels.tolist()
     own = _class_names(folder, max(max(labels) for _, labels in arrays.values()) + 1)
     ids = model_ids(own, model_names, folder, numbered=True)
@@ -60,5 +60,5 @@ def _class_names(folder: Path, classes: int) -> Names:
     file = min(folder.glob("[!.]*.names"), default=None)
     names = read_names(file) if file else tuple(map(str, range(classes)))
     if len(names) < classes:
-        raise DarknetError(f"{file}: {len(names)} name(s) for labels up to {classes - 1}; give one for each class")
+        raise DarknetError(f"{len(names)} name(s) for labels up to {classes - 1}; give one for each class", file)
     return names

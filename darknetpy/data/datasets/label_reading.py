@@ -67,9 +67,10 @@ def read_all_labels(inventory: Inventory, names: Names | None, faults: Diagnosti
     if not sources:
         faults.report()
         raise DarknetError(
-            f"{inventory.source}: none of the {len(inventory.images)} images has a label file; tried "
+            f"none of the {len(inventory.images)} images has a label file; tried "
             f"{tried_for(inventory.images[0])} as well as XML and JSON. "
-            "A detector needs a line `class x y w h` for each object"
+            "A detector needs a line `class x y w h` for each object",
+            inventory.source,
         )
     return labels
 
@@ -93,7 +94,7 @@ def _read(inventory: Inventory, image: Path, file: Path, faults: Diagnostics) ->
         return in_fractions(file, table.images[0].boxes, None, size, faults)
     if labels := read_labelme(file, root, faults, size):
         return labels
-    raise DarknetError(f"{file}: this is neither LabelMe's nor Create ML's JSON for one image; export it as either")
+    raise DarknetError("this is neither LabelMe's nor Create ML's JSON for one image; export it as either", file)
 
 
 def _compare(

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from darknetpy.data.datasets.files import absolute, is_file
 from darknetpy.data.datasets.paths import Finder, as_moved, as_written, written_path
 from darknetpy.diagnostics import Diagnostics
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, log
 from darknetpy.formats.datafile import Entry, read_list
 
 PATH_SHOWN = 200
@@ -60,13 +60,13 @@ def those_found(path: Path, entries: list[Entry], found: list[Path | None]) -> l
     if not entries:
         raise DarknetError(f"no images found in {path}; write one image's path on each line")
     if not any(found):
-        where, shown = location(path, entries[0].line), entries[0].text[:PATH_SHOWN]
-        raise DarknetError(f"{where}: {shown!r}: {not_found(path)} ({len(entries)} in all)")
+        where, shown = Location(path, entries[0].line), entries[0].text[:PATH_SHOWN]
+        raise DarknetError(f"{shown!r}: {not_found(path)} ({len(entries)} in all)", where)
     faults = Diagnostics()
     # Published lists often name a few images that were deleted later.
     fault = f"left out, as {not_found(path)}"
     for entry, image in zip(entries, found, strict=True):
         if image is None:
-            faults.warn(fault, location(path, entry.line), repr(entry.text[:PATH_SHOWN]))
+            faults.warn(fault, Location(path, entry.line), repr(entry.text[:PATH_SHOWN]))
     faults.report()
     return [image for image in found if image]

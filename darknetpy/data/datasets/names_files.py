@@ -9,7 +9,7 @@ from darknetpy.data.datasets.files import IMAGE_FOLDERS, loosely
 from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.splits import split_name
 from darknetpy.data.datasets.yaml import SUFFIXES
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.data_yaml import DataYaml, read_data_yaml
 from darknetpy.formats.names import read_names
 
@@ -34,7 +34,7 @@ def with_names(inventory: Inventory, root: Path, files: list[Path]) -> Inventory
         first = min(found, key=_rank)
         data = found[first]
         if inventory.is_described and inventory.classes not in (None, len(data.names if data else read_names(first))):
-            log.warning(f"{first}: {inventory.source} has another count of classes, so these names are not used")
+            warn(f"{inventory.source} has another count of classes, so these names are not used", first)
             return inventory
         inventory = replace(inventory, names_file=first)
         if data:
@@ -52,7 +52,7 @@ def with_names(inventory: Inventory, root: Path, files: list[Path]) -> Inventory
             raise DarknetError(
                 f"{used} and {other} list different classes; remove one, or name the right one in a .data file"
             )
-        log.warning(f"{other}: these classes differ from those of {used}, which are used; remove the wrong file")
+        warn(f"these classes differ from those of {used}, which are used; remove the wrong file", other)
     return inventory
 
 

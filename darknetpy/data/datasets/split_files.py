@@ -13,7 +13,7 @@ from darknetpy.data.datasets.paths import ImageIndex, written_path
 from darknetpy.data.datasets.splits import SPLITS, split_name
 from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.datafile import read_list
 
 _ENDING = re.compile(r"(?:sets?|data|dataset|images|imgs?|labels|list)?\d*$")
@@ -125,8 +125,8 @@ def _images_of(file: Path, index: ImageIndex, root: Path, faults: Diagnostics) -
         found.append(matches[0] if matches else None)
         if len({image.parent for image in matches}) > 1:
             fault = "several images have this name; write the folder before it"
-            faults.reject(fault, location(file, entry.line), f"{matches[0]} and {matches[1]}")
+            faults.reject(fault, Location(file, entry.line), f"{matches[0]} and {matches[1]}")
         elif sets and not matches:
             fault = f"there is no image with this id under {home}; add it or remove the line"
-            faults.reject(fault, location(file, entry.line), quote(entry.text))
+            faults.reject(fault, Location(file, entry.line), quote(entry.text))
     return [image for image in found if image] if sets else those_found(file, entries, found)

@@ -41,7 +41,7 @@ class SplitRecord:
                 return cls(saved["train"].reshape(-1, 2), saved["valid"].reshape(-1, 2))
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             raise DarknetError(
-                f"{path}: the record of the run's training images is missing or damaged; put a copy back"
+                "the record of the run's training images is missing or damaged; put a copy back", path
             ) from None
 
     def write(self, path: Path) -> None:

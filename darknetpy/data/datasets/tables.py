@@ -13,7 +13,7 @@ from darknetpy.data.datasets.paths import ImageIndex, written_path
 from darknetpy.data.datasets.split_files import in_order, named_split
 from darknetpy.data.images import image_size
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.labels.box_csv import read_box_csv
 from darknetpy.formats.labels.coco import read_coco
 from darknetpy.formats.labels.createml import read_createml
@@ -68,7 +68,7 @@ def read_tables(root: Path, files: list[Path], images: list[Path], faults: Diagn
             first = entries.setdefault(image, entry)
             if [box[:5] for box in first.labels.boxes] != [box[:5] for box in entry.labels.boxes]:
                 fault = "this image is listed twice, with different boxes; merge the entries or remove one"
-                faults.reject(fault, location(table.path, listed.line), quote(listed.file_name))
+                faults.reject(fault, Location(table.path, listed.line), quote(listed.file_name))
     return Tables(tables, in_order(splits), entries)
 
 
@@ -101,7 +101,7 @@ def _located(
             best = [image for image in best if folder in map(loosely, image.parts)]
         if len(best) > 1:
             fault = "several images have this name; put the folder in file_name"
-            faults.reject(fault, location(table.path, listed.line), f"{best[0]} and {best[1]}")
+            faults.reject(fault, Location(table.path, listed.line), f"{best[0]} and {best[1]}")
         elif best:
             yield listed, best[0]
         else:
@@ -110,7 +110,7 @@ def _located(
     boxes = sum(len(listed.boxes) for listed in missing)
     fault = f"there is no image of this name in the set's folder, so {boxes} box(es) are left out; add the image"
     for listed in missing:
-        note(fault, location(table.path, listed.line), quote(listed.file_name))
+        note(fault, Location(table.path, listed.line), quote(listed.file_name))
 
 
 def _likeliest(images: list[Path], beside: Path, split: str) -> list[Path]:
@@ -125,5 +125,5 @@ def _labels(table: LabelTable, listed: ListedImage, image: Path, faults: Diagnos
     try:
         return in_fractions(table.path, listed.boxes, listed.size, partial(image_size, image), faults)
     except DarknetError as error:
-        faults.reject("this entry gives no width and height", location(table.path, listed.line), str(error))
+        faults.reject("this entry gives no width and height", Location(table.path, listed.line), str(error))
         return Labels(table.path, [])

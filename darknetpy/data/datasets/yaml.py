@@ -6,7 +6,7 @@ from darknetpy.data.datasets.files import absolute, images_among, is_file, walk
 from darknetpy.data.datasets.inventory import Inventory, readable_splits
 from darknetpy.data.datasets.lists import listed_images
 from darknetpy.data.datasets.paths import Finder, as_moved, written_path
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, log
 from darknetpy.formats.data_yaml import DataYaml
 from darknetpy.formats.datafile import Entry
 
@@ -56,9 +56,9 @@ def _locate(path: Path, data: DataYaml, entry: Entry) -> Path:
     for candidate in [*own, *inside, *elsewhere, *moved]:
         if found := finder.find(candidate):
             if candidate not in own + elsewhere:
-                log.info(f"{location(path, entry.line)}: there is no {entry.text!r}, so {found} is taken")
+                log.info(f"{Location(path, entry.line)}: there is no {entry.text!r}, so {found} is taken")
             return absolute(found)
     raise DarknetError(
-        f"{location(path, entry.line)}: there is no folder or list {entry.text!r}, from {homes[0]} or the working "
-        "folder; correct the path"
+        f"there is no folder or list {entry.text!r}, from {homes[0]} or the working folder; correct the path",
+        Location(path, entry.line),
     )

@@ -34,7 +34,7 @@ def read_blobs(path: Path) -> Blobs:
     except DarknetError:
         if (name := _broken_layer(memoryview(read_bytes(path, KIND)))) is None:
             raise
-        raise DarknetError(f"{path}: the file is cut off in layer {name!r}; download or save it again") from None
+        raise DarknetError(f"the file is cut off in layer {name!r}; download or save it again", path) from None
     layers = [*net.layer, *(layer.layer if layer.HasField("layer") else layer for layer in net.layers)]
     return {
         layer.name: {i: blob_to_array(blob, f"{path}: layer {layer.name[:80]!r}") for i, blob in enumerate(layer.blobs)}
@@ -52,15 +52,15 @@ def _read_hdf5(path: Path) -> Blobs:
     try:
         with h5py.File(path, "r", locking=False) as file:
             if not isinstance(file.get("data"), h5py.Group):
-                raise DarknetError(f"{path}: it holds no weights; give the .caffemodel.h5, not the solver state")
+                raise DarknetError("it holds no weights; give the .caffemodel.h5, not the solver state", path)
             file["data"].visititems(lambda key, item: arrays.update({key: item} if hasattr(item, "dtype") else {}))
             if 4 * sum(array.size or 0 for array in arrays.values()) > MAX_BINARY:
-                raise DarknetError(f"{path}: its arrays may take 2 GB at most; check that this is the right file")
+                raise DarknetError("its arrays may take 2 GB at most; check that this is the right file", path)
             for key, array in arrays.items():
                 name, _, position = key.rpartition("/")  # a layer's name may hold slashes too
                 blobs.setdefault(name, {})[int(position)] = np.asarray(array, np.float32)
     except (OSError, KeyError, RuntimeError, TypeError, ValueError):
-        raise DarknetError(f"{path}: this HDF5 file is cut off or damaged; download or save it again") from None
+        raise DarknetError("this HDF5 file is cut off or damaged; download or save it again", path) from None
     return blobs
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.caffe.fields import SETTINGS
 from darknetpy.formats.caffe.schema import MAX_TEXT_MB, Message, NetParameter, TextError, enum_name, read_text_message
 from darknetpy.formats.files import read_text
@@ -41,7 +41,7 @@ class CaffeLayer:
         return f"layer {self.name[:80]!r} ({self.type})"
 
     def error(self, text: str) -> DarknetError:
-        return DarknetError(f"{location(self.path, self.line)}: {self}: {text}")
+        return DarknetError(f"{self}: {text}", Location(self.path, self.line))
 
 
 class CaffeNet(NamedTuple):
@@ -62,25 +62,26 @@ class _Block:
 def read_net(path: Path, known_types: Collection[str]) -> CaffeNet:
     blocks = _scan(read_text(path, "prototxt", MAX_TEXT_MB))
     if len(blocks) > MAX_LAYERS:
-        raise DarknetError(f"{path}: a net may have {MAX_LAYERS:,} layers at most; this has {len(blocks):,}")
+        raise DarknetError(f"a net may have {MAX_LAYERS:,} layers at most; this has {len(blocks):,}", path)
     try:
         net = read_text_message(path, NetParameter, "net")
     except TextError as error:
         raise _with_layer(error, path, blocks, known_types) from None
     if net.layer and net.layers:
-        raise DarknetError(f"{path}: it has both `layer` and the older `layers`; write them all in one form")
+        raise DarknetError("it has both `layer` and the older `layers`; write them all in one form", path)
     messages = [*net.layer, *map(_upgraded, net.layers)]
     if not messages:
-        raise DarknetError(f"{path}: it has no layers; give the net's prototxt, not the solver's")
+        raise DarknetError("it has no layers; give the net's prototxt, not the solver's", path)
     lines = [block.line for block in blocks] if len(blocks) == len(messages) else [None] * len(messages)
     layers = [CaffeLayer(message, path, line) for message, line in zip(messages, lines, strict=True)]
     return CaffeNet(path, net.state, [CaffeLayer(_input_layer(net), path, None), *layers] if net.input else layers)
 
 
-def unknown_type(where: str, name: str, kind: str, known_types: Collection[str]) -> DarknetError:
+def unknown_type(where: Location, name: str, kind: str, known_types: Collection[str]) -> DarknetError:
     return DarknetError(
-        f"{where}: layer {name[:80]!r} has the unknown type {kind[:40]!r}; remove it and what follows from it, "
-        f"or rewrite it with these: {', '.join(sorted(known_types))}"
+        f"layer {name[:80]!r} has the unknown type {kind[:40]!r}; remove it and what follows from it, "
+        f"or rewrite it with these: {', '.join(sorted(known_types))}",
+        where,
     )
 
 
@@ -108,10 +109,10 @@ def _with_layer(error: TextError, path: Path, blocks: list[_Block], known_types:
     if block is None:
         return error
     if '"V0Layer"' in str(error):
-        return DarknetError(f"{path}: this is Caffe's format of 2013; update it with Caffe's upgrade_net_proto_text")
+        return DarknetError("this is Caffe's format of 2013; update it with Caffe's upgrade_net_proto_text", path)
     if block.type and block.type not in known_types and _current_type(block.type) not in known_types:
-        return unknown_type(location(path, block.line), block.name, block.type, known_types)
-    where = f"{location(path, error.line)}: "
+        return unknown_type(Location(path, block.line), block.name, block.type, known_types)
+    where = f"{Location(path, error.line)}: "
     return DarknetError(f"{where}layer {block.name[:80]!r}: {str(error).removeprefix(where)}")
 
 

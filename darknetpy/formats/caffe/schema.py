@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.extras import needing
 from darknetpy.formats.caffe.fields import ENUMS, MESSAGES, SETTINGS
 from darknetpy.formats.files import check_signature, read_text
@@ -92,19 +92,19 @@ def read_text_message(path: Path, cls: Any, kind: str) -> Message:
         line = error.GetLine()
         cause = str(error).split(" : ", 1)[-1].rsplit("': ", 1)[-1].replace('"caffe.', '"').rstrip(".")[:200]
         remedy = f"correct it, or check that this is a Caffe {kind} file"
-        raise TextError(f"{location(path, line)}: {cause}; {remedy}", line) from None
+        raise TextError(f"{Location(path, line)}: {cause}; {remedy}", line) from None
     except RecursionError:
-        raise DarknetError(f"{path}: its braces nest too deeply; check that this is a Caffe {kind} file") from None
+        raise DarknetError(f"its braces nest too deeply; check that this is a Caffe {kind} file", path) from None
 
 
 def read_bytes(path: Path, kind: str, count: int = -1) -> bytes:
     try:
         if count < 0 and path.stat().st_size > MAX_BINARY:
-            raise DarknetError(f"{path}: a {kind} file may be 2 GB at most; check that this is the right file")
+            raise DarknetError(f"a {kind} file may be 2 GB at most; check that this is the right file", path)
         with path.open("rb") as file:
             return file.read(count)
     except OSError as error:
-        raise DarknetError(f"{path}: cannot read the {kind} file: {error.strerror}; check the path") from None
+        raise DarknetError(f"cannot read the {kind} file: {error.strerror}; check the path", path) from None
 
 
 def is_hdf5(path: Path, kind: str) -> bool:
@@ -116,7 +116,7 @@ def read_binary_message(path: Path, cls: Any, kind: str) -> Message:
         return cls.FromString(read_bytes(path, kind))
     except DecodeError:  # not before, as a solver state can begin like an ONNX model
         check_signature(path, read_bytes(path, kind, START_BYTES), f"a Caffe {kind} file")
-        raise DarknetError(f"{path}: this is cut off, or is no Caffe {kind} file; download or save it again") from None
+        raise DarknetError(f"this is cut off, or is no Caffe {kind} file; download or save it again", path) from None
 
 
 def blob_to_array(blob: Message, where: str) -> np.ndarray:
@@ -125,7 +125,7 @@ def blob_to_array(blob: Message, where: str) -> np.ndarray:
     shape = [getattr(blob, side) for side in legacy] if any(map(blob.HasField, legacy)) else list(blob.shape.dim)
     values = blob.double_data or blob.data
     if len(values) != prod(shape) or min(shape, default=1) < 1 or len(shape) > 32:
-        raise DarknetError(f"{where}: a blob of shape {shape[:8]} holds {len(values)} values; the file is damaged")
+        raise DarknetError(f"a blob of shape {shape[:8]} holds {len(values)} values; the file is damaged", where)
     with np.errstate(over="ignore"):
         return np.fromiter(values, np.float32, len(values)).reshape(shape)
 

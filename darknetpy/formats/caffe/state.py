@@ -57,7 +57,7 @@ def _h5py() -> Any:
 
 
 def _no_state(path: Path) -> DarknetError:
-    return DarknetError(f"{path}: this is damaged, or is no Caffe solver state; give a .solverstate or .solverstate.h5")
+    return DarknetError("this is damaged, or is no Caffe solver state; give a .solverstate or .solverstate.h5", path)
 
 
 def _read_binaryproto(path: Path) -> State:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name
 from darknetpy.formats.labels.json_values import LIMIT_MB, numbers, stated_size
@@ -35,9 +35,9 @@ def read_box_csv(path: Path, faults: Diagnostics) -> LabelTable | None:
                 image.boxes.append(PixelBox(class_name(name), corners, rows.line_num))
             elif name or any(texts) or not file_name:  # A file name alone is a background image.
                 fault = "a row needs a filename, a class and plain numbers in xmin, ymin, xmax and ymax; correct it"
-                faults.reject(fault, location(path, rows.line_num), quote(",".join(row)))
+                faults.reject(fault, Location(path, rows.line_num), quote(",".join(row)))
     except csv.Error as error:
-        raise DarknetError(f"{location(path, rows.line_num)}: bad CSV: {error}; correct it") from None
+        raise DarknetError(f"bad CSV: {error}; correct it", Location(path, rows.line_num)) from None
     return LabelTable(path, list(images.values()))
 
 

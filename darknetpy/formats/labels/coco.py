@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.labels.ground_truth import Id, LabelTable, ListedImage, PixelBox, class_name
 from darknetpy.formats.labels.json_values import Entry, numbers, stated_size
 
@@ -20,19 +20,19 @@ def read_coco(path: Path, root: object, faults: Diagnostics) -> LabelTable | Non
         if isinstance(name, str) and name.strip():
             images[own_id] = ListedImage(name.strip(), size, entry, [], own_id)
         else:
-            faults.reject("this image has no file_name; give it one", location(path, entry))
+            faults.reject("this image has no file_name; give it one", Location(path, entry))
     for entry, values in _entries(path, root, "annotations", faults):
         image_id, category, bbox = _id(values.get("image_id")), _id(values.get("category_id")), values.get("bbox")
         box = numbers(bbox)
         if image_id is None or image_id not in images:
             fault = "no entry of images has this image_id; add the image or remove the annotation"
-            faults.reject(fault, location(path, entry), quote(str(values.get("image_id"))))
+            faults.reject(fault, Location(path, entry), quote(str(values.get("image_id"))))
         elif category is None or category not in categories:
             fault = "no entry of categories has this category_id; add the category or correct the annotation"
-            faults.reject(fault, location(path, entry), quote(str(values.get("category_id"))))
+            faults.reject(fault, Location(path, entry), quote(str(values.get("category_id"))))
         elif len(box) != 4 or min(box[2:]) < 0:
             fault = "bbox must be four numbers, [left, top, width, height], with no negative side"
-            faults.reject(fault, location(path, entry), quote(str(bbox)))
+            faults.reject(fault, Location(path, entry), quote(str(bbox)))
         else:
             corners, is_crowd = (*box[:2], box[0] + box[2], box[1] + box[3]), values.get("iscrowd") in (1, "1")
             images[image_id].boxes.append(PixelBox(names[category], corners, entry, crowd=is_crowd))
@@ -46,21 +46,21 @@ def read_coco(path: Path, root: object, faults: Diagnostics) -> LabelTable | Non
 
 def _entries(path: Path, root: Entry, key: str, faults: Diagnostics) -> Iterator[tuple[str, Entry]]:
     if not isinstance(entries := root.get(key, []), list):
-        raise DarknetError(f"{path}: {key} must be a list; export the file again as COCO JSON")
+        raise DarknetError(f"{key} must be a list; export the file again as COCO JSON", path)
     for index, values in enumerate(entries):
         if isinstance(values, dict):
             yield f"{key}[{index}]", values
         else:
-            faults.reject("this entry must be an object, in braces", location(path, f"{key}[{index}]"))
+            faults.reject("this entry must be an object, in braces", Location(path, f"{key}[{index}]"))
 
 
 def _by_id(path: Path, root: Entry, key: str, faults: Diagnostics) -> dict[Id, tuple[str, Entry]]:
     found: dict[Id, tuple[str, Entry]] = {}
     for entry, values in _entries(path, root, key, faults):
         if (own_id := _id(values.get("id"))) is None:
-            faults.reject("this entry has no id; give it a whole number", location(path, entry))
+            faults.reject("this entry has no id; give it a whole number", Location(path, entry))
         elif own_id in found:
-            faults.reject("an earlier entry has this id; give each its own", location(path, entry), quote(str(own_id)))
+            faults.reject("an earlier entry has this id; give each its own", Location(path, entry), quote(str(own_id)))
         else:
             found[own_id] = entry, values
     return dict(sorted(found.items(), key=lambda item: (isinstance(item[0], str), item[0])))
@@ -70,7 +70,7 @@ def _class_names(path: Path, categories: dict[Id, tuple[str, Entry]], faults: Di
     names = {}
     for category, (entry, values) in categories.items():
         if not (name := class_name(values.get("name"))):
-            faults.reject("this category has no name; give it one", location(path, entry))
+            faults.reject("this category has no name; give it one", Location(path, entry))
         names[category] = name or str(category)
     return names
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics
-from darknetpy.errors import location
+from darknetpy.errors import Location
 from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name
 from darknetpy.formats.labels.json_values import field, numbers
 
@@ -16,7 +16,7 @@ def read_createml(path: Path, root: object, faults: Diagnostics) -> LabelTable |
     for index, values in enumerate(root):
         entry = f"images[{index}]"
         if not (parts := _parts(values)):
-            faults.reject("this entry needs an `image` and a list of `annotations`; add them", location(path, entry))
+            faults.reject("this entry needs an `image` and a list of `annotations`; add them", Location(path, entry))
             continue
         images.append(ListedImage(parts[0], None, entry, []))
         for annotation in parts[1]:
@@ -26,7 +26,7 @@ def read_createml(path: Path, root: object, faults: Diagnostics) -> LabelTable |
                 images[-1].boxes.append(PixelBox(name, (x - w / 2, y - h / 2, x + w / 2, y + h / 2), entry))
             else:
                 fault = "an annotation needs a `label`, and `coordinates` with x, y, width and height; add them"
-                faults.reject(fault, location(path, entry))
+                faults.reject(fault, Location(path, entry))
     return LabelTable(path, images)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from darknetpy.diagnostics import Diagnostics
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name, enclosing
 from darknetpy.formats.labels.json_values import LIMIT_MB, stated_size
 from darknetpy.formats.labels.xml_tree import number, read_xml
@@ -24,13 +24,13 @@ def read_cvat(path: Path, faults: Diagnostics) -> LabelTable | None:
     if root.tag != "annotations":
         return None
     if (track := root.find("track")) is not None:
-        raise DarknetError(f"{location(path, lines[track])}: tracks are not read; export the task as 'CVAT for images'")
+        raise DarknetError("tracks are not read; export the task as 'CVAT for images'", Location(path, lines[track]))
     images = []
     for image in root.findall("image"):
         size = stated_size(image.get("width"), image.get("height"))
         images.append(ListedImage(image.get("name", ""), size, lines[image], []))
         for shape in image:
-            where, name = location(path, lines[shape]), class_name(shape.get("label"))
+            where, name = Location(path, lines[shape]), class_name(shape.get("label"))
             if shape.tag not in (*_ATTRIBUTES, "polygon"):
                 faults.warn("a shape of this kind has no box, and is left out", where, f"<{shape.tag}>")
             elif name and (corners := _corners(shape)):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import location
+from darknetpy.errors import Location
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels.ground_truth import LARGEST_FRACTION, LIMIT_MB, Box, enclosing
 from darknetpy.formats.labels.json_values import numbers
@@ -21,13 +21,13 @@ def parse_labels(path: Path, text: str, faults: Diagnostics, *, keypoints: bool 
             continue
         values = numbers(words[:5] if keypoints else words)
         if fault := _fault(values, line):
-            faults.reject(fault, location(path, number), quote(line.strip()))
+            faults.reject(fault, Location(path, number), quote(line.strip()))
             continue
         x, y, w, h = values[1:5]
         if len(values) == 6:
-            faults.warn("a sixth column is taken as a confidence, and every such box is kept", location(path, number))
+            faults.warn("a sixth column is taken as a confidence, and every such box is kept", Location(path, number))
         elif len(values) > 6:
-            faults.warn("a polygon is read as the box that encloses it", location(path, number))
+            faults.warn("a polygon is read as the box that encloses it", Location(path, number))
             left, top, right, bottom = enclosing(values[1:])
             x, y, w, h = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
         boxes.append(Box(int(values[0]), x, y, w, h, number))

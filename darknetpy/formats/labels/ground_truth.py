@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknetpy.diagnostics import Diagnostics
-from darknetpy.errors import location
+from darknetpy.errors import Location
 
 LIMIT_MB = 4
 # A box may reach past the image's edge, but not this far.
@@ -84,7 +84,7 @@ def in_fractions(
     width, height = size or image_size()
     if min(width, height) > LARGEST_FRACTION and 0 < max(max(box.corners) for box in boxes) <= 1:
         fault = "this image's boxes look like fractions; this format has pixels, so multiply by the image's size"
-        faults.warn(fault, location(path, boxes[0].line))
+        faults.warn(fault, Location(path, boxes[0].line))
     scaled = []
     for name, (left, top, right, bottom), line, difficult, crowd in boxes:
         x, y = (left + right) / 2 / width, (top + bottom) / 2 / height

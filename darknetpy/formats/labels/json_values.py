@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.files import read_text
 
 LIMIT_MB = 1024
@@ -22,10 +22,11 @@ def read_json(path: Path) -> object:
         return json.loads(read_text(path, "JSON", LIMIT_MB), object_hook=without_pixels)
     except json.JSONDecodeError as error:
         raise DarknetError(
-            f"{location(path, error.lineno)}: bad JSON at column {error.colno}: {error.msg}; correct it or export it again"
+            f"bad JSON at column {error.colno}: {error.msg}; correct it or export it again",
+            Location(path, error.lineno),
         ) from None
     except (RecursionError, ValueError):
-        raise DarknetError(f"{path}: the JSON is nested too deeply, or a number is too long; export it again") from None
+        raise DarknetError("the JSON is nested too deeply, or a number is too long; export it again", path) from None
 
 
 def numbers(values: object) -> tuple[float, ...]:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import location
+from darknetpy.errors import Location
 from darknetpy.formats.labels.ground_truth import ImageSize, Labels, PixelBox, class_name, enclosing, in_fractions
 from darknetpy.formats.labels.json_values import field, numbers, stated_size
 
@@ -21,9 +21,9 @@ def read_labelme(path: Path, root: object, faults: Diagnostics, image_size: Imag
         listed = field(shape, "points")
         points = [numbers(point) for point in listed] if isinstance(listed, list) else []
         if kind in _WITHOUT_AREA:
-            faults.warn("a point or a line has no box, and is left out", location(path, entry), quote(name))
+            faults.warn("a point or a line has no box, and is left out", Location(path, entry), quote(name))
         elif not name or len(points) < 2 or any(len(point) != 2 for point in points):
-            faults.reject("a shape needs a label and two or more [x, y] points; draw it again", location(path, entry))
+            faults.reject("a shape needs a label and two or more [x, y] points; draw it again", Location(path, entry))
         else:
             if kind == "circle":  # Its points are the centre and one on the rim.
                 (x, y), radius = points[0], math.dist(points[0], points[1])

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import location
+from darknetpy.errors import Location
 from darknetpy.formats.labels.ground_truth import (
     LARGEST_FRACTION,
     ImageSize,
@@ -28,7 +28,7 @@ def read_open_images(path: Path, text: str, faults: Diagnostics, image_size: Ima
             boxes.append(PixelBox(name, corners, number))
         elif line.strip():
             fault = "expected `name left top right bottom` in pixels; or else write `class x y w h` in fractions"
-            faults.reject(fault, location(path, number), quote(line.strip()))
+            faults.reject(fault, Location(path, number), quote(line.strip()))
     return in_fractions(path, boxes, None, image_size, faults)
 
 

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.labels.ground_truth import LIMIT_MB, ImageSize, Labels, PixelBox, class_name, in_fractions
 from darknetpy.formats.labels.json_values import stated_size
 from darknetpy.formats.labels.xml_tree import number, read_xml
@@ -15,10 +15,10 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 def read_annotation(path: Path, faults: Diagnostics, image_size: ImageSize) -> Labels:
     root, lines = read_xml(path, LIMIT_MB)
     if root.tag != "annotation":
-        raise DarknetError(f"{path}: this is not Pascal VOC XML, which starts with <annotation>; export it as that")
+        raise DarknetError("this is not Pascal VOC XML, which starts with <annotation>; export it as that", path)
     boxes = []
     for element in root.findall("object"):
-        where, name = location(path, lines[element]), class_name(element.findtext("name"))
+        where, name = Location(path, lines[element]), class_name(element.findtext("name"))
         corners = tuple(number(element.findtext(f"bndbox/{corner}")) for corner in _CORNERS)
         if not name:
             faults.reject("this object has no class; give it a <name>", where)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.files import MEGABYTE, check_signature
 
 MAX_DEPTH = 100  # levels of elements; Pascal VOC has five
@@ -17,13 +17,13 @@ Tree = tuple[Element, dict[Element, int]]
 def read_xml(path: Path, limit_mb: int) -> Tree:
     try:
         if path.stat().st_size > limit_mb * MEGABYTE:
-            raise DarknetError(f"{path}: this XML file may be {limit_mb} MB at most; check that it is the right file")
+            raise DarknetError(f"this XML file may be {limit_mb} MB at most; check that it is the right file", path)
         content = path.read_bytes()
         if not content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # Unlike other text, XML may be UTF-16.
             check_signature(path, content, "an XML file")
         return _parse(path, content)
     except OSError as error:
-        raise DarknetError(f"{path}: cannot read the label file: {error.strerror}; check the path") from None
+        raise DarknetError(f"cannot read the label file: {error.strerror}; check the path", path) from None
     except (LookupError, ValueError):
         raise DarknetError(f"{path}:1: the XML is not in the encoding that it declares; correct that line") from None
 
@@ -46,14 +46,14 @@ def _parse(path: Path, content: bytes | str) -> Tree:
     def start(tag: str, attributes: dict[str, str]) -> None:
         opened.append(tag.lower())
         if len(opened) > MAX_DEPTH:
-            where = location(path, parser.CurrentLineNumber)
-            raise DarknetError(f"{where}: XML may be nested {MAX_DEPTH} levels deep at most; export it again")
+            where = Location(path, parser.CurrentLineNumber)
+            raise DarknetError(f"XML may be nested {MAX_DEPTH} levels deep at most; export it again", where)
         lines[builder.start(tag.lower(), attributes)] = parser.CurrentLineNumber
 
     def refuse_entity(*_: object) -> None:
         raise DarknetError(
-            f"{location(path, parser.CurrentLineNumber)}: XML entities are never expanded; "
-            "remove the <!DOCTYPE> block and write the text out"
+            "XML entities are never expanded; remove the <!DOCTYPE> block and write the text out",
+            Location(path, parser.CurrentLineNumber),
         )
 
     parser.XmlDeclHandler = lambda version, encoding, standalone: declared.append(encoding or "utf-8")
@@ -65,8 +65,8 @@ def _parse(path: Path, content: bytes | str) -> Tree:
         parser.Parse(content, True)
     except expat.ExpatError as error:
         raise DarknetError(
-            f"{location(path, error.lineno)}: bad XML: {expat.ErrorString(error.code)}; "
-            "correct it, or export it again as UTF-8"
+            f"bad XML: {expat.ErrorString(error.code)}; correct it, or export it again as UTF-8",
+            Location(path, error.lineno),
         ) from None
     except ValueError:  # Expat leaves multi-byte encodings, such as GBK and Shift_JIS, to its caller.
         if isinstance(content, str):

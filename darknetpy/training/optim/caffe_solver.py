@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, log, warn
 from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.files import read_text
 from darknetpy.layers.net import CAFFE_POLICIES, SOLVERS, NetOptions
@@ -61,14 +61,14 @@ def apply_solver_file(cfg: Cfg, path: Path, kept: Collection[str] = ()) -> None:
     }
     log.info("\n  ".join([f"Took the solver from {path}:", *(f"{k}: {line}" for k, line in lines.items() if line)]))
     if values.get("learning_rate") == "0":
-        log.warning(f"{path}: base_lr is 0 or missing, so nothing will be learned; set it")
+        warn("base_lr is 0 or missing, so nothing will be learned; set it", path)
 
 
 def _values(solver: Any, stated: list[str], path: Path, text: str) -> dict[str, str]:
     from darknetpy.formats.caffe.schema import decimal, enum_name
 
     def error(field: str, message: str) -> DarknetError:
-        return DarknetError(f"{location(path, _line_of(field, text))}: {message}")
+        return DarknetError(f"{message}", Location(path, _line_of(field, text)))
 
     def as_text(value: Any) -> str:
         if isinstance(value, float):

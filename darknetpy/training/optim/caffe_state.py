@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, location, log
+from darknetpy.errors import DarknetError, Location, log, warn
 from darknetpy.formats.caffe.state import State, write_state
 from darknetpy.graph.graph import Param
 from darknetpy.network.model import Model
@@ -34,7 +34,7 @@ def restore_caffe_state(path: Path, state: State, trainer: Trainer) -> None:
     needs = f"{net.model.cfg.path} with solver={options.solver} needs"
     remedy = "give the cfg of the net, and the --solver, that wrote the state"
     if len(slots) != len(state.history):
-        raise DarknetError(f"{path}: it has {len(state.history)} history blobs, but {needs} {len(slots)}; {remedy}")
+        raise DarknetError(f"it has {len(state.history)} history blobs, but {needs} {len(slots)}; {remedy}", path)
     for number, ((arena, slot), blob) in enumerate(zip(slots, state.history, strict=True)):
         if not (param := slot.param):
             continue
@@ -53,9 +53,10 @@ def restore_caffe_state(path: Path, state: State, trainer: Trainer) -> None:
             "if Caffe wrote it, give its --solver too"
         )
     if options.lr_policy == "multistep" and (drops := _current_step(trainer)) != state.current_step:
-        log.warning(
-            f"{path}: the rate had dropped {state.current_step} time(s), but stepvalue gives {drops} by iteration "
-            f"{state.iteration}; the run follows stepvalue"
+        warn(
+            f"the rate had dropped {state.current_step} time(s), but stepvalue gives {drops} by iteration "
+            f"{state.iteration}; the run follows stepvalue",
+            path,
         )
 
 
@@ -92,12 +93,12 @@ def history_slots(model: Model) -> Iterator[Slot]:
     for index, (section, params) in enumerate(zip(model.cfg.sections[1:], model.params, strict=True)):
         if line := next((line for line in section.lines if line.text.lstrip().startswith(MARK)), None):
             words = line.text.partition(":")[2].split()
-            yield from _stated(words, params, model.shapes[index].c, location(model.cfg.path, line.number))
+            yield from _stated(words, params, model.shapes[index].c, Location(model.cfg.path, line.number))
         else:
             yield from _by_custom(params)
 
 
-def _stated(words: list[str], params: Sequence[Param], channels: int, where: str) -> Iterator[Slot]:
+def _stated(words: list[str], params: Sequence[Param], channels: int, where: Location) -> Iterator[Slot]:
     by_name = {param.name: param for param in params}
     for end, word in enumerate(words, 1):
         name, *marks = word.split(".")
@@ -107,7 +108,7 @@ def _stated(words: list[str], params: Sequence[Param], channels: int, where: str
         elif (param := by_name.get(name)) and not ("bgr" in marks and param.size // param.shape[0] % 3):
             yield Slot(param.shape, param, "T" in marks, "bgr" in marks)
         else:
-            raise DarknetError(f"{where}: this layer has no array that fits {word[:40]!r}; remove the comment")
+            raise DarknetError(f"this layer has no array that fits {word[:40]!r}; remove the comment", where)
 
 
 def _by_custom(params: Sequence[Param]) -> Iterator[Slot]:

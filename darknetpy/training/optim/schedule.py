@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import accumulate, takewhile
 from typing import Any
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.net import NetOptions
 
@@ -24,7 +24,7 @@ LARGEST_EXPONENT = 80.0  # e to this power still fits a float32
 
 def check_schedule(cfg: Cfg, options: NetOptions) -> None:
     def error(key: str, message: str) -> DarknetError:
-        return DarknetError(f"{location(cfg.path, cfg.sections[0].line_of(key))}: {message}")
+        return DarknetError(f"{message}", Location(cfg.path, cfg.sections[0].line_of(key)))
 
     if options.policy == "steps" and not options.steps:
         raise error("policy", "policy=steps needs steps and scales; add both, or use policy=constant")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
@@ -56,8 +56,9 @@ def adapt_classifier(cfg: Cfg, model: Model, classes: int) -> list[str]:
         section = cfg.sections[index + 1]
         if model.shapes[index].c != model.classes or _kind(section) not in SIZE_KEYS:
             raise DarknetError(
-                f"{location(cfg.path, section.line)}: this layer cannot be sized to the data's {classes} classes; "
-                "end the net with [connected], or with [convolutional] and [avgpool]"
+                f"this layer cannot be sized to the data's {classes} classes; "
+                "end the net with [connected], or with [convolutional] and [avgpool]",
+                Location(cfg.path, section.line),
             )
         notes += change(section, SIZE_KEYS[_kind(section)], size)
     return notes
@@ -102,9 +103,10 @@ def check_shareable(model: Model, ranks: int, can_edit: bool = True) -> None:
         edit = f"--set net.batch={options.batch + -options.batch % ranks} --set net.subdivisions={ranks}"
     remedy = f"use {_either(_divisors(options.passes_per_update))} rank(s)" + f", or {edit}" * can_edit
     raise DarknetError(
-        f"{location(model.cfg.path, net.line_of('subdivisions'))}: with batch={options.batch} and "
+        f"with batch={options.batch} and "
         f"subdivisions={options.subdivisions}, an update has {options.passes_per_update} mini-batch(es), which {ranks} "
-        f"ranks cannot share evenly; {remedy}"
+        f"ranks cannot share evenly; {remedy}",
+        Location(model.cfg.path, net.line_of("subdivisions")),
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import log
+from darknetpy.errors import warn
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.box_stats import SeenBoxes, cell_side, finest_grid, sharing_a_cell
 
@@ -58,19 +58,21 @@ def _warn_of_no_boxes(dataset: Dataset) -> None:
     effects = {"train": "the net will learn to find nothing", "valid": "mAP stays 0 and cannot choose best.weights"}
     for split, effect in effects.items():
         if not any(len(sample.boxes) for sample in dataset.split(split)):
-            log.warning(f"{dataset.source}: the {split} split has no boxes, so {effect}; check its labels")
+            warn(f"the {split} split has no boxes, so {effect}; check its labels", dataset.source)
 
 
 def _warn_of_a_coarse_grid(model: Model, dataset: Dataset, boxes: SeenBoxes) -> None:
     (rows, columns), cell, count = finest_grid(model), cell_side(model), max(len(boxes.size), 1)
     remedy = "raise width and height in [net], use a cfg with a finer head, or cut the pictures into tiles"
     if (share := int((boxes.side < TINY * cell).sum()) / count) > NOTABLE_SHARE:
-        log.warning(
-            f"{dataset.source}: {share:.0%} of the boxes are under {TINY * cell:.0f} input pixels, a quarter of a cell "
-            f"of the {columns}x{rows} grid, and will be hard to find; {remedy}"
+        warn(
+            f"{share:.0%} of the boxes are under {TINY * cell:.0f} input pixels, a quarter of a cell "
+            f"of the {columns}x{rows} grid, and will be hard to find; {remedy}",
+            dataset.source,
         )
     if (share := sharing_a_cell(model, boxes) / count) > NOTABLE_SHARE:
-        log.warning(
-            f"{dataset.source}: {share:.0%} of the boxes share a cell of the {columns}x{rows} grid with another, "
-            f"and may be missed; {remedy}"
+        warn(
+            f"{share:.0%} of the boxes share a cell of the {columns}x{rows} grid with another, "
+            f"and may be missed; {remedy}",
+            dataset.source,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.net import NetOptions
@@ -37,7 +37,7 @@ def naming_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> Iterator[None
         for name, value in overrides.items():
             target, _, key = name.partition(".")
             lines = (section.line_of(key) for section in _sections(cfg, name, target.lower()))
-            if any(str(error).startswith(f"{location(cfg.path, line)}:") for line in lines):
+            if any(str(error).startswith(f"{Location(cfg.path, line)}:") for line in lines):
                 flags.append(f"--set {name}={_text(value)}")
         if not flags:
             raise

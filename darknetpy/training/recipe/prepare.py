@@ -12,7 +12,7 @@ from darknetpy.data.datasets.duplicates import report_duplicates
 from darknetpy.data.datasets.holdout import find_split_record, with_validation_split, without_leaks
 from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.diagnostics import Diagnostics
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import LARGEST_INTEGER
 from darknetpy.network.model import Model, build_model
@@ -148,8 +148,9 @@ def draft_of(cfg: Cfg, dialect: str | None) -> Model:
     if model.options.time_steps > 1 or model.options.track:
         key = "track" if model.options.track else "time_steps"
         raise DarknetError(
-            f"{location(cfg.path, cfg.sections[0].line_of(key))}: with {key}, the net learns from sequences, "
-            "and train reads single pictures; feed it from Python with darknetpy.Trainer"
+            f"with {key}, the net learns from sequences, "
+            "and train reads single pictures; feed it from Python with darknetpy.Trainer",
+            Location(cfg.path, cfg.sections[0].line_of(key)),
         )
     return model
 
@@ -169,8 +170,8 @@ def _fit_length(cfg: Cfg, model: Model, limit: Limit, images: int, kept: frozens
         )
     if not updates:
         raise DarknetError(
-            f"{location(cfg.path, cfg.sections[0].line_of('max_batches'))}: [net] does not say how long to train; "
-            "give --minutes, --epochs or --max-batches, or set max_batches"
+            "[net] does not say how long to train; give --minutes, --epochs or --max-batches, or set max_batches",
+            Location(cfg.path, cfg.sections[0].line_of("max_batches")),
         )
     check_schedule(cfg, replace(options, max_batches=updates))
     changed = write_schedule(cfg, options, stretched(options, updates, kept)) if updates != options.max_batches else []

@@ -28,7 +28,7 @@ def match_classes(model: Model, names: Names, weights: Path, given: Path | None)
     if file is None:
         return None, ""
     if len(theirs := read_names(file)) != count:
-        raise DarknetError(f"{file}: {len(theirs)} names for the {count} classes of {weights}; give its own names")
+        raise DarknetError(f"{len(theirs)} names for the {count} classes of {weights}; give its own names", file)
     pairs = {ours: found for ours, found in enumerate(ids_by_name(names, theirs)) if found is not None}
     if count == len(names) and all(ours == found for ours, found in pairs.items()):
         return None, ""  # the others may be the same classes under new names

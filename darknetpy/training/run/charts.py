@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from darknetpy.data.drawing import save_chart
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.layers.net import NetOptions
 from darknetpy.network.model import build_model
@@ -97,7 +97,7 @@ def plot_schedule(path: Path, cfg_name: str, solver: Path | None, dialect: str |
         apply_solver_file(cfg, solver)
     options = build_model(cfg, dialect, quiet=True).options
     if not options.max_batches:
-        where = location(solver) if solver else location(cfg.path, cfg.sections[0].line)
-        raise DarknetError(f"{where}: the run has no length to draw; set {'max_iter' if solver else 'max_batches'}")
+        where = Location(solver) if solver else Location(cfg.path, cfg.sections[0].line)
+        raise DarknetError(f"the run has no length to draw; set {'max_iter' if solver else 'max_batches'}", where)
     check_schedule(cfg, options)
     draw_schedule(path, options)

@@ -95,7 +95,7 @@ class Checkpoints:
                     drawing = self.chart_cost
         except WriteError as error:
             raise ResumableError(
-                f"{folder.path}: cannot save step {self.trainer.update} ({error.path.name}: {error.reason}); "
+                f"{folder.path}: cannot save step {self.trainer.update} ({error.file.name}: {error.reason}); "
                 "the last checkpoint is whole, so free some space or mend the cause, then resume",
                 folder.path,
             ) from None
@@ -149,7 +149,7 @@ def load_solver(folder: RunFolder, trainer: Trainer) -> None:
     try:
         with folder.solver.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
             if int(saved["version"]) != VERSION:
-                raise DarknetError(f"{folder.solver}: another version of darknetpy wrote this; resume with that one")
+                raise DarknetError("another version of darknetpy wrote this; resume with that one", folder.solver)
             if (int(saved["update"]), str(saved["method"])) != (trainer.update, method_of(trainer.options).name):
                 raise ValueError
             trainer.solver_steps, trainer.is_averaging = int(saved["solver_steps"]), bool(saved["is_averaging"])
@@ -157,8 +157,9 @@ def load_solver(folder: RunFolder, trainer: Trainer) -> None:
                 trainer.net.store.write(param, saved[name].reshape(param.shape), arena)
     except (ValueError, KeyError):
         raise DarknetError(
-            f"{folder.cfg}: the layers, the solver or the batch are no longer those of {folder.solver.name}; "
-            f"undo the edit, or {folder.restart_hint(folder.last)}"
+            f"the layers, the solver or the batch are no longer those of {folder.solver.name}; "
+            f"undo the edit, or {folder.restart_hint(folder.last)}",
+            folder.cfg,
         ) from None
 
 

@@ -22,8 +22,9 @@ def check_data(folder: RunFolder, record: RunRecord, dataset: Dataset) -> None:
             before, after = (part.partition(":")[0] for part in (then, now))
             change = "an image or a label differs" if before == after else f"it had {before} images and has {after}"
             raise DarknetError(
-                f"{record.data}: the {split} split has changed since the run began ({change}); put it back, "
-                f"or delete the data_checksum line of {folder.record} to go on with the data as it is"
+                f"the {split} split has changed since the run began ({change}); put it back, "
+                f"or delete the data_checksum line of {folder.record} to go on with the data as it is",
+                record.data,
             )
     record.data_checksum = found
 
@@ -41,10 +42,10 @@ def check_files(folder: RunFolder, record: RunRecord) -> None:
         needed[folder.splits] = folder.last
     for path, weights in needed.items():
         if found := fault(path):
-            raise DarknetError(f"{path}: the file is {found}; put a copy back, or {folder.restart_hint(weights)}")
+            raise DarknetError(f"the file is {found}; put a copy back, or {folder.restart_hint(weights)}", path)
     if record.best_scores and (found := fault(folder.best)):
         if found != "missing":
-            raise DarknetError(f"{folder.best}: the file is {found}; put a copy back, or move it away to go on without")
+            raise DarknetError(f"the file is {found}; put a copy back, or move it away to go on without", folder.best)
         log.warning(f"{folder.best} is missing, so the best score starts anew")
         record.best_scores = []
     if folder.cfg.exists() and fault(folder.cfg):

@@ -64,8 +64,9 @@ class RunFolder:
         taken = ["a run"] if self.holds_run else [file.name for file in self.files if os.path.lexists(file)]
         if taken:
             raise DarknetError(
-                f"{self.path}: the folder already holds {taken[0]}, and a run never overwrites another; "
-                f"choose a new --out{', or go on with --resume' * self.holds_run}"
+                f"the folder already holds {taken[0]}, and a run never overwrites another; "
+                f"choose a new --out{', or go on with --resume' * self.holds_run}",
+                self.path,
             )
 
     @contextmanager
@@ -141,5 +142,5 @@ def _create(out: Path | None, cfg_name: str, fill: Callable[[RunFolder, Path], N
                 return _create(out, cfg_name, fill)
             folder.check_unused()
         reason = error.strerror if isinstance(error, OSError) else error.reason
-        raise DarknetError(f"{path}: cannot create the run folder: {reason}; choose another --out") from None
+        raise DarknetError(f"cannot create the run folder: {reason}; choose another --out", path) from None
     return folder

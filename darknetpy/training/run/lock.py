@@ -45,11 +45,11 @@ def locked(folder: Path) -> Iterator[None]:
                     break
         except BlockingIOError:
             raise DarknetError(
-                f"{folder}: another process is training in this folder; wait for it to end, or stop it"
+                "another process is training in this folder; wait for it to end, or stop it", folder
             ) from None
         except OSError as error:
             raise DarknetError(
-                f"{folder}: cannot lock the run folder: {error.strerror}; use a folder that you can write to"
+                f"cannot lock the run folder: {error.strerror}; use a folder that you can write to", folder
             ) from None
         try:
             yield

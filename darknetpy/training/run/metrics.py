@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, location
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import read_text
 from darknetpy.training.run.transaction import tail_of
@@ -68,7 +68,7 @@ class MetricsLog:
                         self.scores[number] = float(first), float(second)
         except (ValueError, OverflowError, csv.Error):
             raise DarknetError(
-                f"{location(path, rows.line_num + 1)}: this is not a row that training wrote; move the file away to resume"
+                "this is not a row that training wrote; move the file away to resume", Location(path, rows.line_num + 1)
             ) from None
 
     def _lines(self, start: int, stop: int) -> bytes:

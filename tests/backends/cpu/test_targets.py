@@ -14,9 +14,10 @@ OTHER_TARGETS = [target.name for target in runnable_targets() if target != TARGE
 
 COMPILE_FOR_NEON = """
 import importlib, pkgutil
-from darknetpy.backends.cpu import target
+from darknetpy.jit import target
 target.TARGET, target.LANES = target.NEON, target.NEON.lanes
-from darknetpy.backends.cpu import jit, kernels, native, tile
+from darknetpy.backends.cpu import kernels, microkernel as tile
+from darknetpy.jit import kernel as jit, native
 
 modules = {"tile": tile.tile_module(4), "lanewise": tile.tile_module(1, lanewise=True)}
 for found in pkgutil.iter_modules(kernels.__path__, kernels.__name__ + "."):

@@ -3,7 +3,7 @@
 import numpy as np
 
 import darknetpy
-from tests.heads.bare import section
+from tests.layers.heads.bare import section
 
 
 def net_with(folder, layers, arrays, net=(), **options):

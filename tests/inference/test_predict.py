@@ -8,8 +8,8 @@ from PIL import Image
 from darknetpy import DarknetError
 from darknetpy.inference.predict import class_scores
 from darknetpy.layers.net import ResizeMode
-from tests.heads.bare import model_of, write_tree
-from tests.heads.fixed import colour_classifier, constant_detector
+from tests.layers.heads.bare import model_of, write_tree
+from tests.layers.heads.fixed import colour_classifier, constant_detector
 
 PICTURE = np.full((100, 200, 3), (255, 51, 0), np.uint8)
 BOX = (0.4, 0.6, 0.5, 0.25)

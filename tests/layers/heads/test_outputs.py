@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import darknetpy
-from tests.heads import loops
-from tests.heads.bare import INPUT_SIZE, TREE, loss_of, model_of, output_of, random_masked_case, write_tree
+from tests.layers.heads import loops
+from tests.layers.heads.bare import INPUT_SIZE, TREE, loss_of, model_of, output_of, random_masked_case, write_tree
 
 
 def tree_case(tmp_path, conditional, dialect):

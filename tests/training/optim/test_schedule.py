@@ -10,7 +10,7 @@ from darknetpy.layers.net import parse_net
 from darknetpy.layers.options import Dialect, Source, Warnings
 from darknetpy.training.optim.schedule import check_schedule, continued, learning_rate, stretched, write_schedule
 
-CONFORMANCE = json.loads((Path(__file__).parents[1] / "conformance" / "schedules.json").read_text())
+CONFORMANCE = json.loads((Path(__file__).parents[2] / "conformance" / "schedules.json").read_text())
 SCHEDULES = CONFORMANCE["schedules"]
 each_schedule = pytest.mark.parametrize("case", SCHEDULES, ids=lambda case: f"{case['fork']}-{case['name']}")
 

@@ -9,9 +9,9 @@ from PIL import ExifTags, Image
 from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.drawing import save_image
 from darknetpy.data.images import image_size, read_image
+from tests.data.datasets.test_coco import coco
+from tests.data.datasets.test_voc import annotation, thing
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
-from tests.data.test_coco import coco
-from tests.data.test_voc import annotation, thing
 
 XML = annotation(thing(corners=(3, 1.5, 5, 4.5)), size=(8, 6))
 ROW = [0, 0.5, 0.5, 0.25, 0.5]

@@ -8,7 +8,7 @@ from darknetpy.cli.detect import predict_and_report
 from darknetpy.inference.predict import as_detections, find_objects, pixel_boxes
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.tiling import find_in_tiles
-from tests.heads.fixed import constant_detector
+from tests.layers.heads.fixed import constant_detector
 
 IMAGE = np.zeros((100, 200, 3), np.uint8)
 

@@ -10,9 +10,9 @@ from darknetpy.data.datasets.discover import discover
 from darknetpy.data.datasets.files import find_images
 from darknetpy.data.drawing import save_image
 from darknetpy.errors import DarknetError
+from tests.data.datasets.test_coco import coco
+from tests.data.datasets.test_voc import annotation, thing
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
-from tests.data.test_coco import coco
-from tests.data.test_voc import annotation, thing
 
 NAMES = {"obj.names": "cat"}
 XML = annotation(thing(corners=(3, 1.5, 5, 4.5)), size=(8, 6))

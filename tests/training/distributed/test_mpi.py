@@ -17,7 +17,7 @@ from darknetpy.training.launch import Launcher
 from tests.training.tiny import BACKBONE, HEADS, NET, metrics
 
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PATIENCE = 300  # seconds; kernels may have to be compiled
 SGD = NET.replace("adam=1\nlearning_rate=0.01", "learning_rate=0.002\nhue=0.1").replace("batch=4", "batch=12")
 PROGRAM = """

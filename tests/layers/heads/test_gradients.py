@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.boxes import IouKind, box_iou, darknet_iou_gradient
-from tests.heads.bare import TREE, loss_of, model_of, output_of, write_tree
+from tests.layers.heads.bare import TREE, loss_of, model_of, output_of, write_tree
 
 # One box in cell (row 1, column 2) of a 3x4 grid, which fits the second anchor best.
 TRUTH = [[[1, 0.625, 0.5, 0.5, 0.5]]]

@@ -11,7 +11,7 @@ from darknetpy.formats.cfg import parse_cfg, read_cfg
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.options import keys_of
 from darknetpy.network.model import build_model
-from tests.heads.bare import DETECTORS, TREE, loss_of, model_of, output_of, random_truths, section, write_tree
+from tests.layers.heads.bare import DETECTORS, TREE, loss_of, model_of, output_of, random_truths, section, write_tree
 
 NET = "[net]\nwidth=8\nheight=8\nchannels=3\n"
 SIX = {"classes": 3, "num": 6, "mask": (0, 1, 2), "anchors": tuple(range(1, 13))}

@@ -6,8 +6,8 @@ from darknetpy import DarknetError
 from darknetpy.boxes import box_iou
 from darknetpy.layers.heads.assign import best_matches
 from darknetpy.layers.heads.targets import ground_truth_of
-from tests.heads import loops
-from tests.heads.bare import (
+from tests.layers.heads import loops
+from tests.layers.heads.bare import (
     DETECTORS,
     TREE,
     loss_of,

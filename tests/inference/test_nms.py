@@ -3,7 +3,7 @@ import pytest
 
 from darknetpy.inference.nms import keep_greedily, non_max_suppression
 from darknetpy.layers.heads.base import Candidates
-from tests.heads.loops import measure
+from tests.layers.heads.loops import measure
 
 
 def crowd(count):

@@ -9,9 +9,9 @@ import pytest
 from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.datasets.discover import has_labels
 from darknetpy.errors import DarknetError
+from tests.data.datasets.test_coco import coco
+from tests.data.datasets.test_voc import annotation, thing
 from tests.data.files import IMAGE, rows, stems, warnings, write
-from tests.data.test_coco import coco
-from tests.data.test_voc import annotation, thing
 
 ROW = [1, 0.5, 0.5, 0.25, 0.5]
 NAMES = {"classes.txt": "cat\ndog"}

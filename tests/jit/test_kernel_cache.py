@@ -15,12 +15,12 @@ from darknetpy.jit import native
 COPY_BY_KERNEL = """
 import logging
 import numpy as np
-from darknetpy.backends.cpu.kernels.tensor_view import Map
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.kernels.pooling import Window, move_patches
 
 logging.basicConfig(level=logging.INFO)
 x, y = np.full(1, 3, "f"), np.zeros(1, "f")
-move_patches.run(1, Map(x, 1, 1, 1, 1, 1), Window(1, 1, 1, 1, 0, 0), 1, 1, Map(y, 1, 1, 1, 1, 1), False)
+move_patches.run(1, TensorView(x, 1, 1, 1, 1, 1), Window(1, 1, 1, 1, 0, 0), 1, 1, TensorView(y, 1, 1, 1, 1, 1), False)
 print(y[0])
 """
 
@@ -49,7 +49,7 @@ def test_cached_code_is_used_until_a_callee_changes_or_the_file_is_damaged(insta
     cached.write_bytes(cached.read_bytes()[:100])
     assert run(install) == (3, True)
 
-    callee = install / "darknetpy/backends/cpu/kernels/maps.py"
+    callee = install / "darknetpy/backends/cpu/kernels/tensor_view.py"
     callee.write_text(callee.read_text().replace("load_first(source + i, count - i)", "5.0"))
     assert run(install) == (5, True)
 
@@ -59,16 +59,18 @@ def test_a_cache_that_cannot_be_written_only_costs_time(install):
     assert run(install, "file/cache") == (3, True)
 
 
-@pytest.mark.parametrize("edited", ["data/warp.py", "backends/updates.py", "backends/cpu/simd.py", "data/new.py"])
+@pytest.mark.parametrize(
+    "edited", ["data/transforms/warp.py", "backends/updates.py", "jit/simd.py", "data/transforms/new.py"]
+)
 def test_the_key_follows_an_edit_however_the_file_is_imported(install, monkeypatch, edited):
     original, package = Path(darknetpy.__file__).parent, install / "darknetpy"
     monkeypatch.setattr(native, "SHARED_FOLDERS", [package / f.relative_to(original) for f in native.SHARED_FOLDERS])
     monkeypatch.setattr(native, "_folder_digest", native._folder_digest.__wrapped__)
-    kernel = package / "data/filters.py"
-    kernel.write_text("from darknetpy.data import warp")
+    kernel = package / "data/transforms/filters.py"
+    kernel.write_text("from darknetpy.data.transforms import warp")
     before = native.fingerprint(kernel)
     (package / "cli/__init__.py").write_text("UNRELATED = 1")
-    (package / "data/.#warp.py").symlink_to("nowhere")
+    (package / "data/transforms/.#warp.py").symlink_to("nowhere")
     assert native.fingerprint(kernel) == before
     (package / edited).write_text("EDITED = 1")
     assert native.fingerprint(kernel) != before

@@ -47,11 +47,11 @@ def test_launchers_are_recognised(monkeypatch, variables, processes):
     ],
 )
 def test_ranks_divide_a_machines_cores(monkeypatch, masks, quota, threads):
-    communicator, here = Ranks(), ranks_module.node()
+    ranks, here = Ranks(), ranks_module.node()
     monkeypatch.setattr(ranks_module, "allowed_cores", lambda: masks[0])
     monkeypatch.setattr(ranks_module, "core_quota", lambda: quota)
-    communicator.gather = lambda own: [*((here, mask) for mask in masks), ("another machine", masks[0])]
-    assert communicator.place == (len(masks), 0, threads)
+    ranks.gather = lambda own: [*((here, mask) for mask in masks), ("another machine", masks[0])]
+    assert ranks.place == (len(masks), 0, threads)
 
 
 @pytest.mark.parametrize(
@@ -61,12 +61,10 @@ def test_ranks_divide_a_machines_cores(monkeypatch, masks, quota, threads):
         (12, 1, 2, "use 1 rank(s), or --set net.subdivisions=2, 4, 6 or 12"),
     ],
 )
-def test_a_batch_that_cannot_be_shared_gets_the_counts_that_work(
-    tmp_path, boxes, batch, subdivisions, communicator, advice
-):
+def test_a_batch_that_cannot_be_shared_gets_the_counts_that_work(tmp_path, boxes, batch, subdivisions, ranks, advice):
     keys = {"net.batch": batch, "net.subdivisions": subdivisions}
     with pytest.raises(DarknetError) as refusal:
-        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, room=MemoryBudget(communicator, PLENTY))
+        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, room=MemoryBudget(ranks, PLENTY))
     assert advice in str(refusal.value)
 
 

@@ -5,7 +5,7 @@ from math import atan, exp, log, pi, sqrt
 
 import numpy as np
 
-from tests.heads.bare import INPUT_SIZE
+from tests.layers.heads.bare import INPUT_SIZE
 
 
 def edges(box):
