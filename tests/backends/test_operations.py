@@ -128,7 +128,7 @@ def test_inference_follows_changed_parameters_and_a_grown_arena(fast_device):
 def test_update_and_blend(method, l1, fast_device):
     rule = Update(method, lr=0.1, scale=0.5, decay=0.05, l1=l1, mu=0.9, rho=0.8, epsilon=1e-3)
     b = Builder(1, (40001, 1, 1), training=True)
-    for layer, settings in enumerate([{"decay": 1.5}, {"rate": 0.25}, {"trainable": False}]):
+    for layer, settings in enumerate([{"decay": 1.5}, {"lr_mult": 0.25}, {"trainable": False}]):
         b(ops.Bias(), b.x, params=[Param(layer, "biases", (40001,), None, **settings)])
     results = []
     for store in (ReferenceStore(b.graph), create_store(fast_device, b.graph)):

@@ -24,7 +24,7 @@ def guarded():
 
     team = thread_pool.ThreadPool(1)
     with (
-        patch.object(program, "shared_threads", lambda count: team),
+        patch.object(program, "shared_pool", lambda count: team),
         patch.object(program, "place_buffers", placing_apart(spans)),
         patch.object(program, "aligned_zeros", lambda size: nans(size, arenas)),
         patch.object(thread_pool, "aligned_zeros", lambda size: nans(size, workspaces, GUARD)),

@@ -48,7 +48,7 @@ def test_every_kernel_compiles_for_neon():
     multiply_adds = {name: int(count) for name, count in map(str.split, done.stdout.splitlines())}
     assert multiply_adds["tile"] >= 24
     assert multiply_adds["convolve_tiles"] > 0
-    assert "take_part" in multiply_adds
+    assert "worker_loop" in multiply_adds
 
 
 def test_a_width_that_the_processor_lacks_is_refused():

@@ -10,6 +10,7 @@ from PIL import Image
 from darknetpy import DarknetError
 from darknetpy.convert.onnx.metadata import describe
 from darknetpy.data.drawing import label_sheet
+from darknetpy.inference.load import Net
 from darknetpy.inference.predictor import Predictor
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.model_files import find_cfg
@@ -107,7 +108,7 @@ def test_a_bad_range_is_refused(text):
 def test_drawings_show_the_image(tmp_path, pixels):
     recipe = recipe_for(tmp_path, pixels.repeat(8, axis=0).repeat(8, axis=1))
     sample = recipe.dataset.split("train")[0]
-    list(Predictor(Network(model_of(*LAYERS, net=NET))).results([sample.image], tmp_path / "out"))
+    list(Predictor(Net(model_of(*LAYERS, net=NET))).results([sample.image], tmp_path / "out"))
     for drawn in (Image.open(tmp_path / "out/0.jpg"), label_sheet([sample], ["cat", "dog"])):
         assert np.ptp(np.asarray(drawn.resize((16, 16)))[5:15, 1:15]) > 120
 
