@@ -213,7 +213,7 @@ def test_a_script_that_goes_on_after_a_ranks_exit_is_stopped():
 from darknetpy import DarknetError
 try:
     with joined() as ranks:
-        ranks.meet() if ranks.is_root else sys.exit(3)
+        ranks.barrier() if ranks.is_root else sys.exit(3)
 except DarknetError as error:
     print(error, file=sys.stderr)
 with joined(): pass"""
