@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from darknetpy.graph.graph import Param
+from darknetpy.graph.graph import Param, ceil_div
 
 ALIGNMENT = 16  # floats: a cache line, and the widest vector
 SLACK = 64  # floats that may be read, never written, past a per-channel array: the widest tile
 
 
 def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return ceil_div(value, multiple) * multiple
 
 
 def aligned_zeros(size: int, dtype: DTypeLike = np.float32) -> np.ndarray:

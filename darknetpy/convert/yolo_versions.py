@@ -9,6 +9,7 @@ from darknetpy.convert.draft import Draft, Part, new_part
 from darknetpy.convert.edits import NEW, named, prediction_layer_of, take_rows
 from darknetpy.convert.forks.spelling import decimal
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import ceil_div
 from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
@@ -81,7 +82,7 @@ def _to_v1(draft: Draft, part: Part) -> None:
         stride = 2 if max(rows, columns) > V1_SIDE else 1
         keys = {"filters": min(channels, V1_FILTERS), "size": 3, "stride": stride, "pad": 1, "batch_normalize": 1}
         added.append(new_part("convolutional", prediction_layer, **keys, activation="leaky"))
-        channels, rows, columns = keys["filters"], -(-rows // stride), -(-columns // stride)
+        channels, rows, columns = keys["filters"], ceil_div(rows, stride), ceil_div(columns, stride)
     side, classes = max(rows, columns), _head(part).classes
     outputs = side**2 * (classes + 5 * int(V1_KEYS["num"]))
     # Each output sums thousands of inputs, so it starts near zero and moves in small steps.

@@ -19,6 +19,7 @@ from random import Random
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import read_for_display
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import ceil_div
 
 Rgb = tuple[int, int, int]
 
@@ -125,7 +126,7 @@ def label_sheet(samples: Sequence[Sample], names: Sequence[str]) -> Image.Image 
     if not pictures:
         return None
     width, height = (max(picture.size[axis] for picture in pictures) + GAP for axis in (0, 1))
-    rows = -(-len(pictures) // COLUMNS)
+    rows = ceil_div(len(pictures), COLUMNS)
     sheet = Image.new("RGB", (min(len(pictures), COLUMNS) * width + GAP, rows * height + GAP), PAPER)
     for index, picture in enumerate(pictures):
         sheet.paste(picture, (GAP + index % COLUMNS * width, GAP + index // COLUMNS * height))

@@ -11,6 +11,10 @@ import numpy as np
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 class Shape(NamedTuple):
     """One image's share of a tensor."""
 

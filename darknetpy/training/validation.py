@@ -11,6 +11,7 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.tally import tally_samples
+from darknetpy.graph.graph import ceil_div
 from darknetpy.inference.predict import MAX_PER_PASS, PIXELS_PER_PASS
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.network import Network
@@ -31,7 +32,7 @@ class Validator:
         self.images = len(validation)
         batch = net.model.options.mini_batch
         wanted = min(max(STATISTICS_BATCHES * batch, MIN_IMAGES), MAX_STATISTICS_IMAGES, len(training))
-        self._batches = -(-wanted // batch)
+        self._batches = ceil_div(wanted, batch)
         self.seconds_per_batch = 0.0  # a training mini-batch, forward only
         self._seconds_per_image = 0.0
 

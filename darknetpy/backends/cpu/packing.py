@@ -7,6 +7,7 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.gemm import PackedWeights
 from darknetpy.backends.cpu.microkernel import panel_width
+from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.target import LANES
 
 
@@ -54,10 +55,10 @@ class Filters:
 
     def bank(self, data: Any) -> PackedWeights:
         if self.lanewise:
-            return PackedWeights(data, -(-self.groups // LANES), 1, LANES, self.taps, 1, LANES)
+            return PackedWeights(data, ceil_div(self.groups, LANES), 1, LANES, self.taps, 1, LANES)
         width = panel_width(self.filters)
         return PackedWeights(
-            data, self.groups, -(-self.filters // width), width, self.taps, self.channels, self.filters
+            data, self.groups, ceil_div(self.filters, width), width, self.taps, self.channels, self.filters
         )
 
     def _panels(self, values: np.ndarray, packed: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.memory import Address, Buffer, aligned_zeros
-from darknetpy.graph.graph import Tensor
+from darknetpy.graph.graph import Tensor, ceil_div
 from darknetpy.jit.kernel import Kernel
 
 NULL = 0
@@ -97,11 +97,11 @@ class Plan:
 
     def even_parts(self, items: int, most_per_part: int, copies: int = 1, multiple: int = 1) -> tuple[int, int]:
         """Cut items into parts so that `copies` jobs per part keep all threads equally busy: (parts, items in each)."""
-        parts = -(-items // max(most_per_part // multiple * multiple, multiple))
+        parts = ceil_div(items, max(most_per_part // multiple * multiple, multiple))
         while parts * copies % self.threads and parts * copies < 8 * self.threads and parts < items:
             parts += 1
-        size = -(-items // (parts * multiple)) * multiple
-        return -(-items // size), size
+        size = ceil_div(items, parts * multiple) * multiple
+        return ceil_div(items, size), size
 
     def pixel_jobs(self, x: TensorView) -> tuple[int, int]:
         """Jobs for a pass over all pixels, and the pixels in each."""

@@ -14,7 +14,7 @@ from darknetpy.backends.cpu.program import CpuProgram, SharedArena
 from darknetpy.backends.cpu.thread_pool import ThreadPool, shared_pool
 from darknetpy.backends.memory import without_frozen
 from darknetpy.backends.updates import STEPPED_ARENAS, Arena, Method, Update
-from darknetpy.graph.graph import Graph
+from darknetpy.graph.graph import Graph, ceil_div
 from darknetpy.jit.kernel import Kernel
 from darknetpy.jit.target import LANES, TARGET
 from darknetpy.system import usable_cores
@@ -48,7 +48,7 @@ class CpuStore(Parameters):
 
     def gradient_norm(self) -> float:
         gradients = self.arenas["gradients"]
-        sums = np.zeros((-(-len(gradients) // solvers.FLOATS_PER_JOB), LANES), np.float32)
+        sums = np.zeros((ceil_div(len(gradients), solvers.FLOATS_PER_JOB), LANES), np.float32)
         self._sweep(solvers.sum_squares, len(gradients), gradients, len(gradients), sums)
         return float(sums.sum(dtype=np.float64)) ** 0.5
 
@@ -62,7 +62,7 @@ class CpuStore(Parameters):
         return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
     def _sweep(self, kernel: Kernel, size: int, *arguments: Any) -> None:
-        shared_pool(self.threads).run_kernel(kernel, -(-size // solvers.FLOATS_PER_JOB), *arguments)
+        shared_pool(self.threads).run_kernel(kernel, ceil_div(size, solvers.FLOATS_PER_JOB), *arguments)
 
 
 class Updater:
@@ -75,7 +75,7 @@ class Updater:
         for (span, _, _), slots, step in zip(groups, self._slots, self._steps, strict=True):
             arenas = [parameters.arenas[name][span].ctypes.data if name in used else NULL for name in STEPPED_ARENAS]
             slots[: len(ParamSpan._fields)] = *arenas, span.stop - span.start
-            step[:] = update.address, slots.ctypes.data, -(-(span.stop - span.start) // FLOATS_PER_JOB)
+            step[:] = update.address, slots.ctypes.data, ceil_div(span.stop - span.start, FLOATS_PER_JOB)
 
     def run(self, rule: Update, threads: ThreadPool) -> None:
         for row, (_, rate, decay) in enumerate(self._groups):

@@ -16,6 +16,7 @@ from darknetpy.backends.cuda.api import Constant, CudaError, library, result_of
 from darknetpy.backends.cuda.compiler import Arguments, machine_code, signatures
 from darknetpy.backends.memory import Buffer
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import ceil_div
 
 Call = Callable[[], object]
 
@@ -163,7 +164,7 @@ class Gpu:
         if threads > MOST_THREADS:
             raise MemoryError(f"one launch would span {threads} values")
         arguments, launch = Arguments(kernel, (threads, *values)), self.driver.cuLaunchKernel
-        shape = max(-(-threads // THREADS_PER_BLOCK), 1), 1, 1, THREADS_PER_BLOCK, 1, 1
+        shape = max(ceil_div(threads, THREADS_PER_BLOCK), 1), 1, 1, THREADS_PER_BLOCK, 1, 1
         return lambda: launch(self._kernels[kernel], *shape, 0, self.compute, arguments.pointers, None)
 
 

@@ -2,6 +2,7 @@
 
 from darknetpy.convert.draft import Draft, Part, new_part, route_to
 from darknetpy.convert.forks.keys import check_sections
+from darknetpy.graph.graph import ceil_div
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.heads.region import Region
 from darknetpy.layers.options import Dialect
@@ -110,7 +111,7 @@ def _later_shortcut(draft: Draft, part: Part, layer: Shortcut, fork: Dialect) ->
         own, other = part.shape, source.shape
         if own[1:] != other[1:]:
             step = other.w // own.w
-            if not step or (-(-other.h // step), -(-other.w // step)) != own[1:]:
+            if not step or (ceil_div(other.h, step), ceil_div(other.w, step)) != own[1:]:
                 message = f"{fork} adds only maps of one size, and no pool makes {other} into {own}"
                 raise draft.refusal(section, "from", f"{message}; change --size, or convert --to pjreddie")
             detours += [route_to(source, part), new_part("maxpool", part, size=1, stride=step)]

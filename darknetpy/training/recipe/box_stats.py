@@ -9,6 +9,7 @@ import numpy as np
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import image_size
 from darknetpy.errors import DarknetError
+from darknetpy.graph.graph import ceil_div
 from darknetpy.layers.heads.assign import cells_of
 from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.net import ResizeMode
@@ -68,7 +69,7 @@ def sharing_a_cell(model: Model, boxes: SeenBoxes) -> int:
 
 
 def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
-    return items[:: max(-(-len(items) // most), 1)]
+    return items[:: max(ceil_div(len(items), most), 1)]
 
 
 def _aspect(sample: Sample) -> float | None:

@@ -14,6 +14,7 @@ from darknetpy.backends.cpu.microkernel import Runs, tile
 from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.memory import temporary
+from darknetpy.graph.graph import ceil_div
 from darknetpy.graph.ops import Pair
 from darknetpy.jit.target import LANES, TARGET
 
@@ -98,7 +99,7 @@ def convolve(
     blocks, per_block = _panel_blocks(plan, bank, y.n * h * w // product.height)
     floats_per_pixel = g.staged_channels * g.stride[0] * g.stride[1] + bank.width
     rows = (_STRIP_BESIDE_LARGE_BANK if blocks > 1 else _STRIP) // (floats_per_pixel * w)
-    rows = max(rows, -(-8 * product.height // w))
+    rows = max(rows, ceil_div(8 * product.height, w))
     height = 2 if finish.pooled else product.height if in_place else 1
     strips = _strips(plan, g, x, *plan.even_parts(h, rows, y.n * blocks, height), in_place)
     pixels = plan.table((strips.rows, w if finish.pooled else phase[0] * y.w), (w, phase[1]))
@@ -120,10 +121,10 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
     bank, (h, w) = g.filters.bank(gradient), g.output
     blocks, per_block = _panel_blocks(plan, bank, dy.n * h * w // _FEW_PIXELS)
     pixels = min(_GRADIENT_ROWS // bank.width, _STRIP_BESIDE_LARGE_BANK // g.staged_channels)
-    per_image = -(-h // max(pixels // w, -(-64 // w)))
-    rows = -(-h // per_image)
-    strips = _strips(plan, g, x, -(-h // rows), rows, g.pointwise and (x.pitch % _CLASHING_PITCH > 0 or h <= 8))
-    parts = 1 if blocks >= plan.threads else min(dy.n * strips.per_image, -(-2 * plan.threads // blocks))
+    per_image = ceil_div(h, max(pixels // w, ceil_div(64, w)))
+    rows = ceil_div(h, per_image)
+    strips = _strips(plan, g, x, ceil_div(h, rows), rows, g.pointwise and (x.pitch % _CLASHING_PITCH > 0 or h <= 8))
+    parts = 1 if blocks >= plan.threads else min(dy.n * strips.per_image, ceil_div(2 * plan.threads, blocks))
     with summed_parts(plan, gradient, parts) as target:
         product = tile(bank.width, g.filters.lanewise, Runs(rows=_run_in(g, bank, strips.patch)))
         arguments = product, x, strips, bank._replace(data=target), dy
@@ -157,7 +158,7 @@ def _phases(g: Geometry, axis: int, side: int) -> list[_Phase]:
         taps = [tap for tap in reversed(range(size)) if (first + padding - tap * dilation) % stride == 0]
         starts = [(first + padding - tap * dilation) // stride for tap in taps] or [0]
         step = starts[1] - starts[0] if len(starts) > 1 else 1
-        phases.append(_Phase(first, -(-(side - first) // stride), taps, -starts[0], step))
+        phases.append(_Phase(first, ceil_div(side - first, stride), taps, -starts[0], step))
     return phases
 
 

@@ -15,7 +15,7 @@ from darknetpy.backends.cpu.lowering.fusion import LINEAR, FusedOp
 from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
 from darknetpy.backends.cpu.plan import NO_MAP, NULL
 from darknetpy.backends.memory import aligned_zeros, temporary
-from darknetpy.graph.graph import Param
+from darknetpy.graph.graph import Param, ceil_div
 from darknetpy.graph.ops import BatchNorm
 from darknetpy.jit.target import LANES
 
@@ -48,7 +48,7 @@ class _ChainLowering:
         self.uses_batch = self.batch_norm is not None and tensors.graph.training and not self.batch_norm.is_frozen
         self.learns = chain.output in tensors.differentiable
         self.channels = _channels_of(chain)
-        self.channel_jobs = -(-self.channels.used // CHANNELS_PER_JOB)
+        self.channel_jobs = ceil_div(self.channels.used, CHANNELS_PER_JOB)
         channels = self.channels.used * self.channels.repeats
         zeros = self.plan.constant(0.0, channels)
         self.statistics = Statistics(*[zeros] * 5)

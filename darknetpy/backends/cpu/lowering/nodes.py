@@ -15,7 +15,7 @@ from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
 from darknetpy.backends.cpu.lowering.tensors import Tensors, channels, images
 from darknetpy.backends.cpu.plan import NO_MAP
 from darknetpy.graph import ops
-from darknetpy.graph.graph import Detach, Node, Op
+from darknetpy.graph.graph import Detach, Node, Op, ceil_div
 from darknetpy.graph.ops import AveragePool
 
 Backward = Callable[[TensorView], None]
@@ -39,7 +39,7 @@ def _lowers(op_type: type[Op]) -> Callable[[Lowering], Lowering]:
 
 
 def _channel_blocks(x: TensorView) -> int:
-    return -(-x.c // CHANNEL_BLOCK)
+    return ceil_div(x.c, CHANNEL_BLOCK)
 
 
 def _sum_blocks(

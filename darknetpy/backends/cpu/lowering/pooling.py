@@ -8,7 +8,7 @@ from darknetpy.backends.cpu.kernels import pooling
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.graph.graph import Node
+from darknetpy.graph.graph import Node, ceil_div
 from darknetpy.graph.ops import PaddedPool
 
 Backward = Callable[[TensorView], None]
@@ -23,7 +23,7 @@ def lower_padded_pool(t: Tensors, node: Node, op: PaddedPool, y: TensorView, x: 
 
 def lower_maxima(t: Tensors, node: Node, window: Window, y: TensorView, x: TensorView) -> Backward:
     t.plan.launch(pooling.max_pool, y.n * y.h, x, window, y)
-    jobs = x.n * -(-x.c // CHANNEL_BLOCK)
+    jobs = x.n * ceil_div(x.c, CHANNEL_BLOCK)
     return lambda dy: t.plan.launch(pooling.max_pool_backward, jobs, x, window, y, dy, *t.gradient_target(*node.inputs))
 
 

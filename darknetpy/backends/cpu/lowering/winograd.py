@@ -13,6 +13,7 @@ from darknetpy.backends.cpu.microkernel import tile
 from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.memory import aligned_zeros, temporary
+from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.target import LANES
 
 _MIN_CHANNELS = 16
@@ -29,7 +30,7 @@ _GRADIENT_TILES_IN_SCRATCH = 24
 
 
 def _tile_grid(output: tuple[int, int]) -> tuple[int, int]:
-    return -(-output[0] // 4), -(-output[1] // 4)
+    return ceil_div(output[0], 4), ceil_div(output[1], 4)
 
 
 def suits(g: Geometry, batch: int) -> bool:
@@ -46,7 +47,7 @@ def _tiles(plan: Plan, g: Geometry, batch: int, as_sheet: bool = True) -> Tiles:
     zeros = plan.constant(0.0, max(g.filters.channels, g.filters.filters))
     choices = [Tiles(down, across, 0, 0, batch * down * across, 0, zeros)]
     for columns in range(1, batch + 1) if as_sheet and g.padding == (1, 1) else ():
-        down, across = _tile_grid((-(-batch // columns) * (h + 1) - 1, columns * (w + 1) - 1))
+        down, across = _tile_grid((ceil_div(batch, columns) * (h + 1) - 1, columns * (w + 1) - 1))
         if down * across < _SHEET_SHARE * choices[0].end:
             choices.append(Tiles(down, across, columns, 0, down * across, 0, zeros))
     return min(choices, key=lambda tiles: tiles.end)
@@ -58,11 +59,11 @@ def _layout(plan: Plan, x: TensorView, side: int, padding: int, block: int, tile
 
 
 def _group_floats(x: Transformed) -> int:
-    return -(-x.source.c // x.block) * PLANES * x.plane
+    return ceil_div(x.source.c, x.block) * PLANES * x.plane
 
 
 def _shared(plan: Plan, x: Transformed, tiles: Tiles) -> Transformed:
-    groups = -(-(tiles.end - tiles.first) // tiles.per_group)
+    groups = ceil_div(tiles.end - tiles.first, tiles.per_group)
     x = x._replace(shared=temporary(groups * _group_floats(x)))
     jobs, per_job = plan.even_parts(tiles.per_group, 16, groups)
     plan.launch(winograd.transform_tiles, groups * jobs, x, tiles, per_job)
@@ -71,7 +72,7 @@ def _shared(plan: Plan, x: Transformed, tiles: Tiles) -> Transformed:
 
 def _transformed_filters(plan: Plan, filters: Filters, weights: Any, block: int, once: bool) -> Any:
     bank = filters.bank(weights)
-    jobs, plane = bank.panels * -(-bank.channels // block), block * bank.width + LANES
+    jobs, plane = bank.panels * ceil_div(bank.channels, block), block * bank.width + LANES
     target = (aligned_zeros if once else temporary)(jobs * PLANES * plane)
     plan.launch(winograd.transform_filters, jobs, bank, block, plane, target, preparation=once)
     return target
@@ -108,9 +109,9 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
     bank = g.filters.bank(gradient)
     block, small = min(bank.channels, _GRADIENT_BLOCK), bank.channels * bank.filters <= _SMALL_GRADIENT
     tiles = _tiles(plan, g, dy.n)
-    count, jobs = tiles.end, -(-bank.channels // block) * bank.panels
-    groups = -(-count // (_GRADIENT_TILES_IN_SCRATCH if small else _GRADIENT_TILES))
-    tiles = tiles._replace(per_group=-(-count // groups))
+    count, jobs = tiles.end, ceil_div(bank.channels, block) * bank.panels
+    groups = ceil_div(count, _GRADIENT_TILES_IN_SCRATCH if small else _GRADIENT_TILES)
+    tiles = tiles._replace(per_group=ceil_div(count, groups))
     inputs, outputs = _layout(plan, x, 6, g.padding[0], block, tiles), _layout(plan, dy, 4, 0, bank.width, tiles)
     sums = PLANES * (block * bank.width + LANES)
     counting = plan.table((block, 1))
@@ -120,7 +121,7 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
         plan.launch(winograd.weight_gradient_tiles, parts * jobs, *arguments, scratch=scratch)
 
     if small or jobs < plan.threads:
-        parts = min(-(-count // tiles.per_group), 2 * plan.threads)
+        parts = min(ceil_div(count, tiles.per_group), 2 * plan.threads)
         with summed_parts(plan, gradient, parts) as target:
             launch(inputs, outputs, tiles, target, parts, sums + PLANES * (inputs.plane + outputs.plane))
         return
