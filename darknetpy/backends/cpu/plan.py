@@ -12,7 +12,7 @@ from darknetpy.graph.graph import Tensor, ceil_div
 from darknetpy.jit.kernel import Kernel
 
 NULL = 0
-NO_MAP = TensorView(NULL, 0, 0, 0, 0, 0)
+NO_VIEW = TensorView(NULL, 0, 0, 0, 0, 0)
 _FLOATS_PER_JOB = 1 << 15
 
 
@@ -45,7 +45,7 @@ Step = Launch | HostStep
 
 
 @dataclass
-class Exchange:
+class PassData:
     """What a caller gives to a pass, and gets from it."""
 
     seeds: np.ndarray
@@ -68,7 +68,7 @@ class Plan:
         steps = self.preparations if preparation else self.steps
         steps.append(Launch(kernel, jobs, kernel.slots(arguments), self.layer))
 
-    def on_host(self, action: Callable[..., None], *maps: TensorView) -> None:
+    def call_numpy(self, action: Callable[..., None], *maps: TensorView) -> None:
         self.steps.append(HostStep(action, maps, self.layer))
 
     def table(self, *axes: tuple[int, int]) -> np.ndarray:
@@ -95,7 +95,7 @@ class Plan:
         array[:] = values
         return array
 
-    def even_parts(self, items: int, most_per_part: int, copies: int = 1, multiple: int = 1) -> tuple[int, int]:
+    def partition(self, items: int, most_per_part: int, copies: int = 1, multiple: int = 1) -> tuple[int, int]:
         """Cut items into parts so that `copies` jobs per part keep all threads equally busy: (parts, items in each)."""
         parts = ceil_div(items, max(most_per_part // multiple * multiple, multiple))
         while parts * copies % self.threads and parts * copies < 8 * self.threads and parts < items:
@@ -106,9 +106,9 @@ class Plan:
     def pixel_jobs(self, x: TensorView) -> tuple[int, int]:
         """Jobs for a pass over all pixels, and the pixels in each."""
         pixels = x.n * x.h * x.w
-        return self.even_parts(pixels, max(_FLOATS_PER_JOB // x.c, min(pixels // (16 * self.threads), 1024)))
+        return self.partition(pixels, max(_FLOATS_PER_JOB // x.c, min(pixels // (16 * self.threads), 1024)))
 
     def image_jobs(self, x: TensorView, multiple: int = 1) -> tuple[int, int]:
         """The same for kernels whose jobs stay within one image."""
-        per_image, pixels = self.even_parts(x.h * x.w, _FLOATS_PER_JOB // x.c, x.n, multiple)
+        per_image, pixels = self.partition(x.h * x.w, _FLOATS_PER_JOB // x.c, x.n, multiple)
         return x.n * per_image, pixels

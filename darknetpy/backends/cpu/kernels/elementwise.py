@@ -52,7 +52,7 @@ def _hash(h: int) -> int:
 
 
 @kernel
-def drop(
+def dropout(
     job: int,
     scratch: Floats,
     x: TensorView,
@@ -77,7 +77,7 @@ def drop(
 
 
 @kernel
-def squash(
+def head_activation(
     job: int, scratch: Floats, x: TensorView, chosen: Floats, scale: Floats, shift: Floats, y: TensorView, per_job: int
 ) -> None:
     first, end = pixel_span(x, job, per_job)

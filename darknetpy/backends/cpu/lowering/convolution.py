@@ -48,7 +48,7 @@ class ConvLowering:
         return mask
 
     def _apply_mask(self, source: Any, target: np.ndarray, accumulate: bool = False, preparation: bool = False) -> None:
-        jobs, per_job = self.plan.even_parts(len(target), 1 << 14, multiple=LANES)
+        jobs, per_job = self.plan.partition(len(target), 1 << 14, multiple=LANES)
         arguments = source, self.mask, target, accumulate, len(target), per_job
         self.plan.launch(keep_linked, jobs, *arguments, preparation=preparation)
 
@@ -60,7 +60,7 @@ class ConvLowering:
             narrow_conv.convolve(self.plan, self.geometry, self.x, self.weights, y, finish, constant)
             return finish
         if self._slides(finish):
-            jobs, rows = self.plan.even_parts(y.n * y.h, max(_SLIDING_FLOATS // (self.x.w * self.x.pitch), 2))
+            jobs, rows = self.plan.partition(y.n * y.h, max(_SLIDING_FLOATS // (self.x.w * self.x.pitch), 2))
             stride = self.geometry.stride[0]
             self.plan.launch(slide_window, jobs, self.x, self.weights, stride, finish.response, y, rows)
             return finish

@@ -83,7 +83,7 @@ def _panel_blocks(plan: Plan, bank: PackedWeights, most_parts: int) -> tuple[int
     fitting = max(1, _BANK_BLOCK // (bank.taps * bank.channels * bank.width))
     if panels <= fitting and most_parts >= plan.threads:
         return 1, panels
-    return plan.even_parts(panels, fitting)
+    return plan.partition(panels, fitting)
 
 
 def convolve(
@@ -101,7 +101,7 @@ def convolve(
     rows = (_STRIP_BESIDE_LARGE_BANK if blocks > 1 else _STRIP) // (floats_per_pixel * w)
     rows = max(rows, ceil_div(8 * product.height, w))
     height = 2 if finish.pooled else product.height if in_place else 1
-    strips = _strips(plan, g, x, *plan.even_parts(h, rows, y.n * blocks, height), in_place)
+    strips = _strips(plan, g, x, *plan.partition(h, rows, y.n * blocks, height), in_place)
     pixels = plan.table((strips.rows, w if finish.pooled else phase[0] * y.w), (w, phase[1]))
     target = Target(y.data, y.pitch, y.c, y.h * y.w, phase[0] * y.w, pixels)
     split = Split(y.n * strips.per_image, blocks, per_block, blocks > 1)

@@ -37,5 +37,5 @@ def summed_parts(plan: Plan, gradient: np.ndarray, parts: int) -> Iterator[Any]:
     target = gradient if parts == 1 else temporary(parts * len(gradient))
     yield target
     if parts > 1:
-        jobs, per_job = plan.even_parts(len(gradient), 1 << 14, multiple=LANES)
+        jobs, per_job = plan.partition(len(gradient), 1 << 14, multiple=LANES)
         plan.launch(add_parts, jobs, gradient, target, parts, len(gradient), per_job)

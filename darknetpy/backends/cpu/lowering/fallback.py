@@ -36,7 +36,7 @@ def on_host(t: Tensors, node: Node, op: Op, y: TensorView, *inputs: TensorView) 
         wanted = [index for index, tensor in enumerate(node.inputs) if tensor in t.differentiable]
         targets = [t.gradient(node.inputs[index]) for index in wanted]
         # The rule may have kept views of its inputs, so these are listed to keep them in place.
-        t.plan.on_host(partial(run_backward, wanted), dy, *targets, *inputs)
+        t.plan.call_numpy(partial(run_backward, wanted), dy, *targets, *inputs)
 
-    t.plan.on_host(run_forward, y, *inputs)
+    t.plan.call_numpy(run_forward, y, *inputs)
     return backward

@@ -12,8 +12,8 @@ from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.convolution import ConvLowering
 from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS, WANTED, new_sums, plain_finish
 from darknetpy.backends.cpu.lowering.fusion import LINEAR, FusedOp
-from darknetpy.backends.cpu.lowering.tensors import Tensors, new_map
-from darknetpy.backends.cpu.plan import NO_MAP, NULL
+from darknetpy.backends.cpu.lowering.tensors import Tensors, new_view
+from darknetpy.backends.cpu.plan import NO_VIEW, NULL
 from darknetpy.backends.memory import aligned_zeros, temporary
 from darknetpy.graph.graph import Param, ceil_div
 from darknetpy.graph.ops import BatchNorm
@@ -22,7 +22,7 @@ from darknetpy.jit.target import LANES
 _SLOPE_FROM_OUTPUT = {LOGISTIC: AFTER_LOGISTIC, TANH: AFTER_TANH}
 
 
-def lower_chain(tensors: Tensors, chain: FusedOp) -> Callable[[TensorView], None]:
+def lower_fused_op(tensors: Tensors, chain: FusedOp) -> Callable[[TensorView], None]:
     lowering = _ChainLowering(tensors, chain)
     lowering.forward()
     return lowering.backward
@@ -69,7 +69,7 @@ class _ChainLowering:
 
     def forward(self) -> None:
         chain, y = self.chain, self.tensors.value(self.chain.output)
-        residual = self.tensors.value(chain.residual) if chain.residual else NO_MAP
+        residual = self.tensors.value(chain.residual) if chain.residual else NO_VIEW
         if self.product and not self.uses_batch and (self.output_gives_slope or not (self.learns and self.bends)):
             self._fold_statistics(NO_SUMS, 0)
             self.product.forward(
@@ -82,7 +82,7 @@ class _ChainLowering:
             return
         z, moments = self._raw_output()
         self._fold_statistics(moments, z.n * z.h * z.w)
-        self.z, self.winners = z, new_map(chain.output) if chain.pooled else z
+        self.z, self.winners = z, new_view(chain.output) if chain.pooled else z
         if chain.pooled:
             self.plan.launch(kernels.respond_and_pool, y.n * y.h, z, self.response, self.winners, y)
         else:
@@ -108,7 +108,7 @@ class _ChainLowering:
 
     def _raw_output(self) -> tuple[TensorView, Sums]:
         if self.product and self.chain.product:
-            z = new_map(self.chain.product.output)
+            z = new_view(self.chain.product.output)
             return z, self.product.forward(z, plain_finish(moments=WANTED if self.uses_batch else NO_SUMS)).moments
         z = self.tensors.value(self.chain.input)
         if not self.uses_batch:
@@ -136,7 +136,7 @@ class _ChainLowering:
         needs_sums = self.uses_batch or any(param.trainable for param in self.params)
         in_one_pass = needs_sums and self.bends and not (self.uses_batch or self.chain.pooled or accumulate)
         if needs_sums:
-            self._parameter_gradients(dy, dz if dz and in_one_pass else NO_MAP)
+            self._parameter_gradients(dy, dz if dz and in_one_pass else NO_VIEW)
         if dz and not in_one_pass:
             self._through_response(dy, dz, accumulate)
         if self.product:
@@ -146,7 +146,7 @@ class _ChainLowering:
         """z itself, unless pixels share a vector: a load then waits for the masked store before it."""
         z = self.z
         if self.output_gives_slope:
-            return new_map(self.chain.output)
+            return new_view(self.chain.output)
         if self._widened(z, dy)[0].pitch >= LANES or self.chain.pooled:
             return z
         return z._replace(data=temporary(z.n * z.h * z.w * z.pitch))

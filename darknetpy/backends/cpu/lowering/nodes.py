@@ -10,10 +10,10 @@ from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.fallback import on_host
 from darknetpy.backends.cpu.lowering.pooling import lower_maxima, lower_means, lower_padded_pool
-from darknetpy.backends.cpu.lowering.prelu import lower_rectifier
+from darknetpy.backends.cpu.lowering.prelu import lower_prelu
 from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
 from darknetpy.backends.cpu.lowering.tensors import Tensors, channels, images
-from darknetpy.backends.cpu.plan import NO_MAP
+from darknetpy.backends.cpu.plan import NO_VIEW
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Node, Op, ceil_div
 from darknetpy.graph.ops import AveragePool
@@ -22,8 +22,8 @@ Backward = Callable[[TensorView], None]
 Lowering = Callable[..., Backward]
 _LOWERINGS: dict[type[Op], Lowering] = {
     ops.PaddedPool: lower_padded_pool,
-    ops.PRelu: lower_rectifier,
-    ops.LeakyRelu: lower_rectifier,
+    ops.PRelu: lower_prelu,
+    ops.LeakyRelu: lower_prelu,
 }
 
 
@@ -43,13 +43,13 @@ def _channel_blocks(x: TensorView) -> int:
 
 
 def _sum_blocks(
-    t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate: bool = False, factor: TensorView = NO_MAP
+    t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate: bool = False, factor: TensorView = NO_VIEW
 ) -> None:
     t.plan.launch(pooling.sum_blocks, y.n * y.h * _channel_blocks(y), x, factor, scale, y, accumulate)
 
 
 def _spread(t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate: bool = False) -> None:
-    jobs, rows = t.plan.even_parts(x.n * x.h, x.n * x.h // t.plan.pixel_jobs(y)[0])
+    jobs, rows = t.plan.partition(x.n * x.h, x.n * x.h // t.plan.pixel_jobs(y)[0])
     t.plan.launch(pooling.upsample, jobs, x, y.h // x.h, scale, y, accumulate, rows)
 
 
@@ -178,14 +178,16 @@ def _detach(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Bac
 def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.image_jobs(y)
     mask = t.exchange.seeds, op.salt, int(op.probability * 2**32), 1 / (1 - op.probability)
-    t.plan.launch(elementwise.drop, jobs, x, *mask, y, False, per_job)
-    return lambda dy: t.plan.launch(elementwise.drop, jobs, dy, *mask, *t.gradient_target(*node.inputs), per_job)
+    t.plan.launch(elementwise.dropout, jobs, x, *mask, y, False, per_job)
+    return lambda dy: t.plan.launch(elementwise.dropout, jobs, dy, *mask, *t.gradient_target(*node.inputs), per_job)
 
 
 @_lowers(ops.HeadActivation)
 def _squash(t: Tensors, node: Node, op: ops.HeadActivation, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.pixel_jobs(y)
-    t.plan.launch(elementwise.squash, jobs, x, *map(t.plan.floats, (op.logistic, op.scale, op.shift)), y, per_job)
+    t.plan.launch(
+        elementwise.head_activation, jobs, x, *map(t.plan.floats, (op.logistic, op.scale, op.shift)), y, per_job
+    )
     return lambda dy: t.add_gradient(node.inputs[0], dy)
 
 

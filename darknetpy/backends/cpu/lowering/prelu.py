@@ -10,7 +10,7 @@ from darknetpy.graph.graph import Node, Op
 from darknetpy.graph.ops import LeakyRelu
 
 
-def lower_rectifier(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Callable[[TensorView], None]:
+def lower_prelu(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Callable[[TensorView], None]:
     slopes = t.plan.floats([op.slope]) if isinstance(op, LeakyRelu) else t.parameters.packed(node.params[0])
     shared = all(param.size == 1 for param in node.params)
     jobs, per_job = t.plan.pixel_jobs(y)

@@ -38,7 +38,7 @@ class PositionBias(Bias):
     filters: int  # the file orders biases by filter, then position
 
 
-def rewritten(graph: Graph) -> Graph:
+def rewrite_as_convolutions(graph: Graph) -> Graph:
     result = Graph(graph.input, graph.training, graph.input_gradient, [], graph.outputs)
     for node in graph.nodes:
         result.layer = node.layer
@@ -81,7 +81,7 @@ def filters_of(op: Convolution, x: Shape) -> Filters:
 
 def parameter_layouts(graph: Graph) -> dict[Param, Layout]:
     layouts: dict[Param, Layout] = {}
-    for node in rewritten(graph).nodes:
+    for node in rewrite_as_convolutions(graph).nodes:
         if isinstance(node.op, PositionBias):
             layouts[node.params[0]] = Matrix(node.op.filters, node.params[0].size)
         elif isinstance(node.op, Convolution):

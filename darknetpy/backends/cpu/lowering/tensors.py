@@ -5,14 +5,14 @@ import numpy as np
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.parameters import Parameters
-from darknetpy.backends.cpu.plan import Exchange, Plan
+from darknetpy.backends.cpu.plan import PassData, Plan
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
 from darknetpy.graph.graph import Graph, Tensor
 from darknetpy.graph.ops import ChannelSlice, Concat
 from darknetpy.jit.target import LANES
 
 
-def new_map(tensor: Tensor) -> TensorView:
+def new_view(tensor: Tensor) -> TensorView:
     c, h, w = tensor.shape
     pitch = round_up(c, LANES) if c > LANES else c
     return TensorView(temporary(tensor.batch * h * w * pitch), tensor.batch, h, w, c, pitch)
@@ -32,7 +32,7 @@ class Tensors:
     def __init__(self, graph: Graph, parameters: Parameters, plan: Plan) -> None:
         self.graph, self.parameters, self.plan = graph, parameters, plan
         self.differentiable = graph.differentiable() if graph.training or graph.input_gradient else set()
-        self.exchange = Exchange(np.zeros(graph.input.batch, np.int64))
+        self.exchange = PassData(np.zeros(graph.input.batch, np.int64))
         self.planar_input = Address(Buffer(0))  # the caller's own array
         self._input_is_converted = False
         self._inside: dict[Tensor, tuple[Tensor, int]] = {}
@@ -63,7 +63,7 @@ class Tensors:
     def _map(self, maps: dict[Tensor, TensorView], tensor: Tensor) -> TensorView:
         owner, start = self._owner(tensor)
         if owner not in maps:
-            maps[owner] = new_map(owner)
+            maps[owner] = new_view(owner)
         return channels(maps[owner], start, tensor.shape.c)
 
     def value(self, tensor: Tensor) -> TensorView:

@@ -65,7 +65,7 @@ def _group_floats(x: Transformed) -> int:
 def _shared(plan: Plan, x: Transformed, tiles: Tiles) -> Transformed:
     groups = ceil_div(tiles.end - tiles.first, tiles.per_group)
     x = x._replace(shared=temporary(groups * _group_floats(x)))
-    jobs, per_job = plan.even_parts(tiles.per_group, 16, groups)
+    jobs, per_job = plan.partition(tiles.per_group, 16, groups)
     plan.launch(winograd.transform_tiles, groups * jobs, x, tiles, per_job)
     return x
 
@@ -86,14 +86,14 @@ def convolve(
     bank, tiles = g.filters.bank(weights), _tiles(plan, g, y.n, as_sheet=plain)
     product, count = tile(bank.width), tiles.end
     if bank.channels * bank.filters >= _LARGE_BANK or count <= _TILES_BESIDE_LARGE_BANK:
-        groups, per_group = plan.even_parts(count, _TILES_BESIDE_LARGE_BANK + product.height, bank.panels)
+        groups, per_group = plan.partition(count, _TILES_BESIDE_LARGE_BANK + product.height, bank.panels)
         tiles = tiles._replace(per_group=per_group)
         inputs = _shared(plan, _layout(plan, x, 6, g.padding[0], _LARGE_BANK_BLOCK, tiles), tiles)
         filters, split = NULL, Split(groups, bank.panels, 1, True)
         own_floats = PLANES * (inputs.block * bank.width + LANES)
     else:
         fitting = max(_GROUP_FLOATS // (bank.channels + bank.width), 2 * product.height)
-        groups, per_group = plan.even_parts(count, fitting, multiple=product.height)
+        groups, per_group = plan.partition(count, fitting, multiple=product.height)
         tiles = tiles._replace(per_group=per_group)
         inputs = _layout(plan, x, 6, g.padding[0], min(bank.channels, 128), tiles)
         filters = _transformed_filters(plan, g.filters, weights, inputs.block, constant)
