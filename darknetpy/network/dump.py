@@ -34,7 +34,7 @@ class _TappedNetwork(Network):
         trace = replace(trace, graph=graph, outputs=tuple(tapped[y] for y in trace.outputs))
         self._only = Compiled(trace, net.store)
 
-    def _compile(self, shape: tuple[int, ...], training: bool) -> Compiled:
+    def _compile(self, shape: tuple[int, ...], training: bool, offset: int = 0) -> Compiled:
         return self._only
 
     def run(self, x: np.ndarray, output_gradient: np.ndarray | None, rng: np.random.Generator) -> None:

@@ -119,18 +119,20 @@ class Network:
             return [done.program.output(done.trace.outputs[index]).copy(order="K") for index in self.model.heads]
 
     def accumulate_gradients(
-        self, x: np.ndarray, truths: Targets, rng: np.random.Generator, on_layer: OnLayer | None = None
+        self, x: np.ndarray, truths: Targets, rng: np.random.Generator, on_layer: OnLayer | None = None, offset: int = 0
     ) -> float:
         """Add one mini-batch's gradients to the store's. Returns the cost, summed over the images.
 
         That is the mean of the heads' costs, as in Darknet, plus each cost that has a loss weight, as in Caffe.
-        The caller holds `lock` until it has applied the gradients.
+        `offset` is the number of images that come before `x` in this step.
+        The caller holds `lock` until it has applied the gradients and advanced `seen`.
         """
-        done = self._run(x, training=True, rng=rng)
+        done = self._run(x, training=True, rng=rng, offset=offset)
         trace, program = done.trace, done.program
         _, height, width = trace.graph.input.shape
         options = self.model.options
-        context = LossContext(self.seen + len(x), (height, width), rng, options.mini_batch * options.subdivisions)
+        seen = self.seen + offset + len(x)
+        context = LossContext(seen, (height, width), rng, options.mini_batch * options.subdivisions)
         costs, weighted, gradients = [], 0.0, dict[Tensor, np.ndarray]()
         for index in self.model.losses:
             y, layer = trace.outputs[index], self.model.layers[index]
@@ -143,7 +145,6 @@ class Network:
                 gradients[y] = gradients[y] + gradient if y in gradients else gradient
         if gradients:
             program.backward(gradients, on_layer)
-        self.seen = context.seen
         return sum(costs) / max(len(costs), 1) + weighted
 
     def recalibrate_batch_norm(self, mini_batches: Iterable[np.ndarray]) -> None:
@@ -182,10 +183,10 @@ class Network:
         except MemoryError:
             raise self._lack_of_memory(shape[0], training=True) from None
 
-    def _run(self, x: np.ndarray, training: bool, rng: np.random.Generator | None = None) -> Compiled:
+    def _run(self, x: np.ndarray, training: bool, rng: np.random.Generator | None = None, offset: int = 0) -> Compiled:
         x = self._as_batch(x)
         try:
-            compiled = self._compile(x.shape, training)
+            compiled = self._compile(x.shape, training, offset)
             compiled.forward(x, rng)
         except MemoryError:
             raise self._lack_of_memory(len(x), training) from None
@@ -207,8 +208,9 @@ class Network:
             )
         return np.ascontiguousarray(x, np.float32)
 
-    def _compile(self, shape: tuple[int, ...], training: bool) -> Compiled:
-        return self._compile_at(shape, self.seen // self.model.options.images_per_update if training else None)
+    def _compile(self, shape: tuple[int, ...], training: bool, offset: int = 0) -> Compiled:
+        update = (self.seen + offset) // self.model.options.images_per_update
+        return self._compile_at(shape, update if training else None)
 
     def _compile_at(self, shape: tuple[int, ...], update: int | None) -> Compiled:
         """The program that trains after this many updates, or with None the one for inference."""

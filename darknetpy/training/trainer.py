@@ -90,14 +90,14 @@ class Trainer:
         """One update on a batch that comes as mini-batches."""
         net, options = self.net, self.options
         with net.lock:
-            seen = net.seen
             try:
                 cost = self._accumulate(mini_batches)
                 if not math.isfinite(cost):
-                    raise self.divergence("the loss is")
+                    raise self.divergence("the loss is", self.update + 1)
             except BaseException:
-                self._forget_gradients(seen)
+                self._forget_gradients()
                 raise
+            net.seen += options.images_per_update
             self.solver_steps += 1
             # These are the layers that even the last mini-batch gave no gradient.
             frozen = net.model.tracer.frozen_layers((net.seen - options.mini_batch) // options.images_per_update)
@@ -111,20 +111,21 @@ class Trainer:
                 self.net.store.lerp("values", "average", 1.0)
                 self.is_averaging = False
 
-    def divergence(self, subject: str) -> DivergenceError:
+    def divergence(self, subject: str, step: int) -> DivergenceError:
         lower = self.options.learning_rate / 10
         return DivergenceError(
-            f"{subject} NaN or infinite at step {self.update}, so training stopped; "
+            f"{subject} NaN or infinite at step {step}, so training stopped; "
             f"try a lower learning rate (--set net.learning_rate={lower:g}) or a longer burn_in",
             self.net.model.cfg.path,
         )
 
     def _accumulate(self, mini_batches: Iterable[MiniBatch]) -> float:
-        return sum(self.net.accumulate_gradients(x, truths, self.rng) for x, truths in mini_batches)
+        return sum(
+            self.net.accumulate_gradients(x, truths, self.rng, None, number * len(x))
+            for number, (x, truths) in enumerate(mini_batches)
+        )
 
-    def _forget_gradients(self, seen: int) -> None:
-        """Half an update must not leak into the next, or into a checkpoint's count of images."""
-        self.net.seen = seen
+    def _forget_gradients(self) -> None:
         for param in self.net.model.graph.params():
             self.net.store.write(param, np.zeros(param.shape, np.float32), "gradients")
 

@@ -75,15 +75,14 @@ class DataParallelTrainer(Trainer):
                 ranks.start_sum(net.store.map_gradients(waiting.popleft().span))
             ranks.advance_sums()
 
-        seen, before, cost = net.seen, self._statistics.read(), 0.0
-        net.seen += self._passes.start * self.options.mini_batch
+        before, cost = self._statistics.read(), 0.0
         for number, (x, truths) in zip(self._passes, mini_batches, strict=True):
-            cost += net.accumulate_gradients(x, truths, self.rng, send_after if number == self._passes[-1] else None)
+            on_layer = send_after if number == self._passes[-1] else None
+            cost += net.accumulate_gradients(x, truths, self.rng, on_layer, number * len(x))
         send_after(-1)
         totals = ranks.allreduce(np.append((self._statistics.read() - before) * self._fading, cost))
         net.store.unmap_gradients()
         self._statistics.write(np.where(totals[:-1] == 0, before, before + totals[:-1]))  # -0 + 0 is not -0
-        net.seen = seen + self.options.images_per_update
         return float(totals[-1])
 
 

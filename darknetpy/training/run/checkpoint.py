@@ -61,7 +61,7 @@ class Checkpoints:
 
     def check_finite(self) -> None:
         if not self.trainer.net.store.is_finite():
-            raise self.trainer.divergence("the weights are")
+            raise self.trainer.divergence("the weights are", self.trainer.update)
 
     def note_scores(self, scores: list[float]) -> bool:
         """Whether they are the best so far, in which case the caller saves. The second breaks a tie in the first."""
