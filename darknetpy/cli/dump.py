@@ -41,10 +41,10 @@ def dump(arguments: Sequence[str], out: Path, labels: Sequence[str], gradient: P
 
     from darknetpy.inference.load import load
     from darknetpy.network import dump
-    from darknetpy.network.dump_inputs import read_gradient, read_input, read_truths
+    from darknetpy.network.dump_inputs import read_gradient, read_input, read_targets
 
     net = load(*model, **loading)
     x, picture = read_input(net.model, paths[0])
-    truths = read_truths(net.model, labels, len(x), picture) if labels else None
+    truths = read_targets(net.model, labels, len(x), picture) if labels else None
     entries, loss = dump.dump(net, x, out, truths, read_gradient(net.model, gradient, len(x)) if gradient else None)
     say(f"Wrote {len(entries)} tensors for a batch of {len(x)} to {out}" + ("" if loss is None else f"; loss {loss:g}"))

@@ -135,10 +135,10 @@ def check(conversion: Conversion, result: Model, store: partial[Store], request:
 def _read_values(model: Model, weights: Path, layers: int | None) -> Values:
     """A backbone will do if it holds the `layers` that are wanted."""
     contents = match(model, open_weights(weights), partial=bool(layers))
-    if contents.classes or any(model.params[len(contents.layout) : layers]):
+    if contents.classes or any(model.params[len(contents.layers) : layers]):
         contents = match(model, open_weights(weights), partial=False)
     store = create_store("reference", model.graph)
-    whole = {stored.param for arrays in contents.layout for stored in arrays if stored.rows is None}
+    whole = {stored.param for arrays in contents.layers for stored in arrays if stored.rows is None}
     initialize(model, store, 0, skip=whole)
     read_parameters(model, store, open_weights(weights), contents, skip=())
     return {param: store.read(param) for params in model.params for param in params}

@@ -115,7 +115,7 @@ def prediction_layer_of(draft: Draft, head: Part) -> Part:
     while prediction_layer and prediction_layer.layer.kind in ROW_KEEPERS:
         prediction_layer = draft.before(prediction_layer)
     assert isinstance(head.layer, DetectorHead)
-    key = head.layer.feeder_key
+    key = head.layer.size_key
     if (
         not prediction_layer
         or SIZE_KEYS.get(prediction_layer.layer.kind) != key
@@ -153,11 +153,7 @@ def undo_class_edit(cfg: Cfg) -> None:
     """Where someone changed `classes` but not the filters before it, the filters still tell what the weights hold."""
     for prediction_layer, section in zip(cfg.sections, cfg.sections[1:], strict=False):
         kind = LAYERS.get(section.name)
-        if (
-            kind
-            and issubclass(kind, DetectorHead)
-            and (size := prediction_layer.get(kind.feeder_key) or "").isdecimal()
-        ):
+        if kind and issubclass(kind, DetectorHead) and (size := prediction_layer.get(kind.size_key) or "").isdecimal():
             head = parse_options(kind, Source(cfg.path, section, Warnings(cfg.path)), Dialect.ALEXEYAB)
             base = head.inputs_needed(0)
             classes, left_over = divmod(int(size[:12]) - base, head.inputs_needed(1) - base)

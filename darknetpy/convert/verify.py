@@ -15,7 +15,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Param, Tensor
 from darknetpy.graph.ops import BinaryConvolution, Unavailable
 from darknetpy.layers.heads.anchored import AnchoredHead
-from darknetpy.layers.heads.assign import by_slot, every_slot
+from darknetpy.layers.heads.assign import all_predictions, by_anchor
 from darknetpy.network.model import Model
 from darknetpy.network.tracing import Trace
 
@@ -138,8 +138,8 @@ def _observe(
     for index, slots in heads.items():
         head, y = model.layers[index], program.copy_output(trace.outputs[index])
         assert isinstance(head, AnchoredHead)
-        entries = by_slot(y, len(head.own_anchors))
+        entries = by_anchor(y, len(head.own_anchors))
         with np.errstate(over="ignore"):
-            boxes = head.boxes(entries, every_slot(entries), head.grid(y, (x.shape[2], x.shape[3])))
+            boxes = head.boxes(entries, all_predictions(entries), head.grid(y, (x.shape[2], x.shape[3])))
         seen.append(np.minimum(boxes[..., list(slots)] if slots else boxes, 2))  # one vast box would hide the rest
     return seen

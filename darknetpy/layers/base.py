@@ -10,8 +10,6 @@ from darknetpy.graph.graph import Graph, Initializer, Param, Tensor
 from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Dialect, Options, Source, option
 
-__all__ = ["LAYERS", "Context", "Dialect", "Layer", "SizeError", "Source", "Stored", "option", "register"]
-
 LayerT = TypeVar("LayerT", bound="Layer")
 
 LAYERS: dict[str, type["Layer"]] = {}  # by section name in lower case, aliases included

@@ -5,7 +5,8 @@ from math import prod
 from darknetpy.formats.weights import Header
 from darknetpy.graph.graph import Param, Shape, Tensor
 from darknetpy.graph.ops import Permute
-from darknetpy.layers.base import Context, Layer, Stored, option, register
+from darknetpy.layers.base import Context, Layer, Stored, register
+from darknetpy.layers.options import option
 from darknetpy.layers.parts import activation_option, dense_block, stored_dense
 
 

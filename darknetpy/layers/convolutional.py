@@ -5,7 +5,8 @@ from typing import ClassVar
 from darknetpy.formats.weights import Header
 from darknetpy.graph.graph import Op, Param, Tensor
 from darknetpy.graph.ops import BinaryConvolution, Convolution, Pair
-from darknetpy.layers.base import Context, Dialect, Layer, Stored, option, register
+from darknetpy.layers.base import Context, Layer, Stored, register
+from darknetpy.layers.options import Dialect, option
 from darknetpy.layers.parts import (
     BATCH_NORM_ARRAYS,
     MAX_WINDOW,

@@ -3,8 +3,9 @@ from dataclasses import dataclass
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Tensor
 from darknetpy.graph.ops import Affine
-from darknetpy.layers.base import Context, Layer, Source, option, register
+from darknetpy.layers.base import Context, Layer, register
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Source, option
 
 GPU_KEYS = ("angle", "exposure", "saturation", "shift")
 

@@ -4,7 +4,8 @@ from typing import ClassVar
 
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 
 
 @register("dropout")

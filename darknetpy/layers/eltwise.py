@@ -3,7 +3,8 @@ from functools import partial, reduce
 
 from darknetpy.graph.graph import Op, Tensor
 from darknetpy.graph.ops import Add, Affine, Maximum, Multiply
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 from darknetpy.layers.parts import activate, activation_option
 
 OPERATIONS: dict[str, Op] = {"sum": Add(), "prod": Multiply(), "max": Maximum()}

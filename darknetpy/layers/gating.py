@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.graph.ops import Multiply
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 from darknetpy.layers.parts import activate, activation_option
 
 

@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Param, Tensor
-from darknetpy.layers.base import Context, Dialect, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import Dialect, option
 from darknetpy.layers.parts import MAX_WINDOW, batch_norm, batch_norm_params, constant
 
 

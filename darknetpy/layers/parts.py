@@ -19,7 +19,8 @@ from darknetpy.graph.ops import (
     NormalizeChannels,
     Pair,
 )
-from darknetpy.layers.base import Context, Dialect, Stored, option
+from darknetpy.layers.base import Context, Stored
+from darknetpy.layers.options import Dialect, option
 
 CHANNEL_ACTIVATIONS = {
     "normalize_channels": NormalizeChannels("relu"),

@@ -5,7 +5,8 @@ from typing import ClassVar
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import AveragePool, DepthMax, PaddedPool, Pair
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 from darknetpy.layers.parts import ACTIVATIONS, MAX_WINDOW, activate, blur, check_fits, constant, init_weights, pair
 
 

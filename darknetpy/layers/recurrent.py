@@ -7,8 +7,9 @@ from typing import ClassVar
 from darknetpy.formats.weights import Header
 from darknetpy.graph.graph import Param, Shape, Tensor
 from darknetpy.graph.ops import Add, Affine, BatchConcat, BatchSlice, Constant, Multiply
-from darknetpy.layers.base import Context, Dialect, Layer, Stored, option, register
+from darknetpy.layers.base import Context, Layer, Stored, register
 from darknetpy.layers.convolutional import Filtering
+from darknetpy.layers.options import Dialect, option
 from darknetpy.layers.parts import MAX_WINDOW, Block, activate, activation_option, dense_block, stored_dense
 
 

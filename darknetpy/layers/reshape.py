@@ -6,7 +6,8 @@ from math import prod
 
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Shape, Tensor
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 
 
 def reshaped(dims: Sequence[int], shape: Sequence[int], axis: int, num_axes: int) -> tuple[int, ...]:

@@ -4,7 +4,8 @@ from math import prod
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.graph.ops import Permute
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 from darknetpy.layers.parts import activate, activation_option, constant
 
 

@@ -3,7 +3,8 @@ from typing import Literal
 
 from darknetpy.graph.graph import Graph, Tensor
 from darknetpy.graph.ops import Add, ChannelSlice, Concat, Overlay, WeightedSum
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 from darknetpy.layers.parts import activate, activation_option, constant
 
 NORMALIZATIONS: dict[str, Literal["none", "relu", "softmax"]] = {

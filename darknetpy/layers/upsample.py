@@ -3,7 +3,8 @@ from dataclasses import dataclass
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import BlockSum
-from darknetpy.layers.base import Context, Layer, option, register
+from darknetpy.layers.base import Context, Layer, register
+from darknetpy.layers.options import option
 from darknetpy.layers.parts import MAX_WINDOW, check_fits
 
 

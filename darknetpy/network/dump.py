@@ -12,7 +12,7 @@ import numpy as np
 from darknetpy.backends.taps import Tap, with_taps
 from darknetpy.formats.dump import FLOAT, INPUT, Entry, Writer, new_dump
 from darknetpy.graph.graph import Tensor
-from darknetpy.layers.heads.base import Targets
+from darknetpy.layers.heads.targets import Targets
 from darknetpy.network.model import Model
 from darknetpy.network.network import Compiled, Network
 from darknetpy.network.tracing import Trace

@@ -11,7 +11,7 @@ from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.dump import FLOAT, INPUT, check_whole, count_values, read_manifest
 from darknetpy.formats.labels.darknet import read_labels
-from darknetpy.layers.heads.base import Targets
+from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.model import Model
@@ -53,7 +53,7 @@ def read_gradient(model: Model, path: Path, images: int) -> np.ndarray:
     return np.fromfile(path, FLOAT).reshape(images, *shape)
 
 
-def read_truths(model: Model, labels: Sequence[str], images: int, picture: ImageSize | None) -> Targets:
+def read_targets(model: Model, labels: Sequence[str], images: int, picture: ImageSize | None) -> Targets:
     """Each label is a detector's file of boxes, or else a class number."""
     model.check_trainable()
     if len(labels) != images:

@@ -16,8 +16,10 @@ from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
 from darknetpy.graph.graph import Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
-from darknetpy.layers.base import Dialect, Layer
-from darknetpy.layers.heads.base import Head, LossContext, Targets
+from darknetpy.layers.base import Layer
+from darknetpy.layers.heads.base import Head, LossContext
+from darknetpy.layers.heads.targets import Targets
+from darknetpy.layers.options import Dialect
 from darknetpy.locks import fork_safe_lock
 from darknetpy.network.model import Model
 from darknetpy.network.tracing import Trace
@@ -95,7 +97,7 @@ class Network:
             if contents.classes:
                 fresh = "the other classes" if same_classes else "the classes"
                 log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; {fresh} start anew")
-            elif (loaded := len(contents.layout)) < len(model.layers):
+            elif (loaded := len(contents.layers)) < len(model.layers):
                 log.info(f"{path} is a backbone: loaded the first {loaded} of {len(model.layers)} layers")
             else:
                 self._header, self.seen = file.header, file.header.seen
@@ -243,5 +245,5 @@ def _loss(layer: Layer, output: np.ndarray, truths: Targets, context: LossContex
 
 def _supplied_whole(model: Model, weights: Path) -> set[Param]:
     """The parameters that need no first values. A file that does not fit is refused before anything is allocated."""
-    layout = match(model, open_weights(weights), partial=False).layout
+    layout = match(model, open_weights(weights), partial=False).layers
     return {stored.param for arrays in layout for stored in arrays if stored.rows is None}

@@ -55,4 +55,4 @@ def _weights(model: Model, path: Path) -> dict[str, Any]:
     if contents.classes:
         match(model, file, partial=False)  # raises, with both sizes and the classes that would fit
     version = ".".join(map(str, file.header.version))
-    return {"path": str(path), "layers": len(contents.layout), "version": version, "seen": file.header.seen}
+    return {"path": str(path), "layers": len(contents.layers), "version": version, "seen": file.header.seen}

@@ -7,9 +7,10 @@ from functools import cached_property
 from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Detach, Graph, Param, Shape, Tensor
 from darknetpy.graph.ops import Affine, PadAndScale
-from darknetpy.layers.base import Context, Dialect, Layer, SizeError, Source
+from darknetpy.layers.base import Context, Layer, SizeError
 from darknetpy.layers.heads.base import Head
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Dialect, Source
 
 MAX_NODES = 200_000
 MAX_TENSOR = 2**31 - 1  # values, over the whole batch

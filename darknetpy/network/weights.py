@@ -25,7 +25,7 @@ Layout = list[list[Stored]]  # by layer
 class Contents:
     """What a weights file holds."""
 
-    layout: Layout  # shorter than the net for a backbone
+    layers: Layout  # shorter than the net for a backbone
     classes: int | None = None  # if they are not the net's
 
 
@@ -98,7 +98,7 @@ def _with_other_classes(model: Model, layout: Layout, file: WeightsFile) -> Cont
 
 def _diagnosis(model: Model, file: WeightsFile, ends: list[int], contents: Contents | None) -> str:
     if contents and not contents.classes:
-        return f"it is a backbone of {len(contents.layout)} layers, which only training can start from"
+        return f"it is a backbone of {len(contents.layers)} layers, which only training can start from"
     if file.size > ends[-1]:
         cause = "it is too long, so it belongs to another cfg: use the one that it was trained with"
     else:
@@ -138,7 +138,7 @@ def read_parameters(
     is_renumbered = contents.classes or same_classes is not None
     resized = prediction_layer_sizes(model, contents.classes or model.classes) if is_renumbered else {}
     start, damaged = 0, set()
-    for index, arrays in enumerate(contents.layout):
+    for index, arrays in enumerate(contents.layers):
         for stored in arrays:
             values = _read(file, start, stored)
             start += values.size

@@ -10,9 +10,9 @@ from darknetpy.data.loader import Loader
 from darknetpy.data.transforms import multiscale
 from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.errors import DarknetError, log
-from darknetpy.layers.base import Dialect
 from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.net import ResizeMode
+from darknetpy.layers.options import Dialect
 from darknetpy.network.inputs import reader_of
 from darknetpy.network.model import Model
 from darknetpy.training.distributed.communicator import Ranks

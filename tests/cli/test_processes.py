@@ -9,7 +9,7 @@ import time
 import darknetpy
 from darknetpy.cli import detect, main
 from darknetpy.inference.predict import DEFAULT_NMS, DEFAULT_THRESH
-from darknetpy.layers.base import Dialect
+from darknetpy.layers.options import Dialect
 from tests.training.tiny import metrics
 
 PATIENCE = 300  # seconds; kernels may have to be compiled

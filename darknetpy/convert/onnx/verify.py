@@ -9,7 +9,7 @@ from darknetpy.convert.onnx.heads import CLASSFIX_OBJECTNESS
 from darknetpy.convert.report import Verification, verify_outputs
 from darknetpy.extras import needing
 from darknetpy.graph.ops import Activate, Activation, HeadActivation
-from darknetpy.layers.heads.assign import by_slot
+from darknetpy.layers.heads.assign import by_anchor
 from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.region import CLASSES, OBJECTNESS, Region
@@ -59,7 +59,7 @@ def _every_slot(head: DetectorHead, y: np.ndarray, input_size: Size) -> tuple[np
     is_finite = np.isfinite(y).all()
     y = y.copy() if is_finite else np.zeros_like(y)
     if isinstance(head, Region):
-        values = by_slot(y, head.num)
+        values = by_anchor(y, head.num)
         if head.hierarchy:
             classes = values[..., CLASSES]
             classes[...] = path_probabilities(head.hierarchy, classes.reshape(-1, head.classes)).reshape(classes.shape)

@@ -2,5 +2,3 @@
 
 # ruff: noqa: F401
 from darknetpy.layers.heads import cost, gaussian_yolo, logistic, region, softmax, softmax_loss, yolo, yolo_v1
-
-__all__ = ["cost", "detection", "gaussian_yolo", "logistic", "region", "softmax", "softmax_loss", "yolo"]

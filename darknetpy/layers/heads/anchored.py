@@ -11,12 +11,13 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.tree import read_map
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import HeadActivation
-from darknetpy.layers.base import Context, Source, option
-from darknetpy.layers.heads.assign import Slots, by_slot
-from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size, Targets
+from darknetpy.layers.base import Context
+from darknetpy.layers.heads.assign import Slots, by_anchor
+from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import find_file, not_found
-from darknetpy.layers.heads.targets import GroundTruth, ground_truth_of
+from darknetpy.layers.heads.targets import GroundTruth, Targets, ground_truth_of
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Source, option
 
 DEFAULT_ANCHOR = 0.5
 ZERO_ANCHOR = 1e-3  # A side of 0 is read as this: too small to see, but it can be divided by.
@@ -126,7 +127,7 @@ class AnchoredHead(DetectorHead):
         return np.log(multiples)
 
     def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
-        values = by_slot(output, len(self.own_anchors))
+        values = by_anchor(output, len(self.own_anchors))
         slots = np.nonzero(values[..., self.objectness] > self._least_objectness(thresh))
         entries = values[slots]
         slot, class_id, score = self._scores(entries, thresh)

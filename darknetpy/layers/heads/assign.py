@@ -8,7 +8,7 @@ import numpy as np
 from darknetpy.boxes import box_iou
 from darknetpy.layers.heads.targets import GroundTruth
 
-Slots = tuple[np.ndarray, ...]  # image, row, column and anchor: an index into `by_slot`
+Slots = tuple[np.ndarray, ...]  # image, row, column and anchor: an index into `by_anchor`
 
 _PAIRS_AT_ONCE = 1 << 20
 
@@ -44,14 +44,14 @@ class Assignments(NamedTuple):
             yield order[rank == turn]
 
 
-def by_slot(output: np.ndarray, anchors: int) -> np.ndarray:
+def by_anchor(output: np.ndarray, anchors: int) -> np.ndarray:
     """A view of an NCHW array as (image, row, column, anchor, entry)."""
     batch, _, height, width = output.shape
     return output.transpose(0, 2, 3, 1).reshape(batch, height, width, anchors, -1)
 
 
-def every_slot(values: np.ndarray) -> Slots:
-    """Indices that broadcast over all of `by_slot`."""
+def all_predictions(values: np.ndarray) -> Slots:
+    """Indices that broadcast over all of `by_anchor`."""
     return tuple(np.indices(values.shape[:4], sparse=True))
 
 

@@ -5,10 +5,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from darknetpy.layers.base import Context, Layer, option
+from darknetpy.layers.base import Context, Layer
 from darknetpy.layers.heads.targets import Targets
-
-__all__ = ["Candidates", "DetectorHead", "Head", "LossContext", "Size", "Targets", "sum_of_squares"]
+from darknetpy.layers.options import option
 
 MAX_CLASSES = 1 << 20
 MAX_ANCHORS = 1 << 10
@@ -55,7 +54,7 @@ class Head(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorHead(Head):
-    feeder_key: ClassVar[str] = "filters"  # the key that usually sizes the layer before this one
+    size_key: ClassVar[str] = "filters"  # the key that usually sizes the layer before this one
 
     classes: int = option(20, "Number of classes", minimum=1, maximum=MAX_CLASSES)
     max: int = option(200, "Most boxes in one training image", minimum=1, pjreddie=90)
@@ -74,7 +73,7 @@ class DetectorHead(Head):
         return None
 
     def inputs_needed(self, classes: int) -> int:
-        """The `feeder_key` that fits this many classes."""
+        """The `size_key` that fits this many classes."""
         raise NotImplementedError
 
     def decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
@@ -91,11 +90,11 @@ class DetectorHead(Head):
             return
         need = f"{formula} = {needed}"
         prediction_layer = context.sources[context.index - 1].section if context.index else None
-        if prediction_layer and prediction_layer.get(self.feeder_key) == str(found):
+        if prediction_layer and prediction_layer.get(self.size_key) == str(found):
             raise context.prediction_layer_error(
-                self.feeder_key,
-                f"{self.feeder_key}={found} does not fit the [{self.kind}] on line {context.source.section.line}:"
-                f" {need}; set {self.feeder_key}={needed}, or correct classes",
+                self.size_key,
+                f"{self.size_key}={found} does not fit the [{self.kind}] on line {context.source.section.line}:"
+                f" {need}; set {self.size_key}={needed}, or correct classes",
             )
         raise context.error("classes", f"the layer before gives {found}, but {need}; resize it, or correct classes")
 

@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from darknetpy.graph.graph import Tensor
-from darknetpy.layers.base import Context, option, register
-from darknetpy.layers.heads.base import Head, LossContext, Targets
-from darknetpy.layers.heads.targets import dense_targets
+from darknetpy.layers.base import Context, register
+from darknetpy.layers.heads.base import Head, LossContext
+from darknetpy.layers.heads.targets import Targets, dense_targets
+from darknetpy.layers.options import option
 
 NO_TARGET = -1234
 EXACT_TYPES = ("mse", "euclidean", "cross_entropy", "cross_entropy_multiclass")  # the gradient is the derivative

@@ -7,12 +7,14 @@ import numpy as np
 
 from darknetpy.boxes import IouKind, darknet_iou_gradient
 from darknetpy.graph.graph import Tensor
-from darknetpy.layers.base import Context, option, register
+from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.anchored import Grid
 from darknetpy.layers.heads.assign import Assignments, Slots
-from darknetpy.layers.heads.base import LossContext, Targets
+from darknetpy.layers.heads.base import LossContext
+from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.layers.heads.yolo_loss import YoloLoss
+from darknetpy.layers.options import option
 
 MEANS, DEVIATIONS = slice(0, 8, 2), slice(1, 8, 2)
 DEVIATION_FLOOR = 0.3

@@ -8,7 +8,8 @@ import numpy as np
 from darknetpy.formats.tree import Tree, read_tree
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.graph.ops import Unavailable
-from darknetpy.layers.base import Context, Source
+from darknetpy.layers.base import Context
+from darknetpy.layers.options import Source
 
 
 def find_file(source: Source, key: str, name: str) -> Path | None:

@@ -7,9 +7,9 @@ import numpy as np
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import HeadActivation
 from darknetpy.layers.base import Context, register
-from darknetpy.layers.heads.base import Head, LossContext, Targets
+from darknetpy.layers.heads.base import Head, LossContext
 from darknetpy.layers.heads.softmax import cross_entropy
-from darknetpy.layers.heads.targets import dense_targets
+from darknetpy.layers.heads.targets import Targets, dense_targets
 
 
 @register("logistic")

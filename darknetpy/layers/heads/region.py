@@ -10,13 +10,14 @@ from darknetpy.boxes import box_iou, size_iou
 from darknetpy.formats.tree import Tree
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Softmax
-from darknetpy.layers.base import Context, Dialect, Source, option, register
+from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.anchored import AnchoredHead, Grid, focal_weight
-from darknetpy.layers.heads.assign import Assignments, best_matches, by_slot, cells_of, every_slot
-from darknetpy.layers.heads.base import LossContext, Size, Targets, sum_of_squares
+from darknetpy.layers.heads.assign import Assignments, all_predictions, best_matches, by_anchor, cells_of
+from darknetpy.layers.heads.base import LossContext, Size, sum_of_squares
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_probabilities, path_targets, without_tree
-from darknetpy.layers.heads.targets import GroundTruth
+from darknetpy.layers.heads.targets import GroundTruth, Targets
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Dialect, Source, option
 
 PRIOR_UNTIL = 12800  # images
 PRIOR_WEIGHT = 0.01
@@ -99,9 +100,9 @@ class Region(AnchoredHead):
 
     def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         gradient = np.zeros_like(output)
-        values, slopes = by_slot(output, self.num), by_slot(gradient, self.num)
+        values, slopes = by_anchor(output, self.num), by_anchor(gradient, self.num)
         grid, truth = self.grid(output, context.input_size), self.truth(truths)
-        boxes = self.boxes(values, every_slot(values), grid)
+        boxes = self.boxes(values, all_predictions(values), grid)
 
         self._teach_background(values, slopes, boxes, truth)
         if context.seen < PRIOR_UNTIL:

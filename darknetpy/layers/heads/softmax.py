@@ -9,11 +9,12 @@ import numpy as np
 from darknetpy.formats.tree import Tree
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Shape, Tensor
-from darknetpy.layers.base import Context, Source, option, register
-from darknetpy.layers.heads.base import Head, LossContext, Targets
+from darknetpy.layers.base import Context, register
+from darknetpy.layers.heads.base import Head, LossContext
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_targets, without_tree
-from darknetpy.layers.heads.targets import dense_targets
+from darknetpy.layers.heads.targets import Targets, dense_targets
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Source, option
 
 
 @register("softmax", "soft")

@@ -8,10 +8,11 @@ import numpy as np
 from darknetpy.errors import DarknetError
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
-from darknetpy.layers.base import Context, option, register
-from darknetpy.layers.heads.base import Head, LossContext, Targets
+from darknetpy.layers.base import Context, register
+from darknetpy.layers.heads.base import Head, LossContext
 from darknetpy.layers.heads.softmax import cross_entropy
-from darknetpy.layers.heads.targets import check_ids, numbers
+from darknetpy.layers.heads.targets import Targets, check_ids, numbers
+from darknetpy.layers.options import option
 
 
 @register("softmax_loss")

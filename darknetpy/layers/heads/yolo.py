@@ -7,13 +7,15 @@ import numpy as np
 
 from darknetpy.boxes import IouKind, box_iou, darknet_iou_gradient
 from darknetpy.graph.graph import Tensor
-from darknetpy.layers.base import Context, Dialect, Source, option, register
+from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.anchored import focal_weight
 from darknetpy.layers.heads.assign import Assignments
-from darknetpy.layers.heads.base import LossContext, Targets
+from darknetpy.layers.heads.base import LossContext
+from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.layers.heads.yolo_loss import YoloLoss
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Dialect, Source, option
 
 
 @register("yolo")

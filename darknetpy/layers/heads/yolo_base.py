@@ -7,12 +7,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from darknetpy.boxes import DIOU_POWER, IouKind, size_iou
-from darknetpy.layers.base import Source, option
 from darknetpy.layers.heads.anchored import AnchoredHead, Grid
 from darknetpy.layers.heads.assign import Assignments, cells_of
 from darknetpy.layers.heads.base import MAX_ANCHORS, Size
 from darknetpy.layers.heads.targets import GroundTruth
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Source, option
 
 
 @dataclass(frozen=True, kw_only=True)

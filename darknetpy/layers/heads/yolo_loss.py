@@ -4,8 +4,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from darknetpy.layers.heads.assign import Assignments, best_matches, by_slot, every_slot
-from darknetpy.layers.heads.base import LossContext, Targets, sum_of_squares
+from darknetpy.layers.heads.assign import Assignments, all_predictions, best_matches, by_anchor
+from darknetpy.layers.heads.base import LossContext, sum_of_squares
+from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.heads.yolo_base import YoloBase
 
 CLASS_GATE = 0.25
@@ -19,8 +20,8 @@ class YoloLoss(Generic[HeadT]):
     def __init__(self, head: HeadT, output: np.ndarray, truths: Targets, context: LossContext) -> None:
         self.head = head
         self.gradient = np.zeros_like(output)
-        self.values = by_slot(output, len(head.own_anchors))
-        self.slopes = by_slot(self.gradient, len(head.own_anchors))
+        self.values = by_anchor(output, len(head.own_anchors))
+        self.slopes = by_anchor(self.gradient, len(head.own_anchors))
         self.grid = head.grid(output, context.input_size)
         self.truth = head.truth(truths)
         self.claims = head.assign(self.truth, self.grid, context.input_size)
@@ -33,7 +34,7 @@ class YoloLoss(Generic[HeadT]):
 
     def run(self) -> tuple[float, np.ndarray]:
         head, values = self.head, self.values
-        boxes = head.boxes(values, every_slot(values), self.grid)
+        boxes = head.boxes(values, all_predictions(values), self.grid)
         near, iou = best_matches(boxes, self.truth, min(head.ignore_thresh, head.truth_thresh))
         self.slopes[..., self.objectness] = head.obj_normalizer * values[..., self.objectness]
         spared = (iou > head.ignore_thresh) & self.may_be_spared(near)

@@ -8,7 +8,7 @@ import numpy as np
 from darknetpy.boxes import box_iou
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Softmax
-from darknetpy.layers.base import Context, Source, option, register
+from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.assign import cells_of
 from darknetpy.layers.heads.base import (
     MAX_ANCHORS,
@@ -17,11 +17,11 @@ from darknetpy.layers.heads.base import (
     DetectorHead,
     LossContext,
     Size,
-    Targets,
     sum_of_squares,
 )
-from darknetpy.layers.heads.targets import ground_truth_of
+from darknetpy.layers.heads.targets import Targets, ground_truth_of
 from darknetpy.layers.net import NetOptions
+from darknetpy.layers.options import Source, option
 
 RANDOM_UNTIL = 64000  # images
 SMALL_AREA = 0.1
@@ -35,7 +35,7 @@ class YoloV1(DetectorHead):
     A cell learns one object, the first listed.
     """
 
-    feeder_key: ClassVar[str] = "output"
+    size_key: ClassVar[str] = "output"
     takes_vector = True
     ignored = ("reorg",)
 

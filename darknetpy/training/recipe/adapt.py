@@ -43,8 +43,8 @@ def adapt_detector(cfg: Cfg, classes: int | None = None) -> list[str]:
         prediction_layer = next(
             earlier for earlier in reversed(cfg.sections[:index]) if _kind(earlier) not in SHAPE_KEEPERS
         )
-        if SIZE_KEYS.get(_kind(prediction_layer)) == head.feeder_key:
-            notes += change(prediction_layer, head.feeder_key, head.inputs_needed(classes or head.classes))
+        if SIZE_KEYS.get(_kind(prediction_layer)) == head.size_key:
+            notes += change(prediction_layer, head.size_key, head.inputs_needed(classes or head.classes))
     return notes
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknetpy.boxes import size_iou
 from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.yolo_base import YoloBase
@@ -36,7 +37,7 @@ def anchor_fit(model: Model, sizes: np.ndarray) -> AnchorFit | None:
         return None
     sizes, best = _sampled(sizes), []
     for index, head in anchored_heads(model).items():
-        iou = _iou(sizes, head.anchor_sizes * _unit(model, index))
+        iou = size_iou(sizes[:, None], head.anchor_sizes * _unit(model, index))
         taken = iou.argmax(axis=1)[:, None] == np.arange(head.num)
         if isinstance(head, YoloBase):
             taken |= iou > head.iou_thresh
@@ -51,7 +52,7 @@ def adapt_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
     heads = dict(sorted(anchored_heads(model).items(), key=lambda item: -model.shapes[item[0]].w))
     counts = [len(head.own_anchors) for head in heads.values()]
     anchors = _cluster(_sampled(sizes), sum(counts))
-    new = _summary(_iou(_sampled(sizes), anchors).max(axis=1))
+    new = _summary(size_iou(_sampled(sizes)[:, None], anchors).max(axis=1))
     if new.mean_iou < old.mean_iou + MIN_GAIN and new.poor > old.poor - MIN_GAIN:
         return []
     notes = []
@@ -79,7 +80,7 @@ def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
     sizes = sizes[np.argsort(sizes.prod(axis=1), kind="stable")]
     anchors = sizes[(np.arange(0.5, count) / count * len(sizes)).astype(int)]
     for _ in range(ROUNDS):
-        iou = _iou(sizes, anchors)
+        iou = size_iou(sizes[:, None], anchors)
         nearest = iou.argmax(axis=1)
         members = [sizes[nearest == anchor] for anchor in range(count)]
         worst_served = sizes[iou.max(axis=1).argmin()]
@@ -90,11 +91,6 @@ def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
 
 def _sampled(sizes: np.ndarray) -> np.ndarray:
     return sizes if len(sizes) <= MAX_SIZES else np.random.default_rng(0).choice(sizes, MAX_SIZES, replace=False)
-
-
-def _iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    shared = np.minimum(sizes[:, :1], anchors[:, 0]) * np.minimum(sizes[:, 1:], anchors[:, 1])
-    return shared / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - shared)
 
 
 def _summary(fits: np.ndarray) -> AnchorFit:

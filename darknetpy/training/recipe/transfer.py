@@ -22,7 +22,7 @@ def match_classes(model: Model, names: Names, weights: Path, given: Path | None)
     """
     contents = match(model, open_weights(weights), partial=True)
     count = contents.classes or model.classes
-    if len(contents.layout) < len(model.layers) or (model.is_detector and not anchored_heads(model)):
+    if len(contents.layers) < len(model.layers) or (model.is_detector and not anchored_heads(model)):
         return None, ""
     file = given or names_beside(count, weights)
     if file is None:
