@@ -124,7 +124,7 @@ def plan(request: Request) -> Conversion:
         legacy_cfg.doubt_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
         forks.to_fork(draft, fork)
     names = _names(request, path, weights, source, draft.model)
-    return Conversion(source, values, draft, names, weights and find_run_folder(path, weights))
+    return Conversion(source, values, draft, names, weights and find_run_folder(weights, path))
 
 
 def check(conversion: Conversion, result: Model, store: partial[Store], request: Request) -> None:

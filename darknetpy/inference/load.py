@@ -62,14 +62,14 @@ def load(
         names = find_names(model.classes, path, None if weights is None else Path(weights))
     net = Net(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)
     if weights is not None:
-        net.run_folder = find_run_folder(path, Path(weights))
+        net.run_folder = find_run_folder(Path(weights), path)
     return net
 
 
 def _check_trained(weights: Path) -> None:
     """A run folder appears before the first step, so a run that was killed early holds its starting weights."""
     folder = weights.parent
-    if (folder / RECORD_FILE).exists() and not open_weights(weights).header.seen:
+    if (folder / RECORD_FILE).exists() and find_run_folder(weights) and not open_weights(weights).header.seen:
         command = shlex.join(["darknetpy", "train", "--resume", str(folder)])
         raise DarknetError(
             f"this run has not trained yet, so it holds only the weights that it started from; "

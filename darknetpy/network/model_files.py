@@ -1,10 +1,12 @@
 """Finding a model's cfg, weights and class names from what the user named."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from darknetpy.diagnostics import collecting
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.cfg import Cfg
+from darknetpy.formats.files import read_text
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import (
     BEST_WEIGHTS,
@@ -22,15 +24,25 @@ NAMES_SUFFIXES = (".names", ".labels")
 
 def with_run_defaults(cfg: Cfg) -> Cfg:
     """Version 1 runs trained on antialiased images, and their cfgs do not say so."""
-    if cfg.path.name == CFG_FILE and cfg.path.with_name(RECORD_FILE).exists() and not cfg.sections[0].get("antialias"):
+    if cfg.path.name == CFG_FILE and _has_run_record(cfg.path.parent) and not cfg.sections[0].get("antialias"):
         cfg.sections[0].set("antialias", "1")
     return cfg
 
 
-def find_run_folder(cfg: Path, weights: Path) -> Path | None:
-    """Return the folder, of the weights or else of the cfg, that tells which images the weights were trained on."""
-    folders = (weights.absolute().parent, cfg.absolute().parent)
-    return next((each for each in folders if (each / SPLITS_FILE).exists() or (each / RECORD_FILE).exists()), None)
+def find_run_folder(*files: Path) -> Path | None:
+    """Return the folder of the first of these files that lies in a run, or in the conversion of a run."""
+    for folder in (file.absolute().parent for file in files):
+        if (folder / CFG_FILE).is_file() and ((folder / SPLITS_FILE).exists() or _has_run_record(folder)):
+            return folder
+    return None
+
+
+def _has_run_record(folder: Path) -> bool:
+    """Other programs write a run.json too. Ours is told by its keys, not parsed, so that a damaged one is reported."""
+    with suppress(DarknetError):
+        text = read_text(folder / RECORD_FILE, "run", limit_mb=1)
+        return all(f'"{key}"' in text for key in ("data", "seed", "by_epochs"))
+    return False
 
 
 def find_cfg(name_or_path: str | Path) -> Path:

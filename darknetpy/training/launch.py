@@ -19,7 +19,7 @@ from darknetpy.formats.run_files import CFG_FILE
 from darknetpy.formats.run_record import RunRecord, read_record
 from darknetpy.formats.signatures import START_BYTES
 from darknetpy.inference.load import load
-from darknetpy.network.model_files import best_weights, find_cfg
+from darknetpy.network.model_files import best_weights, find_cfg, find_run_folder
 from darknetpy.network.network import Network
 from darknetpy.training.batches import InputSizes, open_loader
 from darknetpy.training.distributed.communicator import Ranks, Resources, resources_of
@@ -129,7 +129,7 @@ class Launcher:
         speed, memory = map(min, zip(*ranks.gather((own.speed, own.memory)), strict=True))
         fast = Budget(limit.minutes, speed, ranks.size) if recipe_name == "fast" else None
         done, room = state.iteration if state else 0, MemoryBudget(ranks.size, memory)
-        earlier_run = None if weights is None else Path(weights).parent
+        earlier_run = None if weights is None else find_run_folder(Path(weights))
         recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, room, earlier_run)
         check_form(recipe.model.options.snapshot_format)
         trainer = trainer_for(_new_net(recipe, own, weights, weights_names, seed, is_whole=state is not None), ranks)
