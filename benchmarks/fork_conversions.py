@@ -56,8 +56,8 @@ def leg(request: Request, conversion: Conversion, to: Path) -> Model:
     if meaning(result) != meaning(conversion.source):
         with TemporaryDirectory() as out:
             small = SMALL if conversion.source.accepts(*SMALL) else None
-            if convert(replace(request, size=small), Path(out))[0].proof is None:
-                raise AssertionError("nothing was proved")
+            if convert(replace(request, size=small), Path(out))[0].verification is None:
+                raise AssertionError("nothing was verified")
     return result
 
 

@@ -3,7 +3,7 @@
     python -m benchmarks.onnx_agreement [REAL] [CFG...]
 
 Measures the conformance cases against C Darknet, and the trained models under REAL against darknetpy. Each CFG is
-exported with random weights, and gives the figure of its proof. Differences are shares of the largest output.
+exported with random weights, and gives the figure of its verification. Differences are shares of the largest output.
 """
 
 import sys
@@ -23,16 +23,16 @@ from tests.test_conformance import error
 
 
 def difference(net: Network, x: np.ndarray, expected: list[np.ndarray], folder: Path) -> float:
-    proof = export(net, folder).proof
+    verification = export(net, folder).verification
     found = max(map(error, run_file(folder / "model.onnx", x), expected))
-    print(f"{net.model.cfg.path.parent.name}: {found:.1e}, proof {proof.difference:.1e}")
+    print(f"{net.model.cfg.path.parent.name}: {found:.1e}, verification {verification.difference:.1e}")
     return found
 
 
 def prove_untrained(cfg: Path, folder: Path) -> None:
     try:
         net = Network(build_model(read_cfg(cfg), quiet=True))
-        print(f"{cfg}: proof {export(net, folder).proof.difference:.1e}", flush=True)
+        print(f"{cfg}: verification {export(net, folder).verification.difference:.1e}", flush=True)
     except DarknetError as refusal:
         print(f"{cfg}: refused: {refusal}", flush=True)
 

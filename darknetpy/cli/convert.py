@@ -65,7 +65,7 @@ def convert(
     bgr: bool,
     **options: Any,
 ) -> None:
-    """Convert or edit CFG (a file, a run folder or a bundled name) and its WEIGHTS, and prove the result.
+    """Convert or edit CFG (a file, a run folder or a bundled name) and its WEIGHTS, and verify the result.
 
     \b
     Writes model.cfg and model.weights, or model.onnx, and overwrites nothing:
@@ -110,7 +110,7 @@ def _show_report(report: "Report") -> None:
             show(f"  {text} ({where})" if lines else f"  {text}")
     for note in report.notes:
         show(note)
-    if proof := report.proof:
-        show(f"Proof: on the same input, the difference in {proof.compared} is {proof.difference:.1e} of the largest")
+    if verification := report.verification:
+        show(f"Verified: {verification.compared} match (largest relative difference {verification.difference:.2g})")
     else:
-        show("No proof: the outputs are meant to change")
+        show("Not verified, because this conversion is meant to change the outputs")

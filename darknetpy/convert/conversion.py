@@ -19,10 +19,8 @@ from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.formats.names import read_names, write_names
 from darknetpy.formats.run_files import (
-    BEST_WEIGHTS,
     CFG_FILE,
     CONVERTED_WEIGHTS,
-    LAST_WEIGHTS,
     NAMES_FILE,
     ONNX_FILE,
     SPLITS_FILE,
@@ -31,11 +29,10 @@ from darknetpy.formats.weights import open_weights
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
 from darknetpy.network.model import Model, build_model
-from darknetpy.network.model_files import find_cfg, find_names, find_run_folder, with_run_defaults
+from darknetpy.network.model_files import find_cfg, find_names, find_run_folder, find_weights, with_run_defaults
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
-FOLDER_WEIGHTS = (BEST_WEIGHTS, LAST_WEIGHTS, CONVERTED_WEIGHTS)
 ABSENCE_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
 
 
@@ -81,7 +78,7 @@ def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
 def import_caffe(
     prototxt: Path, caffemodel: Path | None, out: Path, *, scale: float | None, mean: tuple[float, ...], bgr: bool
 ) -> tuple[Report, list[Path]]:
-    from darknetpy.convert.caffe import import_model
+    from darknetpy.convert.caffe.importing import import_model
 
     written: list[Path] = []
     with staging(out, DARKNET_FILES, written) as folder:
@@ -93,7 +90,7 @@ def plan(request: Request) -> Conversion:
     """Make every edit, or refuse. Nothing is run, and without weights nothing large is allocated."""
     path, weights, report = find_cfg(request.cfg), request.weights, Report()
     if weights is None and path.parent == Path(request.cfg):
-        weights = next(filter(Path.exists, (path.parent / name for name in FOLDER_WEIGHTS)), None)
+        weights = find_weights(path.parent)
     header = open_weights(weights).header if weights else None
     cfg = with_run_defaults(legacy_cfg.read_modernized(path, request.dialect, request.as_of, report))
     fork = Dialect(request.target) if request.target in list(Dialect) else None
@@ -129,7 +126,9 @@ def plan(request: Request) -> Conversion:
 
 def check(conversion: Conversion, result: Model, store: partial[Store], request: Request) -> None:
     first = partial(verify.store_of, conversion.source, conversion.values, request.device, request.threads)
-    conversion.draft.report.proof = verify.compare(conversion.source, result, conversion.draft.parts, (first, store))
+    conversion.draft.report.verification = verify.compare(
+        conversion.source, result, conversion.draft.parts, (first, store)
+    )
 
 
 def _read_values(model: Model, weights: Path, layers: int | None) -> Values:
@@ -202,4 +201,4 @@ def _export(conversion: Conversion, request: Request, folder: Path) -> Report:
     else:
         draft.note("No weights were given, so the model holds random ones.")
     exported = export(net, folder)
-    return Report(draft.report.changes + exported.changes, draft.report.notes + exported.notes, exported.proof)
+    return Report(draft.report.changes + exported.changes, draft.report.notes + exported.notes, exported.verification)

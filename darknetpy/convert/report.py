@@ -24,7 +24,7 @@ class Verification(NamedTuple):
 class Report:
     changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # such as what must be retrained
-    proof: Verification | None = None  # None where the outputs are meant to change
+    verification: Verification | None = None  # None where the outputs are meant to change
 
 
 def verify_outputs(

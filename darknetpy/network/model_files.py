@@ -62,10 +62,14 @@ def find_cfg(name_or_path: str | Path) -> Path:
     return bundled[name]
 
 
+def find_weights(folder: Path) -> Path | None:
+    """Return a run's best or last weights, or the weights that a conversion wrote."""
+    return next(filter(Path.exists, (folder / name for name in (BEST_WEIGHTS, LAST_WEIGHTS, CONVERTED_WEIGHTS))), None)
+
+
 def best_weights(folder: Path) -> Path:
-    for name in (BEST_WEIGHTS, LAST_WEIGHTS, CONVERTED_WEIGHTS):  # the last is a conversion's
-        if (folder / name).exists():
-            return folder / name
+    if weights := find_weights(folder):
+        return weights
     raise DarknetError("this folder holds no best.weights or last.weights; name a weights file after it", folder)
 
 

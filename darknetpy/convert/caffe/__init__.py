@@ -1,5 +1,1 @@
-"""Importing a Caffe net as an ordinary cfg and weights."""
-
-from darknetpy.convert.caffe.importing import import_model
-
-__all__ = ["import_model"]
+"""Importing a Caffe net as an ordinary cfg and weights. `importing.py` is the entry point."""

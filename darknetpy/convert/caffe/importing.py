@@ -10,7 +10,7 @@ from darknetpy.convert.caffe.arrays import Arrays
 from darknetpy.convert.caffe.draft import Dims, Draft
 from darknetpy.convert.caffe.inputs import Preparation, likely_dims, net_keys, preparation_of, stated_dims
 from darknetpy.convert.caffe.translation import KNOWN_TYPES, Translation
-from darknetpy.convert.caffe.verify import prove_import
+from darknetpy.convert.caffe.verify import verify_import
 from darknetpy.convert.caffe.wiring import Wiring, wire
 from darknetpy.convert.report import Change, Report
 from darknetpy.errors import DarknetError
@@ -58,14 +58,14 @@ def import_model(
     model = _checked(text, draft, prototxt)
     pairs = zip(draft.sections(), model.params, strict=True)
     write_weights(weights, Header(), (part.arrays[param.name] for part, params in pairs for param in params))
-    proof = prove_import(translation, preparation, model, weights)
+    verification = verify_import(translation, preparation, model, weights)
     if translation.arrays.taken and not caffemodel:
         weights.unlink()
         notes.append("Without a caffemodel there are no weights; the proof used random ones")
     with atomic_write(folder / CFG_FILE) as file:
         file.write(text.encode())
     changes += [*wiring.changes, *draft.changes, *_frozen_statistics(wiring)]
-    return Report(changes, notes + _notes(translation, preparation), proof)
+    return Report(changes, notes + _notes(translation, preparation), verification)
 
 
 def _fitting_dims(wiring: Wiring, caffemodel: Path | None, blobs: Blobs) -> Dims:

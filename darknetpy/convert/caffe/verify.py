@@ -15,7 +15,7 @@ TOLERANCE = 1e-3
 MAX_VALUES = 1 << 28  # in one blob
 
 
-def prove_import(translation: Translation, preparation: Preparation, model: Model, weights: Path) -> Verification:
+def verify_import(translation: Translation, preparation: Preparation, model: Model, weights: Path) -> Verification:
     wiring, (batch, *sides) = translation.wiring, translation.dims
     if all(step.layer.type != "Reshape" for step in wiring.steps):  # only its shape can spell out the batch
         batch = min(batch, 2)

@@ -7,7 +7,7 @@ from darknetpy.convert.onnx.builder import OPSET, Builder, Value, concatenate
 from darknetpy.convert.onnx.heads import DECODERS
 from darknetpy.convert.onnx.metadata import describe
 from darknetpy.convert.onnx.rules import REFUSALS, RULES, Call
-from darknetpy.convert.onnx.verify import prove_file
+from darknetpy.convert.onnx.verify import verify_file
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
@@ -28,7 +28,7 @@ def export(net: Network, folder: Path) -> Report:
     path = folder / ONNX_FILE
     signature = _write(net, path)
     try:
-        proof = prove_file(net, path)
+        verification = verify_file(net, path)
     except BaseException as error:
         path.unlink()
         binary = [node.layer for node in net.model.graph.nodes if isinstance(node.op, BinaryConvolution)]
@@ -43,7 +43,7 @@ def export(net: Network, folder: Path) -> Report:
         notes.append("The metadata has no class names; --names FILE adds them")
     if any(getattr(head, "hierarchy", None) for head in net.model.detector_heads.values()):
         notes.append("Every node of the tree gets a score, where `detect` chooses one node for each box")
-    return Report(notes=notes, proof=proof)
+    return Report(notes=notes, verification=verification)
 
 
 def _check_exportable(model: Model) -> None:

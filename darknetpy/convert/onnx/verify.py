@@ -24,9 +24,9 @@ MIN_TOP_SCORE = 0.01
 IMAGES = 2  # the graph was traced for one, so this also proves that the batch size is free
 
 
-def prove_file(net: Network, path: Path) -> Verification:
+def verify_file(net: Network, path: Path) -> Verification:
     x = np.random.default_rng(0).random((IMAGES, *net.model.input_shape), np.float32)
-    compared = "the boxes and scores" if net.model.is_detector else "the output"
+    compared = "the boxes and scores" if net.model.is_detector else "the outputs"
     expected, found = own_outputs(net, x), run_file(path, x)
     last = net.model.graph.nodes[-1].op
     if net.model.is_detector or isinstance(last, HeadActivation) or last == Activate(Activation.LOGISTIC):

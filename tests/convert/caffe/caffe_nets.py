@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 import darknetpy
-from darknetpy.convert.caffe import import_model
 from darknetpy.convert.caffe.arrays import Arrays
+from darknetpy.convert.caffe.importing import import_model
 from darknetpy.convert.caffe.inputs import stated_dims
 from darknetpy.convert.caffe.translation import KNOWN_TYPES, Translation
 from darknetpy.convert.caffe.wiring import wire

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from darknetpy import DarknetError
-from darknetpy.convert.caffe import import_model, interpreter
+from darknetpy.convert.caffe import interpreter
+from darknetpy.convert.caffe.importing import import_model
 from darknetpy.formats.caffe.schema import NetParameter, array_to_blob
 from tests.convert.caffe.caffe_nets import layer, source, write_net
 
@@ -89,7 +90,7 @@ def test_a_real_file_cut_short(real, tmp_path, model, message):
         import_model(real / "caffe/lenet-v1/lenet.prototxt", tmp_path / "cut", tmp_path)
 
 
-def test_the_proof_can_fail(tmp_path, monkeypatch):
+def test_verification_can_fail(tmp_path, monkeypatch):
     monkeypatch.setitem(interpreter.FORWARD, "LRN", lambda layer, blobs, x: x)
     with pytest.raises(DarknetError, match="the conversion changed the outputs"):
         import_model(*write_net(tmp_path, NET)[:2], tmp_path)
@@ -110,7 +111,7 @@ def test_damaged_files_convert_or_are_refused(tmp_path):
         prototxt.write_text("".join(text))
         caffemodel.write_bytes(data)
         try:
-            assert import_model(prototxt, caffemodel, tmp_path).proof.difference < 1e-3
+            assert import_model(prototxt, caffemodel, tmp_path).verification.difference < 1e-3
         except DarknetError as error:
             refused += 1
             assert "conversion changed" not in str(error)

@@ -1,4 +1,4 @@
-"""Seeded random nets: against OpenCV where it reads them as Caffe does, and else against the import's own proof."""
+"""Seeded random nets: against OpenCV where it reads them as Caffe does, and else against the import's own verification."""
 
 from random import Random
 
@@ -97,8 +97,8 @@ def test_a_random_net_matches_opencv(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_a_random_net_of_any_rank_is_proved(tmp_path, seed):
+def test_a_random_net_of_any_rank_is_verified(tmp_path, seed):
     text, dims = random_net(tmp_path, seed, any_layers, in_place=True)
     flags = {"bgr": True, "mean": (90, 110, 130), "scale": 0.02} if dims[1] == 3 else {}
     _, report = imported(*write_net(tmp_path, text)[:2], tmp_path, **flags)
-    assert report.proof.difference < 1e-4
+    assert report.verification.difference < 1e-4

@@ -54,9 +54,9 @@ def test_names_describe_the_result_and_edits_reach_onnx():
     assert json.dumps(["a", "b", "c"]) in [entry.value for entry in model.metadata_props]
 
 
-def test_a_bundled_cfg_is_proved_on_random_weights():
+def test_a_bundled_cfg_is_verified_on_random_weights():
     done = run("classifier-tiny", "--to", "pjreddie", "--out", "out")
-    assert "Proof: on the same input" in done.stdout
+    assert "Verified: the outputs" in done.stdout
     assert [path.name for path in Path("out").iterdir()] == ["model.cfg"]
 
 
@@ -85,7 +85,7 @@ def test_bad_usage(words):
 
 
 @pytest.mark.parametrize(("model", "layer"), [(MODEL, CONV), (MODEL[:1], CONV), (MODEL, f"{CONV} xnor=1")])
-def test_the_proof_catches_a_slip_at_the_start_of_a_deep_net(model, layer, monkeypatch):
+def test_verification_catches_a_slip_at_the_start_of_a_deep_net(model, layer, monkeypatch):
     def swap_filters(draft, fork):
         draft.parts[0].arrays["weights"] = draft.parts[0].arrays["weights"][::-1]
 
@@ -94,14 +94,14 @@ def test_the_proof_catches_a_slip_at_the_start_of_a_deep_net(model, layer, monke
     assert "the conversion changed the outputs" in refusal("--to", "pjreddie", model=model)
 
 
-def test_the_proof_catches_wrong_anchors(monkeypatch):
+def test_verification_catches_wrong_anchors(monkeypatch):
     monkeypatch.setattr(yolo_versions, "_input_size", lambda draft: np.array([33, 32]))
     assert "the boxes that were kept" in refusal("--to", "yolov3")
 
 
-def test_a_sign_flipped_by_rounding_does_not_fail_the_proof(real):
+def test_a_sign_flipped_by_rounding_does_not_fail_verification(real):
     done = run(real / "stock-cfgs/alexeyab/darknet53_448_xnor.cfg", "--layers", 40, "--fold-batchnorm", "--out", "out")
-    assert "Proof: on the same input" in done.stdout
+    assert "Verified: the outputs" in done.stdout
 
 
 def test_a_caffe_net_is_imported_and_goes_on_to_a_fork(real):

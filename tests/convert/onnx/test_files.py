@@ -138,15 +138,15 @@ def test_the_metadata_is_enough_to_repeat_classify(tmp_path, size):
 def test_inputs_and_outputs(tmp_path, layers, outputs):
     report = export(network_of(*layers, net=PICTURES), tmp_path)
     assert signature(tmp_path) == [("input", "batch", 3, 8, 8), *outputs]
-    assert report.proof.difference < 1e-5
+    assert report.verification.difference < 1e-5
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 
 
 @pytest.mark.parametrize("last", [DETECTOR[1], "logistic", "activation activation=logistic"])
-def test_a_net_that_sees_nothing_in_noise_is_proved(tmp_path, last):
+def test_a_net_that_sees_nothing_in_noise_is_verified(tmp_path, last):
     net = network_of(DETECTOR[0], last)
     net.store.write(net.model.params[0][0], np.array([-13] * 5 + [0 if "yolo" in last else -13] * 2, np.float32))
-    assert export(net, tmp_path).proof.difference < 1e-4
+    assert export(net, tmp_path).verification.difference < 1e-4
 
 
 def refusal(net, folder):
@@ -173,12 +173,12 @@ def test_weights_too_large_for_a_file_are_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("layers", [DETECTOR, DETECTOR[:1]])
-def test_a_wrong_file_fails_the_proof(tmp_path, monkeypatch, layers):
+def test_a_wrong_file_fails_verification(tmp_path, monkeypatch, layers):
     monkeypatch.setitem(RULES, Bias, lambda op, call: call.x)
     assert "in ONNX Runtime by" in refusal(network_of(*layers), tmp_path)
 
 
-def test_a_failed_proof_names_a_binary_layer(tmp_path, monkeypatch):
+def test_a_failed_verification_names_a_binary_layer(tmp_path, monkeypatch):
     monkeypatch.setitem(RULES, Bias, lambda op, call: call.x)
     assert "layer 1 [convolutional] cannot go to ONNX: xnor=1" in refusal(network_of("conv", "conv xnor=1"), tmp_path)
 
