@@ -29,13 +29,13 @@ def _kind_and_settings(node: Node) -> tuple[str, str]:
             return ("ConvolutionDepthWise", f"{settings} 7={op.groups}") if op.groups > 1 else ("Convolution", settings)
         case ops.Dense():
             return "InnerProduct", f"0={op.outputs} 1=1 2={node.params[0].size}"
-        case ops.MaxPool():
-            return "Pooling", f"0=0 1={op.size} 2={op.stride[0]} 5=2"
-        case ops.ChannelSlice():
+        case ops.Pool(average=False):
+            return "Pooling", f"0=0 1={op.size[0]} 2={op.stride[0]} 5=2"
+        case ops.Slice(axis=1):
             return "Crop", f"-23309=1,{op.start} -23310=1,{op.start + op.count} -23311=1,0"
         case ops.Upsample():
             return "Interp", f"0=1 1={op.stride}.0 2={op.stride}.0"
-    return {ops.Concat: ("Concat", "0=0"), ops.Add: ("Eltwise", "0=1")}[type(op)]
+    return {ops.Concat(): ("Concat", "0=0"), ops.Add(): ("Eltwise", "0=1")}[op]
 
 
 def _with_splits(lines: list[Line]) -> list[Line]:

@@ -46,7 +46,13 @@ def _module(node: Node, bias: bool) -> nn.Module:
             return ACTIVATIONS[op.kind]()
         case ops.Upsample():
             return nn.Upsample(scale_factor=float(op.stride))
-        case ops.Bias() | ops.MaxPool() | ops.Concat() | ops.ChannelSlice() | ops.Add():
+        case (
+            ops.Bias()
+            | ops.Pool(average=False, counts_padding=False)
+            | ops.Concat(axis=1)
+            | ops.Slice(axis=1)
+            | ops.Add()
+        ):
             return nn.Identity()
     raise SystemExit(f"the peers have no {type(op).__name__}")
 
@@ -54,13 +60,13 @@ def _module(node: Node, bias: bool) -> nn.Module:
 def _apply(node: Node, part: nn.Module, inputs: list[torch.Tensor]) -> torch.Tensor:
     op, x = node.op, inputs[0]
     match op:
-        case ops.MaxPool(size=2, stride=(1, 1)):
+        case ops.Pool(size=(2, 2), stride=(1, 1)):
             return functional.max_pool2d(functional.pad(x, (0, 1, 0, 1), value=-1e30), 2, 1)
-        case ops.MaxPool():
-            return functional.max_pool2d(x, op.size, op.stride, op.padding // 2)
+        case ops.Pool():
+            return functional.max_pool2d(x, op.size, op.stride, op.before)
         case ops.Concat():
             return torch.cat(inputs, 1)
-        case ops.ChannelSlice():
+        case ops.Slice():
             return x[:, op.start : op.start + op.count]
         case ops.Add():
             return x + inputs[1]

@@ -35,6 +35,10 @@ class Tensor:
     batch: int
     shape: Shape
 
+    @property
+    def nchw(self) -> tuple[int, int, int, int]:
+        return self.batch, *self.shape
+
 
 @dataclass(frozen=True)
 class Param:

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
-from darknetpy.graph.ops import AveragePool, DepthMax, PaddedPool, Pair
+from darknetpy.graph.ops import DepthMax, Pair, Pool
 from darknetpy.layers.base import Context, Layer, register
 from darknetpy.layers.options import option
 from darknetpy.layers.parts import ACTIVATIONS, MAX_WINDOW, activate, blur, check_fits, constant, init_weights, pair
@@ -24,11 +24,11 @@ class Pooling(Layer):
     def strides(self) -> ops.Pair:
         return (self.stride_y or self.stride, self.stride_x or self.stride)
 
-    def pool(self, context: Context, kind: type[ops.Pool], stride: ops.Pair) -> Tensor:
+    def pool(self, context: Context, stride: Pair, average: bool) -> Tensor:
         x, size = context.input, self.size or self.stride
-        op = kind(size, stride, size - 1 if self.padding is None else self.padding)
+        op = Pool.darknet(size, stride, size - 1 if self.padding is None else self.padding, average)
         check_fits(context, op, x)
-        y, before = op.output_shape(x.shape), op.padding // 2
+        y, before = op.output_shape(x.shape), op.before[0]
         if before >= size or (y.h - 1) * stride[0] - before >= x.shape.h or (y.w - 1) * stride[1] - before >= x.shape.w:
             raise context.error("padding", f"some windows hold only padding; use padding={2 * size - 2} or less")
         return context.graph.apply(op, x)
@@ -48,7 +48,7 @@ class MaxPool(Pooling):
     def forward(self, context: Context) -> Tensor:
         x = context.input
         if not self.maxpool_depth:
-            y = self.pool(context, ops.MaxPool, (1, 1) if self.antialiasing else self.strides)
+            y = self.pool(context, (1, 1) if self.antialiasing else self.strides, average=False)
         elif self.out_channels <= x.shape.c:
             y = context.graph.apply(DepthMax(self.out_channels), x)
         else:
@@ -65,7 +65,7 @@ class LocalAverage(Pooling):
     activation: str = option("linear", "The function applied to the result; our own key", choices=ACTIVATIONS)
 
     def forward(self, context: Context) -> Tensor:
-        y = self.pool(context, AveragePool, self.strides)
+        y = self.pool(context, self.strides, average=True)
         if self.trainable:
             biases = context.param("biases", (y.shape.c,), constant(0))
             init = init_weights(context, constant(1), (self.size or self.stride) ** 2, 1)
@@ -121,11 +121,11 @@ class PaddedPooling(Layer):
         x, average = context.input, self.pool == "ave"
         sides = x.shape.h, x.shape.w
         if self.global_pooling:
-            return context.graph.apply(PaddedPool(average, sides, (1, 1), (0, 0), (1, 1)), x)
+            return context.graph.apply(Pool.caffe(average, sides, sides, (1, 1), (0, 0), (1, 1)), x)
         size, stride = pair(self.size, self.size_y, self.size_x), pair(self.stride, self.stride_y, self.stride_x)
         padding = pair(self.padding, self.padding_y, self.padding_x)
         try:
             windows = count_windows(sides, size, stride, padding, self.round_mode == "ceil")
         except ValueError as error:
             raise context.error("size", str(error)) from None
-        return context.graph.apply(PaddedPool(average, size, stride, padding, windows), x)
+        return context.graph.apply(Pool.caffe(average, sides, size, stride, padding, windows), x)

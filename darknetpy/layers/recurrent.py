@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from darknetpy.formats.weights import Header
 from darknetpy.graph.graph import Param, Shape, Tensor
-from darknetpy.graph.ops import Add, Affine, BatchConcat, BatchSlice, Constant, Multiply
+from darknetpy.graph.ops import Add, Affine, Concat, Constant, Multiply, Slice
 from darknetpy.layers.base import Context, Layer, Stored, register
 from darknetpy.layers.convolutional import Filtering
 from darknetpy.layers.options import Dialect, option
@@ -15,11 +15,11 @@ from darknetpy.layers.parts import MAX_WINDOW, Block, activate, activation_optio
 
 def _steps(context: Context) -> list[Tensor]:
     x, count = context.input, context.input.batch // context.net.time_steps
-    return [context.graph.apply(BatchSlice(start, count), x) for start in range(0, x.batch, count)]
+    return [context.graph.apply(Slice(start, count, axis=0), x) for start in range(0, x.batch, count)]
 
 
 def _join(context: Context, steps: Sequence[Tensor]) -> Tensor:
-    return context.graph.apply(BatchConcat(), *steps)
+    return context.graph.apply(Concat(axis=0), *steps)
 
 
 def _run_simple(context: Context, into: Block, again: Block, out: Block, shortcut: bool) -> Tensor:

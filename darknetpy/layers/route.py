@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from darknetpy.graph.graph import Shape, Tensor
-from darknetpy.graph.ops import AxisConcat, ChannelSlice, Concat, Reshape
+from darknetpy.graph.ops import Concat, Reshape, Slice
 from darknetpy.layers.base import Context, Layer, register
 from darknetpy.layers.options import option
 
@@ -37,13 +37,13 @@ class Route(Layer):
         if len({part.shape[: self.axis - 1] + part.shape[self.axis :] for part in parts}) > 1:
             shapes = ", ".join(str(part.shape) for part in parts[:8])
             raise context.size_error("layers", f"its maps may differ only along axis {self.axis}, but are {shapes}")
-        return context.graph.apply(AxisConcat(self.axis), *parts)
+        return context.graph.apply(Concat(self.axis), *parts)
 
     def _block(self, context: Context, x: Tensor) -> Tensor:
         count, left_over = divmod(x.shape.c, self.groups)
         if left_over:
             raise context.error("groups", f"groups={self.groups} must divide the {x.shape.c} channels of its source")
-        return x if self.groups == 1 else context.graph.apply(ChannelSlice(self.group_id * count, count), x)
+        return x if self.groups == 1 else context.graph.apply(Slice(self.group_id * count, count), x)
 
 
 def _feeds_vector(context: Context) -> bool:

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from darknetpy.graph.graph import Graph, Tensor
-from darknetpy.graph.ops import Add, ChannelSlice, Concat, Overlay, WeightedSum
+from darknetpy.graph.ops import Add, Concat, Overlay, Slice, WeightedSum
 from darknetpy.layers.base import Context, Layer, register
 from darknetpy.layers.options import option
 from darknetpy.layers.parts import activate, activation_option, constant
@@ -69,6 +69,6 @@ class Shortcut(Layer):
 def _add_shared_channels(graph: Graph, x: Tensor, source: Tensor) -> Tensor:
     own, other = x.shape.c, source.shape.c
     if own <= other:
-        return graph.apply(Add(), x, source if own == other else graph.apply(ChannelSlice(0, own), source))
-    shared = graph.apply(Add(), graph.apply(ChannelSlice(0, other), x), source)
-    return graph.apply(Concat(), shared, graph.apply(ChannelSlice(other, own - other), x))
+        return graph.apply(Add(), x, source if own == other else graph.apply(Slice(0, own), source))
+    shared = graph.apply(Add(), graph.apply(Slice(0, other), x), source)
+    return graph.apply(Concat(), shared, graph.apply(Slice(other, own - other), x))

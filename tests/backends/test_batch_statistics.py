@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from darknetpy.backends import create_store
 from darknetpy.backends.reference.store import ReferenceStore
-from darknetpy.graph.ops import BatchNorm, Dense, MaxPool
+from darknetpy.graph.ops import BatchNorm, Dense, Pool
 from tests.backends.judging import Builder
 
 # Each has a batch, an input shape and what comes before the batch norm. Padding would bring the variance up.
@@ -69,6 +69,6 @@ def test_gradients_pass_through_a_frozen_batch_norm(check, filters, pooled):
     def build(b, x):
         params = [b.param((filters,), 0.5, 2.0, trainable=False) for _ in range(4)]
         y = b.activate(b(BatchNorm(momentum=0), b.conv(x, filters), params=params), "leaky")
-        return b(MaxPool(2, (2, 2), 0), y) if pooled else y
+        return b(Pool.darknet(2, (2, 2), 0), y) if pooled else y
 
     check(build, 2, (16, 12, 12))

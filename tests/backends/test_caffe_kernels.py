@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from darknetpy.graph.ops import Add, AveragePool, LeakyRelu, MaxPool, PaddedPool, PRelu
+from darknetpy.graph.ops import Add, LeakyRelu, Pool, PRelu
 from darknetpy.layers.pooling import count_windows
 
 CHANNELS = (1, 5, 16, 67)
@@ -12,7 +12,7 @@ CHANNELS = (1, 5, 16, 67)
 @pytest.mark.parametrize("slope", [0.3, -0.7, 2.5])
 def test_a_rectifier_alone_and_between_a_convolution_and_pooling(check, slope):
     def build(b, x):
-        fused = b(MaxPool(2, (2, 2), 0), b(LeakyRelu(slope), b.bias(b.conv(x, 19))))
+        fused = b(Pool.darknet(2, (2, 2), 0), b(LeakyRelu(slope), b.bias(b.conv(x, 19))))
         return [fused, b(Add(), b(LeakyRelu(slope), x), x)]
 
     check(build, 2, (5, 6, 4))
@@ -36,7 +36,7 @@ def test_pooling_over_random_windows(check, seed):
     windows = count_windows(sides, size, stride, padding, ceil=any(padding) and seed % 3 > 0)
 
     def build(b, x):
-        pools = [b(PaddedPool(average, size, stride, padding, windows), x) for average in (False, True)]
-        return [*pools, b(AveragePool(size[0], stride, size[0] - 1), x)]
+        pools = [b(Pool.caffe(average, sides, size, stride, padding, windows), x) for average in (False, True)]
+        return [*pools, b(Pool.darknet(size[0], stride, size[0] - 1, average=True), x)]
 
     check(build, 2, (CHANNELS[seed % 4], *sides), seed)

@@ -6,7 +6,7 @@ from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.backends.updates import Method, Update
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Param
-from darknetpy.graph.ops import AveragePool
+from darknetpy.graph.ops import Pool
 from tests.backends.judging import Builder, run
 
 SHAPES = [(1, 1, 1), (3, 7, 5), (17, 4, 9), (70, 6, 3)]
@@ -26,17 +26,17 @@ def test_activation_far_from_zero(check, kind):
 @pytest.mark.parametrize(
     "op",
     [
-        ops.MaxPool(2, (2, 2), 1),
-        ops.MaxPool(2, (1, 1), 1),
-        ops.MaxPool(3, (2, 1), 2),
-        ops.MaxPool(1, (3, 2), 0),
-        ops.MaxPool(9, (1, 1), 8),
+        ops.Pool.darknet(2, (2, 2), 1),
+        ops.Pool.darknet(2, (1, 1), 1),
+        ops.Pool.darknet(3, (2, 1), 2),
+        ops.Pool.darknet(1, (3, 2), 0),
+        ops.Pool.darknet(9, (1, 1), 8),
         ops.GlobalAverage(),
         ops.Upsample(3, 0.5),
         ops.Upsample(2, 0.5),
         ops.Affine(2.0, -1.0),
         ops.Dropout(0.3, 2**32 - 5),
-        ops.BatchSlice(1, 2),
+        ops.Slice(1, 2, axis=0),
         Detach(),
     ],
     ids=repr,
@@ -47,7 +47,7 @@ def test_single_input(check, op, shape):
 
 
 def test_max_pool_ties_go_to_the_first_cell(check):
-    check(lambda b, x: b(ops.MaxPool(3, (2, 2), 2), b(ops.Upsample(2), b.activate(x, "relu6"))), 2, (5, 4, 5))
+    check(lambda b, x: b(ops.Pool.darknet(3, (2, 2), 2), b(ops.Upsample(2), b.activate(x, "relu6"))), 2, (5, 4, 5))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -60,8 +60,8 @@ def test_batch_norm_alone(check, shape, settings):
 def test_two_inputs(check, shape):
     def build(b, x):
         other = b.activate(x, "tanh")
-        factors = [other, x, b(ops.GlobalAverage(), other), b(ops.ChannelSlice(0, 1), other)]
-        sums = [b(ops.Add(), x, other), b(ops.Add(), x, x), b(ops.BatchConcat(), x, other, x)]
+        factors = [other, x, b(ops.GlobalAverage(), other), b(ops.Slice(0, 1), other)]
+        sums = [b(ops.Add(), x, other), b(ops.Add(), x, x), b(ops.Concat(axis=0), x, other, x)]
         return [*sums, *(b(ops.Multiply(), x, factor) for factor in factors)]
 
     check(build, 2, shape)
@@ -83,7 +83,7 @@ def test_random_routes(check, seed):
             a, other = (made[index] for index in rng.integers(len(made), size=2))
             kind, start = rng.integers(5), int(rng.integers(a.shape.c))
             if kind == 0:
-                made.append(b(ops.ChannelSlice(start, int(rng.integers(1, a.shape.c - start + 1))), a))
+                made.append(b(ops.Slice(start, int(rng.integers(1, a.shape.c - start + 1))), a))
             elif kind == 1:
                 made.append(b(ops.Concat(), *[a, other, made[-1]][: rng.integers(1, 4)]))
             elif kind == 2:
@@ -152,7 +152,7 @@ def test_update_and_blend(method, l1, fast_device):
 @pytest.mark.parametrize("kind", ["linear", "tanh"])
 def test_trainable_average_pooling(check, shape, size, kind):
     def build(b, x):
-        y = b(AveragePool(size, (size, size), 1), x)
+        y = b(Pool.darknet(size, (size, size), 1, average=True), x)
         y = b(ops.Scale(), y, params=[b.param(shape[:1]), b.param(shape[:1])])
         return [b.activate(y, kind), b.activate(x, "tanh")]
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from darknetpy.graph.ops import Add, Dense, Local, MaxPool
+from darknetpy.graph.ops import Add, Dense, Local, Pool
 
-HALVE = MaxPool(2, (2, 2), 1)
+HALVE = Pool.darknet(2, (2, 2), 1)
 
 
 @pytest.mark.parametrize("seed", range(60))

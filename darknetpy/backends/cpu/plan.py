@@ -1,14 +1,14 @@
 """A plan: the steps that a graph is lowered to, with their arguments still symbolic."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.memory import Address, Buffer, aligned_zeros
-from darknetpy.graph.graph import Tensor, ceil_div
+from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.kernel import Kernel
 
 NULL = 0
@@ -42,15 +42,6 @@ class HostStep:
 
 
 Step = Launch | HostStep
-
-
-@dataclass
-class PassData:
-    """What a caller gives to a pass, and gets from it."""
-
-    seeds: np.ndarray
-    output_gradients: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
-    input_gradient: np.ndarray | None = None
 
 
 class Plan:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from darknetpy.backends.reference.normalization import neighbour_sum
-from darknetpy.backends.reference.pooling import window_maxima, window_means
 from darknetpy.backends.reference.rules import Backward, Call, rule
-from darknetpy.backends.reference.windows import Windows
-from darknetpy.graph.ops import LeakyRelu, LocalResponse, Maximum, PaddedPool, PRelu
+from darknetpy.graph.ops import LeakyRelu, LocalResponse, Maximum, PRelu
 
 
 @rule(LeakyRelu)
@@ -26,18 +24,6 @@ def parametric_rectify(op: PRelu, call: Call) -> tuple[np.ndarray, Backward]:
         return np.where(x > 0, dy, slopes * dy), d_slopes.reshape(len(slopes), -1).sum(1)
 
     return np.where(x > 0, x, slopes * x), backward
-
-
-@rule(PaddedPool)
-def padded_pool(op: PaddedPool, call: Call) -> tuple[np.ndarray, Backward]:
-    x = call.inputs[0]
-    axes = list(zip(x.shape[2:], op.size, op.stride, op.padding, op.windows, strict=True))
-    below, right = (max((count - 1) * step + size - pad - side, 0) for side, size, step, pad, count in axes)
-    windows = Windows(op.size, op.stride, op.padding, (below, right))
-    if not op.average:
-        return window_maxima(windows, x)
-    rows, columns = (np.minimum(size, side + 2 * pad - step * np.arange(n)) for side, size, step, pad, n in axes)
-    return window_means(windows, x, np.outer(rows, columns).astype(x.dtype))
 
 
 @rule(LocalResponse)

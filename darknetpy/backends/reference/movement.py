@@ -6,21 +6,7 @@ import numpy as np
 
 from darknetpy.backends.reference.rules import Backward, Call, rule
 from darknetpy.graph.graph import Detach
-from darknetpy.graph.ops import AxisConcat, BatchConcat, BatchSlice, ChannelSlice, Concat, Constant, Permute, Reshape
-
-
-def _join(parts: Sequence[np.ndarray], axis: int) -> tuple[np.ndarray, Backward]:
-    ends = np.cumsum([part.shape[axis] for part in parts])
-    return np.concatenate(parts, axis), lambda dy: np.split(dy, ends[:-1], axis)
-
-
-def _cut(x: np.ndarray, where: tuple[slice, ...]) -> tuple[np.ndarray, Backward]:
-    def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
-        dx = np.zeros_like(x)
-        dx[where] = dy
-        return [dx]
-
-    return x[where], backward
+from darknetpy.graph.ops import Concat, Constant, Permute, Reshape, Slice
 
 
 @rule(Detach)
@@ -30,27 +16,20 @@ def detach(op: Detach, call: Call) -> tuple[np.ndarray, Backward]:
 
 @rule(Concat)
 def concat(op: Concat, call: Call) -> tuple[np.ndarray, Backward]:
-    return _join(call.inputs, axis=1)
+    ends = np.cumsum([x.shape[op.axis] for x in call.inputs])
+    return np.concatenate(call.inputs, op.axis), lambda dy: np.split(dy, ends[:-1], op.axis)
 
 
-@rule(AxisConcat)
-def axis_concat(op: AxisConcat, call: Call) -> tuple[np.ndarray, Backward]:
-    return _join(call.inputs, op.axis)
+@rule(Slice)
+def take_slice(op: Slice, call: Call) -> tuple[np.ndarray, Backward]:
+    x, where = call.inputs[0], (slice(None),) * op.axis + (slice(op.start, op.start + op.count),)
 
+    def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
+        dx = np.zeros_like(x)
+        dx[where] = dy
+        return [dx]
 
-@rule(BatchConcat)
-def batch_concat(op: BatchConcat, call: Call) -> tuple[np.ndarray, Backward]:
-    return _join(call.inputs, axis=0)
-
-
-@rule(ChannelSlice)
-def channel_slice(op: ChannelSlice, call: Call) -> tuple[np.ndarray, Backward]:
-    return _cut(call.inputs[0], (slice(None), slice(op.start, op.start + op.count)))
-
-
-@rule(BatchSlice)
-def batch_slice(op: BatchSlice, call: Call) -> tuple[np.ndarray, Backward]:
-    return _cut(call.inputs[0], (slice(op.start, op.start + op.count),))
+    return x[where], backward
 
 
 @rule(Reshape)

@@ -6,12 +6,8 @@ import numpy as np
 
 from darknetpy.backends.reference.rules import Backward, Call, rule
 from darknetpy.backends.reference.windows import Windows
-from darknetpy.graph.ops import AveragePool, BlockSum, DepthMax, GlobalAverage, MaxPool, Pool, Upsample
-
-
-def _windows(op: Pool) -> Windows:
-    before = op.padding // 2
-    return Windows((op.size,) * 2, op.stride, (before,) * 2, (op.padding - before,) * 2)
+from darknetpy.graph.graph import Shape
+from darknetpy.graph.ops import BlockSum, DepthMax, GlobalAverage, Pool, Upsample
 
 
 def _to_first_maximum(candidates: np.ndarray, dy: np.ndarray, axis: int) -> np.ndarray:
@@ -20,19 +16,21 @@ def _to_first_maximum(candidates: np.ndarray, dy: np.ndarray, axis: int) -> np.n
     return spread
 
 
-@rule(MaxPool)
-def max_pool(op: MaxPool, call: Call) -> tuple[np.ndarray, Backward]:
-    return window_maxima(_windows(op), call.inputs[0])
+@rule(Pool)
+def pool(op: Pool, call: Call) -> tuple[np.ndarray, Backward]:
+    x, windows = call.inputs[0], Windows(op.size, op.stride, op.before, op.after)
+    cells = windows.gather(x, fill=0 if op.average else -np.inf)
 
+    def to_input(d_cells: np.ndarray) -> Sequence[np.ndarray]:
+        return [windows.scatter(d_cells, *x.shape[2:])]
 
-def window_maxima(windows: Windows, x: np.ndarray) -> tuple[np.ndarray, Backward]:
-    cells = windows.gather(x, fill=-np.inf)
+    if op.average:
+        rows, columns = op.divisors(Shape(*x.shape[1:]))
+        counts = np.outer(rows, columns).astype(x.dtype)
+        y = cells.sum((2, 3)) / counts
+        return y, lambda dy: to_input(np.broadcast_to((dy / counts)[:, :, None, None], cells.shape))
     candidates = cells.reshape(*x.shape[:2], -1, *cells.shape[4:])
-
-    def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
-        return [windows.scatter(_to_first_maximum(candidates, dy, 2).reshape(cells.shape), *x.shape[2:])]
-
-    return candidates.max(2), backward
+    return candidates.max(2), lambda dy: to_input(_to_first_maximum(candidates, dy, 2).reshape(cells.shape))
 
 
 @rule(DepthMax)
@@ -42,21 +40,6 @@ def depth_max(op: DepthMax, call: Call) -> tuple[np.ndarray, Backward]:
     padded = np.pad(x, ((0, 0), (0, -channels % op.maps), (0, 0), (0, 0)), constant_values=-np.inf)
     candidates = padded.reshape(images, -1, op.maps, height, width)
     return candidates.max(1), lambda dy: [_to_first_maximum(candidates, dy, 1).reshape(padded.shape)[:, :channels]]
-
-
-@rule(AveragePool)
-def average_pool(op: AveragePool, call: Call) -> tuple[np.ndarray, Backward]:
-    x, windows = call.inputs[0], _windows(op)
-    return window_means(windows, x, windows.gather(np.ones_like(x[:1, :1])).sum((2, 3)))
-
-
-def window_means(windows: Windows, x: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Backward]:
-    cells = windows.gather(x)
-
-    def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
-        return [windows.scatter(np.broadcast_to((dy / counts)[:, :, None, None], cells.shape), *x.shape[2:])]
-
-    return cells.sum((2, 3)) / counts, backward
 
 
 @rule(GlobalAverage)

@@ -6,7 +6,7 @@ from pathlib import Path
 from darknetpy.convert.onnx.builder import OPSET, Builder, Value, concatenate
 from darknetpy.convert.onnx.heads import DECODERS
 from darknetpy.convert.onnx.metadata import describe
-from darknetpy.convert.onnx.rules import REFUSALS, RULES, Call
+from darknetpy.convert.onnx.rules import RULES, Call, refusal_reason
 from darknetpy.convert.onnx.verify import verify_file
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
@@ -48,7 +48,7 @@ def export(net: Network, folder: Path) -> Report:
 
 def _check_exportable(model: Model) -> None:
     for node in model.graph.nodes:
-        if reason := REFUSALS.get(type(node.op)):
+        if reason := refusal_reason(node.op):
             raise _refusal(model, node.layer, reason)
     megabytes = 4 * sum(param.size for node in model.graph.nodes for param in node.params) // 10**6
     if megabytes > LIMIT_MB:

@@ -6,7 +6,7 @@ from darknetpy.convert.onnx.builder import Value, concatenate
 from darknetpy.convert.onnx.rules import Call, rule
 from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Detach
-from darknetpy.graph.ops import AxisConcat, ChannelSlice, Concat, Constant, Crop, Permute, Reshape, Unavailable
+from darknetpy.graph.ops import Concat, Constant, Crop, Permute, Reshape, Slice, Unavailable
 
 
 @rule(Detach)
@@ -16,17 +16,12 @@ def detach(op: Detach, call: Call) -> Value:
 
 @rule(Concat)
 def concat(op: Concat, call: Call) -> Value:
-    return concatenate(call.inputs, axis=1)
-
-
-@rule(AxisConcat)
-def axis_concat(op: AxisConcat, call: Call) -> Value:
     return concatenate(call.inputs, op.axis)
 
 
-@rule(ChannelSlice)
-def channel_slice(op: ChannelSlice, call: Call) -> Value:
-    return call.x.slice(1, op.start, op.start + op.count)
+@rule(Slice)
+def take_slice(op: Slice, call: Call) -> Value:
+    return call.x.slice(op.axis, op.start, op.start + op.count)
 
 
 @rule(Crop)

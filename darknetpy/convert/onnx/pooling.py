@@ -1,39 +1,22 @@
 """Pooling and upsampling in ONNX."""
 
-from typing import Any
-
 import numpy as np
 
 from darknetpy.convert.onnx.builder import Value
 from darknetpy.convert.onnx.rules import Call, rule
-from darknetpy.graph.ops import AveragePool, BlockSum, DepthMax, GlobalAverage, MaxPool, PaddedPool, Pair, Upsample
+from darknetpy.graph.ops import BlockSum, DepthMax, GlobalAverage, Pool, Upsample
 
 
-def _windows(call: Call, size: Pair, stride: Pair, before: Pair) -> dict[str, Any]:
-    """Only as much padding at the end as the last window reaches: runtimes want less than a window of it."""
-    reach = (np.array(call.output[1:]) - 1) * stride + size - before
+@rule(Pool)
+def pool(op: Pool, call: Call) -> Value:
+    # Runtimes disagree on ceil_mode and reject padding as large as a window, so pad just as far as the last one ends.
+    reach = (np.array(call.output[1:]) - 1) * op.stride + op.size - op.before
     after = np.maximum(reach - call.shape[1:], 0).tolist()
-    return {"kernel_shape": size, "strides": stride, "pads": (*before, *after)}
-
-
-@rule(MaxPool)
-def max_pool(op: MaxPool, call: Call) -> Value:
-    return call.x.op("MaxPool", **_windows(call, (op.size,) * 2, op.stride, (op.padding // 2,) * 2))
-
-
-@rule(AveragePool)
-def average_pool(op: AveragePool, call: Call) -> Value:
-    return call.x.op("AveragePool", **_windows(call, (op.size,) * 2, op.stride, (op.padding // 2,) * 2))
-
-
-@rule(PaddedPool)
-def padded_pool(op: PaddedPool, call: Call) -> Value:
-    """Runtimes disagree on ceil_mode, so the overhang is padding, and a factor mends the averages that count it."""
-    windows = _windows(call, op.size, op.stride, op.padding)
-    if not op.average:
-        return call.x.op("MaxPool", **windows)
-    axes = zip(call.shape[1:], op.size, op.stride, op.padding, op.windows, strict=True)
-    rows, columns = (size / np.minimum(size, side + 2 * pad - step * np.arange(n)) for side, size, step, pad, n in axes)
+    windows = {"kernel_shape": op.size, "strides": op.stride, "pads": (*op.before, *after)}
+    if not (op.average and op.counts_padding):
+        return call.x.op("AveragePool" if op.average else "MaxPool", **windows)
+    # ONNX divides by the whole window, but Caffe leaves out the part that extends past its own padding.
+    rows, columns = (size / counts for size, counts in zip(op.size, op.divisors(call.shape), strict=True))
     return call.x.op("AveragePool", count_include_pad=1, **windows) * np.outer(rows, columns)[None, None]
 
 

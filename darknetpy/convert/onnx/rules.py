@@ -9,7 +9,7 @@ import numpy as np
 from darknetpy.backends.taps import Tap
 from darknetpy.convert.onnx.builder import Value
 from darknetpy.graph.graph import Op, Shape
-from darknetpy.graph.ops import BatchConcat, BatchSlice, Dropout
+from darknetpy.graph.ops import Concat, Dropout, Slice
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,16 @@ RuleT = TypeVar("RuleT", bound=Rule)
 
 RULES: dict[type[Op], Rule] = {}
 
-_RECURRENT = "a recurrent layer splits the batch into time steps; run this net with darknetpy.load(...).forward"
-_NOT_INFERENCE = "this operation is no part of inference; export the net as it was loaded"
-REFUSALS: dict[type[Op], str] = {
-    BatchSlice: _RECURRENT,
-    BatchConcat: _RECURRENT,
-    Dropout: _NOT_INFERENCE,
-    Tap: _NOT_INFERENCE,
-}
+REFUSALS: dict[type[Op], str] = dict.fromkeys(
+    (Dropout, Tap), "this operation is no part of inference; export the net as it was loaded"
+)
+
+
+def refusal_reason(op: Op) -> str | None:
+    """Return why an operation cannot be exported, or None if it can."""
+    if isinstance(op, Concat | Slice) and op.axis == 0:
+        return "a recurrent layer splits the batch into time steps; run this net with darknetpy.load(...).forward"
+    return REFUSALS.get(type(op))
 
 
 def rule(op_type: type[Op]) -> Callable[[RuleT], RuleT]:

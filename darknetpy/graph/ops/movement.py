@@ -2,42 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from darknetpy.graph.graph import Op, Shape, Tensor
 
 
+def _resized(x: Tensor, axis: int, length: int) -> Tensor:
+    batch, *sides = (length if index == axis else side for index, side in enumerate(x.nchw))
+    return Tensor(batch, Shape(*sides))
+
+
 @dataclass(frozen=True)
 class Concat(Op):
-    """Joins maps of one height and width along the channels."""
+    """Concatenate the inputs along one axis of NCHW."""
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return Shape(x.c + sum(other.c for other in others), x.h, x.w)
-
-
-@dataclass(frozen=True)
-class ChannelSlice(Op):
-    start: int
-    count: int
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return Shape(self.count, x.h, x.w)
-
-
-@dataclass(frozen=True)
-class BatchConcat(Op):
-    """Joins tensors of one shape along the batch."""
+    axis: int = 1
 
     def output(self, inputs: Sequence[Tensor]) -> Tensor:
-        return Tensor(sum(x.batch for x in inputs), inputs[0].shape)
+        return _resized(inputs[0], self.axis, sum(x.nchw[self.axis] for x in inputs))
 
 
 @dataclass(frozen=True)
-class BatchSlice(Op):
+class Slice(Op):
+    """Take `count` consecutive images (axis 0) or channels (axis 1)."""
+
     start: int
     count: int
+    axis: Literal[0, 1] = 1
 
     def output(self, inputs: Sequence[Tensor]) -> Tensor:
-        return Tensor(self.count, inputs[0].shape)
+        return _resized(inputs[0], self.axis, self.count)
 
 
 @dataclass(frozen=True)
@@ -85,15 +79,3 @@ class Crop(Op):
 
     def output_shape(self, x: Shape, *others: Shape) -> Shape:
         return Shape(x.c, self.height, self.width)
-
-
-@dataclass(frozen=True)
-class AxisConcat(Op):
-    """Joins maps along axis 2 or 3 of NCHW."""
-
-    axis: int
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        sides = list(x)
-        sides[self.axis - 1] += sum(other[self.axis - 1] for other in others)
-        return Shape(*sides)

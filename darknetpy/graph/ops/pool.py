@@ -2,26 +2,50 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from darknetpy.graph.graph import Op, Shape
 from darknetpy.graph.ops.conv import Pair
 
 
 @dataclass(frozen=True)
 class Pool(Op):
-    """Window i starts at i * stride - padding // 2. Cells outside the image take no part."""
+    """Max or average pooling. Window i starts at i * stride - before, and must contain a pixel of the input.
 
-    size: int
+    Max pooling ignores the padding, and ties go to the first pixel in row-major order. An average divides by the
+    number of input pixels in the window. With `counts_padding`, it also counts up to `before` zeros on each side.
+    """
+
+    average: bool
+    size: Pair
     stride: Pair
-    padding: int  # the total of both sides
+    before: Pair  # padding above and to the left
+    after: Pair  # padding below and to the right
+    counts_padding: bool = False
+
+    @classmethod
+    def darknet(cls, size: int, stride: Pair, padding: int, average: bool = False) -> "Pool":
+        """Return Darknet's pooling, whose windows are square and whose `padding` is the total of both sides."""
+        return cls(average, (size, size), stride, (padding // 2,) * 2, (padding - padding // 2,) * 2)
+
+    @classmethod
+    def caffe(cls, average: bool, sides: Pair, size: Pair, stride: Pair, padding: Pair, windows: Pair) -> "Pool":
+        """Return Caffe's pooling, with enough padding at the end to fit `windows` on an input of size `sides`."""
+        below, right = (max((windows[i] - 1) * stride[i] + size[i] - padding[i] - sides[i], 0) for i in (0, 1))
+        return cls(average, size, stride, padding, (below, right), counts_padding=True)
 
     def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        h, w = ((side + self.padding - self.size) // s + 1 for side, s in zip((x.h, x.w), self.stride, strict=True))
+        h, w = ((x[i + 1] + self.before[i] + self.after[i] - self.size[i]) // self.stride[i] + 1 for i in (0, 1))
         return Shape(x.c, h, w)
 
-
-@dataclass(frozen=True)
-class MaxPool(Pool):
-    """Ties go to the first cell in row-major order. Every window must hold a cell of the image."""
+    def divisors(self, x: Shape) -> list[np.ndarray]:
+        """Return how many rows each output row averages over, and how many columns each output column does."""
+        counts = []
+        axes = zip(x[1:], self.output_shape(x)[1:], self.size, self.stride, self.before, strict=True)
+        for side, windows, size, stride, before in axes:
+            starts, margin = np.arange(windows) * stride - before, before if self.counts_padding else 0
+            counts.append(np.minimum(starts + size, side + margin) - np.maximum(starts, -margin))
+        return counts
 
 
 @dataclass(frozen=True)
@@ -39,11 +63,6 @@ class Upsample(Op):
 
     def output_shape(self, x: Shape, *others: Shape) -> Shape:
         return Shape(x.c, x.h * self.stride, x.w * self.stride)
-
-
-@dataclass(frozen=True)
-class AveragePool(Pool):
-    """The mean of the window's cells that lie in the image."""
 
 
 @dataclass(frozen=True)
@@ -65,21 +84,3 @@ class BlockSum(Op):
 
     def output_shape(self, x: Shape, *others: Shape) -> Shape:
         return Shape(x.c, x.h // self.stride, x.w // self.stride)
-
-
-@dataclass(frozen=True)
-class PaddedPool(Op):
-    """Window i starts at i * stride - padding, and must hold a cell of the image.
-
-    A maximum skips the padding, and ties go to the first cell. An average counts the padding as zeros, but not what
-    hangs over beyond it.
-    """
-
-    average: bool
-    size: Pair
-    stride: Pair
-    padding: Pair  # on each side
-    windows: Pair
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return Shape(x.c, *self.windows)

@@ -1,4 +1,4 @@
-"""Rare operations have no kernel: they run their reference rule on views of the arena."""
+"""Run an operation that has no CPU kernel by calling its NumPy reference rule on views of the arena."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,16 +11,16 @@ from darknetpy.backends.reference.rules import RULES, Backward, Call
 from darknetpy.graph.graph import Node, Op
 
 
-def on_host(t: Tensors, node: Node, op: Op, y: TensorView, *inputs: TensorView) -> Callable[[TensorView], None]:
+def numpy_fallback(t: Tensors, node: Node, op: Op, y: TensorView, *inputs: TensorView) -> Callable[[TensorView], None]:
     parameters, seeds, training = t.parameters, t.exchange.seeds, t.graph.training
-    learns = node.output in t.differentiable
+    needs_backward = node.output in t.differentiable
     pending: list[Backward] = []
 
     @np.errstate(all="ignore")
     def run_forward(output: np.ndarray, *arrays: np.ndarray) -> None:
         call = Call(arrays, [parameters.read(param) for param in node.params], training, seeds.astype(np.uint32))
         output[...], backward = RULES[type(op)](op, call)
-        pending[:] = [backward] if learns else []
+        pending[:] = [backward] if needs_backward else []
 
     @np.errstate(all="ignore")
     def run_backward(wanted: list[int], dy: np.ndarray, *arrays: np.ndarray) -> None:
@@ -35,7 +35,7 @@ def on_host(t: Tensors, node: Node, op: Op, y: TensorView, *inputs: TensorView) 
     def backward(dy: TensorView) -> None:
         wanted = [index for index, tensor in enumerate(node.inputs) if tensor in t.differentiable]
         targets = [t.gradient(node.inputs[index]) for index in wanted]
-        # The rule may have kept views of its inputs, so these are listed to keep them in place.
+        # The rule may have kept views of its inputs, so list them to keep their memory from being reused.
         t.plan.call_numpy(partial(run_backward, wanted), dy, *targets, *inputs)
 
     t.plan.call_numpy(run_forward, y, *inputs)

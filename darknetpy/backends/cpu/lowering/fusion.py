@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from darknetpy.backends.cpu.kernels import activations
 from darknetpy.graph.graph import Graph, Node, Tensor
-from darknetpy.graph.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, LeakyRelu, MaxPool, Scale
+from darknetpy.graph.ops import Activate, Activation, Add, BatchNorm, Bias, Convolution, LeakyRelu, Pool, Scale
 
 NATIVE_ACTIVATIONS = {
     Activation.LINEAR: (activations.RECTIFIER, 1.0),
@@ -50,7 +50,7 @@ def _is_native_activation(node: Node) -> bool:
 
 def _is_plain_halving(node: Node) -> bool:
     op, (_, h, w) = node.op, node.inputs[0].shape
-    return isinstance(op, MaxPool) and (op.size, op.stride) == (2, (2, 2)) and op.padding < 2 and h % 2 == w % 2 == 0
+    return any(op == Pool.darknet(2, (2, 2), padding) for padding in (0, 1)) and h % 2 == w % 2 == 0
 
 
 def fuse(graph: Graph) -> list[FusedOp | Node]:

@@ -1,40 +1,47 @@
-"""Lowering pooling over any windows."""
-
-from collections.abc import Callable
+"""Lower pooling and upsampling to CPU kernels."""
 
 import numpy as np
 
 from darknetpy.backends.cpu.kernels import pooling
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
-from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.graph.graph import Node, ceil_div
-from darknetpy.graph.ops import PaddedPool
-
-Backward = Callable[[TensorView], None]
-
-
-def lower_padded_pool(t: Tensors, node: Node, op: PaddedPool, y: TensorView, x: TensorView) -> Backward:
-    window = Window(*op.size, *op.stride, *op.padding)
-    return (
-        lower_means(t, node, window, y, x, counts_padding=True) if op.average else lower_maxima(t, node, window, y, x)
-    )
+from darknetpy.backends.cpu.lowering.tensors import Backward, Tensors
+from darknetpy.backends.cpu.plan import NO_VIEW
+from darknetpy.graph.graph import Node, Op, ceil_div
+from darknetpy.graph.ops import Pool, Upsample
 
 
-def lower_maxima(t: Tensors, node: Node, window: Window, y: TensorView, x: TensorView) -> Backward:
-    t.plan.launch(pooling.max_pool, y.n * y.h, x, window, y)
-    jobs = x.n * ceil_div(x.c, CHANNEL_BLOCK)
-    return lambda dy: t.plan.launch(pooling.max_pool_backward, jobs, x, window, y, dy, *t.gradient_target(*node.inputs))
+def sum_blocks(
+    t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate: bool = False, factor: TensorView = NO_VIEW
+) -> None:
+    t.plan.launch(pooling.sum_blocks, y.n * y.h * ceil_div(y.c, CHANNEL_BLOCK), x, factor, scale, y, accumulate)
 
 
-def lower_means(t: Tensors, node: Node, window: Window, y: TensorView, x: TensorView, counts_padding: bool) -> Backward:
-    def cells(side: int, count: int, size: int, stride: int, padding: int) -> np.ndarray:
-        starts, margin = np.arange(count) * stride - padding, padding if counts_padding else 0
-        return np.minimum(starts + size, side + margin) - np.maximum(starts, -margin)
+def _upsample(t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate: bool = False) -> None:
+    jobs, rows = t.plan.partition(x.n * x.h, x.n * x.h // t.plan.pixel_jobs(y)[0])
+    t.plan.launch(pooling.upsample, jobs, x, y.h // x.h, scale, y, accumulate, rows)
 
-    rows = cells(x.h, y.h, window.h, window.stride_y, window.top)
-    columns = cells(x.w, y.w, window.w, window.stride_x, window.left)
-    shares = t.plan.floats(1 / np.concatenate([rows, columns]))
-    t.plan.launch(pooling.average_pool, y.n * y.h, x, window, shares, y)
-    backward = pooling.average_pool_backward
-    return lambda dy: t.plan.launch(backward, x.n * x.h, dy, window, shares, *t.gradient_target(*node.inputs))
+
+def lower_pool(t: Tensors, node: Node, op: Pool, y: TensorView, x: TensorView) -> Backward:
+    (source,), window, launch = node.inputs, Window(*op.size, *op.stride, *op.before), t.plan.launch
+    if not op.average:
+        launch(pooling.max_pool, y.n * y.h, x, window, y)
+        jobs = x.n * ceil_div(x.c, CHANNEL_BLOCK)
+        return lambda dy: launch(pooling.max_pool_backward, jobs, x, window, y, dy, *t.gradient_target(source))
+    size = window.h
+    if not op.counts_padding and window == (size, size, size, size, 0, 0) and (x.h, x.w) == (y.h * size, y.w * size):
+        sum_blocks(t, x, size**-2, y)  # the windows cover each pixel exactly once, which has faster kernels
+        return lambda dy: _upsample(t, dy, size**-2, *t.gradient_target(source))
+    scales = t.plan.floats(1 / np.concatenate(op.divisors(source.shape)))
+    launch(pooling.average_pool, y.n * y.h, x, window, scales, y)
+    return lambda dy: launch(pooling.average_pool_backward, x.n * x.h, dy, window, scales, *t.gradient_target(source))
+
+
+def lower_global_average(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
+    sum_blocks(t, x, 1 / (x.h * x.w), y)
+    return lambda dy: t.add_gradient(node.inputs[0], dy, 1 / (x.h * x.w))
+
+
+def lower_upsample(t: Tensors, node: Node, op: Upsample, y: TensorView, x: TensorView) -> Backward:
+    _upsample(t, x, op.scale, y)
+    return lambda dy: sum_blocks(t, dy, op.scale, *t.gradient_target(*node.inputs))

@@ -1,15 +1,25 @@
-"""Where each tensor and its gradient live. Routes are views: a concatenation's inputs are written straight into it."""
+"""Where each tensor and its gradient are stored on the CPU.
+
+Channel slices and concatenations usually need no copy. A slice is a view of its input, and the inputs of a
+concatenation are views of its output, so their producers write straight into it. The tensor that holds the memory
+is called the owner.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.parameters import Parameters
-from darknetpy.backends.cpu.plan import PassData, Plan
+from darknetpy.backends.cpu.plan import Plan
+from darknetpy.backends.lowering import BaseTensors
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
 from darknetpy.graph.graph import Graph, Tensor
-from darknetpy.graph.ops import ChannelSlice, Concat
+from darknetpy.graph.ops import Concat, Slice
 from darknetpy.jit.target import LANES
+
+Backward = Callable[[TensorView], None]  # plans a node's backward pass, given dL/dy
 
 
 def new_view(tensor: Tensor) -> TensorView:
@@ -26,26 +36,25 @@ def images(x: TensorView, start: int, count: int) -> TensorView:
     return x._replace(data=x.data + start * x.h * x.w * x.pitch, n=count)
 
 
-class Tensors:
-    """The state of one lowering."""
+class Tensors(BaseTensors[TensorView]):
+    plan: Plan
 
     def __init__(self, graph: Graph, parameters: Parameters, plan: Plan) -> None:
-        self.graph, self.parameters, self.plan = graph, parameters, plan
-        self.differentiable = graph.differentiable() if graph.training or graph.input_gradient else set()
-        self.exchange = PassData(np.zeros(graph.input.batch, np.int64))
-        self.planar_input = Address(Buffer(0))  # the caller's own array
+        super().__init__(graph, np.int64)
+        self.parameters, self.plan = parameters, plan
+        self.planar_input = Address(Buffer(0))  # the caller's NCHW array
         self._input_is_converted = False
-        self._inside: dict[Tensor, tuple[Tensor, int]] = {}
+        self._inside: dict[Tensor, tuple[Tensor, int]] = {}  # a view's parent, and its first channel there
         self._values: dict[Tensor, TensorView] = {}
         self._gradients: dict[Tensor, TensorView] = {}
-        self._written: dict[Tensor, np.ndarray] = {}  # which channels of a gradient hold something yet
+        self._written: dict[Tensor, np.ndarray] = {}  # which channels of a gradient have been written
         self._find_views()
 
     def _find_views(self) -> None:
         for node in self.graph.nodes:
-            if isinstance(node.op, ChannelSlice):
+            if isinstance(node.op, Slice) and node.op.axis == 1:
                 self._inside[node.output] = node.inputs[0], node.op.start
-            elif isinstance(node.op, Concat):
+            elif node.op == Concat(axis=1):
                 start = 0
                 for part in node.inputs:
                     owner, _ = self._owner(part)
@@ -60,14 +69,14 @@ class Tensors:
             start += offset
         return tensor, start
 
-    def _map(self, maps: dict[Tensor, TensorView], tensor: Tensor) -> TensorView:
+    def _view(self, views: dict[Tensor, TensorView], tensor: Tensor) -> TensorView:
         owner, start = self._owner(tensor)
-        if owner not in maps:
-            maps[owner] = new_view(owner)
-        return channels(maps[owner], start, tensor.shape.c)
+        if owner not in views:
+            views[owner] = new_view(owner)
+        return channels(views[owner], start, tensor.shape.c)
 
     def value(self, tensor: Tensor) -> TensorView:
-        x = self._map(self._values, tensor)
+        x = self._view(self._values, tensor)
         if tensor is self.graph.input and not self._input_is_converted:
             jobs, per_job = self.plan.image_jobs(x, LANES)
             self.plan.launch(change_layout, jobs, x, self.planar_input, False, per_job)
@@ -75,8 +84,7 @@ class Tensors:
         return x
 
     def gradient(self, tensor: Tensor) -> TensorView:
-        """The gradient for reading: channels that nobody has written are cleared first."""
-        dx, written = self._map(self._gradients, tensor), self._written_channels(tensor)
+        dx, written = self._view(self._gradients, tensor), self._written_channels(tensor)
         edges = np.flatnonzero(np.diff(written, prepend=True, append=True)).tolist()
         for start, end in zip(edges[::2], edges[1::2], strict=True):
             self.multiply_add(channels(dx, start, end - start), 0.0)
@@ -84,12 +92,11 @@ class Tensors:
         return dx
 
     def gradient_target(self, tensor: Tensor) -> tuple[TensorView, bool]:
-        """The gradient for writing, and whether to add to it. The first writer overwrites, which saves clearing."""
         written = self._written_channels(tensor)
         if written.any():
             return self.gradient(tensor), True
         written[:] = True
-        return self._map(self._gradients, tensor), False
+        return self._view(self._gradients, tensor), False
 
     def _written_channels(self, tensor: Tensor) -> np.ndarray:
         owner, start = self._owner(tensor)
@@ -103,9 +110,10 @@ class Tensors:
     def multiply_add(
         self, y: TensorView, a: TensorView | float, b: TensorView | float = 1.0, addend: TensorView | float = 0.0
     ) -> None:
-        """y = a * b + addend. A map of one pixel per image is repeated."""
-        maps = [x for x in (y, a, b, addend) if isinstance(x, TensorView)]
-        by_rows = y.c < LANES and all(x[1:] == y[1:] and x.pitch == x.c for x in maps)  # so that vectors are full
+        """Plan y = a * b + addend. An operand with one pixel per image is broadcast."""
+        views = [x for x in (y, a, b, addend) if isinstance(x, TensorView)]
+        # With few channels, treat each dense row as one pixel, so that SIMD vectors are full.
+        by_rows = y.c < LANES and all(x[1:] == y[1:] and x.pitch == x.c for x in views)
         if by_rows:
             y = y._replace(w=1, c=y.w * y.c, pitch=y.w * y.c)
 

@@ -13,12 +13,7 @@ from darknetpy.graph.graph import Node, Op
 
 def _add(t: Tensors, node: Node, op: Op, y: View, a: View, b: View) -> Backward:
     t.plan.launch("add", y.size, a, b, y)
-
-    def backward(dy: View) -> None:
-        for tensor in node.inputs:
-            t.add_gradient(tensor, dy)
-
-    return backward
+    return lambda dy: t.add_gradients((x, dy) for x in node.inputs)
 
 
 def _multiply(t: Tensors, node: Node, op: Op, y: View, a: View, b: View) -> Backward:

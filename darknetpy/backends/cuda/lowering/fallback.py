@@ -8,7 +8,7 @@ from darknetpy.backends.reference import rules
 from darknetpy.graph.graph import Node, Op
 
 
-def on_host(t: Tensors, node: Node, op: Op, y: View, *inputs: View) -> Backward:
+def numpy_fallback(t: Tensors, node: Node, op: Op, y: View, *inputs: View) -> Backward:
     gpu, seeds, training, learns = t.plan.gpu, t.exchange.seeds, t.graph.training, node.output in t.differentiable
     sources = (*inputs, *map(t.parameters.view, node.params))
     pending: list[rules.Backward] = []

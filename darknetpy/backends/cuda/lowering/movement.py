@@ -1,7 +1,6 @@
 """Lowering the operations that only move, repeat or add up values. Each is a copy between two views."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import accumulate
 
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
@@ -26,23 +25,19 @@ def _blocks(side: int) -> Seeing:
     return lambda view: view.split(3, side).split(2, side)
 
 
-def _join(t: Tensors, node: Node, op: Op, y: View, *parts: View) -> Backward:
-    axis = op.axis if isinstance(op, ops.AxisConcat) else 0 if isinstance(op, ops.BatchConcat) else 1
-    sides = [part.shape[axis] for part in parts]
-    places = list(zip(accumulate(sides, initial=0), sides, strict=False))
-    for part, place in zip(parts, places, strict=True):
-        t.plan.combine(y.part(axis, *place), part)
+def _concat(t: Tensors, node: Node, op: ops.Concat, y: View, *parts: View) -> Backward:
+    lengths = [part.shape[op.axis] for part in parts]
 
-    def backward(dy: View) -> None:
-        for tensor, place in zip(node.inputs, places, strict=True):
-            t.add_gradient(tensor, dy.part(axis, *place))
+    def split(whole: View) -> list[View]:
+        return [whole.part(op.axis, end - n, n) for end, n in zip(accumulate(lengths), lengths, strict=True)]
 
-    return backward
+    for target, part in zip(split(y), parts, strict=True):
+        t.plan.combine(target, part)
+    return lambda dy: t.add_gradients(zip(node.inputs, split(dy), strict=True))
 
 
-def _slice(t: Tensors, node: Node, op: ops.ChannelSlice | ops.BatchSlice, y: View, x: View) -> Backward:
-    axis = 0 if isinstance(op, ops.BatchSlice) else 1
-    return _copy(t, node, partial(View.part, axis=axis, start=op.start, count=op.count))
+def _slice(t: Tensors, node: Node, op: ops.Slice, y: View, x: View) -> Backward:
+    return _copy(t, node, lambda view: view.part(op.axis, op.start, op.count))
 
 
 def _reshape(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
@@ -80,11 +75,8 @@ def _constant(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
 
 
 LOWERINGS: dict[type[Op], Callable[..., Backward]] = {
-    ops.Concat: _join,
-    ops.BatchConcat: _join,
-    ops.AxisConcat: _join,
-    ops.ChannelSlice: _slice,
-    ops.BatchSlice: _slice,
+    ops.Concat: _concat,
+    ops.Slice: _slice,
     Detach: _reshape,
     ops.Reshape: _reshape,
     ops.Permute: _permute,

@@ -1,7 +1,6 @@
 """Where each tensor and its gradient live."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,28 +9,18 @@ from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import Plan
 from darknetpy.backends.cuda.transfers import Uploader
 from darknetpy.backends.cuda.views import View, new_view
+from darknetpy.backends.lowering import BaseTensors
 from darknetpy.graph.graph import Graph, Param, Tensor
 
 Backward = Callable[[View], None]  # plans a node's backward pass, given dL/dy
 
 
-@dataclass
-class Exchange:
-    """What a caller gives to a pass, and gets from it."""
-
-    seeds: np.ndarray
-    x: np.ndarray = field(init=False)
-    output_gradients: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
-    input_gradient: np.ndarray | None = None
-
-
-class Tensors:
-    """The state of one lowering."""
+class Tensors(BaseTensors[View]):
+    plan: Plan
 
     def __init__(self, graph: Graph, parameters: Parameters, uploader: Uploader) -> None:
-        self.graph, self.parameters, self.uploader, self.plan = graph, parameters, uploader, Plan(parameters.gpu)
-        self.differentiable = graph.differentiable() if graph.training or graph.input_gradient else set()
-        self.exchange = Exchange(np.zeros(graph.input.batch, np.uint32))
+        super().__init__(graph, np.uint32)
+        self.parameters, self.uploader, self.plan = parameters, uploader, Plan(parameters.gpu)
         self._values: dict[Tensor, View] = {}
         self._gradients: dict[Tensor, View] = {}
 
@@ -42,15 +31,13 @@ class Tensors:
         return seeds
 
     def value(self, tensor: Tensor) -> View:
-        return self._values.setdefault(tensor, new_view(tensor.batch, *tensor.shape))
+        return self._values.setdefault(tensor, new_view(*tensor.nchw))
 
     def gradient_target(self, tensor: Tensor) -> tuple[View, bool]:
-        """The gradient for writing, and whether to add to it. The first writer overwrites, which saves clearing."""
         is_written = tensor in self._gradients
-        return self._gradients.setdefault(tensor, new_view(tensor.batch, *tensor.shape)), is_written
+        return self._gradients.setdefault(tensor, new_view(*tensor.nchw)), is_written
 
     def gradient(self, tensor: Tensor) -> View:
-        """The gradient so far, which is zeros if nobody has written it."""
         dx, is_written = self.gradient_target(tensor)
         if not is_written:
             self.plan.combine(dx)
