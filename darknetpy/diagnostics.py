@@ -1,29 +1,32 @@
-"""Faults gathered over many files, so that each kind is reported once."""
+"""Collects errors and warnings over many files or lines, so that one that repeats is reported once."""
 
 import logging
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, Location, Where, combine_errors, log, path_and_line, warn
 
-PLACES_SHOWN = 3
-QUOTE_LENGTH = 60
-_PLACE = re.compile(r"(.*?)(?::(?:(\d+)|\w+\[\d+\]))?(?:: |$)")
+MAX_LOCATIONS = 3  # shown for each message
+MAX_CFG_WARNINGS = 20
+MAX_QUOTE_LENGTH = 60
 
 
 class Problem(NamedTuple):
-    is_error: bool
-    message: str  # it starts with the place
-    kind: str  # the same for each repetition of a fault
+    """An error or a warning, as `check` lists it."""
 
-    @property
-    def place(self) -> tuple[str, int | None]:
-        file, line = match.groups() if (match := _PLACE.match(self.message)) else ("", None)
-        return file, int(line) if line else None
+    is_error: bool
+    message: str  # the full text, which starts with the location
+    kind: str  # shared by all repeats of the problem
+    path: Path | None
+    line: int | None
+
+    @classmethod
+    def from_error(cls, error: DarknetError, kind: str, *, is_error: bool) -> "Problem":
+        return cls(is_error, str(error), kind, error.path, error.line)
 
 
 _collected: ContextVar[list[Problem] | None] = ContextVar("collected", default=None)
@@ -31,80 +34,121 @@ _collected: ContextVar[list[Problem] | None] = ContextVar("collected", default=N
 
 @contextmanager
 def collecting() -> Iterator[list[Problem]]:
-    """Every fault and warning goes into the list, and work goes on past bad labels, up to the first other error."""
+    """Put errors and warnings into a list instead of raising or logging them.
+
+    The block continues past errors that go through this module, such as bad labels. Any other DarknetError ends it.
+    """
     problems: list[Problem] = []
 
-    def hold_back(record: logging.LogRecord) -> bool:
+    def intercept(record: logging.LogRecord) -> bool:
         if is_warning := record.levelno >= logging.WARNING:
-            problems.append(Problem(False, record.getMessage(), record.getMessage()))
+            text = record.getMessage()
+            problems.append(Problem(False, text, text, *path_and_line(getattr(record, "where", None))))
         return not is_warning
 
     token = _collected.set(problems)
-    log.addFilter(hold_back)
+    log.addFilter(intercept)
     try:
         yield problems
     except DarknetError as error:
-        problems.append(Problem(True, str(error), str(error)))
+        problems.append(Problem.from_error(error, str(error), is_error=True))
     finally:
-        log.removeFilter(hold_back)
+        log.removeFilter(intercept)
         _collected.reset(token)
 
 
 def quote(text: str) -> str:
-    """A user's text, short and with control characters escaped."""
-    return repr(text if len(text) <= QUOTE_LENGTH else text[:QUOTE_LENGTH] + "...")
+    """Quote a user's text for a message, shortened and with control characters escaped."""
+    return repr(text if len(text) <= MAX_QUOTE_LENGTH else text[:MAX_QUOTE_LENGTH] + "...")
+
+
+class _Groups:
+    """Counts how often each message occurs, and keeps its first few occurrences."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.first: defaultdict[str, list[DarknetError]] = defaultdict(list)
+
+    def add(self, message: str, where: Where, found: str = "") -> None:
+        self.counts[message] += 1
+        if self.counts[message] <= MAX_LOCATIONS:
+            self.first[message].append(_occurrence(message, where, found))
+
+
+def _occurrence(message: str, where: Where, found: str) -> DarknetError:
+    return DarknetError(f"{found}: {message}" if found else message, where)
 
 
 class Diagnostics:
-    """`what` states the cause and the remedy, and groups the faults; `found` is what stands at this one place."""
+    """Collects a dataset's errors and warnings, and reports each distinct message once.
+
+    `message` gives the cause and the remedy. `found` is the detail of one occurrence, such as the offending text.
+    """
 
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._places: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-        self._fatal: set[str] = set()
+        self._errors, self._warnings = _Groups(), _Groups()
 
-    def warn(self, what: str, where: object, found: str = "") -> None:
-        self._add(what, where, found, is_error=False)
+    def warn(self, message: str, where: Where, found: str = "") -> None:
+        self._add(message, where, found, is_error=False)
 
-    def reject(self, what: str, where: object, found: str = "") -> None:
-        self._add(what, where, found, is_error=True)
+    def reject(self, message: str, where: Where, found: str = "") -> None:
+        """Record an error, which `report` will raise."""
+        self._add(message, where, found, is_error=True)
 
-    def _add(self, what: str, where: object, found: str, is_error: bool) -> None:
+    def _add(self, message: str, where: Where, found: str, is_error: bool) -> None:
         if (problems := _collected.get()) is not None:
-            problems.append(Problem(is_error, _sentence(what, where, found), what))
-            return
-        self._counts[what] += 1
-        if len(self._places[what]) < PLACES_SHOWN:
-            self._places[what].append((str(where), found))
-        if is_error:
-            self._fatal.add(what)
+            problems.append(Problem.from_error(_occurrence(message, where, found), message, is_error=is_error))
+        else:
+            (self._errors if is_error else self._warnings).add(message, where, found)
 
     def report(self) -> None:
         """Raise the errors if there are any; otherwise log the warnings."""
-        if self._fatal:
-            raise DarknetError("\n".join(self._describe(what) for what in self._counts if what in self._fatal))
-        for what in self._counts:
-            log.warning(self._describe(what))
-
-    def _describe(self, what: str) -> str:
-        (where, found), *others = self._places[what]
-        count = self._counts[what]
-        text = _sentence(what, where, found)
-        if not others:
-            return f"{text} (1 in all)"
-        more = ", ..." if count > PLACES_SHOWN else ""
-        return f"{text} ({count} in all; also {', '.join(where for where, _ in others)}{more})"
+        if errors := list(_summaries(self._errors)):
+            raise combine_errors(errors)
+        for summary in _summaries(self._warnings):
+            warn(summary.message, summary.where)
 
 
-def _sentence(what: str, where: object, found: str) -> str:
-    return f"{where}: {found}: {what}" if found else f"{where}: {what}"
+def _summaries(groups: _Groups) -> Iterator[DarknetError]:
+    for message, count in groups.counts.items():
+        first, *others = groups.first[message]
+        also = f"; also {', '.join(str(other.where) for other in others)}" if others else ""
+        more = ", ..." if count > MAX_LOCATIONS else ""
+        yield DarknetError(f"{first.message} ({count} in all{also}{more})", first.where)
 
 
-def report_each(heading: str, errors: list[str], *, fatal: bool) -> None:
-    """Files that cannot be read, each with a message of its own."""
+class Warnings:
+    """Collects one cfg file's warnings. Nothing is logged until `report` is called."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._groups = _Groups()
+        self._hints: dict[str, Callable[[], str]] = {}
+        self._seen: set[tuple[int, str]] = set()  # a section may be parsed more than once
+
+    def add(self, line: int, message: str, hint: Callable[[], str] = str) -> None:
+        """`hint` returns the end of the message. It may be slow, so it is called only if the warning is shown."""
+        if (line, message) not in self._seen:
+            self._seen.add((line, message))
+            self._hints[message] = hint
+            self._groups.add(message, Location(self.path, line))
+
+    def report(self) -> None:
+        for message, count in list(self._groups.counts.items())[:MAX_CFG_WARNINGS]:
+            first = self._groups.first[message]
+            lines = ", ".join(str(occurrence.line) for occurrence in first)
+            repeats = f" ({count} times, first on lines {lines})" if count > 1 else ""
+            warn(message + self._hints[message]() + repeats, first[0].where)
+        if (hidden := len(self._hints) - MAX_CFG_WARNINGS) > 0:
+            warn(f"{hidden} more warnings; fix those above to see them", self.path)
+
+
+def report_each(heading: str, errors: Sequence[DarknetError], *, fatal: bool) -> None:
+    """Report unreadable files under one heading: as an error if `fatal`, and otherwise as a warning."""
     if (problems := _collected.get()) is not None:
-        problems += [Problem(fatal, error, heading) for error in errors]
-    elif errors and fatal:
-        raise DarknetError("\n".join([heading, *errors[:PLACES_SHOWN]]))
+        problems += [Problem.from_error(error, heading, is_error=fatal) for error in errors]
     elif errors:
-        log.warning("\n".join([heading, *errors[:PLACES_SHOWN]]))
+        text = "\n".join([heading, *map(str, errors[:MAX_LOCATIONS])])
+        if fatal:
+            raise DarknetError(text)
+        warn(text)

@@ -1,6 +1,7 @@
 """The exception that bad input raises, and the logger for warnings and notes."""
 
 import logging
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +45,12 @@ class DarknetError(Exception):
 
 class UnreadableError(DarknetError):
     """One image or video cannot be used, though the next one may be."""
+
+
+def combine_errors(errors: Iterable[DarknetError]) -> DarknetError:
+    """Return one error with a line for each distinct error, and with the location of the first."""
+    first, *others = {str(error): error for error in errors}.values()
+    return DarknetError("\n".join([first.message, *map(str, others)]), first.where)
 
 
 def warn(message: str, where: Where | None = None) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from darknetpy.convert.draft import Draft, Part
+from darknetpy.diagnostics import Warnings
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.weights import Header
@@ -10,7 +11,7 @@ from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.layers.heads.yolo_v1 import YoloV1
-from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
+from darknetpy.layers.options import Dialect, Source, parse_options
 from darknetpy.network.model import MAX_PARAMETERS
 
 NEW = -1  # a row that has no counterpart in the source

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from darknetpy.convert.draft import Affects, Draft
 from darknetpy.convert.report import Change, Report
+from darknetpy.diagnostics import Warnings
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import LIMIT_MB, Cfg, Line, Section, check_outline, parse_sections
 from darknetpy.formats.files import read_text
@@ -14,7 +15,7 @@ from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.heads.yolo import Yolo
 from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.local import Local
-from darknetpy.layers.options import Dialect, OptionsT, Source, Warnings, parse_options
+from darknetpy.layers.options import Dialect, OptionsT, Source, parse_options
 from darknetpy.layers.pooling import MaxPool
 from darknetpy.network.model import build_model
 

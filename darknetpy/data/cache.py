@@ -45,7 +45,7 @@ class ImageCache:
             return CachedImage(read_image(sample.pixels, self._reader.channels), [])
         return self._pictures.get(sample.image) or self._read(sample.image)
 
-    def _admit(self, path: Path) -> str | None:
+    def _admit(self, path: Path) -> DarknetError | None:
         """Why the image cannot be used, if it cannot."""
         try:
             if self._room > 0:
@@ -54,7 +54,7 @@ class ImageCache:
             else:
                 decode(path, 1, with_deep_colour=False)  # a JPEG is decoded much faster at an eighth of its size
         except DarknetError as error:
-            return str(error)
+            return DarknetError(error.message, error.where)  # without the traceback, whose frames hold the pixels
         return None
 
     def _read(self, path: Path) -> CachedImage:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from enum import StrEnum
@@ -11,7 +11,8 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
 
-from darknetpy.errors import DarknetError, Location, warn
+from darknetpy.diagnostics import Warnings
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Section
 
 T = TypeVar("T")
@@ -116,28 +117,6 @@ def check_implemented(cls: type[Options], source: "Source", training: bool) -> N
 def nearest(word: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     return by_lower_case[get_close_matches(word[:40].lower(), by_lower_case, n=1, cutoff=0)[0]]
-
-
-class Warnings:
-    """Collects a cfg's warnings, so that one that repeats is given once."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lines: dict[str, dict[int, None]] = {}
-        self._hints: dict[str, Callable[[], str]] = {}
-
-    def add(self, line: int, message: str, hint: Callable[[], str] = str) -> None:
-        """`hint` may be slow, so it is called only for a warning that is shown."""
-        self._hints[message] = hint
-        self._lines.setdefault(message, {})[line] = None
-
-    def report(self, limit: int = 20) -> None:
-        for message, found in list(self._lines.items())[:limit]:
-            lines = list(found)
-            repeats = f" ({len(lines)} times, first on lines {', '.join(map(str, lines[:3]))})" if lines[1:] else ""
-            warn(message + self._hints[message]() + repeats, Location(self.path, lines[0]))
-        if len(self._lines) > limit:
-            warn(f"{len(self._lines) - limit} more warnings; fix those above to see them", self.path)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from darknetpy.diagnostics import Warnings
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
 from darknetpy.graph.graph import Graph, Param, Shape, Tensor
@@ -12,7 +13,7 @@ from darknetpy.layers.base import LAYERS, Layer
 from darknetpy.layers.heads.base import DetectorHead, Head
 from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.net import NetOptions, ResizeMode, parse_net
-from darknetpy.layers.options import Dialect, Source, Warnings, check_implemented, nearest, parse_options
+from darknetpy.layers.options import Dialect, Source, check_implemented, nearest, parse_options
 from darknetpy.network.tracing import Trace, Tracer
 
 MAX_PARAMETERS = 1 << 30

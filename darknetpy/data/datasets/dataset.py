@@ -23,7 +23,7 @@ class Dataset:
     names: tuple[str, ...]
     is_classification: bool
     splits: Mapping[str, Sequence[Sample]]  # of "train", "valid" and "test"
-    missing: Mapping[str, str] = field(default_factory=dict)  # why a split that is named cannot be read
+    missing: Mapping[str, DarknetError] = field(default_factory=dict)  # why a split that is named cannot be read
     is_idx: bool = False
     is_order_guessed: bool = False  # the classes have names, and no file says in which order
 
@@ -37,7 +37,7 @@ class Dataset:
         if key in self.splits:
             return self.splits[key]
         if reasons := [reason for split, reason in self.missing.items() if key in (split, "all")]:
-            raise DarknetError(reasons[0])
+            raise DarknetError(reasons[0].message, reasons[0].where)
         if key == "all":
             return list({sample.image: sample for samples in self.splits.values() for sample in samples}.values())
         remedy = f"add a folder or a list named {key}, or `{key} =` in a .data file" if key in SPLITS else "name one"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknetpy.data.datasets.splits import SPLITS
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, combine_errors
 from darknetpy.formats.labels.ground_truth import Id, Labels
 
 Splits = dict[str, list[Path]]
@@ -27,7 +27,7 @@ class Inventory:
     names_file: Path | None = None
     labels_file: Path | None = None  # a classifier's words to look for in paths, where they differ from its names
     classes: int | None = None
-    missing: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, DarknetError] = field(default_factory=dict)
     listed_names: tuple[str, ...] = ()  # where `names_file` is YAML or a label table
     coco: dict[Path, CocoEntry] = field(default_factory=dict)  # by image
     keypoints: bool = False  # they follow the box in each label line
@@ -40,14 +40,16 @@ class Inventory:
         return list(dict.fromkeys(image for images in self.splits.values() for image in images))
 
 
-def readable_splits(named: Collection[str], images_of: Callable[[str], list[Path]]) -> tuple[Splits, dict[str, str]]:
+def readable_splits(
+    named: Collection[str], images_of: Callable[[str], list[Path]]
+) -> tuple[Splits, dict[str, DarknetError]]:
     """An unreadable split is an error only when it is used: a model is often tested without its training set."""
     splits, missing = {}, {}
     for split in (split for split in SPLITS if split in named):
         try:
             splits[split] = images_of(split)
         except DarknetError as error:
-            missing[split] = str(error)
+            missing[split] = error
     if missing and not splits:
-        raise DarknetError("\n".join(dict.fromkeys(missing.values())))
+        raise combine_errors(missing.values())
     return splits, missing

@@ -13,7 +13,7 @@ from darknetpy.data.datasets.label_files import tried_for
 from darknetpy.data.datasets.unread import note_unread
 from darknetpy.data.images import image_size
 from darknetpy.diagnostics import Diagnostics, report_each
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, Where
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels.createml import read_createml
 from darknetpy.formats.labels.darknet import parse_labels
@@ -29,7 +29,7 @@ _SAME_PLACE = 0.02  # of the image; converters round, and differ by a pixel on w
 class _Unreported(Diagnostics):
     """A file that is only compared with another has no faults of its own."""
 
-    def warn(self, what: str, where: object, found: str = "") -> None:
+    def warn(self, message: str, where: Where, found: str = "") -> None:
         pass
 
     reject = warn
@@ -56,7 +56,7 @@ def read_all_labels(inventory: Inventory, names: Names | None, faults: Diagnosti
         try:
             labels[image] = read(first, faults)
         except DarknetError as error:
-            errors.append(str(error))
+            errors.append(DarknetError(error.message, error.where))  # the traceback would keep the whole file alive
             continue
         for other in others:
             _compare(labels[image], other, read, ids, inventory.is_described, faults)

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from darknetpy.diagnostics import Warnings
 from darknetpy.errors import DarknetError, Location, log, warn
 from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.files import read_text
 from darknetpy.layers.net import CAFFE_POLICIES, SOLVERS, NetOptions
-from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
+from darknetpy.layers.options import Dialect, Source, parse_options
 from darknetpy.training.optim.schedule import CAFFE_POLICY_KEYS, check_schedule
 
 RENAMED = {"solver": "type", "learning_rate": "base_lr", "decay": "weight_decay", "max_batches": "max_iter"}

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from darknetpy.diagnostics import Warnings
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
-from darknetpy.layers.options import Dialect, Source, Warnings, parse_options
+from darknetpy.layers.options import Dialect, Source, parse_options
 from darknetpy.network.memory import size_text, training_bytes
 from darknetpy.network.model import Model
 from darknetpy.network.weights import prediction_layer_sizes

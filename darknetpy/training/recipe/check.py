@@ -11,7 +11,7 @@ from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.holdout import with_validation_split
 from darknetpy.diagnostics import Problem, collecting
-from darknetpy.errors import log
+from darknetpy.errors import warn
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import find_cfg
@@ -59,15 +59,14 @@ def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: s
 
 
 def _without_missing_splits(dataset: Dataset) -> Dataset:
-    if "test" in dataset.missing:  # training needs the others, and says so itself
-        log.warning(dataset.missing["test"])
+    if error := dataset.missing.get("test"):  # training needs the others, and says so itself
+        warn(error.message, error.where)
     return replace(dataset, missing={})
 
 
 def _problem(problem: Problem) -> dict[str, Any]:
-    file, line = problem.place
     severity = "error" if problem.is_error else "warning"
-    return {"severity": severity, "file": file, "line": line, "message": problem.message}
+    return {"severity": severity, "file": str(problem.path or ""), "line": problem.line, "message": problem.message}
 
 
 def _totals(dataset: Dataset, split: str) -> dict[str, int]:

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from darknetpy import DarknetError
+from darknetpy.diagnostics import Warnings
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.layers.net import parse_net
-from darknetpy.layers.options import Dialect, Source, Warnings
+from darknetpy.layers.options import Dialect, Source
 from darknetpy.training.optim.schedule import check_schedule, continued, learning_rate, stretched, write_schedule
 
 CONFORMANCE = json.loads((Path(__file__).parents[2] / "conformance" / "schedules.json").read_text())
