@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import PRelu
@@ -9,7 +7,6 @@ from darknetpy.layers.parts import activate, activation_option, constant
 
 
 @register("activation")
-@dataclass(frozen=True, kw_only=True)
 class Activation(Layer):
     """An activation alone."""
 
@@ -20,7 +17,6 @@ class Activation(Layer):
 
 
 @register("prelu")
-@dataclass(frozen=True, kw_only=True)
 class ParametricRelu(Layer):
     """A rectifier that learns each channel's slope below zero, from 0.25. Our own section."""
 
@@ -33,7 +29,6 @@ class ParametricRelu(Layer):
 
 
 @register("axis_softmax")
-@dataclass(frozen=True, kw_only=True)
 class AxisSoftmax(Layer):
     """Softmax along one axis, with its exact gradient and no loss. Our own section."""
 
@@ -44,7 +39,6 @@ class AxisSoftmax(Layer):
 
 
 @register("empty", "silence")
-@dataclass(frozen=True, kw_only=True)
 class Empty(Layer):
     """Passes its input on, and keeps a layer's number."""
 

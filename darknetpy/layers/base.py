@@ -1,6 +1,6 @@
 """What a layer is: a frozen struct of cfg keys that adds operations to a graph and owns no memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar
 
@@ -32,14 +32,11 @@ class Stored:
         return (self.rows or self.param.shape[0], *self.param.shape[1:])
 
 
-@dataclass(frozen=True, kw_only=True)
 class Layer(Options):
     """The keys that every layer takes."""
 
     section_names: ClassVar[tuple[str, ...]]  # the usual name, then aliases
-    refused_in_training: ClassVar[Mapping[str, float | None]] = dict.fromkeys(
-        ("burnin_update", "clip", "dont_update", "smooth", "train_only_bn", "truth"), 0
-    )
+    refused_in_training = dict.fromkeys(("burnin_update", "clip", "dont_update", "smooth", "train_only_bn", "truth"), 0)
     takes_vector: ClassVar[bool] = False  # whether it reads its input as a flat list of numbers
 
     learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer; 0 freezes it", minimum=0)
@@ -132,10 +129,6 @@ class Context:
 
     def size_error(self, key: str | None, message: str) -> SizeError:
         return SizeError(*self.error(key, message).args)
-
-    def prediction_layer_error(self, key: str, message: str) -> DarknetError:
-        """An error at a key of the layer before this one, such as `filters` before a head."""
-        return self.sources[max(self.index - 1, 0)].error(key, message)
 
     def warn(self, key: str | None, message: str) -> None:
         """Reported only when the model is built, not for later graphs."""

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 from darknetpy.formats.weights import Header
@@ -11,7 +10,6 @@ from darknetpy.layers.parts import activation_option, dense_block, stored_dense
 
 
 @register("connected", "conn")
-@dataclass(frozen=True, kw_only=True)
 class Connected(Layer):
     """Each output is a weighted sum of the whole input."""
 

@@ -1,6 +1,5 @@
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import replace
 
 from darknetpy.formats.weights import Header
 from darknetpy.graph.graph import Op, Param, Tensor
@@ -25,7 +24,6 @@ from darknetpy.layers.parts import (
 MAX_LINKS = 1 << 20
 
 
-@dataclass(frozen=True, kw_only=True)
 class Filtering(Layer):
     """The keys that describe a convolution, apart from its number of filters."""
 
@@ -70,17 +68,12 @@ class Filtering(Layer):
 
 
 @register("convolutional", "conv")
-@dataclass(frozen=True, kw_only=True)
 class Convolutional(Filtering):
     """Slides filters over the input, then applies batch norm or a bias, then the activation."""
 
     ignored = ("angle", "bin_output", "dot", "stream", "wait_stream")
-    refused: ClassVar[Mapping[str, float | None]] = dict.fromkeys(
-        ("binary", "cbn", "coordconv", "rotate", "stretch", "stretch_sway", "sway"), 0
-    )
-    refused_in_training: ClassVar[Mapping[str, float | None]] = dict.fromkeys(
-        ("assisted_excitation", "grad_centr", "reverse"), 0
-    )
+    refused = dict.fromkeys(("binary", "cbn", "coordconv", "rotate", "stretch", "stretch_sway", "sway"), 0)
+    refused_in_training = dict.fromkeys(("assisted_excitation", "grad_centr", "reverse"), 0)
 
     filters: int = option(1, "Output channels", minimum=1)
     stride_x: int | None = option(None, "`stride` across", minimum=1, maximum=MAX_WINDOW)

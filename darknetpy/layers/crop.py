@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Tensor
 from darknetpy.graph.ops import Affine
@@ -11,7 +9,6 @@ GPU_KEYS = ("angle", "exposure", "saturation", "shift")
 
 
 @register("crop")
-@dataclass(frozen=True, kw_only=True)
 class Crop(Layer):
     """Takes the centre, or in training a random window, and maps 0..1 to -1..1. It passes no gradient back."""
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Deconvolution
 from darknetpy.layers.base import Context, Layer, register
@@ -16,7 +14,6 @@ from darknetpy.layers.parts import (
 
 
 @register("deconvolutional", "deconv")
-@dataclass(frozen=True, kw_only=True)
 class Deconvolutional(Layer):
     """The transpose of a convolution: each input cell adds a filter to the output."""
 

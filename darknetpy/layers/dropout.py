@@ -1,7 +1,3 @@
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar
-
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, Layer, register
@@ -9,12 +5,11 @@ from darknetpy.layers.options import option
 
 
 @register("dropout")
-@dataclass(frozen=True, kw_only=True)
 class Dropout(Layer):
     """In training, zeroes values at random and scales up the rest."""
 
     ignored = ("dropblock_size_abs", "dropblock_size_rel")
-    refused_in_training: ClassVar[Mapping[str, float | None]] = {"dropblock": 0}
+    refused_in_training = {"dropblock": 0}
 
     probability: float = option(0.2, "Chance that a value is zeroed", minimum=0, maximum=0.9999, pjreddie=0.5)
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from functools import partial, reduce
 
 from darknetpy.graph.graph import Op, Tensor
@@ -11,7 +10,6 @@ OPERATIONS: dict[str, Op] = {"sum": Add(), "prod": Multiply(), "max": Maximum()}
 
 
 @register("eltwise")
-@dataclass(frozen=True, kw_only=True)
 class Eltwise(Layer):
     """Combines the previous layer's output with earlier ones of the same shape, cell by cell. Our own section."""
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.graph.ops import Multiply
 from darknetpy.layers.base import Context, Layer, register
@@ -7,7 +5,6 @@ from darknetpy.layers.options import option
 from darknetpy.layers.parts import activate, activation_option
 
 
-@dataclass(frozen=True, kw_only=True)
 class Gating(Layer):
     source: int | None = option(None, "The layer to multiply; a negative number counts back", key="from")
     activation: str = activation_option("linear")
@@ -27,13 +24,11 @@ class Gating(Layer):
 
 
 @register("sam")
-@dataclass(frozen=True, kw_only=True)
 class SpatialAttention(Gating):
     """An earlier output times the previous layer's, cell by cell."""
 
 
 @register("scale_channels")
-@dataclass(frozen=True, kw_only=True)
 class ScaleChannels(Gating):
     """An earlier output times the previous layer's one value for each channel."""
 

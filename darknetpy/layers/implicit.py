@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.graph.ops import Constant
 from darknetpy.layers.base import Context, Layer, register
@@ -8,7 +6,6 @@ from darknetpy.layers.parts import uniform
 
 
 @register("implicit")
-@dataclass(frozen=True, kw_only=True)
 class Implicit(Layer):
     """Ignores its input, and gives every image the same learned values."""
 

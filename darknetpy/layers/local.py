@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.base import Context, Layer, register
@@ -8,7 +6,6 @@ from darknetpy.layers.parts import MAX_WINDOW, activate, activation_option, chec
 
 
 @register("local")
-@dataclass(frozen=True, kw_only=True)
 class Local(Layer):
     """A convolution with its own filters and biases at each position of the output."""
 

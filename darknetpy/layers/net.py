@@ -1,10 +1,8 @@
 """The [net] section: the input, the solver and the augmentation."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from functools import cached_property
-from typing import ClassVar
 
 from darknetpy.graph.graph import Shape
 from darknetpy.layers.options import Dialect, Options, Source, option, parse_options
@@ -18,7 +16,6 @@ MAX_BATCH = 1 << 20
 MAX_TIME_STEPS = 1 << 12
 
 
-@dataclass(frozen=True, kw_only=True)
 class NetOptions(Options):
     """The input, the solver and the augmentation. It must be the first section."""
 
@@ -33,9 +30,9 @@ class NetOptions(Options):
         "use_cuda_graph",
         "workspace_size_limit_MB",
     )
-    refused: ClassVar[Mapping[str, float | None]] = {"contrastive": 0, "unsupervised": 0}
+    refused = {"contrastive": 0, "unsupervised": 0}
     # These change training only, so a model that has them still runs.
-    refused_in_training: ClassVar[Mapping[str, float | None]] = {
+    refused_in_training = {
         "adversarial_lr": 0,
         "attention": 0,
         "badlabels_rejection_percentage": 0,
@@ -54,7 +51,7 @@ class NetOptions(Options):
         "weights_reject_freq": 0,
     }
 
-    dialect: Dialect = option(Dialect.ALEXEYAB, "The fork that the cfg was written for; our own key")  # noqa: RUF009
+    dialect: Dialect = option(Dialect.ALEXEYAB, "The fork that the cfg was written for; our own key")
     width: int = option(0, "Input width in pixels", minimum=0, maximum=MAX_SIDE)
     height: int = option(0, "Input height in pixels", minimum=0, maximum=MAX_SIDE)
     channels: int = option(0, "Input channels", minimum=0)

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Param, Tensor
 from darknetpy.layers.base import Context, Layer, register
@@ -8,7 +6,6 @@ from darknetpy.layers.parts import MAX_WINDOW, batch_norm, batch_norm_params, co
 
 
 @register("batchnorm")
-@dataclass(frozen=True, kw_only=True)
 class BatchNorm(Layer):
     """Batch norm alone. In the pjreddie dialect it has no biases."""
 
@@ -27,7 +24,6 @@ class BatchNorm(Layer):
 
 
 @register("normalization", "lrn")
-@dataclass(frozen=True, kw_only=True)
 class ResponseNorm(Layer):
     """Local response normalization: divides by a power of the squares in nearby channels."""
 
@@ -41,7 +37,6 @@ class ResponseNorm(Layer):
 
 
 @register("local_response")
-@dataclass(frozen=True, kw_only=True)
 class LocalResponse(Layer):
     """Caffe's LRN: divides by a power of the mean square nearby. Our own section."""
 
@@ -59,7 +54,6 @@ class LocalResponse(Layer):
 
 
 @register("l2norm")
-@dataclass(frozen=True, kw_only=True)
 class L2Norm(Layer):
     """Scales each cell's channels to length 1."""
 

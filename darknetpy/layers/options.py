@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import cache, partial
 from pathlib import Path
 from types import UnionType
-from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, TypeVar, dataclass_transform, get_args, get_origin, get_type_hints
 
 from darknetpy.diagnostics import Warnings
 from darknetpy.errors import DarknetError, Location
@@ -64,13 +64,17 @@ def option(
     return field(default=default, metadata={"option": details})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True)
 class Options:
     """A subclass's lists of keys add to those of its bases."""
 
     ignored: ClassVar[tuple[str, ...]] = ()  # keys that some Darknet reads, and that change no result
     refused: ClassVar[Mapping[str, float | None]] = {}  # keys not implemented, each with its one harmless value
     refused_in_training: ClassVar[Mapping[str, float | None]] = {}  # the same, where inference is not affected
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,8 @@ class Key:
     option: Option
 
 
-def keys_of(cls: type) -> dict[str, Key]:
-    """The cfg keys of a subclass of Options, by name."""
-    return _keys_of(cls)
-
-
-@cache
-def _keys_of(cls: type) -> dict[str, Key]:
+def _find_keys(cls: type) -> dict[str, Key]:
+    """Return the cfg keys of a subclass of `Options`, by name."""
     hints = get_type_hints(cls)
     keys = {}
     for item in fields(cls):
@@ -95,6 +94,9 @@ def _keys_of(cls: type) -> dict[str, Key]:
             kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
             keys[details.key or item.name] = Key(item.name, kind, details)
     return keys
+
+
+keys_of: Callable[[type], dict[str, Key]] = cache(_find_keys)
 
 
 def ignored_keys(cls: type[Options]) -> set[str]:

@@ -1,7 +1,3 @@
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar
-
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import DepthMax, Pair, Pool
@@ -10,7 +6,6 @@ from darknetpy.layers.options import option
 from darknetpy.layers.parts import ACTIVATIONS, MAX_WINDOW, activate, blur, check_fits, constant, init_weights, pair
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pooling(Layer):
     stride: int = option(1, "Step between windows", minimum=1, maximum=MAX_WINDOW)
     stride_x: int | None = option(None, "`stride` across", minimum=1, maximum=MAX_WINDOW)
@@ -35,11 +30,10 @@ class Pooling(Layer):
 
 
 @register("maxpool", "max")
-@dataclass(frozen=True, kw_only=True)
 class MaxPool(Pooling):
     """The greatest value in each window."""
 
-    refused: ClassVar[Mapping[str, float | None]] = {"maxpool_zero_nonmax": 0}
+    refused = {"maxpool_zero_nonmax": 0}
 
     antialiasing: int = option(0, "Run at stride 1, then blur at the stride: 1 is 3x3, 2 is 2x2", minimum=0)
     maxpool_depth: bool = option(False, "Pool across the channels instead")
@@ -57,7 +51,6 @@ class MaxPool(Pooling):
 
 
 @register("local_avgpool", "local_avg")
-@dataclass(frozen=True, kw_only=True)
 class LocalAverage(Pooling):
     """The mean of each window's cells inside the image."""
 
@@ -74,7 +67,6 @@ class LocalAverage(Pooling):
 
 
 @register("avgpool", "avg")
-@dataclass(frozen=True, kw_only=True)
 class GlobalAverage(Layer):
     """The mean of each whole channel."""
 
@@ -100,7 +92,6 @@ def count_windows(sides: Pair, size: Pair, stride: Pair, padding: Pair, ceil: bo
 
 
 @register("pooling")
-@dataclass(frozen=True, kw_only=True)
 class PaddedPooling(Layer):
     """Caffe's pooling: any rectangle, its rounding, and averages that count the padding. Our own section."""
 

@@ -1,7 +1,7 @@
 """Recurrent layers, unrolled over `time_steps`. The batch is time first, and every pass starts from a zero state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 from darknetpy.formats.weights import Header
@@ -35,7 +35,6 @@ def _run_simple(context: Context, into: Block, again: Block, out: Block, shortcu
 
 
 @register("rnn")
-@dataclass(frozen=True, kw_only=True)
 class Rnn(Layer):
     """The state is a connected layer of the input plus one of the last state; a third gives the output."""
 
@@ -61,7 +60,6 @@ class Rnn(Layer):
 
 
 @register("crnn")
-@dataclass(frozen=True, kw_only=True)
 class Crnn(Filtering):
     """`[rnn]` with convolutions in place of connected layers."""
 
@@ -90,7 +88,6 @@ class Crnn(Filtering):
         return _run_simple(context, into, again, out, self.shortcut)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Gated(Layer):
     """Each gate has a block "w" on the state and a block "u" on the input. The forks store them in other orders."""
 
@@ -119,7 +116,6 @@ def _gate(context: Context, blocks: dict[str, Block], name: str, x: Tensor, stat
 
 
 @register("gru")
-@dataclass(frozen=True, kw_only=True)
 class Gru(Gated):
     """Gated recurrent unit."""
 
@@ -142,7 +138,6 @@ class Gru(Gated):
 
 
 @register("lstm")
-@dataclass(frozen=True, kw_only=True)
 class Lstm(Gated):
     """Long short-term memory."""
 

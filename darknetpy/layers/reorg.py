@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.graph.ops import Concat, Constant, Permute, Reshape
 from darknetpy.layers.base import Context, Layer, register
@@ -8,7 +6,6 @@ from darknetpy.layers.parts import MAX_WINDOW
 
 
 @register("reorg3d")
-@dataclass(frozen=True, kw_only=True)
 class SpaceToDepth(Layer):
     """Moves each block of cells into the channels."""
 
@@ -39,7 +36,6 @@ class SpaceToDepth(Layer):
 
 
 @register("reorg")
-@dataclass(frozen=True, kw_only=True)
 class Reorg(SpaceToDepth):
     """YOLOv2's shuffle. It has the shape of `[reorg3d]`, but moves values between positions too."""
 

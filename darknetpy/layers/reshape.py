@@ -1,7 +1,6 @@
 """Layers that keep the values and their order, and change the shape. Axes are those of NCHW."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 from darknetpy.graph import ops
@@ -28,7 +27,6 @@ def reshaped(dims: Sequence[int], shape: Sequence[int], axis: int, num_axes: int
     return tuple(result)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reshaping(Layer):
     takes_vector = True
 
@@ -45,7 +43,6 @@ class Reshaping(Layer):
 
 
 @register("reshape")
-@dataclass(frozen=True, kw_only=True)
 class Reshape(Reshaping):
     """Gives some axes of NCHW a new shape, as in Caffe. Missing axes at the end have length 1. Our own section."""
 
@@ -58,7 +55,6 @@ class Reshape(Reshaping):
 
 
 @register("flatten")
-@dataclass(frozen=True, kw_only=True)
 class Flatten(Reshaping):
     """Joins a run of the axes of NCHW into one. Our own section."""
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.graph.ops import Concat, Reshape, Slice
 from darknetpy.layers.base import Context, Layer, register
@@ -7,7 +5,6 @@ from darknetpy.layers.options import option
 
 
 @register("route")
-@dataclass(frozen=True, kw_only=True)
 class Route(Layer):
     """Joins earlier outputs along the channels. Before a layer that reads a flat list, their sizes may differ."""
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from math import prod
 
 from darknetpy.graph import ops
@@ -10,7 +9,6 @@ from darknetpy.layers.parts import activate, activation_option, constant
 
 
 @register("scale")
-@dataclass(frozen=True, kw_only=True)
 class Scale(Layer):
     """Learns a factor and a bias for each channel, or for each place along other axes. Our own section."""
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import Literal
 
 from darknetpy.graph.graph import Graph, Tensor
@@ -16,7 +15,6 @@ NORMALIZATIONS: dict[str, Literal["none", "relu", "softmax"]] = {
 
 
 @register("shortcut")
-@dataclass(frozen=True, kw_only=True)
 class Shortcut(Layer):
     """Adds earlier outputs to the previous layer's, on the channels and cells that they share with it."""
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import BlockSum
@@ -9,7 +7,6 @@ from darknetpy.layers.parts import MAX_WINDOW, check_fits
 
 
 @register("upsample")
-@dataclass(frozen=True, kw_only=True)
 class Upsample(Layer):
     """Repeats each cell across and down."""
 

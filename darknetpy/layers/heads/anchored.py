@@ -1,7 +1,7 @@
-"""What [region], [yolo] and [Gaussian_yolo] share: each cell predicts one box per anchor."""
+"""The base of [region], [yolo] and [Gaussian_yolo], in which each grid cell predicts one box per anchor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
@@ -12,7 +12,7 @@ from darknetpy.formats.tree import read_map
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import HeadActivation
 from darknetpy.layers.base import Context
-from darknetpy.layers.heads.assign import Slots, by_anchor
+from darknetpy.layers.heads.assign import PredictionIndex, by_anchor
 from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import find_file, not_found
 from darknetpy.layers.heads.targets import GroundTruth, Targets, ground_truth_of
@@ -20,31 +20,30 @@ from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Source, option
 
 DEFAULT_ANCHOR = 0.5
-ZERO_ANCHOR = 1e-3  # A side of 0 is read as this: too small to see, but it can be divided by.
+ZERO_ANCHOR = 1e-3  # replaces an anchor side of 0, to avoid dividing by zero
 
 
 class Grid(NamedTuple):
     rows: int
     columns: int
-    anchors: np.ndarray  # the head's own, as (width, height) in fractions of the image
+    anchors: np.ndarray  # (width, height) of each anchor that this head uses, in image fractions
 
 
-@dataclass(frozen=True, kw_only=True)
 class AnchoredHead(DetectorHead):
-    """A slot's entries are its box, its objectness, then its classes."""
+    """A prediction's entries are its box, then its objectness, then its class scores."""
 
-    objectness: ClassVar[int] = 4  # the entry's index
+    objectness: ClassVar[int] = 4  # the index of the objectness entry
     coordinates: ClassVar[slice] = slice(0, 4)  # the entries of x, y, w and h
     anchor_word: ClassVar[str] = "anchors"  # what messages call `own_anchors`
 
     num: int = option(1, "Number of anchors", minimum=1, maximum=MAX_ANCHORS)
     anchors: tuple[float, ...] = option((), "Width and height of each anchor, in input pixels", minimum=0)
-    map: str = option("", "File whose line n is the class that label n trains")
+    map: str = option("", "File that remaps labels: line n gives the class for label n")
     object_prior: float = option(
-        0.5, "The objectness that new weights start at; our own key", minimum=1e-6, maximum=0.999999
+        0.5, "Initial objectness of an untrained head; our own key", minimum=1e-6, maximum=0.999999
     )
     class_map: tuple[int, ...] = ()
-    map_problem: str = ""  # only training needs the file
+    map_error: str = ""  # raised when training starts, because inference does not need the map file
 
     @property
     def own_anchors(self) -> tuple[int, ...]:
@@ -58,7 +57,7 @@ class AnchoredHead(DetectorHead):
         return len(self.own_anchors) * (self.objectness + 1 + classes)
 
     def init_biases(self) -> np.ndarray:
-        """For the layer that feeds this head. Nearly all slots are background, which takes long to learn from 0."""
+        """Return the prediction layer's initial biases. A low prior helps, since most predictions are background."""
         biases = np.zeros((len(self.own_anchors), self.objectness + 1 + self.classes), np.float32)
         biases[:, self.objectness] = np.log(self.object_prior / (1 - self.object_prior))
         return biases.ravel()
@@ -83,13 +82,15 @@ class AnchoredHead(DetectorHead):
             return self
         if path := find_file(source, "map", self.map):
             return replace(self, class_map=read_map(path, self.classes))
-        return replace(self, map_problem=str(source.error("map", not_found("map", self.map))))
+        return replace(self, map_error=str(source.error("map", not_found("map", self.map))))
 
-    def _squash(self, context: Context, box: Sequence[bool], rest: tuple[bool, bool], centre_scale: float) -> Tensor:
-        """`box` and `rest` (objectness, classes) say which entries take the logistic function."""
+    def _activate_entries(
+        self, context: Context, box: Sequence[bool], rest: tuple[bool, bool], centre_scale: float
+    ) -> Tensor:
+        """Apply the logistic function to the entries flagged in `box` and in `rest` (objectness, classes)."""
         count, extra = len(self.own_anchors), self.objectness + 1
         formula = f"{self.classes} classes and {count} {self.anchor_word} need ({self.classes}+{extra})x{count}"
-        self._check_feeder(context, context.input.shape.c, formula)
+        self._check_input_size(context, context.input.shape.c, formula)
         logistic = (*box, rest[0], *(rest[1],) * self.classes)
         centre = range(self.objectness)[self.coordinates][:2]
         scale = tuple(centre_scale if entry in centre else 1.0 for entry in range(len(logistic)))
@@ -100,45 +101,47 @@ class AnchoredHead(DetectorHead):
         anchors = self.anchor_sizes[list(self.own_anchors)] / np.array(input_size[::-1], np.float32)
         return Grid(output.shape[2], output.shape[3], anchors)
 
-    def truth(self, truths: Targets) -> GroundTruth:
-        if self.map_problem:
-            raise DarknetError(self.map_problem)
-        found = ground_truth_of(truths, len(self.class_map) or self.classes)
+    def ground_truth(self, targets: Targets) -> GroundTruth:
+        if self.map_error:
+            raise DarknetError(self.map_error)
+        found = ground_truth_of(targets, len(self.class_map) or self.classes)
         return found._replace(class_id=np.array(self.class_map)[found.class_id]) if self.class_map else found
 
-    def boxes(self, entries: np.ndarray, slots: Slots, grid: Grid) -> np.ndarray:
-        """Decode the slots' entries; x, y, w and h are the result's first axis."""
-        _, row, column, anchor = slots
+    def boxes(self, entries: np.ndarray, predictions: PredictionIndex, grid: Grid) -> np.ndarray:
+        """Decode the predictions' entries into boxes, with x, y, w and h on the result's first axis."""
+        _, row, column, anchor = predictions
         x, y, w, h = np.moveaxis(entries[..., self.coordinates], -1, 0)
         x, y = (x + column.astype(x.dtype)) / grid.columns, (y + row.astype(y.dtype)) / grid.rows
-        return np.stack([x, y, self._growth(w) * grid.anchors[anchor, 0], self._growth(h) * grid.anchors[anchor, 1]])
+        return np.stack(
+            [x, y, self._decode_size(w) * grid.anchors[anchor, 0], self._decode_size(h) * grid.anchors[anchor, 1]]
+        )
 
-    def encode(self, boxes: np.ndarray, slots: Slots, grid: Grid) -> np.ndarray:
-        """The coordinates that would decode to these rows of boxes."""
-        _, row, column, anchor = slots
+    def encode(self, boxes: np.ndarray, predictions: PredictionIndex, grid: Grid) -> np.ndarray:
+        """Return the entries that would decode to these boxes, which are given one per row."""
+        _, row, column, anchor = predictions
         within_cell = boxes[:, :2] * (grid.columns, grid.rows) - np.stack([column, row], axis=1)
-        return np.concatenate([within_cell, self._inverse_growth(boxes[:, 2:] / grid.anchors[anchor])], axis=1)
+        return np.concatenate([within_cell, self._encode_size(boxes[:, 2:] / grid.anchors[anchor])], axis=1)
 
-    def _growth(self, entries: np.ndarray) -> np.ndarray:
-        """A side, as a multiple of the anchor's."""
+    def _decode_size(self, entries: np.ndarray) -> np.ndarray:
+        """Return a box's width or height as a multiple of its anchor's."""
         return np.exp(entries)
 
-    def _inverse_growth(self, multiples: np.ndarray) -> np.ndarray:
-        return np.log(multiples)
+    def _encode_size(self, ratios: np.ndarray) -> np.ndarray:
+        return np.log(ratios)
 
     def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
         values = by_anchor(output, len(self.own_anchors))
-        slots = np.nonzero(values[..., self.objectness] > self._least_objectness(thresh))
-        entries = values[slots]
-        slot, class_id, score = self._scores(entries, thresh)
-        boxes = self.boxes(entries, slots, self.grid(output, input_size))
-        return Candidates(slots[0][slot], class_id, score, boxes.T[slot])
+        predictions = np.nonzero(values[..., self.objectness] > self._min_objectness(thresh))
+        entries = values[predictions]
+        prediction, class_id, score = self._scores(entries, thresh)
+        boxes = self.boxes(entries, predictions, self.grid(output, input_size))
+        return Candidates(predictions[0][prediction], class_id, score, boxes.T[prediction])
 
-    def _least_objectness(self, thresh: float) -> float:
+    def _min_objectness(self, thresh: float) -> float:
         return thresh
 
     def _scores(self, entries: np.ndarray, thresh: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The row, class and score of whatever scores above `thresh`."""
+        """Return the row, class and score of each class score above `thresh`."""
         scores = entries[:, self.objectness + 1 :] * self._confidence(entries)[:, None]
         row, class_id = np.nonzero(scores > thresh)
         return row, class_id, scores[row, class_id]
@@ -148,6 +151,6 @@ class AnchoredHead(DetectorHead):
 
 
 def focal_weight(probability: np.ndarray) -> np.ndarray:
-    """Darknet's factor on a slot's class gradients, given its true class's value."""
+    """Return Darknet's focal-loss factor for the class gradients, given the probability of the true class."""
     p = probability + 1e-15
     return -0.5 * (1 - p) * (2 * p * np.log(p) + p - 1)

@@ -1,4 +1,8 @@
-"""A slot is one anchor of one grid cell of one image: it predicts one box."""
+"""Matching ground-truth boxes to predictions.
+
+A prediction is the output for one anchor in one grid cell of one image. Its entries are a box, an objectness and the
+class scores. `by_anchor` views a head's output with one prediction per index, and everything here indexes that view.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,97 +12,100 @@ import numpy as np
 from darknetpy.boxes import box_iou
 from darknetpy.layers.heads.targets import GroundTruth
 
-Slots = tuple[np.ndarray, ...]  # image, row, column and anchor: an index into `by_anchor`
+PredictionIndex = tuple[np.ndarray, ...]  # image, row, column and anchor: an index into `by_anchor`
 
 _PAIRS_AT_ONCE = 1 << 20
 
 
 class Assignments(NamedTuple):
-    """Pairs of a slot and the truth that it answers for. A slot may come several times; the order matters."""
+    """Pairs of a prediction and a ground-truth box. A prediction may appear several times, and the order matters."""
 
     image: np.ndarray
     row: np.ndarray
     column: np.ndarray
     anchor: np.ndarray
-    truth: np.ndarray
+    truth_index: np.ndarray
 
     @property
-    def slots(self) -> Slots:
+    def predictions(self) -> PredictionIndex:
         return self[:4]
 
     def at(self, entries: int | slice | np.ndarray) -> tuple[Any, ...]:
-        """An index to these entries of the slots."""
-        return (*self.slots, entries)
+        """Return an index that selects these entries of each assigned prediction."""
+        return (*self.predictions, entries)
 
     def take(self, which: np.ndarray) -> "Assignments":
         return Assignments(*(field[which] for field in self))
 
-    def turns(self) -> Iterator[np.ndarray]:
-        """Indices of each slot's first claim, then of its second, and so on: no turn holds a slot twice."""
-        if not len(self.truth):
+    def rounds(self) -> Iterator[np.ndarray]:
+        """Yield the indices of each prediction's first assignment, then of its second, and so on.
+
+        No round holds a prediction twice, so a vectorized write per round gives the result of Darknet's serial loop.
+        """
+        if not len(self.truth_index):
             return
-        slot = np.ravel_multi_index(self.slots, [field.max() + 1 for field in self.slots])
-        order = np.argsort(slot, kind="stable")
-        rank = np.arange(len(order)) - np.searchsorted(slot[order], slot[order])
-        for turn in range(rank.max() + 1):
-            yield order[rank == turn]
+        prediction = np.ravel_multi_index(self.predictions, [field.max() + 1 for field in self.predictions])
+        order = np.argsort(prediction, kind="stable")
+        rank = np.arange(len(order)) - np.searchsorted(prediction[order], prediction[order])
+        for number in range(rank.max() + 1):
+            yield order[rank == number]
 
 
 def by_anchor(output: np.ndarray, anchors: int) -> np.ndarray:
-    """A view of an NCHW array as (image, row, column, anchor, entry)."""
+    """Return a view of an NCHW array with the axes (image, row, column, anchor, entry)."""
     batch, _, height, width = output.shape
     return output.transpose(0, 2, 3, 1).reshape(batch, height, width, anchors, -1)
 
 
-def all_predictions(values: np.ndarray) -> Slots:
-    """Indices that broadcast over all of `by_anchor`."""
+def all_predictions(values: np.ndarray) -> PredictionIndex:
+    """Return indices that broadcast over every prediction of a `by_anchor` view."""
     return tuple(np.indices(values.shape[:4], sparse=True))
 
 
 def cells_of(points: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """The row and column of each (x, y). A point on the far edge belongs to the last cell."""
+    """Return the grid row and column of each (x, y). A point on the far edge belongs to the last cell."""
     column, row = (points * np.array([columns, rows], points.dtype)).astype(np.intp).T
     return row.clip(0, rows - 1), column.clip(0, columns - 1)
 
 
-def best_matches(boxes: np.ndarray, truths: GroundTruth, floor: float) -> tuple[Assignments, np.ndarray]:
-    """The slots whose box overlaps a truth by more than `floor`, each with its best truth (the first on ties) and IoU.
+def best_matches(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> tuple[Assignments, np.ndarray]:
+    """Match each predicted box to the ground-truth box with the highest IoU, if that IoU is above `min_iou`.
 
-    `boxes` is (4, image, row, column, anchor).
+    `boxes` has the axes (4, image, row, column, anchor). Ties go to the first box. Return the matches and their IoUs.
     """
     flat = boxes.reshape(4, boxes.shape[1], -1)
     found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, boxes.dtype))]
-    for slot, truth in _near_pairs(flat, truths, floor):
-        iou = box_iou(flat.reshape(4, -1)[:, slot].T, truths.box[truth])
-        above = iou > floor
-        found.append((slot[above], truth[above], iou[above]))
-    slot, truth, iou = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    order = np.lexsort((truth, -iou, slot))
-    best = order[np.diff(slot[order], prepend=-1) != 0]
-    image, row, column, anchor = np.unravel_index(slot[best], boxes.shape[1:])
-    return Assignments(image, row, column, anchor, truth[best]), iou[best]
+    for prediction, truth_index in _candidate_pairs(flat, truth, min_iou):
+        iou = box_iou(flat.reshape(4, -1)[:, prediction].T, truth.box[truth_index])
+        above = iou > min_iou
+        found.append((prediction[above], truth_index[above], iou[above]))
+    prediction, truth_index, iou = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    order = np.lexsort((truth_index, -iou, prediction))
+    best = order[np.diff(prediction[order], prepend=-1) != 0]
+    image, row, column, anchor = np.unravel_index(prediction[best], boxes.shape[1:])
+    return Assignments(image, row, column, anchor, truth_index[best]), iou[best]
 
 
-def _near_pairs(boxes: np.ndarray, truths: GroundTruth, floor: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of (flat slot, truth) that hold every pair with an IoU above `floor`, and few others.
+def _candidate_pairs(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield batches of (flat prediction index, ground-truth index) that include every pair with IoU above `min_iou`.
 
-    Such a box is at most 1 / floor times as wide as the truth and shares `floor` of the greater width, which
-    bounds the distance between their centres. Comparing centres costs a tenth of an IoU.
+    Such a prediction is at most 1 / min_iou times as wide as the ground truth, and overlaps it by at least `min_iou` of
+    the greater width. That bounds the distance between their centres, which is ten times cheaper to test than IoU.
     """
     _, batch, count = boxes.shape
-    reach = 1.001 * (1 - floor) * max(1, 0.5 / floor) if floor > 0 else np.inf
-    margin = truths.box[:, 2:] * reach + 1e-6
-    low, high = ((truths.box[:, :2] + side * margin).astype(boxes.dtype)[..., None] for side in (-1, 1))
-    starts = np.searchsorted(truths.image, np.arange(batch + 1))
-    slots, owners, held = [], [], 0
+    max_distance = 1.001 * (1 - min_iou) * max(1, 0.5 / min_iou) if min_iou > 0 else np.inf
+    margin = truth.box[:, 2:] * max_distance + 1e-6
+    low, high = ((truth.box[:, :2] + side * margin).astype(boxes.dtype)[..., None] for side in (-1, 1))
+    starts = np.searchsorted(truth.image, np.arange(batch + 1))
+    predictions, truth_indices, pending = [], [], 0
     for image in range(batch):
         x, y = boxes[:2, image]
         own = slice(starts[image], starts[image + 1])
-        near = (x > low[own, 0]) & (x < high[own, 0]) & (y > low[own, 1]) & (y < high[own, 1])
-        truth, slot = np.divmod(np.flatnonzero(near), count)
-        slots.append(slot + image * count)
-        owners.append(truth + own.start)
-        held += len(slot)
-        if held > _PAIRS_AT_ONCE or image == batch - 1:
-            yield np.concatenate(slots), np.concatenate(owners)
-            slots, owners, held = [], [], 0
+        is_near = (x > low[own, 0]) & (x < high[own, 0]) & (y > low[own, 1]) & (y < high[own, 1])
+        truth_index, prediction = np.divmod(np.flatnonzero(is_near), count)
+        predictions.append(prediction + image * count)
+        truth_indices.append(truth_index + own.start)
+        pending += len(prediction)
+        if pending > _PAIRS_AT_ONCE or image == batch - 1:
+            yield np.concatenate(predictions), np.concatenate(truth_indices)
+            predictions, truth_indices, pending = [], [], 0

@@ -1,4 +1,4 @@
-"""A head is a layer with a loss. A detector's head also turns its output into boxes."""
+"""Base classes for heads. A head is a layer with a loss, and a detector's head also decodes its output into boxes."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -17,14 +17,14 @@ Size = tuple[int, int]  # height, width
 
 @dataclass(frozen=True)
 class LossContext:
-    seen: int  # images, this mini-batch included
+    seen: int  # images trained on so far, including this mini-batch
     input_size: Size
     rng: np.random.Generator
-    batch: int = 1  # the cfg's, for losses that are sums over it
+    batch: int = 1  # the cfg's batch size, for losses that sum over the batch instead of averaging
 
 
 class Candidates(NamedTuple):
-    """Pairs of a box and a class, before suppression. A box is (centre x, centre y, w, h), as fractions."""
+    """Detections before non-maximum suppression (NMS). A box is (centre x, centre y, w, h), in image fractions."""
 
     image: np.ndarray
     class_id: np.ndarray
@@ -35,63 +35,61 @@ class Candidates(NamedTuple):
         return Candidates(*(field[which] for field in self))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Head(Layer):
-    def loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
-        """The cost and the gradient, both summed over the images.
+    def loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
+        """Return the cost and its gradient, both summed over the images.
 
-        The gradient is minus Darknet's delta. It holds at the head's input, and the head's operations hand it back
-        unchanged. The cost is Darknet's progress figure: the gradient is seldom its derivative.
+        The gradient is minus Darknet's delta. It is taken at the head's input, so the head's operations pass it back
+        unchanged. The cost is the figure that Darknet reports, and the gradient is seldom its exact derivative.
         """
-        if len(truths) != len(output):
-            raise ValueError(f"{len(truths)} truths for {len(output)} images")
-        with np.errstate(all="ignore"):  # a net that diverges shows in the cost
-            return self._loss(output, truths, context)
+        if len(targets) != len(output):
+            raise ValueError(f"{len(targets)} targets for {len(output)} images")
+        with np.errstate(all="ignore"):  # divergence is detected from the cost instead
+            return self._loss(output, targets, context)
 
-    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         raise NotImplementedError
 
 
-@dataclass(frozen=True, kw_only=True)
 class DetectorHead(Head):
-    size_key: ClassVar[str] = "filters"  # the key that usually sizes the layer before this one
+    size_key: ClassVar[str] = "filters"  # the key that sets the size of the prediction layer, which feeds this head
 
     classes: int = option(20, "Number of classes", minimum=1, maximum=MAX_CLASSES)
-    max: int = option(200, "Most boxes in one training image", minimum=1, pjreddie=90)
-    jitter: float = option(0.2, "Largest move of an image's edge in training, as a fraction", minimum=0)
-    resize: float = option(1.0, "Largest zoom in training", minimum=0)
-    random: float = option(0.0, "Vary the input size in training: by 1.4 if 1, else by this factor", minimum=0)
+    max: int = option(200, "Maximum number of boxes in a training image", minimum=1, pjreddie=90)
+    jitter: float = option(0.2, "Largest random shift of each image edge in training, as a fraction", minimum=0)
+    resize: float = option(1.0, "Largest random zoom in training", minimum=0)
+    random: float = option(0.0, "Multi-scale training: vary the input size by this factor; 1 means 1.4", minimum=0)
 
     @property
     def multiscale(self) -> float:
-        """`random`, where it is about the input size."""
+        """The value of `random` if it asks for multi-scale training, and otherwise 0."""
         return self.random
 
     @property
     def distance_power(self) -> float | None:
-        """Suppression compares IoU - (centre distance² / enclosing diagonal²) ** this; None means plain IoU."""
+        """The power p in DIoU-NMS, which compares IoU - (centre distance² / enclosing diagonal²) ** p; None for IoU."""
         return None
 
     def inputs_needed(self, classes: int) -> int:
-        """The `size_key` that fits this many classes."""
+        """Return the value of `size_key` that the prediction layer needs for this many classes."""
         raise NotImplementedError
 
     def decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
-        """Whatever scores above `thresh`, ordered by image, row, column, anchor and class."""
+        """Return the candidates that score above `thresh`, ordered by image, row, column, anchor and class."""
         with np.errstate(all="ignore"):
             return self._decode(output, input_size, thresh)
 
     def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
         raise NotImplementedError
 
-    def _check_feeder(self, context: Context, found: int, formula: str) -> None:
+    def _check_input_size(self, context: Context, found: int, formula: str) -> None:
         needed = self.inputs_needed(self.classes)
         if found == needed:
             return
         need = f"{formula} = {needed}"
         prediction_layer = context.sources[context.index - 1].section if context.index else None
         if prediction_layer and prediction_layer.get(self.size_key) == str(found):
-            raise context.prediction_layer_error(
+            raise context.sources[context.index - 1].error(
                 self.size_key,
                 f"{self.size_key}={found} does not fit the [{self.kind}] on line {context.source.section.line}:"
                 f" {need}; set {self.size_key}={needed}, or correct classes",

@@ -1,4 +1,4 @@
-"""Classes that form a tree, and the files beside a cfg that describe classes."""
+"""Class hierarchies (YOLO9000's WordTree), and finding the `tree` and `map` files that a cfg names."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ from darknetpy.layers.options import Source
 
 
 def find_file(source: Source, key: str, name: str) -> Path | None:
-    """Darknet looks only in the working directory, which is mostly the one above the cfg's folder."""
+    """Find a file in the working directory, as Darknet does, or else beside the cfg or one folder above it."""
     path, folder = Path(name), source.path.parent
     for candidate in (path, folder / path, folder / ".." / path, folder / path.name):
         if os.path.isfile(candidate):  # noqa: PTH113 - Path.is_file raises on a name that is too long
@@ -44,7 +44,7 @@ def check_tree_size(context: Context, tree: Tree, classes: int) -> None:
 
 
 def path_probabilities(tree: Tree, conditional: np.ndarray) -> np.ndarray:
-    """For each row and node, the product of the values from the node up to its root."""
+    """Return each node's absolute probability: the product of the conditional ones from its root down to it."""
     products = conditional.copy()
     for nodes, parents in tree.levels:
         products[:, nodes] *= products[:, parents]
@@ -52,7 +52,10 @@ def path_probabilities(tree: Tree, conditional: np.ndarray) -> np.ndarray:
 
 
 def path_targets(tree: Tree, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with each node's target raised to the sum of its children's, and the nodes of groups with a target."""
+    """Propagate the targets up the tree, so that each node's is at least the sum of its children's.
+
+    Also return a mask of the nodes whose softmax group holds a target, since only those get a gradient.
+    """
     from_children = np.zeros_like(targets)
     for nodes, parents in reversed(tree.levels):
         np.add.at(from_children.T, parents, np.maximum(targets.T[nodes], from_children.T[nodes]))

@@ -1,7 +1,5 @@
 """[logistic]: an independent probability for each input."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from darknetpy.graph.graph import Tensor
@@ -13,7 +11,6 @@ from darknetpy.layers.heads.targets import Targets, dense_targets
 
 
 @register("logistic")
-@dataclass(frozen=True, kw_only=True)
 class Logistic(Head):
     """The logistic function of each input, trained by binary cross-entropy."""
 
@@ -23,6 +20,6 @@ class Logistic(Head):
             HeadActivation((True,) * channels, (1.0,) * channels, (0.0,) * channels), context.input
         )
 
-    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
-        targets = dense_targets(truths, output).reshape(output.shape)
-        return cross_entropy(targets, output) + cross_entropy(1 - targets, 1 - output), output - targets
+    def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
+        expected = dense_targets(targets, output).reshape(output.shape)
+        return cross_entropy(expected, output) + cross_entropy(1 - expected, 1 - output), output - expected

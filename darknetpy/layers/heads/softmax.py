@@ -1,8 +1,6 @@
 """[softmax]: class probabilities and their cross-entropy."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,17 +16,16 @@ from darknetpy.layers.options import Source, option
 
 
 @register("softmax", "soft")
-@dataclass(frozen=True, kw_only=True)
 class Softmax(Head):
     """Turns the flattened input into probabilities, and trains them by cross-entropy."""
 
     takes_vector = True
-    refused: ClassVar[Mapping[str, float | None]] = {"spatial": 0}
+    refused = {"spatial": 0}
 
-    groups: int = option(1, "Equal slices of the input, each with its own softmax", minimum=1)
+    groups: int = option(1, "Split the input into this many groups, each with its own softmax", minimum=1)
     temperature: float = option(1.0, "Divides the input; the gradient ignores it", minimum=1e-6)
-    noloss: bool = option(False, "Leave the loss to a later layer")
-    tree: str = option("", "File of `name parent` lines: each run of equal parents is one softmax")
+    noloss: bool = option(False, "Compute no loss, and leave that to a later layer")
+    tree: str = option("", "Class hierarchy: a file of `name parent` lines; adjacent siblings share a softmax")
     hierarchy: Tree | None = None
 
     def resolve(self, source: Source, net: NetOptions) -> "Softmax":
@@ -49,19 +46,19 @@ class Softmax(Head):
         op = ops.Softmax(shape, sizes, blocks=blocks, temperature=self.temperature)
         return context.graph.apply(op, context.input)
 
-    def _loss(self, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
+    def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         if self.noloss:
             return 0.0, np.zeros_like(output)
-        probabilities, targets = output.reshape(len(output), -1), dense_targets(truths, output)
+        probabilities, expected = output.reshape(len(output), -1), dense_targets(targets, output)
         if self.hierarchy:
-            targets, on_path = path_targets(self.hierarchy, targets)
-            gradient = (probabilities - targets) * on_path
+            expected, on_path = path_targets(self.hierarchy, expected)
+            gradient = (probabilities - expected) * on_path
         else:
-            gradient = probabilities - targets
-        return cross_entropy(targets, probabilities), gradient.reshape(output.shape)
+            gradient = probabilities - expected
+        return cross_entropy(expected, probabilities), gradient.reshape(output.shape)
 
 
 def cross_entropy(targets: np.ndarray, probabilities: np.ndarray) -> float:
-    """Finite where a probability has underflowed to 0, so that only a net that diverges gives no number."""
+    """Return the summed cross-entropy. It stays finite if a probability underflows, so NaN means divergence."""
     logs = np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))
     return -float((targets * logs).sum(dtype=np.float64))

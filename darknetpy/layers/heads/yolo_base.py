@@ -1,6 +1,6 @@
-"""The keys that [yolo] and [Gaussian_yolo] share. The heads of a net list all anchors, and a mask picks their own."""
+"""The base of [yolo] and [Gaussian_yolo]. Every head lists all the anchors, and its `mask` picks those that it uses."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -15,31 +15,30 @@ from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Source, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class YoloBase(AnchoredHead):
     anchor_word: ClassVar[str] = "masks"
 
-    mask: tuple[int, ...] = option((), "This head's anchors, counted from 0; all if absent", minimum=0)
-    scale_x_y: float = option(1.0, "How many cells wide the range of a centre is", minimum=0)
-    ignore_thresh: float = option(0.5, "A box that overlaps a truth by more is not taught as background", minimum=0)
-    truth_thresh: float = option(1.0, "A box that overlaps a truth by more learns that truth", minimum=0)
-    iou_thresh: float = option(1.0, "Besides the best anchor, those that fit a truth by more learn it")
-    iou_thresh_kind: str = option("iou", "The measure for `iou_thresh`", choices=map(str, IouKind))
-    iou_loss: str = option("mse", "The loss of a box", choices=("mse", *map(str, IouKind)))
-    iou_normalizer: float = option(0.75, "Weight of the box", minimum=0, pjreddie=1.0)
-    obj_normalizer: float = option(1.0, "Weight of the objectness", minimum=0)
-    cls_normalizer: float = option(1.0, "Weight of the true class; acts only with `counters_per_class`", minimum=0)
+    mask: tuple[int, ...] = option((), "Indices of the anchors that this head uses; all if absent", minimum=0)
+    scale_x_y: float = option(1.0, "Width of the range of a box's centre, in grid cells", minimum=0)
+    ignore_thresh: float = option(0.5, "Predictions with a higher IoU get no background loss", minimum=0)
+    truth_thresh: float = option(1.0, "Predictions with a higher IoU are trained as positives", minimum=0)
+    iou_thresh: float = option(1.0, "Anchors with a higher IoU are assigned a box too, besides the best anchor")
+    iou_thresh_kind: str = option("iou", "The kind of IoU that `iou_thresh` uses", choices=map(str, IouKind))
+    iou_loss: str = option("mse", "The box regression loss", choices=("mse", *map(str, IouKind)))
+    iou_normalizer: float = option(0.75, "Weight of the box loss", minimum=0, pjreddie=1.0)
+    obj_normalizer: float = option(1.0, "Weight of the objectness loss", minimum=0)
+    cls_normalizer: float = option(1.0, "Weight of the true class's loss; needs `counters_per_class`", minimum=0)
     delta_normalizer: float = option(1.0, "Weight of the whole gradient", minimum=0)
-    max_delta: float | None = option(None, "Limit on each gradient of an IoU loss, and on class weights", minimum=0)
-    objectness_smooth: bool = option(False, "A box over `ignore_thresh` learns its IoU as objectness")
-    label_smooth_eps: float = option(0.0, "Class targets are 1 - eps/2 and eps/2", minimum=0, maximum=1)
-    counters_per_class: tuple[int, ...] = option((), "Boxes of each class in the data; rare classes weigh more")
+    max_delta: float | None = option(None, "Clip IoU-loss gradients and class weights to this", minimum=0)
+    objectness_smooth: bool = option(False, "Above `ignore_thresh`, the objectness target is the IoU")
+    label_smooth_eps: float = option(0.0, "Label smoothing: targets are 1 - eps/2 and eps/2", minimum=0, maximum=1)
+    counters_per_class: tuple[int, ...] = option((), "Box count of each class, to give rare classes more weight")
     nms_kind: str = option(
         "default",
-        "Suppress by IoU (default, cornersnms), or by IoU less a distance term (greedynms, diounms)",
+        "NMS compares IoU (default, cornersnms), or IoU minus a centre-distance term (greedynms, diounms)",
         choices=("default", "greedynms", "diounms", "cornersnms"),
     )
-    beta_nms: float = option(DIOU_POWER, "Power of the distance term under diounms", minimum=0)
+    beta_nms: float = option(DIOU_POWER, "Power of the distance term in diounms", minimum=0)
 
     @property
     def own_anchors(self) -> tuple[int, ...]:
@@ -80,16 +79,16 @@ class YoloBase(AnchoredHead):
         return listed
 
     def assign(self, truth: GroundTruth, grid: Grid, input_size: Size) -> Assignments:
-        """Each truth claims, in its cell, the best of all anchors and any that pass `iou_thresh`, if they are ours."""
+        """Assign each box to its best anchor and any above `iou_thresh`, in its cell, if this head uses that anchor."""
         anchors, sizes = self.anchor_sizes / np.array(input_size[::-1], np.float32), truth.box[:, None, 2:]
         chosen = size_iou(anchors, sizes).argmax(axis=1)[:, None] == np.arange(self.num)
         if self.iou_thresh < 1:
             chosen |= size_iou(anchors, sizes, IouKind(self.iou_thresh_kind)) > self.iou_thresh
-        ours, position = np.unique(self.own_anchors, return_index=True)
-        index, which = np.nonzero(chosen[:, ours])
+        used, position = np.unique(self.own_anchors, return_index=True)
+        index, which = np.nonzero(chosen[:, used])
         row, column = cells_of(self.reference_points(truth.box[index]), grid.rows, grid.columns)
         return Assignments(truth.image[index], row, column, position[which], index)
 
     def reference_points(self, boxes: np.ndarray) -> np.ndarray:
-        """The point of each box that decides its cell."""
+        """Return the point of each box that decides which grid cell it belongs to."""
         return boxes[:, :2]

@@ -1,4 +1,12 @@
-"""The steps that the losses of [yolo] and [Gaussian_yolo] share."""
+"""The loss that [yolo] and [Gaussian_yolo] share.
+
+Darknet defines this loss by the gradient that it writes, and later writes depend on earlier ones. The order is:
+1. Every prediction gets the objectness gradient of background.
+2. Predictions whose IoU with a ground-truth box is above `ignore_thresh` lose that gradient again.
+3. Those above `truth_thresh` are trained as positives.
+4. The predictions assigned to each ground-truth box get box, objectness and class gradients.
+5. A prediction that is trained on several classes has its box gradient divided by their number.
+"""
 
 from typing import Generic, TypeVar
 
@@ -9,118 +17,115 @@ from darknetpy.layers.heads.base import LossContext, sum_of_squares
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.heads.yolo_base import YoloBase
 
-CLASS_GATE = 0.25
+MIN_CLASS_TO_IGNORE = 0.25
 
 HeadT = TypeVar("HeadT", bound=YoloBase)
 
 
 class YoloLoss(Generic[HeadT]):
-    """One mini-batch's gradient. Darknet writes it truth by truth, and later writes depend on earlier ones."""
+    """Computes one mini-batch's cost and gradient. `values` and `grad` are `by_anchor` views."""
 
-    def __init__(self, head: HeadT, output: np.ndarray, truths: Targets, context: LossContext) -> None:
+    def __init__(self, head: HeadT, output: np.ndarray, targets: Targets, context: LossContext) -> None:
         self.head = head
         self.gradient = np.zeros_like(output)
         self.values = by_anchor(output, len(head.own_anchors))
-        self.slopes = by_anchor(self.gradient, len(head.own_anchors))
+        self.grad = by_anchor(self.gradient, len(head.own_anchors))
         self.grid = head.grid(output, context.input_size)
-        self.truth = head.truth(truths)
-        self.claims = head.assign(self.truth, self.grid, context.input_size)
-        self.box, self.objectness, self.classes = (
-            slice(head.objectness),
-            head.objectness,
-            slice(head.objectness + 1, None),
-        )
-        self.touched = np.zeros(self.values.shape[:4], bool)  # slots with a box or class gradient
+        self.truth = head.ground_truth(targets)
+        self.assigned = head.assign(self.truth, self.grid, context.input_size)
+        self.objectness = head.objectness
+        self.box, self.classes = slice(head.objectness), slice(head.objectness + 1, None)
+        self.has_grad = np.zeros(self.values.shape[:4], bool)  # whether a prediction has a box or class gradient
 
     def run(self) -> tuple[float, np.ndarray]:
         head, values = self.head, self.values
         boxes = head.boxes(values, all_predictions(values), self.grid)
-        near, iou = best_matches(boxes, self.truth, min(head.ignore_thresh, head.truth_thresh))
-        self.slopes[..., self.objectness] = head.obj_normalizer * values[..., self.objectness]
-        spared = (iou > head.ignore_thresh) & self.may_be_spared(near)
-        self.spare(near.take(spared), iou[spared])
-        if (adopted := iou > head.truth_thresh).any():
-            self._adopt(near.take(adopted), iou[adopted])
-        self._teach_claims()
-        self.share_boxes()
+        matched, iou = best_matches(boxes, self.truth, min(head.ignore_thresh, head.truth_thresh))
+        self.grad[..., self.objectness] = head.obj_normalizer * values[..., self.objectness]
+        ignored = (iou > head.ignore_thresh) & self.can_ignore(matched)
+        self.ignore(matched.take(ignored), iou[ignored])
+        if (positive := iou > head.truth_thresh).any():
+            self._mark_positive(matched.take(positive), iou[positive])
+        self._write_assigned_grads()
+        self.average_box_grads()
         cost = self.cost()
         if head.delta_normalizer != 1:
             self.gradient *= head.delta_normalizer
         return cost, self.gradient
 
-    def may_be_spared(self, near: Assignments) -> np.ndarray:
-        return self.values[near.at(self.classes)].max(axis=1) > CLASS_GATE
+    def can_ignore(self, matched: Assignments) -> np.ndarray:
+        return self.values[matched.at(self.classes)].max(axis=1) > MIN_CLASS_TO_IGNORE
 
-    def spare(self, near: Assignments, iou: np.ndarray) -> None:
-        """Boxes that already overlap a truth well are no background."""
+    def ignore(self, matched: Assignments, iou: np.ndarray) -> None:
+        """Remove the background loss of predictions whose IoU is above `ignore_thresh`."""
         raise NotImplementedError
 
-    def box_slopes(self, claims: Assignments) -> np.ndarray:
+    def box_grad(self, assigned: Assignments) -> np.ndarray:
         raise NotImplementedError
 
     def cost(self) -> float:
-        return sum(self.squares())
+        return sum(self.squared_grads())
 
-    def squares(self) -> tuple[float, float]:
-        """The sums of the squared gradients: of the boxes, and of the rest."""
-        rows = self.slopes[self.touched]
-        rest = sum_of_squares(self.slopes[..., self.objectness]) + sum_of_squares(rows[:, self.classes])
+    def squared_grads(self) -> tuple[float, float]:
+        """Return the sum of the squared box gradients, and that of the objectness and class gradients."""
+        rows = self.grad[self.has_grad]
+        rest = sum_of_squares(self.grad[..., self.objectness]) + sum_of_squares(rows[:, self.classes])
         return sum_of_squares(rows[:, self.box]), rest
 
-    def class_weights(self, claims: Assignments) -> np.ndarray:
-        return self.head.class_weights[self.truth.class_id[claims.truth]]
+    def class_weights(self, assigned: Assignments) -> np.ndarray:
+        return self.head.class_weights[self.truth.class_id[assigned.truth_index]]
 
-    def limited(self, slopes: np.ndarray) -> np.ndarray:
-        finite, limit = np.where(np.isfinite(slopes), slopes, 0), self.head.max_delta
+    def clip_grad(self, grad: np.ndarray) -> np.ndarray:
+        finite, limit = np.where(np.isfinite(grad), grad, 0), self.head.max_delta
         return finite if limit is None else finite.clip(-limit, limit)
 
-    def objectness_slopes(self, claims: Assignments, target: np.ndarray | float) -> np.ndarray:
-        return self.head.obj_normalizer * (self.values[claims.at(self.objectness)] - target)
+    def objectness_grad(self, assigned: Assignments, target: np.ndarray | float) -> np.ndarray:
+        return self.head.obj_normalizer * (self.values[assigned.at(self.objectness)] - target)
 
-    def box_grad(self, claims: Assignments, slopes: np.ndarray) -> None:
-        self.slopes[claims.at(self.box)] += slopes
+    def write_box_grad(self, assigned: Assignments, grad: np.ndarray) -> None:
+        self.grad[assigned.at(self.box)] += grad
 
-    def objectness_grad(self, claims: Assignments) -> None:
-        self.slopes[claims.at(self.objectness)] = self.class_weights(claims) * self.objectness_slopes(claims, 1)
+    def write_objectness_grad(self, assigned: Assignments) -> None:
+        self.grad[assigned.at(self.objectness)] = self.class_weights(assigned) * self.objectness_grad(assigned, 1)
 
-    def class_grad(self, claims: Assignments) -> None:
-        """A slot that has class gradients already keeps those of the other classes."""
-        true = np.arange(len(claims.truth)), self.truth.class_id[claims.truth]
-        values, kept = self.values[claims.at(self.classes)], self.slopes[claims.at(self.classes)]
-        taught = kept[true] != 0
-        kept[true] = self.class_weights(claims) * (values[true] - (1 - self.head.label_smooth_eps / 2))
-        fresh = self.fresh_class_slopes(values, true, kept[true])
-        self.slopes[claims.at(self.classes)] = np.where(taught[:, None], kept, fresh)
-        self.touched[claims.slots] = True
+    def write_class_grad(self, assigned: Assignments) -> None:
+        """Write the class gradients. Where the true class has one already, only that class's gradient is replaced."""
+        true = np.arange(len(assigned.truth_index)), self.truth.class_id[assigned.truth_index]
+        values, earlier = self.values[assigned.at(self.classes)], self.grad[assigned.at(self.classes)]
+        has_earlier = earlier[true] != 0
+        earlier[true] = self.class_weights(assigned) * (values[true] - (1 - self.head.label_smooth_eps / 2))
+        first = self.first_class_grad(values, true, earlier[true])
+        self.grad[assigned.at(self.classes)] = np.where(has_earlier[:, None], earlier, first)
+        self.has_grad[assigned.predictions] = True
 
-    def fresh_class_slopes(self, values: np.ndarray, true: tuple[np.ndarray, ...], at_true: np.ndarray) -> np.ndarray:
-        slopes = values - self.head.label_smooth_eps / 2
-        slopes[true] = at_true * (self.head.cls_normalizer if self.head.counters_per_class else 1)
-        return slopes
+    def first_class_grad(self, values: np.ndarray, true: tuple[np.ndarray, ...], true_grad: np.ndarray) -> np.ndarray:
+        grad = values - self.head.label_smooth_eps / 2
+        grad[true] = true_grad * (self.head.cls_normalizer if self.head.counters_per_class else 1)
+        return grad
 
-    def share_boxes(self) -> None:
-        """Divide each slot's box gradient among the classes that it is learning."""
-        slots = np.nonzero(self.sharing())
-        rows = self.slopes[slots]
+    def average_box_grads(self) -> None:
+        """Divide each prediction's box gradient by the number of classes that it is trained toward."""
+        predictions = np.nonzero(self.needs_averaging())
+        rows = self.grad[predictions]
         rows[:, self.box] /= np.maximum(np.count_nonzero(rows[:, self.classes] < 0, axis=1), 1)[:, None]
-        self.slopes[slots] = rows
+        self.grad[predictions] = rows
 
-    def sharing(self) -> np.ndarray:
-        return self.touched
+    def needs_averaging(self) -> np.ndarray:
+        return self.has_grad
 
-    def _adopt(self, claims: Assignments, iou: np.ndarray) -> None:
+    def _mark_positive(self, assigned: Assignments, iou: np.ndarray) -> None:
         smooth = self.head.objectness_smooth
-        self.slopes[claims.at(self.objectness)] = self.objectness_slopes(claims, iou**2 if smooth else 1)
-        self.class_grad(claims)
+        self.grad[assigned.at(self.objectness)] = self.objectness_grad(assigned, iou**2 if smooth else 1)
+        self.write_class_grad(assigned)
         if smooth:
-            true = claims.at(self.classes.start + self.truth.class_id[claims.truth])
-            self.slopes[true] = self.class_weights(claims) * (self.values[true] - iou**2)
-        self.box_grad(claims, self.box_slopes(claims))
+            true = assigned.at(self.classes.start + self.truth.class_id[assigned.truth_index])
+            self.grad[true] = self.class_weights(assigned) * (self.values[true] - iou**2)
+        self.write_box_grad(assigned, self.box_grad(assigned))
 
-    def _teach_claims(self) -> None:
-        box_slopes = self.box_slopes(self.claims)
-        for turn in self.claims.turns():
-            claims = self.claims.take(turn)
-            self.box_grad(claims, box_slopes[turn])
-            self.objectness_grad(claims)
-            self.class_grad(claims)
+    def _write_assigned_grads(self) -> None:
+        box_grad = self.box_grad(self.assigned)
+        for indices in self.assigned.rounds():
+            assigned = self.assigned.take(indices)
+            self.write_box_grad(assigned, box_grad[indices])
+            self.write_objectness_grad(assigned)
+            self.write_class_grad(assigned)

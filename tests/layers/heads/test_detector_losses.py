@@ -82,11 +82,11 @@ def test_the_search_by_centres_misses_no_match(floor, monkeypatch):
     boxes[..., :2] += rng.normal(0, spread / 2, (3, 20, 20, 3, 2)) * boxes[..., 2:]
     boxes[..., 2:] *= np.exp(rng.normal(0, spread, (3, 20, 20, 3, 2)))
     iou = box_iou(boxes[..., None, :], truth.box) * (truth.image == np.arange(3).reshape(3, 1, 1, 1, 1))
-    claims, found = best_matches(np.moveaxis(boxes, -1, 0), truth, floor)
+    matches, found = best_matches(np.moveaxis(boxes, -1, 0), truth, floor)
     assert len(found) > 100
-    assert np.array_equal(claims.slots, np.nonzero(iou.max(axis=-1) > floor))
-    assert np.array_equal(claims.truth, iou.argmax(axis=-1)[claims.slots])
-    assert_allclose(found, iou.max(axis=-1)[claims.slots])
+    assert np.array_equal(matches.predictions, np.nonzero(iou.max(axis=-1) > floor))
+    assert np.array_equal(matches.truth_index, iou.argmax(axis=-1)[matches.predictions])
+    assert_allclose(found, iou.max(axis=-1)[matches.predictions])
 
 
 def test_delta_normalizer_scales_the_gradient_only():
