@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from darknetpy import DarknetError
-from darknetpy.convert.onnx import export
+from darknetpy.convert.onnx.exporting import export
 from darknetpy.convert.onnx.verify import own_outputs, run_file
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model

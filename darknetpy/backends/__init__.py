@@ -1,4 +1,4 @@
-"""Back ends run graphs: `reference` is plain NumPy and the judge, `cpu` and `cuda` are the fast ones."""
+"""Back ends run graphs. `cpu` and `cuda` are the fast ones, and are tested against `reference`, in plain NumPy."""
 
 from numbers import Integral
 
@@ -11,7 +11,7 @@ MAX_THREADS = 1024
 
 
 def create_store(device: str, graph: Graph, threads: int | None = None) -> Store:
-    """A zeroed store for the graph's parameters. `threads` defaults to the cores that the process may use."""
+    """Return a zeroed store for the graph's parameters. `threads` defaults to the cores that the process may use."""
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
         raise DarknetError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     if (index := gpu_index(device)) is not None:

@@ -1,4 +1,8 @@
-"""Buffers that exist only as sizes until the planner gives each a place in one arena, reusing space by lifetime."""
+"""Memory planning: where temporary buffers and parameters lie in their arenas.
+
+While a graph is lowered, a Buffer is only a size. `place_buffers` then gives each an offset in one arena, and reuses
+its space after the last step that touches it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +16,7 @@ from numpy.typing import DTypeLike
 from darknetpy.graph.graph import Param, ceil_div
 
 ALIGNMENT = 16  # floats: a cache line, and the widest vector
-SLACK = 64  # floats that may be read, never written, past a per-channel array: the widest tile
+SLACK = 64  # floats that may be read, never written, past a per-channel array: the widest microkernel
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -44,40 +48,40 @@ def temporary(size: int) -> Address:
 
 
 def place_buffers(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the arena's size, given the buffers that each step uses."""
+    """Return each buffer's offset and the arena's size, given the buffers that each step uses."""
     last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     ending = defaultdict(list)
     for buffer, step in last_use.items():
         ending[step].append(buffer)
     offsets: dict[Buffer, int] = {}
-    free = _FreeSpace()
+    space = _FreeSpace()
     for step, buffers in enumerate(uses):
         for buffer in buffers:
             if buffer not in offsets:
-                offsets[buffer] = free.take(round_up(buffer.size, ALIGNMENT))
+                offsets[buffer] = space.allocate(round_up(buffer.size, ALIGNMENT))
         for buffer in ending[step]:
-            free.give_back(offsets[buffer], round_up(buffer.size, ALIGNMENT))
-    return offsets, free.top
+            space.free(offsets[buffer], round_up(buffer.size, ALIGNMENT))
+    return offsets, space.top
 
 
 class _FreeSpace:
-    """Best fit among the gaps, else the arena grows."""
+    """A best-fit allocator, which grows the arena when no gap is large enough."""
 
     def __init__(self) -> None:
         self.top = 0
-        self._ends: dict[int, int] = {}  # of each gap, by its start
+        self._ends: dict[int, int] = {}  # each gap's end, by its start
         self._starts: dict[int, int] = {}
 
-    def take(self, size: int) -> int:
-        fitting = [(end - start, start) for start, end in self._ends.items() if end - start >= size]
-        start = min(fitting)[1] if fitting else self._starts.get(self.top, self.top)
+    def allocate(self, size: int) -> int:
+        gaps = [(end - start, start) for start, end in self._ends.items() if end - start >= size]
+        start = min(gaps)[1] if gaps else self._starts.get(self.top, self.top)
         end = self._remove(start)
         if end > start + size:
             self._add(start + size, end)
         self.top = max(self.top, start + size)
         return start
 
-    def give_back(self, start: int, size: int) -> None:
+    def free(self, start: int, size: int) -> None:
         end = self._remove(start + size)
         start = self._starts.get(start, start)
         self._remove(start)
@@ -93,17 +97,17 @@ class _FreeSpace:
         return end
 
 
-class Group(NamedTuple):
-    """A stretch of the arenas that one rate and one decay apply to."""
+class ParamGroup(NamedTuple):
+    """A span of the arenas whose parameters share a learning-rate multiplier and a weight-decay multiplier."""
 
     span: slice
-    rate: float
+    lr_mult: float
     decay: float
 
 
 class Arrangement(NamedTuple):
     spans: dict[Param, slice]
-    trainable_groups: list[Group]
+    trainable_groups: list[ParamGroup]
     size: int
 
 
@@ -112,20 +116,20 @@ def _settings(param: Param) -> tuple[bool, float, float]:
 
 
 def arrange(sizes: Mapping[Param, int], alignment: int) -> Arrangement:
-    """Parameters that are updated alike lie together, in the order given."""
+    """Lay out the parameters so that those with the same multipliers are contiguous, in the order given."""
     spans, groups, end = {}, [], 0
-    for (trainable, rate, decay), members in groupby(sorted(sizes, key=_settings), _settings):
+    for (trainable, lr_mult, decay), members in groupby(sorted(sizes, key=_settings), _settings):
         start = end
         for param in members:
             spans[param] = slice(end, end + sizes[param])
             end += round_up(sizes[param], alignment)
         if trainable:
-            groups.append(Group(slice(start, end), rate, decay))
+            groups.append(ParamGroup(slice(start, end), lr_mult, decay))
     return Arrangement(spans, groups, end)
 
 
-def without_frozen(groups: list[Group], spans: Mapping[Param, slice], frozen_layers: int) -> list[Group]:
-    """The groups less the parameters of the first layers, which lie at the start of each."""
+def without_frozen(groups: list[ParamGroup], spans: Mapping[Param, slice], frozen_layers: int) -> list[ParamGroup]:
+    """Return the groups without the parameters of the frozen layers, which lie at the start of each group."""
     if not frozen_layers:
         return groups
     starts = [span.start for param, span in spans.items() if param.layer >= frozen_layers]

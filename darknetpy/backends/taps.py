@@ -1,24 +1,24 @@
-"""Watching tensors and their gradients during a pass, on any back end, without keeping them in memory."""
+"""Hooks that observe tensors and their gradients during a pass, on any back end, without keeping them in memory."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.backends.reference.rules import Call, Result, rule
 from darknetpy.graph.graph import Graph, Op, Tensor
 
 
 @dataclass(frozen=True)
 class Tap(Op):
-    """The input unchanged. The arrays that the two functions see are valid only during the call."""
+    """Pass the input through, and show it and its gradient to two callbacks. The arrays are valid only in the call."""
 
     on_value: Callable[[np.ndarray], None]
     on_gradient: Callable[[np.ndarray], None]
 
 
 @rule(Tap)
-def _tap(op: Tap, call: Call) -> tuple[np.ndarray, Backward]:
+def _tap(op: Tap, call: Call) -> Result:
     def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
         op.on_gradient(dy)
         return [dy]
@@ -28,7 +28,7 @@ def _tap(op: Tap, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 def with_taps(graph: Graph, taps: Mapping[Tensor, Tap]) -> tuple[Graph, dict[Tensor, Tensor]]:
-    """A copy in which these tensors are read only through their taps, and the tensor that stands for each."""
+    """Return a copy of the graph with a tap after each of these tensors, and the tap output that replaces each."""
     copy = replace(graph, nodes=[])
     tapped = {graph.input: copy.apply(taps[graph.input], graph.input)} if graph.input in taps else {}
     for node in graph.nodes:

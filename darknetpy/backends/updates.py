@@ -1,4 +1,4 @@
-"""The rules by which a store steps its parameters."""
+"""The optimizers' update rules, which every store implements."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -7,11 +7,14 @@ from typing import Literal
 Arena = Literal["values", "gradients", "momentum", "squares", "average"]
 STEPPED_ARENAS: tuple[Arena, ...] = ("values", "gradients", "momentum", "squares")  # in the kernels' order
 
-SMALLEST_EPSILON = 1e-30  # keeps a parameter that has never had a gradient from becoming 0 / 0
+MIN_EPSILON = 1e-30  # keeps a parameter that has never had a gradient from becoming 0 / 0
 
 
 class Method(IntEnum):
-    """With rate r, gradient g, momentum m, squares s, and the settings mu, rho and e, a value falls by:"""
+    """Each comment gives the amount subtracted from a parameter in one step.
+
+    r is the learning rate, g the gradient, m and s the `momentum` and `squares` arenas, and e is epsilon.
+    """
 
     DARKNET = 0  # r m, after m = mu m + g
     SGD = 1  # m = mu m + r g
@@ -23,7 +26,7 @@ class Method(IntEnum):
 
     @property
     def state_arenas(self) -> tuple[Arena, ...]:
-        """The arenas that it keeps, in the order of a Caffe solver state."""
+        """Return the arenas that hold this method's optimizer state, in the order of a Caffe solver state."""
         match self:
             case Method.ADAGRAD | Method.RMSPROP:
                 return ("squares",)
@@ -36,7 +39,7 @@ class Method(IntEnum):
 
 @dataclass(frozen=True)
 class Update:
-    """Its g is `scale` times the summed gradient, plus `decay` times the value or, with `l1`, the value's sign."""
+    """The settings of one step. g is `scale` * gradient + `decay` * value, or with `l1` the value's sign."""
 
     method: Method
     lr: float
@@ -46,9 +49,9 @@ class Update:
     mu: float = 0.0
     rho: float = 0.0
     epsilon: float = 0.0
-    frozen_layers: int = 0  # The first layers have no gradients, and their values and history stay as they are.
+    frozen_layers: int = 0  # this many leading layers keep their values and optimizer state
 
-    def for_kernel(self, rate: float, decay: float) -> tuple[float, ...]:
-        """The fields of the kernels' Rule, for parameters with these multipliers."""
-        history = self.mu, 1 - self.mu, 1 - self.rho, max(self.epsilon, SMALLEST_EPSILON)
-        return self.method, self.lr * rate, self.scale, self.decay * decay, self.l1, *history
+    def for_kernel(self, lr_mult: float, decay: float) -> tuple[float, ...]:
+        """Return the fields of the kernels' Rule struct, for parameters with these multipliers."""
+        moments = self.mu, 1 - self.mu, 1 - self.rho, max(self.epsilon, MIN_EPSILON)
+        return self.method, self.lr * lr_mult, self.scale, self.decay * decay, self.l1, *moments

@@ -190,7 +190,7 @@ def _loaded_store(model: Model, weights: Path, request: Request) -> Store:
 
 
 def _export(conversion: Conversion, request: Request, folder: Path) -> Report:
-    from darknetpy.convert.onnx import export
+    from darknetpy.convert.onnx.exporting import export
 
     draft, where = conversion.draft, (request.device, request.threads)
     if draft.report.changes:

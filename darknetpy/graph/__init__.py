@@ -1,1 +1,1 @@
-"""The graph of operations that layers build and back ends run. Nothing here owns memory."""
+"""The graph of operations that layers build and back ends run."""

@@ -1,14 +1,15 @@
-"""What layers hand to a back end: a list of operations on symbolic tensors. Nothing here owns memory."""
+"""The graph that layers build and back ends run: a list of operations on symbolic tensors, which own no memory."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -16,7 +17,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 class Shape(NamedTuple):
-    """One image's share of a tensor."""
+    """The shape of a tensor without its batch axis."""
 
     c: int
     h: int
@@ -42,7 +43,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Param:
-    """An array that lives in a Store. Layer, name and shape identify it across the graphs of one net."""
+    """A parameter array in a Store. Its layer, name and shape identify it across all graphs of one net."""
 
     layer: int
     name: str
@@ -59,9 +60,9 @@ class Param:
 
 @dataclass(frozen=True)
 class Op:
-    """An operation's settings. Each back end supplies its forward and backward arithmetic."""
+    """An operation holds only settings. Each back end implements its forward and backward pass."""
 
-    is_random: ClassVar[bool] = False  # it reads the images' seeds
+    is_random: ClassVar[bool] = False  # whether the operation reads the per-image seeds
 
     def output(self, inputs: Sequence[Tensor]) -> Tensor:
         return Tensor(inputs[0].batch, self.output_shape(*(x.shape for x in inputs)))
@@ -70,13 +71,24 @@ class Op:
         return x
 
     def flops(self, x: Shape, y: Shape) -> int:
-        """Twice the multiply-adds for one image, counting matrix products only."""
+        """Return twice the number of multiply-adds for one image, counting only matrix multiplications."""
         return 0
+
+
+class Registry(dict[type[Op], F]):
+    """The function that implements each type of operation, in a back end or an exporter."""
+
+    def register(self, *op_types: type[Op]) -> Callable[[F], F]:
+        def decorator(function: F) -> F:
+            self.update(dict.fromkeys(op_types, function))
+            return function
+
+        return decorator
 
 
 @dataclass(frozen=True)
 class Detach(Op):
-    """The input unchanged; no gradient flows back."""
+    """Pass the input through, and stop its gradient."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,13 +102,13 @@ class Node:
 
 @dataclass(eq=False)
 class Graph:
-    """One net at one batch and input size. Every node is run, in order."""
+    """A net traced at one batch size and input size. Every node runs, in list order."""
 
     input: Tensor
     training: bool = False
     input_gradient: bool = False
     nodes: list[Node] = field(default_factory=list)
-    outputs: list[Tensor] = field(default_factory=list)  # what can be read after a run, and given a gradient
+    outputs: list[Tensor] = field(default_factory=list)  # these can be read, and given gradients
     layer: int = 0  # the cfg layer that new nodes belong to
 
     def apply(self, op: Op, *inputs: Tensor, params: Sequence[Param] = ()) -> Tensor:
@@ -108,7 +120,7 @@ class Graph:
         return list(dict.fromkeys(param for node in self.nodes for param in node.params))
 
     def readers(self) -> Counter[Tensor]:
-        """How often each tensor is read, by a node or as an output."""
+        """Count how often each tensor is read, by a node or as a graph output."""
         return Counter([*self.outputs, *(tensor for node in self.nodes for tensor in node.inputs)])
 
     @property
@@ -116,11 +128,11 @@ class Graph:
         return any(node.op.is_random for node in self.nodes)
 
     def differentiable(self) -> set[Tensor]:
-        """The tensors that get a gradient: those on a path from something trainable to an output."""
+        """Return the tensors that need a gradient: those on a path from something trainable to an output."""
         downstream = {self.input} if self.input_gradient else set()
         for node in self.nodes:
-            learns = any(param.trainable for param in node.params) or not downstream.isdisjoint(node.inputs)
-            if learns and not isinstance(node.op, Detach):
+            needs_gradient = any(param.trainable for param in node.params) or not downstream.isdisjoint(node.inputs)
+            if needs_gradient and not isinstance(node.op, Detach):
                 downstream.add(node.output)
         wanted = downstream.intersection(self.outputs)
         for node in reversed(self.nodes):

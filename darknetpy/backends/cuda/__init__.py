@@ -1,1 +1,1 @@
-"""The back end for NVIDIA GPUs: cuDNN and cuBLAS for products, and small kernels for the rest, over NCHW tensors."""
+"""The back end for NVIDIA GPUs. It uses cuDNN, cuBLAS and small kernels of its own, on NCHW tensors."""

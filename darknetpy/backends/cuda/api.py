@@ -1,4 +1,4 @@
-"""The C functions that we call in NVIDIA's libraries, and their constants. A test compares all with the headers."""
+"""ctypes bindings for the NVIDIA libraries. A test compares the prototypes and constants with NVIDIA's headers."""
 
 import ctypes
 import sys
@@ -79,11 +79,11 @@ PROTOTYPES = {
         "cudnnSetConvolutionMathType": "pi",
         **{
             name: arguments
-            for product in ("Forward", "BackwardData", "BackwardFilter")
+            for direction in ("Forward", "BackwardData", "BackwardFilter")
             for name, arguments in {
-                f"cudnnGetConvolution{product}Algorithm_v7": "pppppipp",
-                f"cudnnGetConvolution{product}WorkspaceSize": "pppppip",
-                f"cudnnConvolution{product}": "pppppppipzppp",
+                f"cudnnGetConvolution{direction}Algorithm_v7": "pppppipp",
+                f"cudnnGetConvolution{direction}WorkspaceSize": "pppppip",
+                f"cudnnConvolution{direction}": "pppppppipzppp",
             }.items()
         },
     },
@@ -103,7 +103,7 @@ class Constant(IntEnum):
     CUBLAS_OP_T = 1
     CUBLAS_DEFAULT_MATH = 0
     CUBLAS_TF32_TENSOR_OP_MATH = 3
-    CUDNN_STATUS_NOT_SUPPORTED = 3000  # and the 999 after it, which give reasons
+    CUDNN_STATUS_NOT_SUPPORTED = 3000  # 3001 to 3999 are its more specific forms
     CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
     CUDNN_DATA_FLOAT = 0
     CUDNN_TENSOR_NCHW = 0
@@ -124,7 +124,7 @@ _OUT_OF_MEMORY = {
 
 
 class Algorithm(ctypes.Structure):
-    """cudnnConvolutionFwdAlgoPerf_t, and its two twins for the backward pass."""
+    """This mirrors cudnnConvolutionFwdAlgoPerf_t, and the two identical structs of the backward pass."""
 
     _fields_: ClassVar = [
         ("algo", ctypes.c_int),
@@ -148,7 +148,7 @@ class MissingLibraryError(DarknetError):
 
 
 class Library:
-    """Its functions are its attributes, and raise where the C ones return a failure."""
+    """A loaded library. Its attributes are the C functions, which raise an exception instead of returning a failure."""
 
     def __init__(self, name: str, binary: Any) -> None:
         self._name, self._binary = name, binary
@@ -180,7 +180,7 @@ class Library:
 
 
 def result_of(function: Any, *arguments: Any, kind: Any = ctypes.c_void_p) -> int:
-    """Call a function that gives its result through its first argument."""
+    """Call a C function whose first argument is an output pointer, and return what it writes there."""
     function(ctypes.byref(result := kind()), *arguments)
     return int(result.value or 0)
 

@@ -1,9 +1,9 @@
-"""The kernels' source: compiling it with NVRTC, and packing arguments as its signatures say."""
+"""Compile the CUDA kernels with NVRTC, and pack their arguments according to the signatures in their source."""
 
 import ctypes
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from darknetpy.backends.updates import Method
 from darknetpy.errors import DarknetError
 from darknetpy.graph.ops import Activation
 
-FILES = ("common", "views", "activations", "responses", "windows", "heads", "solvers")
+FILES = ("common", "views", "activations", "norm", "windows", "heads", "solvers")
 _SCALARS = {"int": "i", "unsigned": "I", "float": "f"}
 
 
@@ -26,11 +26,11 @@ def source() -> str:
 
 @cache
 def signatures() -> dict[str, list[struct.Struct]]:
-    """How each parameter of each kernel lies in memory."""
+    """Parse the source, and return the binary layout of each kernel's parameters."""
     text, formats = re.sub("//.*", "", source()), dict(_SCALARS)
 
     def format_of(declaration: str) -> str:
-        """Of `int a, b`, `int a[6]` or `const float *a`."""
+        """Return the `struct` format of a declaration such as `int a, b`, `int a[6]` or `const float *a`."""
         kind, names = declaration.replace("const ", "").split(maxsplit=1)
         counts = (int(found[1]) if (found := re.search(r"\[(\d+)]", name)) else 1 for name in names.split(","))
         return ("P" if "*" in names else formats[kind]) * sum(counts)
@@ -45,22 +45,18 @@ def signatures() -> dict[str, list[struct.Struct]]:
 
 
 class Arguments:
-    """`pointers` is what cuLaunchKernel takes. A struct is given as a tuple."""
+    """A kernel's packed arguments, whose `pointers` go to cuLaunchKernel. Pass a struct as a tuple."""
 
     def __init__(self, kernel: str, values: Sequence[Any]) -> None:
         self._buffers = [
-            ctypes.create_string_buffer(layout.pack(*_fields(value)), layout.size)
+            ctypes.create_string_buffer(layout.pack(*(value if isinstance(value, tuple) else [value])), layout.size)
             for layout, value in zip(signatures()[kernel], values, strict=True)
         ]
         self.pointers = (ctypes.c_void_p * len(self._buffers))(*map(ctypes.addressof, self._buffers))
 
 
-def _fields(value: Any) -> Iterator[Any]:
-    yield from value if isinstance(value, tuple) else [value]
-
-
 def machine_code(architecture: int) -> bytes:
-    """All kernels for one kind of GPU, such as 90 for compute capability 9.0."""
+    """Compile all kernels for one architecture, such as 90 for compute capability 9.0."""
     nvrtc = library("nvrtc")
     program = ctypes.c_void_p(result_of(nvrtc.nvrtcCreateProgram, source().encode(), b"darknetpy.cu", 0, None, None))
 

@@ -1,4 +1,4 @@
-"""Batches of matrix products."""
+"""Batched matrix multiplication (GEMM) with cuBLAS."""
 
 import ctypes
 
@@ -20,8 +20,8 @@ def _operand(matrices: View) -> tuple[Constant, tuple[View, int, int]]:
     return Constant.CUBLAS_OP_T, (matrices, column_step, between)
 
 
-def multiply(plan: Plan, c: View, a: View, b: View, accumulate: bool = False) -> None:
-    """c = a @ b, each being (count, rows, columns). cuBLAS reads matrices by columns, so it is asked for b' a'."""
+def matmul(plan: Plan, c: View, a: View, b: View, accumulate: bool = False) -> None:
+    """Plan c = a @ b on views of (count, rows, columns). cuBLAS is column-major, so it computes b.T @ a.T."""
     (count, rows, columns), depth = c.shape, a.shape[2]
     (first_form, first), (second_form, second), (_, result) = map(_operand, (b, a, c))
     alpha, beta = (ctypes.addressof(_FACTORS[factor]) for factor in (True, accumulate))

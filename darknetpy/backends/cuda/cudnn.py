@@ -1,10 +1,9 @@
-"""A convolution's three products by cuDNN, where it is installed and has an algorithm that suits."""
+"""Choose and run cuDNN's algorithms for a convolution and its two gradients."""
 
 import ctypes
 from collections.abc import Callable
-from enum import Enum
 from functools import cache, partial
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from darknetpy.backends.cuda.api import Algorithm, Constant, CudaError, MissingLibraryError, library, result_of
 from darknetpy.backends.cuda.gpu import Gpu
@@ -18,33 +17,30 @@ Operand = TypeVar("Operand")
 Dims = tuple[int, ...]
 
 
-class Product(Enum):
-    """Which of x, the weights and y is computed from the other two. The values are cuDNN's names."""
-
-    Y = "Forward"
-    X = "BackwardData"
-    WEIGHTS = "BackwardFilter"
-
-    def ordered(self, x: Operand, weights: Operand, y: Operand) -> tuple[Operand, Operand, Operand]:
-        """As cuDNN takes them, with the result last."""
-        return {Product.Y: (x, weights, y), Product.X: (weights, y, x), Product.WEIGHTS: (x, y, weights)}[self]
+# The three directions of a convolution, by cuDNN's names. They compute y, dx and the weights' gradient.
+Direction = Literal["Forward", "BackwardData", "BackwardFilter"]
 
 
-# For filters beyond 3x3, these take 13x13 tiles, whose transforms lose about half of float32's digits.
+def operands(direction: Direction, x: Operand, weights: Operand, y: Operand) -> tuple[Operand, Operand, Operand]:
+    """Return the operands in cuDNN's order, with the result last."""
+    return {"Forward": (x, weights, y), "BackwardData": (weights, y, x), "BackwardFilter": (x, y, weights)}[direction]
+
+
+# For filters larger than 3x3, these algorithms use 13x13 tiles, whose transforms lose about half of float32's digits.
 _LARGE_WINOGRAD = {
-    Product.Y: Constant.CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
-    Product.X: Constant.CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
-    Product.WEIGHTS: Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
+    "Forward": Constant.CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
+    "BackwardData": Constant.CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
+    "BackwardFilter": Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
 }
 
 
 class Choice(NamedTuple):
-    run: Callable[[int, int, int, int, bool], None]  # takes the ordered operands, the workspace, and whether to add
+    run: Callable[[int, int, int, int, bool], None]  # (*operands, workspace, accumulate)
     workspace_bytes: int
 
 
 class Cudnn:
-    """Descriptors are small, and are kept for each shape that was met."""
+    """A cuDNN handle and the algorithm chosen for each shape. Descriptors are small, so they are never freed."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._api, self._tf32 = library("cudnn"), gpu.tf32
@@ -52,14 +48,13 @@ class Cudnn:
         self._api.cudnnSetStream(self._handle, gpu.compute)
         self.choose = cache(self._choose)
 
-    def _choose(self, product: Product, op: Convolution, x: Dims, weights: Dims, y: Dims) -> Choice | None:
-        """cuDNN's favourite among the algorithms that always give the same bits. None is timed, for the same reason."""
-        a, b, result = product.ordered(self._tensor(x), self._filters(weights), self._tensor(y))
+    def _choose(self, direction: Direction, op: Convolution, x: Dims, weights: Dims, y: Dims) -> Choice | None:
+        """Return cuDNN's top-ranked deterministic algorithm. Benchmarking could choose differently in each run."""
+        a, b, result = operands(direction, self._tensor(x), self._filters(weights), self._tensor(y))
         problem = self._handle, a, b, self._convolution(op), result
         ranked, found, size = (Algorithm * _RANKED_ALGORITHMS)(), ctypes.c_int(), ctypes.c_size_t()
         rank, workspace = (
-            getattr(self._api, f"cudnnGetConvolution{product.value}{name}")
-            for name in ("Algorithm_v7", "WorkspaceSize")
+            getattr(self._api, f"cudnnGetConvolution{direction}{name}") for name in ("Algorithm_v7", "WorkspaceSize")
         )
         try:
             rank(*problem, len(ranked), ctypes.byref(found), ranked)
@@ -70,22 +65,31 @@ class Cudnn:
         for algorithm in ranked[: found.value]:
             if algorithm.status or algorithm.determinism != Constant.CUDNN_DETERMINISTIC:
                 continue
-            if max(op.size) > 3 and algorithm.algo == _LARGE_WINOGRAD[product]:
+            if max(op.size) > 3 and algorithm.algo == _LARGE_WINOGRAD[direction]:
                 continue
             try:
                 workspace(*problem, algorithm.algo, ctypes.byref(size))
-            except CudaError:  # it was ranked for another kind of arithmetic
+            except CudaError:  # cuDNN ranked it for another math type
                 continue
             if size.value <= MAX_WORKSPACE_BYTES:
-                return Choice(partial(self._run, product, problem, algorithm.algo, size.value), size.value)
+                return Choice(partial(self._run, direction, problem, algorithm.algo, size.value), size.value)
         return None
 
     def _run(
-        self, product: Product, problem: Dims, algorithm: int, size: int, a: int, b: int, y: int, space: int, add: bool
+        self,
+        direction: Direction,
+        problem: Dims,
+        algorithm: int,
+        size: int,
+        a: int,
+        b: int,
+        y: int,
+        space: int,
+        add: bool,
     ) -> None:
         handle, a_kind, b_kind, convolution, y_kind = problem
         alpha, beta = (ctypes.byref(ctypes.c_float(value)) for value in (1, add))
-        convolve = getattr(self._api, f"cudnnConvolution{product.value}")
+        convolve = getattr(self._api, f"cudnnConvolution{direction}")
         convolve(handle, alpha, a_kind, a, b_kind, b, convolution, algorithm, space, size, beta, y_kind, y)
 
     def _tensor(self, shape: Dims) -> int:
@@ -114,5 +118,7 @@ def cudnn_on(gpu: Gpu) -> Cudnn | None:
     try:
         return Cudnn(gpu)
     except MissingLibraryError:
-        log.warning("cuDNN is not installed, so convolutions run on cuBLAS, an image at a time; the cuda extra has it")
+        log.warning(
+            "cuDNN is not installed, so convolutions run on cuBLAS, one image at a time; install the cuda extra"
+        )
         return None

@@ -21,14 +21,14 @@ from darknetpy.graph.graph import ceil_div
 Call = Callable[[], object]
 
 FLOAT_BYTES = 4
-ALIGNMENT = 64  # floats, as cuMemAlloc gives
+ALIGNMENT = 64  # in floats; the alignment of cuMemAlloc
 THREADS_PER_BLOCK = 256
-MOST_THREADS = 2**31 - 1  # so that kernels can index with int
+MAX_ELEMENTS = 2**31 - 1  # so that kernels can index with int
 
 
 @dataclass(frozen=True, eq=False)
 class Allocation(Buffer):
-    """Device memory, freed with this object."""
+    """Device memory, which is freed when this object is garbage collected."""
 
     address: int
 
@@ -50,12 +50,12 @@ def gpu_count() -> int:
 
 
 class Gpu:
-    """Its methods are for use inside `current`. Work goes to the `compute` stream, and does not wait for its end."""
+    """Call its methods inside `with gpu.current()`. They queue work on the `compute` stream."""
 
     def __init__(self, index: int, tf32: bool) -> None:
         self.driver = driver = library("driver")
         self.tf32, self._lock, self._process = tf32, threading.RLock(), os.getpid()
-        self._unused: list[tuple[Any, int]] = []  # each handle with the call that releases it
+        self._unused: list[tuple[Any, int]] = []  # (release function, handle) pairs to free
         _check_driver_version()
         device = result_of(driver.cuDeviceGet, index, kind=ctypes.c_int)
         driver.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), device)
@@ -81,7 +81,7 @@ class Gpu:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Nets in several threads share the libraries' handles, so they take turns."""
+        """Make this GPU's context current. It also takes a lock, because nets in all threads share the handles."""
         if os.getpid() != self._process:
             raise DarknetError("a forked process cannot use its parent's GPU; start processes with the spawn method")
         with self._lock, self._pushed():
@@ -112,7 +112,7 @@ class Gpu:
     def _release_unused(self) -> None:
         while self._unused:
             release, handle = self._unused.pop()
-            with suppress(CudaError):  # a GPU that has failed was reported where that showed
+            with suppress(CudaError):  # the call that first met a GPU failure has reported it
                 self.driver.cuCtxSynchronize()
                 release(handle)
 
@@ -130,7 +130,7 @@ class Gpu:
         return memory
 
     def pinned(self, floats: int) -> np.ndarray:
-        """Host memory that the GPU copies from and to while it computes. It lasts as long as any view of it."""
+        """Allocate page-locked host memory, for copies that overlap kernels. It lives as long as any view of it."""
         address = result_of(self.driver.cuMemAllocHost_v2, FLOAT_BYTES * max(floats, 1))
         owner = (ctypes.c_float * floats).from_address(address)
         self._release_with(owner, self.driver.cuMemFreeHost, address)
@@ -142,7 +142,7 @@ class Gpu:
         return event
 
     def order(self, earlier: int, later: int, event: Event) -> None:
-        """What the `later` stream is given from now on waits for all that the `earlier` one has been given."""
+        """Make future work on the `later` stream wait for the work already queued on the `earlier` one."""
         self.driver.cuEventRecord(event.handle, earlier)
         self.driver.cuStreamWaitEvent(later, event.handle, 0)
 
@@ -160,8 +160,8 @@ class Gpu:
         self.driver.cuStreamSynchronize(self.compute)
 
     def launcher(self, kernel: str, threads: int, *values: Any) -> Call:
-        """Every kernel takes its number of threads first."""
-        if threads > MOST_THREADS:
+        """Return a function that launches the kernel. Every kernel takes its thread count as its first argument."""
+        if threads > MAX_ELEMENTS:
             raise MemoryError(f"one launch would span {threads} values")
         arguments, launch = Arguments(kernel, (threads, *values)), self.driver.cuLaunchKernel
         shape = max(ceil_div(threads, THREADS_PER_BLOCK), 1), 1, 1, THREADS_PER_BLOCK, 1, 1

@@ -1,4 +1,4 @@
-"""The flat arenas of parameters, gradients and solver history, on the GPU and in the layout of a .weights file."""
+"""The arenas of parameters, gradients and optimizer state on the GPU, in the layout of a .weights file."""
 
 from collections import defaultdict
 from functools import partial

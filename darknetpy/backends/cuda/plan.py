@@ -1,4 +1,4 @@
-"""A plan: steps whose addresses are still symbolic."""
+"""A plan is the list of steps that a graph is lowered to, before its buffers have device addresses."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ from darknetpy.backends.memory import Address, Buffer
 NULL = 0
 BUSY_THREADS = 1 << 18  # enough to keep the largest GPUs busy
 TERMS_PER_THREAD = 32
-_AXES = 6  # of the kernels' Axes
+_AXES = 6  # the length of the kernels' Axes struct
 
 
 @dataclass(frozen=True)
 class Step:
-    """`prepare` gets the arguments with a device address for each view, and gives the call to make in every pass."""
+    """`prepare` receives the arguments, with device addresses in place of views, and returns the call for each pass."""
 
     prepare: Callable[..., Call]
     arguments: tuple[Any, ...]
@@ -28,7 +28,7 @@ class Step:
 
     @property
     def buffers(self) -> list[Buffer]:
-        """Those that lie in the arena."""
+        """Return the step's buffers that need a place in the arena."""
         return [view.data.buffer for view in _views(self.arguments) if not isinstance(view.data.buffer, Allocation)]
 
     def bound(self, arena: int, offsets: Mapping[Buffer, int]) -> Call:
@@ -49,8 +49,7 @@ def _views(value: Any) -> Iterator[View]:
         yield from _views(member)
 
 
-def parts_for(sums: int, terms: int) -> int:
-    """How many threads share each sum."""
+def threads_per_sum(sums: int, terms: int) -> int:
     return max(min(terms // TERMS_PER_THREAD, BUSY_THREADS // sums), 1)
 
 
@@ -66,7 +65,7 @@ class Plan:
         self.steps.append(Step(partial(partial, function), arguments, self.layer))
 
     def constant(self, values: Any) -> View:
-        """Floats, or the bits of an int32 array."""
+        """Upload a constant as float32. An int32 array keeps its bits."""
         array = values.view(np.float32) if getattr(values, "dtype", None) == np.int32 else np.array(values, np.float32)
         memory = self.gpu.allocate(array.size)
         self.gpu.write(memory.address, array)
@@ -81,10 +80,10 @@ class Plan:
         shift: float = 0.0,
         accumulate: bool = False,
     ) -> None:
-        """y = scale * a * b + shift. Operands are broadcast, and summed along the axes where y's side is 1."""
+        """Plan y = scale * a * b + shift. Operands are broadcast, and summed along the axes where y has length 1."""
         axes = _merged_axes([y, a or y, b or y])
         terms = prod(size for size, y_step, *_ in axes if not y_step)
-        parts = parts_for(y.size, terms)
+        parts = threads_per_sum(y.size, terms)
         sizes, y_steps, a_steps, b_steps = zip(*axes, *[(1, 0, 0, 0)] * (_AXES - len(axes)), strict=True)
         operands = parts, terms, sizes, a or NULL, a_steps, b or NULL, b_steps
         if parts == 1:
@@ -96,7 +95,7 @@ class Plan:
 
 
 def _merged_axes(views: list[View]) -> list[tuple[int, ...]]:
-    """Each axis as its size and each view's step, fastest first: the summed ones, then the others."""
+    """Return (size, each view's stride) per axis, fastest first and summed axes first. Contiguous axes are merged."""
     sizes = np.broadcast_shapes(*(view.shape for view in views))
     steps = [[stride * (side > 1) for side, stride in zip(view.shape, view.strides, strict=True)] for view in views]
     axes = [axis for axis in zip(sizes, *steps, strict=True) if axis[0] > 1]

@@ -1,4 +1,4 @@
-"""A plan bound to the GPU's memory."""
+"""A program is a plan whose buffers have been given addresses on the GPU."""
 
 from collections.abc import Mapping
 
@@ -14,21 +14,21 @@ from darknetpy.graph.graph import Graph, Tensor
 
 
 class SharedMemory:
-    """Programs take turns in one arena of activations, gradients and workspace, as large as the largest needs."""
+    """One arena for activations, gradients and workspace, which all programs of a store use in turn."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._arena, self.uploader = gpu, gpu.allocate(0), Uploader(gpu)
 
     def reserve(self, floats: int) -> int:
-        """The arena's address."""
+        """Grow the arena to at least this size, and return its address."""
         if floats > self._arena.size:
-            self._arena = self._gpu.allocate(0)  # the old and the new might not fit together
+            self._arena = self._gpu.allocate(0)  # free the old arena first, as both might not fit
             self._arena = self._gpu.allocate(floats)
         return self._arena.address
 
 
 class CudaProgram:
-    """It takes all its memory when it is made, so that a lack shows before training begins."""
+    """A program allocates all its memory up front, so that a shortage shows before training begins."""
 
     def __init__(self, graph: Graph, parameters: Parameters, shared: SharedMemory) -> None:
         self._graph, self._gpu, self._shared = graph, parameters.gpu, shared
@@ -42,12 +42,12 @@ class CudaProgram:
 
     def _bind(self) -> None:
         if (address := self._shared.reserve(self.arena_size)) != self._bound_address:
-            self._bound_address = 0  # Ctrl-C may come between any two lines
+            self._bound_address = 0  # so that the next pass binds again if Ctrl-C interrupts this
             self._calls = [step.bound(address, self._offsets) for step in self._steps]
             self._bound_address = address
 
     def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
-        if x.shape != (expected := (self._graph.input.batch, *self._graph.input.shape)):
+        if x.shape != (expected := self._graph.input.nchw):
             raise ValueError(f"this program takes an input of shape {expected}, not {x.shape}")
         self._exchange.x, self._exchange.seeds[:] = x, 0 if seeds is None else seeds
         with self._gpu.current():

@@ -1,4 +1,4 @@
-"""The cuda back end's store: parameters, their updates, and the memory that all its programs share."""
+"""The cuda back end's store: the parameters, the optimizer step, and the memory that its programs share."""
 
 from functools import cached_property
 
@@ -17,9 +17,9 @@ from darknetpy.graph.graph import Graph
 class CudaStore(Parameters):
     def __init__(self, graph: Graph, index: int = 0) -> None:
         super().__init__(open_gpu(index), graph.params())
-        # Kinds of GPU may round an update differently, and ranks would then drift apart.
+        # The layout names the GPU model, because different models may round differently and make ranks diverge.
         self.layout = f"cuda on {self.gpu.name}"
-        self._lent: list[slice] = []
+        self._mapped: list[slice] = []
         with self.gpu.current():
             self._shared = SharedMemory(self.gpu)
 
@@ -30,24 +30,24 @@ class CudaStore(Parameters):
     def update(self, rule: Update) -> None:
         used = ("values", "gradients", *rule.method.state_arenas)
         with self.gpu.current():
-            for span, rate, decay in without_frozen(self.trainable_groups, self.spans, rule.frozen_layers):
+            for span, lr_mult, decay in without_frozen(self.trainable_groups, self.spans, rule.frozen_layers):
                 arenas = [self.address(arena, span.start) if arena in used else NULL for arena in STEPPED_ARENAS]
-                self.gpu.launcher("update", span.stop - span.start, *arenas, rule.for_kernel(rate, decay))()
+                self.gpu.launcher("update", span.stop - span.start, *arenas, rule.for_kernel(lr_mult, decay))()
 
     @cached_property
     def _host_gradients(self) -> np.ndarray:
         return self.gpu.pinned(self.size)
 
     def map_gradients(self, span: slice) -> np.ndarray:
-        """Through the host, since few builds of MPI can read a GPU's memory."""
+        """The gradients are copied to the host, because few builds of MPI can read GPU memory."""
         with self.gpu.current():
-            self._lent.append(span)
+            self._mapped.append(span)
             return self.gpu.read_into(self._host_gradients[span], self.address("gradients", span.start))
 
     def unmap_gradients(self) -> None:
         with self.gpu.current():
-            while self._lent:
-                span = self._lent.pop()
+            while self._mapped:
+                span = self._mapped.pop()
                 self.gpu.write(self.address("gradients", span.start), self._host_gradients[span])
 
     def gradient_norm(self) -> float:
@@ -58,9 +58,9 @@ class CudaStore(Parameters):
         with self.gpu.current():
             return self._dot(self._whole("values"), dense(Address(self.gpu.zeros(1)), (1,))) == 0
 
-    def lerp(self, target: Arena, source: Arena, share: float) -> None:
+    def lerp(self, target: Arena, source: Arena, weight: float) -> None:
         with self.gpu.current():
-            self.gpu.launcher("blend", self.size, self.address(target), self.address(source), share)()
+            self.gpu.launcher("lerp_arenas", self.size, self.address(target), self.address(source), weight)()
 
     def _whole(self, arena: Arena) -> View:
         return dense(Address(self.arenas[arena]), (self.size,))
@@ -70,7 +70,7 @@ class CudaStore(Parameters):
         return dense(Address(self.gpu.zeros(1)), (1,))
 
     def _dot(self, a: View, b: View) -> float:
-        """Between passes, when the arena is free."""
+        """Return the dot product. It uses the shared arena, so call it only between passes."""
         plan, found = Plan(self.gpu), []
         if self.size:
             plan.combine(self._total, a, b)

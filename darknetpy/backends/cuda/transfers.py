@@ -1,4 +1,4 @@
-"""Copies through pinned memory, each direction on a stream of its own, so that they overlap the kernels."""
+"""Copies between host and GPU. They use pinned memory and a stream per direction, so that they overlap the kernels."""
 
 from collections import deque
 
@@ -7,39 +7,39 @@ import numpy as np
 from darknetpy.backends.cuda.gpu import Gpu
 
 
-class _Slot:
+class _Staging:
     def __init__(self, gpu: Gpu, floats: int) -> None:
         self.host, self.device = gpu.pinned(floats), gpu.allocate(floats)
         self.arrived, self.emptied = gpu.event(), gpu.event()
 
 
 class Uploader:
-    """An array lands in a slot on the GPU while earlier passes still use its target, and moves on in its turn."""
+    """Uploads go through two staging buffers on the GPU, so one can start while kernels still use its target."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._slots = deque(_Slot(gpu, 0) for _ in range(2))
+        self._buffers = deque(_Staging(gpu, 0) for _ in range(2))
 
     def reserve(self, floats: int) -> None:
-        for index in range(len(self._slots)):
-            if len(self._slots[index].host) < floats:
-                self._slots[index] = _Slot(self._gpu, floats)
+        for index in range(len(self._buffers)):
+            if len(self._buffers[index].host) < floats:
+                self._buffers[index] = _Staging(self._gpu, floats)
 
     def upload(self, address: int, array: np.ndarray) -> None:
         gpu, driver = self._gpu, self._gpu.driver
-        self._slots.rotate()
-        slot = self._slots[0]
-        driver.cuEventSynchronize(slot.emptied.handle)
-        staged = slot.host[: array.size].reshape(array.shape)
+        self._buffers.rotate()
+        buffer = self._buffers[0]
+        driver.cuEventSynchronize(buffer.emptied.handle)
+        staged = buffer.host[: array.size].reshape(array.shape)
         staged[...] = array
-        driver.cuMemcpyHtoDAsync_v2(slot.device.address, staged.ctypes.data, staged.nbytes, gpu.uploads)
-        gpu.order(gpu.uploads, gpu.compute, slot.arrived)
-        driver.cuMemcpyDtoDAsync_v2(address, slot.device.address, staged.nbytes, gpu.compute)
-        driver.cuEventRecord(slot.emptied.handle, gpu.compute)
+        driver.cuMemcpyHtoDAsync_v2(buffer.device.address, staged.ctypes.data, staged.nbytes, gpu.uploads)
+        gpu.order(gpu.uploads, gpu.compute, buffer.arrived)
+        driver.cuMemcpyDtoDAsync_v2(address, buffer.device.address, staged.nbytes, gpu.compute)
+        driver.cuEventRecord(buffer.emptied.handle, gpu.compute)
 
 
 class Download:
-    """One output's way to the host. The first head's loss can be taken while the GPU computes the second head."""
+    """The asynchronous copy of one output, so the host can compute one head's loss while the GPU runs the next."""
 
     def __init__(self, gpu: Gpu, shape: tuple[int, ...]) -> None:
         self._gpu, self._host = gpu, gpu.pinned(int(np.prod(shape))).reshape(shape)
@@ -52,7 +52,7 @@ class Download:
         gpu.driver.cuEventRecord(self._arrived.handle, gpu.downloads)
 
     def hold(self, address: int) -> None:
-        """Until the copy is done, no later kernel may reuse its source."""
+        """Make later kernels wait for the copy, because they may reuse its source's memory."""
         self._gpu.driver.cuStreamWaitEvent(self._gpu.compute, self._arrived.handle, 0)
 
     def result(self) -> np.ndarray:

@@ -1,10 +1,10 @@
-"""Strided windows on device memory, with NumPy's rules for shapes."""
+"""Strided views of device memory, which follow NumPy's rules for shapes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from darknetpy.backends.cuda.gpu import ALIGNMENT, MOST_THREADS
+from darknetpy.backends.cuda.gpu import ALIGNMENT, MAX_ELEMENTS
 from darknetpy.backends.memory import Address, round_up, temporary
 
 
@@ -19,13 +19,13 @@ class View:
         return prod(self.shape)
 
     def reshaped(self, *shape: int) -> "View":
-        """Of a dense view. One side may be -1."""
+        """Reshape a contiguous view. One length may be -1."""
         result = dense(self.data, [self.size // -prod(shape) if side < 0 else side for side in shape])
         assert result.size == self.size and self == dense(self.data, self.shape)
         return result
 
     def split(self, axis: int, inner: int) -> "View":
-        """An axis as two: whole blocks of `inner`, and the places in a block."""
+        """Split an axis in two: the complete blocks of length `inner`, and the positions within a block."""
         shape, strides = list(self.shape), list(self.strides)
         shape[axis : axis + 1] = shape[axis] // inner, inner
         strides[axis : axis + 1] = strides[axis] * inner, strides[axis]
@@ -48,7 +48,7 @@ def dense(data: Address, shape: Sequence[int]) -> View:
 
 
 def new_view(*shape: int) -> View:
-    """In the arena, where it holds anything at first."""
-    if prod(shape) > MOST_THREADS:  # cuDNN would refuse it, and a kernel's offsets into it would wrap
+    """Return a view of a new, uninitialised buffer in the arena."""
+    if prod(shape) > MAX_ELEMENTS:  # cuDNN would refuse it, and a kernel's offsets into it would wrap
         raise MemoryError(f"one tensor would hold {prod(shape)} values")
     return dense(temporary(round_up(prod(shape), ALIGNMENT)), shape)

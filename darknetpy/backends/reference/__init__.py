@@ -1,14 +1,4 @@
-"""Plain NumPy arithmetic for every operation: the judge of the other back ends. Importing it fills RULES."""
+"""The NumPy rule of every operation, which the other back ends are tested against. Importing this fills RULES."""
 
 # ruff: noqa: F401
-from darknetpy.backends.reference import (
-    activations,
-    arithmetic,
-    caffe,
-    conv,
-    heads,
-    movement,
-    normalization,
-    pooling,
-    random_ops,
-)
+from darknetpy.backends.reference import activations, arithmetic, conv, heads, movement, norm, pooling, random_ops

@@ -1,13 +1,13 @@
-"""Rules for the elementwise activations. At a kink, the slope is the one that Darknet takes."""
+"""Rules for the elementwise activations. Where one is not differentiable, its derivative is the one Darknet uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from darknetpy.backends.reference.rules import Backward, Call, rule
-from darknetpy.graph.ops import Activate, Activation
+from darknetpy.backends.reference.rules import Call, Result, rule
+from darknetpy.graph.ops import Activate, Activation, LeakyRelu, PRelu
 
-Function = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # x -> value and slope
+Function = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # x -> value and derivative
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -15,7 +15,7 @@ def sigmoid(x: np.ndarray) -> np.ndarray:
     return np.where(x >= 0, 1, small) / (1 + small)
 
 
-def _bent(left: float, right: float) -> Function:
+def _two_slopes(left: float, right: float) -> Function:
     def function(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slope = np.where(x > 0, x.dtype.type(right), x.dtype.type(left))
         return slope * x, slope
@@ -85,11 +85,11 @@ def _hard_swish(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 FUNCTIONS: dict[Activation, Function] = {
-    Activation.LINEAR: _bent(1, 1),
-    Activation.RELU: _bent(0, 1),
-    Activation.LEAKY: _bent(0.1, 1),
-    Activation.RELIE: _bent(0.01, 1),
-    Activation.RAMP: _bent(0.1, 1.1),
+    Activation.LINEAR: _two_slopes(1, 1),
+    Activation.RELU: _two_slopes(0, 1),
+    Activation.LEAKY: _two_slopes(0.1, 1),
+    Activation.RELIE: _two_slopes(0.01, 1),
+    Activation.RAMP: _two_slopes(0.1, 1.1),
     Activation.RELU6: _clipped(0, 6),
     Activation.HARDTAN: _clipped(-1, 1),
     Activation.LHTAN: _clipped(0, 1, outside=0.001),
@@ -110,6 +110,23 @@ FUNCTIONS: dict[Activation, Function] = {
 
 
 @rule(Activate)
-def activate(op: Activate, call: Call) -> tuple[np.ndarray, Backward]:
+def activate(op: Activate, call: Call) -> Result:
     y, slope = FUNCTIONS[op.kind](call.inputs[0])
     return y, lambda dy: [dy * slope]
+
+
+@rule(LeakyRelu)
+def leaky_relu(op: LeakyRelu, call: Call) -> Result:
+    x = call.inputs[0]
+    return np.where(x > 0, x, op.slope * x), lambda dy: [np.where(x > 0, dy, op.slope * dy)]
+
+
+@rule(PRelu)
+def prelu(op: PRelu, call: Call) -> Result:
+    x, slopes = call.inputs[0], call.params[0][:, None, None]
+
+    def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
+        d_slopes = (dy * np.minimum(x, 0)).sum((0, 2, 3))
+        return np.where(x > 0, dy, slopes * dy), d_slopes.reshape(len(slopes), -1).sum(1)
+
+    return np.where(x > 0, x, slopes * x), backward

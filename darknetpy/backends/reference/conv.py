@@ -1,11 +1,11 @@
-"""Rules for the operations that are matrix products."""
+"""Rules for convolutions and dense layers, as im2col and matrix multiplication."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.backends.reference.rules import Call, Result, rule
 from darknetpy.backends.reference.windows import Windows
 from darknetpy.graph.ops import BinaryConvolution, Convolution, Deconvolution, Dense, Local
 
@@ -15,7 +15,7 @@ def _square_windows(op: Local | Deconvolution) -> Windows:
 
 
 @rule(Convolution)
-def convolution(op: Convolution, call: Call) -> tuple[np.ndarray, Backward]:
+def convolution(op: Convolution, call: Call) -> Result:
     (x,), (weights,) = call.inputs, call.params
     windows = Windows(op.size, op.stride, op.padding, op.padding, op.dilation)
     cells = windows.gather(x)
@@ -32,7 +32,7 @@ def convolution(op: Convolution, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 @rule(BinaryConvolution)
-def binary_convolution(op: BinaryConvolution, call: Call) -> tuple[np.ndarray, Backward]:
+def binary_convolution(op: BinaryConvolution, call: Call) -> Result:
     (x,), (weights,) = call.inputs, call.params
     magnitude = np.abs(weights).mean(axis=(1, 2, 3), keepdims=True)
     signs, filters = np.where(x > 0, 1, -1).astype(x.dtype), np.where(weights > 0, magnitude, -magnitude)
@@ -46,7 +46,7 @@ def binary_convolution(op: BinaryConvolution, call: Call) -> tuple[np.ndarray, B
 
 
 @rule(Deconvolution)
-def deconvolution(op: Deconvolution, call: Call) -> tuple[np.ndarray, Backward]:
+def deconvolution(op: Deconvolution, call: Call) -> Result:
     (x,), (weights,) = call.inputs, call.params
     windows = _square_windows(op)
     pixels, filters = x.reshape(*x.shape[:2], -1), weights.reshape(len(weights), -1)
@@ -61,7 +61,7 @@ def deconvolution(op: Deconvolution, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 @rule(Local)
-def local(op: Local, call: Call) -> tuple[np.ndarray, Backward]:
+def local(op: Local, call: Call) -> Result:
     (x,), (weights, biases) = call.inputs, call.params
     windows = _square_windows(op)
     cells = windows.gather(x)
@@ -77,7 +77,7 @@ def local(op: Local, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 @rule(Dense)
-def dense(op: Dense, call: Call) -> tuple[np.ndarray, Backward]:
+def dense(op: Dense, call: Call) -> Result:
     (x,), (weights,) = call.inputs, call.params
     rows = x.reshape(len(x), -1)
 

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.backends.reference.rules import Call, Result, rule
 from darknetpy.graph.graph import Detach
 from darknetpy.graph.ops import Concat, Constant, Permute, Reshape, Slice
 
 
 @rule(Detach)
-def detach(op: Detach, call: Call) -> tuple[np.ndarray, Backward]:
+def detach(op: Detach, call: Call) -> Result:
     return call.inputs[0], lambda dy: [None]
 
 
 @rule(Concat)
-def concat(op: Concat, call: Call) -> tuple[np.ndarray, Backward]:
+def concat(op: Concat, call: Call) -> Result:
     ends = np.cumsum([x.shape[op.axis] for x in call.inputs])
     return np.concatenate(call.inputs, op.axis), lambda dy: np.split(dy, ends[:-1], op.axis)
 
 
 @rule(Slice)
-def take_slice(op: Slice, call: Call) -> tuple[np.ndarray, Backward]:
+def take_slice(op: Slice, call: Call) -> Result:
     x, where = call.inputs[0], (slice(None),) * op.axis + (slice(op.start, op.start + op.count),)
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
@@ -33,13 +33,13 @@ def take_slice(op: Slice, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 @rule(Reshape)
-def reshape(op: Reshape, call: Call) -> tuple[np.ndarray, Backward]:
+def reshape(op: Reshape, call: Call) -> Result:
     x = call.inputs[0]
     return x.reshape(len(x), *op.shape), lambda dy: [dy.reshape(x.shape)]
 
 
 @rule(Permute)
-def permute(op: Permute, call: Call) -> tuple[np.ndarray, Backward]:
+def permute(op: Permute, call: Call) -> Result:
     x = call.inputs[0]
     axes = (0, *(axis + 1 for axis in op.axes))
     moved = x.reshape(len(x), *op.view).transpose(axes)
@@ -51,7 +51,7 @@ def permute(op: Permute, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 @rule(Constant)
-def constant(op: Constant, call: Call) -> tuple[np.ndarray, Backward]:
+def constant(op: Constant, call: Call) -> Result:
     x = call.inputs[0]
     y = np.zeros((len(x), *op.shape), x.dtype)
     for values in call.params:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknetpy.backends.reference.rules import Backward, Call, rule
+from darknetpy.backends.reference.rules import Call, Result, rule
 from darknetpy.backends.reference.windows import Windows
 from darknetpy.graph.graph import Shape
 from darknetpy.graph.ops import BlockSum, DepthMax, GlobalAverage, Pool, Upsample
@@ -17,7 +17,7 @@ def _to_first_maximum(candidates: np.ndarray, dy: np.ndarray, axis: int) -> np.n
 
 
 @rule(Pool)
-def pool(op: Pool, call: Call) -> tuple[np.ndarray, Backward]:
+def pool(op: Pool, call: Call) -> Result:
     x, windows = call.inputs[0], Windows(op.size, op.stride, op.before, op.after)
     cells = windows.gather(x, fill=0 if op.average else -np.inf)
 
@@ -34,7 +34,7 @@ def pool(op: Pool, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 @rule(DepthMax)
-def depth_max(op: DepthMax, call: Call) -> tuple[np.ndarray, Backward]:
+def depth_max(op: DepthMax, call: Call) -> Result:
     x = call.inputs[0]
     images, channels, height, width = x.shape
     padded = np.pad(x, ((0, 0), (0, -channels % op.maps), (0, 0), (0, 0)), constant_values=-np.inf)
@@ -43,7 +43,7 @@ def depth_max(op: DepthMax, call: Call) -> tuple[np.ndarray, Backward]:
 
 
 @rule(GlobalAverage)
-def global_average(op: GlobalAverage, call: Call) -> tuple[np.ndarray, Backward]:
+def global_average(op: GlobalAverage, call: Call) -> Result:
     x = call.inputs[0]
     return x.mean((2, 3), keepdims=True), lambda dy: [np.broadcast_to(dy / (x.shape[2] * x.shape[3]), x.shape)]
 
@@ -58,12 +58,12 @@ def _sum_blocks(x: np.ndarray, stride: int) -> np.ndarray:
 
 
 @rule(Upsample)
-def upsample(op: Upsample, call: Call) -> tuple[np.ndarray, Backward]:
+def upsample(op: Upsample, call: Call) -> Result:
     return op.scale * _repeat(call.inputs[0], op.stride), lambda dy: [op.scale * _sum_blocks(dy, op.stride)]
 
 
 @rule(BlockSum)
-def block_sum(op: BlockSum, call: Call) -> tuple[np.ndarray, Backward]:
+def block_sum(op: BlockSum, call: Call) -> Result:
     x = call.inputs[0]
     left_over = ((0, 0), (0, 0), (0, x.shape[2] % op.stride), (0, x.shape[3] % op.stride))
     return op.scale * _sum_blocks(x, op.stride), lambda dy: [np.pad(op.scale * _repeat(dy, op.stride), left_over)]

@@ -1,17 +1,20 @@
-"""How an operation's NumPy arithmetic is registered. Other back ends borrow these rules for rare operations."""
+"""The registry of NumPy rules. The other back ends fall back on these for operations that have no kernel.
+
+A rule is a function `(op, call) -> (output, backward)`, registered with `@rule(OpType)`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from darknetpy.graph.graph import Op
+from darknetpy.graph.graph import Registry
 
 
 @dataclass(frozen=True)
 class Call:
-    """One node's arrays. Inputs are NCHW with any strides and must not be changed."""
+    """The arrays that one node receives. Inputs are NCHW with any strides, and must not be changed."""
 
     inputs: Sequence[np.ndarray]
     params: Sequence[np.ndarray]
@@ -19,19 +22,9 @@ class Call:
     seeds: np.ndarray
 
 
-# dL/dy -> the gradient of each input, then of each parameter; None where there is none.
+# Takes dL/dy, and returns the gradient of each input, then of each parameter, or None where there is none.
 Backward = Callable[[np.ndarray], Sequence[np.ndarray | None]]
-Rule = Callable[[Any, Call], tuple[np.ndarray, Backward]]
-RuleT = TypeVar("RuleT", bound=Rule)
+Result = tuple[np.ndarray, Backward]
 
-RULES: dict[type[Op], Rule] = {}
-
-
-def rule(op_type: type[Op]) -> Callable[[RuleT], RuleT]:
-    """Register `function(op, call) -> (output, backward)`."""
-
-    def register(function: RuleT) -> RuleT:
-        RULES[op_type] = function
-        return function
-
-    return register
+RULES = Registry[Callable[[Any, Call], Result]]()
+rule = RULES.register

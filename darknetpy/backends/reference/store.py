@@ -1,4 +1,4 @@
-"""The reference back end: a graph run one rule at a time, in NumPy at any float precision."""
+"""The reference back end, which runs a graph one NumPy rule at a time, at any float precision."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from darknetpy.backends.base import OnLayer
 from darknetpy.backends.memory import arrange
 from darknetpy.backends.reference.rules import RULES, Backward, Call
-from darknetpy.backends.updates import SMALLEST_EPSILON, Arena, Method, Update
+from darknetpy.backends.updates import MIN_EPSILON, Arena, Method, Update
 from darknetpy.graph.graph import Graph, Param, Tensor
 
 
@@ -38,30 +38,30 @@ class ReferenceStore:
         for param in self.spans:
             if param.trainable and param.layer >= rule.frozen_layers:
                 value = self.view(param)
-                pull = rule.decay * param.decay * (np.sign(value) if rule.l1 else value)
-                value -= self._step(rule, param, rule.scale * self.view(param, "gradients") + pull)
+                decay_term = rule.decay * param.decay * (np.sign(value) if rule.l1 else value)
+                value -= self._step(rule, param, rule.scale * self.view(param, "gradients") + decay_term)
         self._arenas["gradients"].fill(0)
 
     def _step(self, rule: Update, param: Param, g: np.ndarray) -> np.ndarray:
-        method, rate, mu, epsilon = rule.method, rule.lr * param.lr_mult, rule.mu, max(rule.epsilon, SMALLEST_EPSILON)
+        method, lr, mu, epsilon = rule.method, rule.lr * param.lr_mult, rule.mu, max(rule.epsilon, MIN_EPSILON)
         if "squares" in method.state_arenas:
             s = self.view(param, "squares")
             s[...] = s + g**2 if method is Method.ADAGRAD else rule.rho * s + (1 - rule.rho) * g**2
         if "momentum" not in method.state_arenas:
-            return rate * g / (np.sqrt(s) + epsilon)
+            return lr * g / (np.sqrt(s) + epsilon)
         m = self.view(param, "momentum")
         if method is Method.DARKNET:
             m[...] = mu * m + g
-            return rate * m
+            return lr * m
         if method is Method.ADADELTA:
             d = g * np.sqrt((m + epsilon) / (s + epsilon))
             m[...] = mu * m + (1 - mu) * d**2
-            return rate * d
+            return lr * d
         if method is Method.ADAM:
             m[...] = mu * m + (1 - mu) * g
-            return rate * m / (np.sqrt(s) + epsilon)
-        m[...] = mu * m + rate * g
-        return rate * g + mu * m if method is Method.NESTEROV else m
+            return lr * m / (np.sqrt(s) + epsilon)
+        m[...] = mu * m + lr * g
+        return lr * g + mu * m if method is Method.NESTEROV else m
 
     def map_gradients(self, span: slice) -> np.ndarray:
         return self._arenas["gradients"][span]
@@ -72,16 +72,16 @@ class ReferenceStore:
     def gradient_norm(self) -> float:
         return float(np.linalg.norm(self._arenas["gradients"].astype(np.float64)))
 
-    def lerp(self, target: Arena, source: Arena, share: float) -> None:
+    def lerp(self, target: Arena, source: Arena, weight: float) -> None:
         old, new = self._arenas[target], self._arenas[source]
-        old[...] = new if share == 1 else np.where(old == new, new, (1 - share) * old + share * new)
+        old[...] = new if weight == 1 else np.where(old == new, new, (1 - weight) * old + weight * new)
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._arenas["values"]).all())
 
 
 class ReferenceProgram:
-    """Overflow gives no warning here, as on the other back ends: callers check the results."""
+    """As on the other back ends, overflow raises no warning, because callers check the results."""
 
     def __init__(self, store: ReferenceStore, graph: Graph) -> None:
         self._store = store
@@ -132,4 +132,4 @@ class ReferenceProgram:
 
     def input_gradient(self) -> np.ndarray:
         x = self._graph.input
-        return self._gradients.get(x, np.zeros((x.batch, *x.shape), self._store.dtype))
+        return self._gradients.get(x, np.zeros(x.nchw, self._store.dtype))

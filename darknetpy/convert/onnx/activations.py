@@ -1,4 +1,4 @@
-"""The elementwise activations in ONNX."""
+"""ONNX rules for the elementwise activations."""
 
 from collections.abc import Callable
 
@@ -49,10 +49,10 @@ def activate(op: Activate, call: Call) -> Value:
 
 
 @rule(LeakyRelu)
-def rectify(op: LeakyRelu, call: Call) -> Value:
+def leaky_relu(op: LeakyRelu, call: Call) -> Value:
     return call.x.op("LeakyRelu", alpha=float(op.slope))
 
 
 @rule(PRelu)
-def parametric_rectify(op: PRelu, call: Call) -> Value:
+def prelu(op: PRelu, call: Call) -> Value:
     return call.x.op("PRelu", np.broadcast_to(call.params[0], call.shape.c)[:, None, None])

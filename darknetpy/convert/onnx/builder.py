@@ -1,4 +1,4 @@
-"""Writing an ONNX graph as expressions on symbolic values."""
+"""Build an ONNX graph by writing expressions on symbolic values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Builder:
     def __init__(self) -> None:
         graph, opsets = helper.make_graph([], "net", [], []), [helper.make_opsetid("", OPSET)]
         self.model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-        self.scope = ""  # starts each new name, so that a viewer shows the cfg's layers
+        self.scope = ""  # prefixes each new name, so that a viewer shows the cfg's layers
         self._numbers = count()
 
     def input(self, name: str, shape: Sequence[int]) -> "Value":
@@ -39,7 +39,7 @@ class Builder:
         return Value(self, name)
 
     def node(self, kind: str, *inputs: "Operand | None", **attributes: Any) -> "Value":
-        """Numbers and arrays become float constants. None leaves an optional input out."""
+        """Add a node. Numbers and arrays become float constants, and None omits an optional input."""
         names = ["" if x is None else (x if isinstance(x, Value) else self.constant(x)).name for x in inputs]
         name = self._name(kind)
         self.model.graph.node.append(helper.make_node(kind, names, [name], name, **attributes))
@@ -51,7 +51,7 @@ class Builder:
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor in the graph. Adding 0, multiplying by 1 and padding by nothing write no node."""
+    """A tensor in the ONNX graph. Adding 0, multiplying by 1 and empty padding add no node."""
 
     builder: Builder
     name: str
@@ -75,11 +75,11 @@ class Value:
         return self.builder.constant(values, np.int64)
 
     def above(self, limit: float) -> "Value":
-        """1 where the value is greater, else 0."""
+        """Return 1 where the value is greater than `limit`, and 0 elsewhere."""
         return self.op("Greater", limit).op("Cast", to=TensorProto.FLOAT)
 
     def reshape(self, *shape: int) -> "Value":
-        """The first axis takes what is left, which keeps the batch size free."""
+        """Reshape to (-1, *shape), which keeps the batch size dynamic."""
         return self.op("Reshape", self.integers(-1, *shape))
 
     def transpose(self, *axes: int) -> "Value":
@@ -92,13 +92,13 @@ class Value:
         return self.op("Slice", *map(self.integers, (start, stop, axis, step)))
 
     def take(self, axis: int, indices: np.ndarray, length: int) -> "Value":
-        """These entries of an axis of that length."""
+        """Select `indices` along an axis of the given length, with a Slice or no node if they are consecutive."""
         if (np.diff(indices) != 1).any():
             return self.op("Gather", self.builder.constant(indices, np.int64), axis=axis)
         return self if len(indices) == length else self.slice(axis, indices[0], indices[-1] + 1)
 
     def pad(self, before: Sequence[int], after: Sequence[int]) -> "Value":
-        """With zeros; there is a count for each axis."""
+        """Pad with zeros. `before` and `after` hold a count for each axis."""
         return self.op("Pad", self.integers(*before, *after)) if any((*before, *after)) else self
 
 

@@ -1,4 +1,4 @@
-"""The matrix products in ONNX."""
+"""ONNX rules for convolutions and dense layers."""
 
 from dataclasses import replace
 
@@ -37,13 +37,12 @@ def dense(op: Dense, call: Call) -> Value:
 
 @rule(Local)
 def local(op: Local, call: Call) -> Value:
-    """Gathers each position's patch, then takes one product for each position."""
+    """ONNX has no locally connected layer, so gather each position's patch and run a batched MatMul."""
     (weights, biases), (c, h, w), edges = call.params, call.shape, (0, 0, op.padding, op.padding)
     cells = np.arange(c * (h + 2 * op.padding) * (w + 2 * op.padding)).reshape(1, c, h + 2 * op.padding, -1)
     positions, patch = len(weights), c * op.size**2
     indices = Windows((op.size,) * 2, (op.stride,) * 2, (0, 0), (0, 0)).gather(cells).reshape(patch, positions).T
     patches = call.x.pad(edges, edges).reshape(cells.size).take(1, indices.ravel(), cells.size)
-    products = (
-        patches.reshape(positions, patch).transpose(1, 0, 2).op("MatMul", weights.reshape(positions, -1, patch).mT)
-    )
-    return (products.transpose(1, 2, 0) + biases[None]).reshape(*call.output)
+    filters = weights.reshape(positions, -1, patch).mT
+    y = patches.reshape(positions, patch).transpose(1, 0, 2).op("MatMul", filters)
+    return (y.transpose(1, 2, 0) + biases[None]).reshape(*call.output)

@@ -1,4 +1,4 @@
-"""From a network to model.onnx."""
+"""Export a network to model.onnx."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -11,19 +11,17 @@ from darknetpy.convert.onnx.verify import verify_file
 from darknetpy.convert.report import Report
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
-from darknetpy.formats.run_files import (
-    ONNX_FILE,
-)
+from darknetpy.formats.run_files import ONNX_FILE
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import BinaryConvolution
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
-LIMIT_MB = 2000  # a protobuf message ends at 2 GiB
+MAX_MB = 2000  # a protobuf message cannot exceed 2 GiB
 
 
 def export(net: Network, folder: Path) -> Report:
-    """Write model.onnx, and prove it in ONNX Runtime. A file that fails is removed."""
+    """Write model.onnx and verify it in ONNX Runtime. The file is removed if verification fails."""
     _check_exportable(net.model)
     path = folder / ONNX_FILE
     signature = _write(net, path)
@@ -33,7 +31,7 @@ def export(net: Network, folder: Path) -> Report:
         path.unlink()
         binary = [node.layer for node in net.model.graph.nodes if isinstance(node.op, BinaryConvolution)]
         if binary and isinstance(error, DarknetError):
-            raise _refusal(net.model, binary[0], f"xnor=1 lets rounding flip signs, and {error}") from None
+            raise _refusal(net.model, binary[0], f"xnor=1 lets rounding errors flip signs, and {error}") from None
         raise
     notes = [f"{ONNX_FILE} (opset {OPSET}) {signature}"]
     if pixel_range := net.model.options.pixel_range:
@@ -42,7 +40,7 @@ def export(net: Network, folder: Path) -> Report:
     if net.model.is_detector and not net.names:
         notes.append("The metadata has no class names; --names FILE adds them")
     if any(getattr(head, "hierarchy", None) for head in net.model.detector_heads.values()):
-        notes.append("Every node of the tree gets a score, where `detect` chooses one node for each box")
+        notes.append("The model scores every node of the class tree, whereas `detect` picks one node for each box")
     return Report(notes=notes, verification=verification)
 
 
@@ -51,9 +49,9 @@ def _check_exportable(model: Model) -> None:
         if reason := refusal_reason(node.op):
             raise _refusal(model, node.layer, reason)
     megabytes = 4 * sum(param.size for node in model.graph.nodes for param in node.params) // 10**6
-    if megabytes > LIMIT_MB:
+    if megabytes > MAX_MB:
         largest = max(model.graph.params(), key=lambda param: param.size)
-        reason = f"the weights take {megabytes:,} MB, and a file holds {LIMIT_MB:,}; shrink this layer, the largest"
+        reason = f"the weights take {megabytes:,} MB, and the limit is {MAX_MB:,}; shrink this layer, the largest"
         raise _refusal(model, largest.layer, reason)
 
 
@@ -63,7 +61,7 @@ def _refusal(model: Model, layer: int, reason: str) -> DarknetError:
 
 
 def _write(net: Network, path: Path) -> str:
-    """Returns the input and outputs in words."""
+    """Write the file, and return a description of its input and outputs."""
     model, builder = net.model, Builder()
     values = _add_layers(net, builder)
     if model.is_detector:
@@ -96,13 +94,13 @@ def _add_layers(net: Network, builder: Builder) -> dict[Tensor, Value]:
 
 
 def _add_decoding(model: Model, builder: Builder, values: dict[Tensor, Value]) -> None:
-    boxes, scores, slots = [], [], 0
+    boxes, scores, predictions = [], [], 0
     for index, head in model.detector_heads.items():
         builder.scope, y = f"{index}_{head.kind}", model.single.outputs[index]
         decoded = DECODERS[type(head)](head, values[y], y.shape, model.input_shape[1:])
         boxes.append(decoded.boxes)
         scores.append(decoded.scores.pad((0, 0, 0), (0, 0, model.classes - head.classes)))
-        slots += decoded.slots
+        predictions += decoded.predictions
     builder.scope = "outputs"
-    builder.output("boxes", concatenate(boxes, axis=1), (slots, 4))
-    builder.output("scores", concatenate(scores, axis=1), (slots, model.classes))
+    builder.output("boxes", concatenate(boxes, axis=1), (predictions, 4))
+    builder.output("scores", concatenate(scores, axis=1), (predictions, model.classes))

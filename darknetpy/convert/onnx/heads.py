@@ -1,4 +1,4 @@
-"""Decoding in ONNX: from a detector head's output to boxes and scores, ordered by row, column and anchor."""
+"""Decode a detector head's output to boxes and scores in ONNX. Predictions are ordered by row, column and anchor."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,23 +15,23 @@ from darknetpy.layers.heads.region import Region
 from darknetpy.layers.heads.yolo import Yolo
 from darknetpy.layers.heads.yolo_v1 import YoloV1
 
-CLASSFIX_OBJECTNESS = 0.5  # under classfix=-1, a box needs more than this
+CLASSFIX_OBJECTNESS = 0.5  # under classfix=-1, a box's objectness must exceed this
 
 
 class Decoded(NamedTuple):
-    boxes: Value  # (batch, slots, 4): centre x, centre y, width and height, as fractions of the input
-    scores: Value  # (batch, slots, classes)
-    slots: int
+    boxes: Value  # (batch, predictions, 4): centre x, centre y, width and height, as fractions of the input
+    scores: Value  # (batch, predictions, classes)
+    predictions: int
 
 
 def _cells(rows: int, columns: int, anchors: int) -> np.ndarray:
-    """The column and row of each slot."""
+    """Return the grid column and row of each prediction."""
     row, column, _ = np.indices((rows, columns, anchors)).reshape(3, 1, -1)
     return np.stack([column, row], axis=-1)
 
 
 class _Entries:
-    """An anchored head's output as a row for each slot."""
+    """An anchor-based head's output, rearranged to one row per prediction."""
 
     def __init__(self, head: AnchoredHead, y: Value, shape: Shape, input_size: Size) -> None:
         self.grid = head.grid(np.empty((0, *shape)), input_size)
@@ -44,17 +44,17 @@ class _Entries:
         in_cell = self.rows.slice(2, x, w, coordinates.step)
         self.points = (in_cell + _cells(shape.h, shape.w, len(head.own_anchors))) / np.array([[[shape.w, shape.h]]])
 
-    def decoded(self, growth: Value, scores: Value, point: float = 0) -> Decoded:
-        """`growth` is in anchors. `point` is how far x and y lie from the centre, in widths and heights."""
-        sides = growth * np.tile(self.grid.anchors, (1, self.grid.rows * self.grid.columns, 1))
+    def decoded(self, scale: Value, scores: Value, point: float = 0) -> Decoded:
+        """`scale` is the box size in anchor sizes. `point` is the offset of (x, y) from the centre, in box sizes."""
+        sides = scale * np.tile(self.grid.anchors, (1, self.grid.rows * self.grid.columns, 1))
         centres = self.points - sides * point if point else self.points
         return Decoded(concatenate([centres, sides], axis=2), scores, self.count)
 
 
 def _yolo(head: Yolo, y: Value, shape: Shape, input_size: Size) -> Decoded:
     entries = _Entries(head, y, shape, input_size)
-    growth = entries.sides * entries.sides * 4 if head.new_coords else entries.sides.op("Exp")
-    return entries.decoded(growth, entries.classes * entries.objectness)
+    scale = entries.sides * entries.sides * 4 if head.new_coords else entries.sides.op("Exp")
+    return entries.decoded(scale, entries.classes * entries.objectness)
 
 
 def _gaussian_yolo(head: GaussianYolo, y: Value, shape: Shape, input_size: Size) -> Decoded:
@@ -74,8 +74,9 @@ def _region(head: Region, y: Value, shape: Shape, input_size: Size) -> Decoded:
 
 
 def _path_products(tree: Tree, classes: Value) -> Value:
-    """Each round doubles the length of path that a node has multiplied. A 1 after the classes is above every root."""
+    """Multiply each class probability by those of its ancestors, doubling the path length in each round."""
     count = len(tree.parents)
+    # An extra entry of 1 acts as the parent of every root.
     products = classes.pad((0, 0, 0), (0, 0, 1)) + (np.arange(count + 1) == count)[None, None]
     above = np.array([*tree.parents, -1]) % (count + 1)
     while (above < count).any():
@@ -84,19 +85,23 @@ def _path_products(tree: Tree, classes: Value) -> Value:
     return products.slice(2, 0, count)
 
 
-def _detection(head: YoloV1, y: Value, shape: Shape, input_size: Size) -> Decoded:
+def _yolo_v1(head: YoloV1, y: Value, shape: Shape, input_size: Size) -> Decoded:
     cells, flat = head.side**2, y.reshape(shape.size)
-    slots, classes_end, confidences_end = cells * head.num, cells * head.classes, cells * (head.classes + head.num)
+    predictions, classes_end, confidences_end = (
+        cells * head.num,
+        cells * head.classes,
+        cells * (head.classes + head.num),
+    )
     classes = flat.slice(1, 0, classes_end).reshape(cells, 1, head.classes)
     confidences = flat.slice(1, classes_end, confidences_end).reshape(cells, head.num, 1)
-    predicted = flat.slice(1, confidences_end, shape.size).reshape(slots, 4)
+    predicted = flat.slice(1, confidences_end, shape.size).reshape(predictions, 4)
     centres, sides = (predicted.slice(2, 0, 2) + _cells(head.side, head.side, head.num)), predicted.slice(2, 2, 4)
     boxes = concatenate([centres / head.side, sides * sides if head.sqrt else sides], axis=2)
-    return Decoded(boxes, (confidences * classes).reshape(slots, head.classes), slots)
+    return Decoded(boxes, (confidences * classes).reshape(predictions, head.classes), predictions)
 
 
 DECODERS: dict[type[DetectorHead], Callable[[Any, Value, Shape, Size], Decoded]] = {
-    YoloV1: _detection,
+    YoloV1: _yolo_v1,
     Region: _region,
     Yolo: _yolo,
     GaussianYolo: _gaussian_yolo,

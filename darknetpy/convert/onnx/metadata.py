@@ -1,4 +1,4 @@
-"""What a program needs to know besides the graph: how to prepare a picture, and how to read the outputs."""
+"""The metadata of an exported model, which tells a program how to preprocess an image and read the outputs."""
 
 import json
 
@@ -15,33 +15,33 @@ CHANNEL_ORDERS = {1: "gray", 3: "RGB"}
 
 
 def describe(net: Network) -> dict[str, str]:
-    """Each value is JSON."""
+    """Return the metadata properties, each encoded as JSON."""
     model = net.model
-    facts: dict[str, object] = {"metadata_version": VERSION}
+    metadata: dict[str, object] = {"metadata_version": VERSION}
     if net.names:
-        facts["names"] = net.names
+        metadata["names"] = net.names
     if order := CHANNEL_ORDERS.get(model.input_shape.c):
-        fit = model.resize_mode
-        facts |= {"channel_order": order, "scale": 1 / 255, "resize": fit.value}
-        facts["interpolation"] = "bilinear_align_corners"
-        if fit is ResizeMode.LETTERBOX:
-            facts["letterbox_fill"] = CANVAS
+        mode = model.resize_mode
+        metadata |= {"channel_order": order, "scale": 1 / 255, "resize": mode.value}
+        metadata["interpolation"] = "bilinear_align_corners"
+        if mode is ResizeMode.LETTERBOX:
+            metadata["letterbox_fill"] = CANVAS
         reader = reader_of(model)
         reading = {
             "antialias_min_side": reader.min_side,
             "pixel_range": reader.pixel_range,
             "alpha_backgrounds": reader.blend_alpha and BACKGROUNDS,
         }
-        facts |= {key: value for key, value in reading.items() if value}
+        metadata |= {key: value for key, value in reading.items() if value}
     if model.is_detector:
         *_, last = model.detector_heads.values()
-        facts |= {"box_format": "cxcywh_fraction", "score_threshold": DEFAULT_THRESH, "nms_threshold": DEFAULT_NMS}
-        facts["nms"] = "iou_per_class" if last.distance_power is None else "diou_per_class"
+        metadata |= {"box_format": "cxcywh_fraction", "score_threshold": DEFAULT_THRESH, "nms_threshold": DEFAULT_NMS}
+        metadata["nms"] = "iou_per_class" if last.distance_power is None else "diou_per_class"
         if last.distance_power is not None:
-            facts["nms_distance_power"] = last.distance_power
+            metadata["nms_distance_power"] = last.distance_power
         tree = getattr(last, "hierarchy", None)
     else:
         tree = next((layer.hierarchy for layer in reversed(model.layers) if isinstance(layer, Softmax)), None)
     if tree:
-        facts["parents"] = tree.parents
-    return {key: json.dumps(value) for key, value in facts.items()}
+        metadata["parents"] = tree.parents
+    return {key: json.dumps(value) for key, value in metadata.items()}

@@ -1,4 +1,4 @@
-"""The operations that only move values, in ONNX."""
+"""ONNX rules for the operations that only move values."""
 
 import numpy as np
 
@@ -49,4 +49,4 @@ def constant(op: Constant, call: Call) -> Value:
 
 @rule(Unavailable)
 def unavailable(op: Unavailable, call: Call) -> Value:
-    raise DarknetError(op.message)
+    raise DarknetError(op.message, op.where)

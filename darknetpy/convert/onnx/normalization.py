@@ -1,4 +1,4 @@
-"""Batch norm, softmax and the norms across channels, in ONNX."""
+"""ONNX rules for batch norm, softmax and the normalisations across channels."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ EPSILON = 1e-5
 
 @rule(BatchNorm)
 def batch_norm(op: BatchNorm, call: Call) -> Value:
-    """ONNX has no epsilon outside the root, so the scales make up the difference."""
+    """ONNX has no epsilon outside the square root, so its effect is folded into the scales."""
     scales, biases, mean, variance = (param.astype(np.float64) for param in call.params)
     scales *= np.sqrt(variance + EPSILON) / (np.sqrt(variance + op.inner_epsilon) + op.outer_epsilon)
     return call.x.op("BatchNormalization", scales, biases, mean, variance, epsilon=EPSILON)
@@ -24,25 +24,25 @@ def axis_softmax(op: AxisSoftmax, call: Call) -> Value:
 
 @rule(Softmax)
 def softmax(op: Softmax, call: Call) -> Value:
-    """Runs of one size share a node, so a tree of thousands of groups takes few."""
+    """Groups of equal size share one Softmax node, so a tree with thousands of groups needs only a few."""
     length = call.shape.size // (op.blocks * op.positions)
     x = call.x.reshape(length, op.positions)
-    run_sizes = np.zeros(length, int)  # of each entry's run; 0 for those that are copied
-    run_sizes[op.start : op.start + sum(op.sizes)] = np.repeat(op.sizes, op.sizes)
+    group_sizes = np.zeros(length, int)  # the size of each entry's group, or 0 if it is only copied
+    group_sizes[op.start : op.start + sum(op.sizes)] = np.repeat(op.sizes, op.sizes)
     parts = []
-    for size in np.unique(run_sizes):
-        entries = np.flatnonzero(run_sizes == size)
+    for size in np.unique(group_sizes):
+        entries = np.flatnonzero(group_sizes == size)
         part = x.take(1, entries, length)
         if size:
-            runs = part.reshape(size, op.positions) / op.temperature
-            part = runs.op("Softmax", axis=1).reshape(len(entries), op.positions)
+            groups = part.reshape(size, op.positions) / op.temperature
+            part = groups.op("Softmax", axis=1).reshape(len(entries), op.positions)
         parts.append(part)
-    places = np.argsort(np.argsort(run_sizes, kind="stable"))
-    return concatenate(parts, axis=1).take(1, places, length).reshape(*op.shape)
+    order = np.argsort(np.argsort(group_sizes, kind="stable"))
+    return concatenate(parts, axis=1).take(1, order, length).reshape(*op.shape)
 
 
 def _nearby_squares(call: Call, size: int) -> Value:
-    """Summed over a window of channels."""
+    """Return the sum of squares over a sliding window of channels."""
     (c, h, w), pads = call.shape, ((size - 1) // 2, 0, size // 2, 0)
     squares = (call.x * call.x).reshape(1, c, h * w)
     return squares.op("Conv", np.ones((1, 1, size, 1)), kernel_shape=(size, 1), pads=pads).reshape(c, h, w)
@@ -50,18 +50,18 @@ def _nearby_squares(call: Call, size: int) -> Value:
 
 @rule(ResponseNorm)
 def response_norm(op: ResponseNorm, call: Call) -> Value:
-    """ONNX's own LRN does not leave one channel out of every sum."""
+    """ONNX's LRN cannot be used, because Darknet subtracts one channel's square from every sum."""
     sums = _nearby_squares(call, op.size)
     if op.size // 2 < call.shape.c:
-        missed = call.x.slice(1, op.size // 2, op.size // 2 + 1)
-        sums -= missed * missed
+        excluded = call.x.slice(1, op.size // 2, op.size // 2 + 1)
+        sums -= excluded * excluded
     return call.x * (sums * op.alpha + op.kappa).op("Pow", -op.beta)
 
 
 @rule(LocalResponse)
 def local_response(op: LocalResponse, call: Call) -> Value:
     x, edges = call.x, (op.size // 2,) * 4
-    if not op.within and op.alpha > 0 and op.beta > 0:  # ONNX Runtime's LRN takes no others
+    if not op.within and op.alpha > 0 and op.beta > 0:  # ONNX Runtime's LRN needs positive alpha and beta
         return x.op("LRN", size=op.size, alpha=float(op.alpha), beta=float(op.beta), bias=float(op.k))
     if op.within:
         means = (x * x).op("AveragePool", kernel_shape=(op.size,) * 2, pads=edges, count_include_pad=1)

@@ -1,4 +1,4 @@
-"""Pooling and upsampling in ONNX."""
+"""ONNX rules for pooling and upsampling."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def global_average(op: GlobalAverage, call: Call) -> Value:
 def depth_max(op: DepthMax, call: Call) -> Value:
     c, h, w = call.shape
     channels = np.arange(c + -c % op.maps)
-    channels[c:] -= op.maps  # a repeat changes no maximum
+    channels[c:] -= op.maps  # pad with repeated channels, which cannot change a maximum
     candidates = call.x.take(1, channels, c).reshape(len(channels) // op.maps, op.maps, h * w)
     return candidates.op("ReduceMax", axes=[1], keepdims=1).reshape(*call.output)
 

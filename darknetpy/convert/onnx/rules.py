@@ -1,20 +1,20 @@
-"""How an operation's ONNX form is registered, and the operations that have none."""
+"""The registry of ONNX rules, `(op, call) -> output`, and the operations that cannot be exported."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from darknetpy.backends.taps import Tap
 from darknetpy.convert.onnx.builder import Value
-from darknetpy.graph.graph import Op, Shape
+from darknetpy.graph.graph import Op, Registry, Shape
 from darknetpy.graph.ops import Concat, Dropout, Slice
 
 
 @dataclass(frozen=True)
 class Call:
-    """One node of an inference graph. Values are NCHW."""
+    """The inputs of one node of an inference graph. Values are NCHW."""
 
     inputs: Sequence[Value]
     params: Sequence[np.ndarray]
@@ -30,13 +30,11 @@ class Call:
         return self.shapes[0]
 
 
-Rule = Callable[[Any, Call], Value]
-RuleT = TypeVar("RuleT", bound=Rule)
-
-RULES: dict[type[Op], Rule] = {}
+RULES = Registry[Callable[[Any, Call], Value]]()
+rule = RULES.register
 
 REFUSALS: dict[type[Op], str] = dict.fromkeys(
-    (Dropout, Tap), "this operation is no part of inference; export the net as it was loaded"
+    (Dropout, Tap), "this operation is not used in inference; export the net as it was loaded"
 )
 
 
@@ -45,13 +43,3 @@ def refusal_reason(op: Op) -> str | None:
     if isinstance(op, Concat | Slice) and op.axis == 0:
         return "a recurrent layer splits the batch into time steps; run this net with darknetpy.load(...).forward"
     return REFUSALS.get(type(op))
-
-
-def rule(op_type: type[Op]) -> Callable[[RuleT], RuleT]:
-    """Register `function(op, call) -> output`."""
-
-    def register(function: RuleT) -> RuleT:
-        RULES[op_type] = function
-        return function
-
-    return register

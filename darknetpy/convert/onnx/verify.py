@@ -1,4 +1,4 @@
-"""Running a written file in ONNX Runtime, beside the net that it came from."""
+"""Verify an exported file by comparing its outputs in ONNX Runtime with those of the original net."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +19,9 @@ with needing("onnx", "exporting to ONNX"):
     import onnxruntime
 
 TOLERANCE = 1e-3
-# A good net sees nothing in noise, and ONNX Runtime's sigmoid is off by 1e-7 however small its result.
+# Errors are relative to at least this score: noise scores near 0, and ONNX Runtime's sigmoid is always off by 1e-7.
 MIN_TOP_SCORE = 0.01
-IMAGES = 2  # the graph was traced for one, so this also proves that the batch size is free
+IMAGES = 2  # the graph was traced for one, so this also checks that the batch size is dynamic
 
 
 def verify_file(net: Network, path: Path) -> Verification:
@@ -41,21 +41,21 @@ def run_file(path: Path, x: np.ndarray) -> list[np.ndarray]:
 
 
 def own_outputs(net: Network, x: np.ndarray) -> list[np.ndarray]:
-    """What the file should give, by the net's own pass and decoding."""
+    """Return the outputs that the file should give, computed by the net's own forward pass and decoding."""
     model = net.model
     if not model.is_detector:
         return [net.forward(x)]
     outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
     boxes, scores = [], []
     for index, head in model.detector_heads.items():
-        images = [_every_slot(head, y[None], model.input_shape[1:]) for y in outputs[index]]
+        images = [_all_predictions(head, y[None], model.input_shape[1:]) for y in outputs[index]]
         boxes.append(np.stack([image[0] for image in images]))
         scores.append(np.pad([image[1] for image in images], ((0, 0), (0, 0), (0, model.classes - head.classes))))
     return [np.concatenate(boxes, axis=1), np.concatenate(scores, axis=1)]
 
 
-def _every_slot(head: DetectorHead, y: np.ndarray, input_size: Size) -> tuple[np.ndarray, np.ndarray]:
-    """One image's boxes and scores. What makes `decode` drop some at any threshold is applied here as factors."""
+def _all_predictions(head: DetectorHead, y: np.ndarray, input_size: Size) -> tuple[np.ndarray, np.ndarray]:
+    """Return all of one image's boxes and scores. Where `decode` would drop a box, its score is zeroed instead."""
     is_finite = np.isfinite(y).all()
     y = y.copy() if is_finite else np.zeros_like(y)
     if isinstance(head, Region):

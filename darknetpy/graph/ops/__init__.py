@@ -1,4 +1,4 @@
-"""Every operation that layers are made of. Each has a NumPy rule in `backends/reference`."""
+"""The operations that layers are built from. Each has a NumPy rule in `backends/reference`."""
 
 # ruff: noqa: F403
 from darknetpy.graph.ops.conv import *

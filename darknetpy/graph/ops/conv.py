@@ -1,4 +1,4 @@
-"""Convolutions and other matrix products. Pairs are (y, x), and parameters are listed in a node's order."""
+"""Convolutions and other matrix multiplications. Pairs are (y, x). Parameters are listed in `Node.params` order."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class Convolution(Op):
     padding: Pair = (0, 0)  # pixels on each side
     dilation: int = 1
     groups: int = 1
-    links: tuple[tuple[bool, ...], ...] = ()  # [filter][channel of its group]; a kernel at False counts as zeros
+    links: tuple[tuple[bool, ...], ...] = ()  # connection table [filter][channel in group]; False zeroes a kernel
 
     def output_shape(self, x: Shape, *others: Shape) -> Shape:
         h, w = (
@@ -32,7 +32,7 @@ class Convolution(Op):
 
 @dataclass(frozen=True)
 class Dense(Op):
-    """Each output weighs the whole input, flattened in CHW order. Parameter: weights (outputs, inputs)."""
+    """A fully connected layer on the input flattened in CHW order. Parameter: weights (outputs, inputs)."""
 
     outputs: int
 
@@ -65,7 +65,7 @@ class Local(Op):
 
 @dataclass(frozen=True)
 class Deconvolution(Op):
-    """The transpose of a convolution. Parameter: weights (channels, filters, size, size)."""
+    """A transposed convolution. Parameter: weights (channels, filters, size, size)."""
 
     filters: int
     size: int
@@ -82,9 +82,9 @@ class Deconvolution(Op):
 
 @dataclass(frozen=True)
 class BinaryConvolution(Op):
-    """Convolves the input's signs with each filter's signs times its mean magnitude.
+    """An XNOR-Net convolution of the input's signs with each filter's signs times its mean magnitude.
 
-    The gradient passes straight through the signs, except to inputs outside (-1, 1).
+    The gradient uses the straight-through estimator, and is zero for inputs outside (-1, 1).
     """
 
     plain: Convolution

@@ -1,4 +1,4 @@
-"""Activations, and arithmetic on each element."""
+"""Activations and elementwise arithmetic."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -40,27 +40,27 @@ class Activate(Op):
 
 @dataclass(frozen=True)
 class Bias(Op):
-    """Parameter: biases (channels,)."""
+    """Add a bias to each channel. Parameter: biases (channels,)."""
 
 
 @dataclass(frozen=True)
 class Scale(Op):
-    """scales * x + biases. Parameters: scales (channels,), biases (channels,)."""
+    """Compute scales * x + biases. Parameters: scales (channels,), biases (channels,)."""
 
 
 @dataclass(frozen=True)
 class Add(Op):
-    """The sum of two tensors of one shape."""
+    """Add two tensors of the same shape."""
 
 
 @dataclass(frozen=True)
 class Multiply(Op):
-    """The first input times the second, which has the same shape, or Cx1x1, or 1xHxW."""
+    """Multiply the first input by the second, which has the same shape or is broadcast from Cx1x1 or 1xHxW."""
 
 
 @dataclass(frozen=True)
 class Affine(Op):
-    """scale * x + shift."""
+    """Compute scale * x + shift."""
 
     scale: float
     shift: float = 0.0
@@ -68,7 +68,7 @@ class Affine(Op):
 
 @dataclass(frozen=True)
 class PadAndScale(Op):
-    """Adds zeros on each side, then gives scale * x + shift. Each has one number, or one per channel."""
+    """Zero-pad each side, then compute scale * x + shift. `scale` and `shift` hold one value, or one per channel."""
 
     padding: int
     scale: tuple[float, ...]
@@ -80,10 +80,10 @@ class PadAndScale(Op):
 
 @dataclass(frozen=True)
 class Dropout(Op):
-    """Zeroes elements and divides the rest by 1 - probability. For training graphs only.
+    """Zero random elements and divide the rest by 1 - probability. Only training graphs contain it.
 
-    So that all back ends draw the same mask, element i of an image, counted in HWC order, is kept when
-    fmix32(i + fmix32(the image's seed + salt)) >= int(probability * 2**32), with MurmurHash3's finalizer on uint32.
+    All back ends generate the same mask. Element i of an image, counted in HWC order, is kept when
+    fmix32(i + fmix32(the image's seed + salt)) >= int(probability * 2**32), where fmix32 is MurmurHash3's finalizer.
     """
 
     is_random = True
@@ -94,7 +94,7 @@ class Dropout(Op):
 
 @dataclass(frozen=True)
 class Overlay(Op):
-    """alpha * x + beta * source where the two meet, and x elsewhere. The larger map is stepped through."""
+    """Darknet's shortcut: alpha * x + beta * source where they overlap, else x. The larger input is subsampled."""
 
     alpha: float
     beta: float
@@ -102,23 +102,23 @@ class Overlay(Op):
 
 @dataclass(frozen=True)
 class WeightedSum(Op):
-    """Adds maps of one height and width on the first's channels. Parameter: weights (inputs, 1 or channels)."""
+    """Sum weighted inputs, padded or cut to the first's channels. Parameter: weights (inputs, 1 or channels)."""
 
     normalization: Literal["none", "relu", "softmax"]
 
 
 @dataclass(frozen=True)
 class LeakyRelu(Op):
-    """x where it is positive, and slope * x elsewhere."""
+    """Compute x where it is positive, and slope * x elsewhere."""
 
     slope: float
 
 
 @dataclass(frozen=True)
 class PRelu(Op):
-    """Rectify with learned slopes. Parameter: slopes (channels,), or (1,) for all."""
+    """A leaky ReLU with learned slopes. Parameter: slopes (channels,), or (1,) if all channels share one."""
 
 
 @dataclass(frozen=True)
 class Maximum(Op):
-    """The greater of two tensors of one shape. Ties go to the first."""
+    """Take the elementwise maximum of two tensors of the same shape. On a tie, the first gets the gradient."""

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from darknetpy.errors import Where
 from darknetpy.graph.graph import Op, Shape
 
 
 @dataclass(frozen=True)
 class HeadActivation(Op):
-    """A head's output: scale * (sigmoid(x) if logistic else x) + shift, with one setting per channel.
+    """Compute scale * (sigmoid(x) if logistic else x) + shift, with one setting per channel.
 
-    The gradient passes back unchanged, because Darknet's heads define theirs at their input.
+    The gradient passes back unchanged, because Darknet's heads define their gradient with respect to their input.
     """
 
     logistic: tuple[bool, ...]
@@ -19,10 +20,10 @@ class HeadActivation(Op):
 
 @dataclass(frozen=True)
 class Softmax(Op):
-    """Views an image's CHW values as (blocks, entries, positions), and applies softmax(x / temperature) to
-    consecutive runs of entries, of the given sizes, from `start` on. Other entries are copied.
+    """Apply softmax(x / temperature) to groups of entries, viewing each image as (blocks, entries, positions).
 
-    The gradient passes back unchanged, as for Squash.
+    The groups are consecutive, have the given `sizes` and begin at `start`. Other entries are copied.
+    The gradient passes back unchanged, as for HeadActivation.
     """
 
     shape: Shape  # of the output
@@ -38,10 +39,11 @@ class Softmax(Op):
 
 @dataclass(frozen=True)
 class Unavailable(Op):
-    """Stands for an operation that needs a missing file: the net can be described, but not run."""
+    """A placeholder for an operation whose file is missing, so that the net can be described but not run."""
 
     shape: Shape
     message: str
+    where: Where | None
 
     def output_shape(self, x: Shape, *others: Shape) -> Shape:
         return self.shape

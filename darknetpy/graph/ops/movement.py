@@ -36,7 +36,7 @@ class Slice(Op):
 
 @dataclass(frozen=True)
 class Reshape(Op):
-    """The same values in CHW order."""
+    """Reshape each image, keeping its values in CHW order."""
 
     shape: Shape
 
@@ -58,7 +58,7 @@ class Permute(Op):
 
 @dataclass(frozen=True)
 class Constant(Op):
-    """The parameter for each image, or zeros without one. The input gives only the batch."""
+    """Repeat the parameter for each image, or give zeros if there is none. The input sets only the batch size."""
 
     shape: Shape
 
@@ -68,7 +68,7 @@ class Constant(Op):
 
 @dataclass(frozen=True)
 class Crop(Op):
-    """The centre; in training each image's own random window, half of them mirrored if `flip`. No gradient."""
+    """Crop the centre or, in training, a random window, mirrored half the time if `flip`. No gradient flows back."""
 
     is_random = True
 

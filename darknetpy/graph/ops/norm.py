@@ -8,11 +8,11 @@ from darknetpy.graph.graph import Op
 
 @dataclass(frozen=True)
 class BatchNorm(Op):
-    """scales * (x - mean) / (sqrt(variance + inner_epsilon) + outer_epsilon) + biases, per channel.
+    """Compute scales * (x - mean) / (sqrt(variance + inner_epsilon) + outer_epsilon) + biases, per channel.
 
-    Parameters: scales, biases, rolling mean, rolling variance. A training graph uses the batch's own mean and
-    variance (divisor max(N - 1, 1)), moves the rolling pair toward them by `momentum`, and gives the exact gradient.
-    With a rate of 0 it is frozen, and uses the rolling pair in training too.
+    Parameters: scales, biases, rolling mean, rolling variance. Training uses the batch's mean and variance (divisor
+    max(N - 1, 1)), moves the rolling statistics toward them by `momentum`, and computes the exact gradient.
+    With a momentum of 0 the operation is frozen: it uses the rolling statistics in training too.
     """
 
     inner_epsilon: float = 1e-5
@@ -26,7 +26,7 @@ class BatchNorm(Op):
 
 @dataclass(frozen=True)
 class ResponseNorm(Op):
-    """x * (kappa + alpha * s) ** -beta, where s sums the squares of nearby channels less that of channel size // 2."""
+    """Darknet's LRN: x * (kappa + alpha * s) ** -beta. s sums nearby channels' squares, minus channel size // 2's."""
 
     size: int
     alpha: float
@@ -36,12 +36,12 @@ class ResponseNorm(Op):
 
 @dataclass(frozen=True)
 class L2Norm(Op):
-    """Divides by the length across the channels."""
+    """Divide each pixel by its L2 norm across the channels."""
 
 
 @dataclass(frozen=True)
 class NormalizeChannels(Op):
-    """f(x) / (1e-4 + the sum of f(x) across the channels)."""
+    """Compute f(x) / (1e-4 + the sum of f(x) across the channels)."""
 
     function: Literal["relu", "exp", "exp_less_max"]
 
@@ -55,9 +55,9 @@ class AxisSoftmax(Op):
 
 @dataclass(frozen=True)
 class LocalResponse(Op):
-    """x * (k + alpha * m) ** -beta, where m is the mean square in a centred, zero-padded window of odd size.
+    """Caffe's LRN: x * (k + alpha * m) ** -beta, where m is the mean square in a centred, zero-padded window.
 
-    The window runs across the channels, or is a square `within` one.
+    The window's size is odd. It runs across the channels or, with `within`, is a square inside one channel.
     """
 
     size: int

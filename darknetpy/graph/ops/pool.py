@@ -56,7 +56,7 @@ class GlobalAverage(Op):
 
 @dataclass(frozen=True)
 class Upsample(Op):
-    """Nearest neighbour, times `scale`."""
+    """Upsample by nearest neighbour, and multiply by `scale`."""
 
     stride: int
     scale: float = 1.0
@@ -67,7 +67,7 @@ class Upsample(Op):
 
 @dataclass(frozen=True)
 class DepthMax(Op):
-    """Map g is the maximum over the channels c with c % maps == g."""
+    """Max-pool across channels: output channel g is the maximum over the channels c with c % maps == g."""
 
     maps: int
 
@@ -77,7 +77,7 @@ class DepthMax(Op):
 
 @dataclass(frozen=True)
 class BlockSum(Op):
-    """The transpose of Upsample: `scale` times the sum of each whole block."""
+    """Sum each complete stride x stride block, and multiply by `scale`. This is the transpose of Upsample."""
 
     stride: int
     scale: float

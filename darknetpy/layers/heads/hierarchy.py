@@ -33,7 +33,7 @@ def load_tree(source: Source, name: str) -> Tree | None:
 
 def without_tree(context: Context, name: str, shape: Shape) -> Tensor:
     error = context.error("tree", not_found("tree", name))
-    return context.graph.apply(Unavailable(shape, str(error)), context.input)
+    return context.graph.apply(Unavailable(shape, error.message, error.where), context.input)
 
 
 def check_tree_size(context: Context, tree: Tree, classes: int) -> None:

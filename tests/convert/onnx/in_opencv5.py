@@ -4,7 +4,7 @@ import cv2
 import pytest
 
 import darknetpy
-from darknetpy.convert.onnx import export
+from darknetpy.convert.onnx.exporting import export
 from darknetpy.convert.onnx.verify import own_outputs
 from tests.convert.onnx.cases import HEAD_NETS, LAYER_NETS, assert_same, real_models
 from tests.nets import inputs_for, network_of

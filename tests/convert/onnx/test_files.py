@@ -14,7 +14,8 @@ from scipy.ndimage import map_coordinates
 import darknetpy
 from darknetpy import DarknetError
 from darknetpy.cli import main
-from darknetpy.convert.onnx import export, exporting
+from darknetpy.convert.onnx import exporting
+from darknetpy.convert.onnx.exporting import export
 from darknetpy.convert.onnx.rules import RULES
 from darknetpy.convert.onnx.verify import run_file
 from darknetpy.graph.ops import Bias
@@ -167,7 +168,7 @@ def test_a_missing_tree_is_refused(tmp_path):
 
 
 def test_weights_too_large_for_a_file_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "LIMIT_MB", 1)
+    monkeypatch.setattr(exporting, "MAX_MB", 1)
     message = refusal(network_of("conv filters=4", "connected output=6000"), tmp_path)
     assert "layer 1 [connected] cannot go to ONNX: the weights take 2 MB" in message
 

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from darknetpy.backends.reference.rules import RULES as REFERENCE_RULES
-from darknetpy.convert.onnx import export
 from darknetpy.convert.onnx.activations import FUNCTIONS
+from darknetpy.convert.onnx.exporting import export
 from darknetpy.convert.onnx.heads import DECODERS
 from darknetpy.convert.onnx.rules import REFUSALS, RULES
 from darknetpy.convert.onnx.verify import own_outputs, run_file

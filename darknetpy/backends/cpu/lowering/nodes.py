@@ -1,38 +1,25 @@
 """Lower the operations that are not fused. Each function plans the forward pass and returns the backward planner."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from darknetpy.backends.cpu.kernels import elementwise, pooling
 from darknetpy.backends.cpu.kernels.pooling import Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.fallback import numpy_fallback
-from darknetpy.backends.cpu.lowering.pooling import lower_global_average, lower_pool, lower_upsample, sum_blocks
+from darknetpy.backends.cpu.lowering.pooling import sum_blocks
 from darknetpy.backends.cpu.lowering.prelu import lower_prelu
 from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
-from darknetpy.backends.cpu.lowering.tensors import Backward, Tensors, channels, images
-from darknetpy.backends.lowering import Lowering
+from darknetpy.backends.cpu.lowering.tensors import LOWERINGS, Backward, Tensors, channels, images, lowers
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Node, Op
 
-_LOWERINGS: dict[type[Op], Lowering[TensorView]] = {
-    ops.Pool: lower_pool,
-    ops.GlobalAverage: lower_global_average,
-    ops.Upsample: lower_upsample,
-    ops.PRelu: lower_prelu,
-    ops.LeakyRelu: lower_prelu,
-}
+lowers(ops.PRelu, ops.LeakyRelu)(lower_prelu)
 
 
 def lower_node(t: Tensors, node: Node) -> Backward:
     if isinstance(node.op, ops.PadAndScale) and node.inputs[0] is t.graph.input and not t.graph.input_gradient:
         return _pad_and_scale(t, node.op, t.value(node.output))
-    return t.lower_node(node, _LOWERINGS, numpy_fallback)
-
-
-def _lowers(op_type: type[Op]) -> Callable[[Lowering[TensorView]], Lowering[TensorView]]:
-    return lambda function: _LOWERINGS.setdefault(op_type, function)
+    return t.lower_node(node, LOWERINGS, numpy_fallback)
 
 
 def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: TensorView) -> Backward:
@@ -41,7 +28,7 @@ def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: TensorView) -> Backward:
     return lambda dy: None
 
 
-@_lowers(ops.Concat)
+@lowers(ops.Concat)
 def _concat(t: Tensors, node: Node, op: ops.Concat, y: TensorView, *parts: TensorView) -> Backward:
     if op.axis > 1:
         return numpy_fallback(t, node, op, y, *parts)
@@ -55,7 +42,7 @@ def _concat(t: Tensors, node: Node, op: ops.Concat, y: TensorView, *parts: Tenso
     return lambda dy: t.add_gradients((x, part_of(dy, start, count)) for x, start, count in copied)
 
 
-@_lowers(ops.Slice)
+@lowers(ops.Slice)
 def _slice(t: Tensors, node: Node, op: ops.Slice, y: TensorView, x: TensorView) -> Backward:
     if op.axis == 1:
         return lambda dy: None  # a channel slice is a view, and so is its gradient
@@ -68,13 +55,13 @@ def _slice(t: Tensors, node: Node, op: ops.Slice, y: TensorView, x: TensorView) 
     return backward
 
 
-@_lowers(ops.Add)
+@lowers(ops.Add)
 def _add(t: Tensors, node: Node, op: Op, y: TensorView, a: TensorView, b: TensorView) -> Backward:
     t.multiply_add(y, a, addend=b)
     return lambda dy: t.add_gradients((x, dy) for x in node.inputs)
 
 
-@_lowers(ops.Multiply)
+@lowers(ops.Multiply)
 def _multiply(t: Tensors, node: Node, op: Op, y: TensorView, a: TensorView, b: TensorView) -> Backward:
     if b.c != a.c:
         return numpy_fallback(t, node, op, y, a, b)
@@ -90,19 +77,19 @@ def _multiply(t: Tensors, node: Node, op: Op, y: TensorView, a: TensorView, b: T
     return backward
 
 
-@_lowers(ops.Affine)
+@lowers(ops.Affine)
 def _affine(t: Tensors, node: Node, op: ops.Affine, y: TensorView, x: TensorView) -> Backward:
     t.multiply_add(y, x, op.scale, op.shift)
     return lambda dy: t.add_gradient(node.inputs[0], dy, op.scale)
 
 
-@_lowers(Detach)
+@lowers(Detach)
 def _detach(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
     t.multiply_add(y, x)
     return lambda dy: None
 
 
-@_lowers(ops.Dropout)
+@lowers(ops.Dropout)
 def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.image_jobs(y)
     mask = t.exchange.seeds, op.salt, int(op.probability * 2**32), 1 / (1 - op.probability)
@@ -110,7 +97,7 @@ def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: TensorView, x: TensorVi
     return lambda dy: t.plan.launch(elementwise.dropout, jobs, dy, *mask, *t.gradient_target(*node.inputs), per_job)
 
 
-@_lowers(ops.HeadActivation)
+@lowers(ops.HeadActivation)
 def _head_activation(t: Tensors, node: Node, op: ops.HeadActivation, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.pixel_jobs(y)
     t.plan.launch(
@@ -123,13 +110,13 @@ def _move_patches(t: Tensors, x: TensorView, op: Patches, flat: TensorView, back
     t.plan.launch(pooling.move_patches, x.n, x, op.window, op.rows, op.columns, flat, back)
 
 
-@_lowers(Patches)
+@lowers(Patches)
 def _patches(t: Tensors, node: Node, op: Patches, y: TensorView, x: TensorView) -> Backward:
     _move_patches(t, x, op, y, back=False)
     return lambda dy: _move_patches(t, t.gradient(*node.inputs), op, dy, back=True)
 
 
-@_lowers(Unflatten)
+@lowers(Unflatten)
 def _unflatten(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
     whole = Patches(Window(y.h, y.w, 1, 1, 0, 0), 1, 1)
     t.multiply_add(y, 0.0)

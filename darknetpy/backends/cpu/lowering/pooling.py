@@ -5,10 +5,10 @@ import numpy as np
 from darknetpy.backends.cpu.kernels import pooling
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
-from darknetpy.backends.cpu.lowering.tensors import Backward, Tensors
+from darknetpy.backends.cpu.lowering.tensors import Backward, Tensors, lowers
 from darknetpy.backends.cpu.plan import NO_VIEW
 from darknetpy.graph.graph import Node, Op, ceil_div
-from darknetpy.graph.ops import Pool, Upsample
+from darknetpy.graph.ops import GlobalAverage, Pool, Upsample
 
 
 def sum_blocks(
@@ -22,7 +22,8 @@ def _upsample(t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate
     t.plan.launch(pooling.upsample, jobs, x, y.h // x.h, scale, y, accumulate, rows)
 
 
-def lower_pool(t: Tensors, node: Node, op: Pool, y: TensorView, x: TensorView) -> Backward:
+@lowers(Pool)
+def _lower_pool(t: Tensors, node: Node, op: Pool, y: TensorView, x: TensorView) -> Backward:
     (source,), window, launch = node.inputs, Window(*op.size, *op.stride, *op.before), t.plan.launch
     if not op.average:
         launch(pooling.max_pool, y.n * y.h, x, window, y)
@@ -37,11 +38,13 @@ def lower_pool(t: Tensors, node: Node, op: Pool, y: TensorView, x: TensorView) -
     return lambda dy: launch(pooling.average_pool_backward, x.n * x.h, dy, window, scales, *t.gradient_target(source))
 
 
-def lower_global_average(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
+@lowers(GlobalAverage)
+def _lower_global_average(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Backward:
     sum_blocks(t, x, 1 / (x.h * x.w), y)
     return lambda dy: t.add_gradient(node.inputs[0], dy, 1 / (x.h * x.w))
 
 
-def lower_upsample(t: Tensors, node: Node, op: Upsample, y: TensorView, x: TensorView) -> Backward:
+@lowers(Upsample)
+def _lower_upsample(t: Tensors, node: Node, op: Upsample, y: TensorView, x: TensorView) -> Backward:
     _upsample(t, x, op.scale, y)
     return lambda dy: sum_blocks(t, dy, op.scale, *t.gradient_target(*node.inputs))

@@ -15,11 +15,13 @@ from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.lowering import BaseTensors
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
-from darknetpy.graph.graph import Graph, Tensor
+from darknetpy.graph.graph import Graph, Registry, Tensor
 from darknetpy.graph.ops import Concat, Slice
 from darknetpy.jit.target import LANES
 
 Backward = Callable[[TensorView], None]  # plans a node's backward pass, given dL/dy
+LOWERINGS = Registry[Callable[..., Backward]]()
+lowers = LOWERINGS.register
 
 
 def new_view(tensor: Tensor) -> TensorView:

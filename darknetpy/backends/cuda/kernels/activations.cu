@@ -1,6 +1,6 @@
-// Activations and their slopes. At a kink, the slope is the one that Darknet takes.
+// Activations and their derivatives. Where one is not differentiable, its derivative is the one Darknet uses.
 
-struct Point {
+struct Activated {
     float value, slope;
 };
 
@@ -9,32 +9,32 @@ HELPER float sigmoid(float x) {
     return (x >= 0.0f ? 1.0f : small) / (1.0f + small);
 }
 
-HELPER Point bent(float x, float left, float right) {
+HELPER Activated two_slopes(float x, float left, float right) {
     const float slope = x > 0.0f ? right : left;
     return {slope * x, slope};
 }
 
-HELPER Point clipped(float x, float low, float high, float inside, float outside, float shift) {
+HELPER Activated clipped(float x, float low, float high, float inside, float outside, float shift) {
     const float middle = x < low ? low : x > high ? high : x;
     return {inside * middle + outside * (x - middle) + shift, x > low && x < high ? inside : outside};
 }
 
-HELPER Point exponential(float x, float left, float right) {
+HELPER Activated exponential(float x, float left, float right) {
     if (x >= 0.0f) return {right * x, right};
     const float curve = left * expm1f(x);
     return {curve, curve + left};
 }
 
-// `left` is a rectifier's slope below 0.
-HELPER Point activated(int activation, float left, float x) {
+// `left` is the slope of the ReLU family for x < 0.
+HELPER Activated activated(int activation, float left, float x) {
     switch (activation) {
     case LINEAR:
     case RELU:
     case LEAKY:
     case RELIE:
-        return bent(x, left, 1.0f);
+        return two_slopes(x, left, 1.0f);
     case RAMP:
-        return bent(x, 0.1f, 1.1f);
+        return two_slopes(x, 0.1f, 1.1f);
     case RELU6:
         return clipped(x, 0.0f, 6.0f, 1.0f, 0.0f, 0.0f);
     case HARDTAN:

@@ -1,7 +1,7 @@
 // Each thread writes values that no other touches. There are no barriers and no atomics, so results never depend on
 // the order of threads, and the same source runs as a plain loop in the tests.
 //
-// compiler.py reads the structs and the kernels' parameters from this text: int, unsigned, float and pointers.
+// compiler.py reads the structs and kernel signatures from this source, so use only int, unsigned, float and pointers.
 
 #define KERNEL extern "C" __global__ void
 #define HELPER static __device__ inline
@@ -9,5 +9,5 @@
     const unsigned i = blockIdx.x * blockDim.x + threadIdx.x; \
     if (i >= threads) return
 
-// The old value is not read unless it counts, since it may be NaN.
+// Read the old value only when accumulating, because uninitialised memory may hold NaN.
 HELPER void put(float *target, float value, int accumulate) { *target = accumulate ? *target + value : value; }

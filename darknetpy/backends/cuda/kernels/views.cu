@@ -1,10 +1,11 @@
-// Copies, products and sums over strided views.
+// Elementwise arithmetic and reductions over strided views, and dropout.
 
 struct Axes {
     int of[6];  // the fastest first
 };
 
-// The first axes are summed, and hold `terms` values. If `parts` threads share a sum, y gets each one's part, densely.
+// y = scale * sum(a * b) + shift, summed over the first axes, which hold `terms` values. If `parts` threads share each
+// sum, y receives their partial sums as a dense array.
 KERNEL combine(unsigned threads, unsigned parts, unsigned terms, Axes sizes, const float *a, Axes a_steps,
                const float *b, Axes b_steps, float *y, Axes y_steps, float scale, float shift, int accumulate) {
     THREAD(i, threads);
@@ -41,16 +42,16 @@ struct Mask {
     unsigned channels, area;
 };
 
-HELPER unsigned mixed(unsigned bits) {
+HELPER unsigned fmix32(unsigned bits) {
     bits = (bits ^ bits >> 16) * 0x85EBCA6Bu;
     bits = (bits ^ bits >> 13) * 0xC2B2AE35u;
     return bits ^ bits >> 16;
 }
 
-// Dropout, and its own backward pass: the mask is drawn again, never stored.
-KERNEL drop(unsigned threads, Mask mask, const float *x, float *y, int accumulate) {
+// This also serves as the backward pass, because the mask is generated again instead of stored.
+KERNEL dropout(unsigned threads, Mask mask, const float *x, float *y, int accumulate) {
     THREAD(i, threads);
     const unsigned map = i / mask.area, place = i % mask.area * mask.channels + map % mask.channels;
-    const bool kept = mixed(place + mixed(mask.seeds[map / mask.channels] + mask.salt)) >= mask.threshold;
+    const bool kept = fmix32(place + fmix32(mask.seeds[map / mask.channels] + mask.salt)) >= mask.threshold;
     put(y + i, kept ? x[i] * mask.scale : 0.0f, accumulate);
 }

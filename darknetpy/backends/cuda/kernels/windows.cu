@@ -1,4 +1,4 @@
-// Sliding windows: pooling, im2col and col2im. On the way back, each cell gathers from the windows that hold it.
+// Sliding windows: pooling, im2col and col2im. Backward kernels gather from the windows that cover a pixel.
 
 struct Windows {
     int channels, height, width;
@@ -6,12 +6,12 @@ struct Windows {
     int size_y, size_x, stride_y, stride_x, top, left, dilation;
 };
 
-// How im2col's matrix lies. A tap is a channel and a cell of the window.
-struct Steps {
+// The strides of the im2col matrix. A tap is one (channel, row, column) of a window.
+struct Strides {
     int image, tap, position;
 };
 
-struct Place {
+struct Position {
     int map, y, x;
 };
 
@@ -19,39 +19,39 @@ struct Area {
     int top, bottom, left, right;
 };
 
-HELPER Place place_of(unsigned i, unsigned height, unsigned width) {
+HELPER Position position_of(unsigned i, unsigned height, unsigned width) {
     return {int(i / width / height), int(i / width % height), int(i % width)};
 }
 
-HELPER int lesser(int a, int b) { return a < b ? a : b; }
-HELPER int greater(int a, int b) { return a > b ? a : b; }
+HELPER int min_int(int a, int b) { return a < b ? a : b; }
+HELPER int max_int(int a, int b) { return a > b ? a : b; }
 
-// A window's cells in the image or, `with_padding`, in the padded image.
+// Return the part of a window that lies in the image or, `with_padding`, in the padded image.
 HELPER Area cells_of(Windows w, int row, int column, int with_padding) {
     const int top = row * w.stride_y - w.top, left = column * w.stride_x - w.left;
     const int above = with_padding ? w.top : 0, beside = with_padding ? w.left : 0;
-    return {greater(top, -above), lesser(top + w.size_y, w.height + above), greater(left, -beside),
-            lesser(left + w.size_x, w.width + beside)};
+    return {max_int(top, -above), min_int(top + w.size_y, w.height + above), max_int(left, -beside),
+            min_int(left + w.size_x, w.width + beside)};
 }
 
-HELPER float share_of(Windows w, int row, int column, int counts_padding) {
+HELPER float inverse_area(Windows w, int row, int column, int counts_padding) {
     const Area cells = cells_of(w, row, column, counts_padding);
     return 1.0f / ((cells.bottom - cells.top) * (cells.right - cells.left));
 }
 
-// The windows that reach from before a cell to after it.
-HELPER Area windows_over(Windows w, Place cell) {
+// Return the range of windows that cover a pixel.
+HELPER Area windows_over(Windows w, Position cell) {
     const int y = cell.y + w.top, x = cell.x + w.left;
-    return {greater(y - (w.size_y - 1) * w.dilation + w.stride_y - 1, 0) / w.stride_y,
-            lesser(y / w.stride_y + 1, w.rows),
-            greater(x - (w.size_x - 1) * w.dilation + w.stride_x - 1, 0) / w.stride_x,
-            lesser(x / w.stride_x + 1, w.columns)};
+    return {max_int(y - (w.size_y - 1) * w.dilation + w.stride_y - 1, 0) / w.stride_y,
+            min_int(y / w.stride_y + 1, w.rows),
+            max_int(x - (w.size_x - 1) * w.dilation + w.stride_x - 1, 0) / w.stride_x,
+            min_int(x / w.stride_x + 1, w.columns)};
 }
 
-// Ties go to the first cell, and NaN beats everything. `winners` may be null.
-KERNEL max_pool(unsigned threads, Windows w, int *winners, const float *x, float *y) {
+// Ties go to the first cell, and NaN propagates. `argmax` may be null.
+KERNEL max_pool(unsigned threads, Windows w, int *argmax, const float *x, float *y) {
     THREAD(i, threads);
-    const Place window = place_of(i, w.rows, w.columns);
+    const Position window = position_of(i, w.rows, w.columns);
     const Area cells = cells_of(w, window.y, window.x, 0);
     int winner = (window.map * w.height + cells.top) * w.width + cells.left;
     float best = x[winner];
@@ -62,18 +62,18 @@ KERNEL max_pool(unsigned threads, Windows w, int *winners, const float *x, float
         }
     }
     y[i] = best;
-    if (winners) winners[i] = winner;
+    if (argmax) argmax[i] = winner;
 }
 
-KERNEL max_pool_backward(unsigned threads, Windows w, const int *winners, const float *dy, float *dx, int accumulate) {
+KERNEL max_pool_backward(unsigned threads, Windows w, const int *argmax, const float *dy, float *dx, int accumulate) {
     THREAD(i, threads);
-    const Place cell = place_of(i, w.height, w.width);
+    const Position cell = position_of(i, w.height, w.width);
     const Area over = windows_over(w, cell);
     float total = 0.0f;
     for (int row = over.top; row < over.bottom; row++) {
         for (int column = over.left; column < over.right; column++) {
             const int window = (cell.map * w.rows + row) * w.columns + column;
-            if (winners[window] == int(i)) total += dy[window];
+            if (argmax[window] == int(i)) total += dy[window];
         }
     }
     put(dx + i, total, accumulate);
@@ -81,7 +81,7 @@ KERNEL max_pool_backward(unsigned threads, Windows w, const int *winners, const 
 
 KERNEL average_pool(unsigned threads, Windows w, int counts_padding, const float *x, float *y) {
     THREAD(i, threads);
-    const Place window = place_of(i, w.rows, w.columns);
+    const Position window = position_of(i, w.rows, w.columns);
     const Area cells = cells_of(w, window.y, window.x, 0);
     float total = 0.0f;
     for (int row = cells.top; row < cells.bottom; row++) {
@@ -89,50 +89,48 @@ KERNEL average_pool(unsigned threads, Windows w, int counts_padding, const float
             total += x[(window.map * w.height + row) * w.width + column];
         }
     }
-    y[i] = total * share_of(w, window.y, window.x, counts_padding);
+    y[i] = total * inverse_area(w, window.y, window.x, counts_padding);
 }
 
 KERNEL average_pool_backward(unsigned threads, Windows w, int counts_padding, const float *dy, float *dx,
                              int accumulate) {
     THREAD(i, threads);
-    const Place cell = place_of(i, w.height, w.width);
+    const Position cell = position_of(i, w.height, w.width);
     const Area over = windows_over(w, cell);
     float total = 0.0f;
     for (int row = over.top; row < over.bottom; row++) {
         for (int column = over.left; column < over.right; column++) {
-            total += dy[(cell.map * w.rows + row) * w.columns + column] * share_of(w, row, column, counts_padding);
+            total += dy[(cell.map * w.rows + row) * w.columns + column] * inverse_area(w, row, column, counts_padding);
         }
     }
     put(dx + i, total, accumulate);
 }
 
-HELPER int in_matrix(Windows w, Steps steps, int map, int tap_y, int tap_x, int row, int column) {
+HELPER int in_matrix(Windows w, Strides strides, int map, int tap_y, int tap_x, int row, int column) {
     const int tap = (map % w.channels * w.size_y + tap_y) * w.size_x + tap_x;
-    return map / w.channels * steps.image + tap * steps.tap + (row * w.columns + column) * steps.position;
+    return map / w.channels * strides.image + tap * strides.tap + (row * w.columns + column) * strides.position;
 }
 
-// im2col
-KERNEL unfold(unsigned threads, Windows w, const float *x, float *matrix, Steps steps) {
+KERNEL im2col(unsigned threads, Windows w, const float *x, float *matrix, Strides strides) {
     THREAD(i, threads);
-    const Place window = place_of(i, w.rows, w.columns), tap = place_of(window.map, w.size_y, w.size_x);
+    const Position window = position_of(i, w.rows, w.columns), tap = position_of(window.map, w.size_y, w.size_x);
     const int row = window.y * w.stride_y - w.top + tap.y * w.dilation;
     const int column = window.x * w.stride_x - w.left + tap.x * w.dilation;
     const bool inside = row >= 0 && row < w.height && column >= 0 && column < w.width;
-    matrix[in_matrix(w, steps, tap.map, tap.y, tap.x, window.y, window.x)] =
+    matrix[in_matrix(w, strides, tap.map, tap.y, tap.x, window.y, window.x)] =
         inside ? x[(tap.map * w.height + row) * w.width + column] : 0.0f;
 }
 
-// col2im
-KERNEL fold(unsigned threads, Windows w, const float *matrix, Steps steps, float *dx, int accumulate) {
+KERNEL col2im(unsigned threads, Windows w, const float *matrix, Strides strides, float *dx, int accumulate) {
     THREAD(i, threads);
-    const Place cell = place_of(i, w.height, w.width);
+    const Position cell = position_of(i, w.height, w.width);
     const Area over = windows_over(w, cell);
     float total = 0.0f;
     for (int row = over.top; row < over.bottom; row++) {
         for (int column = over.left; column < over.right; column++) {
             const int down = cell.y + w.top - row * w.stride_y, across = cell.x + w.left - column * w.stride_x;
             if (down % w.dilation || across % w.dilation) continue;
-            total += matrix[in_matrix(w, steps, cell.map, down / w.dilation, across / w.dilation, row, column)];
+            total += matrix[in_matrix(w, strides, cell.map, down / w.dilation, across / w.dilation, row, column)];
         }
     }
     put(dx + i, total, accumulate);

@@ -1,1 +1,3 @@
-"""From a graph to a plan of launches, backward pass included."""
+"""Lowering turns a graph into a plan of launches. Importing this package fills LOWERINGS."""
+
+from darknetpy.backends.cuda.lowering import conv, elementwise, movement, pooling  # noqa: F401

@@ -1,4 +1,4 @@
-"""Rare operations have no kernel: their tensors go to the host for the reference rule, and come back."""
+"""Run an operation that has no CUDA kernel by copying its tensors to the host and calling its NumPy rule."""
 
 import numpy as np
 
@@ -9,7 +9,12 @@ from darknetpy.graph.graph import Node, Op
 
 
 def numpy_fallback(t: Tensors, node: Node, op: Op, y: View, *inputs: View) -> Backward:
-    gpu, seeds, training, learns = t.plan.gpu, t.exchange.seeds, t.graph.training, node.output in t.differentiable
+    gpu, seeds, training, needs_backward = (
+        t.plan.gpu,
+        t.exchange.seeds,
+        t.graph.training,
+        node.output in t.differentiable,
+    )
     sources = (*inputs, *map(t.parameters.view, node.params))
     pending: list[rules.Backward] = []
 
@@ -19,7 +24,7 @@ def numpy_fallback(t: Tensors, node: Node, op: Op, y: View, *inputs: View) -> Ba
         call = rules.Call(arrays[: len(inputs)], arrays[len(inputs) :], training, seeds)
         result, backward = rules.RULES[type(op)](op, call)
         gpu.write(output, np.broadcast_to(result, y.shape))
-        pending[:] = [backward] if learns else []
+        pending[:] = [backward] if needs_backward else []
 
     @np.errstate(all="ignore")
     def run_backward(dy: int, *addresses: int) -> None:

@@ -1,4 +1,4 @@
-"""Lowering a whole graph: forward in order, then each node's backward pass in reverse."""
+"""Lower a whole graph to a plan of CUDA launches. `backends/lowering.py` explains the method."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,17 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cuda.lowering import conv, elementwise, fallback, movement, pooling
-from darknetpy.backends.cuda.lowering.norm import is_activation, is_norm, lower_response
-from darknetpy.backends.cuda.lowering.tensors import Tensors
+from darknetpy.backends.cuda.lowering import fallback
+from darknetpy.backends.cuda.lowering.norm import is_activation, is_norm, lower_scale_bias_activation
+from darknetpy.backends.cuda.lowering.tensors import LOWERINGS, Tensors
 from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import Step
 from darknetpy.backends.cuda.transfers import Download, Uploader
 from darknetpy.backends.lowering import PassData
 from darknetpy.graph.graph import Graph, Node, Tensor
-from darknetpy.graph.ops import Pool
-
-LOWERINGS = elementwise.LOWERINGS | movement.LOWERINGS | conv.LOWERINGS | {Pool: pooling.lower_pool}
 
 
 class Lowered(NamedTuple):
@@ -36,7 +33,7 @@ def lower(graph: Graph, parameters: Parameters, uploader: Uploader) -> Lowered:
     for nodes in _fused(graph):
         plan.layer, output = nodes[0].layer, nodes[-1].output
         if is_norm(nodes[0]) or is_activation(nodes[0]):
-            t.record(output, lower_response(t, nodes))
+            t.record(output, lower_scale_bias_activation(t, nodes))
         else:
             t.record(output, t.lower_node(nodes[0], LOWERINGS, fallback.numpy_fallback))
         if output in downloads:
@@ -56,7 +53,7 @@ def lower(graph: Graph, parameters: Parameters, uploader: Uploader) -> Lowered:
 
 
 def _fused(graph: Graph) -> Iterator[list[Node]]:
-    """Batch norm, a scale or a bias makes one pass with the activation that alone reads it."""
+    """Yield the nodes one by one, but pair a batch norm, scale or bias with an activation that is its only reader."""
     readers = graph.readers()
     pending = graph.nodes[::-1]
     while pending:

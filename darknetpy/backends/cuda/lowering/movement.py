@@ -1,30 +1,42 @@
-"""Lowering the operations that only move, repeat or add up values. Each is a copy between two views."""
+"""Lower the operations that only move, repeat or sum values. Each is a copy between strided views."""
 
-from collections.abc import Callable
 from itertools import accumulate
 
-from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
+from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors, lowers
 from darknetpy.backends.cuda.views import View
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Node, Op
 
-Seeing = Callable[[View], View]
+
+def _copy_views(op: Op, x: View, y: View) -> tuple[View, View]:
+    """Return views of x and y (or of their gradients) between which the operation is a broadcasting copy."""
+    match op:
+        case ops.Slice():
+            return x.part(op.axis, op.start, op.count), y
+        case ops.Permute():
+            moved = x.reshaped(x.shape[0], *op.view).transposed(0, *(axis + 1 for axis in op.axes))
+            return moved, y.reshaped(*moved.shape)
+        case ops.Upsample():
+            return x.split(3, 1).split(2, 1), y.split(3, op.stride).split(2, op.stride)
+        case ops.BlockSum():
+            return x.split(3, op.stride).split(2, op.stride), y.split(3, 1).split(2, 1)
+        case ops.Reshape():
+            return x.reshaped(*y.shape), y
+    return x, y
 
 
-def _as_it_is(view: View) -> View:
-    return view
+@lowers(Detach, ops.Slice, ops.Permute, ops.Upsample, ops.BlockSum, ops.Reshape, ops.GlobalAverage)
+def _copy(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
+    """An axis that the forward pass broadcasts is summed in the backward pass, and the other way round."""
+    scale = y.size / x.size if isinstance(op, ops.GlobalAverage) else getattr(op, "scale", 1.0)
+    source, target = _copy_views(op, x, y)
+    t.plan.combine(target, source, scale=scale)
+    return lambda dy: t.add_gradient(
+        node.inputs[0], _copy_views(op, x, dy)[1], scale=scale, view_of=lambda dx: _copy_views(op, dx, y)[0]
+    )
 
 
-def _copy(t: Tensors, node: Node, x_as: Seeing = _as_it_is, y_as: Seeing = _as_it_is, scale: float = 1.0) -> Backward:
-    """What is repeated on the way there is summed on the way back, and the reverse."""
-    t.plan.combine(y_as(t.value(node.output)), x_as(t.value(node.inputs[0])), scale=scale)
-    return lambda dy: t.add_gradient(node.inputs[0], y_as(dy), scale=scale, seen_as=x_as)
-
-
-def _blocks(side: int) -> Seeing:
-    return lambda view: view.split(3, side).split(2, side)
-
-
+@lowers(ops.Concat)
 def _concat(t: Tensors, node: Node, op: ops.Concat, y: View, *parts: View) -> Backward:
     lengths = [part.shape[op.axis] for part in parts]
 
@@ -36,33 +48,7 @@ def _concat(t: Tensors, node: Node, op: ops.Concat, y: View, *parts: View) -> Ba
     return lambda dy: t.add_gradients(zip(node.inputs, split(dy), strict=True))
 
 
-def _slice(t: Tensors, node: Node, op: ops.Slice, y: View, x: View) -> Backward:
-    return _copy(t, node, lambda view: view.part(op.axis, op.start, op.count))
-
-
-def _reshape(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
-    return _copy(t, node, lambda view: view.reshaped(*y.shape))
-
-
-def _permute(t: Tensors, node: Node, op: ops.Permute, y: View, x: View) -> Backward:
-    def moved(view: View) -> View:
-        return view.reshaped(x.shape[0], *op.view).transposed(0, *(axis + 1 for axis in op.axes))
-
-    return _copy(t, node, moved, lambda view: view.reshaped(*moved(x).shape))
-
-
-def _upsample(t: Tensors, node: Node, op: ops.Upsample, y: View, x: View) -> Backward:
-    return _copy(t, node, _blocks(1), _blocks(op.stride), op.scale)
-
-
-def _block_sum(t: Tensors, node: Node, op: ops.BlockSum, y: View, x: View) -> Backward:
-    return _copy(t, node, _blocks(op.stride), _blocks(1), op.scale)
-
-
-def _global_average(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
-    return _copy(t, node, scale=y.size / x.size)
-
-
+@lowers(ops.Constant)
 def _constant(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
     shape = (1, *y.shape[1:])
     t.plan.combine(y, t.parameters.view(node.params[0]).reshaped(*shape) if node.params else None)
@@ -72,16 +58,3 @@ def _constant(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
             t.add_param_gradient(param, shape, dy)
 
     return backward
-
-
-LOWERINGS: dict[type[Op], Callable[..., Backward]] = {
-    ops.Concat: _concat,
-    ops.Slice: _slice,
-    Detach: _reshape,
-    ops.Reshape: _reshape,
-    ops.Permute: _permute,
-    ops.Upsample: _upsample,
-    ops.BlockSum: _block_sum,
-    ops.GlobalAverage: _global_average,
-    ops.Constant: _constant,
-}

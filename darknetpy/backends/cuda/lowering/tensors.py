@@ -1,4 +1,4 @@
-"""Where each tensor and its gradient live."""
+"""Where each tensor and its gradient are stored on the GPU."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -10,9 +10,11 @@ from darknetpy.backends.cuda.plan import Plan
 from darknetpy.backends.cuda.transfers import Uploader
 from darknetpy.backends.cuda.views import View, new_view
 from darknetpy.backends.lowering import BaseTensors
-from darknetpy.graph.graph import Graph, Param, Tensor
+from darknetpy.graph.graph import Graph, Param, Registry, Tensor
 
 Backward = Callable[[View], None]  # plans a node's backward pass, given dL/dy
+LOWERINGS = Registry[Callable[..., Backward]]()
+lowers = LOWERINGS.register
 
 
 class Tensors(BaseTensors[View]):
@@ -49,14 +51,14 @@ class Tensors(BaseTensors[View]):
         a: View,
         b: View | None = None,
         scale: float = 1.0,
-        seen_as: Callable[[View], View] = lambda dx: dx,
+        view_of: Callable[[View], View] = lambda dx: dx,
     ) -> None:
-        """`seen_as` gives the view of the gradient that this adds to, which may be a part of it."""
+        """Plan adding scale * a * b to the tensor's gradient, or to the part of it that `view_of` selects."""
         if tensor not in self.differentiable:
             return
-        is_whole = seen_as(self.value(tensor)).size == self.value(tensor).size
+        is_whole = view_of(self.value(tensor)).size == self.value(tensor).size
         dx, accumulate = self.gradient_target(tensor) if is_whole else (self.gradient(tensor), True)
-        self.plan.combine(seen_as(dx), a, b, scale, accumulate=accumulate)
+        self.plan.combine(view_of(dx), a, b, scale, accumulate=accumulate)
 
     def add_param_gradient(self, param: Param, shape: tuple[int, ...], a: View, b: View | None = None) -> None:
         if param.trainable:
