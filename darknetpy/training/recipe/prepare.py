@@ -125,7 +125,7 @@ def adapt_to_data(
         notes += spare_sided_classes(cfg, dataset.names)
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()
-    notes += adapt_image_keys(cfg, model, training)
+    notes += adapt_image_keys(cfg, model, training, kept)
     notes += adapt_batch(cfg, model, kept)
     boxes = seen_boxes(model, training) if model.is_detector else None
     notes += raise_max_boxes(cfg, model, max((len(sample.boxes) for sample in training), default=0), chosen)

@@ -30,13 +30,13 @@ THERMAL = np.arange(7000, 7256, dtype=np.uint16).reshape(16, 16)
 SKETCH = np.dstack([np.zeros((16, 16, 3)), 255 * np.tri(16)]).astype(np.uint8)
 
 
-def recipe_for(folder, pixels, valid=None, keys="", suffix="png"):
+def recipe_for(folder, pixels, valid=None, keys="", suffix="png", overrides=None):
     for split, each in (("train", pixels), ("valid", pixels[::-1] if valid is None else valid)):
         for name in ("cat", "dog"):
             (folder / "data" / split / name).mkdir(parents=True)
             Image.fromarray(each).save(folder / "data" / split / name / f"0.{suffix}")
     (folder / "net.cfg").write_text(cfg_text(*LAYERS, net=f"{NET} {keys}"))
-    return prepare(folder / "net.cfg", folder / "data", {}, Limit(1), None)
+    return prepare(folder / "net.cfg", folder / "data", overrides or {}, Limit(1), None)
 
 
 def in_training(recipe):
@@ -91,6 +91,28 @@ def test_the_range_comes_from_the_training_split_and_is_exported(tmp_path):
 def test_keys_that_the_cfg_has_are_kept(tmp_path):
     assert recipe_for(tmp_path / "a", THERMAL, keys="pixel_range=0,9000").model.options.pixel_range == (0, 9000)
     assert not recipe_for(tmp_path / "b", SKETCH, keys="blend_alpha=0").model.options.blend_alpha
+
+
+@pytest.mark.parametrize(
+    ("pixels", "stated", "expected"),
+    [
+        (THERMAL + 13000, "7000,7255", (20000, 20255)),
+        (THERMAL - 100, "7000,7255", (6900, 7155)),
+        ((THERMAL - 7000) * 200 + 9000, "7000,7255", (0, 65535)),
+        ((THERMAL - 7000) * 200 + 9000, "8000,61000", (8000, 61000)),
+        (THERMAL, "7000.4,7254.6", (7000.4, 7254.6)),
+    ],
+    ids=["above", "below", "full range", "wide but inside", "within a grey level"],
+)
+def test_a_range_that_clips_the_new_data_is_measured_again(tmp_path, pixels, stated, expected):
+    recipe = recipe_for(tmp_path, pixels, keys=f"pixel_range={stated}")
+    assert recipe.model.options.pixel_range == expected
+    assert np.ptp(in_training(recipe)) > 0.7
+
+
+def test_a_range_given_with_set_may_clip(tmp_path):
+    recipe = recipe_for(tmp_path, THERMAL, overrides={"net.pixel_range": "7100,7200"})
+    assert recipe.model.options.pixel_range == (7100, 7200)
 
 
 def test_only_real_transparency_is_blended(tmp_path):
