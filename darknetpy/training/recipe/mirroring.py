@@ -1,13 +1,11 @@
-"""Our own recipes do not mirror images where that could turn one class into another."""
+"""Turning mirroring off where a mirrored image could belong to another class, such as `left` and `right`."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 
 from darknetpy.diagnostics import quote
 from darknetpy.formats.cfg import Cfg
-from darknetpy.network.model_files import BUNDLED
 from darknetpy.training.recipe.adapt import change
 
 _SIDED_WORD = re.compile(
@@ -29,12 +27,6 @@ _NUMBERED = re.compile(r"(class|cls|label|category|object|obj)[\W_]*\d+|n\d{8}",
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _CASE_WORDS = {"upper", "lower", "capital", "cap", "caps", "small"}
-
-
-def is_bundled(path: Path) -> bool:
-    """A clone's cfg counts too, where the package is installed somewhere else."""
-    ours = BUNDLED / path.name
-    return ours.is_file() and ours.read_bytes().split() == path.read_bytes().split()
 
 
 def spare_sided_classes(cfg: Cfg, names: Sequence[str]) -> list[str]:

@@ -34,7 +34,7 @@ from darknetpy.training.recipe.box_stats import seen_boxes
 from darknetpy.training.recipe.data_warnings import inspect
 from darknetpy.training.recipe.fast import Budget, apply_fast_recipe
 from darknetpy.training.recipe.image_keys import adapt_image_keys
-from darknetpy.training.recipe.mirroring import is_bundled, spare_sided_classes
+from darknetpy.training.recipe.mirroring import spare_sided_classes
 from darknetpy.training.recipe.overrides import PinnedKeys, apply_overrides, naming_overrides, net_keys
 
 FIRST_GUESS = 1000  # updates in a timed run whose cfg gives no number
@@ -121,7 +121,7 @@ def adapt_to_data(
     notes = adapt_detector(cfg, classes) if draft.is_detector else adapt_classifier(cfg, draft, classes)
     if fast:
         notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, chosen, fast)
-    if "flip" not in kept and (fast or is_bundled(cfg.path)):
+    if "flip" not in kept and (fast or not cfg.sections[0].get("flip")):
         notes += spare_sided_classes(cfg, dataset.names)
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()

@@ -154,8 +154,11 @@ def test_which_names_show_a_side():
         ("bundled", "cat dog", {}, True),
         ("bundled", "", {}, False),
         ("bundled", "left right", {"overrides": {"net.flip": 1}}, True),
-        ("own", "left right", {}, True),
-        ("own", "left right", {"fast": Budget(None, 1)}, False),
+        ("own", "left right", {}, False),
+        ("own", "cat dog", {}, True),
+        ("an earlier run's", "left right", {}, False),
+        ("flip=1", "left right", {}, True),
+        ("flip=1", "left right", {"fast": Budget(None, 1)}, False),
     ],
 )
 def test_which_detectors_mirror(tmp_path, cfg, names, options, flip):
@@ -166,6 +169,12 @@ def test_which_detectors_mirror(tmp_path, cfg, names, options, flip):
     if names:
         (data / "obj.names").write_text("\n".join(names.split()))
     path = find_cfg("yolov3-tiny") if cfg == "bundled" else write_cfg(tmp_path)
+    if cfg == "flip=1":
+        path.write_text(path.read_text().replace("[net]", "[net]\nflip=1"))
+    if cfg == "an earlier run's":
+        (data / "obj.names").write_text("cat\ndog")
+        path.write_text(prepare(find_cfg("yolov3-tiny"), data, {}, Limit(1), None).model.cfg.text())
+        (data / "obj.names").write_text("\n".join(names.split()))
     assert prepare(path, data, **{"overrides": {}, **options}, limit=Limit(1), dialect=None).model.options.flip == flip
 
 
