@@ -8,7 +8,7 @@ from signal import SIGINT
 import numpy as np
 
 from darknetpy.data.loader import Loader
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, UnreadableError, log
 from darknetpy.training.batches import InputSizes
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.interrupts import Interrupted, Interrupts
@@ -94,8 +94,14 @@ class Loop:
                 if self.ranks.is_root and trainer.update > self._first_update:
                     self._save_stopped(self.validator.recalibrate_locally)  # the other ranks may be gone
                     if isinstance(error, DarknetError):
+                        remedy = "To go on, resume"
+                        if isinstance(error, UnreadableError):
+                            remedy = (
+                                "A run resumes only on unchanged data. Put the file back, or delete the "
+                                f"data_checksum line of {self.folder.record} to go on without it; then resume"
+                            )
                         raise ResumableError(
-                            f"{error}\nStep {trainer.update} is saved. To go on", self.folder.path
+                            f"{error}\nStep {trainer.update} is saved. {remedy}", self.folder.path
                         ) from None
                     error.add_note(f"Step {trainer.update} is saved in {self.folder.path}.")
                 raise

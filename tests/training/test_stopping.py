@@ -53,7 +53,7 @@ def test_images_that_vanish_cost_no_step_and_the_run_resumes_to_the_same_end(tmp
     data, cfg = shutil.copytree(boxes, tmp_path / "data"), write_cfg(tmp_path)
     unbroken = darknetpy.train(cfg, data, out=tmp_path / "unbroken", epochs=2).path
     after_update(4, lambda trainer: shutil.rmtree(data / lost))
-    with pytest.raises(DarknetError, match=r"(?s)\.png: .*Step 6 is saved"):
+    with pytest.raises(DarknetError, match=r"(?s)\.png: .*Step 6 is saved.*Put the file back.*then resume"):
         darknetpy.train(cfg, data, out=run, epochs=2)
     net = last_net(run)
     variances = [param for param in net.model.graph.params() if not param.trainable][1]
@@ -61,6 +61,17 @@ def test_images_that_vanish_cost_no_step_and_the_run_resumes_to_the_same_end(tmp
     shutil.copytree(boxes, data, dirs_exist_ok=True)
     Launcher().resume(run)
     assert (run / "last.weights").read_bytes() == (unbroken / "last.weights").read_bytes()
+
+
+def test_the_message_for_a_vanished_image_says_how_to_go_on_without_it(tmp_path, boxes, run, after_update):
+    data = shutil.copytree(boxes, tmp_path / "data")
+    after_update(4, lambda trainer: (data / "valid/30.png").unlink())
+    with pytest.raises(DarknetError, match=r"delete the data_checksum line of .*run\.json to go on without it"):
+        darknetpy.train(write_cfg(tmp_path), data, out=run, epochs=2)
+    lines = (run / "run.json").read_text().splitlines()
+    (run / "run.json").write_text("\n".join(line for line in lines if "data_checksum" not in line))
+    Launcher().resume(run)
+    assert len(metrics(run)) == 12
 
 
 @pytest.mark.parametrize("error", [BrokenPipeError, MemoryError, RuntimeError])

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, UnreadableError, log
 from darknetpy.extras import needing
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.distributed.environment import (
@@ -24,6 +24,7 @@ from darknetpy.training.interrupts import Interrupted, handling
 
 LONGEST_ALARM = 1 << 16  # bytes
 FAILED, INTERRUPTED = 1, 130
+ERROR_TYPES = (DarknetError, UnreadableError)  # indexed by the tag of an error report
 
 
 class MpiRanks(Ranks):
@@ -61,14 +62,15 @@ class MpiRanks(Ranks):
         self._arrays += arrays
         status = self._mpi.Status()
         if request and self._mpi.Request.Waitany([request, self._alarm], status) == 1:
-            raise DarknetError(self._alarm_text[: status.Get_count()].decode(errors="replace"))
+            raise ERROR_TYPES[status.Get_tag()](self._alarm_text[: status.Get_count()].decode(errors="replace"))
         if not self._sums:
             self._arrays.clear()
 
     def report_and_wait(self, error: BaseException) -> NoReturn:
         """The leader prints the first report and then ends the job, so it is never stopped half way through a save."""
         cause = str(error) if isinstance(error, DarknetError) else "".join(format_exception(error)).strip()
-        self._world.Send(f"rank {self.rank} on {node()}: {cause}".encode(errors="replace")[:LONGEST_ALARM], 0)
+        report = f"rank {self.rank} on {node()}: {cause}".encode(errors="replace")[:LONGEST_ALARM]
+        self._world.Send(report, 0, tag=int(isinstance(error, UnreadableError)))
         while True:
             time.sleep(0.01)
             self._world.Iprobe()  # a message that is still on its way moves only inside a call
