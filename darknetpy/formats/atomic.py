@@ -1,13 +1,30 @@
-"""Writing files so that a crash leaves either the old state or the new one."""
+"""Writing files so that a crash leaves either the old state or the new one.
 
+Everything is first written under a temporary name on the same file system, and then renamed into place:
+
+- `atomic_write` replaces one file.
+- `atomic_folder` creates a folder with its files already in it.
+- `atomic_commit` replaces several files of a folder together. They are written into `.saving/`. Renaming that to
+  `.saved/` commits them, and they are then moved into place. After a crash, `recover` discards a `.saving/` and
+  finishes moving a `.saved/`.
+"""
+
+import errno
+import glob
 import io
 import os
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from darknetpy.errors import DarknetError
+
+STAGED, COMMITTED = ".saving", ".saved"
+STARTING = ".starting-"
+TAIL = ".tail-at-"
 
 
 class WriteError(DarknetError):
@@ -17,7 +34,7 @@ class WriteError(DarknetError):
 
 
 class _WatchedFile(io.FileIO):
-    """Remembers a failed write, which a library may swallow or turn into an error of its own, as PyAV does."""
+    """A file that remembers a failed write, because a library such as PyAV may swallow or replace the error."""
 
     failure: OSError | None = None
 
@@ -29,7 +46,7 @@ class _WatchedFile(io.FileIO):
             raise
 
     def fileno(self) -> int:
-        """Given the descriptor, Pillow would write to it directly, and take a short write for a whole one."""
+        """Hide the descriptor, or Pillow would write to it directly and mistake a short write for a full one."""
         raise io.UnsupportedOperation
 
     def sync(self) -> None:
@@ -38,9 +55,9 @@ class _WatchedFile(io.FileIO):
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, then rename over it. The file is whole, or there is a WriteError."""
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")  # `path`'s own name may have no room to grow
-    try:
+    """Yield a file that replaces `path` once it is complete. A failure to write raises WriteError."""
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")  # `path`'s own name may be too long to extend
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         raw = _WatchedFile(partial, "x")
         try:
@@ -55,5 +72,99 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path, staged_name: str = "") -> Iterator[Path]:
+    """Yield an empty folder beside `path`, and rename it to `path` once it is filled."""
+    with (
+        _writing(path),
+        staging_folder(path.parent / (staged_name or f".{path.name}{STARTING}{os.getpid()}")) as staged,
+    ):
+        yield staged
+        _sync_folder(staged)
+        staged.rename(path)
+        _sync_folder(path.parent)
+
+
+@contextmanager
+def atomic_commit(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder whose files then replace those of `folder` together. The caller holds `folder`'s lock."""
+    with atomic_folder(folder / COMMITTED, STAGED) as staged:
+        yield staged
+    move_files(folder / COMMITTED, folder)
+
+
+def recover(folder: Path) -> None:
+    """Finish or discard what a killed process left half written. This is safe to repeat after another crash."""
+    real = folder.resolve()
+    for staged in (folder / STAGED, *real.parent.glob(f".{glob.escape(real.name)}{STARTING}*")):
+        shutil.rmtree(staged, ignore_errors=True)
+    if (folder / COMMITTED).is_dir():
+        move_files(folder / COMMITTED, folder)
+
+
+@contextmanager
+def staging_folder(staged: Path) -> Iterator[Path]:
+    """Create the temporary folder `staged`, and remove whatever is left of it afterwards."""
+    shutil.rmtree(staged, ignore_errors=True)  # a killed process may have had our process id, as in a container
+    try:
+        with _writing(staged.parent):
+            staged.mkdir(parents=True)
+        yield staged
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def tail_of(staged_file: Path, offset: int) -> Path:
+    """Return where to stage bytes that replace a file from `offset` on, so that a long log need not be rewritten."""
+    return staged_file.with_name(f"{staged_file.name}{TAIL}{offset}")
+
+
+def move_files(staged: Path, folder: Path) -> None:
+    """Move every file of `staged` into `folder`, and remove `staged`."""
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        # Tails go first. Only they need disk space, so if the disk is full, the old files are still consistent.
+        for file in sorted(staged.iterdir(), key=lambda file: (TAIL not in file.name, file.name)):
+            name, _, offset = file.name.partition(TAIL)
+            with _writing(folder / name):
+                if offset:
+                    _write_tail(folder / name, int(offset), file.read_bytes())
+                    file.unlink()
+                else:
+                    file.replace(folder / name)
+        _sync_folder(folder)
+        staged.rmdir()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise WriteError(path, error.strerror or str(error)) from None
+
+
+def _write_tail(path: Path, offset: int, tail: bytes) -> None:
+    if not path.exists() or path.stat().st_size < offset:  # the user has removed or shortened the file
+        return
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(tail)
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make renames survive a power cut. Windows and some network file systems cannot sync a folder."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+        finally:
+            os.close(descriptor)

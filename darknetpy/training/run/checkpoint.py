@@ -4,7 +4,6 @@ import math
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from darknetpy.backends.updates import Arena
 from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.atomic import WriteError, atomic_write
+from darknetpy.formats.atomic import WriteError, atomic_commit, atomic_write
 from darknetpy.formats.names import write_names
 from darknetpy.formats.run_record import RunRecord, write_record
 from darknetpy.graph.graph import Param
@@ -22,7 +21,6 @@ from darknetpy.training.optim.schedule import write_schedule
 from darknetpy.training.run.checksums import file_checksum
 from darknetpy.training.run.folder import RunFolder
 from darknetpy.training.run.metrics import MetricsLog
-from darknetpy.training.run.transaction import atomic_commit
 from darknetpy.training.trainer import Trainer
 
 SECONDS_BETWEEN = 60
@@ -83,9 +81,7 @@ class Checkpoints:
             )
             is_best = True
         try:
-            with suppress(OSError):  # the folder may have been deleted during the run; saving reports any failure
-                folder.path.mkdir(parents=True, exist_ok=True)
-            with atomic_commit(folder.path) as path:
+            with atomic_commit(folder.path) as path:  # this recreates a folder that was deleted during the run
                 staged = RunFolder(path)
                 if is_best or not record.best_scores:
                     self.trainer.net.save(staged.best)

@@ -1,47 +1,33 @@
 """The folder that a run writes: its files, and how a process comes to own it."""
 
-import glob
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, product
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import WriteError, atomic_write
-from darknetpy.formats.run_files import (
-    BEST_WEIGHTS,
-    CFG_FILE,
-    CHART_FILE,
-    LAST_WEIGHTS,
-    METRICS_FILE,
-    NAMES_FILE,
-    RECORD_FILE,
-    SOLVER_FILE,
-    SPLITS_FILE,
-)
+from darknetpy.formats import run_files
+from darknetpy.formats.atomic import COMMITTED, WriteError, atomic_commit, atomic_folder, atomic_write, recover
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model
 from darknetpy.training.run.lock import locked
-from darknetpy.training.run.transaction import COMMITTED, atomic_commit, recover, staging
 
 DEFAULT_PARENT = Path("weights")
-STARTING = ".starting-"
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.cfg = path / CFG_FILE
-        self.names = path / NAMES_FILE
-        self.best = path / BEST_WEIGHTS
-        self.last = path / LAST_WEIGHTS
-        self.solver = path / SOLVER_FILE
-        self.record = path / RECORD_FILE
-        self.splits = path / SPLITS_FILE
-        self.metrics = path / METRICS_FILE
-        self.chart = path / CHART_FILE
+        self.cfg = path / run_files.CFG_FILE
+        self.names = path / run_files.NAMES_FILE
+        self.best = path / run_files.BEST_WEIGHTS
+        self.last = path / run_files.LAST_WEIGHTS
+        self.solver = path / run_files.SOLVER_FILE
+        self.record = path / run_files.RECORD_FILE
+        self.splits = path / run_files.SPLITS_FILE
+        self.metrics = path / run_files.METRICS_FILE
+        self.chart = path / run_files.CHART_FILE
         self.caffe_states = {"binaryproto": path / "last.solverstate", "hdf5": path / "last.solverstate.h5"}
 
     @property
@@ -74,9 +60,6 @@ class RunFolder:
         """Lock the folder, and finish or remove whatever a killed process left half done."""
         with locked(self.path):
             recover(self.path)
-            path = self.path.resolve()
-            for stale in path.parent.glob(f".{glob.escape(path.name)}{STARTING}*"):
-                shutil.rmtree(stale, ignore_errors=True)
             yield
 
     def copy_class_files(self, model: Model, staged: Path) -> None:
@@ -130,17 +113,14 @@ def new_run(out: Path | None, cfg_name: str, fill: Fill, is_empty: Callable[[], 
 def _create(out: Path | None, cfg_name: str, fill: Callable[[RunFolder, Path], None]) -> RunFolder:
     numbered = (DEFAULT_PARENT / (cfg_name if n == 1 else f"{cfg_name}-{n}") for n in count(1))
     path = out or next(path for path in numbered if not os.path.lexists(path))
-    folder, staged = RunFolder(path), path.parent / f".{path.name}{STARTING}{os.getpid()}"
+    folder = RunFolder(path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(staged, ignore_errors=True)  # in a container, each process may have the same id
-        with staging(staged, path):
+        with atomic_folder(path) as staged:
             fill(folder, staged)
-    except (OSError, WriteError) as error:
+    except WriteError as error:
         if folder.holds_run:  # another process took the name meanwhile
             if out is None:
                 return _create(out, cfg_name, fill)
             folder.check_unused()
-        reason = error.strerror if isinstance(error, OSError) else error.reason
-        raise DarknetError(f"cannot create the run folder: {reason}; choose another --out", path) from None
+        raise DarknetError(f"cannot create the run folder: {error.reason}; choose another --out", path) from None
     return folder

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.errors import DarknetError, Location
-from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.atomic import atomic_write, tail_of
 from darknetpy.formats.files import read_text
-from darknetpy.training.run.transaction import tail_of
 
 SCORE_TITLES = {"map50": "mAP@0.5", "map50_95": "mAP@0.5:0.95", "top1": "top-1", "top5": "top-5"}
 COLUMNS = ("update", "images", "seconds", "learning_rate", "loss")
