@@ -6,14 +6,37 @@ from contextlib import contextmanager, suppress
 from itertools import count, product
 from pathlib import Path
 
+import filelock
+
 from darknetpy.errors import DarknetError
 from darknetpy.formats import run_files
 from darknetpy.formats.atomic import COMMITTED, WriteError, atomic_commit, atomic_folder, atomic_write, recover
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.network.model import Model
-from darknetpy.training.run.lock import locked
 
 DEFAULT_PARENT = Path("weights")
+LOCK_FILE = ".lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a run folder. The operating system frees the lock even if this one is killed."""
+    lock = filelock.FileLock(folder / LOCK_FILE, blocking=False, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise DarknetError(
+            "another process is training in this folder; wait for it to end, or stop it", folder
+        ) from None
+    except OSError as error:
+        raise DarknetError(f"cannot lock the run folder: {error.strerror}; use a writable folder", folder) from None
+    try:
+        yield
+    finally:
+        # On Unix, filelock leaves the file behind. Removing it while locked is safe: filelock rejects an unlinked file.
+        with suppress(OSError):
+            (folder / LOCK_FILE).unlink()
+        lock.release()
 
 
 class RunFolder:

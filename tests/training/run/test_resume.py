@@ -13,7 +13,7 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.formats.run_record import read_record, write_record
 from darknetpy.training.launch import Launcher
-from darknetpy.training.run.lock import locked
+from darknetpy.training.run.folder import locked
 from darknetpy.training.trainer import Trainer
 from darknetpy.training.validation import Validator
 from tests.training.tiny import contents, last_net, metrics, write_cfg
@@ -181,6 +181,15 @@ def test_a_folder_in_use_is_refused_to_a_resume_and_to_a_new_run(stopped, train,
             train()
     with locked(tmp_path), pytest.raises(DarknetError, match="another process is training"):
         train(out=tmp_path)
+
+
+def test_a_lock_file_that_cannot_be_opened_is_an_error_and_a_stale_one_is_removed(stopped):
+    (lock := stopped(3) / ".lock").mkdir()
+    assert_refused(lock.parent, "cannot lock the run folder")
+    lock.rmdir()
+    lock.touch()
+    Launcher().resume(lock.parent)
+    assert not lock.exists()
 
 
 def test_a_disk_that_fills_at_any_point_of_a_save_leaves_a_run_that_resumes(stopped, tmp_path, monkeypatch):
