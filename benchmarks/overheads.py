@@ -15,8 +15,8 @@ from ours import random_targets
 
 import darknetpy
 from darknetpy.training.launch import Launcher
-from darknetpy.training.loop import Progress
 from darknetpy.training.recipe.prepare import Limit
+from darknetpy.training.time_budget import Progress
 
 COMMAND = Path(sys.executable).with_name("darknetpy")
 File = click.Path(exists=True, path_type=Path)

@@ -4,7 +4,7 @@ import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -12,9 +12,6 @@ from click.core import ParameterSource
 from darknetpy.cli.messages import say
 from darknetpy.cli.options import Number, net_options, overrides_option
 from darknetpy.errors import DarknetError
-
-if TYPE_CHECKING:
-    from darknetpy.training.loop import Progress
 
 LIMITS = ("max_batches", "epochs", "minutes")
 WITH_RESUME = ("resume", "device", "threads")
@@ -74,9 +71,9 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
         run["overrides"]["net.patience"] = patience
     chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None
     try:
-        with joined() as ranks, showing_progress("update") as show:
+        with joined() as ranks, showing_progress("step") as show:
             launcher = Launcher(
-                chosen, threads, lambda now: show(now.update, now.updates, _details(now)), started, ranks
+                chosen, threads, lambda now: show(now.update, now.updates, now.details()), started, ranks
             )
             if resume is not None:
                 launcher.resume(resume)
@@ -87,7 +84,7 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
             say(f"Stopped at step {stop.update} and saved. To go on:\n  {_resume_command(stop.folder)}")
         ctx.exit(128 + stop.signal_number)
     except ResumableError as error:
-        raise DarknetError(f"{error}:\n  {_resume_command(error.folder)}") from None
+        raise DarknetError(f"{error.message}:\n  {_resume_command(error.folder)}", error.where) from None
 
 
 def _check_usage(ctx: click.Context) -> None:
@@ -105,13 +102,6 @@ def _check_usage(ctx: click.Context) -> None:
         raise click.UsageError("--weights-names names the classes of --weights; give that too.")
     if len(limits := [param.opts[0] for param in given if param.name in LIMITS]) > 1:
         raise click.UsageError(f"{' and '.join(limits)} each set the length of the run; give one of them.")
-
-
-def _details(progress: "Progress") -> str:
-    from darknetpy.training.time_budget import duration
-
-    speed = f"{progress.images_per_second:.{0 if progress.images_per_second >= 100 else 1}f} images/s"
-    return f"loss {progress.loss:.4g}  {speed}  {duration(progress.seconds_left)} left"
 
 
 def _resume_command(folder: Path) -> str:

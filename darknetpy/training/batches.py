@@ -49,15 +49,15 @@ class InputSizes:
         spread = range(0, self.updates, max(self.updates // SAMPLED_UPDATES, 1))
         return max(self.at(update) for update in (self.updates - 1, *spread, *range(0, 40 * SAMPLED_UPDATES, 40)))
 
-    def work(self, update: int) -> float:
+    def relative_cost(self, update: int) -> float:
         """An update's time under `grow_from`, as a share of a full-sized one's."""
         if self.model.options.grow_from == 1:
             return 1.0
         size = self.model.input_shape[1:]
         return FIXED_COST + (1 - FIXED_COST) * math.prod(self._grown(size, update)) / math.prod(size)
 
-    def mean_work(self, start: int, stop: int) -> float:
-        return fmean(self.work(start + (stop - start) * part // 32) for part in range(1, 32, 2))
+    def mean_cost(self, start: int, stop: int) -> float:
+        return fmean(self.relative_cost(start + (stop - start) * part // 32) for part in range(1, 32, 2))
 
     def mean_area(self, start: int, stop: int) -> float:
         updates = range(start, max(stop, start + 1), max((stop - start) // SAMPLED_UPDATES, 1))

@@ -26,7 +26,7 @@ from darknetpy.training.distributed.communicator import Ranks, Resources, resour
 from darknetpy.training.distributed.data_parallel import check_same_run, trainer_for
 from darknetpy.training.distributed.mpi import joined
 from darknetpy.training.interrupts import Interrupted
-from darknetpy.training.loop import Loop, Progress
+from darknetpy.training.loop import Loop
 from darknetpy.training.optim.caffe_state import restore_caffe_state
 from darknetpy.training.recipe.adapt import MemoryBudget, check_shareable
 from darknetpy.training.recipe.fast import Budget
@@ -36,7 +36,7 @@ from darknetpy.training.run.checkpoint import Checkpoints, load_solver
 from darknetpy.training.run.checksums import check_data, check_files
 from darknetpy.training.run.folder import RunFolder, new_run
 from darknetpy.training.run.metrics import MetricsLog
-from darknetpy.training.time_budget import Clock, duration
+from darknetpy.training.time_budget import Progress, TimeBudget, duration
 from darknetpy.training.validation import Validator
 
 PathName = str | os.PathLike[str]
@@ -135,7 +135,9 @@ class Launcher:
         trainer = trainer_for(_new_net(recipe, own, weights, weights_names, seed, is_whole=state is not None), ranks)
         if state and solver_state:
             restore_caffe_state(Path(solver_state), state, trainer)
-            log.info(f"Going on from iteration {state.iteration} of {os.fspath(solver_state)}")
+            log.info(f"Continuing from step {state.iteration} of {os.fspath(solver_state)}")
+        else:
+            trainer.start_at(0)  # the count in pretrained weights would skip the warm-up, or the whole run
         record = self._new_record(recipe, Path(data), limit, seed)
         checkpoints = Checkpoints(trainer, record, MetricsLog(recipe.model.is_detector), recipe.splits)
         check_same_run(ranks, trainer.net, record)
@@ -174,8 +176,8 @@ class Launcher:
             check_shareable(model, ranks.size, can_edit=False)
             check_form(model.options.snapshot_format)
             load_solver(folder, trainer)
-            history = MetricsLog(model.is_detector)
-            history.read(folder.metrics, trainer.update)
+            metrics = MetricsLog(model.is_detector)
+            metrics.read(folder.metrics, trainer.update)
             if not os.path.lexists(record.data):
                 raise DarknetError(f"the run's data is gone; put its new path in {folder.record}", record.data)
             dataset = open_dataset(record.data, names=trainer.net.names or None, classification=not model.is_detector)
@@ -184,7 +186,7 @@ class Launcher:
             check_data(folder, record, dataset)
             check_same_run(ranks, trainer.net, record)
             log.info(f"Resuming {folder.path} at step {trainer.update}")
-            self._run(folder, Checkpoints(trainer, record, history, splits), dataset)
+            self._run(folder, Checkpoints(trainer, record, metrics, splits), dataset)
 
     def _new_record(self, recipe: Recipe, data: Path, limit: Limit, seed: int) -> RunRecord:
         return RunRecord(
@@ -202,24 +204,22 @@ class Launcher:
     def _run(self, folder: RunFolder, checkpoints: Checkpoints, dataset: Dataset) -> Run:
         trainer, record, ranks = checkpoints.trainer, checkpoints.record, self.ranks
         path = Path(ranks.broadcast(str(folder.path)))
-        sizes, clock = InputSizes(trainer.net.model, record.seed), Clock(self.started, record.seconds)
+        sizes = InputSizes(trainer.net.model, record.seed)
+        trainer.seed(record.seed)
         trainer.reserve(*sizes.largest())
         with open_loader(dataset.split("train"), sizes, trainer.net.seen, ranks) as loader:
             validator = Validator(trainer.net, loader.samples, readable_samples(dataset.split("valid")), ranks)
             validator.images = record.validation_images or validator.images
-            length = (
-                f"{record.minutes:g} min"
-                if record.minutes
-                else f"{trainer.options.max_batches - trainer.update} updates"
-            )
+            length = f"{record.minutes:g} min" if record.minutes else f"{trainer.updates_left} steps"
             log.info(
-                f"Training for {length} on {len(loader.samples)} images, "
-                f"{trainer.options.images_per_update} to an update; validating on {validator.images}"
+                f"Training for {length} on {len(loader.samples)} images "
+                f"with batch size {trainer.options.images_per_update}; validating on {validator.images}"
             )
-            Loop(folder, checkpoints, loader, sizes, validator, clock, ranks).run(self.report)
-        best = checkpoints.history.describe(record.best_scores)
-        log.info(f"Finished {trainer.update} updates in {duration(clock.elapsed)}")
-        log.info(f"Best: {best}, at update {record.best_update}. The run is in {path}")
+            budget = TimeBudget(self.started, checkpoints, sizes, validator)
+            Loop(folder, checkpoints, loader, validator, budget).run(self.report)
+        best = checkpoints.metrics.describe(record.best_scores)
+        log.info(f"Finished {trainer.update} steps in {duration(budget.elapsed)}")
+        log.info(f"Best: {best}, at step {record.best_update}. The run is in {path}")
         return Run(path, trainer.update, record.best_scores[0])
 
 
@@ -233,7 +233,6 @@ def _new_net(
             recipe.notes.append(note)
             net.model.cfg.preamble.append(f"# {note}")
         net.load_weights(Path(weights), partial=not is_whole, same_classes=same)
-        net.seen = 0  # or a pretrained file's count would skip the warm-up, or the whole run
     elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
         cfg, last = net.model.cfg, frozen[-1]
         warn(

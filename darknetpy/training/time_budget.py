@@ -1,21 +1,54 @@
-"""How long a run has taken, and how long its next updates will."""
+"""Timing a run: how long it will take, how many steps fit into `--minutes`, and when there is time to validate."""
 
 import time
 from collections import deque
+from dataclasses import replace
 from statistics import fmean
+from typing import NamedTuple
+
+from darknetpy.errors import log
+from darknetpy.training.batches import InputSizes
+from darknetpy.training.optim.schedule import stretched
+from darknetpy.training.run.checkpoint import Checkpoints
+from darknetpy.training.validation import Validator
 
 RECENT_UPDATES = 200
+VALIDATION_SHARE = 0.05  # of the run's time
+MAX_VALIDATIONS = 100
+OVERHEAD = 1.05  # the factor that validating and saving add to the time of a step
+FORWARD_PASSES_PER_UPDATE = 3  # a step takes about as long as this many forward passes
+SECONDS_TO_EXIT = 1.0
+SECONDS_BEFORE_FORECAST = 2.0
+LONG_RUN_SECONDS = 3600
+UPDATES_IN_SHOWN_LOSS = 20
 UNITS = (("days", 86400), ("h", 3600), ("min", 60))
 
 
-class Clock:
-    """`started` is a reading of time.monotonic; `earlier` is what other processes spent on this run."""
+class Progress(NamedTuple):
+    update: int
+    updates: int
+    loss: float
+    images_per_second: float
+    seconds_left: float
 
-    def __init__(self, started: float, earlier: float = 0.0) -> None:
-        self._zero = started - earlier
-        self._recent: deque[float] = deque(maxlen=RECENT_UPDATES)
-        self.guess = 0.0  # seconds for an update, until one has been timed
-        self.training = 0.0  # seconds spent in timed updates
+    def details(self) -> str:
+        speed = f"{self.images_per_second:.{0 if self.images_per_second >= 100 else 1}f} images/s"
+        return f"loss {self.loss:.4g}  {speed}  {duration(self.seconds_left)} left"
+
+
+class TimeBudget:
+    """Times a run's steps and plans the rest of it. `started` is a reading of `time.monotonic`."""
+
+    def __init__(self, started: float, checkpoints: Checkpoints, sizes: InputSizes, validator: Validator) -> None:
+        self.checkpoints, self.sizes, self.validator, self.ranks = checkpoints, sizes, validator, validator.ranks
+        self.trainer, self.record = checkpoints.trainer, checkpoints.record
+        self.first_update = self.trainer.update  # where this process took over
+        self._zero = started - self.record.seconds  # the time of earlier processes counts too
+        self._original_schedule = replace(self.trainer.options, **self.record.recipe)
+        self._recent: deque[float] = deque(maxlen=RECENT_UPDATES)  # seconds per step, scaled to the full input size
+        self._guess = 0.0  # stands in for them until a step has been timed
+        self._timed_seconds = 0.0
+        self._has_forecast = False
 
     @property
     def elapsed(self) -> float:
@@ -23,15 +56,64 @@ class Clock:
 
     @property
     def seconds_per_update(self) -> float:
-        return max(fmean(self._recent) if self._recent else self.guess, 1e-6)
-
-    @property
-    def slowest(self) -> float:
-        return max(self._recent, default=self.guess)
+        return max(fmean(self._recent) if self._recent else self._guess, 1e-6)
 
     def add_update(self, seconds: float) -> None:
-        self._recent.append(seconds)
-        self.training += seconds
+        self._recent.append(seconds / self.sizes.relative_cost(self.trainer.update - 1))
+        self._timed_seconds += self._recent[-1]
+
+    def measure_costs(self) -> None:
+        """Time a validation, estimate a step from it, and validate on fewer images if the time limit demands it."""
+        validator, record, all_images = self.validator, self.record, self.validator.images
+        validator.measure_cost()
+        self._guess = validator.seconds_per_batch * len(self.trainer.passes) * FORWARD_PASSES_PER_UPDATE
+        if record.minutes:
+            validator.shrink_to(VALIDATION_SHARE * 60 * record.minutes)
+            # A resumed run scores the same images, or its scores could not be compared with the best so far.
+            validator.images = record.validation_images = record.validation_images or validator.images
+            if validator.images < all_images:
+                log.info(f"To meet the time limit, validation uses {validator.images} of its {all_images} images")
+
+    def plan(self) -> None:
+        """Stretch the schedule to the number of steps that the time limit still allows."""
+        done, sizes = self.trainer.update, self.sizes
+        saving = 1.5 * self.checkpoints.cost + min(self.checkpoints.chart_cost, 1.0)
+        finishing = 1.3 * (self.validator.cost + saving) + SECONDS_TO_EXIT  # with margins, so as not to overrun
+        available = 60 * self.record.minutes - self.elapsed - finishing - max(self._recent, default=self._guess)
+        for _ in range(2):  # with a growing input, the cost of a step depends on the run's length
+            seconds_each = self.seconds_per_update * sizes.mean_cost(done, sizes.updates)
+            sizes.updates = done + max(int(available / (OVERHEAD * seconds_each)), 0)
+        sizes.updates = self.ranks.broadcast(sizes.updates)
+        self.trainer.reschedule(stretched(self._original_schedule, sizes.updates, frozenset(self.record.kept)))
+
+    def has_time_to_validate(self, last_validated: int) -> bool:
+        """Return whether the last validation, and the final one, are both far enough away to afford another."""
+        done, seconds = self.trainer.update, (self.validator.cost + self.checkpoints.cost) / VALIDATION_SHARE
+        affordable_gap = seconds / self.seconds_per_update / self.sizes.relative_cost(done)
+        gap = max(affordable_gap, self.trainer.options.max_batches / MAX_VALIDATIONS, 1)
+        return not self.record.by_epochs and min(done - last_validated, self.trainer.updates_left) >= gap
+
+    def progress(self) -> Progress:
+        done, options = self.trainer.update, self.trainer.options
+        loss = float(self.checkpoints.metrics.column("loss", last=UPDATES_IN_SHOWN_LOSS).mean())
+        speed = options.images_per_update / self.seconds_per_update / self.sizes.relative_cost(done)
+        return Progress(done, options.max_batches, loss, speed, self._training_seconds_left() + self.validator.cost)
+
+    def forecast(self) -> None:
+        """Log how long the run will take. This happens once, as soon as enough steps have been timed."""
+        done, left = self.trainer.update, self.trainer.updates_left
+        is_early = self._timed_seconds < SECONDS_BEFORE_FORECAST and done - self.first_update < left
+        if self._has_forecast or is_early or not left:
+            return
+        self._has_forecast = True
+        growth = self.sizes.mean_area(done, done + left) / self.sizes.mean_area(self.first_update, done)
+        seconds = self._training_seconds_left() * growth + self.validator.cost + SECONDS_TO_EXIT
+        hint = "; --minutes M fits the whole schedule into M minutes" if seconds > LONG_RUN_SECONDS else ""
+        log.info(f"The {done + left} steps will take about {duration(self.elapsed + seconds)} in all{hint}")
+
+    def _training_seconds_left(self) -> float:
+        done, left = self.trainer.update, self.trainer.updates_left
+        return left * self.seconds_per_update * self.sizes.mean_cost(done, done + left) * OVERHEAD
 
 
 def duration(seconds: float) -> str:

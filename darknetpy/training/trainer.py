@@ -1,4 +1,8 @@
-"""One update of a net's weights, by the solver that its cfg names."""
+"""The trainer, which makes one optimizer step at a time and owns the state of training.
+
+That state is the step count (stored as `net.seen`), the schedule, the random generator and the optimizer state.
+Messages say "step". Identifiers and stored files say `update`, because `step` is taken by the method and by a cfg key.
+"""
 
 import copy
 import math
@@ -8,17 +12,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from darknetpy.backends.base import OnLayer
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import Param
+from darknetpy.layers.net import NetOptions
 from darknetpy.network.network import Network
 from darknetpy.network.solver_method import method_of
-from darknetpy.training.optim.schedule import check_schedule
+from darknetpy.training.optim.schedule import check_schedule, continued
 from darknetpy.training.optim.solvers import update_rule
 
 MiniBatch = tuple[np.ndarray, Sequence[Any]]
 
-UPDATES_AFTER_AVERAGE = 1000  # as in Darknet, but at most a sixth of the run
+UPDATES_AFTER_AVERAGE = 1000  # steps left when the EMA replaces the weights, as in Darknet
+RNG_STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # between mini-batches; the distance that PCG64.jumped uses
 
 
 class DivergenceError(DarknetError):
@@ -26,52 +33,74 @@ class DivergenceError(DarknetError):
 
 
 class Trainer:
-    """Trains a net in place. The schedule continues from the net's `seen`; the solver's history starts empty."""
+    """Trains a net in place. The schedule continues from `net.seen`, and the optimizer state starts at zero."""
 
     def __init__(self, net: Network) -> None:
         net.model.check_trainable()
         check_schedule(net.model.cfg, net.model.options)
         self.net = net
         self.options = net.model.options
-        self.rng = np.random.default_rng(net.seen)
-        self.solver_steps = 0
-        self.is_averaging = False
+        self._bits = np.random.PCG64(net.seen)
+        self.rng = np.random.Generator(self._bits)
+        self.passes = range(self.options.passes_per_update)  # the mini-batches of a step that this process computes
+        self.solver_steps = 0  # steps that the optimizer state covers
+        self.is_averaging = False  # whether an exponential moving average (EMA) of the weights is under way
+        self._rng_origin: Any = None  # the state that `seed` gave the generator
 
     def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray]]:
-        """The solver's history lies in the net's store, and a copy of the net leaves it behind."""
+        """Include the optimizer state, which is in the net's store but is not copied with the net."""
         with self.net.lock:
-            return dict(vars(self)), [self.net.store.read(param, arena) for arena, param in self._history()]
+            return dict(vars(self)), [self.net.store.read(param, arena) for arena, param in self._state_arrays()]
 
     def __setstate__(self, state: tuple[dict[str, Any], list[np.ndarray]]) -> None:
         fields, arrays = state
         vars(self).update(fields)
-        for (arena, param), values in zip(self._history(), arrays, strict=True):
+        for (arena, param), values in zip(self._state_arrays(), arrays, strict=True):
             self.net.store.write(param, values, arena)
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
 
-    def _history(self) -> Iterator[tuple[Arena, Param]]:
+    def _state_arrays(self) -> Iterator[tuple[Arena, Param]]:
         return product(self.arenas, self.net.model.graph.params())
 
     @property
     def update(self) -> int:
-        """How many updates the net has had."""
+        """The number of steps that the net has been trained for."""
         return self.net.seen // self.options.images_per_update
 
     @property
+    def updates_left(self) -> int:
+        return self.options.max_batches - self.update
+
+    @property
     def arenas(self) -> list[Arena]:
-        """Where the store holds this solver's history."""
+        """The store's arenas that hold the optimizer state."""
         arenas = list(method_of(self.options).state_arenas)
         return [*arenas, "average"] if self.is_averaging else arenas
 
+    def start_at(self, update: int) -> None:
+        """Continue the schedule and the optimizer as if `update` steps had been made."""
+        self.net.seen, self.solver_steps = update * self.options.images_per_update, update
+
+    def reschedule(self, options: NetOptions) -> None:
+        """Follow another learning-rate schedule from the next step on."""
+        self.options = continued(self.options, options, self.update)
+
+    def seed(self, seed: int) -> None:
+        """Seed each mini-batch's RNG from its global index, so that resuming or adding ranks changes nothing."""
+        model, self._bits.state = self.net.model, np.random.PCG64(seed).state
+        # Repositioning the generator costs a tiny net noticeable time, so a net that draws no numbers skips it.
+        if model.is_detector or model.trace(self.options.mini_batch, training=True).graph.is_random:
+            self._rng_origin = self._bits.state
+
     def reserve(self, height: int, width: int) -> None:
-        """Take the memory for inputs of up to this size now, so that a GPU does not run out of it half way."""
+        """Allocate memory for inputs of up to this size now, so that a GPU does not run out in mid-run."""
         arenas: list[Arena] = [*self.arenas, "average"] if self.options.ema_alpha else self.arenas
         self.net.reserve((self.options.mini_batch, self.net.model.input_shape.c, height, width), arenas)
 
     def step(self, x: np.ndarray, targets: Sequence[Any]) -> float:
-        """One update on the cfg's batch; returns the loss per image.
+        """Make one optimizer step on a batch of the cfg's size, and return the loss per image.
 
         `x` is float32 NCHW; colour images are RGB, with values from 0 to 1.
         `targets` holds, for each image, a class id or rows of (class, x, y, w, h).
@@ -80,14 +109,14 @@ class Trainer:
         images = len(x) if x.ndim else 0
         if not images == len(targets) == needed:
             raise DarknetError(
-                f"one update takes {needed} images and {needed} targets, "
+                f"one step takes {needed} images and {needed} targets, "
                 f"not {images} and {len(targets)}; pass that many, or change batch in the cfg",
                 self.net.model.cfg.path,
             )
         return self.learn(self._subdivided(x, targets))
 
     def learn(self, mini_batches: Iterable[MiniBatch]) -> float:
-        """One update on a batch that comes as mini-batches."""
+        """Make one step on a batch that is already split into mini-batches, and return the loss per image."""
         net, options = self.net, self.options
         with net.lock:
             try:
@@ -95,17 +124,18 @@ class Trainer:
                 if not math.isfinite(cost):
                     raise self.divergence("the loss is", self.update + 1)
             except BaseException:
-                self._forget_gradients()
+                self._zero_gradients()  # or they would leak into the next step
                 raise
             net.seen += options.images_per_update
             self.solver_steps += 1
-            # These are the layers that even the last mini-batch gave no gradient.
+            # A layer is skipped only if it was still frozen for the last mini-batch.
             frozen = net.model.tracer.frozen_layers((net.seen - options.mini_batch) // options.images_per_update)
             net.store.update(update_rule(options, net.store, self.update, self.solver_steps, frozen))
-            self._average()
+            self._update_average()
         return float(cost) / options.images_per_update
 
     def apply_average(self) -> None:
+        """Replace the weights by their moving average, if there is one."""
         with self.net.lock:
             if self.is_averaging:
                 self.net.store.lerp("values", "average", 1.0)
@@ -119,25 +149,30 @@ class Trainer:
             self.net.model.cfg.path,
         )
 
-    def _accumulate(self, mini_batches: Iterable[MiniBatch]) -> float:
-        return sum(
-            self.net.accumulate_gradients(x, truths, self.rng, None, number * len(x))
-            for number, (x, truths) in enumerate(mini_batches)
-        )
+    def _accumulate(self, mini_batches: Iterable[MiniBatch], on_layer: OnLayer | None = None) -> float:
+        """Add up the gradients and return the total loss. `on_layer` is called during the last backward pass."""
+        cost, first = 0.0, (self.update + 1) * self.options.passes_per_update
+        for number, (x, targets) in zip(self.passes, mini_batches, strict=True):
+            if self._rng_origin:
+                self._bits.state = self._rng_origin
+                self._bits.advance((first + number) * RNG_STRIDE % 2**128)
+            callback = on_layer if number == self.passes[-1] else None
+            cost += self.net.accumulate_gradients(x, targets, self.rng, callback, number * len(x))
+        return cost
 
-    def _forget_gradients(self) -> None:
+    def _zero_gradients(self) -> None:
         for param in self.net.model.graph.params():
             self.net.store.write(param, np.zeros(param.shape, np.float32), "gradients")
 
     def _subdivided(self, x: np.ndarray, targets: Sequence[Any]) -> Iterator[MiniBatch]:
-        """Rows come time first, and a sequence must stay within one mini-batch."""
+        """Split a batch into mini-batches. Rows are ordered time first, and each sequence stays in one piece."""
         rows = np.arange(len(x)).reshape(self.options.time_steps, self.options.passes_per_update, -1)
         for part in rows.swapaxes(0, 1).reshape(self.options.passes_per_update, -1):
             inputs = x[part[0] : part[-1] + 1] if self.options.time_steps == 1 else x[part]
             yield inputs, [targets[row] for row in part]
 
-    def _average(self) -> None:
-        """Keep a moving average from half way, and let it replace the weights shortly before the end."""
+    def _update_average(self) -> None:
+        """Keep an EMA of the weights from half way, and replace the weights by it shortly before the end."""
         alpha, total = self.options.ema_alpha, self.options.max_batches
         if alpha and total // 2 <= self.update < total - min(UPDATES_AFTER_AVERAGE, total // 6):
             self.net.store.lerp("average", "values", 1 - alpha if self.is_averaging else 1.0)

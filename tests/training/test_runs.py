@@ -179,6 +179,6 @@ def test_a_run_says_early_how_long_it_will_take_and_saves_each_minute(train, run
     after_update(70, lambda trainer: seen_early.append(last_net(run).seen // 4))
     with caplog.at_level(logging.INFO):
         train(max_batches=100)
-    stated = float(re.search(r"The 100 updates will take about (\S+) min", seen_early[0])[1])
+    stated = float(re.search(r"The 100 steps will take about (\S+) min", seen_early[0])[1])
     assert 50 < seen_early[1] < 70
     assert slow_updates[0] == pytest.approx(60 * stated, rel=0.05)

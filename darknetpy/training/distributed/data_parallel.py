@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknetpy.backends.base import OnLayer
 from darknetpy.errors import log
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.graph.graph import Param
@@ -62,12 +63,12 @@ class DataParallelTrainer(Trainer):
 
     def __init__(self, net: Network, ranks: Ranks) -> None:
         super().__init__(net)
-        self._ranks, self._passes = ranks, ranks.share(self.options.passes_per_update)
+        self._ranks, self.passes = ranks, ranks.share(self.options.passes_per_update)
         self._buckets, self._statistics = buckets_of(net.store.spans), RollingStatistics(net)
         # In one process, the later ranks' mini-batches would have faded what ours add to the statistics.
-        self._fading = self._statistics.kept ** (self.options.passes_per_update - self._passes.stop)
+        self._fading = self._statistics.kept ** (self.options.passes_per_update - self.passes.stop)
 
-    def _accumulate(self, mini_batches: Iterable[MiniBatch]) -> float:
+    def _accumulate(self, mini_batches: Iterable[MiniBatch], on_layer: OnLayer | None = None) -> float:
         net, ranks, waiting = self.net, self._ranks, deque(self._buckets)
 
         def send_after(layer: int) -> None:
@@ -75,10 +76,8 @@ class DataParallelTrainer(Trainer):
                 ranks.start_sum(net.store.map_gradients(waiting.popleft().span))
             ranks.advance_sums()
 
-        before, cost = self._statistics.read(), 0.0
-        for number, (x, truths) in zip(self._passes, mini_batches, strict=True):
-            on_layer = send_after if number == self._passes[-1] else None
-            cost += net.accumulate_gradients(x, truths, self.rng, on_layer, number * len(x))
+        before = self._statistics.read()
+        cost = super()._accumulate(mini_batches, send_after)
         send_after(-1)
         totals = ranks.allreduce(np.append((self._statistics.read() - before) * self._fading, cost))
         net.store.unmap_gradients()

@@ -46,7 +46,7 @@ def restore_caffe_state(path: Path, state: State, trainer: Trainer) -> None:
         if arena == "squares" and blob.min() < 0:
             raise DarknetError(f"{blob_has} negative values, but {needs} squares; {remedy}")
         net.store.write(param, slot.from_caffe(blob), arena)
-    trainer.solver_steps, net.seen = state.iteration, state.iteration * options.images_per_update
+    trainer.start_at(state.iteration)
     if options.solver == "darknet":
         log.warning(
             f"{path} is read as the history of Darknet's solver, whose momentum is on another scale than Caffe's; "

@@ -10,7 +10,7 @@ import numpy as np
 
 from darknetpy.backends.updates import Arena
 from darknetpy.data.datasets.split_record import SplitRecord
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, Where, log
 from darknetpy.formats.atomic import WriteError, atomic_commit, atomic_write
 from darknetpy.formats.names import write_names
 from darknetpy.formats.run_record import RunRecord, write_record
@@ -31,19 +31,16 @@ VERSION = 1
 class ResumableError(DarknetError):
     """A failure outside the run stopped it, and it can go on from its last checkpoint."""
 
-    def __init__(self, message: str, folder: Path) -> None:
-        super().__init__(message, folder)
-        self.message, self.folder = message, folder
-
-    def __str__(self) -> str:
-        return self.message
+    def __init__(self, message: str, where: Where | None, folder: Path) -> None:
+        super().__init__(message, where)
+        self.folder = folder
 
 
 class Checkpoints:
-    def __init__(self, trainer: Trainer, record: RunRecord, history: MetricsLog, splits: SplitRecord | None) -> None:
+    def __init__(self, trainer: Trainer, record: RunRecord, metrics: MetricsLog, splits: SplitRecord | None) -> None:
         self.trainer = trainer
         self.record = record
-        self.history = history
+        self.metrics = metrics
         self.splits = splits
         self.cost = 0.0  # seconds that the last checkpoint took, without its chart
         self.chart_cost = 0.0
@@ -61,9 +58,9 @@ class Checkpoints:
         if not self.trainer.net.store.is_finite():
             raise self.trainer.divergence("the weights are", self.trainer.update)
 
-    def note_scores(self, scores: list[float]) -> bool:
+    def add_scores(self, scores: list[float]) -> bool:
         """Whether they are the best so far, in which case the caller saves. The second breaks a tie in the first."""
-        self.history.scores[self.trainer.update] = scores
+        self.metrics.scores[self.trainer.update] = scores
         if is_best := scores > self.record.best_scores:
             self.record.best_scores, self.record.best_update = scores, self.trainer.update
         return is_best
@@ -76,7 +73,7 @@ class Checkpoints:
         if record.best_scores and not (is_best or folder.best.exists()):
             log.warning(f"{folder.best} is missing, so the best score starts anew")
             record.best_scores, record.best_update = (
-                list(self.history.scores.get(self.trainer.update, ())),
+                list(self.metrics.scores.get(self.trainer.update, ())),
                 self.trainer.update,
             )
             is_best = True
@@ -90,11 +87,11 @@ class Checkpoints:
                     self._draw(staged.chart)
                     drawing = self.chart_cost
         except WriteError as error:
-            raise ResumableError(
-                f"{folder.path}: cannot save step {self.trainer.update} ({error.file.name}: {error.reason}); "
-                "the last checkpoint is whole, so free some space or mend the cause, then resume",
-                folder.path,
-            ) from None
+            message = (
+                f"cannot save step {self.trainer.update} ({error.file.name}: {error.reason}); "
+                "the last checkpoint is intact, so free some space or fix the cause, then resume"
+            )
+            raise ResumableError(message, folder.path, folder.path) from None
         self._saved_at = time.monotonic()
         self.cost = self._saved_at - began - drawing
 
@@ -113,7 +110,7 @@ class Checkpoints:
         write_schedule(cfg, net.model.options, trainer.options)
         with atomic_write(staged.cfg) as file:
             file.write(cfg.text().encode())
-        self.history.stage(folder.metrics, staged.metrics)
+        self.metrics.stage(folder.metrics, staged.metrics)
         record.update = trainer.update
         record.sha256 |= {path.name: file_checksum(path) for path in staged.files if path.exists()}
         record.sha256.pop(staged.metrics.name, None)  # mostly staged as a tail, and no result depends on it
@@ -126,7 +123,7 @@ class Checkpoints:
 
         began = time.monotonic()
         try:
-            draw_chart(path, self.history)
+            draw_chart(path, self.metrics)
         except Exception as error:  # a chart is never worth a checkpoint
             log.warning(f"cannot draw {path.name}, so the run goes on without it: {error}")
         self._drawn_at = time.monotonic()
@@ -171,9 +168,9 @@ def _arrays(trainer: Trainer) -> Iterator[tuple[str, np.ndarray]]:
 
 def _slots(trainer: Trainer) -> Iterator[tuple[str, Arena, Param]]:
     model = trainer.net.model
-    history = trainer.arenas if trainer.solver_steps else []  # it starts at zero
+    state = trainer.arenas if trainer.solver_steps else []  # before the first step it is all zeros
     for layer, params in zip(model.layers, model.params, strict=True):
-        arenas: list[Arena] = [*history, "values"] if layer.dontsave else history  # which last.weights lacks
+        arenas: list[Arena] = [*state, "values"] if layer.dontsave else state  # last.weights omits such a layer
         for arena in arenas:
             for param in params:
                 yield f"{arena}/{param.layer}/{param.name}", arena, param

@@ -69,15 +69,15 @@ def test_ranks_give_one_processs_run(tmp_path, boxes, folders, run, ranks, head,
     done = mpiexec(*[("", cfg, data, *flags)] * ranks)
     assert done.returncode == 0, done.stderr
     assert assert_same_run(run, alone)[0] > 0
-    assert done.stderr.count("Finished 20 updates") == done.stderr.count(f"{ranks} ranks on 1 machine") == 1
+    assert done.stderr.count("Finished 20 steps") == done.stderr.count(f"{ranks} ranks on 1 machine") == 1
     assert list(run.parent.iterdir()) == [run]
 
 
 def test_a_killed_rank_ends_the_job_and_other_ranks_finish_it(tmp_path, boxes, run):
     cfg, die = write_net(tmp_path, batch_norm=True), f"""
 from darknetpy.training import loop
-update = loop.Loop._update
-loop.Loop._update = lambda self, number: update(self, number) if number < 8 else (
+step = loop.Loop._step
+loop.Loop._step = lambda self: step(self) if self.trainer.update < 7 else (
     open({str(tmp_path / "died")!r}, "w").close(), os.kill(os.getpid(), 9)
 )"""  # fmt: skip
     words = cfg, boxes, "--max-batches", 12, "--set", "net.snapshot=3", "--out", run
@@ -93,9 +93,9 @@ def test_rolling_statistics_are_one_processs_on_every_rank(tmp_path, boxes):
     cfg, save = write_net(tmp_path, batch_norm=True), f"""
 from darknetpy.training.loop import Loop
 def learn_and_save(self, report):
-    self._measure_costs = lambda: None
-    for number in range(1, 4):
-        self._update(number)
+    self.budget.measure_costs = lambda: None
+    for _ in range(3):
+        self._step()
     self.trainer.net.save({str(tmp_path)!r} + f"/{{self.ranks.rank}}-of-{{self.ranks.size}}.weights")
     self._finish()
 Loop.run = learn_and_save"""  # fmt: skip
@@ -126,18 +126,19 @@ def test_a_timed_run_follows_one_clock_and_ctrl_c_saves_it(tmp_path, boxes, run)
 
 def test_an_error_in_one_rank_is_printed_once_and_the_run_goes_on_alone(tmp_path, boxes, run):
     fail = """
-from darknetpy import DarknetError
+from darknetpy.errors import UnreadableError
 from darknetpy.data.loader import Loader
 take = Loader.__next__
 def failing(self):
     if self._position > 60:
-        raise DarknetError("the disk has gone")
+        raise UnreadableError("the disk has gone")
     return take(self)
 Loader.__next__ = failing"""
     words = write_net(tmp_path), boxes, "--max-batches", 12, "--set", "net.snapshot=2", "--out", run
     done = mpiexec(("", *words), (fail, *words), (fail, *words))
     assert (done.returncode, done.stderr.count("the disk has gone")) == (1, 1), done.stderr
     assert "Error: rank " in done.stderr and "Traceback" not in done.stderr
+    assert "Put the file back" in done.stderr
     Launcher().resume(run)
     assert len(metrics(run)) == 12
 
