@@ -76,10 +76,12 @@ def copy_groups(samples: Sequence[Sample]) -> list[list[Sample]]:
     if all(sample.pixels is None for sample in samples):
         names = [(sample.label, source_name(sample.image)) for sample in samples]
         looks = _lookalikes(samples) if len(samples) <= MAX_COMPARED else []
+        sizes = Counter(sample.label for sample in samples)
         for keys in (list(identities(samples).values()), names, looks):
-            counts, first = Counter(keys), dict[Hashable, int]()
+            counts, first = Counter(zip([s.label for s in samples], keys, strict=False)), dict[Hashable, int]()
+            scenes = {key for (label, key), n in counts.items() if n > max(MAX_COPIES, MAX_GROUP_SHARE * sizes[label])}
             for index, key in enumerate(keys):
-                if counts[key] <= max(MAX_COPIES, MAX_GROUP_SHARE * len(samples)):
+                if key not in scenes:
                     parents[root(index)] = root(first.setdefault(key, index))
     groups: dict[int, list[Sample]] = {}
     for index, sample in enumerate(samples):

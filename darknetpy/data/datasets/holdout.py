@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) 
     samples = list(dict.fromkeys(dataset.splits["train"]))
     trained, preferred = (earlier.among(samples, split) if earlier else set() for split in ("train", "valid"))
     groups = copy_groups(samples)
-    held = _hold_out(groups, trained, preferred) or _hold_out(groups) or _hold_out([[sample] for sample in samples])
+    held = _hold_out(groups, trained, preferred) or _hold_out(groups)
     if held:
         log.info(f"{dataset.source}: with no validation split, {len(held)} of {len(samples)} images are held out")
     else:
@@ -139,21 +139,32 @@ def _scores_test_split(dataset: Dataset, record: SplitRecord | None) -> bool:
 def _hold_out(
     groups: Sequence[list[Sample]], trained: Collection[Sample] = (), preferred: Collection[Sample] = ()
 ) -> set[Sample]:
-    """Choose whole groups, from each class in proportion. Every class keeps a group to train on."""
-    share, held = min(HELD_OUT_SHARE, MAX_HELD_OUT / sum(map(len, groups))), set[Sample]()
-    by_class = defaultdict(list)
-    for group in sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group))):
-        by_class[group[0].label].append(group)
-    for own in by_class.values():
-        wanted, taken = max(round(share * sum(map(len, own))), 1), 0
-        free = [group for group in own if not any(sample in trained for sample in group)][: len(own) - 1]
-        for group in free:
-            if taken + len(group) <= wanted:
+    """Choose each class's share of validation images, in whole groups where possible, and never over half a class."""
+    sizes = Counter(sample.label for group in groups for sample in group)
+    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / sizes.total())
+    half = {label: size // 2 for label, size in sizes.items()}
+    wanted = {label: min(max(round(share * size), 1), half[label]) for label, size in sizes.items()}
+    held, taken = set[Sample](), Counter[int | None]()
+
+    def take(candidates: Iterable[list[Sample]], limits: dict[int | None, int]) -> None:
+        for group in candidates:
+            labels = [sample.label for sample in group]
+            if group[0] not in held and all(taken[each] + labels.count(each) <= limits[each] for each in set(labels)):
                 held.update(group)
-                taken += len(group)
-        if free and not taken:  # every group is larger than the class's share
-            smallest = min(free, key=len)
-            held.update(smallest)
+                taken.update(labels)
+
+    def is_short(label: int | None) -> bool:
+        return 2 * taken[label] < wanted[label]
+
+    ordered = sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group)))
+    free = [group for group in ordered if not any(sample in trained for sample in group)]
+    take(free, wanted)
+    # A class whose groups are all larger than its share gives the smallest one, or failing that, single images.
+    if any(map(is_short, sizes)):
+        take((group for group in sorted(free, key=len) if any(is_short(sample.label) for sample in group)), half)
+        short = set(filter(is_short, sizes))
+        singles = [[sample] for group in free for sample in group if sample.label in short]
+        take(sorted(singles, key=_shuffled_position), wanted)
     return held
 
 

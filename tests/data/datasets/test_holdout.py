@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -175,3 +176,27 @@ def test_a_version_1_run_is_scored_on_what_it_held_out(tmp_path, train):
         == {"4", "8", "9", "10", "13", "29"}
     )
     assert len(scored(run, save(tmp_path / "unseen", range(100, 130)))) == 30
+
+
+def held_out_by_class(root):
+    dataset = for_training(root)
+    return Counter(dataset.names[sample.label] for sample in dataset.split("valid"))
+
+
+@pytest.mark.parametrize("frames", [20, 60])
+def test_each_class_of_look_alike_frames_gives_its_share(tmp_path, frames):
+    for pose in range(6):
+        (tmp_path / f"pose{pose}").mkdir()
+        for number in range(frames):
+            image = photo(pose)
+            image.putpixel((number % 48, number // 48), (255, 255, 255))
+            image.save(tmp_path / f"pose{pose}" / f"{number}.png")
+    photo(99).save(tmp_path / "pose0" / "odd.png")
+    assert held_out_by_class(tmp_path) == {f"pose{pose}": frames // 5 for pose in range(6)}
+
+
+def test_a_class_of_two_large_groups_gives_the_smaller_one(tmp_path):
+    for number, copies in ((0, 6), (2, 4), (1, 5), (3, 5)):
+        for copy in range(copies):
+            save(tmp_path, [number], f"{{}}_aug{copy}.png")
+    assert held_out_by_class(tmp_path) == {"a": 4, "b": 5}
