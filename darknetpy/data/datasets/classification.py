@@ -1,8 +1,11 @@
 """The class of each image in a classifier's set: from its folder, or from a label found in its path."""
 
 import os
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +13,12 @@ from darknetpy.data.datasets.class_names import Names, declared_names, model_ids
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, loosely
 from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.datasets.splits import split_name
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, log
 
+_DIGIT = re.compile(r"\d")
 _NO_FOLDER = (
     "this image is in no class's folder; a classifier needs one folder for each class, "
     "or a .data file whose `labels` occur in the images' paths"
@@ -32,27 +37,29 @@ def label_classes(inventory: Inventory, model_names: Names | None) -> tuple[Name
             )
         classes = _classes_from_paths(inventory, _Matcher(labels), faults)
     else:
-        own, classes = _classes_from_folders(inventory, faults)
+        own, classes = _classes_from_folders(inventory, model_names or (), faults)
     faults.report()
     ids = model_ids(own, model_names, inventory.source, numbered=inventory.names_file is not None)
     return model_names or own, {image: Sample(image, label=ids[index]) for image, index in classes.items()}
 
 
-def _classes_from_folders(inventory: Inventory, faults: Diagnostics) -> tuple[Names, dict[Path, int]]:
-    """In each split, the class is the first folder in which the paths differ; with one class, the last folder."""
+def _classes_from_folders(
+    inventory: Inventory, model_names: Names, faults: Diagnostics
+) -> tuple[Names, dict[Path, int]]:
+    """Take the first folder in which the paths of a split differ as the class, or the last folder if they never do."""
     found: dict[Path, str] = {}
     root = absolute(inventory.source)
     tables = [file for file in inventory.unread if file.suffix.lower() in (".csv", ".tsv", ".json")]
     fault = f"{_NO_FOLDER}; classes are not read from {tables[0]}" if tables else _NO_FOLDER
-    for images in inventory.splits.values():
+    known = set(map(loosely, {*model_names, *(image.parent.name for image in inventory.images)}))
+    for images in (part for split in inventory.splits.values() for part in _parts_of_split(split, known)):
         depth = len(_common_folder(images).parts)
         branching = any(len(image.parts) > depth + 1 for image in images)
         earlier = {loosely(name): name for name in found.values()}
         own = {}
         for image in images:
             folder = image.parent
-            is_no_class = branching or folder == root or split_name(folder.name) or folder.name.lower() in IMAGE_FOLDERS
-            if len(image.parts) == depth + 1 and is_no_class:
+            if len(image.parts) == depth + 1 and (branching or folder == root or _is_no_class(folder.name)):
                 faults.reject(fault, image)
             else:
                 own[image] = _composed(image.parts[depth if branching else -2].strip())
@@ -65,6 +72,35 @@ def _classes_from_folders(inventory: Inventory, faults: Diagnostics) -> tuple[Na
         )
     ids = {name: index for index, name in enumerate(names)}
     return names, {image: ids[name] for image, name in found.items()}
+
+
+def _is_no_class(folder: str) -> bool:
+    return bool(split_name(folder)) or folder.lower() in IMAGE_FOLDERS
+
+
+def _parts_of_split(images: list[Path], known: set[str]) -> list[list[Path]]:
+    """Divide a split whose class folders lie a level further down, as in train/ and train_aug/, or batch1/ and batch2/.
+
+    A folder that is named like a `known` class is never passed over.
+    """
+    common = _common_folder(images)
+    depth, parts = len(common.parts), defaultdict(list)
+    for image in images:
+        parts[image.parts[depth]].append(image)
+    if any(len(image.parts) < depth + 3 for image in images) or not known.isdisjoint(map(loosely, parts)):
+        return [images]
+    if not all(named_split([name]) for name in parts):
+        inner = [
+            {next(filterfalse(_is_no_class, image.parts[depth + 1 : -1]), "") for image in part}
+            for part in parts.values()
+        ]
+        shared, every = set.intersection(*inner), set.union(*inner)
+        # In walk/clip1 and run/clip1, it is the numbered folders that are no classes.
+        are_clips = all(map(_DIGIT.search, shared)) and not any(map(_DIGIT.search, parts))
+        if len(shared) < 2 or 2 * len(shared) <= len(every) or are_clips:
+            return [images]
+        log.info(f"{common}: its folders hold subfolders of the same names, so those subfolders are the classes")
+    return [each for part in parts.values() for each in _parts_of_split(part, known)]
 
 
 def _composed(name: str) -> str:

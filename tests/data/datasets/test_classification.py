@@ -76,3 +76,27 @@ def test_names_are_shown_and_labels_are_matched(tmp_path):
 def test_a_path_needs_exactly_one_label(tmp_path, path, message):
     with pytest.raises(DarknetError, match=message):
         listed(tmp_path / "cat", ["dog.png", path], ["cat", "dog"])
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "train/{} train_aug/{} val/{}",
+        "train/{} val/{} test/{} test_hard/{}",
+        "train/site1/{} train/site2/{} val/{}",
+        "batch1/{} batch2/{}",
+        "north/train/{} south/train/{} north/val/{}",
+        "{}/clip1 {}/clip2",
+        "{}/train {}/val",
+        "train/{}/indoor train/{}/outdoor val/{}",
+    ],
+)
+def test_the_classes_are_found_among_other_levels_of_folders(tmp_path, pattern):
+    dataset = folders(tmp_path, [f"{each.format(c)}/{c}.png" for each in pattern.split() for c in ("cat", "dog")])
+    assert dataset.names == ("cat", "dog")
+    assert all(dataset.names[sample.label] == sample.image.stem for sample in dataset.split("all"))
+
+
+def test_a_models_names_say_which_level_holds_the_classes(tmp_path):
+    paths = [f"{name}/{place}/{name}.png" for name in ("cat", "dog") for place in ("indoor", "outdoor")]
+    assert classes(folders(tmp_path, paths, names=["cat", "dog"])) == {"cat": "cat", "dog": "dog"}
