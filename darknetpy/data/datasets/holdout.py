@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.duplicates import copy_groups, identities
+from darknetpy.data.datasets.duplicates import MAX_COMPARED, copy_groups, identities, make_thumbnails
 from darknetpy.data.datasets.files import absolute
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.datasets.split_files import named_split
@@ -32,7 +32,8 @@ def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) 
         return dataset
     samples = list(dict.fromkeys(dataset.splits["train"]))
     trained, preferred = (earlier.among(samples, split) if earlier else set() for split in ("train", "valid"))
-    groups = copy_groups(samples)
+    thumbnails = make_thumbnails(samples) if len(samples) <= MAX_COMPARED and not dataset.is_idx else {}
+    groups = copy_groups(samples, thumbnails)
     held = _hold_out(groups, trained, preferred) or _hold_out(groups)
     if held:
         log.info(f"{dataset.source}: with no validation split, {len(held)} of {len(samples)} images are held out")
@@ -46,7 +47,7 @@ def without_leaks(dataset: Dataset) -> Dataset:
 
     A split that repeats most of the training images is no split of its own, so there the training split keeps them.
     """
-    keys = identities([sample for samples in dataset.splits.values() for sample in samples])
+    keys = identities(dataset.splits)
     train, splits = {keys[sample] for sample in dataset.split("train")}, dict(dataset.splits)
     taken: set[Hashable] = set()
     for name in filter(splits.get, ("test", "valid")):

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.duplicates import content_digest, source_name
+from darknetpy.data.datasets.duplicates import content_digest
 from darknetpy.data.datasets.files import absolute
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
@@ -78,4 +78,4 @@ def _hashes(samples: Iterable[Sample]) -> np.ndarray:
 
 
 def _location_digest(image: Path) -> bytes:
-    return hashlib.sha256(bytes(absolute(image.parent / source_name(image)))).digest()
+    return hashlib.sha256(bytes(absolute(image.parent / image.stem))).digest()

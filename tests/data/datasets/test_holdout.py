@@ -13,9 +13,10 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.convert.conversion import Request, convert
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.datasets.duplicates import source_name
+from darknetpy.data.datasets.duplicates import report_duplicates, source_name, unedited_name
 from darknetpy.data.datasets.holdout import as_version_1, with_validation_split, without_leaks
 from darknetpy.data.datasets.split_record import data_checksum
+from darknetpy.diagnostics import Diagnostics, collecting
 from darknetpy.evaluation.scoring import open_for_scoring
 from darknetpy.formats.run_record import RunRecord, write_record
 
@@ -63,15 +64,16 @@ def train(tmp_path, monkeypatch):
         "img_7-rot90_blur.jpg",
         "img_7 - Copy (2).jpg",
         "aug_3_img_7.jpg",
+        "cats_original_img_7.png_123e4567-e89b-12d3-a456-426614174000.png",
     ],
 )
 def test_the_marks_of_augmentation_tools_are_not_part_of_a_source_name(name):
-    assert source_name(Path(name)) == "img_7"
+    assert unedited_name(source_name(Path(name))) == "img_7"
 
 
-@pytest.mark.parametrize("stem", ["carrot_1", "big_rotor_1", "august_1", "cat (2)"])
+@pytest.mark.parametrize("stem", ["carrot_1", "big_rotor_1", "august_1", "cat (2)", "black_rot_001", "v2_cell_crop_7"])
 def test_other_names_stay_whole(stem):
-    assert source_name(Path(f"{stem}.jpg")) == stem
+    assert unedited_name(source_name(Path(f"{stem}.jpg"))) == stem
 
 
 @pytest.mark.parametrize(
@@ -200,3 +202,29 @@ def test_a_class_of_two_large_groups_gives_the_smaller_one(tmp_path):
         for copy in range(copies):
             save(tmp_path, [number], f"{{}}_aug{copy}.png")
     assert held_out_by_class(tmp_path) == {"a": 4, "b": 5}
+
+
+@pytest.mark.parametrize("name", ["leaf_rot_{}_jpg.rf.c%d.png", "leaf_rot_{}_aug%d.png"])
+def test_copies_stay_together_when_an_edit_word_comes_before_the_id(tmp_path, name):
+    for copy in range(3):
+        save(tmp_path, range(40), name % copy, lambda number, copy=copy: photo(number + 100 * copy))
+    dataset = for_training(tmp_path)
+    train, valid = ({stem.split("_")[2] for stem in stems(dataset.split(s))} for s in ("train", "valid"))
+    assert (len(train), len(valid), train & valid) == (32, 8, set())
+
+
+def test_new_images_with_an_edit_word_in_their_names_are_scored(tmp_path, train):
+    run = train(data := save(tmp_path / "data", range(20), "cell_crop_{}.png"))
+    assert len(scored(run, data)) == 4
+    assert len(scored(run, save(data, range(20, 30), "cell_crop_{}.png"))) == 14
+
+
+def test_copies_of_a_validation_image_are_not_trained_on(tmp_path):
+    save(tmp_path / "train", range(20), "{}_jpg.rf.aa.jpg")
+    save(tmp_path / "valid", range(4), "{}_jpg.rf.bb.png")
+    save(tmp_path / "valid", range(4, 8), "{}_jpg.rf.cc.png", lambda number: photo(number + 100))
+    assert stems(for_training(tmp_path).split("train")) == {f"{number}_jpg.rf.aa" for number in range(4, 20)}
+    report_duplicates(open_dataset(tmp_path, classification=True).splits, diagnostics := Diagnostics())
+    with collecting() as problems:
+        diagnostics.report()
+    assert ["4 in all" in problem.message for problem in problems] == [True]
