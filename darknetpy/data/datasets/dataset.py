@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from darknetpy.data.datasets.classification import label_classes
 from darknetpy.data.datasets.detection import label_boxes
 from darknetpy.data.datasets.discover import discover
@@ -26,6 +28,7 @@ class Dataset:
     missing: Mapping[str, DarknetError] = field(default_factory=dict)  # why a split that is named cannot be read
     is_idx: bool = False
     is_order_guessed: bool = False  # the classes have names, and no file says in which order
+    thumbnails: Mapping[Sample, np.ndarray] = field(default_factory=dict)  # if they were made to hold images out
 
     @property
     def names_validation_split(self) -> bool:

@@ -39,7 +39,7 @@ def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) 
         log.info(f"{dataset.source}: with no validation split, {len(held)} of {len(samples)} images are held out")
     else:
         warn("there are too few images to hold any out, so validation uses the training ones", dataset.source)
-    return _validating_on(dataset, held)
+    return _validating_on(replace(dataset, thumbnails=thumbnails), held)
 
 
 def without_leaks(dataset: Dataset) -> Dataset:
@@ -121,7 +121,12 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
         return [sample for sample in samples if sample not in trained]
     if trained:
         warn("the model was trained on all of these images, so new ones will score lower", dataset.source)
-    elif not (record or is_pooled) and (shared := set(samples).intersection(dataset.splits.get("train", ()))):
+    elif is_pooled and not record:
+        log.info(
+            f"{dataset.source}: there is no validation split and no record of what the model was trained on, "
+            "so every image is scored, training images included if there are any"
+        )
+    elif not record and (shared := set(samples).intersection(dataset.splits.get("train", ()))):
         warn(
             f"{len(shared)} of the {len(samples)} scored images are also in the training split, "
             "so the scores are too high if the model was trained on that",

@@ -1,52 +1,70 @@
 """splits.npz: which images a run trained on and validated on, so that later scores can leave the former out."""
 
 import hashlib
+import os
 import zipfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.duplicates import content_digest
+from darknetpy.data.datasets.duplicates import (
+    MIN_CORRELATION,
+    THUMBNAIL_SIDE,
+    content_digest,
+    make_thumbnails,
+    source_name,
+)
 from darknetpy.data.datasets.files import absolute
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 
+_THUMBNAIL = np.dtype([("name", "<u8"), ("pixels", "<f2", THUMBNAIL_SIDE**2)])
+
 
 @dataclass(frozen=True)
 class SplitRecord:
-    """Each array has a row for each image: 64-bit hashes of its bytes and of its location.
+    """`train` and `valid` have a row for each image, with 64-bit hashes of its bytes and of its location.
 
-    The first still identifies an image that was renamed or moved, and the second one that was saved again.
+    The first hash identifies an image that was renamed or moved, and the second one that was saved again in place.
+    `thumbnails` identify a training image that was converted into another folder. They are kept only where holding
+    images out has made them anyway.
     """
 
     train: np.ndarray
     valid: np.ndarray
+    thumbnails: np.ndarray
 
     @classmethod
     def of(cls, dataset: Dataset, earlier: "SplitRecord | None" = None) -> Self:
-        """`earlier` is the record of the weights that the run starts from, whose training images they have seen."""
+        """Record a dataset's splits. If training starts from a run's weights, that run's record is `earlier`."""
         train, valid = (_hashes(dataset.split(split)) for split in ("train", "valid"))
-        return cls(np.unique(np.concatenate([train, earlier.train]), axis=0) if earlier else train, valid)
+        made = dataset.thumbnails
+        thumbnails = np.array([(_name_hash(s), made[s]) for s in dataset.split("train") if s in made], _THUMBNAIL)
+        if earlier:
+            train = np.unique(np.concatenate([train, earlier.train]), axis=0)
+            thumbnails = np.unique(np.concatenate([thumbnails, earlier.thumbnails]))
+        return cls(train, valid, thumbnails)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
-                return cls(saved["train"].reshape(-1, 2), saved["valid"].reshape(-1, 2))
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            raise DarknetError(
-                "the record of the run's training images is missing or damaged; put a copy back", path
-            ) from None
+                train, valid = (saved[split].reshape(-1, 2) for split in ("train", "valid"))
+                return cls(train, valid, saved["thumbnails"].astype(_THUMBNAIL, casting="no").ravel())
+        except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile):
+            message = "the record of the run's training images is missing or damaged; restore it from a copy"
+            raise DarknetError(f"{message} (`test --split all` works without it)", path) from None
 
     def write(self, path: Path) -> None:
         with atomic_write(path) as file:
-            np.savez(file, train=self.train, valid=self.valid)
+            np.savez(file, train=self.train, valid=self.valid, thumbnails=self.thumbnails)
 
     def among(self, samples: Sequence[Sample], split: str) -> set[Sample]:
         """Return the samples that were in the run's "train" or "valid" split."""
@@ -56,7 +74,22 @@ class SplitRecord:
         votes, other_votes = (
             2 * np.isin(contents, rows[:, 0]) + np.isin(locations, rows[:, 1]) for rows in (own, other)
         )
-        return {samples[index] for index in np.flatnonzero((votes > 0) & (votes >= other_votes)).tolist()}
+        found = set(compress(samples, (votes > 0) & (votes >= other_votes)))
+        return found | self._converted(compress(samples, votes + other_votes == 0)) if split == "train" else found
+
+    def _converted(self, samples: Iterable[Sample]) -> set[Sample]:
+        """Return the samples that are named after the training image that they look most like.
+
+        Looking alike is not enough, because new frames from a fixed camera do that too, often under the same names.
+        """
+        names, pixels = self.thumbnails["name"], self.thumbnails["pixels"].astype(np.float32)
+        pixels /= np.linalg.norm(pixels, axis=1, keepdims=True).clip(1e-6)
+        known, found = set(names.tolist()), set()
+        for sample, thumbnail in make_thumbnails([s for s in samples if known and _name_hash(s) in known]).items():
+            correlations = pixels @ thumbnail
+            if correlations[names == _name_hash(sample)].max() >= max(correlations.max() - 1e-6, MIN_CORRELATION):
+                found.add(sample)
+        return found
 
 
 def data_checksum(dataset: Dataset) -> str:
@@ -79,3 +112,7 @@ def _hashes(samples: Iterable[Sample]) -> np.ndarray:
 
 def _location_digest(image: Path) -> bytes:
     return hashlib.sha256(bytes(absolute(image.parent / image.stem))).digest()
+
+
+def _name_hash(sample: Sample) -> int:
+    return int.from_bytes(hashlib.sha256(os.fsencode(source_name(sample.image))).digest()[:8])

@@ -228,3 +228,18 @@ def test_copies_of_a_validation_image_are_not_trained_on(tmp_path):
     with collecting() as problems:
         diagnostics.report()
     assert ["4 in all" in problem.message for problem in problems] == [True]
+
+
+@pytest.mark.parametrize("name", ["{}.bmp", "{}.jpg", "{}_png.rf.ab.jpg"])
+def test_training_images_are_recognised_after_conversion_into_another_folder(tmp_path, train, name):
+    run = train(data := save(tmp_path / "data", range(30)))
+    converted = scored(run, save(tmp_path / "converted", range(30), name))
+    assert {stem.split("_")[0] for stem in converted} == scored(run, data)
+
+
+def test_a_note_says_when_training_images_may_be_scored(tmp_path, train, caplog):
+    run = train(data := save(tmp_path / "data", range(20)))
+    copy = shutil.copytree(run, tmp_path / "copy", ignore=shutil.ignore_patterns("*.npz", "*.json"))
+    with caplog.at_level("INFO", "darknetpy"):
+        assert len(scored(run, data)) == 4 and "training images included" not in caplog.text
+        assert len(scored(copy, data)) == 20 and caplog.text.count("training images included") == 1
