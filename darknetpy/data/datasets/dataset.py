@@ -13,10 +13,15 @@ from darknetpy.data.datasets.discover import discover
 from darknetpy.data.datasets.idx import find_idx_files, read_idx_splits
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.datasets.splits import SPLITS, split_name
-from darknetpy.diagnostics import quote
+from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError
 
 __all__ = ["Dataset", "Sample", "open_dataset"]
+
+_UNREAD_SPLIT = (
+    "this file assigns images to splits in a form that is not read; replace it with train.txt, val.txt and test.txt "
+    "that hold only an image's path on each line, or move it away to ignore it"
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,10 @@ def open_dataset(
     class_names, samples = (label_classes if classification else label_boxes)(inventory, model_names)
     if not samples:
         raise DarknetError("no image has a class; put each in its class's folder", inventory.source)
+    diagnostics = Diagnostics()
+    for file in inventory.unread_splits:  # For a trained model, the file comes too late to keep test images unseen.
+        (diagnostics.warn if model_names else diagnostics.reject)(_UNREAD_SPLIT, file)
+    diagnostics.report()
     splits = {split: [samples[i] for i in images if i in samples] for split, images in inventory.splits.items()}
     is_guessed = not (model_names or inventory.names_file or are_numbers(class_names))
     return Dataset(

@@ -37,6 +37,8 @@ def complete(inventory: Inventory, root: Path, files: list[Path], classification
     read = {table.path for table in tables.files}
     spare = [file for file in spare if file.suffix.lower() in unread.SUFFIXES and file not in read]
     inventory = replace(inventory, unread=tuple(file for file in spare if not is_names_file(file)))
+    if not inventory.is_described:
+        inventory = replace(inventory, unread_splits=unread.unread_split_files(inventory, root, images))
     if not (inventory.label_files or inventory.names_file):  # Then no number refers to a names file.
         inventory = _with_table_names(inventory, tables)
     inventory = with_names(inventory, root, files)

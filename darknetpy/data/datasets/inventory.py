@@ -1,6 +1,6 @@
 """What is known of a dataset once its files are found."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +33,7 @@ class Inventory:
     keypoints: bool = False  # they follow the box in each label line
     label_files: dict[Path, list[Path]] = field(default_factory=dict)  # by image
     unread: tuple[Path, ...] = ()  # other files of the dataset that may hold labels
+    unread_splits: Sequence[Path] = ()  # those among them that list the images of a split
     is_described: bool = False  # a .data or YAML file names the splits
 
     @property

@@ -1,11 +1,13 @@
 """Following the paths in an image list."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from darknetpy.data.datasets.files import absolute, is_file
 from darknetpy.data.datasets.paths import Finder, as_moved, as_written, written_path
+from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, Location, log
 from darknetpy.formats.datafile import Entry, read_list
@@ -15,6 +17,11 @@ PATH_SHOWN = 200
 
 def not_found(file: Path) -> str:
     return f"there is no such file, from {absolute(file).parent}, its parents or the working folder; correct the path"
+
+
+def has_columns(line: str) -> bool:
+    """Tell whether something follows the image's path on a line of a list, as in `cat/1.jpg 0`."""
+    return not is_image_name(line) and any(map(is_image_name, re.split(r"[\s,;]+", line)[:-1]))
 
 
 def listed_images(path: Path, *homes: Path) -> list[Path]:
@@ -61,7 +68,8 @@ def those_found(path: Path, entries: list[Entry], found: list[Path | None]) -> l
         raise DarknetError(f"no images found in {path}; write one image's path on each line")
     if not any(found):
         where, shown = Location(path, entries[0].line), entries[0].text[:PATH_SHOWN]
-        raise DarknetError(f"{shown!r}: {not_found(path)} ({len(entries)} in all)", where)
+        fault = "more follows the image's path; write only the path" if has_columns(shown) else not_found(path)
+        raise DarknetError(f"{shown!r}: {fault} ({len(entries)} in all)", where)
     faults = Diagnostics()
     # Published lists often name a few images that were deleted later.
     fault = f"left out, as {not_found(path)}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, first_text
 from darknetpy.data.datasets.inventory import Splits
-from darknetpy.data.datasets.lists import locate_entries, those_found
+from darknetpy.data.datasets.lists import has_columns, locate_entries, those_found
 from darknetpy.data.datasets.paths import ImageIndex, written_path
 from darknetpy.data.datasets.splits import SPLITS, split_name
 from darknetpy.data.images import is_image_name
@@ -16,6 +16,7 @@ from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.datafile import read_list
 
+LIST_SUFFIXES = (".txt", ".list", ".lst")
 _ENDING = re.compile(r"(?:sets?|data|dataset|images|imgs?|labels|list)?\d*$")
 _OTHER_WORDS = {"eval": "valid", "evaluation": "valid", "dev": "valid", "holdout": "test"}
 
@@ -63,13 +64,14 @@ def listed_splits(root: Path, files: list[Path], images: list[Path], faults: Dia
     index, stems = ImageIndex(images), {image.stem for image in images}
     lists: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        if file.suffix.lower() not in (".txt", ".list", ".lst") or file.stem in stems:
+        if file.suffix.lower() not in LIST_SUFFIXES or file.stem in stems:
             continue
         if not (split := named_split([file.stem]) or (_image_sets(file) and "other")):
             continue
-        first = written_path(first_text(file, 4096).strip().partition("\n")[0].strip())
+        if has_columns(_first_line(file)):  # `unread_split_files` reports it.
+            continue
         is_certain = split_name(file.stem) and (file.parent == root or _rank(file, root)[0] < 2)
-        if is_certain or is_image_name(first.name) or index.matches(first):
+        if is_certain or is_plain_list(file, index):
             lists[split].append(file)
         elif split_name(file.stem) and not _image_sets(file):
             faults.warn("this file is not read as a split; to use it, write one image's path on each line", file)
@@ -88,6 +90,16 @@ def listed_splits(root: Path, files: list[Path], images: list[Path], faults: Dia
                     "other lists give the splits, so this one is not read; to use it, name it in a .data file", file
                 )
     return in_order(splits)
+
+
+def is_plain_list(file: Path, index: ImageIndex) -> bool:
+    """Tell whether a file is a list with one image's path or id on each line, judging by its first line."""
+    first = written_path(_first_line(file))
+    return file.suffix.lower() in LIST_SUFFIXES and bool(is_image_name(first.name) or index.matches(first))
+
+
+def _first_line(file: Path) -> str:
+    return first_text(file, 4096).strip().partition("\n")[0].strip()
 
 
 def _image_sets(file: Path) -> Path | None:

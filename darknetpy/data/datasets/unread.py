@@ -6,11 +6,13 @@ from pathlib import Path
 from darknetpy.data.datasets.files import first_text, loosely
 from darknetpy.data.datasets.inventory import Inventory
 from darknetpy.data.datasets.label_files import looks_like_labels
-from darknetpy.data.datasets.paths import Finder
+from darknetpy.data.datasets.paths import Finder, ImageIndex
+from darknetpy.data.datasets.split_files import LIST_SUFFIXES, is_plain_list, named_split
 from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics
 
-SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".odgt", ".manifest", ".tfrecord", ".record")
+_TABLES = (".xml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".odgt", ".manifest", ".tfrecord", ".record")
+SUFFIXES = (*LIST_SUFFIXES, *_TABLES)
 MAX_CHARACTERS = 1 << 24  # that are searched in one file
 _BOXES = re.compile(
     r"x_?min|\bxtl\b|\bb?box(?:2d|es)\b|bbox|bounding.?box|\"(?:regions|points|rectanglelabels|box_?2d)\"|<box "
@@ -19,6 +21,7 @@ _BOXES = re.compile(
 )
 _COORDINATES = re.compile(r"\d(?:[ ,;\t]+-?\d[.\d]*){3}")
 _PREDICTIONS = re.compile(r'"(?:score|detections)"\s*:\s*[\[\d]')
+_RESULTS = re.compile(r"pred|result|submi|log", re.I)
 _WORD = re.compile(r"[^\s,;\"'<>=/\\]+")
 
 
@@ -28,9 +31,7 @@ def note_unread(inventory: Inventory, unlabelled: list[Path], faults: Diagnostic
     folders = {image.parent for image in inventory.images} if inventory.unread else ()
     stems = {file.stem for folder in folders for file in finder.files(folder) if is_image_name(file.name)}
     own_stems = {loosely(image.stem) for image in unlabelled}
-    # A short id, such as 12, would match any coordinate.
-    wanted = {word for image in unlabelled for word in _WORD.findall(loosely(image.name))[-1:]}
-    wanted |= {stem for stem in own_stems if len(stem) > 7}
+    wanted = _words_for(unlabelled)
     for file in inventory.unread:
         text = first_text(file, MAX_CHARACTERS)
         is_prose = file.suffix.lower() == ".txt" and not _COORDINATES.search(text)  # as in a README on bounding boxes
@@ -51,6 +52,33 @@ def note_unread(inventory: Inventory, unlabelled: list[Path], faults: Diagnostic
             faults.warn("the image of this name has its labels elsewhere, so this file is not read", file)
         else:
             faults.warn(fault, file)
+
+
+def unread_split_files(inventory: Inventory, root: Path, images: list[Path]) -> list[Path]:
+    """Return the unread files, such as test.csv or splits.json, that give the images a split which the dataset lacks."""
+    is_split = len(inventory.splits) > 1
+    declared = set(inventory.splits) if is_split else {named_split(images[0].parts[len(root.parts) - 1 : -1])}
+    suspects = []
+    for file in inventory.unread:
+        split, is_general = named_split([file.stem]), "split" in file.stem.lower()
+        is_lacking = split and split.replace("trainval", "train") not in declared
+        if (is_lacking or (is_general and not is_split)) and not _RESULTS.search(file.stem):
+            suspects.append(file)
+    if not suspects:
+        return []
+    index, words, found = ImageIndex(images), _words_for(images), []
+    for file in (file for file in suspects if not (named_split([file.stem]) and is_plain_list(file, index))):
+        text = first_text(file, MAX_CHARACTERS)
+        is_by_row = "split" in file.stem.lower() and len(text.strip().splitlines()) == len(images)  # as CUB's is
+        if is_by_row or not (_PREDICTIONS.search(text[:4096]) or words.isdisjoint(_WORD.findall(loosely(text)))):
+            found.append(file)
+    return found
+
+
+def _words_for(images: list[Path]) -> set[str]:
+    """Return the words by which a file may name these images. A short id, such as 12, would match any number."""
+    names = {word for image in images for word in _WORD.findall(loosely(image.name))[-1:]}
+    return names | {loosely(image.stem) for image in images if len(image.stem) > 7}
 
 
 def _count_boxes(file: Path, text: str) -> int:

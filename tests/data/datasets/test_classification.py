@@ -100,3 +100,41 @@ def test_the_classes_are_found_among_other_levels_of_folders(tmp_path, pattern):
 def test_a_models_names_say_which_level_holds_the_classes(tmp_path):
     paths = [f"{name}/{place}/{name}.png" for name in ("cat", "dog") for place in ("indoor", "outdoor")]
     assert classes(folders(tmp_path, paths, names=["cat", "dog"])) == {"cat": "cat", "dog": "dog"}
+
+
+PETS = dict.fromkeys([f"{name}/{name}{number}.jpg" for name in ("cat", "dog") for number in range(2)], IMAGE)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.csv": "file,label\ncat/cat0.jpg,cat", "test.csv": "file,label\ndog/dog1.jpg,dog"},
+        {"splits.json": '{"train": ["cat0.jpg"], "test": ["dog1.jpg"]}'},
+        {"train_test_split.txt": "1 0\n2 1\n3 0\n4 1\n"},
+        {"train.txt": "cat/cat0.jpg 0\n", "val.txt": "dog/dog1.jpg 1\n"},
+        {"trainlist01.txt": "cat/cat0.jpg 0\n", "testlist01.txt": "dog/dog1.jpg\n"},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_a_file_of_splits_is_never_passed_over_in_silence(tmp_path, files, caplog):
+    with pytest.raises(DarknetError, match="assigns images to splits .* only an image's path on each line"):
+        open_dataset(write(tmp_path, PETS | files), classification=True)
+    assert open_dataset(tmp_path, names=["cat", "dog"], classification=True).names == ("cat", "dog")
+    assert "assigns images to splits" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        PETS | {"test.csv": "loss,1", "test_predictions.csv": "cat0.jpg,dog"},
+        {f"train/{name}": IMAGE for name in PETS} | {"train.csv": "cat0.jpg,cat"},
+    ],
+)
+def test_other_files_that_are_named_after_a_split_do_no_harm(tmp_path, files):
+    assert len(open_dataset(write(tmp_path, files), classification=True).split("train")) == 4
+
+
+def test_a_list_with_a_label_column_is_told_to_drop_it(tmp_path):
+    write(tmp_path, PETS | {"x.data": "train = a.list", "a.list": "cat/cat0.jpg 0"})
+    with pytest.raises(DarknetError, match=r"a\.list:1: .*write only the path"):
+        open_dataset(tmp_path, classification=True)
