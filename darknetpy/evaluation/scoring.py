@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from os import PathLike
 
+from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import Dataset, Sample, are_numbers, open_dataset
 from darknetpy.data.datasets.holdout import find_split_record, scored_samples
-from darknetpy.errors import DarknetError, warn
+from darknetpy.errors import DarknetError, UnreadableError, warn
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
 from darknetpy.evaluation.tally import Progress, Watcher, tally_samples
+from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
@@ -28,7 +30,8 @@ def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None)
     """Return the dataset, with its classes numbered as the net's are, and the samples to score."""
     dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector)
     _check_classes(net.model, dataset)
-    samples = scored_samples(dataset, split, find_split_record(net.run_folder, dataset))
+    record = None if split and split.lower() == "all" else find_split_record(net.run_folder, dataset)
+    samples = scored_samples(dataset, split, record)
     if not samples:
         raise DarknetError(f"the {split or 'valid'} split has no images; choose another split", dataset.source)
     return dataset, samples
@@ -42,7 +45,24 @@ def score_samples(
     progress: Progress | None = None,
     watcher: Watcher | None = None,
 ) -> Score:
-    score = tally_samples(net, samples, progress, dataset.names, rule, watcher).score()
+    """Score the net on these samples. An unreadable image is an error, unless training has left it out already."""
+    watched: set[Sample] = set()
+
+    def watch_once(sample: Sample, found: Candidates, size: tuple[int, int]) -> None:
+        if watcher and sample not in watched:
+            watched.add(sample)
+            watcher(sample, found, size)
+
+    try:
+        score = tally_samples(net, samples, progress, dataset.names, rule, watch_once).score()
+    except UnreadableError:
+        # A file that was broken before the model existed was not picked to suit it, so it cannot flatter the score.
+        record = find_split_record(net.run_folder, dataset)
+        unchanged = record.unchanged(samples) if record else []
+        if not (broken := set(unchanged).difference(readable_samples(unchanged))):
+            raise
+        samples = [sample for sample in samples if sample not in broken]
+        score = tally_samples(net, samples, None, dataset.names, rule, watch_once).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         warn(f"these {len(samples)} images have no boxes, so mAP is 0; check the labels", dataset.source)
     return score

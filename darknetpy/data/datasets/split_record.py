@@ -77,6 +77,10 @@ class SplitRecord:
         found = set(compress(samples, (votes > 0) & (votes >= other_votes)))
         return found | self._converted(compress(samples, votes + other_votes == 0)) if split == "train" else found
 
+    def unchanged(self, samples: Sequence[Sample]) -> list[Sample]:
+        """Return the samples whose bytes are those of an image of the run, in either split."""
+        return list(compress(samples, np.isin(_hashes(samples)[:, 0], np.r_[self.train[:, 0], self.valid[:, 0]])))
+
     def _converted(self, samples: Iterable[Sample]) -> set[Sample]:
         """Return the samples that are named after the training image that they look most like.
 

@@ -170,6 +170,7 @@ def test_a_version_1_run_is_scored_on_what_it_held_out(tmp_path, train):
     (run / "splits.npz").unlink()
     with pytest.raises(DarknetError, match=r"splits\.npz: .*missing or damaged"):
         scored(run, data)
+    assert len(scored(run, data, "all")) == 30
     write_record(run / "run.json", RunRecord(str(data), 0, data_checksum(dataset), version=1))
     assert json.loads((run / "run.json").read_text())["version"] == 1
     assert (
@@ -243,3 +244,16 @@ def test_a_note_says_when_training_images_may_be_scored(tmp_path, train, caplog)
     with caplog.at_level("INFO", "darknetpy"):
         assert len(scored(run, data)) == 4 and "training images included" not in caplog.text
         assert len(scored(copy, data)) == 20 and caplog.text.count("training images included") == 1
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 200])
+def test_only_an_image_that_was_already_broken_in_training_is_left_out_of_a_score(tmp_path, train, caplog, kept_bytes):
+    data = save(tmp_path / "data", range(20))
+    first, second, *_ = (sample.image for sample in for_training(data).split("valid"))
+    first.write_bytes(first.read_bytes()[:kept_bytes])
+    net = darknetpy.load(train(data))
+    caplog.clear()
+    assert darknetpy.evaluate(net, data).images == 3 and first.name in caplog.text
+    second.write_bytes(b"broken later")
+    with pytest.raises(DarknetError, match=second.name):
+        darknetpy.evaluate(net, data)
