@@ -97,6 +97,7 @@ def copy_groups(samples: Sequence[Sample], thumbnails: Thumbnails) -> list[list[
     for keys in (_content_keys(samples), *_name_keys(samples), _look_keys(thumbnails)):
         counts = Counter((sample.label, key) for sample, key in keys.items())
         scenes = {key for (label, key), n in counts.items() if n > max(MAX_COPIES, MAX_GROUP_SHARE * sizes[label])}
+        scenes |= {key for key, n in Counter(keys.values()).items() if n > max(MAX_COPIES, MAX_GROUP_SHARE * len(keys))}
         links.append({sample: key for sample, key in keys.items() if key not in scenes})
     groups = defaultdict(list)
     for sample, root in _join(samples, links).items():

@@ -160,7 +160,7 @@ def _hold_out(
                 taken.update(labels)
 
     def is_short(label: int | None) -> bool:
-        return 2 * taken[label] < wanted[label]
+        return taken[label] < 0.75 * wanted[label]
 
     ordered = sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group)))
     free = [group for group in ordered if not any(sample in trained for sample in group)]

@@ -55,7 +55,7 @@ def note_unread(inventory: Inventory, unlabelled: list[Path], faults: Diagnostic
 
 
 def unread_split_files(inventory: Inventory, root: Path, images: list[Path]) -> list[Path]:
-    """Return the unread files, such as test.csv or splits.json, that give the images a split which the dataset lacks."""
+    """Return the unread files, such as test.csv or splits.json, that define a split which the dataset lacks."""
     is_split = len(inventory.splits) > 1
     declared = set(inventory.splits) if is_split else {named_split(images[0].parts[len(root.parts) - 1 : -1])}
     suspects = []

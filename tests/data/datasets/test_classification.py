@@ -117,7 +117,7 @@ PETS = dict.fromkeys([f"{name}/{name}{number}.jpg" for name in ("cat", "dog") fo
     ids=lambda files: next(iter(files)),
 )
 def test_a_file_of_splits_is_never_passed_over_in_silence(tmp_path, files, caplog):
-    with pytest.raises(DarknetError, match="assigns images to splits .* only an image's path on each line"):
+    with pytest.raises(DarknetError, match=r"assigns images to splits .* only an image's path on each line"):
         open_dataset(write(tmp_path, PETS | files), classification=True)
     assert open_dataset(tmp_path, names=["cat", "dog"], classification=True).names == ("cat", "dog")
     assert "assigns images to splits" in caplog.text
