@@ -1,1 +1,1 @@
-"""Moving models between forks, YOLO versions and formats."""
+"""Converting models between Darknet's forks, YOLO versions and file formats. `conversion.py` is the entry point."""

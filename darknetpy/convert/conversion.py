@@ -1,4 +1,4 @@
-"""One conversion from start to end: read, edit, write aside, prove, and only then put in place."""
+"""Runs a conversion: read the model, edit it, write to a temporary folder, verify, then move the files into place."""
 
 import shutil
 from collections.abc import Sequence
@@ -18,13 +18,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.formats.names import read_names, write_names
-from darknetpy.formats.run_files import (
-    CFG_FILE,
-    CONVERTED_WEIGHTS,
-    NAMES_FILE,
-    ONNX_FILE,
-    SPLITS_FILE,
-)
+from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS, NAMES_FILE, ONNX_FILE, SPLITS_FILE
 from darknetpy.formats.weights import open_weights
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
@@ -33,7 +27,7 @@ from darknetpy.network.model_files import find_cfg, find_names, find_run_folder,
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
-ABSENCE_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
+PARTIAL_WEIGHTS_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Conversion:
-    """A finished draft, and what it came from."""
+    """A finished draft, with the model and weights that it came from."""
 
     source: Model
     values: Values
@@ -64,14 +58,11 @@ class Conversion:
 
 
 def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
-    """Returns what changed, and the files written."""
+    """Convert a Darknet model. Return the report and the files written."""
     written: list[Path] = []
     with staging(out, (ONNX_FILE,) if request.target == "onnx" else DARKNET_FILES, written) as folder:
-        conversion = plan(request)
-        if request.target == "onnx":
-            report = _export(conversion, request, folder)
-        else:
-            report = _write(conversion, request, folder)
+        write = _export if request.target == "onnx" else _write
+        report = write(plan(request), request, folder)
     return report, written
 
 
@@ -87,7 +78,7 @@ def import_caffe(
 
 
 def plan(request: Request) -> Conversion:
-    """Make every edit, or refuse. Nothing is run, and without weights nothing large is allocated."""
+    """Make every edit in memory, or raise an error. This runs no net, and without weights it allocates little."""
     path, weights, report = find_cfg(request.cfg), request.weights, Report()
     if weights is None and path.parent == Path(request.cfg):
         weights = find_weights(path.parent)
@@ -112,27 +103,33 @@ def plan(request: Request) -> Conversion:
         fold_batch_norm(draft)
     if header:
         for part in draft.parts:
-            for key in ABSENCE_KEYS:
+            for key in PARTIAL_WEIGHTS_KEYS:
                 draft.drop(part.section, key, "training", "the new weights file holds every layer")
     if source.options.dialect is Dialect.HANK_AI and not fork:
-        draft.net.remove("dialect")  # that fork stops at a key that it does not know
-    draft.settle()
+        draft.net.remove("dialect")  # hank-ai's program rejects unknown keys
+    draft.rebuild()
     if fork:
-        legacy_cfg.doubt_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
+        legacy_cfg.note_unclear_dialect(draft, stated=bool(request.dialect or cfg.sections[0].get("dialect")))
         forks.to_fork(draft, fork)
     names = _names(request, path, weights, source, draft.model)
     return Conversion(source, values, draft, names, weights and find_run_folder(weights, path))
 
 
-def check(conversion: Conversion, result: Model, store: partial[Store], request: Request) -> None:
-    first = partial(verify.store_of, conversion.source, conversion.values, request.device, request.threads)
-    conversion.draft.report.verification = verify.compare(
-        conversion.source, result, conversion.draft.parts, (first, store)
-    )
+def _verify(conversion: Conversion, request: Request, result: Model, weights: Path | None = None) -> None:
+    """Compare the source with `result`, which gets its weights from the file if one is given."""
+    source, draft, device, threads = conversion.source, conversion.draft, request.device, request.threads
+
+    def result_store() -> Store:
+        if weights:
+            return Network(result, weights, device=device, threads=threads).store
+        return verify.store_of(result, draft.values(), device, threads)
+
+    source_store = partial(verify.store_of, source, conversion.values, device, threads)
+    draft.report.verification = verify.compare(source, result, draft.parts, (source_store, result_store))
 
 
 def _read_values(model: Model, weights: Path, layers: int | None) -> Values:
-    """A backbone will do if it holds the `layers` that are wanted."""
+    """Read the weights. A backbone is enough if it covers the first `layers` layers."""
     contents = match(model, open_weights(weights), partial=bool(layers))
     if contents.classes or any(model.params[len(contents.layers) : layers]):
         contents = match(model, open_weights(weights), partial=False)
@@ -156,45 +153,36 @@ def _names(request: Request, cfg: Path, weights: Path | None, source: Model, res
 
 
 def _write(conversion: Conversion, request: Request, folder: Path) -> Report:
-    """The proof is on what a user will have: the files as they read back, with no flag."""
+    """Write the result, then verify the files as a user would load them, with no flags."""
     draft, text = conversion.draft, conversion.draft.cfg().text()
     with atomic_write(folder / CFG_FILE) as file:
         file.write(text.encode())
     if conversion.names:
         write_names(folder / NAMES_FILE, conversion.names)
     if conversion.run_folder and (conversion.run_folder / SPLITS_FILE).exists():
-        with atomic_write(
-            folder / SPLITS_FILE
-        ) as file:  # so that the result is not scored on its training images either
+        with atomic_write(folder / SPLITS_FILE) as file:  # so that the result is never scored on its training images
             file.write((conversion.run_folder / SPLITS_FILE).read_bytes())
     for source in draft.model.tracer.sources:
         for key in ("tree", "map"):
             if (name := source.section.get(key)) and (found := find_file(source, key, name)):
                 shutil.copyfile(found, folder / found.name)
     result = build_model(parse_cfg(text, folder / CFG_FILE), quiet=True)
+    weights = folder / CONVERTED_WEIGHTS
     if draft.header:
-        write_parameters(
-            result, verify.store_of(result, draft.values(), "reference", 1), folder / CONVERTED_WEIGHTS, draft.header
-        )
-        store = partial(_loaded_store, result, folder / CONVERTED_WEIGHTS, request)
+        write_parameters(result, verify.store_of(result, draft.values(), "reference", 1), weights, draft.header)
     else:
-        store = partial(verify.store_of, result, draft.values(), request.device, request.threads)
         differ = "Old weights do not suit the new cfg: convert them with it. " if draft.weights_differ else ""
-        draft.note(f"{differ}No weights were given, so any proof uses random ones.")
-    check(conversion, result, store, request)
+        draft.note(f"{differ}No weights were given, so verification uses random ones.")
+    _verify(conversion, request, result, weights if draft.header else None)
     return draft.report
-
-
-def _loaded_store(model: Model, weights: Path, request: Request) -> Store:
-    return Network(model, weights, device=request.device, threads=request.threads).store
 
 
 def _export(conversion: Conversion, request: Request, folder: Path) -> Report:
     from darknetpy.convert.onnx.exporting import export
 
-    draft, where = conversion.draft, (request.device, request.threads)
+    draft = conversion.draft
     if draft.report.changes:
-        check(conversion, draft.model, partial(verify.store_of, draft.model, draft.values(), *where), request)
+        _verify(conversion, request, draft.model)
     net = Network(draft.model, names=conversion.names, device=request.device, threads=request.threads)
     if draft.header:
         verify.fill(net.store, draft.model, draft.values())

@@ -1,22 +1,25 @@
-"""A model under conversion. Weights and references stay with their layers while layers come and go."""
+"""An editable copy of a model, on which every Darknet conversion works.
+
+Each layer is a `Part` that holds its cfg section, its weights and links to the parts that it reads, so layers can be
+added and removed freely. `Draft.rebuild` then renumbers the references and infers the shapes again.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
 
 import numpy as np
 
-from darknetpy.convert.report import Change, Report
+from darknetpy.convert.report import Affects, Change, Report
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, Line, Section
 from darknetpy.formats.weights import Header
 from darknetpy.graph.graph import Param, Shape
 from darknetpy.layers.base import Layer
 from darknetpy.layers.heads.anchored import AnchoredHead
-from darknetpy.layers.options import INTEGER, keys_of
+from darknetpy.layers.options import INTEGER, Options, keys_of
 from darknetpy.network.model import Model, build_model
 
-Affects = Literal["inference", "training", "nothing"]
 Values = Mapping[Param, np.ndarray]
 
 INPUT_KEYS = ("layers", "from")
@@ -26,21 +29,21 @@ REFERENCE_KEYS = (*INPUT_KEYS, *SHARING_KEYS, "embedding_layer")
 
 @dataclass(eq=False)
 class Part:
-    """One layer. `layer`, `input` and `shape` are as of the draft's last `settle`."""
+    """One layer of a draft. Its `layer`, `input` and `shape` date from the last `Draft.rebuild`."""
 
     section: Section
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # by parameter name; replaced, never written into
-    links: dict[str, list["Part"]] = field(default_factory=dict)  # by reference key
-    origin: int | None = None  # the source's layer that it stands for
-    altered: bool = False  # it is meant to compute something else, and so is all that reads it
-    slots: tuple[int, ...] | None = None  # those of a head's anchors that still give the source's boxes
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # by parameter name; never changed in place
+    links: dict[str, list["Part"]] = field(default_factory=dict)  # the parts that each reference key names
+    origin: int | None = None  # the index of the source layer whose output this one reproduces
+    altered: bool = False  # its output is meant to change, so verification skips it and all that depends on it
+    kept_anchors: tuple[int, ...] | None = None  # for a head, the anchors that still give the source's boxes
     layer: Layer = field(init=False)
     input: Shape = field(init=False)
     shape: Shape = field(init=False)
 
 
 def new_part(name: str, near: Part, **keys: object) -> Part:
-    """Messages about it point to the line of `near`."""
+    """Create a layer. Messages about it point to the line of `near`."""
     section = Section(name, near.section.line, f"[{name}]", [Line("")])
     for key, value in reversed(keys.items()):
         section.lines.insert(0, Line(f"{key}={value}", None, key, str(value)))
@@ -48,14 +51,25 @@ def new_part(name: str, near: Part, **keys: object) -> Part:
 
 
 def route_to(source: Part, near: Part) -> Part:
-    route = new_part("route", near)
-    route.links["layers"] = [source]
-    return route
+    return Part(new_part("route", near).section, links={"layers": [source]})
 
 
-class Draft:
+class Editor:
+    """Reports changes and errors at their lines in the source cfg."""
+
+    path: Path
+    report: Report
+
+    def record(self, section: Section, key: str | None, text: str, affects: Affects) -> None:
+        self.report.changes.append(Change(f"[{section.name}] {text}", affects, section.line_of(key)))
+
+    def error(self, section: Section, key: str | None, message: str) -> DarknetError:
+        return DarknetError(message, Location(self.path, section.line_of(key)))
+
+
+class Draft(Editor):
     def __init__(self, model: Model, values: Values, header: Header | None, report: Report) -> None:
-        """Without a header there is no weights file, and `values` only serve the proof."""
+        """`header` is None if there is no weights file. `values` are then random, and serve only for verification."""
         cfg = model.cfg.copy()
         self.path, self.preamble, self.net = cfg.path, cfg.preamble, cfg.sections[0]
         self.header, self.report = header, report
@@ -64,28 +78,32 @@ class Draft:
             Part(section, {param.name: values[param] for param in params}, origin=index)
             for index, (section, params) in enumerate(zip(cfg.sections[1:], model.params, strict=True))
         ]
-        self._adopt(model)
+        self._set_model(model)
         for index, part in enumerate(self.parts):
             part.links = {key: [self.parts[i] for i in found] for key, found in _references(part, index).items()}
             if isinstance(part.layer, AnchoredHead):
-                part.slots = tuple(range(len(part.layer.own_anchors)))
+                part.kept_anchors = tuple(range(len(part.layer.own_anchors)))
 
     def cfg(self) -> Cfg:
         return Cfg(self.path, [self.net, *(part.section for part in self.parts)], self.preamble)
 
+    def sections(self) -> list[tuple[str, Section, Options]]:
+        """Return the kind, text and parsed options of [net] and of each layer."""
+        return [("net", self.net, self.model.options), *((p.layer.kind, p.section, p.layer) for p in self.parts)]
+
     def values(self) -> Values:
         return {param: self.parts[param.layer].arrays[param.name] for params in self.model.params for param in params}
 
-    def settle(self) -> list[Part]:
-        """Check the edits so far. Returns the parts whose weights no longer fitted, and so start anew."""
+    def rebuild(self) -> list[Part]:
+        """Apply the edits so far. Return the parts whose weights no longer fit, and so were reinitialized."""
         numbers = {part: index for index, part in enumerate(self.parts)}
         for part in self.parts:
             _renumber(part, numbers)
         cfg = self.cfg()
-        self._adopt(self.model if cfg == self.model.cfg else build_model(cfg, quiet=True))
+        self._set_model(self.model if cfg == self.model.cfg else build_model(cfg, quiet=True))
         return [part for part, params in zip(self.parts, self.model.params, strict=True) if _refill(part, params)]
 
-    def _adopt(self, model: Model) -> None:
+    def _set_model(self, model: Model) -> None:
         self.model = model
         inputs = (model.input_shape, *model.shapes)
         for index, part in enumerate(self.parts):
@@ -96,7 +114,7 @@ class Draft:
         return self.parts[index - 1] if index else None
 
     def readers(self, part: Part) -> list[Part]:
-        """The parts that name this one in a key."""
+        """Return the parts that refer to this one in a key."""
         return [other for other in self.parts if any(part in targets for targets in other.links.values())]
 
     def insert_before(self, part: Part, *new: Part) -> None:
@@ -104,17 +122,17 @@ class Draft:
         self.parts[index:index] = new
         self.weights_differ |= any(added.arrays for added in new)
 
-    def finish_with(self, part: Part, new: Part) -> None:
-        """Add a layer that does the last of this one's work."""
+    def insert_after(self, part: Part, new: Part) -> None:
+        """Insert a layer that takes over the last stage of `part`'s work."""
         self.parts.insert(self.parts.index(part) + 1, new)
-        self.hand_over(part, new)
+        self.redirect(part, new)
 
-    def hand_over(self, part: Part, heir: Part) -> None:
-        """What `part` gave now comes from `heir`."""
+    def redirect(self, part: Part, successor: Part) -> None:
+        """Make the layers that read `part` read `successor` instead."""
         for other in self.parts:
             for key in other.links.keys() & INPUT_KEYS:
-                other.links[key] = [heir if target is part else target for target in other.links[key]]
-        heir.origin, part.origin = part.origin, None
+                other.links[key] = [successor if target is part else target for target in other.links[key]]
+        successor.origin, part.origin = part.origin, None
 
     def remove(self, parts: Iterable[Part]) -> None:
         gone = set(parts)
@@ -137,7 +155,7 @@ class Draft:
         self.drop(part.section, key, "training", "the layer gets its own copy of the weights")
 
     def rename(self, part: Part, kind: str, keys: Mapping[str, object], carried: Iterable[str]) -> None:
-        """Make it another kind of layer. Of its old keys, those of every layer and those in `carried` stay."""
+        """Change a layer's kind. Of its old keys, only `carried` and those that every layer has are kept."""
         section, kept = part.section, {None, *keys, *carried, *keys_of(Layer)}
         section.name, section.header = kind, f"[{kind}]"
         for key, value in keys.items():
@@ -158,21 +176,15 @@ class Draft:
         if key in REFERENCE_KEYS:
             next(part for part in self.parts if part.section is section).links.pop(key, None)
 
-    def record(self, section: Section, key: str | None, text: str, affects: Affects) -> None:
-        self.report.changes.append(Change(f"[{section.name}] {text}", affects, section.line_of(key)))
-
     def note(self, text: str) -> None:
         if text not in self.report.notes:
             self.report.notes.append(text)
-
-    def refusal(self, section: Section, key: str | None, message: str) -> DarknetError:
-        return DarknetError(f"{message}", Location(self.path, section.line_of(key)))
 
     def needs_training(self, what: str) -> None:
         self.note(f"Must be retrained: {what}.")
         self.weights_differ = True
         if self.header:
-            self.header = Header(self.header.version, 0)  # C Darknet would resume, and might stop at once
+            self.header = Header(self.header.version, 0)  # or C Darknet would resume, perhaps past max_batches
 
 
 def _short(value: str) -> str:
@@ -190,7 +202,7 @@ def _references(part: Part, index: int) -> dict[str, list[int]]:
 
 
 def _renumber(part: Part, numbers: Mapping[Part, int]) -> None:
-    """A reference that counted from the start still does, and any other counts back."""
+    """Rewrite a part's references. Absolute layer numbers stay absolute, and all others become relative."""
     for key, targets in part.links.items():
         old = _numbers(part.section, key)
         styles = old if len(old) == len(targets) else [-1] * len(targets)
@@ -200,6 +212,7 @@ def _renumber(part: Part, numbers: Mapping[Part, int]) -> None:
 
 
 def _refill(part: Part, params: Iterable[Param]) -> bool:
+    """Initialize the arrays that are missing or have the wrong shape. Return whether any old weights were lost."""
     old, part.arrays, lost = part.arrays, {}, False
     for number, param in enumerate(params):
         if param.name in old and old[param.name].shape == param.shape:

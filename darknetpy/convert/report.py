@@ -1,4 +1,4 @@
-"""What a conversion changed, and the proof that it kept the outputs."""
+"""The report of a conversion: what changed, and how closely the outputs match."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,16 +8,18 @@ import numpy as np
 
 from darknetpy.errors import DarknetError
 
+Affects = Literal["inference", "training", "nothing"]
+
 
 class Change(NamedTuple):
     text: str
-    affects: Literal["inference", "training", "nothing"]
-    line: int | None = None  # in the source
+    affects: Affects
+    line: int | None = None  # in the source file
 
 
 class Verification(NamedTuple):
-    compared: str  # "the heads' outputs"
-    difference: float  # the largest, as a share of the largest output
+    compared: str  # such as "the outputs"
+    difference: float  # the largest difference, relative to the largest output
 
 
 @dataclass
@@ -30,16 +32,14 @@ class Report:
 def verify_outputs(
     compared: str, expected: Sequence[np.ndarray], found: Sequence[np.ndarray], tolerance: float
 ) -> Verification:
-    """Outputs of both nets on one input. A difference above the tolerance is an error."""
+    """Compare the outputs of two nets on one input. Raise an error if they differ by more than the tolerance."""
     difference = 0.0
     for before, after in zip(expected, found, strict=True):
         if not np.isfinite(before).all():
-            raise DarknetError("the source net's output is not finite, so nothing can be proved; check its weights")
+            raise DarknetError("the source net's output is not finite, so it cannot be verified; check its weights")
         gap = np.abs(before.ravel() - after.ravel()).max(initial=0) if before.size == after.size else np.inf
         difference = max(difference, float(np.nan_to_num(gap, nan=np.inf) / max(np.abs(before).max(initial=0), 1e-6)))
     if difference > tolerance:
-        raise DarknetError(
-            f"the conversion changed {compared} by {difference:.2g} of the largest value, and the limit is "
-            f"{tolerance:g}, so nothing was written; keep using the source model"
-        )
+        cause = f"the conversion changed {compared} (largest relative difference {difference:.2g}, limit {tolerance:g})"
+        raise DarknetError(f"{cause}, so nothing was written; keep using the source model")
     return Verification(compared, difference)

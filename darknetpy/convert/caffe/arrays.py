@@ -1,4 +1,4 @@
-"""Hands each layer its blobs, checked against the shapes that it needs."""
+"""Gives each Caffe layer its weights, checked against the shapes that it needs."""
 
 from collections.abc import Sequence
 from math import prod
@@ -12,11 +12,11 @@ from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import decimal
 from darknetpy.network.model import MAX_PARAMETERS
 
-POSITIONS = {"weights": 0, "slopes": 0, "biases": 1, "scales": 2}  # in lr_mult and decay_mult
+POSITIONS = {"weights": 0, "slopes": 0, "biases": 1, "scales": 2}  # each array's index in lr_mult and decay_mult
 
 
 class Arrays:
-    """Without a caffemodel the values are random, which still serves the proof."""
+    """The weights of a caffemodel. Without one they are random, so that the import can still be verified."""
 
     def __init__(self, path: Path | None, blobs: Blobs) -> None:
         self.path, self.blobs = path, blobs
@@ -24,7 +24,7 @@ class Arrays:
         self._by_share_name: dict[str, np.ndarray] = {}
         self._owners: dict[str, tuple[Part, str]] = {}
         self._borrowed: set[tuple[CaffeLayer, int]] = set()
-        self._drawn = 0
+        self._random_count = 0
 
     def take(self, layer: CaffeLayer, shapes: Sequence[Dims]) -> list[np.ndarray]:
         stored = self.blobs.get(layer.name, {})
@@ -33,7 +33,7 @@ class Arrays:
         self.taken[layer] = arrays = []
         for position, shape in enumerate(shapes):
             name = share_name(layer, position)
-            array = self._by_share_name.get(name, stored.get(position) if self.path else self._draw(layer, shape))
+            array = self._by_share_name.get(name, stored.get(position) if self.path else self._random(layer, shape))
             if array is None:
                 raise self._mismatch(layer, f"{self.path} lacks its {f'blob {position}' if stored else 'weights'}")
             if _without_leading_ones(array.shape) != _without_leading_ones(shape):
@@ -49,7 +49,7 @@ class Arrays:
         return (layer, position) not in self._borrowed
 
     def store(self, part: Part, layer: CaffeLayer, position: int, name: str, array: np.ndarray, slot: str = "") -> None:
-        """Make a blob the part's parameter `name`, or share it with the part that has it already."""
+        """Store a blob as the part's parameter `name`, or link to the part that already has it."""
         owner, owner_slot = self._owners.get(shared := share_name(layer, position), (part, ""))
         if owner is not part:
             if owner_slot != (slot or name) or owner.arrays[name].shape != array.shape:
@@ -62,35 +62,35 @@ class Arrays:
         part.slots.append(slot or name)
         spec = layer.message.param[position] if position < len(layer.message.param) else None
         for key in ("lr_mult", "decay_mult"):
-            set_multiplier(part, key, name, decimal(getattr(spec, key)) if spec else 1.0)
+            part.keys.setdefault(key, {})[POSITIONS[name]] = decimal(getattr(spec, key)) if spec else 1.0
 
-    def _draw(self, layer: CaffeLayer, shape: Dims) -> np.ndarray:
-        self._drawn += prod(shape)
-        if self._drawn > MAX_PARAMETERS:
+    def _random(self, layer: CaffeLayer, shape: Dims) -> np.ndarray:
+        self._random_count += prod(shape)
+        if self._random_count > MAX_PARAMETERS:
             raise layer.error(f"the net has over {MAX_PARAMETERS:,} parameters; make it smaller")
-        values = np.random.default_rng(self._drawn).random(shape, np.float32)
+        values = np.random.default_rng(self._random_count).random(shape, np.float32)
         return (values - 0.5) * (12 / prod(shape[1:])) ** 0.5 if shape[1:] else values + 0.5
 
     def _mismatch(self, layer: CaffeLayer, cause: str) -> Exception:
         return layer.error(f"{cause}; use the prototxt that these weights were trained with, or download them again")
 
 
+def is_shared(layer: CaffeLayer) -> bool:
+    return any(spec.name for spec in layer.message.param)
+
+
 def share_name(layer: CaffeLayer, position: int) -> str:
     return layer.message.param[position].name if position < len(layer.message.param) else ""
 
 
-def set_multiplier(part: Part, key: str, name: str, value: float) -> None:
-    part.keys.setdefault(key, {})[POSITIONS[name]] = value
-
-
-def fix(part: Part, name: str, array: np.ndarray) -> None:
-    """A parameter that our layer has and Caffe's does not."""
+def add_frozen(part: Part, name: str, array: np.ndarray) -> None:
+    """Add a frozen parameter that our layer has and Caffe's lacks."""
     part.arrays[name] = array
-    set_multiplier(part, "lr_mult", name, 0.0)
+    part.keys.setdefault("lr_mult", {})[POSITIONS[name]] = 0.0
 
 
 def finish_multipliers(part: Part) -> None:
-    """Each in its shortest form, and not at all if it is Caffe's default."""
+    """Write lr_mult and decay_mult in their shortest form, and omit them if they are all 1."""
     for key in ("lr_mult", "decay_mult"):
         given = part.keys.pop(key, {})
         first = given.get(0, given.get(2, 1.0))

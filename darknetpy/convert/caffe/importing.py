@@ -1,6 +1,5 @@
-"""An import from start to end: read, translate, write, prove and report."""
+"""Imports a Caffe model: read, translate, write, verify and report."""
 
-import re
 from itertools import islice
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from darknetpy.convert.caffe.arrays import Arrays
 from darknetpy.convert.caffe.draft import Dims, Draft
-from darknetpy.convert.caffe.inputs import Preparation, likely_dims, net_keys, preparation_of, stated_dims
+from darknetpy.convert.caffe.inputs import Preprocessing, likely_dims, net_keys, preprocessing_of, stated_dims
 from darknetpy.convert.caffe.translation import KNOWN_TYPES, Translation
 from darknetpy.convert.caffe.verify import verify_import
 from darknetpy.convert.caffe.wiring import Wiring, wire
@@ -18,14 +17,11 @@ from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.caffe.blobs import Blobs, read_blobs
 from darknetpy.formats.caffe.net import read_net
 from darknetpy.formats.cfg import parse_cfg
-from darknetpy.formats.run_files import (
-    CFG_FILE,
-    CONVERTED_WEIGHTS,
-)
+from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS
 from darknetpy.formats.weights import Header, write_weights
 from darknetpy.network.model import Model, build_model
 
-MAX_GUESSED_STEPS = 200_000
+MAX_TRIAL_LAYERS = 200_000
 STATE_THE_SIZE = 'give the deploy prototxt, or put a layer of type "Input" in its place'
 
 
@@ -38,40 +34,42 @@ def import_model(
     mean: tuple[float, ...] = (),
     bgr: bool = False,
 ) -> Report:
-    """Writes model.cfg and model.weights; only the cfg if the net has weights and no caffemodel gives them."""
+    """Write model.cfg and model.weights. If the net needs weights and no caffemodel is given, write only the cfg."""
     wiring = wire(read_net(prototxt, KNOWN_TYPES), KNOWN_TYPES)
     blobs, notes = read_blobs(caffemodel) if caffemodel else {}, []
     if not (dims := stated_dims(wiring)):
-        dims = _fitting_dims(wiring, caffemodel, blobs)
+        dims = _guess_dims(wiring, caffemodel, blobs)
         notes.append(f"The data layer states no shape; {dims[3]}x{dims[2]}x{dims[1]} fits, so check it in [net]")
-    preparation, changes = preparation_of(wiring, dims, scale, mean, bgr)
+    preprocessing, changes = preprocessing_of(wiring, dims, scale, mean, bgr)
     translation = Translation(wiring, dims, Arrays(caffemodel, blobs))
-    translation.run(preparation.bgr)
+    translation.run(preprocessing.bgr)
     for layer, arrays in translation.arrays.taken.items():
         if not all(np.isfinite(array).all() for array in arrays):
             raise layer.error(f"{caffemodel} holds NaN or infinite values for it; use an earlier snapshot")
 
     draft, weights = translation.draft, folder / CONVERTED_WEIGHTS
-    text = draft.text(
-        net_keys(wiring, dims, preparation) | ({} if caffemodel or not translation.arrays.taken else {"init": "xavier"})
-    )
-    model = _checked(text, draft, prototxt)
+    needs_weights = translation.arrays.taken and not caffemodel
+    text = draft.text(net_keys(wiring, dims, preprocessing) | ({"init": "xavier"} if needs_weights else {}))
+    model = _build(text, draft, prototxt)
     pairs = zip(draft.sections(), model.params, strict=True)
     write_weights(weights, Header(), (part.arrays[param.name] for part, params in pairs for param in params))
-    verification = verify_import(translation, preparation, model, weights)
-    if translation.arrays.taken and not caffemodel:
+    verification = verify_import(translation, preprocessing, model, weights)
+    if needs_weights:
         weights.unlink()
-        notes.append("Without a caffemodel there are no weights; the proof used random ones")
+        notes.append("Without a caffemodel there are no weights; verification used random ones")
     with atomic_write(folder / CFG_FILE) as file:
         file.write(text.encode())
-    changes += [*wiring.changes, *draft.changes, *_frozen_statistics(wiring)]
-    return Report(changes, notes + _notes(translation, preparation), verification)
+    changes += [*wiring.changes, *draft.changes]
+    if frozen := [node.layer for node in wiring.nodes if node.layer.message.batch_norm_param.use_global_stats]:
+        text = f"{len(frozen)} BatchNorm layer(s) have use_global_stats, but training uses each batch's statistics"
+        changes.append(Change(text, "training", frozen[0].line))
+    return Report(changes, notes + _notes(translation, preprocessing), verification)
 
 
-def _fitting_dims(wiring: Wiring, caffemodel: Path | None, blobs: Blobs) -> Dims:
-    """The first likely shape at which the weights fit. Only an InnerProduct can tell one side from another."""
+def _guess_dims(wiring: Wiring, caffemodel: Path | None, blobs: Blobs) -> Dims:
+    """Return the first candidate input shape that the weights fit. Only an InnerProduct fixes the image size."""
     failures: list[tuple[int, DarknetError]] = []
-    candidates = list(islice(likely_dims(wiring), max(MAX_GUESSED_STEPS // len(wiring.steps), 4)))
+    candidates = list(islice(likely_dims(wiring), max(MAX_TRIAL_LAYERS // len(wiring.nodes), 4)))
 
     def fits(dims: Dims) -> bool:
         translation = Translation(wiring, dims, Arrays(caffemodel, blobs))
@@ -87,43 +85,34 @@ def _fitting_dims(wiring: Wiring, caffemodel: Path | None, blobs: Blobs) -> Dims
     if dims is None:
         raise max(failures, key=lambda failure: failure[0])[1]
     if not dims or (is_guess and fits((*dims[:2], 4 * dims[2], 4 * dims[3]))):
-        raise wiring.source.error(f"neither it nor any weights tell the size of its images; {STATE_THE_SIZE}")
+        raise wiring.source.error(f"neither this layer nor the weights give the image size; {STATE_THE_SIZE}")
     return dims
 
 
-def _checked(text: str, draft: Draft, prototxt: Path) -> Model:
-    """Our layers have limits of their own. An error from one is moved to the Caffe layer that it stands for."""
+def _build(text: str, draft: Draft, prototxt: Path) -> Model:
+    """Build the model. If one of our layers rejects its settings, report that at the Caffe layer it came from."""
     cfg = parse_cfg(text, prototxt)
     try:
         return build_model(cfg, quiet=True)
     except DarknetError as error:
-        if not (found := re.match(rf"{re.escape(str(prototxt))}:(\d+): (?:layer \d+ \S+: )?(.*)", str(error))):
+        if error.path != prototxt or error.line is None:
             raise
-        sections = zip([draft.input, *draft.sections()], cfg.sections, strict=True)
-        *_, part = (part for part, section in sections if section.line <= int(found[1]))
-        raise part.layers[0].error(found[2]) from None
+        parts = [draft.input, *draft.sections()]  # one for each section; the input stands for [net]
+        index = sum(section.line <= error.line for section in cfg.sections) - 1
+        own_label = f"layer {index - 1} [{parts[index].kind}]: "  # it names a cfg that the user will never see
+        raise parts[index].layers[0].error(error.message.removeprefix(own_label)) from None
 
 
-def _frozen_statistics(wiring: Wiring) -> list[Change]:
-    frozen = [step.layer for step in wiring.steps if step.layer.message.batch_norm_param.use_global_stats]
-    text = f"{len(frozen)} BatchNorm layer(s) have use_global_stats, but training uses each batch's statistics"
-    return [Change(text, "training", frozen[0].line)] if frozen else []
-
-
-def _notes(translation: Translation, preparation: Preparation) -> list[str]:
-    wiring, notes = translation.wiring, []
-    if preparation == Preparation():
-        notes.append(
-            "Pictures reach the net as RGB from 0 to 1; if it was trained otherwise, use --scale, --mean, --bgr"
-        )
+def _notes(translation: Translation, preprocessing: Preprocessing) -> list[str]:
+    wiring, order = translation.wiring, " in BGR order" if preprocessing.bgr else ""
+    if preprocessing == Preprocessing():
+        notes = ["Images reach the net as RGB from 0 to 1; if it was trained otherwise, use --scale, --mean, --bgr"]
     else:
-        means, order = ", ".join(f"{mean:g}" for mean in preparation.mean), " in BGR order" * preparation.bgr
-        notes.append(
-            f"The cfg takes pictures from 0 to 1, and makes them (0..255 - [{means}]) * {preparation.scale:g}{order}"
-        )
+        means = ", ".join(f"{mean:g}" for mean in preprocessing.mean)
+        notes = [f"The cfg converts images from 0..1 to (0..255 - [{means}]) * {preprocessing.scale:g}{order}"]
     numbers = {part: number for number, part in enumerate(translation.draft.sections())}
     main = wiring.output
-    others = [step.output for step in wiring.steps if not step.output.readers and step.output is not main]
+    others = [node.output for node in wiring.nodes if not node.output.readers and node.output is not main]
     if places := [f"{value.name[:80]!r} is layer {numbers.get(translation.blobs[value].part, 0)}" for value in others]:
         notes.append(f"The last layer gives {main.name[:80]!r}; of the other outputs, {', '.join(places[:20])}")
     return notes

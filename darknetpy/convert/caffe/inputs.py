@@ -1,4 +1,4 @@
-"""The [net] section: the input's shape, how pixels are prepared, and what the data layer says about training."""
+"""Builds the [net] section: the input's shape, the preprocessing, and the data layer's training settings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,34 +6,29 @@ from math import isfinite
 from os.path import isfile
 from pathlib import Path
 
-from darknetpy.convert.caffe.draft import Dims, held_shape
+from darknetpy.convert.caffe.draft import Dims, nchw_shape
 from darknetpy.convert.caffe.wiring import Wiring
 from darknetpy.convert.report import Change
 from darknetpy.errors import DarknetError
 from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import BlobProto, Message, blob_to_array, decimal, read_binary_message
 
-LARGEST_GUESS = 512
-UPDATES = 10_000  # only a solver file says how long to train
-DATA_SETTINGS = {
-    "Data": "data_param",
-    "ImageData": "image_data_param",
-    "HDF5Data": "hdf5_data_param",
-    "MemoryData": "memory_data_param",
-}
+MAX_GUESSED_SIDE = 512
+MAX_BATCHES = 10_000  # only a solver file says how long to train
+DATA_SETTINGS = {"Data": "data", "ImageData": "image_data", "HDF5Data": "hdf5_data", "MemoryData": "memory_data"}
 
 
 @dataclass(frozen=True)
-class Preparation:
-    """The Caffe net takes (pixel - mean) * scale, for pixels of 0 to 255. Ours are fractions, in RGB order."""
+class Preprocessing:
+    """The Caffe net takes (pixel - mean) * scale, for pixels from 0 to 255. darknetpy's are RGB from 0 to 1."""
 
     scale: float = 1 / 255
-    mean: tuple[float, ...] = (0.0,)  # in the Caffe net's order
+    mean: tuple[float, ...] = (0.0,)  # in the Caffe net's channel order
     bgr: bool = False
 
 
 def transform_of(layer: CaffeLayer) -> Message:
-    """With the settings that old files keep beside the data's source."""
+    """Return a layer's transform_param, merged with the settings that old files keep in the data parameters."""
     transform = type(layer.message.transform_param)()
     for field, value in (*layer.message.data_param.ListFields(), *layer.message.image_data_param.ListFields()):
         if field.name in ("scale", "mean_file", "crop_size", "mirror"):
@@ -43,7 +38,7 @@ def transform_of(layer: CaffeLayer) -> Message:
 
 
 def batch_of(layer: CaffeLayer) -> int:
-    return max(getattr(layer.message, DATA_SETTINGS[layer.type]).batch_size, 1)
+    return max(getattr(layer.message, f"{DATA_SETTINGS[layer.type]}_param").batch_size, 1)
 
 
 def training_batch(wiring: Wiring, dims: Dims) -> int:
@@ -51,7 +46,7 @@ def training_batch(wiring: Wiring, dims: Dims) -> int:
 
 
 def stated_dims(wiring: Wiring) -> Dims | None:
-    """The input's shape, batch first, if the prototxt gives all of it."""
+    """Return the input's shape, batch first, if the prototxt gives all of it."""
     layer, message = wiring.source, wiring.source.message
     if layer.type in DATA_SETTINGS:
         memory = message.memory_data_param
@@ -67,7 +62,7 @@ def stated_dims(wiring: Wiring) -> Dims | None:
 
 
 def likely_dims(wiring: Wiring) -> Iterator[Dims]:
-    """A database's image size is not in the prototxt. These are the candidates, roundest side first."""
+    """Return candidate input shapes for a database, whose image size no prototxt gives. Round sizes come first."""
     layer, transform = wiring.source, transform_of(wiring.source)
     images, mean = layer.message.image_data_param, _mean_file(layer)
     if transform.crop_size:
@@ -77,15 +72,15 @@ def likely_dims(wiring: Wiring) -> Iterator[Dims]:
     elif mean:
         sizes = [_mean_image(mean)[1]]
     else:
-        sizes = [(side, side) for side in sorted(range(1, LARGEST_GUESS + 1), key=lambda side: -(side & -side))]
+        sizes = [(side, side) for side in sorted(range(1, MAX_GUESSED_SIDE + 1), key=lambda side: -(side & -side))]
     channels = (1, 3) if transform.force_gray or not images.is_color else (3, 1, 2, 4)
     return ((batch_of(layer), count, *size) for size in sizes for count in channels)
 
 
-def preparation_of(
+def preprocessing_of(
     wiring: Wiring, dims: Dims, scale: float | None, mean: tuple[float, ...], bgr: bool
-) -> tuple[Preparation, list[Change]]:
-    """The flags win over the prototxt."""
+) -> tuple[Preprocessing, list[Change]]:
+    """Combine the flags with the prototxt's transform_param. The flags take precedence."""
     layer, transform, changes = wiring.source, transform_of(wiring.source), []
     if not all(map(isfinite, (scale or 0, *mean, transform.scale, *transform.mean_value))) or scale == 0:
         raise DarknetError("the scale and the mean must be finite numbers, and the scale may not be 0; correct them")
@@ -97,7 +92,7 @@ def preparation_of(
             mean, text = _mean_image(path)[0], f"the mean image {name} became one mean for each channel"
         else:
             is_stated = transform.HasField("scale")
-            text = f"the mean image {name} was not found, so pictures will score badly; convert again with --mean"
+            text = f"the mean image {name} was not found, so predictions will be poor; convert again with --mean"
         changes.append(Change(text, "inference", layer.line))
     if len(mean) not in (0, 1, dims[1]):
         raise layer.error(f"there are {len(mean)} means for {dims[1]} channels; give one, or one for each")
@@ -105,34 +100,35 @@ def preparation_of(
         raise layer.error(f"--bgr needs 3 channels, and the input has {dims[1]}; leave it out")
     bgr = bgr or (is_stated and layer.type == "ImageData" and dims[1] == 3)  # Caffe decodes with OpenCV
     if scale is None:
-        scale = decimal(transform.scale) if is_stated or mean else Preparation.scale
-    return Preparation(scale, mean or Preparation.mean, bgr), changes
+        scale = decimal(transform.scale) if is_stated or mean else Preprocessing.scale
+    return Preprocessing(scale, mean or Preprocessing.mean, bgr), changes
 
 
-def net_keys(wiring: Wiring, dims: Dims, preparation: Preparation) -> dict[str, object]:
-    shape, trained = held_shape((1, *dims[1:])), wiring.training_source
+def net_keys(wiring: Wiring, dims: Dims, preprocessing: Preprocessing) -> dict[str, object]:
+    shape, trained = nchw_shape((1, *dims[1:])), wiring.training_source
     keys: dict[str, object] = {"batch": training_batch(wiring, dims)}
     keys |= {"inputs": shape.c} if len(dims) == 2 else {"width": shape.w, "height": shape.h, "channels": shape.c}
-    if abs(255 * preparation.scale - 1) > 1e-6:
-        keys["input_scale"] = 255 * preparation.scale
-    if any(preparation.mean):
-        keys["input_shift"] = [-mean * preparation.scale for mean in preparation.mean][:: -1 if preparation.bgr else 1]
+    if abs(255 * preprocessing.scale - 1) > 1e-6:
+        keys["input_scale"] = 255 * preprocessing.scale
+    if any(preprocessing.mean):
+        means = preprocessing.mean[::-1] if preprocessing.bgr else preprocessing.mean
+        keys["input_shift"] = [-mean * preprocessing.scale for mean in means]
     transform, images = transform_of(trained), trained.message.image_data_param
     side = max(shape.h, shape.w, min(images.new_height, images.new_width) if transform.crop_size else 0)
-    return keys | {"flip": int(transform.mirror), "min_crop": side, "max_crop": side, "max_batches": UPDATES}
+    return keys | {"flip": int(transform.mirror), "min_crop": side, "max_crop": side, "max_batches": MAX_BATCHES}
 
 
 def _mean_file(layer: CaffeLayer) -> Path | None:
-    """Caffe looks from the folder that it was run in, which is usually above the prototxt."""
+    """Find the mean file. Caffe resolves it from its working directory, which is usually above the prototxt."""
     stated, folders = Path(transform_of(layer).mean_file), layer.path.resolve().parents
     places = [stated, *(folder / stated for folder in folders), folders[0] / stated.name]
     return next((path for path in places if isfile(path)), None)  # noqa: PTH113 - it never raises
 
 
 def _mean_image(path: Path) -> tuple[tuple[float, ...], tuple[int, int]]:
-    """Each channel's mean, and the height and width."""
-    image = blob_to_array(read_binary_message(path, BlobProto, "mean"), str(path))
+    """Return a mean file's mean for each channel, and its height and width."""
+    image = blob_to_array(read_binary_message(path, BlobProto, "mean"), path, "the mean image")
     if image.ndim < 3:
-        raise DarknetError("this is no mean image; give the means with --mean", path)
+        raise DarknetError("this is not a mean image; give the means with --mean", path)
     planes = image.reshape(-1, *image.shape[-2:])
     return tuple(planes.mean((1, 2), dtype=float).tolist()), planes.shape[1:]

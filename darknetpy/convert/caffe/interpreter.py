@@ -1,4 +1,4 @@
-"""Runs a Caffe net forward, for the proof. It reads the settings itself, and shares no arithmetic with our layers."""
+"""A NumPy forward pass of a Caffe net, for verification. It shares no code with the translation or our layers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -16,12 +16,12 @@ Arrays = Sequence[np.ndarray]
 @np.errstate(all="ignore")
 def run_caffe(wiring: Wiring, blobs: Mapping[CaffeLayer, Arrays], x: np.ndarray, wanted: Sequence[Value]) -> Arrays:
     values, kept = {wiring.input: x}, set(wanted)
-    last_readers = {value: step for step in wiring.steps for value in step.inputs}
-    for step in wiring.steps:
-        inputs = (values[value] for value in step.inputs)
-        values[step.output] = FORWARD[step.layer.type](step.layer.message, blobs.get(step.layer, ()), *inputs)
-        for value in set(step.inputs) - kept:
-            if last_readers[value] is step:
+    last_readers = {value: node for node in wiring.nodes for value in node.inputs}
+    for node in wiring.nodes:
+        inputs = (values[value] for value in node.inputs)
+        values[node.output] = FORWARD[node.layer.type](node.layer.message, blobs.get(node.layer, ()), *inputs)
+        for value in set(node.inputs) - kept:
+            if last_readers[value] is node:
                 del values[value]
     return [values[value] for value in wanted]
 
@@ -32,11 +32,11 @@ def _sides(settings: Message, key: str, default: int) -> list[int]:
     return [down, across] if down or across else [both[0], both[-1]]
 
 
-def _taps(x: np.ndarray, size: Sequence[int], stride: list[int], step: list[int]) -> Iterator[np.ndarray]:
-    """For each place in a window, what all the windows see there."""
-    rows, columns = (x.shape[2 + axis] - (size[axis] - 1) * step[axis] for axis in (0, 1))
+def _taps(x: np.ndarray, size: Sequence[int], stride: list[int], dilation: list[int]) -> Iterator[np.ndarray]:
+    """Yield, for each position in the kernel, the input values that all the windows see there."""
+    rows, columns = (x.shape[2 + axis] - (size[axis] - 1) * dilation[axis] for axis in (0, 1))
     for i, j in np.ndindex(*size):
-        yield x[:, :, i * step[0] :, j * step[1] :][:, :, : rows : stride[0], : columns : stride[1]]
+        yield x[:, :, i * dilation[0] :, j * dilation[1] :][:, :, : rows : stride[0], : columns : stride[1]]
 
 
 def _along(values: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray:
@@ -90,8 +90,8 @@ def _local_response(layer: Message, blobs: Arrays, x: np.ndarray) -> np.ndarray:
 
 
 def _batch_norm(layer: Message, blobs: Arrays, x: np.ndarray) -> np.ndarray:
-    share = 1 / blobs[2][0] if blobs[2][0] else 0
-    mean, variance = (_along(sums * share, x, 1) for sums in blobs[:2])
+    factor = 1 / blobs[2][0] if blobs[2][0] else 0
+    mean, variance = (_along(sums * factor, x, 1) for sums in blobs[:2])
     return (x - mean) / np.sqrt(variance + layer.batch_norm_param.eps)
 
 
@@ -116,9 +116,8 @@ def _reshape(layer: Message, blobs: Arrays, x: np.ndarray) -> np.ndarray:
     settings = layer.reshape_param
     start = settings.axis % (x.ndim + 1)
     middle = [x.shape[axis] if side == 0 else side for axis, side in enumerate(settings.shape.dim, start)]
-    return x.reshape(
-        (*x.shape[:start], *middle, *(() if settings.num_axes < 0 else x.shape[start + settings.num_axes :]))
-    )
+    after = () if settings.num_axes < 0 else x.shape[start + settings.num_axes :]
+    return x.reshape((*x.shape[:start], *middle, *after))
 
 
 def _flatten(layer: Message, blobs: Arrays, x: np.ndarray) -> np.ndarray:
@@ -135,7 +134,7 @@ def _upsample(layer: Message, blobs: Arrays, x: np.ndarray) -> np.ndarray:
     return np.kron(x, np.ones((int(layer.upsample_param.scale),) * 2, x.dtype))
 
 
-def _rectified(x: np.ndarray, slope: np.ndarray | float) -> np.ndarray:
+def _leaky_relu(x: np.ndarray, slope: np.ndarray | float) -> np.ndarray:
     return np.maximum(x, 0) + slope * np.minimum(x, 0)
 
 
@@ -150,8 +149,8 @@ FORWARD: dict[str, Callable[..., np.ndarray]] = {
     "InnerProduct": _inner_product,
     "LRN": _local_response,
     "Pooling": _pooling,
-    "PReLU": lambda layer, blobs, x: _rectified(x, _along(blobs[0], x, 1)),
-    "ReLU": lambda layer, blobs, x: _rectified(x, layer.relu_param.negative_slope),
+    "PReLU": lambda layer, blobs, x: _leaky_relu(x, _along(blobs[0], x, 1)),
+    "ReLU": lambda layer, blobs, x: _leaky_relu(x, layer.relu_param.negative_slope),
     "Reshape": _reshape,
     "Scale": _scale,
     "Sigmoid": lambda layer, blobs, x: 1 / (1 + np.exp(-x)),

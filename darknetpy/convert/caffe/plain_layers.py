@@ -1,9 +1,9 @@
-"""Translating the layers that have no blobs. A plain Darknet section is used wherever it says the same."""
+"""Translates the Caffe layers that have no weights, to standard Darknet sections wherever those are equivalent."""
 
 from dataclasses import replace
 from math import prod
 
-from darknetpy.convert.caffe.draft import Blob, Dims, Draft, held_shape
+from darknetpy.convert.caffe.draft import Blob, Dims, Draft, nchw_shape
 from darknetpy.convert.caffe.windows import pair_keys, stated_pair
 from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import decimal, enum_name
@@ -19,7 +19,7 @@ def activation(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
     slope = decimal(layer.message.relu_param.negative_slope)
     name = {"Sigmoid": "logistic", "TanH": "tanh"}.get(layer.type, NAMED_SLOPES.get(slope))
     keys: dict[str, object] = {"activation": name} if name else {"activation": "relu", "negative_slope": slope}
-    if part := draft.open_part(x, WITH_ACTIVATION):
+    if part := draft.fusable_part(x, WITH_ACTIVATION):
         part.keys |= keys
         part.layers.append(layer)
         return x
@@ -32,15 +32,14 @@ def pooling(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
         raise layer.error("stochastic pooling is not implemented; use MAX or AVE")
     if settings.global_pooling:
         kind, keys = ("avgpool", {}) if method == "ave" else ("pooling", {"global_pooling": 1})
-        return draft.add(kind, x, keys, (1, x.held.c, 1, 1))
-    defaults = {"kernel_size": None, "stride": 1, "pad": 0}
-    size, stride, padding = (stated_pair(layer, settings, *item) for item in defaults.items())
-    ceil, sides = settings.ceil_mode and enum_name(settings, "round_mode") == "CEIL", (x.held.h, x.held.w)
+        return draft.add(kind, x, keys, (1, x.nchw.c, 1, 1))
+    size, stride, padding = (stated_pair(layer, settings, key) for key in ("kernel_size", "stride", "pad"))
+    ceil, sides = settings.ceil_mode and enum_name(settings, "round_mode") == "CEIL", (x.nchw.h, x.nchw.w)
     try:
         windows = count_windows(sides, size, stride, padding, ceil)
     except ValueError as error:
         raise layer.error(str(error)) from None
-    dims, window = (1, x.held.c, *windows), pair_keys("size", size) | pair_keys("stride", stride)
+    dims, window = (1, x.nchw.c, *windows), pair_keys("size", size) | pair_keys("stride", stride)
     # Darknet puts the odd cell of its total padding last, which rounds up a stride of 2.
     total = 2 * padding[0] + (stride[0] - 1 if ceil else 0)
     is_square = all(down == across for down, across in (size, stride, padding))
@@ -59,7 +58,7 @@ def local_response(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
 
 
 def dropout(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
-    x = x if x.is_private else draft.copy(x)  # ours works in place, and other readers must not see its zeros
+    x = x if x.is_exclusive else draft.copy(x)  # [dropout] works in place, so other readers need a copy
     return draft.add("dropout", x, {"probability": decimal(layer.message.dropout_param.dropout_ratio)})
 
 
@@ -67,11 +66,7 @@ def upsample(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
     scale, x = layer.message.upsample_param.scale, draft.maps(x, rank=4)
     if not (scale >= 1 and scale.is_integer()):
         raise layer.error(f"its scale is {scale:g}; give a whole number of 1 or more")
-    return draft.add("upsample", x, {"stride": int(scale)}, (1, x.held.c, x.held.h * int(scale), x.held.w * int(scale)))
-
-
-def split(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
-    return x
+    return draft.add("upsample", x, {"stride": int(scale)}, (1, x.nchw.c, x.nchw.h * int(scale), x.nchw.w * int(scale)))
 
 
 def concat(draft: Draft, layer: CaffeLayer, x: Blob, *others: Blob) -> Blob:
@@ -79,7 +74,7 @@ def concat(draft: Draft, layer: CaffeLayer, x: Blob, *others: Blob) -> Blob:
     axis = draft.axis(x, settings.concat_dim if settings.HasField("concat_dim") else settings.axis)
     if not others:
         return x
-    draft.keep_images_apart(axis)
+    draft.check_per_image(axis)
     blobs = x, *others
     if len({(len(blob.dims), blob.dims[:axis], blob.dims[axis + 1 :]) for blob in blobs}) > 1:
         raise layer.error(f"its bottoms may differ only along axis {axis}, but are {_listed(blobs)}; correct them")
@@ -87,7 +82,7 @@ def concat(draft: Draft, layer: CaffeLayer, x: Blob, *others: Blob) -> Blob:
     (first, start, _), length = views[0], sum(blob.dims[axis] for blob in blobs)
     keys = {"layers": [view.part for view, _, _ in views]} | ({"axis": start} if start > 1 else {})
     y = draft.add("route", x, keys, (*x.dims[:axis], length, *x.dims[axis + 1 :]))
-    return replace(y, held=Shape._make((*first.held[: start - 1], length, *first.held[start:])))
+    return replace(y, nchw=Shape._make((*first.nchw[: start - 1], length, *first.nchw[start:])))
 
 
 def eltwise(draft: Draft, layer: CaffeLayer, x: Blob, *others: Blob) -> Blob:
@@ -104,7 +99,7 @@ def eltwise(draft: Draft, layer: CaffeLayer, x: Blob, *others: Blob) -> Blob:
     if operation == "sum" and set(factors) <= {1}:
         kind = "shortcut"
     elif operation == "prod" and len(views) == 2:
-        kind, keys = "sam", {"from": [views[1].part]}
+        kind = "sam"
     else:
         kind, keys = "eltwise", keys | ({"coeff": factors} if operation == "sum" else {"operation": operation})
     return draft.add(kind, views[0], keys | {"activation": "linear"})
@@ -117,7 +112,7 @@ def reshape(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
     keeps_batch = axis > 0 or (axis == 0 and shape[:1] == [0])
     if not (keeps_batch and shape and x.is_plain and len(x.dims) == 4 >= len(dims)):
         return replace(x, dims=dims)
-    # In Caffe's own terms, so that it follows the size of the input.
+    # Keep Caffe's own arguments, so that the reshape adapts when the input size changes.
     keys = {"shape": shape} | ({"axis": axis} if axis else {}) | ({"num_axes": count} if count >= 0 else {})
     return draft.add("reshape", draft.view(x), keys, dims)
 
@@ -128,7 +123,7 @@ def flatten(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
     if last < first:
         raise layer.error("its end_axis comes before its axis; correct either")
     dims = _reshaped(draft, x, [-1], first, last - first + 1)
-    if not (first and x.is_plain) or held_shape(dims) == x.held:
+    if not (first and x.is_plain) or nchw_shape(dims) == x.nchw:
         return replace(x, dims=dims)
     return draft.add("flatten", draft.view(x), {"axis": first, "end_axis": last}, dims)
 
@@ -147,13 +142,13 @@ def softmax(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
     axis = draft.axis(x, layer.message.softmax_param.axis)
     if axis == 0 and x.dims[0] == 1:
         return draft.add("axis_softmax", x, {"axis": 0})
-    draft.keep_images_apart(axis)
+    draft.check_per_image(axis)
     x, axis, _ = draft.around(x, axis, axis + 1)
     return draft.add("axis_softmax", x, {"axis": axis})
 
 
 def softmax_loss(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
-    """Also for a deploy net's last Softmax, which makes that net trainable."""
+    """Translate SoftmaxWithLoss, or a deploy net's last Softmax, so that the net can be trained."""
     settings, axis = layer.message.loss_param, draft.axis(x, layer.message.softmax_param.axis)
     if axis == 0:
         raise layer.error("its classes lie along the batch; use axis 1 or more")
@@ -162,9 +157,9 @@ def softmax_loss(draft: Draft, layer: CaffeLayer, x: Blob) -> Blob:
     if settings.HasField("normalize") and not settings.HasField("normalization"):
         normalization = "valid" if settings.normalize else "batch_size"
     # [softmax] takes all the values at once, and a map that is 1x1 now may grow with the input.
-    is_list = x.dims[axis] == prod(x.dims) and (len(x.dims) == 2 or x.part.kind == "avgpool")
-    if is_list and not keys and normalization != "none":
-        return replace(draft.add("softmax", x, {}), held=Shape(x.held.size, 1, 1))
+    is_vector = x.dims[axis] == prod(x.dims) and (len(x.dims) == 2 or x.part.kind == "avgpool")
+    if is_vector and not keys and normalization != "none":
+        return replace(draft.add("softmax", x, {}), nchw=Shape(x.nchw.size, 1, 1))
     x, axis, _ = draft.around(x, axis, axis + 1)
     return draft.add("softmax_loss", x, {"axis": axis, "normalization": normalization} | keys)
 

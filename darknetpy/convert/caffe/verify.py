@@ -1,10 +1,10 @@
-"""Runs the Caffe net and the files that were written for it on the same input."""
+"""Verifies an import: runs the Caffe net and the written files on the same random input."""
 
 from pathlib import Path
 
 import numpy as np
 
-from darknetpy.convert.caffe.inputs import Preparation
+from darknetpy.convert.caffe.inputs import Preprocessing
 from darknetpy.convert.caffe.interpreter import run_caffe
 from darknetpy.convert.caffe.translation import Translation
 from darknetpy.convert.report import Verification, verify_outputs
@@ -15,20 +15,20 @@ TOLERANCE = 1e-3
 MAX_VALUES = 1 << 28  # in one blob
 
 
-def verify_import(translation: Translation, preparation: Preparation, model: Model, weights: Path) -> Verification:
+def verify_import(translation: Translation, preprocessing: Preprocessing, model: Model, weights: Path) -> Verification:
     wiring, (batch, *sides) = translation.wiring, translation.dims
-    if all(step.layer.type != "Reshape" for step in wiring.steps):  # only its shape can spell out the batch
+    if all(node.layer.type != "Reshape" for node in wiring.nodes):  # only a Reshape can depend on the batch size
         batch = min(batch, 2)
-    if batch * max(blob.held.size for blob in translation.blobs.values()) > MAX_VALUES:
+    if batch * max(blob.nchw.size for blob in translation.blobs.values()) > MAX_VALUES:
         raise wiring.source.error(f"a blob would hold over {MAX_VALUES:,} values; declare a smaller input or batch")
-    # A saturated softmax hides errors, so what it reads is compared too.
-    ends = [step for step in wiring.steps if not step.output.readers or step.output is wiring.output]
-    logits = [step.inputs[0] for step in ends if step.layer.type.startswith("Softmax")]
-    values = [value for value in (*(step.output for step in ends), *logits) if value is not wiring.input]
+    # A saturated softmax hides errors, so its logits are compared too.
+    ends = [node for node in wiring.nodes if not node.output.readers or node.output is wiring.output]
+    logits = [node.inputs[0] for node in ends if node.layer.type.startswith("Softmax")]
+    values = [value for value in (*(node.output for node in ends), *logits) if value is not wiring.input]
 
     x = np.random.default_rng(0).random((batch, *sides), np.float32)
-    mean = np.array(preparation.mean, np.float32).reshape(-1, *[1] * (x.ndim - 2))
-    prepared = (255 * (x[:, ::-1] if preparation.bgr else x) - mean) * preparation.scale
+    mean = np.array(preprocessing.mean, np.float32).reshape(-1, *[1] * (x.ndim - 2))
+    prepared = (255 * (x[:, ::-1] if preprocessing.bgr else x) - mean) * preprocessing.scale
     expected = run_caffe(wiring, translation.arrays.taken, prepared, values)
 
     trace = model.trace(batch)

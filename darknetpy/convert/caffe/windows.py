@@ -1,14 +1,16 @@
-"""Caffe's ways to state a window, and ours."""
+"""Reads Caffe's kernel sizes, strides and padding, and writes them as cfg keys."""
 
 from darknetpy.formats.caffe.net import CaffeLayer
 from darknetpy.formats.caffe.schema import Message
 from darknetpy.graph.ops import Pair
 
+DEFAULTS = {"kernel_size": None, "stride": 1, "pad": 0, "dilation": 1}
 
-def stated_pair(layer: CaffeLayer, settings: Message, key: str, default: int | None) -> Pair:
-    """(y, x), from one number, a list of two, or the `_h` and `_w` forms."""
+
+def stated_pair(layer: CaffeLayer, settings: Message, key: str) -> Pair:
+    """Return a setting as (y, x). Caffe gives one number, a list of two, or the `_h` and `_w` forms."""
     given = {field.name: value for field, value in settings.ListFields()}
-    stem, plain = key.removesuffix("_size"), given.get(key, [])
+    stem, plain, default = key.removesuffix("_size"), given.get(key, []), DEFAULTS[key]
     values = [plain] if isinstance(plain, int) else list(plain)
     if f"{stem}_h" in given or f"{stem}_w" in given:
         if values:

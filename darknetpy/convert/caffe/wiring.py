@@ -1,4 +1,4 @@
-"""One net from a prototxt's two phases, in which every value is written once."""
+"""Joins a prototxt's test and training phases into one graph, with a new value for each in-place result."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -23,8 +23,8 @@ class Value:
 
 
 @dataclass(eq=False)
-class Step:
-    """A layer with one result. A loss's is its prediction, and its labels are not among its inputs."""
+class Node:
+    """A layer with one output. For a loss, the output is the prediction, and the labels are not among the inputs."""
 
     layer: CaffeLayer
     inputs: list[Value]
@@ -38,21 +38,21 @@ class Wiring:
     source: CaffeLayer  # gives the input at test time
     training_source: CaffeLayer
     input: Value
-    steps: list[Step] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
 
     @cached_property
     def output(self) -> Value:
-        """The last result at test time, or the loss that training puts on it."""
-        last = next((step for step in reversed(self.steps) if not step.training_only), self.steps[-1]).output
-        for step in self.steps:
-            if step.inputs[0] is last and step.layer.type in ("Dropout", *LOSSES):
-                last = step.output
+        """Return the last value at test time, or the output of the loss that training applies to it."""
+        last = next((node for node in reversed(self.nodes) if not node.training_only), self.nodes[-1]).output
+        for node in self.nodes:
+            if node.inputs[0] is last and node.layer.type in ("Dropout", *LOSSES):
+                last = node.output
         return last
 
 
 def wire(net: CaffeNet, known_types: Collection[str]) -> Wiring:
-    tested, trained = ([layer for layer in net.layers if _runs(layer, phase, net.state)] for phase in (TEST, TRAIN))
+    tested, trained = ([layer for layer in net.layers if _included(layer, phase, net.state)] for phase in (TEST, TRAIN))
     sources = [layer for layer in dict.fromkeys((*tested, *trained, *net.layers)) if layer.type in SOURCES]
     for layer in tested:
         if layer.type not in known_types:
@@ -60,7 +60,7 @@ def wire(net: CaffeNet, known_types: Collection[str]) -> Wiring:
     source, name = _image_source(net, sources)
     training_source = next((layer for layer in trained if layer in sources and name in layer.message.top), source)
     wiring = Wiring(source, training_source, Value(name))
-    values: dict[str, Value | None] = {top: None for layer in sources for top in layer.message.top}  # None: labels
+    values: dict[str, Value | None] = {top: None for layer in sources for top in layer.message.top}  # None for labels
     values[name] = wiring.input
     at_test, wanted = set(tested), {*tested, *_training_extras(trained, tested, known_types)}
     for layer in net.layers:
@@ -70,12 +70,12 @@ def wire(net: CaffeNet, known_types: Collection[str]) -> Wiring:
             _connect(wiring, layer, values, training_only=layer not in at_test)
         else:
             wiring.changes.append(Change(f"left out {layer}, which the test net lacks", "training", layer.line))
-    if not wiring.steps:
+    if not wiring.nodes:
         raise DarknetError("no layer reads the input at test time; check the `include` rules", net.path)
     return wiring
 
 
-def _runs(layer: CaffeLayer, phase: int, state: Message) -> bool:
+def _included(layer: CaffeLayer, phase: int, state: Message) -> bool:
     def holds(rule: Message) -> bool:
         return (
             (rule.phase == phase or not rule.HasField("phase"))
@@ -90,17 +90,17 @@ def _runs(layer: CaffeLayer, phase: int, state: Message) -> bool:
 
 
 def _image_source(net: CaffeNet, sources: list[CaffeLayer]) -> tuple[CaffeLayer, str]:
-    """The first input that something computes on."""
+    """Return the data layer and the name of its first blob that a layer computes on."""
     computing = (layer for layer in net.layers if layer.type not in (*OBSERVERS, *REARRANGERS))
     read = {name for layer in computing for name in layer.message.bottom[:1]}
     tops = [(layer, top) for layer in sources for top in layer.message.top]
     if not tops:
-        raise DarknetError(f'{net.path}: the net has no input; add a layer of type "Input" with its shape')
+        raise DarknetError('the net has no input; add a layer of type "Input" with its shape', net.path)
     return next((pair for pair in tops if pair[1] in read), tops[0])
 
 
 def _training_extras(trained: list[CaffeLayer], tested: list[CaffeLayer], known: Collection[str]) -> list[CaffeLayer]:
-    """What only training has, and that changes no test result: dropout in place, losses, and the branches to them."""
+    """Return the training-only layers that change no test result: in-place dropout, losses and their branches."""
     names, made = {layer.name for layer in tested}, {top for layer in tested for top in layer.message.top}
     needed: set[str] = set()
     extras = []
@@ -119,7 +119,7 @@ def _training_extras(trained: list[CaffeLayer], tested: list[CaffeLayer], known:
 def _connect(wiring: Wiring, layer: CaffeLayer, values: dict[str, Value | None], training_only: bool) -> None:
     message, is_loss = layer.message, layer.type in LOSSES
     if layer.type in OBSERVERS:
-        wiring.changes.append(Change(f"left out {layer}, which only reports", "nothing", layer.line))
+        wiring.changes.append(Change(f"left out {layer}, which does not affect the outputs", "nothing", layer.line))
         return
     if (missing := next((name for name in message.bottom if name not in values), None)) is not None:
         raise layer.error(f"no earlier layer gives its bottom {missing[:80]!r}; check the name and the phases")
@@ -142,6 +142,6 @@ def _connect(wiring: Wiring, layer: CaffeLayer, values: dict[str, Value | None],
     for name, weight in zip((tops[:1] or [layer.name]) if is_loss else tops, weights, strict=False):
         for value in inputs:
             value.readers += 1
-        wiring.steps.append(Step(layer, inputs, Value(name), weight, training_only))
+        wiring.nodes.append(Node(layer, inputs, Value(name), weight, training_only))
         if not is_loss:
-            values[name] = wiring.steps[-1].output
+            values[name] = wiring.nodes[-1].output

@@ -1,4 +1,4 @@
-"""Layers that the target says in other words, or with several layers."""
+"""Rewrites the layers that the target fork expresses with other keys, or with several layers."""
 
 from darknetpy.convert.draft import Draft, Part, new_part, route_to
 from darknetpy.convert.forks.keys import check_sections
@@ -10,17 +10,17 @@ from darknetpy.layers.pooling import MaxPool
 from darknetpy.layers.recurrent import Crnn, Rnn
 from darknetpy.layers.shortcut import Shortcut
 
-IDLE = "it has no effect here"
+NO_EFFECT = "it has no effect here"
 
 
 def rewrite(draft: Draft, fork: Dialect, crossing: bool) -> None:
-    """`crossing` says that just one of source and target is pjreddie's."""
+    """`crossing` is true if exactly one of the source and the target is pjreddie's fork."""
     for part in list(draft.parts):
         if part.layer.kind == "empty" and fork is not Dialect.ALEXEYAB and (previous := draft.before(part)):
             draft.record(part.section, None, "becomes a [route] to the layer before it", "nothing")
             draft.rename(part, "route", {}, carried=())
             part.links["layers"] = [previous]
-    draft.settle()
+    draft.rebuild()
     check_sections(draft, fork)
     for part in list(draft.parts):
         match layer := part.layer:
@@ -31,7 +31,7 @@ def rewrite(draft: Draft, fork: Dialect, crossing: bool) -> None:
             case Shortcut() if fork is Dialect.PJREDDIE:
                 _chain_shortcut(draft, part, layer)
             case Shortcut():
-                _later_shortcut(draft, part, layer, fork)
+                _newer_shortcut(draft, part, layer, fork)
             case Region() if crossing:
                 _region(draft, part, layer)
             case Rnn():
@@ -41,9 +41,9 @@ def rewrite(draft: Draft, fork: Dialect, crossing: bool) -> None:
             case _ if layer.kind == "batchnorm" and crossing and fork is Dialect.PJREDDIE:
                 if part.arrays["biases"].any():
                     message = "pjreddie's [batchnorm] stores no biases, and these are not 0; add --fold-batchnorm"
-                    raise draft.refusal(part.section, None, message)
+                    raise draft.error(part.section, None, message)
                 draft.record(part.section, None, "has no biases to learn in pjreddie", "training")
-    draft.settle()
+    draft.rebuild()
 
 
 def _one_stride(draft: Draft, part: Part, layer: Convolutional | MaxPool) -> int | None:
@@ -53,7 +53,7 @@ def _one_stride(draft: Draft, part: Part, layer: Convolutional | MaxPool) -> int
     if layer.stride_x or layer.stride_y:
         draft.set(part.section, "stride", down, "nothing")
         for key in ("stride_x", "stride_y"):
-            draft.drop(part.section, key, "nothing", "stride says the same")
+            draft.drop(part.section, key, "nothing", "stride replaces it")
     return down
 
 
@@ -61,7 +61,7 @@ def _convolution(draft: Draft, part: Part, layer: Convolutional, fork: Dialect, 
     section = part.section
     if layer.xnor and layer.groups > 1 and crossing:
         if fork is not Dialect.PJREDDIE:
-            raise draft.refusal(section, "groups", f"{fork} ignores groups with xnor=1; remove either and retrain")
+            raise draft.error(section, "groups", f"{fork} ignores groups with xnor=1; remove either and retrain")
         draft.drop(section, "groups", "nothing", "xnor=1 set it to 1")
     if fork is not Dialect.PJREDDIE:
         return
@@ -69,9 +69,9 @@ def _convolution(draft: Draft, part: Part, layer: Convolutional, fork: Dialect, 
         draft.unshare(part, "share_index")
     stride = _one_stride(draft, part, layer)
     if layer.size == 1:
-        draft.drop(section, "dilation", "nothing", IDLE)
+        draft.drop(section, "dilation", "nothing", NO_EFFECT)
         if layer.padding and not layer.pad:
-            raise draft.refusal(section, "padding", "pjreddie misreads a padded 1x1 convolution; remove it and retrain")
+            raise draft.error(section, "padding", "pjreddie misreads a padded 1x1 convolution; remove it and retrain")
         if stride and stride > 1 and not layer.antialiasing:
             draft.insert_before(part, new_part("maxpool", part, size=1, stride=stride))
             draft.set(section, "stride", 1, "nothing", "pjreddie ignores a 1x1 stride, so a new [maxpool] takes it")
@@ -82,13 +82,13 @@ def _maxpool(draft: Draft, part: Part, layer: MaxPool) -> None:
         draft.set(part.section, "size", layer.stride, "nothing")
     _one_stride(draft, part, layer)
     if not layer.maxpool_depth:
-        draft.drop(part.section, "out_channels", "nothing", IDLE)
+        draft.drop(part.section, "out_channels", "nothing", NO_EFFECT)
 
 
 def _chain_shortcut(draft: Draft, part: Part, layer: Shortcut) -> None:
     if layer.weights_type != "none":
         return
-    draft.drop(part.section, "weights_normalization", "nothing", IDLE)
+    draft.drop(part.section, "weights_normalization", "nothing", NO_EFFECT)
     *others, last = part.links["from"]
     for source in others:
         link = new_part("shortcut", part, activation="linear")
@@ -99,11 +99,11 @@ def _chain_shortcut(draft: Draft, part: Part, layer: Shortcut) -> None:
         draft.record(part.section, "from", f"becomes a chain of {len(others) + 1}, with one source each", "nothing")
 
 
-def _later_shortcut(draft: Draft, part: Part, layer: Shortcut, fork: Dialect) -> None:
+def _newer_shortcut(draft: Draft, part: Part, layer: Shortcut, fork: Dialect) -> None:
     section, previous = part.section, draft.before(part)
     if layer.weights_type != "none" and layer.weights_normalization == "none" and fork is Dialect.ALEXEYAB:
-        message = "alexeyab stops at weights_type without weights_normalization; add one and retrain, or convert"
-        raise draft.refusal(section, "weights_type", f"{message} --to hank-ai")
+        message = "alexeyab rejects weights_type without weights_normalization; add one and retrain, or convert"
+        raise draft.error(section, "weights_type", f"{message} --to hank-ai")
     if layer.weights_type == "per_layer" and fork is Dialect.HANK_AI:
         draft.set(section, "weights_type", "per_feature", "nothing", "hank-ai knows only this name")
     sources, detours = part.links["from"], list[Part]()
@@ -113,11 +113,11 @@ def _later_shortcut(draft: Draft, part: Part, layer: Shortcut, fork: Dialect) ->
             step = other.w // own.w
             if not step or (ceil_div(other.h, step), ceil_div(other.w, step)) != own[1:]:
                 message = f"{fork} adds only maps of one size, and no pool makes {other} into {own}"
-                raise draft.refusal(section, "from", f"{message}; change --size, or convert --to pjreddie")
+                raise draft.error(section, "from", f"{message}; change --size, or convert --to pjreddie")
             detours += [route_to(source, part), new_part("maxpool", part, size=1, stride=step)]
-            draft.record(section, "from", f"reads its larger source through a new [maxpool]: {fork} must", "nothing")
+            draft.record(section, "from", f"reads its larger source through a new [maxpool], for {fork}", "nothing")
         elif own.c != other.c and source.input == own and source.layer.kind != "route":
-            detours.append(route_to(source, part))  # their CPU path takes a source's input for its output
+            detours.append(route_to(source, part))  # their CPU code confuses a source's input and output shapes
             draft.record(section, "from", f"reads its source through a new [route], or {fork} misreads it", "nothing")
         else:
             continue
@@ -131,7 +131,7 @@ def _region(draft: Draft, part: Part, layer: Region) -> None:
         draft.record(part.section, "tree", "the forks pick and score a tree's class in other ways", "inference")
     elif not layer.softmax:
         message = "without softmax=1, classes are logistic in pjreddie and raw in the other forks; set it and retrain"
-        raise draft.refusal(part.section, "softmax", f"{message}, or convert --to yolov3 first")
+        raise draft.error(part.section, "softmax", f"{message}, or convert --to yolov3 first")
 
 
 def _rnn(draft: Draft, part: Part, layer: Rnn, fork: Dialect) -> None:

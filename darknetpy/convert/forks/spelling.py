@@ -1,4 +1,4 @@
-"""Text that every fork's parser reads as darknetpy does. A line that is safe already stays as it was written."""
+"""Rewrites a cfg's text so that every fork's parser reads it as darknetpy does. Safe lines stay as they are."""
 
 import re
 from collections.abc import Iterator
@@ -15,15 +15,20 @@ PLAIN = {int: r"-?\d+", bool: r"-?\d+", float: r"-?(\d+\.?\d*|\.\d+)"}
 
 
 def decimal(number: Any) -> str:
-    """hank-ai reads no exponents."""
+    """Format a number without an exponent, which hank-ai cannot read."""
     return np.format_float_positional(float(number), trim="-")
 
 
 def respell(draft: Draft, fork: Dialect) -> None:
     draft.preamble[:] = [_comment(text) for text in draft.preamble]
-    _respell(draft, fork, "net", draft.net, draft.model.options)
-    for part in draft.parts:
-        _respell(draft, fork, part.layer.kind, part.section, part.layer)
+    for kind, section, options in draft.sections():
+        section.lines = list(_lines(draft, fork, kind, section, options))
+        header = f"[{kind if section.name == kind.lower() else section.name}]"
+        if section.header.strip(" \t") != header:
+            if "#" in section.header:
+                section.lines.insert(0, Line(section.header[section.header.index("#") :]))
+            section.header = header
+            draft.record(section, None, "header rewritten plainly, on a line of its own", "nothing")
 
 
 def _comment(text: str) -> str:
@@ -31,16 +36,6 @@ def _comment(text: str) -> str:
     if content.startswith(";"):
         return f"#{content[1:]}"
     return text if text.strip(" \t") == content else content
-
-
-def _respell(draft: Draft, fork: Dialect, kind: str, section: Section, options: Options) -> None:
-    section.lines = list(_lines(draft, fork, kind, section, options))
-    header = f"[{kind if section.name == kind.lower() else section.name}]"
-    if section.header.strip(" \t") != header:
-        if "#" in section.header:
-            section.lines.insert(0, Line(section.header[section.header.index("#") :]))
-        section.header = header
-        draft.record(section, None, "header respelt, and alone on its line", "nothing")
 
 
 def _lines(draft: Draft, fork: Dialect, kind: str, section: Section, options: Options) -> Iterator[Line]:
@@ -61,7 +56,7 @@ def _lines(draft: Draft, fork: Dialect, kind: str, section: Section, options: Op
             yield line
         else:
             yield Line(f"{name}={value}", line.number, line.key, value)
-            what = "its comment moved to a line of its own" if mark and value == line.value else "written plainly"
+            what = "its comment moved to a line of its own" if mark and value == line.value else "rewritten plainly"
             draft.record(section, name, f"{name}: {what}", "nothing")
 
 

@@ -1,11 +1,13 @@
-"""The sections, keys and names that each fork's parser reads, and what is at stake where it lacks a key."""
+"""The sections, keys and activations that each fork reads, and what to do where a fork lacks one."""
+
+from itertools import product
 
 from darknetpy.layers.options import Dialect
 
 _FILTERS = "filters size stride pad padding activation batch_normalize"
 _ANCHORED = "classes num anchors map jitter random"
 _SCALES = "coord_scale object_scale noobject_scale class_scale"
-_MASKED = """max mask ignore_thresh truth_thresh resize max_delta counters_per_class label_smooth_eps scale_x_y
+_YOLO = """max mask ignore_thresh truth_thresh resize max_delta counters_per_class label_smooth_eps scale_x_y
     objectness_smooth iou_normalizer obj_normalizer cls_normalizer delta_normalizer iou_loss iou_thresh iou_thresh_kind
     beta_nms nms_kind"""
 _POOL = "size stride padding"
@@ -43,7 +45,7 @@ _OLDER_FORKS = {
     "batchnorm": "",
     "activation": "activation",
 }
-_LATER_FORKS = {
+_NEWER_FORKS = {
     "net": """learning_rate_min sgdr_cycle sgdr_mult seq_scales track augment_speed sequential_subdivisions try_fix_nan
         weights_reject_freq equidistant_point badlabels_rejection_percentage num_sigmas_reject_badlabels ema_alpha
         use_cuda_graph loss_scale dynamic_minibatch optimized_memory workspace_size_limit_MB flip blur gaussian_noise
@@ -63,11 +65,11 @@ _LATER_FORKS = {
     "sam": "from activation",
     "scale_channels": "from activation scale_wh",
     "region": "max focal_loss resize",
-    "yolo": f"""{_MASKED} new_coords focal_loss track_history_size sim_thresh dets_for_track dets_for_show
+    "yolo": f"""{_YOLO} new_coords focal_loss track_history_size sim_thresh dets_for_track dets_for_show
         track_ciou_norm embedding_layer""",
-    "Gaussian_yolo": f"{_ANCHORED} {_MASKED} uc_normalizer yolo_point",
+    "Gaussian_yolo": f"{_ANCHORED} {_YOLO} uc_normalizer yolo_point",
 }
-# It reads `max` in [yolo] and [region] too, but its arrays have room only for the default.
+# pjreddie reads `max` in [yolo] and [region] too, but its arrays have room only for the default.
 _PJREDDIE = {
     "net": "notruth random max_ratio min_ratio center clip",
     "*": "truth dontsave numload smooth",
@@ -91,24 +93,23 @@ _ALEXEYAB = {
 
 
 def _merged(*tables: dict[str, str]) -> dict[str, set[str]]:
-    kinds = {kind for table in tables for kind in table} - {"*"}
-    return {
-        kind: {key for t in tables for key in f"{t.get(kind, '')} {t.get('*', '') * (kind != 'net')}".split()}
-        for kind in kinds
-    }
+    keys = {kind: set[str]() for table in tables for kind in table if kind != "*"}
+    for table, kind in product(tables, keys):
+        keys[kind].update(table.get(kind, "").split(), () if kind == "net" else table.get("*", "").split())
+    return keys
 
 
 KEYS = {
     Dialect.PJREDDIE: _merged(_ALL_FORKS, _OLDER_FORKS, _PJREDDIE),
-    Dialect.ALEXEYAB: _merged(_ALL_FORKS, _OLDER_FORKS, _LATER_FORKS, _ALEXEYAB),
-    Dialect.HANK_AI: _merged(_ALL_FORKS, _LATER_FORKS),
+    Dialect.ALEXEYAB: _merged(_ALL_FORKS, _OLDER_FORKS, _NEWER_FORKS, _ALEXEYAB),
+    Dialect.HANK_AI: _merged(_ALL_FORKS, _NEWER_FORKS),
 }
 
-_FIRST_ACTIVATIONS = "linear logistic loggy relu elu selu relie plse hardtan lhtan ramp leaky tanh stair"
-_LATER_ACTIVATIONS = f"""{_FIRST_ACTIVATIONS} swish mish hard_mish relu6 gelu revleaky normalize_channels
+_OLDER_ACTIVATIONS = "linear logistic loggy relu elu selu relie plse hardtan lhtan ramp leaky tanh stair"
+_NEWER_ACTIVATIONS = f"""{_OLDER_ACTIVATIONS} swish mish hard_mish relu6 gelu revleaky normalize_channels
     normalize_channels_softmax normalize_channels_softmax_maxval"""
 ACTIVATIONS = {
-    fork: set((_FIRST_ACTIVATIONS if fork is Dialect.PJREDDIE else _LATER_ACTIVATIONS).split()) for fork in Dialect
+    fork: set((_OLDER_ACTIVATIONS if fork is Dialect.PJREDDIE else _NEWER_ACTIVATIONS).split()) for fork in Dialect
 }
 
 _SOLVER = """solver momentum2 rms_decay delta clip_gradients regularization_type lr_policy stepsize stepvalue iter_size
@@ -119,28 +120,24 @@ _LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normaliz
     max_delta objectness_smooth counters_per_class focal_loss show_details off_target on_target loss_weight"""
 _LAYERS = "lr_mult decay_mult init_scale object_prior numload dontsave"
 
-# Where a fork lacks one of these keys, the key is dropped. Any other that is not at its default is refused.
+# If a fork lacks one of these keys, it is dropped. Any other missing key is an error, unless it has its default value.
 TRAINING_ONLY = frozenset(f"{_SOLVER} {_AUGMENTATION} {_LOSSES} {_LAYERS}".split())
-# These are dropped too. Each comes with what the fork does in its place.
-AROUND_THE_NET = {
-    **dict.fromkeys(("nms_kind", "beta_nms"), "suppresses by plain IoU"),
-    "letter_box": "fits images in its own way",
+# Keys for preprocessing and NMS are dropped too. The text says what the fork does instead.
+PROCESSING = {
+    **dict.fromkeys(("nms_kind", "beta_nms"), "uses plain IoU for NMS"),
+    "letter_box": "resizes images in its own way",
     "antialias": "does not smooth large images as training did; shrink them to about the input's size first",
     "pixel_range": "reads 8 bits; first scale deeper images so that this range becomes 0 to 255",
     "blend_alpha": "drops transparency; first put transparent images on a background that contrasts",
 }
 
-_RETRAIN = "remove the key and retrain"
-WAYS_OUT = {
+_RETRAIN, _GIVE_WEIGHTS = "remove the key and retrain", "give the weights too"
+REMEDIES = {
     "groups": "put a 1x1 convolution in its place and retrain",
-    "scale_x_y": "convert --to yolov3 first and retrain briefly",
-    "new_coords": "convert --to yolov3 first and retrain briefly",
+    **dict.fromkeys(("scale_x_y", "new_coords"), "convert --to yolov3 first and retrain briefly"),
     "hidden": "make it equal to output and retrain",
-    "stride_x": "use one stride for both axes and retrain",
-    "stride_y": "use one stride for both axes and retrain",
-    **dict.fromkeys(
-        ("input_padding", "input_scale", "input_shift", "connections", "trainable"), "give the weights too"
-    ),
+    **dict.fromkeys(("stride_x", "stride_y"), "use one stride for both axes and retrain"),
+    **dict.fromkeys(("input_padding", "input_scale", "input_shift", "connections", "trainable"), _GIVE_WEIGHTS),
     **dict.fromkeys(("group_id", "dilation", "antialiasing", "share_index", "maxpool_depth", "out_channels"), _RETRAIN),
     **dict.fromkeys(("weights_type", "weights_normalization", "alpha", "beta", "flatten", "extra", "tanh"), _RETRAIN),
     **dict.fromkeys(("logistic", "size", "stride", "pad", "padding", "xnor", "activation", "output"), _RETRAIN),
@@ -148,7 +145,7 @@ WAYS_OUT = {
     **dict.fromkeys(("size_x", "size_y", "padding_x", "padding_y"), "use a square window and retrain"),
     "negative_slope": "use activation=leaky and retrain",
 }
-SECTION_WAYS_OUT = {
+SECTION_REMEDIES = {
     "reorg": "put [reorg3d] there and retrain, since the two move values differently",
     "reorg3d": "put [reorg] there and retrain, since the two move values differently",
     "detection": "convert --to yolov3 first and retrain",

@@ -1,1 +1,1 @@
-"""Caffe's files. Importing a module here needs the caffe extra."""
+"""Reading and writing Caffe's files. These modules need the `caffe` extra."""

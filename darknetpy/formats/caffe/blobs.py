@@ -1,60 +1,50 @@
-"""The arrays of a .caffemodel or .caffemodel.h5 file, by layer."""
+"""Reads the weights of a .caffemodel or .caffemodel.h5 file, by layer."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from darknetpy.errors import DarknetError
-from darknetpy.extras import needing
-from darknetpy.formats.caffe.schema import (
-    MAX_BINARY,
-    NetParameter,
-    blob_to_array,
-    is_hdf5,
-    read_binary_message,
-    read_bytes,
-)
+from darknetpy.formats.caffe import schema
+from darknetpy.formats.caffe.state import import_h5py
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.signatures import START_BYTES
 
-Blobs = dict[str, dict[int, np.ndarray]]  # by layer name, then position: HDF5 leaves out the shared ones
+Blobs = dict[str, dict[int, np.ndarray]]  # by layer name, then by position, since HDF5 omits shared blobs
 
 KIND = "caffemodel"
-NAME_FIELDS = {100: 1, 2: 4}  # of a current layer, and of a V1 layer
+LAYER_TAGS = {b"\xa2\x06": schema.Layer, b"\x12": schema.V1Layer}  # NetParameter's fields 100 and 2, as encoded
 
 
 def read_blobs(path: Path) -> Blobs:
-    if is_hdf5(path, KIND):
+    if schema.is_hdf5(path, KIND):
         return _read_hdf5(path)
-    check_signature(path, read_bytes(path, KIND, START_BYTES), "a caffemodel")
+    check_signature(path, schema.read_bytes(path, KIND, START_BYTES), "a caffemodel")
     try:
-        net = read_binary_message(path, NetParameter, KIND)
+        net = schema.read_binary_message(path, schema.NetParameter, KIND)
     except DarknetError:
-        if (name := _broken_layer(memoryview(read_bytes(path, KIND)))) is None:
+        if not (name := _truncated_layer(schema.read_bytes(path, KIND))):
             raise
         raise DarknetError(f"the file is cut off in layer {name!r}; download or save it again", path) from None
     layers = [*net.layer, *(layer.layer if layer.HasField("layer") else layer for layer in net.layers)]
     return {
-        layer.name: {i: blob_to_array(blob, f"{path}: layer {layer.name[:80]!r}") for i, blob in enumerate(layer.blobs)}
+        layer.name: {i: schema.blob_to_array(b, path, f"layer {layer.name[:80]!r}") for i, b in enumerate(layer.blobs)}
         for layer in layers
         if layer.blobs
     }
 
 
 def _read_hdf5(path: Path) -> Blobs:
-    with needing("caffe", "reading HDF5 files"):
-        import h5py
-
-    arrays: dict[str, h5py.Dataset] = {}
+    h5py = import_h5py()
+    arrays: dict[str, Any] = {}
     blobs: Blobs = {}
     try:
         with h5py.File(path, "r", locking=False) as file:
             if not isinstance(file.get("data"), h5py.Group):
                 raise DarknetError("it holds no weights; give the .caffemodel.h5, not the solver state", path)
             file["data"].visititems(lambda key, item: arrays.update({key: item} if hasattr(item, "dtype") else {}))
-            if 4 * sum(array.size or 0 for array in arrays.values()) > MAX_BINARY:
+            if 4 * sum(array.size or 0 for array in arrays.values()) > schema.MAX_BINARY:
                 raise DarknetError("its arrays may take 2 GB at most; check that this is the right file", path)
             for key, array in arrays.items():
                 name, _, position = key.rpartition("/")  # a layer's name may hold slashes too
@@ -64,33 +54,12 @@ def _read_hdf5(path: Path) -> Blobs:
     return blobs
 
 
-def _broken_layer(data: memoryview) -> str | None:
-    """The name of the layer in which the bytes end. The library only says that they do."""
-    with suppress(IndexError):
-        for number, body, is_whole in _records(data):
-            if not is_whole and number in NAME_FIELDS:
-                for field, text, is_named in _records(body):
-                    if field == NAME_FIELDS[number] and is_named:
-                        return bytes(text[:80]).decode(errors="replace")
+def _truncated_layer(data: bytes) -> str | None:
+    """Return the name of the layer in which the data ends, which protobuf's error does not give."""
+    start = schema.parse_until_error(schema.NetOutline, data).ByteSize()  # the size of all the complete fields
+    for tag, cls in LAYER_TAGS.items():
+        if data.startswith(tag, start):
+            # protobuf rejects a message that is shorter than its stated length. With the tag's wire type cleared,
+            # it skips that length as an unknown integer field, and goes on to the layer's own fields.
+            return schema.parse_until_error(cls, bytes([tag[0] & ~7]) + data[start + 1 :]).name[:80]
     return None
-
-
-def _records(data: memoryview) -> Iterator[tuple[int, memoryview, bool]]:
-    """A message's strings and messages, as far as it has only those and whole numbers."""
-    while data:
-        tag, data = _varint(data)
-        length, data = _varint(data)
-        if tag & 7 == 2:
-            yield tag >> 3, data[:length], length <= len(data)
-            data = data[length:]
-        elif tag & 7 or not tag:
-            return
-
-
-def _varint(data: memoryview) -> tuple[int, memoryview]:
-    value = 0
-    for index in range(10):
-        value |= (data[index] & 127) << 7 * index
-        if data[index] < 128:
-            break
-    return value, data[index + 1 :]

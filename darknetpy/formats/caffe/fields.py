@@ -1,4 +1,4 @@
-"""The part of Caffe's protobuf schema that we read. A field is `name=number:type`, `*` if repeated, then `/default`."""
+"""The part of caffe.proto that we read. A field is `name=number:type`, then `*` if it repeats or `/default`."""
 
 ENUMS = {
     "Phase": "TRAIN=0 TEST=1",
@@ -53,7 +53,7 @@ MESSAGES = {
         sparse=7:int32/-1 variance_norm=8:VarianceNorm""",
 }
 
-# A layer's settings: the field's number in a current layer and in a V1 layer, then its own fields.
+# Each layer type's settings: their field number in a current layer and in a V1 layer, then their own fields.
 SETTINGS: dict[str, tuple[int, int | None, str]] = {
     "transform_param": (100, 36, """scale=1:float/1 mirror=2:bool crop_size=3:uint32 mean_file=4:string
         mean_value=5:float* force_color=6:bool force_gray=7:bool"""),
@@ -92,6 +92,6 @@ SETTINGS: dict[str, tuple[int, int | None, str]] = {
     "scale_param": (142, None, """axis=1:int32/1 num_axes=2:int32/1 filler=3:Filler bias_term=4:bool
         bias_filler=5:Filler"""),
     "input_param": (143, None, "shape=1:Shape*"),
-    # This and `ceil_mode` come from forks that disagree on their numbers, so only a prototxt can set them.
+    # Caffe's forks disagree on the field numbers of this and of `ceil_mode`, so only a prototxt can set them.
     "upsample_param": (10001, None, "scale=1:float/2"),
 }  # fmt: skip

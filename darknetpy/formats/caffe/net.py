@@ -1,4 +1,4 @@
-"""A net's prototxt: its layers in the current form, each with its line."""
+"""Reads a net's prototxt into layers of Caffe's current format, each with its line number."""
 
 import re
 from collections.abc import Collection
@@ -8,19 +8,13 @@ from typing import NamedTuple
 
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.caffe.fields import SETTINGS
-from darknetpy.formats.caffe.schema import MAX_TEXT_MB, Message, NetParameter, TextError, enum_name, read_text_message
+from darknetpy.formats.caffe.schema import MAX_TEXT_MB, Message, NetParameter, enum_name, read_text_message
 from darknetpy.formats.files import read_text
 
 MAX_LAYERS = 8192
 TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|\w+|[{}<>\n]""")
-V1_SPELLINGS = {
-    "RELU": "ReLU",
-    "TANH": "TanH",
-    "LRN": "LRN",
-    "MVN": "MVN",
-    "HDF5_DATA": "HDF5Data",
-    "SOFTMAX_LOSS": "SoftmaxWithLoss",
-}
+V1_SPELLINGS = {name.upper(): name for name in ("ReLU", "TanH", "LRN", "MVN")}
+V1_SPELLINGS |= {"HDF5_DATA": "HDF5Data", "SOFTMAX_LOSS": "SoftmaxWithLoss"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +46,7 @@ class CaffeNet(NamedTuple):
 
 @dataclass
 class _Block:
-    """A layer as a scan of the text finds it. The parser gives no lines, and no names in a file that it refuses."""
+    """A layer as found by scanning the text, since protobuf gives no line numbers, and no names after an error."""
 
     line: int
     name: str = ""
@@ -65,7 +59,7 @@ def read_net(path: Path, known_types: Collection[str]) -> CaffeNet:
         raise DarknetError(f"a net may have {MAX_LAYERS:,} layers at most; this has {len(blocks):,}", path)
     try:
         net = read_text_message(path, NetParameter, "net")
-    except TextError as error:
+    except DarknetError as error:
         raise _with_layer(error, path, blocks, known_types) from None
     if net.layer and net.layers:
         raise DarknetError("it has both `layer` and the older `layers`; write them all in one form", path)
@@ -78,11 +72,8 @@ def read_net(path: Path, known_types: Collection[str]) -> CaffeNet:
 
 
 def unknown_type(where: Location, name: str, kind: str, known_types: Collection[str]) -> DarknetError:
-    return DarknetError(
-        f"layer {name[:80]!r} has the unknown type {kind[:40]!r}; remove it and what follows from it, "
-        f"or rewrite it with these: {', '.join(sorted(known_types))}",
-        where,
-    )
+    remedy = f"remove it and the layers that read it, or rewrite it with these types: {', '.join(sorted(known_types))}"
+    return DarknetError(f"layer {name[:80]!r} has the unknown type {kind[:40]!r}; {remedy}", where)
 
 
 def _scan(text: str) -> list[_Block]:
@@ -104,16 +95,16 @@ def _scan(text: str) -> list[_Block]:
     return blocks
 
 
-def _with_layer(error: TextError, path: Path, blocks: list[_Block], known_types: Collection[str]) -> DarknetError:
+def _with_layer(error: DarknetError, path: Path, blocks: list[_Block], known_types: Collection[str]) -> DarknetError:
+    """Add the name of the layer to a parse error, or replace it if the real cause is the layer's type or format."""
     block = next((block for block in reversed(blocks) if block.line <= (error.line or 0)), None)
     if block is None:
         return error
-    if '"V0Layer"' in str(error):
+    if '"V0Layer"' in error.message:  # protobuf names the message type that lacks a field
         return DarknetError("this is Caffe's format of 2013; update it with Caffe's upgrade_net_proto_text", path)
     if block.type and block.type not in known_types and _current_type(block.type) not in known_types:
         return unknown_type(Location(path, block.line), block.name, block.type, known_types)
-    where = f"{Location(path, error.line)}: "
-    return DarknetError(f"{where}layer {block.name[:80]!r}: {str(error).removeprefix(where)}")
+    return DarknetError(f"layer {block.name[:80]!r}: {error.message}", error.where)
 
 
 def _current_type(v1_type: str) -> str:

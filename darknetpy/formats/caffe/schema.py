@@ -1,5 +1,7 @@
-"""Caffe's protobuf messages, built at run time, and the reading of text and binary files of them."""
+"""Builds Caffe's protobuf message classes at run time, and reads text and binary files into them."""
 
+import re
+from contextlib import suppress
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -23,14 +25,6 @@ MAX_BINARY = 2**31 - 1  # bytes: protobuf's own limit
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-class TextError(DarknetError):
-    """Text that is not a message of the expected kind."""
-
-    def __init__(self, message: str, line: int | None) -> None:
-        super().__init__(message)
-        self.line = line
-
-
 def _add_field(message: Message, text: str) -> None:
     name, rest = text.split("=")
     number, rest = rest.split(":")
@@ -51,10 +45,11 @@ def _add_field(message: Message, text: str) -> None:
 def _build_pool() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="caffe.proto", package="caffe")
     for name, values in ENUMS.items():
-        enum = file.message_type.add(name=name).enum_type.add(name="Value")  # a scope, for two enums have a MAX
+        enum = file.message_type.add(name=name).enum_type.add(name="Value")  # scoped, as enums share labels
         for label, digits in (value.split("=") for value in values.split()):
             enum.value.add(name=label, number=int(digits))
-    messages = dict(MESSAGES)
+    # A NetOutline is a net whose layers stay unparsed.
+    messages = MESSAGES | {"NetOutline": re.sub(r":(V1)?Layer", ":bytes", MESSAGES["NetParameter"])}
     for name, (number, v1_number, fields) in SETTINGS.items():
         messages[name] = fields
         messages["Layer"] += f" {name}={number}:{name}"
@@ -69,9 +64,9 @@ def _build_pool() -> Any:
 
 
 _POOL = _build_pool()
-NetParameter, SolverParameter, SolverState, BlobProto = (
+NetParameter, NetOutline, Layer, V1Layer, SolverParameter, SolverState, BlobProto = (
     message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"caffe.{name}"))
-    for name in ("NetParameter", "SolverParameter", "SolverState", "BlobProto")
+    for name in ("NetParameter", "NetOutline", "Layer", "V1Layer", "SolverParameter", "SolverState", "BlobProto")
 )
 
 
@@ -80,19 +75,19 @@ def enum_name(message: Message, field: str) -> str:
 
 
 def decimal(value: float) -> float:
-    """A float field as it was written: 0.01, not 0.009999999776."""
+    """Return a float field as it was written: 0.01, not 0.009999999776."""
     return float(str(np.float32(value)))
 
 
 def read_text_message(path: Path, cls: Any, kind: str) -> Message:
-    """`kind` names the file in errors: "solver". An unknown field is an error, as in Caffe."""
+    """Parse a prototxt. An unknown field is an error, as in Caffe. `kind`, such as "solver", is for messages."""
     try:
         return text_format.Parse(read_text(path, kind, MAX_TEXT_MB), cls())
     except text_format.ParseError as error:
-        line = error.GetLine()
+        # protobuf puts the position and a copy of the line before the cause.
         cause = str(error).split(" : ", 1)[-1].rsplit("': ", 1)[-1].replace('"caffe.', '"').rstrip(".")[:200]
         remedy = f"correct it, or check that this is a Caffe {kind} file"
-        raise TextError(f"{Location(path, line)}: {cause}; {remedy}", line) from None
+        raise DarknetError(f"{cause}; {remedy}", Location(path, error.GetLine())) from None
     except RecursionError:
         raise DarknetError(f"its braces nest too deeply; check that this is a Caffe {kind} file", path) from None
 
@@ -114,18 +109,27 @@ def is_hdf5(path: Path, kind: str) -> bool:
 def read_binary_message(path: Path, cls: Any, kind: str) -> Message:
     try:
         return cls.FromString(read_bytes(path, kind))
-    except DecodeError:  # not before, as a solver state can begin like an ONNX model
+    except DecodeError:  # check the signature only now, because a valid solver state can begin like an ONNX model
         check_signature(path, read_bytes(path, kind, START_BYTES), f"a Caffe {kind} file")
-        raise DarknetError(f"this is cut off, or is no Caffe {kind} file; download or save it again", path) from None
+        raise DarknetError(f"it is cut off, or is not a Caffe {kind} file; download or save it again", path) from None
 
 
-def blob_to_array(blob: Message, where: str) -> np.ndarray:
-    """float32. A legacy blob has four axes, with ones in front. `where` starts an error's text."""
+def parse_until_error(cls: Any, data: bytes) -> Message:
+    """Return the fields that protobuf could read before the data ended or became invalid."""
+    message = cls()
+    with suppress(DecodeError):
+        message.MergeFromString(data)
+    return message
+
+
+def blob_to_array(blob: Message, path: Path, owner: str) -> np.ndarray:
+    """Return a blob as float32. A legacy blob has four axes, with ones in front. `owner` names it in messages."""
     legacy = ("num", "channels", "height", "width")
     shape = [getattr(blob, side) for side in legacy] if any(map(blob.HasField, legacy)) else list(blob.shape.dim)
     values = blob.double_data or blob.data
     if len(values) != prod(shape) or min(shape, default=1) < 1 or len(shape) > 32:
-        raise DarknetError(f"a blob of shape {shape[:8]} holds {len(values)} values; the file is damaged", where)
+        cause = f"a blob of shape {shape[:8]} holds {len(values)} values"
+        raise DarknetError(f"{owner}: {cause}; the file is damaged", path)
     with np.errstate(over="ignore"):
         return np.fromiter(values, np.float32, len(values)).reshape(shape)
 

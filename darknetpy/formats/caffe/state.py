@@ -1,4 +1,4 @@
-"""Caffe's solver state, in both of its forms: .solverstate (binaryproto) and .solverstate.h5 (HDF5)."""
+"""Reads and writes Caffe's solver state, as .solverstate (binaryproto) or .solverstate.h5 (HDF5)."""
 
 import io
 from dataclasses import dataclass
@@ -12,46 +12,46 @@ from darknetpy.errors import DarknetError
 from darknetpy.extras import needing
 from darknetpy.formats.atomic import atomic_write
 
-LARGEST_ITERATION = 2**31 - 1
+MAX_ITERATION = 2**31 - 1
 MAX_VALUES = 1 << 31  # two for each parameter of the largest net
 
 
 @dataclass(frozen=True)
 class State:
-    iteration: int  # updates made
-    current_step: int  # drops of the rate so far, under the step and multistep policies
-    history: list[np.ndarray]
-    learned_net: str = ""  # the weights' file, which Caffe loads if it is named
+    iteration: int  # steps taken
+    current_step: int  # how often the step or multistep policy has lowered the learning rate
+    history: list[np.ndarray]  # Caffe's name for the optimizer state
+    learned_net: str = ""  # the weights file, which Caffe loads with the state
 
 
 def read_state(path: Path) -> State:
-    """The form is told by the content."""
+    """Read a solver state in either format, whatever the file's name."""
     from darknetpy.formats.caffe.schema import is_hdf5
 
     state = _read_hdf5(path) if is_hdf5(path, "solver state") else _read_binaryproto(path)
-    if not (state.history and 0 <= state.iteration < LARGEST_ITERATION):
+    if not (state.history and 0 <= state.iteration < MAX_ITERATION):
         raise _no_state(path)
     return state
 
 
 def write_state(path: Path, state: State, form: str) -> None:
-    """`form` is binaryproto or hdf5."""
+    """Write a solver state. `form` is "binaryproto" or "hdf5"."""
     content = _as_hdf5(state) if form == "hdf5" else _as_binaryproto(state)
     with atomic_write(path) as file:
         file.write(content)
 
 
 def check_form(form: str) -> None:
-    """Raises if the package that writes this form is missing."""
+    """Raise an error if the package that writes this format is missing."""
     if form == "hdf5":
-        _h5py()
+        import_h5py()
     elif form == "binaryproto":
         with needing("caffe", "snapshot_format=binaryproto"):
             import_module("google.protobuf")
 
 
-def _h5py() -> Any:
-    with needing("caffe", "a solver state in HDF5"):
+def import_h5py() -> Any:
+    with needing("caffe", "Caffe's HDF5 format"):
         import h5py
     return h5py
 
@@ -66,7 +66,7 @@ def _read_binaryproto(path: Path) -> State:
     message = read_binary_message(path, SolverState, "solver state")
     if not message.HasField("iter"):
         raise _no_state(path)
-    history = [blob_to_array(blob, f"{path}: history {n}") for n, blob in enumerate(message.history)]
+    history = [blob_to_array(blob, path, f"history {n}") for n, blob in enumerate(message.history)]
     name = message.learned_net  # protobuf gives bytes if it is not UTF-8
     return State(message.iter, message.current_step, history, name if isinstance(name, str) else "")
 
@@ -82,7 +82,7 @@ def _as_binaryproto(state: State) -> bytes:
 
 
 def _read_hdf5(path: Path) -> State:
-    h5py = _h5py()
+    h5py = import_h5py()
     try:
         with h5py.File(path, "r", locking=False) as file:
             blobs = [file["history"][str(n)] for n in range(len(file["history"]))]
@@ -100,8 +100,8 @@ def _read_hdf5(path: Path) -> State:
 
 
 def _as_hdf5(state: State) -> memoryview:
-    """Built in memory, since the HDF5 library does not survive a full disk."""
-    h5py, content = _h5py(), io.BytesIO()
+    """Build the file in memory, because the HDF5 library crashes on a full disk."""
+    h5py, content = import_h5py(), io.BytesIO()
     with h5py.File(content, "w") as file:
         file["iter"] = np.array([state.iteration], "<i4")
         file["current_step"] = np.array([state.current_step], "<i4")

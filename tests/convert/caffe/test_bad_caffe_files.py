@@ -43,8 +43,10 @@ NET = (
 )
 def test_a_bad_layer(tmp_path, bad, message):
     (tmp_path / "net.prototxt").write_text(f"{INPUT}# layer {{\n{bad}")
-    with pytest.raises(DarknetError, match=rf"net.prototxt:3: layer 'x'.*{message}"):
+    with pytest.raises(DarknetError, match=rf"net.prototxt:3: layer 'x'.*{message}") as caught:
         import_model(tmp_path / "net.prototxt", None, tmp_path)
+    assert (caught.value.path, caught.value.line) == (tmp_path / "net.prototxt", 3)
+    assert not re.search(r"layer \d+ \[", caught.value.message)  # the cfg's own layer number would mean nothing
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import darknetpy
+from darknetpy.convert.caffe.importing import import_model
 from darknetpy.formats.caffe.schema import array_to_blob
 from tests.convert.caffe.caffe_nets import assert_close, imported, in_opencv, layer, noise, source, write_net
 
@@ -123,6 +124,6 @@ def test_dropout_spares_the_other_readers_of_its_bottom(tmp_path):
 
 def test_a_prototxt_alone_gives_a_cfg_to_train(tmp_path):
     prototxt, _, _ = write_net(tmp_path, source(1, 3, 8, 8) + CLASSIFIER + layer("Softmax", "prob", "ip"))
-    darknetpy.convert.caffe.import_model(prototxt, None, tmp_path / "out")
+    import_model(prototxt, None, tmp_path / "out")
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["model.cfg"]
     darknetpy.load(tmp_path / "out/model.cfg").model.check_trainable()

@@ -1,4 +1,4 @@
-"""Seeded random nets: against OpenCV where it reads them as Caffe does, and else against the import's own verification."""
+"""Seeded random nets: against OpenCV where it reads them as Caffe does, and else by the import's verification."""
 
 from random import Random
 

@@ -90,7 +90,7 @@ def test_verification_catches_a_slip_at_the_start_of_a_deep_net(model, layer, mo
         draft.parts[0].arrays["weights"] = draft.parts[0].arrays["weights"][::-1]
 
     write_model(*[layer] * 40)
-    monkeypatch.setattr(forks.faults, "check", swap_filters)
+    monkeypatch.setattr(forks.known_bugs, "check", swap_filters)
     assert "the conversion changed the outputs" in refusal("--to", "pjreddie", model=model)
 
 

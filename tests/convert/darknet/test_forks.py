@@ -236,7 +236,7 @@ def test_a_tree_file_travels():
 @pytest.mark.parametrize("fork", Dialect)
 def test_every_key_is_classified(fork):
     """A new key needs a place in vocabulary.py. Until it has one it is refused, with no advice of its own."""
-    classified = {"dialect", *vocabulary.TRAINING_ONLY, *vocabulary.AROUND_THE_NET, *vocabulary.WAYS_OUT}
+    classified = {"dialect", *vocabulary.TRAINING_ONLY, *vocabulary.PROCESSING, *vocabulary.REMEDIES}
     for kind, options in {"net": NetOptions, **{cls.section_names[0]: cls for cls in LAYERS.values()}}.items():
         if read := vocabulary.KEYS[fork].get(kind):
             keys = keys_of(options)

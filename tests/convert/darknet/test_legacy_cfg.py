@@ -101,7 +101,7 @@ def test_cls_normalizer_once_weighed_objectness():
     [
         ("2016-01-01", ["conv size=2 pad=1"], "pad=1 then"),
         ("2016-10-01", DETECTORS["yolov2"], "decoded boxes"),
-        ("2016-10-01", [CONV, "maxpool stride=2"], "passing formula"),
+        ("2016-10-01", [CONV, "maxpool stride=2"], "short-lived formula"),
     ],
 )
 def test_what_cannot_be_said_today(day, layers, words):

@@ -176,7 +176,7 @@ def test_weights_too_large_for_a_file_are_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize("layers", [DETECTOR, DETECTOR[:1]])
 def test_a_wrong_file_fails_verification(tmp_path, monkeypatch, layers):
     monkeypatch.setitem(RULES, Bias, lambda op, call: call.x)
-    assert "in ONNX Runtime by" in refusal(network_of(*layers), tmp_path)
+    assert "in ONNX Runtime (largest relative difference" in refusal(network_of(*layers), tmp_path)
 
 
 def test_a_failed_verification_names_a_binary_layer(tmp_path, monkeypatch):

@@ -1,10 +1,10 @@
-"""Nets that a fork can say, but that its program will not run, or runs wrongly on the CPU."""
+"""Reports nets that a fork's parser accepts, but that its program cannot run or runs wrongly on the CPU."""
 
 from darknetpy.convert.draft import Draft, Part
 from darknetpy.layers.options import Dialect
 
 HANK_AI_STEP = 32
-PJREDDIE_FAULTS = {
+PJREDDIE_BUGS = {
     "batchnorm": "pjreddie's CPU build crashes on a [batchnorm] layer; --fold-batchnorm avoids it.",
     "deconvolutional": "pjreddie's program cannot load the weights of a [deconvolutional] layer.",
     "local": "pjreddie's CPU build needs a large convolution in the same net as a [local] layer, or it crashes.",
@@ -17,13 +17,13 @@ def check(draft: Draft, fork: Dialect) -> None:
     if fork is Dialect.HANK_AI and model.layers[-1].kind in ("yolo", "region") and any(s % HANK_AI_STEP for s in sides):
         size = "x".join(str(side + -side % HANK_AI_STEP) for side in sides)
         key = "width" if options.width % HANK_AI_STEP else "height"
-        raise draft.refusal(draft.net, key, f"hank-ai needs sides that {HANK_AI_STEP} divides; add --size {size}")
+        raise draft.error(draft.net, key, f"hank-ai needs multiples of {HANK_AI_STEP} here; add --size {size}")
     for part in draft.parts:
         for key in ("tree", "map"):
             if " " in (part.section.get(key) or "") and fork is not Dialect.HANK_AI:
-                raise draft.refusal(part.section, key, f"{fork} drops the spaces from a path; rename the {key} file")
-        if fault := PJREDDIE_FAULTS.get(part.layer.kind) if fork is Dialect.PJREDDIE else _later_fault(part, fork):
-            draft.note(fault)
+                raise draft.error(part.section, key, f"{fork} drops the spaces from a path; rename the {key} file")
+        if bug := PJREDDIE_BUGS.get(part.layer.kind) if fork is Dialect.PJREDDIE else _newer_fork_bug(part, fork):
+            draft.note(bug)
     if fork is not Dialect.PJREDDIE:
         if options.mosaic and options.letter_box:
             draft.note(f"{fork} runs this net, but does not train with both mosaic=1 and letter_box=1; remove either.")
@@ -31,7 +31,7 @@ def check(draft: Draft, fork: Dialect) -> None:
             draft.note("alexeyab's program, and perhaps hank-ai's, divides by zero where no layer is larger than 1x1.")
 
 
-def _later_fault(part: Part, fork: Dialect) -> str | None:
+def _newer_fork_bug(part: Part, fork: Dialect) -> str | None:
     kind, activation = part.layer.kind, getattr(part.layer, "activation", "")
     if kind == "reorg3d" and getattr(part.layer, "reverse", False):
         return f"{fork}'s program crashes on [reorg3d] with reverse=1."
