@@ -1,7 +1,8 @@
-"""Every stock cfg to each fork and back, with counts by reason. Results for pjreddie are loaded in its program.
+"""Convert every stock cfg to each fork and back, and count the outcomes.
 
-FOLDER has one folder of cfgs for each fork, named after it. The net must be the same after each leg. Where the graph
-of operations shows that, nothing is run. Where layers were added, both nets run on random weights, at a small size.
+FOLDER has a subfolder of cfgs for each fork, named after it. The net must be unchanged after each conversion. If the
+graphs are identical, nothing is run. Otherwise both nets run on random weights at a small size. With --darknet, the
+cfgs converted for pjreddie are also loaded in that program.
 
 python benchmarks/fork_conversions.py FOLDER [--darknet PROGRAM]
 """
@@ -29,8 +30,8 @@ LAYER_ROW = re.compile(r"^ *(\d+) \w+ .*-> +(\d+) x *(\d+) x *(\d+)", re.MULTILI
 COMPLAINT = re.compile(r"Unused field.*|.*not recognized.*|Couldn't find.*|Config file error.*")
 
 
-def meaning(model: Model) -> list[object]:
-    """The operations, their wiring and their arrays, and how heads decode. Weights make up for batch norm's formula."""
+def structure(model: Model) -> list[object]:
+    """Return the graph and the heads' settings. Batch norm variants count as equal, as the weights compensate."""
     numbers = {node.output: number for number, node in enumerate(model.graph.nodes)}
     nodes = [
         (
@@ -45,7 +46,7 @@ def meaning(model: Model) -> list[object]:
     return [model.input_shape, re.sub(r"error=.*?'\)", "", repr(nodes)), heads]
 
 
-def leg(request: Request, conversion: Conversion, to: Path) -> Model:
+def write_and_verify(request: Request, conversion: Conversion, to: Path) -> Model:
     """Write the converted cfg, and check that it reads back as the same net."""
     to.write_text(text := conversion.draft.cfg().text())
     for key in ("tree", "map"):
@@ -53,7 +54,7 @@ def leg(request: Request, conversion: Conversion, to: Path) -> Model:
             if (file := Path(request.cfg).with_name(Path(name).name)).is_file():
                 to.with_name(file.name).write_bytes(file.read_bytes())
     result = build_model(parse_cfg(text, to), quiet=True)
-    if meaning(result) != meaning(conversion.source):
+    if structure(result) != structure(conversion.source):
         with TemporaryDirectory() as out:
             small = SMALL if conversion.source.accepts(*SMALL) else None
             if convert(replace(request, size=small), Path(out))[0].verification is None:
@@ -61,8 +62,8 @@ def leg(request: Request, conversion: Conversion, to: Path) -> Model:
     return result
 
 
-def complaint_of(program: str, model: Model, stock: Path) -> str | None:
-    """It prints each layer's shape as it builds the net. One small picture keeps its memory down."""
+def darknet_complaint(program: str, model: Model, stock: Path) -> str | None:
+    """Load the cfg in Darknet, at batch 1 to save memory, and return its first error or differing layer shape."""
     cfg = model.cfg.copy()
     for key in ("batch", "subdivisions"):
         cfg.sections[0].set(key, "1")
@@ -84,21 +85,21 @@ def complaint_of(program: str, model: Model, stock: Path) -> str | None:
 
 
 def round_trip(cfg: Path, fork: Dialect, folder: Path, program: str | None = None) -> str:
-    """The verdict: converted, or why not."""
+    """Return "converted", or the reason why not."""
     home = next(parent for parent in cfg.parents if parent.name in set(Dialect))
     own, there, back = home.name, folder / "there.cfg", folder / "back.cfg"
     request = Request(cfg, target=fork, dialect=own)
     try:
         conversion = plan(request)
     except DarknetError as error:
-        return "refused: " + re.split("[;,]", str(error).split(": ", 1)[1])[0]
+        return "refused: " + re.split("[;,]", error.message)[0]
     try:
-        result = leg(request, conversion, there)
+        result = write_and_verify(request, conversion, there)
         request = Request(there, target=own)
-        leg(request, plan(request), back)
+        write_and_verify(request, plan(request), back)
     except DarknetError as error:
         return f"FAILED: {error}"
-    if program and fork is Dialect.PJREDDIE and (complaint := complaint_of(program, result, home.parent)):
+    if program and fork is Dialect.PJREDDIE and (complaint := darknet_complaint(program, result, home.parent)):
         return f"FAILED in {program}: {complaint}"
     return "converted"
 

@@ -1,4 +1,4 @@
-"""Training on a GPU beside eager PyTorch on cuDNN, in strict float32 and in TF32, as a Markdown table."""
+"""Compare GPU training with eager PyTorch on cuDNN, in strict float32 and in TF32, as a Markdown table."""
 
 import os
 from pathlib import Path
@@ -28,17 +28,17 @@ def ours(cfg: Path, device: str, x: np.ndarray, seconds: float) -> float:
 
 
 def theirs(cfg: Path, device: str, x: np.ndarray, seconds: float, layout: torch.memory_format) -> float:
-    """Its images come from pinned memory, and its loss is only the outputs' mean square, on the GPU."""
+    """Time PyTorch. Its images come from pinned memory, and its loss is just the outputs' mean square."""
     net, batch = TorchNet(cfg).to(device, memory_format=layout), torch.from_numpy(x).contiguous(memory_format=layout)
     batch = batch.pin_memory() if device != "cpu" else batch
-    solver = torch.optim.SGD(net.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
 
     def steps() -> None:
         for _ in range(STEPS_PER_CALL):
-            solver.zero_grad()
+            optimizer.zero_grad()
             loss = sum(y.square().mean() for y in net(batch.to(device, non_blocking=True)))
             loss.backward()
-            solver.step()
+            optimizer.step()
         loss.item()  # waits for the GPU
 
     return milliseconds(steps, seconds) / STEPS_PER_CALL
@@ -48,14 +48,14 @@ def theirs(cfg: Path, device: str, x: np.ndarray, seconds: float, layout: torch.
 @click.argument("cfg", type=click.Path(exists=True, path_type=Path))
 @click.option("--batch", default=64, show_default=True)
 @click.option("--device", default="cuda", show_default=True)
-@click.option("--seconds", default=10.0, show_default=True, help="For each contestant.")
+@click.option("--seconds", default=10.0, show_default=True, help="How long to time each framework.")
 def main(cfg: Path, batch: int, device: str, seconds: float) -> None:
     net = sgd_net(cfg, device=device)
     if device != "cpu" and not torch.cuda.is_available():
         raise click.ClickException(f"PyTorch {torch.__version__} cannot use the GPU; install a build for CUDA 13")
     x = np.random.default_rng(0).random((batch, *net.model.input_shape), np.float32)
     click.echo(f"{cfg.stem} at batch {batch}, {net.store.layout}, PyTorch {torch.__version__}\n")
-    click.echo("| ms an update | PyTorch | darknetpy | Speed |\n|---|---|---|---|")
+    click.echo("| ms per step | PyTorch | darknetpy | Speed |\n|---|---|---|---|")
     torch.backends.cudnn.benchmark = True
     for name, tf32 in {"float32": False, "TF32": True}.items():
         os.environ["DARKNETPY_TF32"] = str(int(tf32))

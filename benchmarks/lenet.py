@@ -1,4 +1,4 @@
-"""LeNet-5 on a folder of IDX files: `darknetpy train`, then the same recipe in PyTorch, each timed as a process."""
+"""Time LeNet-5 on a folder of IDX files: `darknetpy train`, then the same recipe in PyTorch, each as a process."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""A TorchNet in ncnn's .param and .bin formats, with batch norm, bias and activation fused as its optimizer would."""
+"""Writes a TorchNet in ncnn's .param and .bin formats, fusing batch norm, bias and activation as ncnnoptimize does."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def _kind_and_settings(node: Node) -> tuple[str, str]:
 
 
 def _with_splits(lines: list[Line]) -> list[Line]:
-    """In ncnn a blob has one reader."""
+    """Insert Split layers, because ncnn allows only one reader per blob."""
     readers, served, result = Counter(blob for line in lines for blob in line.inputs), Counter(), []
     for line in lines:
         for index, blob in enumerate(line.inputs):
@@ -53,7 +53,7 @@ def _with_splits(lines: list[Line]) -> list[Line]:
 
 
 def write_ncnn(net: TorchNet, param: Path, weights: Path) -> list[str]:
-    """Returns the names of the outputs. The input is named "x"."""
+    """Write both files, and return the names of the outputs. The input is named "x"."""
     lines, blobs = [Line("Input", [], ["x"])], {net.source: "x"}
     with weights.open("wb") as file:
         for node, part in zip(net.nodes, net.parts, strict=True):

@@ -1,9 +1,9 @@
-"""How far exported models are, in ONNX Runtime, from the numbers that they should give.
+"""Measure the error of exported models in ONNX Runtime.
 
     python -m benchmarks.onnx_agreement [REAL] [CFG...]
 
-Measures the conformance cases against C Darknet, and the trained models under REAL against darknetpy. Each CFG is
-exported with random weights, and gives the figure of its verification. Differences are shares of the largest output.
+Compares the conformance cases against C Darknet, and the trained models under REAL against darknetpy. Each CFG is
+exported with random weights, and its verification error is printed. Errors are relative to the largest output.
 """
 
 import sys
@@ -29,7 +29,7 @@ def difference(net: Network, x: np.ndarray, expected: list[np.ndarray], folder: 
     return found
 
 
-def prove_untrained(cfg: Path, folder: Path) -> None:
+def verify_untrained(cfg: Path, folder: Path) -> None:
     try:
         net = Network(build_model(read_cfg(cfg), quiet=True))
         print(f"{cfg}: verification {export(net, folder).verification.difference:.1e}", flush=True)
@@ -43,7 +43,7 @@ def main(paths: list[Path], folder: Path) -> int:
         if path.is_dir():
             groups["trained models"] = [difference(net, x, own_outputs(net, x), folder) for net, x in real_models(path)]
         else:
-            prove_untrained(path, folder)
+            verify_untrained(path, folder)
     for name, found in groups.items():
         print(f"{len(found)} {name}: at most {max(found):.1e}")
     return int(not all(each <= LIMIT for found in groups.values() for each in found))

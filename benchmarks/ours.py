@@ -1,4 +1,4 @@
-"""Time darknetpy on a cfg: ours.py CFG forward|train [THREADS]. Prints milliseconds an image."""
+"""Time darknetpy on a cfg: ours.py CFG forward|train [THREADS]. Prints milliseconds per image."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ BOXES_PER_IMAGE = 7  # the mean in COCO
 
 
 def sgd_net(cfg_path: Path, threads: int | None = None, batch: int = TRAINING_BATCH, device: str = "cpu") -> Network:
-    """The net with the solver and batch that the peer trains with."""
+    """Build the net with the same optimizer and batch size as the PyTorch benchmark."""
     cfg = read_cfg(cfg_path)
     for key, value in {"batch": batch, "subdivisions": 1, "adam": 0, "learning_rate": 1e-5}.items():
         cfg.sections[0].set(key, str(value))

@@ -1,6 +1,5 @@
-"""What surrounds the kernels: start-up time, the loader's share of training, and memory over a long run."""
+"""Measure the costs outside the kernels: start-up time, data loading, and memory over a long run."""
 
-import csv
 import os
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from statistics import median
 import click
 import numpy as np
 from ours import random_targets
+from timing import step_times
 
 import darknetpy
 from darknetpy.training.launch import Launcher
@@ -37,7 +37,7 @@ def seconds_for(*arguments: object, **settings: str) -> float:
 @main.command()
 @click.argument("files", nargs=3, type=File, metavar="CFG WEIGHTS IMAGE")
 def start(files: tuple[Path, ...]) -> None:
-    """Whole processes: --help, and detect with an empty and a full kernel cache."""
+    """Time whole processes: --help, and detect with an empty and with a warm kernel cache."""
     click.echo(f"--help: {median(seconds_for('--help') for _ in range(9)):.2f} s")
     with tempfile.TemporaryDirectory() as folder:
         cold, *warm = (seconds_for("detect", *files, "--out", folder, DARKNETPY_CACHE=folder) for _ in range(10))
@@ -61,14 +61,13 @@ def bare_steps_per_second(run: Path, steps: int) -> float:
 @click.option("--updates", default=150, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
 def loader(cfg: str, data: Path, updates: int, rounds: int) -> None:
-    """The train command, with augmentation, validation and saving, against Trainer.step alone."""
+    """Compare the train command, which also augments, validates and saves, with Trainer.step alone."""
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
             whole = seconds_for("train", cfg, data, "--max-batches", updates, "--set", "net.batch=8", "--out", folder)
-            with Path(folder, "metrics.csv").open() as file:
-                times = [float(row["seconds"]) for row in csv.DictReader(file)]
+            times = step_times(Path(folder))
             running, bare = (updates - 1) / (times[-1] - times[0]), bare_steps_per_second(Path(folder), updates // 2)
-        shares = f"{running / bare:.0%} from its first update to its last, {updates / whole / bare:.0%} as a process"
+        shares = f"{running / bare:.0%} from its first step to its last, {updates / whole / bare:.0%} as a process"
         click.echo(f"Trainer.step: {8 * bare:.1f} images/s. train: {shares}")
 
 
@@ -77,15 +76,15 @@ def loader(cfg: str, data: Path, updates: int, rounds: int) -> None:
 @click.argument("data", type=File)
 @click.option("--updates", default=1000, show_default=True)
 def memory(cfg: str, data: Path, updates: int) -> None:
-    """Resident memory along a run with random=1."""
+    """Print the resident memory at intervals during a run with random=1."""
 
     def report(progress: Progress) -> None:
         if progress.update % (updates // 10) == 0:
             pages = int(Path("/proc/self/statm").read_text().split()[1])
-            click.echo(f"update {progress.update}: {pages * os.sysconf('SC_PAGE_SIZE') / 1e6:.0f} MB")
+            click.echo(f"step {progress.update}: {pages * os.sysconf('SC_PAGE_SIZE') / 1e6:.0f} MB")
 
     with tempfile.TemporaryDirectory() as folder:
-        # Without max_delta, Darknet's CIoU gradient can throw a net that starts from nothing off course.
+        # Without max_delta, Darknet's CIoU gradient can make a randomly initialised net diverge.
         overrides = {"yolo.random": 1, "yolo.max_delta": 2, "net.batch": 8, "net.subdivisions": 1}
         settings = {"overrides": overrides, "seed": 0, "dialect": None}
         Launcher(report=report).start(cfg, data, Limit(updates), weights=None, out=folder, **settings)

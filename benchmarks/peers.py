@@ -1,4 +1,4 @@
-"""Time a peer on a cfg: peers.py CFG openvino|ort|ncnn|torch-train. Prints milliseconds an image.
+"""Time another framework on a cfg: peers.py CFG openvino|ort|ncnn|torch-train. Prints milliseconds per image.
 
 All run in float32 on all cores. They stop at the heads' inputs, so they do a little less than darknetpy.
 Freed memory is kept, as a tuned allocator would, which speeds PyTorch up. A last argument of --frugal turns that off.
@@ -24,12 +24,12 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 def torch_training(net: TorchNet, x: np.ndarray, folder: Path) -> float:
     net = net.to(memory_format=torch.channels_last)
     batch = torch.rand(TRAINING_BATCH, *x.shape[1:]).to(memory_format=torch.channels_last)
-    solver = torch.optim.SGD(net.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
 
     def step() -> None:
-        solver.zero_grad()
+        optimizer.zero_grad()
         sum(y.square().mean() for y in net(batch)).backward()
-        solver.step()
+        optimizer.step()
 
     return training_ms(step)
 
@@ -84,7 +84,6 @@ if __name__ == "__main__":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0), libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     net = TorchNet(Path(cfg))
+    x = np.random.default_rng(0).random((1, *net.source.shape), np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        report(
-            mode, PEERS[mode](net, np.random.default_rng(0).random((1, *net.source.shape), np.float32), Path(folder))
-        )
+        report(mode, PEERS[mode](net, x, Path(folder)))

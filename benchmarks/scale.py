@@ -1,13 +1,11 @@
-"""How start-up time and memory grow with the number of images. Linux only."""
+"""Measure how start-up time and memory grow with the number of images. Linux only."""
 
-import csv
-import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import click
+from timing import run_python, step_times
 
 SAMPLES = sorted((Path(__file__).parent.parent / "data/train").glob("*.jpg"))
 SMALL_NET = ("--set", "net.width=192", "--set", "net.height=192")
@@ -15,7 +13,7 @@ THRESH = 0.6  # the net is untrained, and would find thousands of boxes at the d
 
 
 def fill(folder: Path, count: int) -> Path:
-    """Links to the sample set's files, under new names."""
+    """Fill `folder` with links to the sample dataset's files, under new names."""
     folder.mkdir(parents=True)
     for number in range(count):
         image = SAMPLES[number % len(SAMPLES)]
@@ -25,25 +23,19 @@ def fill(folder: Path, count: int) -> Path:
 
 
 def peak_mb(*arguments: object) -> int:
-    command = [sys.executable, "-m", "darknetpy", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise click.ClickException(f"{command} failed")
-    return round(usage.ru_maxrss * 1024 / 1e6)
+    return run_python("-m", "darknetpy", *arguments, stderr=subprocess.DEVNULL)[1]
 
 
 def report_training(root: Path, count: int) -> None:
     fill(root / "data/train", count)
     (root / "data/valid").symlink_to(SAMPLES[0].parent.with_name("valid").resolve())
     memory = peak_mb("train", "yolov4-tiny", root / "data", "--max-batches", 2, *SMALL_NET, "--out", root / "run")
-    with (root / "run/metrics.csv").open() as file:
-        seconds = float(next(csv.DictReader(file))["seconds"])
-    click.echo(f"train on {count} images: first update after {seconds:.1f} s, peak {memory} MB")
+    seconds = step_times(root / "run")[0]
+    click.echo(f"train on {count} images: first step after {seconds:.1f} s, peak {memory} MB")
 
 
 @click.command(help=__doc__)
-@click.option("--most", default=100_000, show_default=True, help="Images in the largest training set.")
+@click.option("--most", default=100_000, show_default=True, help="Number of images in the largest dataset.")
 def main(most: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -1,4 +1,4 @@
-"""Convolution against SciPy's convolve2d, through `dump` and `diff`: batch 4, 512 to 512 channels, 14x14, kernel 3.
+"""Check convolution against SciPy's convolve2d, with `dump` and `diff`: batch 4, 512 to 512 channels, 14x14, kernel 3.
 
     python benchmarks/scipy_convolution.py
 
@@ -27,7 +27,7 @@ activation=linear
 
 
 def write_case(folder: Path, batch: int, channels: int, side: int) -> None:
-    """net.cfg, net.weights, input.f32, and SciPy's float64 answer as scipy.f32. darknetpy takes no part."""
+    """Write net.cfg, net.weights, input.f32 and SciPy's float64 result as scipy.f32, without using darknetpy."""
     rng = np.random.default_rng(0)
     x = rng.standard_normal((batch, channels, side, side), np.float32)
     biases = rng.standard_normal(channels, np.float32)
@@ -37,10 +37,10 @@ def write_case(folder: Path, batch: int, channels: int, side: int) -> None:
     (folder / "net.weights").write_bytes(header.tobytes() + biases.tobytes() + filters.tobytes())
     x.tofile(folder / "input.f32")
 
-    turned = filters[:, :, ::-1, ::-1].astype(np.float64)  # nets correlate
+    flipped = filters[:, :, ::-1, ::-1].astype(np.float64)  # a net's "convolution" is cross-correlation
     y = np.zeros(x.shape) + biases[:, None, None]
     for image, output, channel in np.ndindex(batch, channels, channels):
-        y[image, output] += convolve2d(x[image, channel], turned[output, channel], mode="same")
+        y[image, output] += convolve2d(x[image, channel], flipped[output, channel], mode="same")
     y.astype("<f4").tofile(folder / "scipy.f32")
 
 
@@ -50,9 +50,8 @@ def main() -> int:
         write_case(Path(folder), batch=4, channels=512, side=14)
         dump = ["dump", "net.cfg", "net.weights", "input.f32", "--out", "ours"]
         subprocess.run([*darknetpy, *dump], cwd=folder, check=True)
-        return subprocess.run(
-            [*darknetpy, "diff", "ours/000.f32", "scipy.f32", "--rtol", "1e-4"], cwd=folder
-        ).returncode
+        diff = ["diff", "ours/000.f32", "scipy.f32", "--rtol", "1e-4"]
+        return subprocess.run([*darknetpy, *diff], cwd=folder).returncode
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One update and one forward pass of every distinct cfg under a folder, each in a process of its own.
+"""Run one training step and one forward pass of every distinct cfg under a folder, each in a process of its own.
 
 Batches are cut to 2 images (1 if memory is short) or 16 vectors, and sequences to 16 steps.
 
@@ -7,7 +7,6 @@ python benchmarks/stock_cfgs.py FOLDER [--memory GB] [--device cpu]
 
 import logging
 import multiprocessing
-import os
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -22,14 +21,15 @@ from darknetpy.errors import log
 from darknetpy.formats.cfg import Cfg, parse_cfg, read_cfg
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.network import Network
+from darknetpy.system import machine_memory
 
 GIGABYTE = 1 << 30
-LONGEST_SEQUENCE = 16
-COPIES_OF_PARAMETERS = 7  # values, gradients, solver history and packed filters
+MAX_TIME_STEPS = 16
+COPIES_OF_PARAMETERS = 7  # values, gradients, optimizer state and packed weights
 
 
 def distinct_cfgs(folder: Path) -> list[Cfg]:
-    """Those that differ in more than comments, spaces and the order of keys."""
+    """Return the cfgs that differ in more than comments, spaces and the order of keys."""
     found: dict[str, Cfg] = {}
     for cfg in map(read_cfg, sorted(folder.rglob("*.cfg"))):
         keys = [(s.name, sorted((e.key, e.value.replace(" ", "")) for e in s.entries())) for s in cfg.sections]
@@ -38,12 +38,12 @@ def distinct_cfgs(folder: Path) -> list[Cfg]:
 
 
 def small_batch_model(cfg: Cfg, folder: Path, images: int) -> Model:
-    """The net at its own input size with a small batch and short sequences, and with a loss if it has none."""
+    """Build the net at its own input size with a small batch and short sequences, adding a loss if it has none."""
     options, net = build_model(cfg).options, cfg.sections[0]
     # Batch norm over only two numbers makes the gradient grow many times over at each step of a sequence.
     net.set("batch", "16" if options.input_shape[1:] == (1, 1) else str(images))
     net.set("subdivisions", "1")
-    net.set("time_steps", str(min(options.time_steps, LONGEST_SEQUENCE)))
+    net.set("time_steps", str(min(options.time_steps, MAX_TIME_STEPS)))
     for section in cfg.sections:
         for key in ("tree", "map"):  # the cfgs name these files by their place in Darknet's own checkout
             if (named := section.get(key)) and (file := next(folder.rglob(Path(named).name), None)):
@@ -59,7 +59,7 @@ def gigabytes_needed(model: Model) -> float:
 
 
 def exercise(cfg: Cfg, folder: Path, device: str, memory: float) -> tuple[str, str]:
-    """A verdict, and the details."""
+    """Return a verdict and its details."""
     log.setLevel(logging.ERROR)
     try:
         model = small_batch_model(cfg, folder, images=2)
@@ -84,7 +84,7 @@ def exercise(cfg: Cfg, folder: Path, device: str, memory: float) -> tuple[str, s
 @click.option("--memory", type=float, help="Skip nets that need more gigabytes than this. Default: half of the RAM.")
 @click.option("--device", default="cpu")
 def main(folder: Path, memory: float | None, device: str) -> None:
-    memory = memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIGABYTE / 2
+    memory = memory or machine_memory() / GIGABYTE / 2
     verdicts: Counter[str] = Counter()
     for cfg in distinct_cfgs(folder):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:

@@ -14,7 +14,7 @@ from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.idx import read_idx
 
 CFG = Path(__file__).parent.parent / "cfg" / "lenet5.cfg"
-BATCH, RATE, WARM_UP, TEST_BATCH = 16, 0.04, 100, 500
+BATCH, LEARNING_RATE, WARM_UP, TEST_BATCH = 16, 0.04, 100, 500
 
 
 class Subsampling(nn.Module):
@@ -64,14 +64,14 @@ def main(folder: Path, epochs: int) -> None:
     (x, labels), (test_x, test_labels) = read_split(files["train"]), read_split(files["test"])
     x, valid_x, labels = x[:-MAX_HELD_OUT], x[-MAX_HELD_OUT:], labels[:-MAX_HELD_OUT]
     batches = list(zip(x.split(BATCH), (1.6 * functional.one_hot(labels) - 0.8).split(BATCH), strict=True))
-    solver = torch.optim.Adagrad(net.parameters(), RATE, eps=1e-8, fused=True)
+    optimizer = torch.optim.Adagrad(net.parameters(), LEARNING_RATE, eps=1e-8, fused=True)
     for epoch in range(epochs):
         for step, (images, targets) in enumerate(batches, 1):
             if not epoch and step <= WARM_UP:
-                solver.param_groups[0]["lr"] = RATE * step / WARM_UP
-            solver.zero_grad()
+                optimizer.param_groups[0]["lr"] = LEARNING_RATE * step / WARM_UP
+            optimizer.zero_grad()
             functional.mse_loss(net(images), targets).backward()
-            solver.step()
+            optimizer.step()
         classify(net, valid_x)  # darknetpy validates after each epoch too
     found = classify(net, test_x)
     print(json.dumps({"top1": (found == test_labels).sum().item() / len(found)}))

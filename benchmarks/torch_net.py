@@ -1,4 +1,4 @@
-"""A cfg as a PyTorch module, up to the heads' inputs, for the peers to run."""
+"""Builds a PyTorch module from a cfg, up to the heads' inputs, for the other frameworks to run."""
 
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def _module(node: Node, bias: bool) -> nn.Module:
             | ops.Add()
         ):
             return nn.Identity()
-    raise SystemExit(f"the peers have no {type(op).__name__}")
+    raise SystemExit(f"this benchmark does not support {type(op).__name__}")
 
 
 def _apply(node: Node, part: nn.Module, inputs: list[torch.Tensor]) -> torch.Tensor:

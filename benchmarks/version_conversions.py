@@ -1,4 +1,4 @@
-"""Each of the bundled tiny YOLOs to each other version, with weights. Each result then learns one batch of two.
+"""Convert each bundled tiny YOLO, with weights, to each other version, and check that it can learn one batch.
 
 python benchmarks/version_conversions.py [--updates N]
 """
@@ -14,18 +14,18 @@ import darknetpy
 from darknetpy.convert.conversion import Request, convert
 from darknetpy.convert.yolo_versions import VERSIONS
 
-TRUTHS = [[(0, 0.4, 0.6, 0.3, 0.2)], [(1, 0.5, 0.3, 0.6, 0.5)]]
+TARGETS = [[(0, 0.4, 0.6, 0.3, 0.2)], [(1, 0.5, 0.3, 0.6, 0.5)]]
 
 
 def losses_after(old: str, new: str, updates: int, folder: Path) -> list[float]:
     darknetpy.load(f"{old}-tiny").save(folder / "old.weights")
     convert(Request(f"{old}-tiny", folder / "old.weights", new), folder)
     cfg = folder / "model.cfg"
-    cfg.write_text(cfg.read_text().replace("batch=8", f"batch={len(TRUTHS)}"))
+    cfg.write_text(cfg.read_text().replace("batch=8", f"batch={len(TARGETS)}"))
     net = darknetpy.load(cfg, folder / "model.weights")
-    x = np.random.default_rng(0).random((len(TRUTHS), *net.model.input_shape), np.float32)
+    x = np.random.default_rng(0).random((len(TARGETS), *net.model.input_shape), np.float32)
     trainer = darknetpy.Trainer(net)
-    return [trainer.step(x, TRUTHS) for _ in range(updates)]
+    return [trainer.step(x, TARGETS) for _ in range(updates)]
 
 
 @click.command(help=__doc__)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
-    from darknetpy.evaluation import evaluate
+    from darknetpy.evaluation.scoring import evaluate
     from darknetpy.inference.load import load
     from darknetpy.inference.predict import Detection
     from darknetpy.training.launch import train
@@ -16,19 +16,19 @@ __version__ = "0.2.0"
 __all__ = ["DarknetError", "Detection", "Trainer", "evaluate", "load", "train"]
 
 # Imported on first use, so that `darknetpy --help` does not wait for NumPy and Numba.
-_HOMES = {
+_MODULES = {
     "Detection": "inference.predict",
     "Trainer": "training.trainer",
-    "evaluate": "evaluation",
+    "evaluate": "evaluation.scoring",
     "load": "inference.load",
     "train": "training.launch",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -44,7 +44,7 @@ class DarknetError(Exception):
 
 
 class UnreadableError(DarknetError):
-    """One image or video cannot be used, though the next one may be."""
+    """One image or video cannot be read. The caller may go on with the next."""
 
 
 def combine_errors(errors: Iterable[DarknetError]) -> DarknetError:

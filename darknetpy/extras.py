@@ -8,7 +8,7 @@ from darknetpy.errors import DarknetError
 
 @contextmanager
 def needing(extra: str, purpose: str) -> Iterator[None]:
-    """Wraps the imports of an extra's packages."""
+    """Turn a failed import in the block into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,6 +1,7 @@
 """Locks that `fork` waits for, so that a child process inherits neither a held lock nor half-finished work."""
 
-# Its own fork hook blocks `submit`, which a lock's holder may be about to call. Hooks that register first run last.
+# This module's fork hook blocks `submit`, which a thread that holds one of our locks may still call. Hooks run in
+# reverse order of registration, so importing it first lets ours run before it.
 import concurrent.futures.thread  # noqa: F401
 import os
 import threading
@@ -8,22 +9,22 @@ import weakref
 from contextlib import ExitStack
 from itertools import count
 
-_places: "weakref.WeakKeyDictionary[threading.RLock, tuple[bool, int]]" = weakref.WeakKeyDictionary()
-_numbers = count()
+_lock_order: "weakref.WeakKeyDictionary[threading.RLock, tuple[bool, int]]" = weakref.WeakKeyDictionary()
+_counter = count()
 _forking = threading.local()
 
 
 def fork_safe_lock(inner: bool = False) -> threading.RLock:
-    """An `inner` lock is one that a thread may wait for while it holds one of the others."""
+    """Return a lock that `fork` waits for. Pass `inner` if a thread may acquire it while it holds another such lock."""
     lock = threading.RLock()
-    _places[lock] = inner, next(_numbers)
+    _lock_order[lock] = inner, next(_counter)
     return lock
 
 
 def _hold_all() -> None:
     _forking.held = ExitStack()
-    locks = [lock for reference in _places.keyrefs() if (lock := reference()) is not None]
-    for lock in sorted(locks, key=_places.__getitem__):
+    locks = [lock for reference in _lock_order.keyrefs() if (lock := reference()) is not None]
+    for lock in sorted(locks, key=_lock_order.__getitem__):
         _forking.held.enter_context(lock)
 
 

@@ -13,7 +13,7 @@ MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def gpu_index(device: str) -> int | None:
-    """None for the devices that are no GPU."""
+    """Return the index of the GPU that `device` names, or None if it is not a GPU."""
     if not (isinstance(device, str) and re.fullmatch("cpu|reference|cuda(:[0-9]{1,6})?", device)):
         raise DarknetError(f"unknown device {device!r}; choose cpu, cuda, cuda:N or reference")
     return int(device.partition(":")[2] or 0) if device.startswith("cuda") else None
@@ -24,7 +24,7 @@ def allowed_cores() -> list[int]:
 
 
 def core_quota() -> float:
-    """How many cores a container may keep busy."""
+    """Return the container's CPU limit in cores, or infinity if there is none."""
     try:
         quota, period = map(int, CPU_LIMIT.read_text().split())
     except (OSError, ValueError):  # no cgroup, or the quota is "max"

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs when it runs, so that --help answers at once."""
+"""The command line. Each command imports its heavy dependencies only when it runs, so that --help is fast."""
 
 from typing import Any
 
@@ -13,9 +13,13 @@ from darknetpy.training.distributed.environment import leave_unless_first_on_mac
 
 FAILED = 1
 INTERRUPTED = 130
+EVERYDAY_COMMANDS = (train.train, test.test, detect.detect, check.check, convert.convert, info.info, sample.sample)
+DEVELOPER_COMMANDS = (dump.dump, diff.diff, bench.bench)
 
 
 class Commands(click.Group):
+    """Lists the commands in the order given, and turns expected failures into a message and an exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -31,34 +35,24 @@ class Commands(click.Group):
             if ctx.invoked_subcommand == "train":
                 leave_unless_first_on_machine(error.exit_code)
             raise
-        except DarknetError as error:
-            say(f"Error: {error}")
-            ctx.exit(FAILED)
-        except OSError as error:  # such as a path through a folder that is closed to this user
-            remedy = "check the path, its permissions and the free space"
-            say(f"Error: {error.filename}: {error.strerror}; {remedy}" if error.filename else f"Error: {error}")
-            ctx.exit(FAILED)
-        except MemoryError:
-            say("Error: out of memory; lower width and height in the cfg or, in training, raise subdivisions")
-            ctx.exit(FAILED)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
+        except (DarknetError, OSError, MemoryError) as error:
+            say(f"Error: {_explain(error)}")
+            ctx.exit(FAILED)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory; lower width and height in the cfg or, in training, raise subdivisions"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}; check the path, its permissions and the free space"
+    return str(error)
 
 
 @click.group(
     cls=Commands,
-    commands=[
-        train.train,
-        test.test,
-        detect.detect,
-        check.check,
-        convert.convert,
-        info.info,
-        sample.sample,
-        dump.dump,
-        diff.diff,
-        bench.bench,
-    ],
+    commands=[*EVERYDAY_COMMANDS, *DEVELOPER_COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="darknetpy")
@@ -66,7 +60,7 @@ def main() -> None:
     """Train and run Darknet .cfg and .weights models.
 
     \b
-    To try it:
+    To try it, generate a small dataset, train a detector on it, and score the result:
       darknetpy sample shapes
       darknetpy train yolov1-tiny shapes --minutes 3 --out run
       darknetpy test run shapes

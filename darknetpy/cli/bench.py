@@ -1,28 +1,23 @@
-"""darknetpy bench"""
-
 import click
 
-from darknetpy.cli.messages import show
+from darknetpy.cli.messages import show, show_table
 from darknetpy.cli.options import Number, dialect_option, threads_option
 
 
 @click.command(short_help="Time each layer of a net on this machine.")
 @click.argument("cfg")
-@click.option("--train", "training", is_flag=True, help="Time the forward and backward passes of training.")
-@click.option(
-    "--batch", type=click.IntRange(1, 4096), metavar="N", help="Images a pass.  [default: 1, or 8 with --train]"
-)
+@click.option("--train", "training", is_flag=True, help="Time training (forward and backward), not inference.")
+@click.option("--batch", type=click.IntRange(1, 4096), metavar="N", help="Batch size.  [default: 1, or 8 with --train]")
 @click.option("--seconds", type=Number(0, 3600), default=2.0, show_default=True, help="How long to measure.")
 @dialect_option
 @threads_option
 def bench(
     cfg: str, training: bool, batch: int | None, seconds: float, dialect: str | None, threads: int | None
 ) -> None:
-    """Time each layer of CFG (a file, a run folder or a bundled name) on random weights.
+    """Time each layer of CFG with random weights. CFG is a cfg file, a run folder or the name of a bundled cfg.
 
-    FLOPs are those of plain convolution, so a layer that runs by Winograd's algorithm can pass 100% of the peak.
+    FLOPs are counted as for direct convolution, so a layer that uses Winograd's algorithm can exceed 100% of the peak.
     """
-    from darknetpy.cli.tables import show_table
     from darknetpy.formats.cfg import read_cfg
     from darknetpy.network.model import build_model
     from darknetpy.network.model_files import find_cfg
@@ -44,7 +39,7 @@ def bench(
         for index, (layer, shape, time) in enumerate(zip(model.layers, model.shapes, result.layers, strict=True))
     ]
     total = LayerTime(sum(layer.seconds for layer in result.layers), sum(layer.flops for layer in result.layers))
-    header = ["#", "layer", "output", "ms an image", "GFLOP/s", "of peak"]
-    show_table(header, rows, ["", "total", "", *figures(total)], words=(1,))
+    header = ["#", "layer", "output", "ms per image", "GFLOP/s", "of peak"]
+    show_table(header, rows, ["", "total", "", *figures(total)], left=(1,))
     show(f"\nMeasured peak: {result.peak_flops / 1e9:.0f} GFLOP/s with {result.simd} on {result.threads} thread(s).")
-    show("A layer without a time is a view, or is fused into the convolution before it.")
+    show("A layer with no time either needs no computation, or is fused into the convolution before it.")

@@ -1,5 +1,3 @@
-"""darknetpy check"""
-
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +7,7 @@ import click
 
 from darknetpy.cli.detect import DEFAULT_OUT, out_option
 from darknetpy.cli.json_files import STANDARD_OUTPUT, write_json
-from darknetpy.cli.messages import say, show
+from darknetpy.cli.messages import say, show, show_table
 from darknetpy.cli.options import dialect_option, json_option, overrides_option
 from darknetpy.errors import DarknetError
 
@@ -18,11 +16,11 @@ if TYPE_CHECKING:
     from darknetpy.diagnostics import Problem
 
 SHEET = "label-sheet.jpg"
-MAX_OF_A_KIND = 20
+MAX_PER_KIND = 20
 MAX_CLASSES = 200
 
 
-@click.command(short_help="Look for problems in a cfg and its data.")
+@click.command(short_help="Check a cfg and a dataset for problems before training.")
 @click.argument("cfg", metavar="CFG")
 @click.argument("data", type=click.Path(path_type=Path), metavar="DATA")
 @overrides_option
@@ -32,9 +30,10 @@ MAX_CLASSES = 200
 def check(
     cfg: str, data: Path, overrides: dict[str, str], out: Path | None, json_target: str | None, dialect: str | None
 ) -> None:
-    """Read CFG and DATA as train would, list every problem, count the labels, and draw some of them.
+    """Check CFG and the dataset DATA for problems, without training.
 
-    The exit status is 1 if train would stop, and 0 if there are only warnings.
+    Lists every error and warning, counts the labels, and draws some images with their labels. The exit status is 1 if
+    there is an error that would stop training, and 0 otherwise.
     """
     from darknetpy.training.recipe import check
 
@@ -52,7 +51,6 @@ def check(
 
 
 def _show_counts(report: dict[str, Any]) -> None:
-    from darknetpy.cli.tables import show_table
 
     if not (splits := report["splits"]):
         return
@@ -65,11 +63,12 @@ def _show_counts(report: dict[str, Any]) -> None:
     if len(report["classes"]) > MAX_CLASSES:
         show(f"These are the first {MAX_CLASSES} classes; --json lists all")
     if grid := report["grid"]:
-        small, usual, large = grid["box_sides"]
+        small, median, large = grid["box_sides"]
         show(
             f"\nThe finest grid is {grid['columns']}x{grid['rows']}, with cells of {grid['cell']:.0f} input pixels. "
-            f"The median box has a side of {usual:.0f}, and nine in ten have {small:.0f} to {large:.0f}.\n"
-            f"{grid['under_a_cell']:.0%} are smaller than a cell, and {grid['sharing_a_cell']:.0%} share one."
+            f"The median box side is {median:.0f} pixels, and 90% are from {small:.0f} to {large:.0f}.\n"
+            f"{grid['under_a_cell']:.0%} of the boxes are smaller than a cell, and "
+            f"{grid['sharing_a_cell']:.0%} share a cell."
             + (f" Their mean IoU with the anchors is {grid['anchor_iou']:.2f}." if grid["anchor_iou"] else "")
         )
     if report["changes"]:
@@ -81,11 +80,11 @@ def _show_problems(problems: Sequence["Problem"]) -> None:
     kinds = defaultdict(list)
     for problem in sorted(problems, key=lambda problem: not problem.is_error):
         kinds[problem.kind].append(problem)
-    for same in kinds.values():
-        for problem in same[:MAX_OF_A_KIND]:
+    for repeats in kinds.values():
+        for problem in repeats[:MAX_PER_KIND]:
             show(f"{'Error' if problem.is_error else 'Warning'}: {problem.message}")
-        if len(same) > MAX_OF_A_KIND:
-            show(f"  ... {len(same)} of this kind in all; --json lists each")
+        if len(repeats) > MAX_PER_KIND:
+            show(f"  ... {len(repeats)} of this kind in all; --json lists each")
     errors = sum(problem.is_error for problem in problems)
     show(f"{errors} error(s) and {len(problems) - errors} warning(s)" if problems else "No problems found")
 
@@ -96,4 +95,4 @@ def _draw_sheet(dataset: "Dataset", path: Path) -> None:
 
     if sheet := label_sheet(dataset.split("all"), dataset.names):
         save_image(sheet, path := free_output_path(path))
-        say(f"Drew some pictures with their labels in {path}")
+        say(f"Drew some images with their labels in {path}")

@@ -1,5 +1,3 @@
-"""darknetpy convert"""
-
 import re
 from datetime import datetime
 from pathlib import Path
@@ -26,7 +24,7 @@ def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple
     if text is None:
         return None
     if not (match := re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text.lower())):
-        raise click.BadParameter(f"{text!r} is no size; write width and height, as in 608x352.")
+        raise click.BadParameter(f"{text!r} is not a size; give the width and height, such as 608x352.")
     return int(match[1]), int(match[2] or match[1])
 
 
@@ -34,25 +32,30 @@ def _means(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     return () if text is None else tuple(Number().convert(item, param, ctx) for item in text.split(","))
 
 
-@click.command(short_help="Convert between forks and YOLO versions, from Caffe, or to ONNX.")
+@click.command(short_help="Convert a model: between Darknet forks or YOLO versions, from Caffe, or to ONNX.")
 @click.argument("cfg")
 @click.argument("weights", required=False, type=click.Path(path_type=Path))
-@click.option("--to", "target", type=click.Choice(TARGETS, case_sensitive=False), help="darknetpy imports from Caffe.")
-@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The folder to write in.")
+@click.option(
+    "--to",
+    "target",
+    type=click.Choice(TARGETS, case_sensitive=False),
+    help="A Darknet fork, a YOLO version or onnx. Use darknetpy to import a Caffe model.",
+)
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The output folder.")
 @click.option("--classes", type=click.IntRange(1, 1 << 20), metavar="N", help="Resize the heads for N classes.")
 @click.option("--size", callback=_size, metavar="WxH", help="Change the input size.")
-@click.option("--layers", type=click.IntRange(1), metavar="N", help="Keep the first N layers, as Darknet's partial.")
+@click.option("--layers", type=click.IntRange(1), metavar="N", help="Keep the first N layers, like `darknet partial`.")
 @click.option("--fold-batchnorm", "fold", is_flag=True, help="Fold batch norm into the weights.")
 @click.option(
     "--as-of",
     type=click.DateTime(["%Y-%m-%d"]),
     metavar="YYYY-MM-DD",
-    help="Read the cfg as the fork named by --dialect did on that day.",
+    help="For an old cfg: interpret it as the --dialect fork of Darknet did on this date.",
 )
 @names_option
-@click.option("--scale", type=Number(0, min_open=True), metavar="S", help="Caffe: the factor on 0-255 pixels.")
-@click.option("--mean", callback=_means, metavar="M,M,M", help="Caffe: what is taken from the pixels before that.")
-@click.option("--bgr", is_flag=True, help="Caffe: the net takes blue first.")
+@click.option("--scale", type=Number(0, min_open=True), metavar="S", help="Caffe: multiply the 0-255 pixels by S.")
+@click.option("--mean", callback=_means, metavar="M,M,M", help="Caffe: subtract these means before --scale.")
+@click.option("--bgr", is_flag=True, help="Caffe: the net expects BGR channel order, not RGB.")
 @net_options
 def convert(
     cfg: str,
@@ -65,10 +68,13 @@ def convert(
     bgr: bool,
     **options: Any,
 ) -> None:
-    """Convert or edit CFG (a file, a run folder or a bundled name) and its WEIGHTS, and verify the result.
+    """Convert or edit a model, and verify the result against the original.
+
+    CFG is a cfg file, a run folder or the name of a bundled cfg, and WEIGHTS is its weights file. The command writes
+    model.cfg and model.weights, or model.onnx, and never overwrites a file.
 
     \b
-    Writes model.cfg and model.weights, or model.onnx, and overwrites nothing:
+    Examples:
       darknetpy convert net.cfg net.weights --to pjreddie --out converted
       darknetpy convert net.cfg net.weights --classes 3 --size 608x352 --out edited
       darknetpy convert net.prototxt net.caffemodel --to darknetpy --out imported
@@ -90,7 +96,7 @@ def convert(
         if not (target or has_edits):
             raise click.UsageError("Give --to, or an edit: --classes, --size, --layers or --fold-batchnorm.")
         if as_of and not options["dialect"]:
-            raise click.UsageError("--as-of needs --dialect, to say which fork's history the day is from.")
+            raise click.UsageError("--as-of needs --dialect, to say which fork of Darknet the date refers to.")
         request = conversion.Request(cfg, weights, target, as_of=as_of.date() if as_of else None, **options)
         report, files = conversion.convert(request, out)
     _show_report(report)
@@ -99,14 +105,14 @@ def convert(
 
 def _show_report(report: "Report") -> None:
     for affects, heading in HEADINGS.items():
-        places: dict[str, list[int]] = {}
+        lines_of: dict[str, list[int]] = {}
         for change in report.changes:
             if change.affects == affects:
-                places.setdefault(change.text, []).extend([change.line] if change.line else [])
-        if places:
+                lines_of.setdefault(change.text, []).extend([change.line] if change.line else [])
+        if lines_of:
             show(heading)
-        for text, lines in sorted(places.items(), key=lambda item: item[1][:1]):
-            where = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+        for text, lines in sorted(lines_of.items(), key=lambda item: item[1][:1]):
+            where = f"{'lines' if len(lines) > 1 else 'line'} {', '.join(map(str, lines))}"
             show(f"  {text} ({where})" if lines else f"  {text}")
     for note in report.notes:
         show(note)

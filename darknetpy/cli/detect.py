@@ -1,5 +1,3 @@
-"""darknetpy detect"""
-
 import atexit
 import gc
 from collections import Counter
@@ -13,6 +11,7 @@ import click
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list
 from darknetpy.cli.messages import printable, say, show
 from darknetpy.cli.options import Number, json_option, names_option, net_options, split_model
+from darknetpy.cli.progress import showing_progress
 from darknetpy.errors import DarknetError, warn
 
 if TYPE_CHECKING:
@@ -20,40 +19,40 @@ if TYPE_CHECKING:
 
 THRESH = 0.25
 NMS = 0.45
-DEFAULT_OUT = Path("predictions")  # the name that folder scans pass over
-MAX_LISTED = 8  # more detections in one picture are counted by class
-FAILURES_SHOWN = 5
-SMALLEST_TILE = 32
-OBJECTS_BETWEEN_COLLECTIONS = 50_000
+DEFAULT_OUT = Path("predictions")  # dataset scans skip folders of this name
+MAX_LISTED = 8  # an image with more detections gets a count per class instead of a list
+MAX_FAILURES_SHOWN = 5
+MIN_TILE_SIZE = 32
+GC_THRESHOLD = 50_000
 
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, readable=False, path_type=Path),
     metavar="DIR",
-    help=f"Where the drawn pictures go.  [default: {DEFAULT_OUT}, or nowhere with --json]",
+    help=f"Folder for the output images.  [default: {DEFAULT_OUT}; with --json, none are saved]",
 )
 
 
-@click.command(short_help="Find the objects in pictures and videos, or classify them.")
+@click.command(short_help="Run a detector or a classifier on images and videos.")
 @click.argument("arguments", nargs=-1, required=True, metavar="MODEL IMAGE|FOLDER|VIDEO...")
 @names_option
-@click.option("--thresh", type=Number(0, 1), default=THRESH, show_default=True, metavar="T", help="The lowest score.")
+@click.option("--thresh", type=Number(0, 1), default=THRESH, show_default=True, metavar="T", help="Minimum score.")
 @click.option(
     "--nms",
     type=Number(0, 1),
     default=NMS,
     show_default=True,
     metavar="T",
-    help="Drop a box that overlaps a better one of its class by more than this; 0 keeps all.",
+    help="IoU threshold for non-maximum suppression within each class; 0 turns it off.",
 )
-@click.option("--tile", is_flag=True, help="Also look at a large picture piece by piece, to find small objects.")
+@click.option("--tile", is_flag=True, help="Also run on overlapping tiles of a large image, to find small objects.")
 @click.option(
     "--tile-size",
-    type=click.IntRange(SMALLEST_TILE),
+    type=click.IntRange(MIN_TILE_SIZE),
     metavar="N",
-    help="A tile's width in the picture's pixels; implies --tile.  [default: the net's]",
+    help="Tile width in image pixels; implies --tile.  [default: the net's input width]",
 )
-@click.option("--save-labels", is_flag=True, help="Write Darknet labels into labels/ in the --out folder.")
+@click.option("--save-labels", is_flag=True, help="Save the detections as Darknet labels, in labels/ under --out.")
 @out_option
 @json_option
 @net_options
@@ -68,13 +67,14 @@ def detect(
     json_target: str | None,
     **loading: Any,
 ) -> None:
-    """Run MODEL, which is CFG WEIGHTS or a run folder, on pictures and videos.
+    """Run MODEL on images, folders of images, or videos. MODEL is a run folder, or two arguments: CFG WEIGHTS.
 
-    A classifier gives its five best classes.
+    Prints the detections, and saves a copy of each file with the boxes drawn on it. For a classifier, it gives the five
+    most likely classes.
     """
     model, paths = split_model(arguments, "IMAGE...")
-    # Collecting among the objects that imports make, and again at exit, is a sixth of the time for one picture.
-    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    # Garbage collection during imports and at exit would take a sixth of the time of a one-image run.
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
 
     from darknetpy.data.video import is_video_name
@@ -82,7 +82,7 @@ def detect(
     from darknetpy.inference.predictor import Predictor
 
     if save_labels and any(is_video_name(path.name) and not path.is_dir() for path in paths):
-        raise click.UsageError("--save-labels labels picture files; for a video, use --json.")
+        raise click.UsageError("--save-labels works only on image files; for a video, use --json.")
     net = load(*model, **loading)
     if (tile or tile_size or save_labels) and not net.model.is_detector:
         raise DarknetError("a classifier finds no boxes; leave out --tile and --save-labels", net.model.cfg.path)
@@ -94,18 +94,17 @@ def detect(
 def predict_and_report(
     predictor: "Predictor", paths: Sequence[Path], out: Path | None, json_target: str | None, save_labels: bool = False
 ) -> None:
-    from darknetpy.cli.progress import showing_progress
-    from darknetpy.data.datasets.files import LABELS
+    from darknetpy.data.datasets.files import LABELS, find_images
     from darknetpy.data.video import is_video_name
-    from darknetpy.inference.predictor import list_images
     from darknetpy.inference.writers import LabelWriter
 
-    files, names, failures, done = list_images(paths), predictor.net.names, [], 0
+    files = [file for path in paths for file in (find_images(path) if path.is_dir() else [path])]
+    names, failures, done = predictor.net.names, [], 0
     labels = LabelWriter((out or DEFAULT_OUT) / LABELS, paths, names) if save_labels else None
     out, videos = out or (None if json_target else DEFAULT_OUT), sum(is_video_name(file.name) for file in files)
     if not names:
-        say("The classes are shown by number; --names FILE gives them names")
-    unit = "frame" if videos else "picture"
+        say("Classes are shown by number; use --names FILE to show their names")
+    unit, kind = ("frame", "file") if videos else ("image", "image")
     bar = showing_progress(unit) if videos or len(files) > 1 else nullcontext(lambda *_: None)
     with json_list(json_target) as add_entry, bar as progress:
         for result in predictor.results(files, out):
@@ -123,21 +122,17 @@ def predict_and_report(
             else:
                 progress(result.frame + 1, max(result.frames, result.frame + 1), printable(result.image.name))
     if out and (drawn := len(files) - len(failures)):
-        say(f"Drew {drawn} {'file' if videos else 'picture'}{'s' * (drawn > 1)} in {out}")
+        say(f"Drew {drawn} {kind}{'s' if drawn > 1 else ''} in {out}")
     if labels:
         say(f"Wrote {labels.written} label file(s) in {labels.folder}")
-        if labels.kept:
-            warn(f"{labels.kept} label file(s) were there already, and are left as they are", labels.folder)
-        if labels.namesakes:
-            warn(
-                f"not labelled, as another picture has its name but for the suffix; "
-                f"rename it ({len(labels.namesakes)} in all)",
-                labels.namesakes[0],
-            )
+        if labels.existing:
+            warn(f"{labels.existing} label file(s) already exist, and are left as they are", labels.folder)
+        if clashes := labels.name_clashes:
+            cause = "not labelled, because another image has the same name with a different suffix"
+            warn(f"{cause}; rename it ({len(clashes)} in all)", clashes[0])
     if failures:
-        what = "files" if videos else "pictures"
-        count = [f"{len(failures)} of {len(files)} {what} could not be read"] if len(files) > 1 else []
-        raise DarknetError("\n  ".join(count + failures[:FAILURES_SHOWN]))
+        count = [f"{len(failures)} of {len(files)} {kind}s could not be read"] if len(files) > 1 else []
+        raise DarknetError("\n  ".join(count + failures[:MAX_FAILURES_SHOWN]))
 
 
 def _describe(result: "Result") -> str:

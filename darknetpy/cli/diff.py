@@ -1,5 +1,3 @@
-"""darknetpy diff"""
-
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -7,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darknetpy.cli.messages import show
+from darknetpy.cli.messages import show, show_table
 from darknetpy.cli.options import Number
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
-    from darknetpy.formats.dump_differences import Comparison, Gap
+    from darknetpy.formats.dump_differences import Comparison, Difference
 
 DIFFERENT = 1
 
@@ -26,14 +24,15 @@ DIFFERENT = 1
     default=1e-4,
     show_default=True,
     metavar="R",
-    help="The difference allowed, as a share of the tensor's largest magnitude.",
+    help="Relative tolerance, as a fraction of the tensor's largest magnitude.",
 )
-@click.option("--atol", type=Number(0), default=0.0, show_default=True, metavar="D", help="Allow this much more.")
-@click.option("--per-value", is_flag=True, help="Take --rtol as a share of the two values themselves.")
+@click.option("--atol", type=Number(0), default=0.0, show_default=True, metavar="D", help="Absolute tolerance.")
+@click.option("--per-value", is_flag=True, help="Make --rtol relative to each pair of values, not to the whole tensor.")
 def diff(a: Path, b: Path, rtol: float, atol: float, per_value: bool) -> None:
-    """Compare A and B, which are raw float32 files or dump folders. The exit status is 1 if they differ.
+    """Compare A and B, which are two raw float32 files or two folders written by `darknetpy dump`.
 
-    A NaN, unequal sizes, and a tensor that only one dump has are differences.
+    The exit status is 1 if they differ. A NaN, unequal sizes, or a tensor that is in only one dump counts as a
+    difference.
     """
     from darknetpy.formats.dump import count_values
     from darknetpy.formats.dump_differences import Tolerance, compare_dumps, compare_files
@@ -42,7 +41,7 @@ def diff(a: Path, b: Path, rtol: float, atol: float, per_value: bool) -> None:
         if not path.exists():
             raise DarknetError("no such file or folder; check the path", path)
         if path.is_dir() and other.is_file():
-            count_values(other)  # which names a zipped dump for what it is
+            count_values(other)  # raises a more helpful error if the file is a zipped dump
             raise click.UsageError(f"{path} is a folder and {other} is a file; give two files or two dump folders.")
     tolerance = Tolerance(rtol, atol, per_value)
     if a.is_dir():
@@ -61,20 +60,22 @@ def _show_one(result: "Comparison") -> None:
         return
     show(f"{result.differing:,} of {prod(result.entry.shape):,} values differ")
     if result.first_not_finite:
-        show(f"NaN or infinite: {result.not_finite:,}, the first {_place(result, result.first_not_finite)}")
-    for name, gap in (("absolute", result.absolute), ("relative", result.relative)):
-        show(f"Largest {name} difference: " + (f"{gap.size:.3g} {_place(result, gap)}" if gap else "0"))
+        show(f"NaN or infinite: {result.not_finite:,}, the first {_position(result, result.first_not_finite)}")
+    for name, difference in (("absolute", result.absolute), ("relative", result.relative)):
+        show(
+            f"Largest {name} difference: "
+            + (f"{difference.size:.3g} {_position(result, difference)}" if difference else "0")
+        )
 
 
-def _place(result: "Comparison", gap: "Gap") -> str:
-    return f"at {result.where(gap)}, {gap.a:.9g} against {gap.b:.9g}"
+def _position(result: "Comparison", difference: "Difference") -> str:
+    return f"at {result.where(difference)}, {difference.a:.9g} against {difference.b:.9g}"
 
 
 def _show_dumps(results: Sequence["Comparison"]) -> None:
-    from darknetpy.cli.tables import show_table
 
     header = ("Tensor", "Section", "Values", "Differ", "Absolute", "At", "Relative", "At", "")
-    show_table(header, map(_row, results), words=(0, 1, 5, 7, 8))
+    show_table(header, map(_row, results), left=(0, 1, 5, 7, 8))
     different = [result for result in results if result.differs]
     values = sum(prod(result.entry.shape) for result in results if not result.mismatch)
     count = sum(result.differing for result in results)
@@ -90,6 +91,6 @@ def _row(result: "Comparison") -> list[str]:
     if result.mismatch:
         return [*row, "", "", "", "", "", result.mismatch]
     row.append(f"{result.differing:,}")
-    for gap in (result.absolute, result.relative):
-        row += [f"{gap.size:.1e}", str(result.where(gap))] if gap else ["0", ""]
+    for difference in (result.absolute, result.relative):
+        row += [f"{difference.size:.1e}", str(result.where(difference))] if difference else ["0", ""]
     return [*row, f"{result.not_finite:,} NaN or infinite" if result.not_finite else ""]

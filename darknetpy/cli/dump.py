@@ -1,5 +1,3 @@
-"""darknetpy dump"""
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,20 +16,21 @@ from darknetpy.cli.options import net_options, split_model
     "labels",
     multiple=True,
     metavar="CLASS|FILE",
-    help="Add the gradients of the net's loss. Once for each image: its class number, or a detector's label file.",
+    help="Also write the gradients of the loss. Give one per image: a class number, or a label file for a detector.",
 )
 @click.option(
     "--gradient",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Add the gradients that follow from this one, of the last layer's output, in raw float32.",
+    help="Also write gradients, backpropagated from this raw float32 gradient of the last layer's output.",
 )
 @net_options
 def dump(arguments: Sequence[str], out: Path, labels: Sequence[str], gradient: Path | None, **loading: Any) -> None:
-    """Run MODEL, which is CFG WEIGHTS or a run folder, and write each layer's output as raw float32 NCHW.
+    """Run MODEL on INPUT, and write each layer's output as raw float32 in NCHW order.
 
-    INPUT is a picture, a raw float32 file of any whole batch, or an earlier dump's folder. With gradients, the pass
-    is one of training: batch norm uses the batch's statistics, and dropout acts.
+    MODEL is a run folder, or two arguments: CFG WEIGHTS. INPUT is an image, a raw float32 file that holds a batch, or
+    the folder of an earlier dump. With --label or --gradient the net runs in training mode: batch norm uses the batch's
+    statistics, and dropout is on.
     """
     model, paths = split_model(arguments, "INPUT")
     if len(paths) > 1:
@@ -44,7 +43,7 @@ def dump(arguments: Sequence[str], out: Path, labels: Sequence[str], gradient: P
     from darknetpy.network.dump_inputs import read_gradient, read_input, read_targets
 
     net = load(*model, **loading)
-    x, picture = read_input(net.model, paths[0])
-    truths = read_targets(net.model, labels, len(x), picture) if labels else None
-    entries, loss = dump.dump(net, x, out, truths, read_gradient(net.model, gradient, len(x)) if gradient else None)
+    x, image = read_input(net.model, paths[0])
+    targets = read_targets(net.model, labels, len(x), image) if labels else None
+    entries, loss = dump.dump(net, x, out, targets, read_gradient(net.model, gradient, len(x)) if gradient else None)
     say(f"Wrote {len(entries)} tensors for a batch of {len(x)} to {out}" + ("" if loss is None else f"; loss {loss:g}"))

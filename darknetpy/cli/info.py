@@ -1,25 +1,21 @@
-"""darknetpy info"""
-
 import os
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
 
 from darknetpy.cli.json_files import STANDARD_OUTPUT, write_json
-from darknetpy.cli.messages import say, show
+from darknetpy.cli.messages import say, show, show_table
 from darknetpy.cli.options import dialect_option, json_option
-from darknetpy.data.output_tag import is_replaceable
+from darknetpy.data.output_tag import is_replaceable, numbered_paths
 
-PICTURE = "learning-rate"
+DEFAULT_CHART = Path("learning-rate.png")
 
 
-def _choose_picture(ctx: click.Context, param: click.Parameter, name: str | None) -> Path | None:
-    """Only a chart of ours is replaced, and only if it is named."""
+def _chart_path(ctx: click.Context, param: click.Parameter, name: str | None) -> Path | None:
+    """Return where --plot writes. It replaces a file only if the user named it and darknetpy drew it."""
     if name == "":
-        paths = (Path(f"{PICTURE}.png" if n == 1 else f"{PICTURE}-{n}.png") for n in count(1))
-        return next(path for path in paths if not os.path.lexists(path))
+        return next(path for path in numbered_paths(DEFAULT_CHART) if not os.path.lexists(path))
     if name is not None and not name.lower().endswith(".png"):
         raise click.BadParameter(f"{name!r} is not a .png file; name one, or put --plot after CFG and WEIGHTS.")
     if name is not None and not is_replaceable(Path(name)):
@@ -34,9 +30,9 @@ def _choose_picture(ctx: click.Context, param: click.Parameter, name: str | None
     "--plot",
     is_flag=False,
     flag_value="",
-    callback=_choose_picture,
+    callback=_chart_path,
     metavar="[FILE.png]",
-    help=f"Draw the learning rate over the run.  [default: {PICTURE}.png]",
+    help=f"Plot the learning-rate schedule.  [default: {DEFAULT_CHART}]",
 )
 @click.option("--solver", type=click.Path(path_type=Path), metavar="FILE", help="Plot this Caffe solver's schedule.")
 @json_option
@@ -44,7 +40,10 @@ def _choose_picture(ctx: click.Context, param: click.Parameter, name: str | None
 def info(
     cfg: str, weights: Path | None, plot: Path | None, solver: Path | None, json_target: str | None, dialect: str | None
 ) -> None:
-    """Describe CFG (a file, a run folder or a bundled name), and check that WEIGHTS fit it. Nothing is allocated."""
+    """List the layers of CFG, and check that WEIGHTS match it, without loading the net.
+
+    CFG is a cfg file, a run folder or the name of a bundled cfg.
+    """
     if solver and not plot:
         raise click.UsageError("--solver changes only the schedule, which --plot shows; add --plot.")
 
@@ -64,7 +63,6 @@ def info(
 
 
 def _show_layers(summary: dict[str, Any]) -> None:
-    from darknetpy.cli.tables import show_table
     from darknetpy.network.memory import size_text
 
     def numbers(part: dict[str, Any]) -> list[str]:
@@ -76,23 +74,23 @@ def _show_layers(summary: dict[str, Any]) -> None:
         for n, row in enumerate(summary["layers"])
     ]
     footer = ["", "total", "", "", *numbers(summary), size_text(sum(row["output_bytes"] for row in summary["layers"]))]
-    show_table(["#", "layer", "", "output", "parameters", "MFLOPs", "memory"], rows, footer, words=(1, 2))
+    show_table(["#", "layer", "", "output", "parameters", "MFLOPs", "memory"], rows, footer, left=(1, 2))
 
 
 def _show_totals(summary: dict[str, Any]) -> None:
     from darknetpy.network.memory import size_text
 
-    work = f"{summary['flops'] / 1e9:.3f} GFLOPs an image"
+    work = f"{summary['flops'] / 1e9:.3f} GFLOPs per image"
     show(f"\nInput {_shape(summary['input'])}, {summary['classes']} classes, {work}")
     show(
         f"Weights take {size_text(summary['weights_bytes'])}; training on {summary['mini_batch']} images at a time "
         f"takes about {size_text(summary['training_bytes'])} of memory"
     )
     if file := summary.get("weights"):
-        held = "the whole net"
+        contents = "the whole net"
         if file["layers"] < len(summary["layers"]):
-            held = f"a backbone of {file['layers']} layers, which train can start from"
-        show(f"{file['path']} holds {held}: version {file['version']}, {file['seen']:,} images seen")
+            contents = f"a backbone of {file['layers']} layers, which train can start from"
+        show(f"{file['path']} holds {contents}: version {file['version']}, {file['seen']:,} images seen")
 
 
 def _shape(shape: list[int]) -> str:

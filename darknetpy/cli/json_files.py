@@ -1,24 +1,24 @@
-"""Writing results as JSON, and telling such a file from any other, which must not be replaced."""
+"""Writes results as JSON, and recognises darknetpy's own JSON files, which are the only ones that it replaces."""
 
 import json
 import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from darknetpy.formats.atomic import atomic_write
 
 STANDARD_OUTPUT = "-"
-_START_BYTES = 1 << 15  # a long path, in escapes
+_START_BYTES = 1 << 15  # enough for a long path with every character escaped
 
 
 def _fields(indent: int, *keys: str) -> str:
     return ",\n".join(f'{" " * indent}"{key}": .+' for key in keys)
 
 
-# JSON has no comment to carry a tag, so our files are known by their first fields, in our order and our layout.
+# JSON has no comments to hold a tag, so we recognise our files by the order and indentation of their first keys.
 _OUR_STARTS = (
     r"\[\n  \{\n" + _fields(4, "image", "width", "height", "detections") + r"(\n      \{\n {8}\"class_id\"|\n  \})",
     r"\[\n  \{\n" + _fields(4, "image", "frame", "seconds", "width", "height", "detections"),
@@ -32,14 +32,12 @@ _OUR_STARTS = (
 
 
 def is_our_json(path: Path) -> bool:
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(_START_BYTES)
-    except OSError:
-        return False
-    return any(re.match(pattern.encode(), start) for pattern in _OUR_STARTS)
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(_START_BYTES)
+            return any(re.match(pattern.encode(), start) for pattern in _OUR_STARTS)
+    return False
 
 
 def write_json(target: str, value: object) -> None:
@@ -49,7 +47,7 @@ def write_json(target: str, value: object) -> None:
 
 @contextmanager
 def json_list(target: str | None, indent: int | None = 2) -> Iterator[Callable[[object], None]]:
-    """Adds items to a list that is written as it grows. Nothing is written before the first."""
+    """Yield a function that appends an item to a JSON list in `target`. Nothing is written before the first item."""
     with ExitStack() as stack:
         write = None
 

@@ -20,7 +20,7 @@ WEIGHTS_SUFFIXES = (".weights", ".backup")
 
 
 class Number(click.FloatRange):
-    """A range that also refuses NaN, which passes every comparison."""
+    """A float range that also rejects infinity and NaN, which click's own range check lets through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
@@ -30,7 +30,7 @@ class Number(click.FloatRange):
 
 
 def check_json_target(ctx: click.Context, param: click.Parameter, target: str | None) -> str | None:
-    """Only our own earlier results are replaced. The check comes first, so that no work is done in vain."""
+    """Refuse, before any work is done, to replace a file that darknetpy did not write."""
     if target is None or target == STANDARD_OUTPUT:
         return target
     path = Path(target)
@@ -65,7 +65,7 @@ overrides_option = click.option(
     multiple=True,
     callback=_parse_overrides,
     metavar="SECTION.KEY=VALUE",
-    help="Change the run's cfg: net.batch=16, yolo.jitter=0.1 (every [yolo]), 12.filters=64 (layer 12).",
+    help="Override a cfg key, such as net.batch=16, yolo.jitter=0.1 (in every [yolo]) or 12.filters=64 (in layer 12).",
 )
 dialect_option = click.option(
     "--dialect",
@@ -73,7 +73,7 @@ dialect_option = click.option(
     help="The fork of Darknet that the cfg was written for.  [default: alexeyab]",
 )
 threads_option = click.option(
-    "--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="Threads for the kernels.  [default: all cores]"
+    "--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="Number of CPU threads.  [default: all cores]"
 )
 device_option = click.option(
     "--device",
@@ -81,14 +81,14 @@ device_option = click.option(
     callback=_check_device,
     default="cpu",
     show_default=True,
-    help="cuda is an NVIDIA GPU. reference is plain NumPy: slow, for checking results.",
+    help="Where to run. cuda is an NVIDIA GPU; reference is slow, plain NumPy for checking results.",
 )
 json_option = click.option(
     "--json",
     "json_target",
     metavar="FILE",
     callback=check_json_target,
-    help="Write the results as JSON; - writes it alone to standard output.",
+    help="Write the results to FILE as JSON. Give - to print JSON instead of the usual output.",
 )
 names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="Class names, one a line.")
 
@@ -98,7 +98,7 @@ def net_options(command: Command) -> Command:
 
 
 def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str], list[Path]]:
-    """MODEL, which is a run folder or a cfg and its weights, and the paths after it."""
+    """Split the arguments into MODEL (a run folder, or a cfg and its weights) and the paths that follow it."""
     is_folder = Path(arguments[0]).is_dir()
     if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
@@ -106,7 +106,7 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
     length = 1 if is_folder and not has_weights else 2
     if len(arguments) <= length:
         if Path(arguments[0]).is_file():
-            read_cfg(arguments[0])  # which names a model of another framework, or a zipped run, for what it is
-        problem = f"{arguments[0]} is not a folder, so it is taken for a cfg. " if not is_folder else ""
+            read_cfg(arguments[0])  # raises a more helpful error for another framework's model or a zipped run
+        problem = f"{arguments[0]} is not a folder, so it is read as a cfg. " if not is_folder else ""
         raise click.UsageError(f"{problem}Give RUN {what_follows}, or CFG WEIGHTS {what_follows}.")
     return list(arguments[:length]), [Path(argument) for argument in arguments[length:]]

@@ -1,4 +1,4 @@
-"""Progress on standard error: a live bar on a terminal, and a plain line now and then anywhere else."""
+"""Progress on standard error: a live bar on a terminal, and otherwise a plain line at intervals."""
 
 import sys
 import time
@@ -27,19 +27,19 @@ def showing_progress(unit: str) -> Iterator[Report]:
         return
     details = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     columns = TextColumn(unit), MofNCompleteColumn(table_column=Column(no_wrap=True)), BarColumn(30), details
-    shared = sys.stdout.isatty()  # then results are printed above the bar
-    with Progress(*columns, console=console, refresh_per_second=2, transient=True, redirect_stdout=shared) as bar:
+    redirect = sys.stdout.isatty()  # so that results are printed above the bar
+    with Progress(*columns, console=console, refresh_per_second=2, transient=True, redirect_stdout=redirect) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda done, total, text: bar.update(task, completed=done, total=total, description=text)
 
 
 def _lines(unit: str) -> Report:
-    said_at = time.monotonic()
+    printed_at = time.monotonic()
 
     def report(done: int, total: int, text: str) -> None:
-        nonlocal said_at
-        if done == total or time.monotonic() - said_at >= SECONDS_BETWEEN_LINES:
+        nonlocal printed_at
+        if done == total or time.monotonic() - printed_at >= SECONDS_BETWEEN_LINES:
             say(f"{unit} {done}/{total}  {text}".rstrip())
-            said_at = time.monotonic()
+            printed_at = time.monotonic()
 
     return report

@@ -1,4 +1,4 @@
-"""Standard output and error that take any text, and that end in no traceback when they are full or closed."""
+"""Wraps standard output and error, so that unencodable text or a full or closed stream causes no traceback."""
 
 import errno
 import io
@@ -13,19 +13,19 @@ import click
 
 @contextmanager
 def guarded_streams() -> Iterator[None]:
-    """A result that cannot be written ends the command. A lost note does not, so a run outlives its terminal."""
+    """End the command if standard output fails. Ignore a failing standard error, so a run outlives its terminal."""
     with redirect_stdout(_guarded(sys.stdout, _stop)), redirect_stderr(_guarded(sys.stderr, lambda error: None)):
         yield
 
 
 def _stop(error: OSError) -> None:
-    if isinstance(error, BrokenPipeError):  # the reader has all that it wants, as with `| head`
+    if isinstance(error, BrokenPipeError):  # the reader stopped early, as with `| head`
         raise SystemExit(1)
     raise click.ClickException(f"cannot write to standard output: {error.strerror}; send it to another place")
 
 
 def _guarded(stream: TextIO | None, on_failure: Callable[[OSError], None]) -> TextIO:
-    """Python gives None for a closed stream. The buffer completes short writes, which `python -u` would drop."""
+    """Wrap `stream`, which is None if it is closed. The buffer retries short writes, which `python -u` would drop."""
     if stream and not hasattr(stream, "buffer"):
         return stream
     raw = _Guard(stream and getattr(stream.buffer, "raw", stream.buffer), on_failure)
@@ -34,7 +34,7 @@ def _guarded(stream: TextIO | None, on_failure: Callable[[OSError], None]) -> Te
 
 
 class _Guard(io.RawIOBase):
-    """Reports the first failure of a stream, and drops all that is written after it."""
+    """Reports a stream's first write failure, and discards everything that is written after it."""
 
     name = "<standard stream>"
 
@@ -55,7 +55,7 @@ class _Guard(io.RawIOBase):
             try:
                 if self._raw is None:
                     raise OSError(errno.EBADF, os.strerror(errno.EBADF))
-                return self._raw.write(data) or 0  # None from a full pipe that does not block; the buffer tries again
+                return self._raw.write(data) or 0  # a full non-blocking pipe returns None, and the buffer retries
             except OSError as error:
                 self._has_failed = True
                 self._on_failure(error)

@@ -1,5 +1,3 @@
-"""darknetpy test"""
-
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,24 +9,25 @@ from darknetpy.cli.detect import DEFAULT_OUT, out_option, predict_and_report
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list, write_json
 from darknetpy.cli.messages import say
 from darknetpy.cli.options import check_json_target, json_option, names_option, net_options, split_model
+from darknetpy.cli.progress import showing_progress
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
     from darknetpy.data.datasets.sample import Sample
-    from darknetpy.evaluation import Score
+    from darknetpy.evaluation.scoring import Score
     from darknetpy.layers.heads.base import Candidates
     from darknetpy.network.network import Network
 
 
-@click.command(short_help="Score a net on labelled pictures.")
+@click.command(short_help="Measure a model's accuracy on a labelled dataset.")
 @click.argument("arguments", nargs=-1, required=True, metavar="MODEL DATA|IMAGE...")
-@click.option("--split", metavar="NAME", help="train, valid, test or all.  [default: valid]")
+@click.option("--split", metavar="NAME", help="The split to score: train, valid, test or all.  [default: valid]")
 @click.option(
     "--rule",
     type=click.Choice(["coco", "voc", "voc07"]),
     default="coco",
     show_default=True,
-    help="Whose average precision: COCO's, Pascal VOC's since 2010, or its 11 points of 2007.",
+    help="How average precision is computed: as in COCO, Pascal VOC 2010 and later, or VOC 2007 (11 points).",
 )
 @click.option(
     "--coco-json", metavar="FILE", callback=check_json_target, help="Write the detections as a COCO results file."
@@ -46,14 +45,14 @@ def test(
     json_target: str | None,
     **loading: Any,
 ) -> None:
-    """Score MODEL, which is CFG WEIGHTS or a run folder, on DATA.
+    """Score MODEL on the labelled dataset DATA. MODEL is a run folder, or two arguments: CFG WEIGHTS.
 
-    A detector gets mAP and precision-recall curves, a classifier top-1 and top-5, and both a confusion matrix.
-    On pictures without labels this predicts and draws, like detect.
+    Reports mAP and precision-recall curves for a detector, top-1 and top-5 accuracy for a classifier, and a confusion
+    matrix for both. Given images without labels, it does the same as detect.
     """
     model, paths = split_model(arguments, "DATA")
     if coco_json and json_target and os.path.realpath(coco_json) == os.path.realpath(json_target):
-        raise click.UsageError("--json and --coco-json cannot share one place; name another file.")
+        raise click.UsageError("--json and --coco-json cannot write to the same file; name another file.")
 
     from darknetpy.inference.load import load
     from darknetpy.inference.predictor import Predictor, is_labelled
@@ -62,11 +61,11 @@ def test(
     if coco_json and not net.model.is_detector:
         raise DarknetError("a classifier finds no boxes; leave out --coco-json", net.model.cfg.path)
     if split is None and not coco_json and not any(is_labelled(path, net) for path in paths):
-        say("These pictures are not a labelled data set, so they are predicted and not scored")
+        say("These images are not a labelled dataset, so they are predicted and not scored")
         predict_and_report(Predictor(net), paths, out, json_target)
         return
     if len(paths) > 1:
-        raise click.UsageError("Scoring takes one DATA; use detect for pictures with boxes on them.")
+        raise click.UsageError("Scoring takes one DATA; use detect for images with boxes on them.")
     score = _score(net, paths[0], split, rule, coco_json)
     if json_target:
         write_json(json_target, score.as_json())
@@ -82,27 +81,26 @@ def test(
 
 
 def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: str | None) -> "Score":
-    from darknetpy.cli.progress import showing_progress
     from darknetpy.evaluation.coco_results import CocoResults
     from darknetpy.evaluation.scoring import open_for_scoring, score_samples
 
     dataset, samples = open_for_scoring(net, data, split)
     results = CocoResults(samples, net.names or dataset.names, net.model.classes) if coco_json else None
     done, entries, total = 0, 0, len(samples)
-    with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as show:
+    with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as progress:
 
         def advance(images: int) -> None:
             nonlocal done
             done += images
-            show(done, total, "")
+            progress(done, total, "")
 
-        def watch(sample: "Sample", found: "Candidates", size: tuple[int, int]) -> None:
+        def add_results(sample: "Sample", found: "Candidates", size: tuple[int, int]) -> None:
             nonlocal entries
             for entry in results.entries(sample, found, size) if results else ():
                 add_entry(entry)
                 entries += 1
 
-        score = score_samples(net, dataset, samples, rule, progress=advance, watcher=watch if coco_json else None)
+        score = score_samples(net, dataset, samples, rule, progress=advance, on_detections=add_results)
     if coco_json and not entries:
         write_json(coco_json, [])
     return score

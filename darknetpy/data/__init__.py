@@ -1,1 +1,1 @@
-"""Data sets, images, augmentation and loading."""
+"""Datasets, images, augmentation and loading."""

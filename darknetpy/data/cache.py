@@ -1,4 +1,4 @@
-"""Decoding every image once before training, and keeping as many as a budget allows."""
+"""Decodes every image once before training, and keeps as many in memory as the budget allows."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +13,8 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.files import MEGABYTE
 
 BUDGET_MB = 512
-_MEAN_GRID = 32
-_BYTES_AROUND_PIXELS = 700  # Python's objects, which outweigh a thumbnail
+_MEAN_GRID = 32  # the mean colour is estimated from about this many rows and columns
+_OVERHEAD_BYTES = 700  # the Python objects of one entry, which are larger than a thumbnail's pixels
 
 
 class CachedImage(NamedTuple):
@@ -23,15 +23,15 @@ class CachedImage(NamedTuple):
 
 
 class ImageCache:
-    """Filled once and never changed, so threads share it freely. In shuffled passes, evicting would gain nothing."""
+    """Filled once and never changed, so it is thread-safe. With shuffled epochs, eviction would not add hits."""
 
     def __init__(self, samples: Sequence[Sample], reader: ImageReader, budget_mb: int = BUDGET_MB) -> None:
         check_channels(reader.channels)
         self._reader = reader
-        self._pictures: dict[Path, CachedImage] = {}
-        self._room = budget_mb * MEGABYTE
+        self._images: dict[Path, CachedImage] = {}
+        self._free_bytes = budget_mb * MEGABYTE
         files = dict.fromkeys(sample.image for sample in samples if sample.pixels is None)
-        errors = {path: error for path in files if (error := self._admit(path))}
+        errors = {path: error for path in files if (error := self._add(path))}
         self.samples = [sample for sample in samples if not (errors and sample.image in errors)]
         heading = f"none of the {len(samples)} images can be decoded"
         if self.samples:
@@ -41,16 +41,16 @@ class ImageCache:
         report_each(heading, list(errors.values()), fatal=not self.samples)
 
     def __getitem__(self, sample: Sample) -> CachedImage:
-        if sample.pixels is not None:  # a classifier's, which needs no mean
+        if sample.pixels is not None:  # only classifiers have in-memory samples, and they need no mean
             return CachedImage(read_image(sample.pixels, self._reader.channels), [])
-        return self._pictures.get(sample.image) or self._read(sample.image)
+        return self._images.get(sample.image) or self._read(sample.image)
 
-    def _admit(self, path: Path) -> DarknetError | None:
-        """Why the image cannot be used, if it cannot."""
+    def _add(self, path: Path) -> DarknetError | None:
+        """Decode the image, and cache it if there is room. Return the error if it cannot be decoded."""
         try:
-            if self._room > 0:
-                self._pictures[path] = picture = self._read(path)
-                self._room -= picture.pixels.nbytes + _BYTES_AROUND_PIXELS
+            if self._free_bytes > 0:
+                self._images[path] = image = self._read(path)
+                self._free_bytes -= image.pixels.nbytes + _OVERHEAD_BYTES
             else:
                 decode(path, 1, with_deep_colour=False)  # a JPEG is decoded much faster at an eighth of its size
         except DarknetError as error:
@@ -64,5 +64,5 @@ class ImageCache:
 
 
 def readable_samples(samples: Sequence[Sample]) -> list[Sample]:
-    """Those whose images can be decoded. The rest get one warning."""
+    """Return the samples whose images can be decoded, and give one warning for the rest."""
     return ImageCache(samples, ImageReader(), budget_mb=0).samples

@@ -1,4 +1,4 @@
-"""Keeping an image's contrast as it becomes opaque 8-bit pixels."""
+"""Converts 16-bit, floating-point and transparent images to opaque 8-bit pixels without losing their contrast."""
 
 from collections.abc import Iterable
 
@@ -8,16 +8,16 @@ from PIL import Image
 PixelRange = tuple[float, ...]  # the values of black and white, or empty if they are not known
 
 FULL_RANGE = (0.0, 65535.0)
-BACKGROUNDS = (255, 0, 128)  # the first that hides at most MAX_HIDDEN_SHARE is used, or else the one that hides least
-MAX_HIDDEN_SHARE = 0.1
-NEAR_LEVELS = 32  # a grey level that is nearer than this to the background is hidden on it
-_BLANK_SHARE = 0.9
-_MARGIN = 0.25  # of the range of the other pixels, by which outliers may widen it
-_MANY_LEVELS = 16
+BACKGROUNDS = (255, 0, 128)  # grey levels for behind a transparent image, in order of preference
+MAX_HIDDEN_FRACTION = 0.1
+NEAR_LEVELS = 32  # a pixel counts as hidden if its grey level is closer than this to the background's
+_BLANK_FRACTION = 0.9
+_MARGIN = 0.25  # outliers may widen the range by this fraction at each end
+_MIN_LEVELS_TO_TRIM = 16
 
 
 def to_eight_bits(pixels: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
-    """Without a range, integers have that of 16 bits. A fourth channel is alpha, which always has its full range."""
+    """Scale `pixel_range` to 0..255. Integers default to the 16-bit range, and alpha always uses its full range."""
     low, high = pixel_range or (find_range([pixels]) if pixels.dtype.kind == "f" else ()) or FULL_RANGE
     with np.errstate(over="ignore", invalid="ignore"):
         levels = (pixels.astype(np.result_type(pixels, np.float32)) - low) / ((high - low) / 255)
@@ -27,7 +27,7 @@ def to_eight_bits(pixels: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
 
 
 def find_range(images: Iterable[np.ndarray]) -> PixelRange:
-    """The range that HWC images of more than 8 bits use. It is empty if they hold one value only."""
+    """Return the range of values in HWC images of more than 8 bits, or () if they hold only one value."""
     bounds, is_float = [], False
     for pixels in images:
         bounds += _bounds(pixels[..., :3])
@@ -42,56 +42,56 @@ def find_range(images: Iterable[np.ndarray]) -> PixelRange:
 
 
 def _bounds(pixels: np.ndarray) -> list[float]:
-    """The least and greatest value. Faulty sensor cells and a marker for missing data must not use up the range."""
+    """Return the minimum and maximum, limiting outliers such as faulty sensor pixels or a missing-data marker."""
     values = _finite_values(pixels)
-    usual = values
-    if len(values) >= _MANY_LEVELS and min(pixels.shape[:2]) > 2:
+    inliers = values
+    if len(values) >= _MIN_LEVELS_TO_TRIM and min(pixels.shape[:2]) > 2:
         neighbours = pixels[:-2, 1:-1], pixels[2:, 1:-1], pixels[1:-1, :-2], pixels[1:-1, 2:]
         smooth = _finite_values(pixels[1:-1, 1:-1].clip(np.fmin.reduce(neighbours), np.fmax.reduce(neighbours)))
-        if len(smooth) >= _MANY_LEVELS:
-            usual = smooth[1:-1]
+        if len(smooth) >= _MIN_LEVELS_TO_TRIM:
+            inliers = smooth[1:-1]
     if not len(values):
         return []
-    margin = _MARGIN * (usual[-1] - usual[0])
-    return [float(max(values[0], usual[0] - margin)), float(min(values[-1], usual[-1] + margin))]
+    margin = _MARGIN * (inliers[-1] - inliers[0])
+    return [float(max(values[0], inliers[0] - margin)), float(min(values[-1], inliers[-1] + margin))]
 
 
 def _finite_values(pixels: np.ndarray) -> np.ndarray:
-    """Each value once, in order."""
+    """Return the distinct finite values in ascending order."""
     if pixels.dtype == np.uint16:  # counting is much faster than sorting
         return np.flatnonzero(np.bincount(pixels.ravel())).astype(float)
     return np.unique(pixels[np.isfinite(pixels)]).astype(float)
 
 
 def is_transparent(image: Image.Image | np.ndarray) -> bool:
-    """Whether it has an alpha that varies. Screen captures fill that channel with zeros, and mean nothing by it."""
+    """Return whether the image's alpha varies. Constant alpha is ignored, since screen captures fill it with zeros."""
     if isinstance(image, np.ndarray):
         return image.shape[2] == 4 and bool(np.ptp(image[..., 3]))
     return image.mode == "RGBA" and bool(np.ptp(np.asarray(image.getchannel("A"))))
 
 
 def is_blank_without_alpha(image: Image.Image) -> bool:
-    """Whether an RGBA image is drawn in the very colour that its transparent pixels have."""
+    """Return whether an RGBA image's visible pixels have the same grey level as its transparent ones."""
     grey, alpha = image.convert("L"), image.getchannel("A")
     hidden = np.flatnonzero(grey.histogram(alpha.point(lambda value: 255 * (value == 0))))
-    return len(hidden) == 1 and _hidden_share(_visible_levels(image), hidden[0]) > _BLANK_SHARE
+    return len(hidden) == 1 and _hidden_fraction(_visible_levels(image), hidden[0]) > _BLANK_FRACTION
 
 
 def on_background(image: Image.Image) -> Image.Image:
-    """An RGBA image as RGB, on white, black or grey."""
+    """Composite an RGBA image onto the first background that hides little of it, or else the one that hides least."""
     levels = _visible_levels(image)
-    level = min(BACKGROUNDS, key=lambda level: max(_hidden_share(levels, level), MAX_HIDDEN_SHARE))
+    level = min(BACKGROUNDS, key=lambda level: max(_hidden_fraction(levels, level), MAX_HIDDEN_FRACTION))
     result = Image.new("RGB", image.size, (level,) * 3)
     result.paste(image, mask=image)
     return result
 
 
 def _visible_levels(image: Image.Image) -> np.ndarray:
-    """How many pixels have each grey level. The faint ones at the edges are left out, as their colour is arbitrary."""
+    """Return the histogram of grey levels, without the mostly transparent pixels, whose colour is arbitrary."""
     alpha = image.getchannel("A")
     half = np.asarray(alpha).max() / 2
     return np.array(image.convert("L").histogram(alpha.point(lambda value: 255 * int(value > half))))
 
 
-def _hidden_share(levels: np.ndarray, background: int) -> float:
+def _hidden_fraction(levels: np.ndarray, background: int) -> float:
     return float(levels[abs(np.arange(256) - background) < NEAR_LEVELS].sum() / levels.sum())

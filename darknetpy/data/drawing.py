@@ -1,82 +1,56 @@
-"""Boxes and captions on a picture."""
+"""Draws boxes and captions on images, and the contact sheet of labelled images that `check` saves."""
 
 import colorsys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from random import Random
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.images import read_for_display
 from darknetpy.data.output_tag import OUTPUT_TAG
+from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
+from darknetpy.graph.graph import ceil_div
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-from contextlib import suppress
-from random import Random
-
-from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.images import read_for_display
-from darknetpy.errors import DarknetError
-from darknetpy.graph.graph import ceil_div
 
 Rgb = tuple[int, int, int]
 
 JPEG_QUALITY = 92
-CAPTION_LENGTH = 60
-_GOLDEN_TURN = 0.381966  # classes with near ids get far hues
-COLUMNS, MAX_PICTURES = 4, 16
+MAX_CAPTION_LENGTH = 60
+_GOLDEN_ANGLE = 0.381966  # in turns; it gives consecutive class ids very different hues
+COLUMNS, MAX_IMAGES = 4, 16
 CELL, GAP = 400, 4
-PAPER = (40, 40, 40)
+SHEET_BACKGROUND = (40, 40, 40)
 
 
-class Detected(Protocol):
-    @property
-    def class_id(self) -> int: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def score(self) -> float: ...
-    @property
-    def box(self) -> Sequence[float]: ...
-
-
-def draw_detections(image: np.ndarray, detections: Sequence[Detected]) -> Image.Image:
-    """A copy of the uint8 HWC image with each box, (left, top, width, height) in pixels, and its class and score."""
-    canvas = _Canvas(image)
-    worst_first = sorted(detections, key=lambda detection: detection.score)
-    for detection in worst_first:
-        canvas.outline(detection.box, _colour(detection.class_id))
-    for detection in worst_first:
-        text = f"{detection.name[:CAPTION_LENGTH]} {detection.score:.0%}"
-        canvas.caption(text, detection.box[0], detection.box[1] - canvas.line_height, _colour(detection.class_id))
-    return canvas.picture
+def draw_boxes(pixels: np.ndarray, boxes: Sequence[tuple[int, str, Sequence[float]]]) -> Image.Image:
+    """Draw rows of (class id, caption, (left, top, width, height)) on a copy of uint8 HWC pixels, the last on top."""
+    canvas = _Canvas(pixels)
+    for class_id, _, box in boxes:
+        canvas.outline(box, _colour(class_id))
+    for class_id, caption, box in boxes:
+        canvas.caption(caption, box[0], box[1] - canvas.line_height, _colour(class_id))
+    return canvas.image
 
 
 def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
-    """A copy of the image with the lines in its top left corner."""
+    """Draw lines of text in the top left corner of a copy of the image."""
     canvas = _Canvas(image)
     for index, line in enumerate(lines):
-        canvas.caption(line[:CAPTION_LENGTH], 0, index * canvas.line_height, (255, 255, 255))
-    return canvas.picture
+        canvas.caption(line[:MAX_CAPTION_LENGTH], 0, index * canvas.line_height, (255, 255, 255))
+    return canvas.image
 
 
-def draw_labels(image: np.ndarray, boxes: np.ndarray, names: Sequence[str], title: str) -> Image.Image:
-    """A copy of the image with its rows of (class, x, y, w, h), and `title` at the bottom."""
-    canvas = _Canvas(image)
-    sides = boxes[:, 3:] * canvas.picture.size
-    corners = np.hstack([boxes[:, 1:3] * canvas.picture.size - sides / 2, sides]).tolist()
-    for class_id, box in zip(boxes[:, 0].astype(int).tolist(), corners, strict=True):
-        canvas.outline(box, _colour(class_id))
-        canvas.caption(names[class_id][:CAPTION_LENGTH], box[0], box[1] - canvas.line_height, _colour(class_id))
-    canvas.caption(title[:CAPTION_LENGTH], 0, canvas.picture.height, (255, 255, 255))
-    return canvas.picture
-
-
-def save_image(picture: Image.Image, path: Path) -> None:
+def save_image(image: Image.Image, path: Path) -> None:
     with atomic_write(path) as file:
-        picture.save(file, "JPEG", quality=JPEG_QUALITY, comment=OUTPUT_TAG)
+        image.save(file, "JPEG", quality=JPEG_QUALITY, comment=OUTPUT_TAG)
 
 
 def save_chart(figure: "Figure", path: Path) -> None:
@@ -85,56 +59,58 @@ def save_chart(figure: "Figure", path: Path) -> None:
 
 
 def _colour(class_id: int) -> Rgb:
-    """Always light, so that black text can be read on it."""
-    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.15 + class_id * _GOLDEN_TURN) % 1, 0.6, 1))
+    """Return the class's colour, which is always light enough for black text."""
+    red, green, blue = (
+        round(255 * part) for part in colorsys.hsv_to_rgb((0.15 + class_id * _GOLDEN_ANGLE) % 1, 0.6, 1)
+    )
     return red, green, blue
 
 
 class _Canvas:
-    def __init__(self, image: np.ndarray) -> None:
-        self.picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).convert("RGB")
-        font_size = max(min(self.picture.size) // 32, 10)
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+        font_size = max(min(self.image.size) // 32, 10)
         self.line_height = font_size * 4 // 3
         self._thickness = font_size // 5
         self._font = ImageFont.load_default(font_size)
-        self._draw = ImageDraw.Draw(self.picture)
+        self._draw = ImageDraw.Draw(self.image)
 
     def outline(self, box: Sequence[float], colour: Rgb) -> None:
         left, top, width, height = box
-        last = (self.picture.width - 1, self.picture.height - 1) * 2
+        last = (self.image.width - 1, self.image.height - 1) * 2
         corners = np.nan_to_num([left, top, left + width, top + height]).clip(0, last)
         self._draw.rectangle(corners.tolist(), outline=colour, width=self._thickness)
 
     def caption(self, text: str, left: float, top: float, colour: Rgb) -> None:
-        """Moved into the picture if it would stick out."""
+        """Draw text on a filled rectangle, shifted if necessary to stay inside the image."""
         text = "".join(letter if letter.isprintable() else " " for letter in text)
         width = self._draw.textlength(text, self._font) + 2 * self._thickness
-        left = max(0, min(self.picture.width - width, left))
-        top = max(0, min(self.picture.height - self.line_height, top))
+        left = max(0, min(self.image.width - width, left))
+        top = max(0, min(self.image.height - self.line_height, top))
         self._draw.rectangle((left, top, left + width, top + self.line_height), fill=colour)
         self._draw.text((left + self._thickness, top + self.line_height / 2), text, "black", self._font, anchor="lm")
 
 
 def label_sheet(samples: Sequence[Sample], names: Sequence[str]) -> Image.Image | None:
-    """None if no picture can be read."""
-    pictures = []
-    for sample in _varied(samples):
-        with suppress(DarknetError):  # the check reports it
-            pictures.append(_labelled(sample, names))
-        if len(pictures) == MAX_PICTURES:
+    """Return a grid of images with their labels drawn, or None if no image can be read."""
+    images = []
+    for sample in _one_per_class_first(samples):
+        with suppress(DarknetError):  # `check` has already reported it
+            images.append(_draw_labels(sample, names))
+        if len(images) == MAX_IMAGES:
             break
-    if not pictures:
+    if not images:
         return None
-    width, height = (max(picture.size[axis] for picture in pictures) + GAP for axis in (0, 1))
-    rows = ceil_div(len(pictures), COLUMNS)
-    sheet = Image.new("RGB", (min(len(pictures), COLUMNS) * width + GAP, rows * height + GAP), PAPER)
-    for index, picture in enumerate(pictures):
-        sheet.paste(picture, (GAP + index % COLUMNS * width, GAP + index // COLUMNS * height))
+    width, height = (max(image.size[axis] for image in images) + GAP for axis in (0, 1))
+    rows = ceil_div(len(images), COLUMNS)
+    sheet = Image.new("RGB", (min(len(images), COLUMNS) * width + GAP, rows * height + GAP), SHEET_BACKGROUND)
+    for index, image in enumerate(images):
+        sheet.paste(image, (GAP + index % COLUMNS * width, GAP + index // COLUMNS * height))
     return sheet
 
 
-def _varied(samples: Sequence[Sample]) -> list[Sample]:
-    """Shuffled, with a picture of each class first."""
+def _one_per_class_first(samples: Sequence[Sample]) -> list[Sample]:
+    """Shuffle the samples, and move one of each class to the front."""
     shuffled, first = Random(0).sample(samples, len(samples)), dict[object, Sample]()
     for sample in shuffled:
         for class_id in sample.boxes[:, 0].tolist() if sample.label is None else [sample.label]:
@@ -142,10 +118,17 @@ def _varied(samples: Sequence[Sample]) -> list[Sample]:
     return list(dict.fromkeys([*first.values(), *shuffled]))
 
 
-def _labelled(sample: Sample, names: Sequence[str]) -> Image.Image:
-    picture = Image.fromarray(read_for_display(sample.source, CELL))
-    scale = CELL / max(picture.size)
-    pixels = np.asarray(picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))))
+def _draw_labels(sample: Sample, names: Sequence[str]) -> Image.Image:
+    image = Image.fromarray(read_for_display(sample.source, CELL))
+    scale = CELL / max(image.size)
+    pixels = np.asarray(image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1))))
     if sample.label is not None:
         return draw_captions(pixels, [names[sample.label], sample.image.name])
-    return draw_labels(pixels, np.concatenate([sample.boxes, sample.crowds]), names, sample.image.name)
+    canvas, boxes = _Canvas(pixels), np.concatenate([sample.boxes, sample.crowds])
+    sides = boxes[:, 3:] * canvas.image.size
+    corners = np.hstack([boxes[:, 1:3] * canvas.image.size - sides / 2, sides]).tolist()
+    for class_id, box in zip(boxes[:, 0].astype(int).tolist(), corners, strict=True):
+        canvas.outline(box, _colour(class_id))
+        canvas.caption(names[class_id][:MAX_CAPTION_LENGTH], box[0], box[1] - canvas.line_height, _colour(class_id))
+    canvas.caption(sample.image.name[:MAX_CAPTION_LENGTH], 0, canvas.image.height, (255, 255, 255))
+    return canvas.image

@@ -1,4 +1,4 @@
-"""Opening an image file by its content and decoding it upright, with a message for each way that this fails."""
+"""Identifies an image file by its content, decodes it with its EXIF orientation applied, and explains failures."""
 
 import io
 import os
@@ -9,54 +9,36 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import (
-    BmpImagePlugin,
-    ExifTags,
-    GifImagePlugin,
-    Image,
-    ImageOps,
-    JpegImagePlugin,
-    PngImagePlugin,
-    PpmImagePlugin,
-    TiffImagePlugin,
-    WebPImagePlugin,
-)
+from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ImageFile import ImageFile
 
 from darknetpy.data.jpeg import with_end_marker
-from darknetpy.errors import UnreadableError
+from darknetpy.errors import UnreadableError, Where
 from darknetpy.formats.signatures import START_BYTES, misnamed
 
 MAX_MEGAPIXELS = 250
 
-# These are named so that Pillow never hands a file to an outside program, as it would for EPS.
-_FORMATS = (
-    JpegImagePlugin.JpegImageFile.format,
-    PngImagePlugin.PngImageFile.format,
-    BmpImagePlugin.BmpImageFile.format,
-    WebPImagePlugin.WebPImageFile.format,
-    TiffImagePlugin.TiffImageFile.format,
-    GifImagePlugin.GifImageFile.format,
-    PpmImagePlugin.PpmImageFile.format,
-)
-_TURNED = (5, 6, 7, 8)
+# Only these formats are tried, so that Pillow never runs an external program on a file, as it would for EPS.
+_FORMATS = ("JPEG", "PNG", "BMP", WebPImagePlugin.WebPImageFile.format, "TIFF", "GIF", "PPM")
+Image.preinit()  # registers the plugins of the formats that are not imported above
+_TRANSPOSED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _HEADER_ERRORS = (SyntaxError, IndexError, TypeError, struct.error)
 _DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, Image.DecompressionBombError)
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
 @contextmanager
-def decoding(name: object) -> Iterator[None]:
-    """Pillow reports a damaged file with many kinds of exception, and this turns each into ours."""
+def decoding(where: Where | None) -> Iterator[None]:
+    """Turn the many exceptions that Pillow raises for a damaged file into UnreadableError."""
     try:
         yield
     except _DECODER_ERRORS as error:
-        raise UnreadableError(f"{name}: cannot decode the image ({error}); replace it or remove it") from None
+        raise UnreadableError(f"cannot decode the image ({error}); replace it or remove it", where) from None
 
 
 @contextmanager
 def open_image(path: Path) -> Iterator[ImageFile]:
-    """Only the header is read."""
+    """Open an image file, reading only its header."""
     try:
         file = path.open("rb")
     except (OSError, ValueError) as error:
@@ -70,24 +52,24 @@ def open_image(path: Path) -> Iterator[ImageFile]:
             raise UnreadableError("the image file is empty; replace it or remove it", path)
         if image is None:
             unknown = f"cannot decode this file as an image ({', '.join(_FORMATS)}); replace it or remove it"
-            raise UnreadableError(f"{misnamed(start, 'an image') or unknown}", path)
+            raise UnreadableError(misnamed(start, "an image") or unknown, path)
         yield image
 
 
-def check_size(name: object, width: int, height: int) -> None:
+def check_size(where: Where | None, width: int, height: int) -> None:
     if width * height > MAX_MEGAPIXELS * 1_000_000:
-        raise UnreadableError(f"{name}: an image may have {MAX_MEGAPIXELS} megapixels at most; scale it down")
+        raise UnreadableError(f"an image may have {MAX_MEGAPIXELS} megapixels at most; scale it down", where)
     if not width * height:
-        raise UnreadableError(f"{name}: the image has no pixels; replace it or remove it")
+        raise UnreadableError("the image has no pixels; replace it or remove it", where)
 
 
 def upright_size(image: ImageFile) -> tuple[int, int]:
-    """The width and height that `load_upright` gives."""
+    """Return the width and height after the EXIF orientation is applied."""
     width, height = _stored_size(image)
     # A PNG's own getexif would decode every pixel, in case metadata follows them.
     is_header_enough = image.format == "PNG" and not _has_late_metadata(image)
     exif = Image.Image.getexif(image) if is_header_enough else image.getexif()
-    return (height, width) if exif.get(ExifTags.Base.Orientation) in _TURNED else (width, height)
+    return (height, width) if exif.get(ExifTags.Base.Orientation) in _TRANSPOSED else (width, height)
 
 
 def load_upright(image: ImageFile, min_side: int | None = None) -> Image.Image:
@@ -95,7 +77,7 @@ def load_upright(image: ImageFile, min_side: int | None = None) -> Image.Image:
     file = image.fp
     if min_side:
         image.draft(None, (min_side, min_side))
-    if image.format == "TIFF":  # Pillow would apply its own limit on the size as it makes room
+    if image.format == "TIFF":  # Pillow would apply its own limit on the size when it allocates the pixels
         image.im = Image.new(image.mode, _stored_size(image), None).im
     try:
         ImageOps.exif_transpose(image, in_place=True)
@@ -103,20 +85,20 @@ def load_upright(image: ImageFile, min_side: int | None = None) -> Image.Image:
         if not (file and isinstance(image, JpegImagePlugin.JpegImageFile)):
             raise
         file.seek(0)
-        if not (whole := with_end_marker(file.read())):
+        if not (repaired := with_end_marker(file.read())):
             raise
-        return load_upright(JpegImagePlugin.JpegImageFile(io.BytesIO(whole)), min_side)
+        return load_upright(JpegImagePlugin.JpegImageFile(io.BytesIO(repaired)), min_side)
     return image
 
 
 def has_deep_colour(image: Image.Image) -> bool:
-    """Whether this is an undecoded file of 16-bit colour, of which Pillow would keep only the high bytes."""
+    """Return whether this is a 16-bit colour file, not yet decoded. Pillow would keep only its high bytes."""
     tiles = getattr(image, "tile", None)
     return bool(tiles and _raw_mode(tiles[0].args)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16"))
 
 
 def load_deep_colour(image: Image.Image) -> np.ndarray:
-    """Upright uint16 pixels. A second decoding in the other byte order gives the low bytes."""
+    """Return upright uint16 pixels. The low bytes come from decoding again with the byte order swapped."""
     halves = []
     for is_low in (False, True):
         if not (isinstance(image, ImageFile) and image.fp and (half := _identify(image.fp))):
@@ -128,7 +110,7 @@ def load_deep_colour(image: Image.Image) -> np.ndarray:
 
 
 def _identify(file: IO[bytes]) -> ImageFile | None:
-    """This is Image.open without its limit, which is below a phone's photo and is a setting of the whole process."""
+    """Do what Image.open does, without its size limit, which is process-wide and too low for some phone photos."""
     file.seek(0)
     start = file.read(START_BYTES)
     for factory, accepts in (Image.OPEN[name] for name in _FORMATS):

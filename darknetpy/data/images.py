@@ -1,4 +1,4 @@
-"""Images of any common kind, as upright 8-bit arrays."""
+"""Reads images of any common format as upright 8-bit arrays."""
 
 from os import PathLike
 from pathlib import Path
@@ -7,16 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from darknetpy.data import contrast
-from darknetpy.data.image_files import (
-    check_size,
-    decoding,
-    has_deep_colour,
-    load_deep_colour,
-    load_upright,
-    open_image,
-    upright_size,
-)
+from darknetpy.data import contrast, image_files
+from darknetpy.data.image_files import check_size, decoding, has_deep_colour, load_deep_colour
 from darknetpy.errors import DarknetError
 
 ImageSource = str | PathLike[str] | Image.Image | np.ndarray
@@ -26,11 +18,10 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pnm"}
 )
 _MODES = {1: "L", 3: "RGB"}
-_IN_MEMORY = "the image"
 
 
 class ImageReader(NamedTuple):
-    """How one model reads its images. Training and every use share it, so that the net meets the same pixels."""
+    """A model's settings for reading images. Training and inference share them, so the net sees the same pixels."""
 
     channels: int = 3
     min_side: int | None = None  # a large image is shrunk by a whole factor, but not below this
@@ -38,7 +29,7 @@ class ImageReader(NamedTuple):
     blend_alpha: bool = False
 
     def read(self, source: ImageSource) -> tuple[np.ndarray, ImageSize]:
-        """Contiguous uint8 (height, width, channels), and the upright image's size before it was shrunk."""
+        """Return contiguous uint8 HWC pixels, and the size of the upright image before any shrinking."""
         check_channels(self.channels)
         if isinstance(source, np.ndarray):
             source = self._checked(source)
@@ -48,7 +39,7 @@ class ImageReader(NamedTuple):
         return self.convert(image), size
 
     def factor(self, *sides: int) -> int:
-        """By how much an image with these sides is shrunk."""
+        """Return the integer factor by which an image with these sides is shrunk."""
         return max(min(sides) // self.min_side, 1) if self.min_side else 1
 
     def _checked(self, array: np.ndarray) -> np.ndarray:
@@ -56,15 +47,13 @@ class ImageReader(NamedTuple):
         kind = pixels.dtype.kind
         has_scale = (kind == "u" and pixels.itemsize <= 2) or (kind in "uif" and self.pixel_range)
         if not has_scale or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.size == 0:
-            raise DarknetError(
-                "an image array must be uint8 or uint16 (height, width, 1, 3 or 4 channels), "
-                f"not {array.dtype} {array.shape}"
-            )
-        check_size(_IN_MEMORY, *pixels.shape[:2])
+            wanted = "uint8 or uint16 (height, width, 1, 3 or 4 channels)"
+            raise DarknetError(f"an image array must be {wanted}, not {array.dtype} {array.shape}")
+        check_size(None, *pixels.shape[:2])
         return pixels
 
     def convert(self, image: Image.Image | np.ndarray) -> np.ndarray:
-        """The pixels of an image that `decode` gave."""
+        """Convert a result of `decode` to the model's pixels."""
         if isinstance(image, np.ndarray):
             pixels = image if image.dtype == np.uint8 else contrast.to_eight_bits(image, self.pixel_range)
             image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -78,7 +67,7 @@ class ImageReader(NamedTuple):
 
 
 def is_image_name(name: str) -> bool:
-    """Whether a folder scan takes this file. Hidden files include the `._a.jpg` that macOS leaves in archives."""
+    """Return whether a folder scan includes this file. It skips hidden files, such as macOS's `._a.jpg`."""
     return not name.startswith(".") and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
@@ -87,50 +76,50 @@ def check_channels(channels: int) -> None:
         raise DarknetError(f"images have 1 or 3 channels, but the net takes {channels}; set channels=3 in [net]")
 
 
-def read_image(source: ImageSource, channels: int = 3, *, least_side: int | None = None) -> np.ndarray:
-    """The pixels as a model reads them whose cfg says nothing about it."""
-    return ImageReader(channels, least_side).read(source)[0]
+def read_image(source: ImageSource, channels: int = 3, *, min_side: int | None = None) -> np.ndarray:
+    """Read an image with the default settings."""
+    return ImageReader(channels, min_side).read(source)[0]
 
 
 def read_for_display(source: ImageSource, min_side: int | None = None) -> np.ndarray:
-    """RGB pixels for people to look at, with the contrast that this one image allows."""
+    """Return RGB pixels for display. An image of more than 8 bits is scaled to its own range of values."""
     image, _ = decode(source, min_side)
     pixel_range = contrast.find_range([image]) if isinstance(image, np.ndarray) and image.dtype != np.uint8 else ()
     return ImageReader(3, min_side, pixel_range, blend_alpha=True).convert(image)
 
 
 def image_size(path: Path) -> ImageSize:
-    """The upright width and height, from the header alone."""
-    with open_image(path) as image, decoding(path):
-        return upright_size(image)
+    """Return the upright width and height, reading only the header."""
+    with image_files.open_image(path) as image, decoding(path):
+        return image_files.upright_size(image)
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Whether its values have more than 8 bits."""
+    """Return whether the image has more than 8 bits per channel."""
     return image.mode.startswith(("I", "F")) or has_deep_colour(image)
 
 
 def decode(
     source: ImageSource, min_side: int | None = None, with_deep_colour: bool = True
 ) -> tuple[Image.Image | np.ndarray, ImageSize]:
-    """The upright image and its full size. It is an HWC array if it has over 8 bits, and RGBA if it has alpha."""
+    """Return the upright image and its full size. The image is an HWC array if it has over 8 bits per channel."""
     if isinstance(source, np.ndarray):
         return source, (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
-        check_size(_IN_MEMORY, *source.size)
-        with decoding(_IN_MEMORY):
+        check_size(None, *source.size)
+        with decoding(None):
             if with_deep_colour and has_deep_colour(source):
                 return decode(load_deep_colour(source))
             upright = ImageOps.exif_transpose(source)
             return _in_plain_mode(upright), upright.size
     if not isinstance(source, str | PathLike):
         raise DarknetError(f"an image is a path, a PIL image or a uint8 array, not a {type(source).__name__}")
-    with open_image(Path(source)) as image, decoding(source):
+    with image_files.open_image(Path(source)) as image, decoding(source):
         check_size(source, *image.size)
         if with_deep_colour and has_deep_colour(image):
             return decode(load_deep_colour(image))
-        size = upright_size(image)
-        return _in_plain_mode(load_upright(image, min_side)), size
+        size = image_files.upright_size(image)
+        return _in_plain_mode(image_files.load_upright(image, min_side)), size
 
 
 def _in_plain_mode(image: Image.Image) -> Image.Image | np.ndarray:

@@ -1,4 +1,4 @@
-"""Mini-batches for training, made in the background while the kernels work on the one before."""
+"""Prepares training mini-batches on a background thread while the net works on the previous one."""
 
 import math
 from collections import deque
@@ -13,24 +13,24 @@ import numpy as np
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
-from darknetpy.data.transforms.augment import Augmenter, Truth
+from darknetpy.data.transforms.augment import Augmenter, Target
 from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.resize import to_floats
 from darknetpy.data.transforms.rng import make_rng
-from darknetpy.errors import log
+from darknetpy.errors import warn
 
 
 class Batch(NamedTuple):
     x: np.ndarray  # float32 NCHW, valid until the next batch is taken
-    truths: list[Truth]
+    targets: list[Target]
 
 
 class Loader:
-    """An endless iterator over shuffled passes of the set. Image number k depends only on the seed, k and its size.
+    """An endless iterator over shuffled epochs. The k-th image of the stream depends only on the seed, k and its size.
 
-    `shape` is the cfg's (channels, height, width), and `start` the number of images already drawn. `size_at(k)` gives
-    the (height, width) of the mini-batch that starts with image k; it is asked one mini-batch ahead, as is
-    `has_mosaic(k)`, which can turn the mosaic off. Mini-batches for which `is_ours(k)` is false are passed over.
+    `shape` is the cfg's (channels, height, width), and `start` is the number of images already used. Three callbacks
+    take the index k of a mini-batch's first image, one mini-batch in advance: `size_at` returns its (height, width),
+    `has_mosaic` can turn mosaic augmentation off, and `is_for_this_rank` returns False to skip it.
     """
 
     def __init__(
@@ -47,29 +47,30 @@ class Loader:
         shuffle: bool = True,
         size_at: Callable[[int], tuple[int, int]] | None = None,
         has_mosaic: Callable[[int], bool] = lambda image: True,
-        is_ours: Callable[[int], bool] = lambda image: True,
+        is_for_this_rank: Callable[[int], bool] = lambda image: True,
     ) -> None:
         self._channels, height, width = shape
         side = max(height, width)
         images = ImageCache(samples, reader or ImageReader(self._channels))
         self.samples = images.samples
         if augmentation.cutmix and self.samples[0].label is None:
-            log.warning("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the nearest thing")
+            warn("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the closest alternative")
         self._augmenter = Augmenter(augmentation, images, classes, side)
         self._without_mosaic = replace(self._augmenter, settings=replace(augmentation, mosaic=False))
-        self._has_mosaic, self._is_ours = has_mosaic, is_ours
+        self._has_mosaic, self._is_for_this_rank = has_mosaic, is_for_this_rank
         self._batch, self._seed, self._position = batch, seed, start - batch
-        self._move_on()
+        self._advance()
         self._size_at = size_at or (lambda _: (height, width))
         self._order = lru_cache(maxsize=1)(self._shuffle)
         self._is_shuffled = shuffle
-        unchanged = height == width and augmentation.leaves_alone(side)
-        is_ready = unchanged and _all_in_memory(self.samples, (side, side, shape[0]))
-        self._ready = np.array([sample.pixels for sample in self.samples]) if is_ready else None
+        unchanged = height == width and augmentation.is_identity(side)
+        size = (side, side, self._channels)
+        is_ready = unchanged and all(s.pixels is not None and s.pixels.shape == size for s in self.samples)
+        self._in_memory = np.array([sample.pixels for sample in self.samples]) if is_ready else None
         self._labels = np.array([sample.label for sample in self.samples] if is_ready else [])
         self._buffers = deque(np.empty(0, np.float32) for _ in range(2))
         self._thread = ThreadPoolExecutor(1, "darknetpy-loader")
-        self._coming: Future[Batch] | None = None
+        self._prefetched: Future[Batch] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -81,28 +82,32 @@ class Loader:
         return self
 
     def __next__(self) -> Batch:
-        if self._ready is not None and not self._coming and self._ready.shape[1:3] == self._size_at(self._position):
-            return self._take_ready(self._ready)
-        batch = (self._coming or self._start_next()).result()
-        self._coming = self._start_next()
+        if (
+            self._in_memory is not None
+            and not self._prefetched
+            and self._in_memory.shape[1:3] == self._size_at(self._position)
+        ):
+            return self._take_in_memory(self._in_memory)
+        batch = (self._prefetched or self._start_next()).result()
+        self._prefetched = self._start_next()
         return batch
 
-    def _take_ready(self, pixels: np.ndarray) -> Batch:
-        """Handing work this small to a thread would take longer than doing it."""
+    def _take_in_memory(self, pixels: np.ndarray) -> Batch:
+        """Slice a mini-batch from pixels that need no augmentation, which is faster than using the thread."""
         epoch, first = divmod(self._position, len(pixels))
         chosen: np.ndarray | slice = slice(first, first + self._batch)
         if first + self._batch > len(pixels):
             chosen = np.array([self._index(self._position + step) for step in range(self._batch)])
         elif self._is_shuffled:
             chosen = self._order(epoch)[chosen]
-        self._move_on()
+        self._advance()
         x = np.empty((self._batch, self._channels, *pixels.shape[1:3]), np.float32)
         to_floats(pixels[chosen], x)
         return Batch(x, self._labels[chosen].tolist())
 
-    def _move_on(self) -> None:
+    def _advance(self) -> None:
         self._position += self._batch
-        while not self._is_ours(self._position):
+        while not self._is_for_this_rank(self._position):
             self._position += self._batch
 
     def _index(self, number: int) -> int:
@@ -111,8 +116,8 @@ class Loader:
 
     def _start_next(self) -> Future[Batch]:
         first = self._position
-        self._move_on()
-        shape = (self._batch + 1, self._channels, *self._size_at(first))  # the extra image is working space
+        self._advance()
+        shape = (self._batch + 1, self._channels, *self._size_at(first))  # the extra image is scratch space
         self._buffers.rotate()
         if self._buffers[0].size < (count := math.prod(shape)):
             self._buffers[0] = np.empty(count, np.float32)
@@ -120,18 +125,13 @@ class Loader:
         return self._thread.submit(self._fill, augmenter, first, self._buffers[0][:count].reshape(shape))
 
     def _fill(self, augmenter: Augmenter, first: int, buffer: np.ndarray) -> Batch:
-        x, spare = buffer[:-1], buffer[-1]
-        truths = []
+        x, scratch = buffer[:-1], buffer[-1]
+        targets = []
         for number, out in enumerate(x, first):
             sample = self.samples[self._index(number)]
-            truths.append(augmenter.draw(make_rng(self._seed, "image", number), sample, out, spare))
-        return Batch(x, truths)
+            targets.append(augmenter.draw(make_rng(self._seed, "image", number), sample, out, scratch))
+        return Batch(x, targets)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng(make_rng(self._seed, "order", epoch).getrandbits(64)).permutation(
-            len(self.samples)
-        )
-
-
-def _all_in_memory(samples: Sequence[Sample], shape: tuple[int, int, int]) -> bool:
-    return all(sample.pixels is not None and sample.pixels.shape == shape for sample in samples)
+        seed = make_rng(self._seed, "order", epoch).getrandbits(64)
+        return np.random.default_rng(seed).permutation(len(self.samples))

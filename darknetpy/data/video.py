@@ -1,10 +1,10 @@
-"""Reading a video's frames, and writing an MP4 with the same timing. It needs the video extra."""
+"""Reads a video's frames, and writes an MP4 with the same timing. Both need the video extra."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,9 @@ VIDEO_SUFFIXES = tuple(f"{_CONTAINERS} {_BARE_STREAMS}".split())
 # Playlists and scripts are left out, so that a file cannot make FFmpeg open other files or addresses.
 _FORMATS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,mxf,h264,hevc,m4v,mjpeg,jpeg_pipe,ivf,obu,yuv4mpegpipe"
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
-MAX_PIXEL_ASPECT = 8  # a file that states more is taken to be wrong
-_TICK = Fraction(1, 60_000)
-_USUAL_RATE = Fraction(25)
+MAX_PIXEL_ASPECT = 8  # a larger stated aspect ratio is assumed to be wrong, and is ignored
+_TIME_BASE = Fraction(1, 60_000)
+_DEFAULT_FRAME_RATE = Fraction(25)
 
 
 class Frame(NamedTuple):
@@ -44,9 +44,9 @@ def _av() -> Any:
 class Video:
     def __init__(self, path: Path, container: Any) -> None:
         if not container.streams.video:
-            raise UnreadableError("the file holds no pictures; give a video", path)
+            raise UnreadableError("the file holds no images; give a video", path)
         self.path, self._container, self._stream = path, container, container.streams.video[0]
-        self.rate: Fraction = self._stream.guessed_rate or _USUAL_RATE
+        self.rate: Fraction = self._stream.guessed_rate or _DEFAULT_FRAME_RATE
         self.length: int = self._stream.frames or round((container.duration or 0) / _av().time_base * self.rate)
         self._stream.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_000_000)}
 
@@ -56,21 +56,20 @@ class Video:
             for frame in self._container.decode(self._stream):
                 seconds = float(count / self.rate) if frame.time is None else frame.time
                 first = seconds if first is None else first
-                yield Frame(self._as_shown(frame), seconds - first)
+                yield Frame(self._display_pixels(frame), seconds - first)
                 count += 1
         except _av().FFmpegError as error:
-            raise UnreadableError(
-                f"cannot decode frame {count} ({error.strerror}); copy or export the video again", self.path
-            ) from None
+            message = f"cannot decode frame {count} ({error.strerror}); copy or export the video again"
+            raise UnreadableError(message, self.path) from None
         if not count:
             raise UnreadableError("the video has no frames; copy or export it again", self.path)
 
-    def _as_shown(self, frame: Any) -> np.ndarray:
+    def _display_pixels(self, frame: Any) -> np.ndarray:
         aspect = self._stream.sample_aspect_ratio or 1
         width = round(frame.width * aspect) if 1 / MAX_PIXEL_ASPECT <= aspect <= MAX_PIXEL_ASPECT else frame.width
         check_size(self.path, width, frame.height)
-        layout = frame.format.name if frame.format.name.startswith("gray16") else "rgb24"
-        pixels = np.atleast_3d(frame.to_ndarray(format=layout, width=width, height=frame.height))
+        pixel_format = frame.format.name if frame.format.name.startswith("gray16") else "rgb24"
+        pixels = np.atleast_3d(frame.to_ndarray(format=pixel_format, width=width, height=frame.height))
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return pixels
         # The stored pixel (x, y) is shown at (ax + cy, bx + dy).
@@ -93,45 +92,38 @@ def open_video(path: Path) -> Iterator[Video]:
         except (av.FFmpegError, OSError):
             file.seek(0)
             unknown = "cannot decode this file as a video; replace it, or save it as MP4"
-            raise UnreadableError(f"{misnamed(file.read(START_BYTES), 'a video') or unknown}", path) from None
+            raise UnreadableError(misnamed(file.read(START_BYTES), "a video") or unknown, path) from None
         with container:
             yield Video(path, container)
 
 
 class VideoWriter:
-    def __init__(self, file: BinaryIO, rate: Fraction) -> None:
-        av = _av()
-        self._container = av.open(file, "w", format="mp4")
+    def __init__(self, container: Any, rate: Fraction) -> None:
+        self._container = container
         self._container.metadata["comment"] = OUTPUT_TAG
-        has_h264 = "libx264" in av.codecs_available  # some builds of FFmpeg leave it out
+        has_h264 = "libx264" in _av().codecs_available  # some builds of FFmpeg leave it out
         codec, options = ("libx264", {"preset": "veryfast"}) if has_h264 else ("mpeg4", {"b": "8M"})
         self._stream = self._container.add_stream(codec, rate, options)
-        self._stream.codec_context.time_base = _TICK
+        self._stream.codec_context.time_base = _TIME_BASE
         self._last_tick = -1
 
     def add(self, pixels: np.ndarray, seconds: float) -> None:
         height, width, _ = pixels.shape
-        even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # colour is stored for 2x2 pixels
+        even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # yuv420p needs even sides
         if self._last_tick < 0:
             self._stream.height, self._stream.width, self._stream.pix_fmt = *even.shape[:2], "yuv420p"
         frame = _av().VideoFrame.from_ndarray(even, format="rgb24")
-        frame.pts = self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
-        frame.time_base = _TICK
+        frame.pts = self._last_tick = max(round(seconds / _TIME_BASE), self._last_tick + 1)
+        frame.time_base = _TIME_BASE
         self._container.mux(self._stream.encode(frame))
 
-    def finish(self) -> None:
+    def flush(self) -> None:
         self._container.mux(self._stream.encode())
-
-    def close(self) -> None:
-        self._container.close()
 
 
 @contextmanager
 def writing_video(path: Path, rate: Fraction) -> Iterator[VideoWriter]:
-    with atomic_write(path) as file:
-        writer = VideoWriter(file, rate)
-        try:
-            yield writer
-            writer.finish()
-        finally:
-            writer.close()
+    with atomic_write(path) as file, _av().open(file, "w", format="mp4") as container:
+        writer = VideoWriter(container, rate)
+        yield writer
+        writer.flush()

@@ -1,7 +1,1 @@
-"""Scoring a net on labelled pictures."""
-
-from darknetpy.evaluation.classifiers import ClassifierScore
-from darknetpy.evaluation.detectors import DetectorScore
-from darknetpy.evaluation.scoring import Score, evaluate
-
-__all__ = ["ClassifierScore", "DetectorScore", "Score", "evaluate"]
+"""Scoring a net on labelled images."""

@@ -1,4 +1,4 @@
-"""Scores as pictures: precision-recall curves and the confusion matrix."""
+"""Plots precision-recall curves and the confusion matrix."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,20 +10,20 @@ from matplotlib.figure import Figure
 
 from darknetpy.data.drawing import save_chart
 from darknetpy.data.output_tag import free_output_path
-from darknetpy.evaluation import DetectorScore, Score
-from darknetpy.evaluation.detectors import RECALL_LEVELS
+from darknetpy.evaluation.detectors import RECALL_LEVELS, DetectorScore
+from darknetpy.evaluation.scoring import Score
 
 CURVES, CONFUSION = "precision-recall.png", "confusion.png"
 MAX_IN_LEGEND = 10
-MAX_NUMBERED = 20  # classes whose cells still have room for their counts
+MAX_NUMBERED = 20  # with more classes, the matrix's cells have no room for their counts
 MAX_NAMED = 90
-NAME_LENGTH = 24
+MAX_NAME_LENGTH = 24
 
 
 def draw_scores(score: Score, folder: Path) -> list[Path]:
     figures = {}
     names = [row.name for row in score.classes]
-    # Class names are neither formulas nor always in the font.
+    # Class names must not be parsed as formulas, and may have characters that the font lacks.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         if isinstance(score, DetectorScore):
@@ -58,19 +58,19 @@ def _curves(score: DetectorScore) -> Figure:
 def _confusion(counts: np.ndarray, names: Sequence[str]) -> Figure:
     side = float(np.clip(3 + 0.35 * len(names), 6, 14))
     figure = Figure(figsize=(side + 1, side), dpi=100, layout="constrained")
-    axes, shares = figure.subplots(), counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the row", shrink=0.7)
+    axes, fractions = figure.subplots(), counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    figure.colorbar(axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1), label="share of the row", shrink=0.7)
     axes.set(xlabel="predicted", ylabel="true")
     if len(names) <= MAX_NAMED:
         size = 10 if len(names) <= 2 * MAX_NUMBERED else 7
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=size)
         axes.set_yticks(range(len(names)), names, fontsize=size)
     for row, column in np.argwhere(counts) if len(names) <= MAX_NUMBERED + 1 else ():
-        colour = "white" if shares[row, column] > 0.6 else "black"
+        colour = "white" if fractions[row, column] > 0.6 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
     return figure
 
 
 def _short(name: str) -> str:
     name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 3] + "..."
+    return name if len(name) <= MAX_NAME_LENGTH else name[: MAX_NAME_LENGTH - 3] + "..."

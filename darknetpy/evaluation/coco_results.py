@@ -1,4 +1,4 @@
-"""Detections as the entries of a COCO results file."""
+"""Converts detections to the entries of a COCO results file."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from darknetpy.data.datasets.sample import CocoIds, Sample
+from darknetpy.data.images import ImageSize
 from darknetpy.diagnostics import Diagnostics
-from darknetpy.inference.predict import ImageSize, pixel_boxes
+from darknetpy.inference.predict import pixel_boxes
 from darknetpy.layers.heads.base import Candidates
 
 # COCO's categories from id 1 on, without spaces. A dash is an unused id, and other spellings follow a slash.
@@ -26,7 +27,7 @@ _COCO_STEM = re.compile(r"(COCO_[a-z]+\d{4}_)?0{6}\d{6}")
 
 
 class CocoResults:
-    """A set in COCO's format keeps its own ids, and COCO itself gets them back in any format."""
+    """Assigns image and category ids: a COCO-format dataset's own, or the official ones for COCO in another format."""
 
     def __init__(self, samples: Sequence[Sample], names: Sequence[str], classes: int) -> None:
         has_coco_images = all(_COCO_STEM.fullmatch(sample.image.stem) for sample in samples)
@@ -36,7 +37,7 @@ class CocoResults:
         self._warn_of_shared_ids(samples)
 
     def entries(self, sample: Sample, found: Candidates, size: ImageSize) -> Iterator[dict[str, Any]]:
-        """The classes that the set lacks are left out."""
+        """Yield an entry for each detection, except those of classes that the dataset lacks."""
         ids = self._ids(sample)
         boxes = pixel_boxes(found.box, ids.size or size).tolist()
         for class_id, score, box in zip(found.class_id.tolist(), found.score.tolist(), boxes, strict=True):
@@ -45,23 +46,22 @@ class CocoResults:
 
     def _ids(self, sample: Sample) -> CocoIds:
         stem = sample.image.stem.rpartition("_")[2] if self._is_coco else sample.image.stem
-        return sample.coco or CocoIds(
-            int(stem) if stem.isdecimal() and len(stem) < 19 else stem, self._categories, None
-        )
+        image_id = int(stem) if stem.isdecimal() and len(stem) < 19 else stem
+        return sample.coco or CocoIds(image_id, self._categories, None)
 
     def _warn_of_shared_ids(self, samples: Sequence[Sample]) -> None:
-        faults, owners = Diagnostics(), dict[int | str, Path]()
+        diagnostics, owners = Diagnostics(), dict[int | str, Path]()
         for sample in samples:
             if (first := owners.setdefault(self._ids(sample).image, sample.image)) != sample.image:
-                fault = "the COCO results cannot tell these images apart; score one split at a time, or rename one"
-                faults.warn(fault, sample.image, f"the same image_id as {first}")
-        faults.report()
+                message = "the COCO results cannot tell these images apart; score one split at a time, or rename one"
+                diagnostics.warn(message, sample.image, f"the same image_id as {first}")
+        diagnostics.report()
 
 
 def _official_categories(names: Sequence[str], classes: int) -> list[int]:
-    """COCO's id for each class, if they are its 80. Classes that have only numbers are in its order."""
-    every = sorted(set(_CATEGORY_IDS.values()))
-    if classes == len(every) and all(name.isdecimal() for name in names):
-        return every
+    """Return COCO's id for each class if these are its 80, or else []. Unnamed classes are taken in COCO's order."""
+    all_ids = sorted(set(_CATEGORY_IDS.values()))
+    if classes == len(all_ids) and all(name.isdecimal() for name in names):
+        return all_ids
     ids = [_CATEGORY_IDS.get(re.sub("[ _-]", "", name.lower()), 0) for name in names]
-    return ids if sorted(ids) == every else []
+    return ids if sorted(ids) == all_ids else []

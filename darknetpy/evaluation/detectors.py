@@ -1,4 +1,4 @@
-"""Average precision, and what else is read from a detector's precision-recall curves."""
+"""Computes a detector's average precision (AP), precision-recall curves, best thresholds and confusion matrix."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from darknetpy.evaluation.classifiers import MAX_CLASSES_IN_MATRIX
-from darknetpy.evaluation.matching import BITS, ImageGroundTruth, confusions, find_hits, match_coco, match_voc
+from darknetpy.evaluation.matching import LEVEL_BITS, ImageGroundTruth, confusions, find_overlaps, match_coco, match_voc
 from darknetpy.inference.predict import DEFAULT_THRESH
 from darknetpy.layers.heads.base import Candidates
 
@@ -18,8 +18,8 @@ RULES = ("coco", "voc", "voc07")
 RECALL_LEVELS = np.linspace(0, 1, 101)
 VOC07_LEVELS = np.arange(11) / 10
 
-# All that is kept of a detection.
-OUTCOME = np.dtype([("class_id", np.int32), ("score", np.float32), ("right", np.uint16), ("ignored", np.uint16)])
+# What is stored for each detection. `correct` and `ignored` have one bit for each IoU level.
+OUTCOME = np.dtype([("class_id", np.int32), ("score", np.float32), ("correct", np.uint16), ("ignored", np.uint16)])
 _NO_CROWDS = np.zeros((0, 5), np.float32)
 
 
@@ -33,7 +33,7 @@ class Threshold:
 
 @dataclass(frozen=True)
 class ClassScore:
-    """Precision and recall are those of `detect`'s default threshold, at IoU 0.5. None means nothing to measure."""
+    """One class's scores. Precision and recall are at IoU 0.5 and `detect`'s default threshold. None is undefined."""
 
     class_id: int
     name: str
@@ -48,7 +48,7 @@ class ClassScore:
 
 @dataclass(frozen=True)
 class DetectorScore:
-    """The means are over the classes that have boxes."""
+    """A detector's scores. mAP is the mean over the classes that have ground-truth boxes."""
 
     map50: float
     map50_95: float
@@ -56,10 +56,6 @@ class DetectorScore:
     rule: str
     classes: list[ClassScore]
     confusion: list[list[int]] | None = field(repr=False)  # [true][predicted], the last being background
-
-    @property
-    def headline(self) -> float:
-        return self.map50
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -76,16 +72,17 @@ class DetectorTally:
         self.pairs: Counter[tuple[int, int]] = Counter()
 
     def add(self, found: Candidates, boxes: np.ndarray, difficult: np.ndarray, crowds: np.ndarray = _NO_CROWDS) -> None:
-        """One image: its detections, best first, and its rows of (class, x, y, w, h)."""
-        truths, match = ImageGroundTruth.of(boxes, difficult, crowds), match_coco if self.rule == "coco" else match_voc
-        np.add.at(self.boxes, truths.class_id[~truths.optional], 1)
+        """Add one image: its detections, best first, and its ground truth as rows of (class, x, y, w, h)."""
+        ground_truth = ImageGroundTruth.of(boxes, difficult, crowds)
+        match = match_coco if self.rule == "coco" else match_voc
+        np.add.at(self.boxes, ground_truth.class_id[~ground_truth.optional], 1)
         outcomes = np.zeros(len(found.score), OUTCOME)
         outcomes["class_id"], outcomes["score"] = found.class_id, found.score
-        hits = find_hits(found, truths)
-        outcomes["right"], outcomes["ignored"] = match(hits, len(outcomes))
+        overlaps = find_overlaps(found, ground_truth)
+        outcomes["correct"], outcomes["ignored"] = match(overlaps, len(outcomes))
         self.outcomes.append(outcomes)
         shown = found.class_id[found.score > DEFAULT_THRESH].tolist()
-        self.pairs.update(confusions(shown, hits, truths, len(self.names)))
+        self.pairs.update(confusions(shown, overlaps, ground_truth, len(self.names)))
 
     def score(self) -> DetectorScore:
         outcomes = np.concatenate(self.outcomes)
@@ -107,42 +104,42 @@ class DetectorTally:
 
 
 def _class_score(class_id: int, name: str, boxes: int, outcomes: np.ndarray, rule: str) -> ClassScore:
-    right, scores = _verdicts(outcomes, BITS[0])
-    confident = right[scores > DEFAULT_THRESH]
+    correct, scores = _at_level(outcomes, LEVEL_BITS[0])
+    confident = correct[scores > DEFAULT_THRESH]
     precision = float(confident.mean()) if len(confident) else None
     if not boxes:
         return ClassScore(class_id, name, 0, None, None, precision, None)
-    by_level = [_average_precision(_verdicts(outcomes, bit)[0], boxes, rule) for bit in BITS]
-    recall, best = int(confident.sum()) / boxes, _best_threshold(right, scores, boxes)
-    curve = _precision_at(RECALL_LEVELS, right, boxes).tolist()
+    by_level = [_average_precision(_at_level(outcomes, bit)[0], boxes, rule) for bit in LEVEL_BITS]
+    recall, best = int(confident.sum()) / boxes, _best_threshold(correct, scores, boxes)
+    curve = _precision_at(RECALL_LEVELS, correct, boxes).tolist()
     return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, best, curve)
 
 
-def _verdicts(outcomes: np.ndarray, bit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each detection that counts at this level is right, and its score."""
+def _at_level(outcomes: np.ndarray, bit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return whether each detection is a true positive at this IoU level, and its score. Skip the ignored ones."""
     counted = outcomes[outcomes["ignored"] & bit == 0]
-    return counted["right"] & bit != 0, counted["score"]
+    return counted["correct"] & bit != 0, counted["score"]
 
 
-def _average_precision(right: np.ndarray, boxes: int, rule: str) -> float:
+def _average_precision(correct: np.ndarray, boxes: int, rule: str) -> float:
     levels = {"coco": RECALL_LEVELS, "voc07": VOC07_LEVELS, "voc": np.arange(1, boxes + 1) / boxes}[rule]
-    return float(_precision_at(levels, right, boxes).mean())
+    return float(_precision_at(levels, correct, boxes).mean())
 
 
-def _precision_at(recalls: np.ndarray, right: np.ndarray, boxes: int) -> np.ndarray:
-    """The best precision at each recall or beyond."""
-    ranks = np.flatnonzero(right) + 1
+def _precision_at(recalls: np.ndarray, correct: np.ndarray, boxes: int) -> np.ndarray:
+    """Return the interpolated precision: the highest precision at each recall or any higher one."""
+    ranks = np.flatnonzero(correct) + 1
     hits = np.arange(1, len(ranks) + 1)
     envelope = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
     return np.append(envelope, 0)[np.searchsorted(hits / boxes, recalls)]
 
 
-def _best_threshold(right: np.ndarray, scores: np.ndarray, boxes: int) -> Threshold | None:
-    """Half way between the last score that it keeps and the next. No threshold can part equal scores."""
-    if not right.any():
+def _best_threshold(correct: np.ndarray, scores: np.ndarray, boxes: int) -> Threshold | None:
+    """Return the threshold with the highest F1. It lies halfway between two adjacent, distinct scores."""
+    if not correct.any():
         return None
-    hits, kept, following = right.cumsum(), np.arange(1, len(right) + 1), np.append(scores[1:], MIN_SCORE)
+    hits, kept, following = correct.cumsum(), np.arange(1, len(correct) + 1), np.append(scores[1:], MIN_SCORE)
     f1 = 2 * hits / (kept + boxes)
-    last = np.where((following < scores) | (kept == len(right)), f1, -1).argmax()
+    last = np.where((following < scores) | (kept == len(correct)), f1, -1).argmax()
     thresh = (float(scores[last]) + float(following[last])) / 2
     return Threshold(thresh, float(hits[last] / kept[last]), float(hits[last] / boxes), float(f1[last]))

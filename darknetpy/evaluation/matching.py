@@ -1,4 +1,7 @@
-"""Which of an image's detections are right, by COCO's rule or by Pascal VOC's."""
+"""Matches an image's detections to its ground truth, by the rules of COCO or Pascal VOC.
+
+All ten IoU levels, 0.5 to 0.95, are matched at once: a set of levels is a bit mask, with bit n for level n.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -9,10 +12,10 @@ from darknetpy.boxes import box_iou
 from darknetpy.layers.heads.base import Candidates
 
 IOU_LEVELS = np.linspace(0.5, 0.95, 10)
-BITS = 1 << np.arange(len(IOU_LEVELS))  # bit n of a verdict is for IoU level n
+LEVEL_BITS = 1 << np.arange(len(IOU_LEVELS))
 
-Verdicts = tuple[np.ndarray, np.ndarray]  # of each detection: right, and ignored
-_REACH = 0.51  # at IoU 0.5 a detection's centre lies within half a side of the object's; the rest is for rounding
+Matches = tuple[np.ndarray, np.ndarray]  # of each detection: right, and ignored
+_SEARCH_RADIUS = 0.51  # at IoU 0.5, the centres are at most half a side apart; 0.01 allows for rounding
 
 
 class ImageGroundTruth(NamedTuple):
@@ -28,28 +31,28 @@ class ImageGroundTruth(NamedTuple):
         return cls(rows[:, 0].astype(np.intp), rows[:, 1:].astype(np.float64), optional, crowd)
 
 
-class Hit(NamedTuple):
-    """An object that a detection overlaps by 0.5 or more. Of two hits, COCO's rule prefers the greater."""
+class Overlap(NamedTuple):
+    """A ground-truth box that a detection overlaps by IoU 0.5 or more. Tuple order is COCO's order of preference."""
 
     is_required: bool
-    iou: float  # for a crowd, the share of the detection that lies in it
+    iou: float  # for a crowd, the fraction of the detection that lies inside it
     row: int  # of the ground truth
     is_crowd: bool
     is_same_class: bool
-    levels: int  # the BITS that `iou` reaches
+    levels: int  # the levels that `iou` reaches
 
 
-Hits = dict[int, list[Hit]]  # by detection, best first; most detections have none and are left out
+Overlaps = dict[int, list[Overlap]]  # by detection, best first; most detections have none and are left out
 
 
-def find_hits(found: Candidates, truths: ImageGroundTruth) -> Hits:
-    """Each object is compared only with the detections near it, as a dense image has too many pairs."""
-    boxes, hits = found.box.astype(np.float64), defaultdict(list)
+def find_overlaps(found: Candidates, ground_truth: ImageGroundTruth) -> Overlaps:
+    """Compare each ground-truth box only with the detections near it, because a dense image has too many pairs."""
+    boxes, overlaps = found.box.astype(np.float64), defaultdict(list)
     by_x = np.argsort(boxes[:, 0])
     xs, ys = boxes[by_x, 0], boxes[by_x, 1]
-    for row, (class_id, box, optional, crowd) in enumerate(zip(*truths, strict=True)):
-        column = slice(*xs.searchsorted([box[0] - _REACH * box[2], box[0] + _REACH * box[2]]))
-        near = by_x[column][abs(ys[column] - box[1]) <= _REACH * box[3]]
+    for row, (class_id, box, optional, crowd) in enumerate(zip(*ground_truth, strict=True)):
+        column = slice(*xs.searchsorted([box[0] - _SEARCH_RADIUS * box[2], box[0] + _SEARCH_RADIUS * box[2]]))
+        near = by_x[column][abs(ys[column] - box[1]) <= _SEARCH_RADIUS * box[3]]
         iou = box_iou(boxes[near], box)
         if crowd:
             own = boxes[near, 2:].prod(axis=1)
@@ -58,54 +61,58 @@ def find_hits(found: Candidates, truths: ImageGroundTruth) -> Hits:
         near, iou = near[close], iou[close]
         columns = near, iou, found.class_id[near] == class_id, (1 << IOU_LEVELS.searchsorted(iou, "right")) - 1
         for detection, value, is_same_class, levels in zip(*(each.tolist() for each in columns), strict=True):
-            hits[detection].append(Hit(not optional, value, row, bool(crowd), is_same_class, levels))
-    return dict(sorted(hits.items()))
+            overlaps[detection].append(Overlap(not optional, value, row, bool(crowd), is_same_class, levels))
+    return dict(sorted(overlaps.items()))
 
 
-def match_coco(hits: Hits, detections: int) -> Verdicts:
-    """At each level, each detection in turn takes the free object that it overlaps most; an optional one comes last."""
-    right, ignored = np.zeros((2, detections), np.uint16)
+def match_coco(overlaps: Overlaps, detections: int) -> Matches:
+    """Match each detection to the unmatched box of its class with the highest IoU. Optional boxes come last."""
+    correct, ignored = np.zeros((2, detections), np.uint16)
     taken = defaultdict[int, int](int)
-    for detection, own in hits.items():
+    for detection, own in overlaps.items():
         matched = 0
-        for hit in sorted((hit for hit in own if hit.is_same_class), reverse=True):  # the last on ties, as pycocotools
-            won = hit.levels & ~matched & ~taken[hit.row]
+        for overlap in sorted(
+            (o for o in own if o.is_same_class), reverse=True
+        ):  # as in pycocotools, the last wins ties
+            won = overlap.levels & ~matched & ~taken[overlap.row]
             matched |= won
-            taken[hit.row] |= 0 if hit.is_crowd else won
-            (right if hit.is_required else ignored)[detection] |= won
-    return right, ignored
+            taken[overlap.row] |= 0 if overlap.is_crowd else won
+            (correct if overlap.is_required else ignored)[detection] |= won
+    return correct, ignored
 
 
-def match_voc(hits: Hits, detections: int) -> Verdicts:
-    """A detection has one chance, at the object that it overlaps most. A crowd excuses those that hit nothing else."""
-    right, ignored = np.zeros((2, detections), np.uint16)
+def match_voc(overlaps: Overlaps, detections: int) -> Matches:
+    """Match each detection only to the box of its class with the highest IoU. Ignore a miss that lies in a crowd."""
+    correct, ignored = np.zeros((2, detections), np.uint16)
     taken = defaultdict[int, int](int)
-    for detection, own in hits.items():
-        excused = max((hit.levels for hit in own if hit.is_same_class and hit.is_crowd), default=0)
-        objects = [hit for hit in own if hit.is_same_class and not hit.is_crowd]
-        best = max(objects, key=lambda hit: hit.iou, default=None)
+    for detection, own in overlaps.items():
+        excused = max((overlap.levels for overlap in own if overlap.is_same_class and overlap.is_crowd), default=0)
+        objects = [overlap for overlap in own if overlap.is_same_class and not overlap.is_crowd]
+        best = max(objects, key=lambda overlap: overlap.iou, default=None)
         if best and best.is_required:
-            right[detection], ignored[detection] = best.levels & ~taken[best.row], excused & ~best.levels
+            correct[detection], ignored[detection] = best.levels & ~taken[best.row], excused & ~best.levels
             taken[best.row] |= best.levels
         else:
             ignored[detection] = excused | (best.levels if best else 0)
-    return right, ignored
+    return correct, ignored
 
 
-def confusions(predicted: list[int], hits: Hits, truths: ImageGroundTruth, background: int) -> list[tuple[int, int]]:
-    """Pairs of a true and a predicted class, at IoU 0.5, for the best detections. They prefer their own class."""
-    free, pairs = np.ones(len(truths.box), bool), []
+def confusions(
+    predicted: list[int], overlaps: Overlaps, truth: ImageGroundTruth, background: int
+) -> list[tuple[int, int]]:
+    """Return (true class, predicted class) pairs at IoU 0.5. Matches within a class are made first."""
+    free, pairs = np.ones(len(truth.box), bool), []
     left = list(range(len(predicted)))
     for same_class in (True, False):
         waiting, left = left, []
         for detection in waiting:
-            eligible = [hit for hit in hits.get(detection, ()) if free[hit.row] and hit.is_same_class == same_class]
+            eligible = [o for o in overlaps.get(detection, ()) if free[o.row] and o.is_same_class == same_class]
             if not eligible:
                 left.append(detection)
                 continue
-            best = max(eligible, key=lambda hit: (hit.is_required, hit.iou))
+            best = max(eligible, key=lambda overlap: (overlap.is_required, overlap.iou))
             free[best.row] = best.is_crowd
             if best.is_required:
-                pairs.append((int(truths.class_id[best.row]), predicted[detection]))
-    missed = truths.class_id[free & ~truths.optional].tolist()
+                pairs.append((int(truth.class_id[best.row]), predicted[detection]))
+    missed = truth.class_id[free & ~truth.optional].tolist()
     return pairs + [(background, predicted[i]) for i in left] + [(true, background) for true in missed]

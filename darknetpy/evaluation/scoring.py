@@ -9,7 +9,7 @@ from darknetpy.data.datasets.holdout import find_split_record, scored_samples
 from darknetpy.errors import DarknetError, UnreadableError, warn
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
-from darknetpy.evaluation.tally import Progress, Watcher, tally_samples
+from darknetpy.evaluation.tally import DetectionCallback, Progress, tally_samples
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
@@ -43,15 +43,15 @@ def score_samples(
     samples: Sequence[Sample],
     rule: str,
     progress: Progress | None = None,
-    watcher: Watcher | None = None,
+    on_detections: DetectionCallback | None = None,
 ) -> Score:
     """Score the net on these samples. An unreadable image is an error, unless training has left it out already."""
     watched: set[Sample] = set()
 
     def watch_once(sample: Sample, found: Candidates, size: tuple[int, int]) -> None:
-        if watcher and sample not in watched:
+        if on_detections and sample not in watched:
             watched.add(sample)
-            watcher(sample, found, size)
+            on_detections(sample, found, size)
 
     try:
         score = tally_samples(net, samples, progress, dataset.names, rule, watch_once).score()

@@ -1,4 +1,4 @@
-"""The text of a cfg: sections of key=value lines. Comments, order and line numbers are kept; meaning is not known."""
+"""Parses and edits a cfg as sections of key=value lines. It keeps comments, order and line numbers."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ MAX_SECTIONS = 4096
 @dataclass(frozen=True)
 class Line:
     text: str
-    number: int | None = None  # None if the file does not hold it
+    number: int | None = None  # None for a line that was added after parsing
     key: str | None = None  # in lower case; None for a comment or a blank line
     value: str = ""
 
@@ -29,19 +29,19 @@ class Section:
         return [line for line in self.lines if line.key is not None]
 
     def get(self, key: str) -> str | None:
-        """The key's first value, as in Darknet. An empty value counts as none."""
-        return next((line.value for line in self._giving(key)), None)
+        """Return the key's first value, as Darknet does. An empty value counts as absent."""
+        return next((line.value for line in self._lines_setting(key)), None)
 
     def line_of(self, key: str | None) -> int:
-        """The line that gives the key its value, or else the header's."""
-        return next((line.number for line in self._giving(key or "")), None) or self.line
+        """Return the number of the line that sets the key, or else of the section's header."""
+        return next((line.number for line in self._lines_setting(key or "")), None) or self.line
 
-    def _giving(self, key: str) -> list[Line]:
+    def _lines_setting(self, key: str) -> list[Line]:
         key = key.lower()
         return [line for line in self.lines if line.key == key and line.value]
 
     def set(self, key: str, text: str) -> None:
-        """Give the key this one value, on its old line or after the last key."""
+        """Set the key, on its existing line or else after the last key, and remove any repeats of it."""
         entry, key = f"{key}={text}", key.lower()
         if not (entry.isprintable() and key.isidentifier()) or "#" in text:
             raise DarknetError(f"{entry!r} cannot be a line of a cfg; give one key=value, with no comment")
@@ -83,28 +83,25 @@ def parse_cfg(text: str, path: str | Path) -> Cfg:
 
 
 def parse_sections(text: str, path: str | Path) -> Cfg:
-    """The sections, whether or not they make a net."""
+    """Parse the sections without checking that they describe a net."""
     cfg = Cfg(Path(path), [])
     for number, raw in enumerate(text.removesuffix("\n").split("\n"), 1):
+        where = Location(path, number)
         content = "" if raw.lstrip().startswith(";") else raw.partition("#")[0].strip()
         if not content.replace("\t", " ").isprintable():
-            raise DarknetError(f"{content[:60]!r} holds an unprintable character; remove it", Location(path, number))
+            raise DarknetError(f"{content[:60]!r} holds an unprintable character; remove it", where)
         if content.startswith("["):
-            cfg.sections.append(Section(_section_name(content, Location(path, number)), number, raw))
+            if not content.endswith("]"):
+                raise DarknetError(f"{content[:60]!r} is not a section header; put [name] on a line of its own", where)
+            cfg.sections.append(Section(content[1:-1].strip().lower(), number, raw))
         elif cfg.sections:
             key, _, value = content.partition("=")
             cfg.sections[-1].lines.append(Line(raw, number, key.strip().lower() if content else None, value.strip()))
         elif content:
-            raise DarknetError(f"{content[:60]!r} is outside any section; start with [net]", Location(path, number))
+            raise DarknetError(f"{content[:60]!r} is outside any section; start with [net]", where)
         else:
             cfg.preamble.append(raw)
     return cfg
-
-
-def _section_name(header: str, where: Location) -> str:
-    if not header.endswith("]"):
-        raise DarknetError(f"{header[:60]!r} is no section header; put [name] on a line of its own", where)
-    return header[1:-1].strip().lower()
 
 
 def check_outline(cfg: Cfg) -> None:
@@ -113,10 +110,7 @@ def check_outline(cfg: Cfg) -> None:
     first = cfg.sections[0]
     if first.name not in ("net", "network"):
         update = ", or let `darknetpy convert` update this cfg of 2014" if first.get("width") else ""
-        raise DarknetError(
-            f"the first section is [{first.name}], not [net]; "
-            f"start with a [net] section that gives width, height and channels{update}",
-            Location(cfg.path, first.line),
-        )
+        remedy = f"start with a [net] section that gives width, height and channels{update}"
+        raise DarknetError(f"the first section is [{first.name}], not [net]; {remedy}", Location(cfg.path, first.line))
     if len(cfg.sections) > MAX_SECTIONS:
         raise DarknetError(f"a cfg may have {MAX_SECTIONS} sections at most; this has {len(cfg.sections)}", cfg.path)

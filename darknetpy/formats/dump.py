@@ -1,4 +1,4 @@
-"""Dumps: raw little-endian float32 files, in a folder whose manifest gives their shapes."""
+"""Reads and writes dumps: folders of raw little-endian float32 files, with a manifest that gives their shapes."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
 
 def count_values(path: Path) -> int:
-    """The length of a raw file."""
+    """Return the number of float32 values in a raw file."""
     if not path.is_file():
         raise DarknetError("there is no file here; check the path", path)
     with path.open("rb") as file:
@@ -42,7 +42,7 @@ def count_values(path: Path) -> int:
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         raise DarknetError("this .npy file has a header; write it with array.astype('<f4').tofile(path)", path)
     size = path.stat().st_size
-    if size % FLOAT.itemsize or path.suffix.lower() in _NOT_RAW:  # floats may begin with any signature by chance
+    if size % FLOAT.itemsize or path.suffix.lower() in _NOT_RAW:  # valid floats can match a signature by chance
         check_signature(path, start, "raw float32")
     if not size or size % FLOAT.itemsize:
         raise DarknetError(f"{size:,} bytes are not a list of float32 values; check that the file is whole", path)
@@ -56,7 +56,7 @@ def check_whole(folder: Path, entry: Entry) -> None:
 
 
 def read_manifest(folder: Path) -> dict[str, Entry]:
-    """By file name, in the order in which the tensors were computed."""
+    """Return the dump's entries by file name, in the order in which the tensors were computed."""
     path = folder / MANIFEST
     if not path.exists():
         raise DarknetError(f"this folder holds no {MANIFEST}; give a folder that `darknetpy dump` wrote", folder)
@@ -73,7 +73,7 @@ def read_manifest(folder: Path) -> dict[str, Entry]:
             if len(entries) < len(tensors):
                 raise DarknetError("a file is listed twice; list each once", path)
             return entries
-    raise DarknetError(f'{path}: a manifest needs "version": {VERSION} and a list of "tensors"; dump it again')
+    raise DarknetError(f'a manifest needs "version": {VERSION} and a list of "tensors"; dump it again', path)
 
 
 def _entry(path: Path, fields: Any) -> Entry:
@@ -84,13 +84,12 @@ def _entry(path: Path, fields: Any) -> Entry:
             and all(type(side) is int and side > 0 for side in shape)
         ):
             return Entry(file, tuple(shape), fields.get("layer"), fields.get("section"))
-    raise DarknetError(
-        f'{path}: found {quote(json.dumps(fields))}; a tensor needs a "file" in this folder and a "shape" of sizes'
-    )
+    found = quote(json.dumps(fields))
+    raise DarknetError(f'found {found}; a tensor needs a "file" in this folder and a "shape" of sizes', path)
 
 
 class Writer:
-    """Makes new files only, and remembers them."""
+    """Writes a dump's files, never over an existing one, and lists them for clean-up."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -111,7 +110,7 @@ class Writer:
 
 @contextmanager
 def new_dump(folder: Path) -> Iterator[Writer]:
-    """A failure leaves none of the files behind."""
+    """Yield a Writer for a new or empty folder. If the block fails, remove what was written."""
     existed = folder.exists()
     if existed and (not folder.is_dir() or any(folder.iterdir())):
         raise DarknetError("this exists and is not an empty folder; give --out a new one", folder)

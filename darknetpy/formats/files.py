@@ -1,4 +1,4 @@
-"""Reading users' text files, and writing files so that a crash leaves the old one whole."""
+"""Reads users' text files, with a clear error for a file that is missing, too large or of the wrong type."""
 
 import io
 import os
@@ -11,14 +11,12 @@ MEGABYTE = 1 << 20
 
 
 def read_text(path: Path, kind: str, limit_mb: int) -> str:
-    """The file's UTF-8 text, with LF line ends and no byte-order mark. `kind` names it in errors: "cfg"."""
+    """Return the file's UTF-8 text, with LF line ends and no byte-order mark. `kind`, such as "cfg", is for errors."""
     try:
         with path.open("rb") as file:
             check_signature(path, file.peek(START_BYTES), f"a {kind} file")
             if os.fstat(file.fileno()).st_size > limit_mb * MEGABYTE:
-                raise DarknetError(
-                    f"a {kind} file may be {limit_mb} MB at most; check that this is the right file", path
-                )
+                raise DarknetError(f"a {kind} file may be {limit_mb} MB at most; check that it is the right file", path)
             with io.TextIOWrapper(file, "utf-8-sig") as decoded:
                 text = decoded.read()
     except OSError as error:
@@ -33,7 +31,7 @@ def read_text(path: Path, kind: str, limit_mb: int) -> str:
 def check_signature(path: Path, start: bytes, wanted: str) -> None:
     """Refuse a file whose first bytes show that it is something other than `wanted`, such as "a cfg file"."""
     if mistake := misnamed(start, wanted):
-        raise DarknetError(f"{mistake}", path)
+        raise DarknetError(mistake, path)
 
 
 def _not_text(path: Path, line: int, kind: str) -> DarknetError:

@@ -1,16 +1,17 @@
-"""Telling from a file's first bytes what it is, so that one given by mistake gets the remedy that fits."""
+"""Recognises file types by their first bytes, so that a file given by mistake gets a helpful error."""
 
 import re
 
 START_BYTES = 1024  # enough for every signature
 
 _UNPACK = "unpack it, and give what is inside"
-_WRONG_PLACE = "check the file's name and the order of the arguments"
+_MIX_UP = "check the file's name and the order of the arguments"
 _OTHER_MODEL = "give a model in Darknet's format: a .cfg and its .weights"
+_RAW_FILE = "download the raw file, not the page that shows it"
 _PLAIN_TEXT = "save it as plain text"
 _AFTER_CFG = "give the cfg first, then its weights (train takes them with --weights)"
 
-# The first match counts, so the formats that are zip archives inside come before the archive.
+# The first match wins, so formats that are built on zip come before the plain zip archive.
 _SIGNATURES = [
     (re.compile(pattern, re.DOTALL), what, remedy)
     for pattern, what, remedy in (
@@ -29,27 +30,19 @@ _SIGNATURES = [
         (rb"\x80[\x04\x05]\x95|\x80[\x02\x03][}\]c].{0,80}[q\n]", "a Python pickle", _OTHER_MODEL),
         (rb"\x89HDF\r\n\x1a\n", "an HDF5 file", "if it is Caffe's, import it with `darknetpy convert --to darknetpy`"),
         (rb"%PDF-\d", "a PDF document", "export its pages as PNG, or check the file's name"),
-        (
-            rb"(?i)(\xef\xbb\xbf)?\s*(?=<).*<(!doctype html|html|head|body|error><code)\b",
-            "an HTML page",
-            "download the raw file, not the page that shows it",
-        ),
+        (rb"(?i)(\xef\xbb\xbf)?\s*(?=<).*<(!doctype html|html|head|body|error><code)\b", "an HTML page", _RAW_FILE),
         (rb"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
         (rb"\x00\x00..ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])", "a HEIC or AVIF photo", "convert it to JPEG or PNG"),
-        (rb"\x00\x00..ftyp|\x1a\x45\xdf\xa3|RIFF.{4}AVI ", "a video", _WRONG_PLACE),
-        (
-            rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP|II\*\x00|MM\x00\*|BM.{4}\x00{4}",
-            "an image",
-            _WRONG_PLACE,
-        ),
+        (rb"\x00\x00..ftyp|\x1a\x45\xdf\xa3|RIFF.{4}AVI ", "a video", _MIX_UP),
+        (rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP|II\*\x00|MM\x00\*|BM.{4}\x00{4}", "an image", _MIX_UP),
     )
 ]
 
 
 def misnamed(start: bytes, wanted: str = "") -> str | None:
-    """Says "this is X, not `wanted`; do Y" of a file's first START_BYTES, or None if they show no mistake.
+    """Return "this is X, not `wanted`; do Y" for a file's first START_BYTES, or None if they show no mistake.
 
-    `wanted` has its article. "an image", "a video" and "a weights file" also accept a file of that kind.
+    `wanted` includes its article. "an image", "a video" and "a weights file" accept a file of that type.
     """
     if start.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "this is UTF-16 text, not UTF-8; save it as UTF-8"

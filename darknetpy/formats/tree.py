@@ -1,6 +1,6 @@
-"""Class trees (`name parent` on each line) and class maps (one new id on each line)."""
+"""Reads class trees (`name parent` on each line) and class maps (one new class id on each line)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -16,7 +16,7 @@ LIMIT_MB = 16
 
 @dataclass(frozen=True)
 class Tree:
-    """Parents come before their children, and a root's is -1. Each run of equal parents is one softmax group."""
+    """A class hierarchy. Parents precede children, a root's parent is -1, and adjacent siblings share a softmax."""
 
     parents: tuple[int, ...]
 
@@ -34,7 +34,7 @@ class Tree:
 
     @cached_property
     def levels(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The nodes at each depth below the roots, with their parents."""
+        """Return (nodes, their parents) for each depth below the roots."""
         depths: list[int] = []
         for parent in self.parents:
             depths.append(0 if parent < 0 else depths[parent] + 1)
@@ -44,37 +44,27 @@ class Tree:
 
 
 def read_tree(path: Path) -> Tree:
-    parents: list[int] = []
-    for line, words in _records(path, "tree"):
-        parent = _integer(words[1]) if len(words) == 2 else None
-        if parent is None or not -1 <= parent < len(parents):
-            raise DarknetError(
-                f"found {' '.join(words)[:60]!r}; write `name parent`,"
-                " where the parent is -1 for a root, or else the number of an earlier entry, counted from 0",
-                Location(path, line),
-            )
-        parents.append(parent)
-    return Tree(tuple(parents))
+    remedy = "`name parent`, where the parent is -1 for a root, or else the number of an earlier entry, counted from 0"
+    return Tree(_read_ids(path, "tree", columns=2, allowed=lambda entry: range(-1, entry), remedy=remedy))
 
 
 def read_map(path: Path, classes: int) -> tuple[int, ...]:
-    ids = []
-    for line, words in _records(path, "map"):
-        new_id = _integer(words[0]) if len(words) == 1 else None
-        if new_id is None or not 0 <= new_id < classes:
-            raise DarknetError(
-                f"found {' '.join(words)[:60]!r}; write one class id in 0..{classes - 1} on each line",
-                Location(path, line),
-            )
-        ids.append(new_id)
-    return tuple(ids)
+    remedy = f"one class id in 0..{classes - 1} on each line"
+    return _read_ids(path, "map", columns=1, allowed=lambda _: range(classes), remedy=remedy)
 
 
-def _records(path: Path, kind: str) -> Iterator[tuple[int, list[str]]]:
-    text = read_text(path, kind, LIMIT_MB)
-    if not text.strip():
+def _read_ids(path: Path, kind: str, columns: int, allowed: Callable[[int], range], remedy: str) -> tuple[int, ...]:
+    """Return the integer that ends each non-blank line. `allowed(n)` is the valid range for entry n."""
+    ids: list[int] = []
+    for line, content in enumerate(read_text(path, kind, LIMIT_MB).split("\n"), 1):
+        if words := content.split():
+            value = _integer(words[-1]) if len(words) == columns else None
+            if value is None or value not in allowed(len(ids)):
+                raise DarknetError(f"found {' '.join(words)[:60]!r}; write {remedy}", Location(path, line))
+            ids.append(value)
+    if not ids:
         raise DarknetError(f"the {kind} file is empty; it needs a line for each class", path)
-    return ((line, content.split()) for line, content in enumerate(text.split("\n"), 1) if content.strip())
+    return tuple(ids)
 
 
 def _integer(word: str) -> int | None:

@@ -1,4 +1,4 @@
-"""The bytes of a .weights file: a header, then float32 values with no names or shapes."""
+"""Reads and writes .weights files, which hold a header and then float32 values with no names or shapes."""
 
 import struct
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from darknetpy.formats.signatures import START_BYTES
 
 VALUE = np.dtype("<f4")
 VERSION = struct.Struct("<3i")
-LONGEST_HEADER = 20
+MAX_HEADER_SIZE = 20
 ALEXEYAB_VERSION = (0, 2, 5)
 PJREDDIE_VERSION = (0, 2, 0)
 
@@ -22,11 +22,11 @@ PJREDDIE_VERSION = (0, 2, 0)
 @dataclass(frozen=True)
 class Header:
     version: tuple[int, int, int] = ALEXEYAB_VERSION
-    seen: int = 0  # images
+    seen: int = 0  # number of images trained on
 
     @property
     def is_from_2015(self) -> bool:
-        """Then the "version" is the bits of three solver settings, and connected weights are transposed."""
+        """In a file from 2015, the version fields hold solver settings, and connected weights are transposed."""
         return max(self.version[:2]) > 1000
 
     @property
@@ -42,7 +42,7 @@ class Header:
         return VERSION.size + self.seen_bytes
 
     def after(self, seen: int) -> "Header":
-        """The header to save with. A net that has trained leaves the old 32-bit forms behind."""
+        """Return the header to save after `seen` images. Training upgrades a header whose count has only 32 bits."""
         outdated = seen != self.seen and self.seen_bytes == 4
         return Header(PJREDDIE_VERSION if outdated else self.version, seen)
 
@@ -54,7 +54,7 @@ class WeightsFile:
     size: int  # bytes, with the header
 
     def read(self, start: int, count: int) -> np.ndarray:
-        """`count` values, from the one at index `start`."""
+        """Read `count` values, starting at index `start`."""
         try:
             values = np.fromfile(self.path, VALUE, count, offset=self.header.size + start * VALUE.itemsize)
         except OSError as error:
@@ -71,8 +71,10 @@ def open_weights(path: Path) -> WeightsFile:
         size = path.stat().st_size
     except OSError as error:
         raise _unreadable(path, error) from None
-    _check_is_weights(path, start)
-    version = VERSION.unpack_from(start.ljust(LONGEST_HEADER, b"\0"))
+    check_signature(path, start, "a weights file")
+    if len(start) >= MAX_HEADER_SIZE and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start):
+        raise DarknetError("this is text, not weights; give the cfg first, then the .weights file", path)
+    version = VERSION.unpack_from(start.ljust(MAX_HEADER_SIZE, b"\0"))
     end = Header(version).size
     if size < end:
         found = f"holds only {size} bytes, less than a header" if size else "is empty"
@@ -89,9 +91,3 @@ def write_weights(path: Path, header: Header, arrays: Iterable[np.ndarray]) -> N
 
 def _unreadable(path: Path, error: OSError) -> DarknetError:
     return DarknetError(f"cannot read the weights file: {error.strerror}; check the path", path)
-
-
-def _check_is_weights(path: Path, start: bytes) -> None:
-    check_signature(path, start, "a weights file")
-    if len(start) >= LONGEST_HEADER and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start):
-        raise DarknetError("this is text, not weights; give the cfg first, then the .weights file", path)

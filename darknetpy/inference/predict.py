@@ -1,4 +1,4 @@
-"""From pictures to detections or classes."""
+"""Runs a net on images, and turns its outputs into detections or class predictions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ from darknetpy.network.network import Network
 
 DEFAULT_THRESH = 0.25
 DEFAULT_NMS = 0.45
-PIXELS_PER_PASS = 1 << 18  # small pictures go through the net together
-MAX_PER_PASS = 64
+PIXELS_PER_BATCH = 1 << 18  # a net with a small input runs several images at once
+MAX_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A class, with a score from 0 to 1. Where the net has no names, the name is the id."""
+    """A predicted class, with a score from 0 to 1. If the net has no class names, `name` is the id as text."""
 
     class_id: int
     name: str
@@ -57,17 +57,14 @@ def detect(
 
 
 def pixel_boxes(boxes: np.ndarray, size: tuple[float, float]) -> np.ndarray:
-    """From centres and sides as fractions, to (left, top, width, height) inside the image.
-
-    A side is a pixel at least, so that no crop is empty.
-    """
+    """Convert fractional (x, y, w, h) to pixel (left, top, width, height), clipped to the image but at least 1x1."""
     centres, halves = boxes[:, :2] * size, boxes[:, 2:] * size / 2
     low, high = np.clip(centres - halves, 0, np.subtract(size, 1)), centres + halves
     return np.concatenate([low, np.clip(high - low, 1, size - low)], axis=1)
 
 
 def clipped(found: Candidates, size: ImageSize) -> Candidates:
-    """The boxes that `pixel_boxes` gives, as fractions again."""
+    """Clip the boxes as `pixel_boxes` does, but keep them as fractional (x, y, w, h)."""
     corners, sides = np.hsplit(pixel_boxes(found.box, size), 2)
     return found._replace(box=np.hstack([(corners + sides / 2) / size, sides / size]))
 
@@ -95,31 +92,34 @@ def class_name(net: Network, class_id: int) -> str:
 
 
 def find_objects(
-    net: Network, images: Sequence[ImageSource], thresh: float, nms: float, most: int | None = None
+    net: Network, images: Sequence[ImageSource], thresh: float, nms: float, max_per_class: int | None = None
 ) -> Iterator[tuple[Candidates, ImageSize]]:
-    """For each picture, its detections as fractions of it, best first, and at most `most` of a class."""
+    """Yield each image's detections after NMS, best first and in fractional coordinates, with the image's size."""
     model = net.model
     if not model.is_detector:
         raise DarknetError("this net has no detection head; use classify, or load a detector", model.cfg.path)
     _, height, width = model.input_shape
-    *_, last = model.detector_heads.values()
-    fit, limit = model.resize_mode, nms or np.inf  # as in Darknet, 0 turns suppression off
     for x, sizes in _batches(model, images):
         outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
         parts = [head.decode(outputs[index], (height, width), thresh) for index, head in model.detector_heads.items()]
-        pooled = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
-        usable = np.isfinite(pooled.box).all(axis=1) & np.isfinite(pooled.score)
+        candidates = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+        usable = np.isfinite(candidates.box).all(axis=1) & np.isfinite(candidates.score)
         for image, size in enumerate(sizes):
-            found = pooled.take(usable & (pooled.image == image))
-            found = found._replace(box=boxes_to_image(found.box, size, (width, height), fit))
+            found = candidates.take(usable & (candidates.image == image))
+            found = found._replace(box=boxes_to_image(found.box, size, (width, height), model.resize_mode))
             centres, sides = found.box[:, :2], found.box[:, 2:]
             found = found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1))
-            # As in Darknet, suppression compares the whole boxes.
-            yield clipped(non_max_suppression(found, limit, last.distance_power, most), size), size
+            yield clipped(apply_nms(model, found, nms, max_per_class), size), size  # Darknet also clips after NMS
+
+
+def apply_nms(model: Model, found: Candidates, nms: float, max_per_class: int | None = None) -> Candidates:
+    """Apply the kind of NMS that the model's last head asks for. As in Darknet, a threshold of 0 turns it off."""
+    *_, last = model.detector_heads.values()
+    return non_max_suppression(found, nms or np.inf, last.distance_power, max_per_class)
 
 
 def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool = False) -> Iterator[np.ndarray]:
-    """Batches of rows, one for each picture. In a tree, a class's score is the product along its path."""
+    """Yield batches of class scores, a row per image. In a class tree, a score is the product along its path."""
     model = net.model
     if model.is_detector:
         raise DarknetError("this net is a detector; use detect, or load a classifier", model.cfg.path)
@@ -132,16 +132,16 @@ def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool 
 
 
 def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
-    """One buffer, filled again and again. Its last filling keeps old rows, so that one program serves all."""
+    """Yield input batches in one reused buffer. The last is padded with old rows, to avoid compiling a second size."""
     shape = model.input_shape
-    batch = max(min(PIXELS_PER_PASS // (shape.h * shape.w), MAX_PER_PASS, len(images)), 1)
+    batch = max(min(PIXELS_PER_BATCH // (shape.h * shape.w), MAX_BATCH, len(images)), 1)
     x = np.empty((batch, *shape), np.float32)
     is_small = shape.size <= FEW_VALUES and shape.c in (1, 3)
     ready = ((shape.h, shape.w, shape.c), np.dtype(np.uint8)) if is_small else None
     for start in range(0, len(images), batch):
         sources = images[start : start + batch]
         if all(isinstance(each, np.ndarray) and (each.shape, each.dtype) == ready for each in sources):
-            to_floats(np.array(sources), x[: len(sources)])  # one by one, thumbnails would take longer than the net
+            to_floats(np.array(sources), x[: len(sources)])  # converting thumbnails one by one is slower than the net
             yield x, [(shape.w, shape.h)] * len(sources)
-            continue
-        yield x, [preprocess(model, source, row) for row, source in zip(x, sources, strict=False)]
+        else:
+            yield x, [preprocess(model, source, row) for row, source in zip(x, sources, strict=False)]

@@ -1,4 +1,4 @@
-"""Running a net over pictures and videos, and saving copies with what it found drawn on them."""
+"""Runs a net over image and video files, and saves copies with the predictions drawn on them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -12,7 +12,7 @@ from PIL import Image
 from darknetpy.data.datasets.discover import discover, has_labels
 from darknetpy.data.datasets.files import find_images
 from darknetpy.data.datasets.idx import find_idx_files
-from darknetpy.data.drawing import draw_captions, draw_detections, save_image
+from darknetpy.data.drawing import MAX_CAPTION_LENGTH, draw_boxes, draw_captions, save_image
 from darknetpy.data.images import ImageSource, decode, image_size, read_for_display
 from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import UnreadableError
@@ -28,10 +28,10 @@ class Result:
     image: Path
     width: int
     height: int
-    found: Sequence[Prediction]  # a detector's are Detections
+    found: Sequence[Prediction]  # Detections, if the net is a detector
     frame: int | None = None
     seconds: float = 0.0
-    frames: int = 0  # in the whole video, if it says
+    frames: int = 0  # the video's length, or 0 if it is unknown
 
     @property
     def boxes(self) -> list[Detection]:
@@ -39,14 +39,8 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         moment = {} if self.frame is None else {"frame": self.frame, "seconds": self.seconds}
-        detections = [item.as_json() for item in self.found]
-        return {
-            "image": str(self.image),
-            **moment,
-            "width": self.width,
-            "height": self.height,
-            "detections": detections,
-        }
+        size = {"width": self.width, "height": self.height}
+        return {"image": str(self.image), **moment, **size, "detections": [item.as_json() for item in self.found]}
 
 
 @dataclass(frozen=True)
@@ -54,19 +48,19 @@ class Predictor:
     net: Net
     thresh: float = DEFAULT_THRESH
     nms: float = DEFAULT_NMS
-    tile: tuple[int, int] | None = None  # width and height, in the picture's pixels
+    tile: tuple[int, int] | None = None  # width and height, in the image's pixels
 
     def results(self, files: Sequence[Path], out: Path | None) -> Iterator[Result | UnreadableError]:
-        """One item for each picture and frame; an unreadable file gives its error, and the rest go on."""
+        """Yield a result for each image and video frame. For an unreadable file, yield its error and continue."""
         names = drawn_names(files, out) if out else None
         for file in files:
             target = out / next(names) if out and names else None
             try:
-                yield from self._video(file, target) if is_video_name(file.name) else [self._picture(file, target)]
+                yield from self._video(file, target) if is_video_name(file.name) else [self._image(file, target)]
             except UnreadableError as error:
                 yield error
 
-    def _picture(self, file: Path, target: Path | None) -> Result:
+    def _image(self, file: Path, target: Path | None) -> Result:
         source, size = (file, image_size(file)) if file.is_file() else decode(file)  # a pipe can be read only once
         found = self._find(source)
         if target:
@@ -92,7 +86,7 @@ class Predictor:
 
 
 def is_labelled(path: Path, net: Net) -> bool:
-    """Whether this is a data set for the net, and not a picture or a folder of plain ones."""
+    """Return whether `path` is a labelled dataset for this net, rather than unlabelled images or a video."""
     if is_video_name(path.name) and not path.is_dir():
         return False
     if (path.is_dir() and find_idx_files(path)) or has_labels(path):
@@ -103,11 +97,8 @@ def is_labelled(path: Path, net: Net) -> bool:
     return in_class_folders or discover(path, classification=True).names_file is not None
 
 
-def list_images(paths: Sequence[Path]) -> list[Path]:
-    return [image for path in paths for image in (find_images(path) if path.is_dir() else [path])]
-
-
 def _drawn(pixels: np.ndarray, found: Sequence[Prediction]) -> Image.Image:
-    if boxes := [item for item in found if isinstance(item, Detection)]:
-        return draw_detections(pixels, boxes)
+    boxes = sorted((item for item in found if isinstance(item, Detection)), key=lambda item: item.score)
+    if boxes:
+        return draw_boxes(pixels, [(b.class_id, f"{b.name[:MAX_CAPTION_LENGTH]} {b.score:.0%}", b.box) for b in boxes])
     return draw_captions(pixels, [f"{item.name} {item.score:.0%}" for item in found])

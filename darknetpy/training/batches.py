@@ -85,7 +85,7 @@ class InputSizes:
         if options.dialect is Dialect.PJREDDIE:
             return multiscale.square_detector_size(update, end, self.seed)
         return multiscale.scaled_size(
-            update, end, self.seed, height=height, width=width, random=self.random, step=options.resize_step
+            update, end, self.seed, height=height, width=width, random=self.random, stride=options.resize_step
         )
 
 
@@ -138,5 +138,5 @@ def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, 
         shuffle=model.options.shuffle,
         size_at=lambda image: input_sizes.at(image // model.options.images_per_update),
         has_mosaic=lambda image: image // model.options.images_per_update < mosaic_until * input_sizes.updates,
-        is_ours=lambda image: (image - start) // batch % passes in ours,
+        is_for_this_rank=lambda image: (image - start) // batch % passes in ours,
     )

@@ -12,7 +12,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.tally import tally_samples
 from darknetpy.graph.graph import ceil_div
-from darknetpy.inference.predict import MAX_PER_PASS, PIXELS_PER_PASS
+from darknetpy.inference.predict import MAX_BATCH, PIXELS_PER_BATCH
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.network import Network
 from darknetpy.training.distributed.communicator import Ranks
@@ -43,7 +43,7 @@ class Validator:
     def measure_cost(self) -> None:
         """Measure the cost on a few images. Each part runs twice, since its first run may compile kernels."""
         _, height, width = self.net.model.input_shape
-        each = max(min(PIXELS_PER_PASS // (height * width), MAX_PER_PASS), REHEARSED_IMAGES)
+        each = max(min(PIXELS_PER_BATCH // (height * width), MAX_BATCH), REHEARSED_IMAGES)
         few = self._validation[: each * self.ranks.size]
         for _ in range(2):
             self._recalibrate(1)
@@ -90,7 +90,7 @@ class Validator:
             score = tally.score()
             scores = [score.map50, score.map50_95]
         else:
-            scores = (ranks.allreduce(np.array([tally.right.sum(), tally.in_top5])) / len(samples)).tolist()
+            scores = (ranks.allreduce(np.array([tally.correct.sum(), tally.in_top5])) / len(samples)).tolist()
         self._seconds_per_image = (time.monotonic() - began) / len(samples)
         return scores
 

@@ -108,7 +108,7 @@ def test_saved_labels_are_a_data_set_and_are_never_replaced(cli, detector):
                 [detection["class_id"], *corners], abs=1e-5
             )
     before = contents(Path("new/labels"))
-    assert "33 label file(s) were there already" in cli(*flags, "--thresh", 0.99).stderr
+    assert "33 label file(s) already exist" in cli(*flags, "--thresh", 0.99).stderr
     assert contents(Path("new/labels")) == before
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from darknetpy import DarknetError
 from darknetpy.formats.dump import Entry, new_dump, read_manifest
-from darknetpy.formats.dump_differences import PIECE, Tolerance, compare_files
+from darknetpy.formats.dump_differences import CHUNK, Tolerance, compare_files
 
 NAN, INF = np.nan, np.inf
 ONES = np.ones((2, 3, 2, 2))
@@ -54,15 +54,15 @@ def test_what_counts_as_a_difference(cli, a, b, flags, differing):
 
 
 def test_places_are_found_across_pieces(cli):
-    a = np.ones(3 * PIECE + 5)
+    a = np.ones(3 * CHUNK + 5)
     b = a.copy()
     a[3], b[3] = 100, 108
-    b[PIECE + 1], b[2 * PIECE], b[-1] = NAN, 4, NAN
+    b[CHUNK + 1], b[2 * CHUNK], b[-1] = NAN, 4, NAN
     assert diff_values(cli, a, b, "--per-value")[1] == [
         f"4 of {len(a):,} values differ",
-        f"NaN or infinite: 2, the first at [{PIECE + 1}], 1 against nan",
+        f"NaN or infinite: 2, the first at [{CHUNK + 1}], 1 against nan",
         "Largest absolute difference: 8 at [3], 100 against 108",
-        f"Largest relative difference: 0.75 at [{2 * PIECE}], 1 against 4",
+        f"Largest relative difference: 0.75 at [{2 * CHUNK}], 1 against 4",
     ]
 
 

@@ -41,7 +41,7 @@ def test_output_written_inside_a_data_set_does_not_join_it(cli, classifier):
     before = found()
     assert cli("train", classifier / "tiny.cfg", ".", "--max-batches", 1).exit_code == 0
     for _ in range(2):
-        assert "Drew 24 pictures" in cli("detect", "weights/tiny", ".").stderr
+        assert "Drew 24 images" in cli("detect", "weights/tiny", ".").stderr
     assert found() == before
 
 
@@ -103,7 +103,7 @@ def test_numbered_classes_come_with_a_hint(cli, detector):
 
 
 def test_a_labelled_picture_is_not_said_to_lack_labels(cli, detector):
-    assert "not a labelled data set" in cli("test", detector / "run", detector / "data/valid/24.png").stderr
+    assert "not a labelled dataset" in cli("test", detector / "run", detector / "data/valid/24.png").stderr
 
 
 def test_json_is_written_through_a_link(cli, detector):

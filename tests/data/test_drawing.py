@@ -1,11 +1,10 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.drawing import draw_captions, draw_detections
+from darknetpy.data.drawing import draw_boxes, draw_captions
 from darknetpy.data.images import read_image
 from darknetpy.data.synthetic import draw_samples
 from darknetpy.errors import DarknetError
@@ -60,12 +59,12 @@ def test_sample_leaves_a_users_files_alone(tmp_path, target, cause):
 
 
 def detection(box, name="cat"):
-    return SimpleNamespace(class_id=1, name=name, score=0.5, box=box)
+    return 1, f"{name} 50%", box
 
 
 def test_a_box_is_drawn_where_it_is_on_a_copy():
     image = np.zeros((100, 200, 1), np.uint8)
-    drawn = np.asarray(draw_detections(image, [detection((40, 30, 100, 50))])).any(axis=2)
+    drawn = np.asarray(draw_boxes(image, [detection((40, 30, 100, 50))])).any(axis=2)
     assert np.flatnonzero(drawn[60]).tolist() == [40, 41, 139, 140]
     assert np.flatnonzero(drawn[:, 130]).tolist() == [30, 31, 79, 80]
     assert drawn[20:30, 40:60].mean() > 0.8 and not image.any()
@@ -73,7 +72,7 @@ def test_a_box_is_drawn_where_it_is_on_a_copy():
 
 @pytest.mark.parametrize("box", [(-50, -50, 1e30, 1e30), (500, 500, 0, 0), (-np.inf, 0, np.inf, 5), (np.nan,) * 4])
 def test_wild_boxes_and_names_still_get_a_caption(box):
-    assert np.asarray(draw_detections(np.zeros((20, 20, 3), np.uint8), [detection(box, "猫\n\0" * 999)])).any()
+    assert np.asarray(draw_boxes(np.zeros((20, 20, 3), np.uint8), [detection(box, "猫\n\0" * 999)])).any()
 
 
 def test_captions_are_stacked_in_the_corner():

@@ -46,7 +46,7 @@ def test_exif_orientation_is_applied(tmp_path):
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save(tmp_path / "a.jpg", exif=exif, quality=100)
     np.testing.assert_allclose(read_image(tmp_path / "a.jpg"), upright, atol=2)
-    np.testing.assert_allclose(read_image(tmp_path / "a.jpg", least_side=16), upright[::2, ::2], atol=2)
+    np.testing.assert_allclose(read_image(tmp_path / "a.jpg", min_side=16), upright[::2, ::2], atol=2)
     with Image.open(tmp_path / "a.jpg") as picture:
         np.testing.assert_allclose(read_image(picture), upright, atol=2)
 
@@ -60,7 +60,7 @@ def test_arrays_are_converted_to_the_channels_asked_for():
 
 def test_a_large_image_is_shrunk_no_further_than_asked(tmp_path):
     Image.new("RGB", (100, 70)).save(tmp_path / "a.png")
-    assert read_image(tmp_path / "a.png", least_side=20).shape == (23, 33, 3)
+    assert read_image(tmp_path / "a.png", min_side=20).shape == (23, 33, 3)
 
 
 @pytest.mark.parametrize("source", [RGB / 255, RGB.transpose(2, 0, 1), RGB[:0], [RGB]])
@@ -130,11 +130,11 @@ def test_the_photo_of_a_200_megapixel_phone_is_within_the_limit():
 def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, options):
     path = tmp_path / "a.jpg"
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)).save(path, **options)
-    content, expected = path.read_bytes(), [read_image(path), read_image(path, least_side=6)]
+    content, expected = path.read_bytes(), [read_image(path), read_image(path, min_side=6)]
     for missing in (1, 2):
         path.write_bytes(content[:-missing])
         np.testing.assert_array_equal(read_image(path), expected[0])
-        np.testing.assert_array_equal(read_image(path, least_side=6), expected[1])
+        np.testing.assert_array_equal(read_image(path, min_side=6), expected[1])
     markers = [index for index in range(len(content) - 8) if content[index] == 255 and content[index + 1] >= 0xC4]
     for length in {*markers[1:], *range(300, len(content) - 8, 37)}:
         path.write_bytes(content[:length])

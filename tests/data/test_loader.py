@@ -233,11 +233,11 @@ def test_images_past_the_budget_are_read_again_and_are_the_same(marked):
 
 
 def test_scaled_sizes():
-    sizes = [scaled_size(update, 3000, 0, height=416, width=416, random=1, step=32)[0] for update in range(3000)]
+    sizes = [scaled_size(update, 3000, 0, height=416, width=416, random=1, stride=32)[0] for update in range(3000)]
     assert set(sizes[:10] + sizes[-100:]) == {608}
     assert set(sizes) == set(range(320, 609, 32))
     assert all(len(set(sizes[start : start + 10])) == 1 for start in range(0, 3000, 10))
-    assert scaled_size(0, 3000, 0, height=64, width=128, random=2, step=16) == (144, 272)
+    assert scaled_size(0, 3000, 0, height=64, width=128, random=2, stride=16) == (144, 272)
 
 
 def test_square_sizes():

@@ -28,9 +28,9 @@ def boxes(tmp_path, names="cat\ndog\n", **splits):
 
 
 def test_a_detector(tmp_path, monkeypatch):
-    monkeypatch.setattr("darknetpy.inference.predict.MAX_PER_PASS", 2)
+    monkeypatch.setattr("darknetpy.inference.predict.MAX_BATCH", 2)
     score = evaluate(constant_detector(tmp_path, SLOTS), boxes(tmp_path))
-    assert (score.headline, score.map50_95, score.images) == (1, pytest.approx(0.65), 3)
+    assert (score.map50, score.map50_95, score.images) == (1, pytest.approx(0.65), 3)
     dog = {"class_id": 1, "name": "dog", "boxes": 3, "ap50": 1, "ap50_95": 0.3, "precision": None, "recall": 0}
     row = json.loads(json.dumps(score.as_json()))["classes"][1]
     assert row.pop("best") == pytest.approx({"thresh": 0.0525, "precision": 1, "recall": 1, "f1": 1})
@@ -84,11 +84,11 @@ def test_the_names_beside_the_weights_give_the_order(tmp_path, file):
 
 
 def test_a_classifier(tmp_path, monkeypatch):
-    monkeypatch.setattr("darknetpy.inference.predict.MAX_PER_PASS", 3)
+    monkeypatch.setattr("darknetpy.inference.predict.MAX_BATCH", 3)
     for index, (label, colour) in enumerate([("red", "red"), ("red", "blue"), ("red", "red"), ("blue", "blue")]):
         picture(tmp_path / "set" / label / f"{index}.png", colour)
     score = evaluate(colour_classifier(tmp_path, names=["red", "green", "blue"]), tmp_path / "set", "all")
-    assert (score.headline, score.top5, score.confusion) == (0.75, 1, [[2, 0, 1], [0, 0, 0], [0, 0, 1]])
+    assert (score.top1, score.top5, score.confusion) == (0.75, 1, [[2, 0, 1], [0, 0, 0], [0, 0, 1]])
     assert [row["top1"] for row in json.loads(json.dumps(score.as_json()))["classes"]] == [2 / 3, None, 1]
 
 

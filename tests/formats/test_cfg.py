@@ -59,7 +59,7 @@ def test_files_as_editors_save_them(ending, encoding, tmp_path):
         (b"# nothing\n", "is empty"),
         (b"classes=3\n[net]", r"a\.cfg:1: 'classes=3' is outside any section"),
         (b"\n[conv]\n", r"a\.cfg:2: the first section is \[conv\]"),
-        (b"[net]\n[conv\n", r"a\.cfg:2: .* is no section header"),
+        (b"[net]\n[conv\n", r"a\.cfg:2: .* is not a section header"),
         (b"[net]\n\x1b[2Ja=1\n", r"a\.cfg:2: '\\x1b.* unprintable"),
         ("[net]".encode("utf-16"), "not UTF-8"),
         (b"[net]\n" + b"[max]\n" * MAX_SECTIONS, f"{MAX_SECTIONS} sections at most"),

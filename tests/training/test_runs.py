@@ -54,7 +54,8 @@ def test_a_short_run_learns_and_its_score_is_that_of_its_best_weights(tmp_path, 
     cfg = write_cfg(tmp_path, head, NET + "policy=sgdr\nmax_crop=32\n")
     result = darknetpy.train(cfg, data, out=run, max_batches=updates, overrides={"net.batch": 8})
     assert result.best_score > 0.8
-    assert darknetpy.evaluate(darknetpy.load(run), data).headline == pytest.approx(result.best_score)
+    score = darknetpy.evaluate(darknetpy.load(run), data)
+    assert (score.top1 if head == "softmax" else score.map50) == pytest.approx(result.best_score)
 
 
 @pytest.mark.parametrize("head", ["region", "detection"])

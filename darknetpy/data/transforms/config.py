@@ -1,4 +1,4 @@
-"""The settings of augmentation. The defaults change nothing."""
+"""The augmentation settings. With the defaults, images are not augmented."""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ class AugmentationConfig:
     jitter: float = 0.0
     resize: float = 1.0
     letter_box: bool = False
-    whole_image: bool = False  # pjreddie's jitter for region and yolo: all of the image, somewhere on a grey canvas
+    whole_image: bool = False  # pjreddie's jitter for [region] and [yolo]: place the uncropped image on a grey canvas
     max_boxes: int | None = None
 
     # Classifiers. Crops are in pixels at the cfg's input size; None is the input's longer side.
@@ -31,7 +31,7 @@ class AugmentationConfig:
     cutmix: bool = False
     label_smooth_eps: float = 0.0
 
-    def leaves_alone(self, side: int) -> bool:
-        """Whether a classifier with a square input of this side sees pictures of that size unchanged."""
+    def is_identity(self, side: int) -> bool:
+        """Return whether a classifier's square images of this side pass through unchanged."""
         crops = {self.min_crop or side, self.max_crop or side}
         return crops == {side} and replace(self, min_crop=None, max_crop=None) == AugmentationConfig()

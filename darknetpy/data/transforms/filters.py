@@ -5,13 +5,13 @@ from numpy import float32, int32, uint32
 
 from darknetpy.jit.kernel import Floats, inline, kernel
 
-# Of the sum of four uniform bytes, which is close enough to normal.
+# Noise is the sum of four uniform random bytes, which is close enough to a normal distribution.
 _BYTE_SUM_MEAN = 4 * 127.5
 _BYTE_SUM_DEVIATION = (4 * (256**2 - 1) / 12) ** 0.5
 
 
 def blur(image: np.ndarray, out: np.ndarray, size: int) -> None:
-    """A Gaussian of `size` taps, made odd, with OpenCV's deviation for that size. The border is repeated."""
+    """Apply a Gaussian blur of `size` taps (made odd), with OpenCV's sigma for that size and a replicated border."""
     _check(image, out)
     radius = size // 2
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (0.3 * (radius - 1) + 0.8)) ** 2)
@@ -63,7 +63,7 @@ def _blur(
 
 @kernel
 def _add_noise(job: int, scratch: Floats, image: Floats, count: int, gain: float, seed: int) -> None:
-    """A hash of the position stands in for a generator, whose state would stop the loop from vectorising."""
+    """Hash each position for its random bits, because a generator's state would stop the loop from vectorising."""
     for i in range(count):
         bits = uint32(i + seed)
         bits = uint32((bits ^ (bits >> 16)) * 0x85EBCA6B)  # MurmurHash3's finaliser

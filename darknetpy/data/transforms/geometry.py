@@ -1,4 +1,4 @@
-"""Where a training image lands in the net's input. Geometry only: no pixel is touched here."""
+"""Computes where an augmented image and its boxes land in the net's input. `warp` then moves the pixels."""
 
 import math
 from random import Random
@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from darknetpy.data.transforms.config import AugmentationConfig
+from darknetpy.data.transforms.resize import Size
 from darknetpy.data.transforms.rng import random_scale
 from darknetpy.data.transforms.warp import Affine, Region
 
-Size = tuple[int, int]  # width, height
-
-# Jitter of 0.5 or more could turn a window inside out.
-_SMALLEST_WINDOW = 0.05
+Rectangle = tuple[float, float, float, float]  # left, top, width, height
+_MIN_WINDOW = 0.05  # without a minimum, jitter of 0.5 or more could give a crop window a negative size
 
 
 class Placement(NamedTuple):
-    """The whole image's rectangle, in pixels of the input. It may reach outside."""
+    """The rectangle that the whole image covers, in input pixels. It may extend beyond the input."""
 
     left: float
     top: float
@@ -26,13 +25,13 @@ class Placement(NamedTuple):
     mirrored: bool
 
     def affine(self, image: Size) -> Affine:
-        start, width = self._across()
+        start, width = self._x_span()
         x_step, y_step = image[0] / width, image[1] / self.height
         return Affine(x_step, 0, (0.5 - start) * x_step - 0.5, 0, y_step, (0.5 - self.top) * y_step - 0.5)
 
     def boxes(self, boxes: np.ndarray, region: Region, size: Size) -> np.ndarray:
-        """A sample's rows as the net sees them: cut to `region`, and dropped if less than a pixel is left."""
-        start, width = self._across()
+        """Map a sample's boxes into the input, clip them to `region`, and drop those with less than a pixel left."""
+        start, width = self._x_span()
         centres = boxes[:, 1:3] * (width, self.height) + (start, self.top)
         halves = boxes[:, 3:5] * (abs(width) / 2, self.height / 2)
         low, high = np.maximum(centres - halves, region[:2]), np.minimum(centres + halves, region[2:])
@@ -40,8 +39,8 @@ class Placement(NamedTuple):
         rows = np.concatenate([boxes[:, :1], (low + sides / 2) / size, sides / size], axis=1, dtype=np.float32)
         return rows[np.minimum(sides[:, 0], sides[:, 1]) >= 1]
 
-    def _across(self) -> tuple[float, float]:
-        """Where the image's own left edge is, and the signed distance to its right edge."""
+    def _x_span(self) -> tuple[float, float]:
+        """Return the x of the image's own left edge, and its width, which is negative if it is mirrored."""
         return (self.left + self.width, -self.width) if self.mirrored else (self.left, self.width)
 
 
@@ -52,19 +51,19 @@ def place_image(rng: Random, settings: AugmentationConfig, image: Size, size: Si
     return Placement(size[0] - left - width if mirrored else left, top, width, height, mirrored)
 
 
-def _window(rng: Random, settings: AugmentationConfig, image: Size, size: Size) -> tuple[float, float, float, float]:
-    """Each edge of a window on the image moves at random, and the window is stretched to the input."""
+def _window(rng: Random, settings: AugmentationConfig, image: Size, size: Size) -> Rectangle:
+    """Jitter each edge of a crop window, and stretch the window to fill the input."""
     ratio = max(settings.resize, 1 / settings.resize) if settings.resize > 0 else 1
-    inmost = (1 - 1 / ratio) / 2 if settings.resize > 1 else 0  # a resize below 1 only makes objects smaller
-    zoom = [rng.uniform((1 - ratio) / 2, inmost) for _ in range(2)]  # shared by the axes, which keeps the aspect
+    max_inset = (1 - 1 / ratio) / 2 if settings.resize > 1 else 0  # a resize below 1 only makes objects smaller
+    zoom = [rng.uniform((1 - ratio) / 2, max_inset) for _ in range(2)]  # shared by the axes, which keeps the aspect
     margins = [0.0, 0.0]
     if settings.letter_box:
-        wider = image[0] * size[1] / (image[1] * size[0])
-        margins = [max(1 / wider - 1, 0) / 2, max(wider - 1, 0) / 2]
+        aspect_ratio = image[0] * size[1] / (image[1] * size[0])
+        margins = [max(1 / aspect_ratio - 1, 0) / 2, max(aspect_ratio - 1, 0) / 2]
     spans = []
     for side, margin in zip(size, margins, strict=True):
-        near, far = (rng.uniform(-settings.jitter, settings.jitter) + inwards - margin for inwards in zoom)
-        if min(1 - near - far, 1 - near, 1 - far) < _SMALLEST_WINDOW:
+        near, far = (rng.uniform(-settings.jitter, settings.jitter) + inset - margin for inset in zoom)
+        if min(1 - near - far, 1 - near, 1 - far) < _MIN_WINDOW:
             near = far = -margin
         length = side / (1 - near - far)
         spans.append((-near * length, length))
@@ -72,25 +71,23 @@ def _window(rng: Random, settings: AugmentationConfig, image: Size, size: Size) 
     return left, top, width, height
 
 
-def _whole_image(
-    rng: Random, settings: AugmentationConfig, image: Size, size: Size
-) -> tuple[float, float, float, float]:
-    width, height = (side * max(1 + rng.uniform(-settings.jitter, settings.jitter), _SMALLEST_WINDOW) for side in image)
+def _whole_image(rng: Random, settings: AugmentationConfig, image: Size, size: Size) -> Rectangle:
+    width, height = (side * max(1 + rng.uniform(-settings.jitter, settings.jitter), _MIN_WINDOW) for side in image)
     scale = min(size[0] / width, size[1] / height)
     width, height = width * scale, height * scale
     return rng.uniform(0, size[0] - width), rng.uniform(0, size[1] - height), width, height
 
 
-def mosaic_tiles(rng: Random, size: Size) -> list[Region]:
+def mosaic_quadrants(rng: Random, size: Size) -> list[Region]:
     width, height = size
     x, y = (int(side * rng.uniform(0.2, 0.8)) for side in size)
     return [Region(0, 0, x, y), Region(x, 0, width, y), Region(0, y, x, height), Region(x, y, width, height)]
 
 
-def into_tile(placement: Placement, tile: Region, size: Size) -> Placement:
-    """Move the corner of what the input shows to where the tiles meet, leaving as little padding as can be."""
-    left = _shifted(placement.left, placement.width, tile.left, tile.right, size[0])
-    top = _shifted(placement.top, placement.height, tile.top, tile.bottom, size[1])
+def into_quadrant(placement: Placement, quadrant: Region, size: Size) -> Placement:
+    """Shift the image towards the point where the mosaic's quadrants meet, leaving as little padding as possible."""
+    left = _shifted(placement.left, placement.width, quadrant.left, quadrant.right, size[0])
+    top = _shifted(placement.top, placement.height, quadrant.top, quadrant.bottom, size[1])
     return placement._replace(left=left, top=top)
 
 
@@ -107,9 +104,9 @@ def cutmix_patch(rng: Random, size: Size) -> Region:
 
 
 def random_crop(rng: Random, settings: AugmentationConfig, image: Size, size: Size, cfg_side: int) -> Affine:
-    """A classifier's view: a square of `cfg_side` from the scaled, stretched and turned image, squeezed to `size`."""
-    least = settings.min_crop or cfg_side
-    short_side = rng.randint(*sorted((least, settings.max_crop or least)))
+    """Return a classifier's crop: a `cfg_side` square of the scaled, stretched and rotated image, resized to `size`."""
+    min_crop = settings.min_crop or cfg_side
+    short_side = rng.randint(*sorted((min_crop, settings.max_crop or min_crop)))
     aspect = random_scale(rng, settings.aspect)
     y_step = min(image[1], image[0] * aspect) / short_side
     x_step = y_step * aspect

@@ -1,21 +1,22 @@
-"""An image made into a net's input as Darknet does at test time, and the way back for boxes."""
+"""Resizes an image to a net's input as Darknet does for inference, and maps boxes back to the image."""
 
 import numpy as np
 
 from darknetpy.data.transforms.warp import Affine, Region, warp
 from darknetpy.layers.net import ResizeMode
 
-CANVAS = 0.5
-FEW_VALUES = 4096  # up to which NumPy is done before a kernel has been called
-_LEVEL = np.float32(1 / 255)
+Size = tuple[int, int]  # width, height
+
+CANVAS = 0.5  # the grey of letterbox padding
+FEW_VALUES = 4096  # up to this size, converting in NumPy takes less time than calling a kernel
+_BYTE_SCALE = np.float32(1 / 255)
 
 
-def resize_to_input(
-    image: np.ndarray, out: np.ndarray, fit: ResizeMode, full_size: tuple[int, int] | None = None
-) -> None:
-    """Fill `out`, contiguous float32 (channels, height, width), from `image`, as `read_image` returns it.
+def resize_to_input(image: np.ndarray, out: np.ndarray, mode: ResizeMode, full_size: Size | None = None) -> None:
+    """Fill `out`, contiguous float32 CHW, from the uint8 HWC `image`.
 
-    An image that was shrunk from `full_size` is sampled as in training, with its edges aligned instead of its corners.
+    Darknet aligns the centres of the corner pixels. An image that was already shrunk from `full_size` has its outer
+    edges aligned instead, as in training.
     """
     image_height, image_width = image.shape[:2]
     full_size = full_size or (image_width, image_height)
@@ -23,7 +24,7 @@ def resize_to_input(
     if (image_height, image_width) == (height, width) and out.size <= FEW_VALUES:
         to_floats(image, out)
         return
-    inner_width, inner_height = _inner_size(full_size, (width, height), fit)
+    inner_width, inner_height = _inner_size(full_size, (width, height), mode)
     left, top = int((width - inner_width) / 2), int((height - inner_height) / 2)
     if full_size == (image_width, image_height):
         x_step, y_step = (image_width - 1) / max(inner_width - 1, 1), (image_height - 1) / max(inner_height - 1, 1)
@@ -32,31 +33,29 @@ def resize_to_input(
         x_step, y_step = image_width / inner_width, image_height / inner_height
         x0, y0 = (x_step - 1) / 2, (y_step - 1) / 2
     region = Region(0, 0, width, height)
-    if fit is ResizeMode.LETTERBOX:
+    if mode is ResizeMode.LETTERBOX:
         out.fill(CANVAS)
         region = Region(left, top, left + inner_width, top + inner_height)
     warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region)
 
 
 def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:
-    """From uint8 HWC to CHW in 0..1, for one image or a batch."""
+    """Convert uint8 HWC to float CHW in 0..1, for one image or a batch."""
     out[...] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
-    out *= _LEVEL
+    out *= _BYTE_SCALE
 
 
-def boxes_to_image(
-    boxes: np.ndarray, image_size: tuple[int, int], input_size: tuple[int, int], fit: ResizeMode
-) -> np.ndarray:
-    """Rows (x, y, w, h) in fractions of the input, as fractions of the image. Sizes are (width, height)."""
-    scale = np.divide(input_size, _inner_size(image_size, input_size, fit))
+def boxes_to_image(boxes: np.ndarray, image_size: Size, input_size: Size, mode: ResizeMode) -> np.ndarray:
+    """Convert (x, y, w, h) rows from fractions of the input to fractions of the image."""
+    scale = np.divide(input_size, _inner_size(image_size, input_size, mode))
     return np.concatenate([(boxes[:, :2] - 0.5) * scale + 0.5, boxes[:, 2:4] * scale], axis=1)
 
 
-def _inner_size(image_size: tuple[int, int], input_size: tuple[int, int], fit: ResizeMode) -> tuple[int, int]:
-    """The size to which the whole image is scaled."""
+def _inner_size(image_size: Size, input_size: Size, mode: ResizeMode) -> Size:
+    """Return the size to which the whole image is scaled, before any padding or cropping."""
     (w, h), (width, height) = image_size, input_size
-    if fit is ResizeMode.LETTERBOX:
+    if mode is ResizeMode.LETTERBOX:
         return (width, max(h * width // w, 1)) if width * h < height * w else (max(w * height // h, 1), height)
-    if fit is ResizeMode.CROP:
+    if mode is ResizeMode.CROP:
         return (width, h * width // w) if w < h else (w * width // h, width)
     return input_size

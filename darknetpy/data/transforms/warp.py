@@ -1,7 +1,8 @@
-"""One pass from 8-bit pixels to a net's input: bilinear sampling along an affine map, then a change of colour.
+"""Turns 8-bit pixels into a net's input in one pass: an affine warp with bilinear sampling, then HSV colour jitter.
 
-Rows are done in pieces that stay in the first-level cache. Only the fetching of pixels is scalar; the loops on
-either side of it are kept free of branches so that LLVM vectorises them.
+Each output row is processed in chunks that fit in the L1 cache, in four stages. `_locate` computes the source offsets
+and weights, `_fetch` gathers the neighbouring pixels, `_blend` interpolates them, and `_recolour` changes the colour.
+Only the gather is scalar. The other loops have no branches, so that LLVM vectorises them.
 """
 
 from collections.abc import Sequence
@@ -14,8 +15,8 @@ from numpy import float32, int32
 from darknetpy.jit.emit import prefetch
 from darknetpy.jit.kernel import Bytes, Floats, Ints, Kind, Longs, inline, kernel, primitive
 
-PIECE = 256
-FETCH = 8  # bytes read at once: a pixel and its right neighbour
+CHUNK = 256
+LOAD_BYTES = 8  # bytes read at once: a pixel and its right neighbour
 
 
 class Affine(NamedTuple):
@@ -37,7 +38,7 @@ class Region(NamedTuple):
 
 
 class Colour(NamedTuple):
-    """Turns to add to the hue, and factors for saturation and value. A grey image takes only the last."""
+    """A hue shift in turns, and factors for saturation and value. A grey image uses only `exposure`."""
 
     hue: float
     saturation: float
@@ -53,14 +54,14 @@ class _Source(NamedTuple):
     width: int
     height: int
     channels: int
-    margin: float  # how far outside the outermost pixels' centres the border is repeated
+    margin: float  # how far the border is repeated beyond the centres of the edge pixels
     fill: Floats
 
 
 class _Work(NamedTuple):
     offsets: Ints
-    pairs: Longs  # the upper row's, then the lower's
-    weights: Floats  # of the right neighbour, of the lower one, and 1 where the position is in the image
+    pairs: Longs  # pairs of adjacent pixels: a chunk from the upper row, then a chunk from the lower
+    weights: Floats  # three chunks: the right neighbour's weight, the lower one's, and an inside-the-image mask
 
 
 def warp(
@@ -71,13 +72,13 @@ def warp(
     fill: Sequence[float] | None = None,
     colour: Colour = UNCHANGED,
 ) -> None:
-    """Write `region` of `out`, float32 CHW in 0..1, from uint8 HWC. Outside the image is `fill`, or else its border."""
+    """Warp uint8 HWC `image` into `region` of `out`, float32 CHW in 0..1. Pad with `fill`, or repeat the border."""
     height, width, channels = image.shape
     _check(image, out, region)
-    pixels = image if image.size >= FETCH else np.pad(image.ravel(), (0, FETCH))
+    pixels = image if image.size >= LOAD_BYTES else np.pad(image.ravel(), (0, LOAD_BYTES))
     margin, outside = (np.inf, [0.0] * channels) if fill is None else (0.5, fill)
     source = _Source(pixels, pixels.size, width, height, channels, margin, np.full(channels, outside, float32))
-    work = _Work(np.empty(PIECE, int32), np.empty(2 * PIECE, np.int64), np.empty(3 * PIECE, float32))
+    work = _Work(np.empty(CHUNK, int32), np.empty(2 * CHUNK, np.int64), np.empty(3 * CHUNK, float32))
     _warp.run(1, source, out, out.shape[2], out[0].size, affine, region, colour, work)
 
 
@@ -111,15 +112,15 @@ def _warp(
     recolour = source.channels == 3 and (colour.hue != 0 or colour.saturation != 1 or colour.exposure != 1)
     gain = float32(1) if recolour else colour.exposure
     for row in range(region.top, region.bottom):
-        for column in range(region.left, region.right, PIECE):
-            count = min(PIECE, region.right - column)
-            piece = out + (row * width + column)
+        for column in range(region.left, region.right, CHUNK):
+            count = min(CHUNK, region.right - column)
+            chunk = out + (row * width + column)
             _locate(source, affine, row, column, count, work)
             _fetch(source, count, work)
             for channel in range(source.channels):
-                _blend(source, channel, gain, count, work, piece + channel * plane)
+                _blend(source, channel, gain, count, work, chunk + channel * plane)
             if recolour:
-                _recolour(piece, piece + plane, piece + 2 * plane, count, colour)
+                _recolour(chunk, chunk + plane, chunk + 2 * plane, count, colour)
 
 
 @inline
@@ -134,7 +135,7 @@ def _smaller(a: Any, b: Any) -> Any:
 
 @inline
 def _clamp(value: Any, high: Any) -> Any:
-    """To 0..high. NaN gives 0, so no map can lead outside the image's memory."""
+    """Clamp to 0..high. NaN becomes 0, so that no affine map can index outside the image."""
     return _smaller(_larger(value, float32(0)), float32(high))
 
 
@@ -143,18 +144,18 @@ def _locate(source: _Source, affine: Affine, row: int, column: int, count: int, 
     row_x, row_y = affine.xy * float32(row) + affine.x0, affine.yy * float32(row) + affine.y0
     for i in range(count):
         along = float32(int32(column + i))
-        free_x, free_y = affine.xx * along + row_x, affine.yx * along + row_y
-        x, y = _clamp(free_x, source.width - 1), _clamp(free_y, source.height - 1)
+        raw_x, raw_y = affine.xx * along + row_x, affine.yx * along + row_y
+        x, y = _clamp(raw_x, source.width - 1), _clamp(raw_y, source.height - 1)
         work.offsets[i] = (int32(y) * source.width + int32(x)) * source.channels
         work.weights[i] = x - float32(int32(x))
-        work.weights[PIECE + i] = y - float32(int32(y))
-        inside = _larger(abs(free_x - x), abs(free_y - y)) <= source.margin
-        work.weights[2 * PIECE + i] = float32(1) if inside else float32(0)
+        work.weights[CHUNK + i] = y - float32(int32(y))
+        inside = _larger(abs(raw_x - x), abs(raw_y - y)) <= source.margin
+        work.weights[2 * CHUNK + i] = float32(1) if inside else float32(0)
 
 
 @primitive(Kind.LONG, Kind.BYTES)
 def _load_unaligned(builder: ir.IRBuilder, pointer: Any) -> Any:
-    long = ir.IntType(8 * FETCH)
+    long = ir.IntType(8 * LOAD_BYTES)
     return builder.load(builder.bitcast(pointer, long.as_pointer()), align=1, typ=long)
 
 
@@ -165,9 +166,9 @@ def _prefetch(builder: ir.IRBuilder, pointer: Any) -> None:
 
 @inline
 def _fetch(source: _Source, count: int, work: _Work) -> None:
-    """A neighbour past the last column or row has no weight, so any bytes will do for it."""
-    last, stride = source.size - FETCH, source.width * source.channels
-    for i in range(0, count, 8):  # a cached image is cold in memory, so ask early for rows that come soon
+    """Load each position's 2x2 pixels. A neighbour past the last column or row has weight 0, so any bytes will do."""
+    last, stride = source.size - LOAD_BYTES, source.width * source.channels
+    for i in range(0, count, 8):  # the image is unlikely to be in the CPU cache, so prefetch the next rows
         _prefetch(source.pixels + (work.offsets[i] + 4 * stride))
         _prefetch(source.pixels + (work.offsets[i] + 5 * stride))
     furthest = int32(0)
@@ -176,21 +177,21 @@ def _fetch(source: _Source, count: int, work: _Work) -> None:
     if furthest + stride <= last:
         for i in range(count):
             upper = source.pixels + work.offsets[i]
-            work.pairs[i], work.pairs[PIECE + i] = _load_unaligned(upper), _load_unaligned(upper + stride)
+            work.pairs[i], work.pairs[CHUNK + i] = _load_unaligned(upper), _load_unaligned(upper + stride)
     else:
         for i in range(count):
             work.pairs[i] = _load_near_end(source.pixels, work.offsets[i], last)
-            work.pairs[PIECE + i] = _load_near_end(source.pixels, work.offsets[i] + stride, last)
+            work.pairs[CHUNK + i] = _load_near_end(source.pixels, work.offsets[i] + stride, last)
 
 
 @inline
 def _load_near_end(pixels: Bytes, offset: int, last: int) -> int:
     start = min(offset, last)
-    return _load_unaligned(pixels + start) >> (8 * min(offset - start, FETCH - 1))
+    return _load_unaligned(pixels + start) >> (8 * min(offset - start, LOAD_BYTES - 1))
 
 
 @inline
-def _along_row(pair: int, left_shift: int, right_shift: int, weight: float) -> Any:
+def _lerp_row(pair: int, left_shift: int, right_shift: int, weight: float) -> Any:
     left, right = float32(int32((pair >> left_shift) & 255)), float32(int32((pair >> right_shift) & 255))
     return left + weight * (right - left)
 
@@ -199,23 +200,23 @@ def _along_row(pair: int, left_shift: int, right_shift: int, weight: float) -> A
 def _blend(source: _Source, channel: int, gain: Any, count: int, work: _Work, out: Floats) -> None:
     left_shift, right_shift, fill = 8 * channel, 8 * (channel + source.channels), source.fill[channel]
     for i in range(count):
-        upper = _along_row(work.pairs[i], left_shift, right_shift, work.weights[i])
-        lower = _along_row(work.pairs[PIECE + i], left_shift, right_shift, work.weights[i])
-        value = (upper + work.weights[PIECE + i] * (lower - upper)) * float32(1 / 255)
-        out[i] = _clamp((value if work.weights[2 * PIECE + i] > 0 else fill) * gain, 1)
+        upper = _lerp_row(work.pairs[i], left_shift, right_shift, work.weights[i])
+        lower = _lerp_row(work.pairs[CHUNK + i], left_shift, right_shift, work.weights[i])
+        value = (upper + work.weights[CHUNK + i] * (lower - upper)) * float32(1 / 255)
+        out[i] = _clamp((value if work.weights[2 * CHUNK + i] > 0 else fill) * gain, 1)
 
 
 @inline
 def _recolour(reds: Floats, greens: Floats, blues: Floats, count: int, colour: Colour) -> None:
-    """Through HSV, with the hue in sixths of a turn."""
+    """Apply `colour` in place, by converting to HSV and back. The hue is measured in sixths of a turn."""
     one, two, four, six, tiny = float32(1), float32(2), float32(4), float32(6), float32(1e-12)
     shift = six * (colour.hue - float32(int32(colour.hue)) + two)  # whole turns keep the sum positive
     for i in range(count):
         r, g, b = reds[i], greens[i], blues[i]
         value = _larger(r, _larger(g, b))
         chroma = value - _smaller(r, _smaller(g, b))
-        lean = g - b if value == r else (b - r + two * chroma if value == g else r - g + four * chroma)
-        hue = lean / (chroma + tiny) + shift
+        hue_numerator = g - b if value == r else (b - r + two * chroma if value == g else r - g + four * chroma)
+        hue = hue_numerator / (chroma + tiny) + shift
         hue -= six * float32(int32(hue * float32(1 / 6)))
         saturation = _smaller(chroma / (value + tiny) * colour.saturation, one)
         value = _smaller(value * colour.exposure, one)

@@ -117,8 +117,8 @@ def test_images_that_need_no_augmenting_come_as_from_the_augmenter(tmp_path, shu
         with Loader(samples, settings, shape=(1, 28, 28), batch=9, classes=3, seed=1, start=44, shuffle=shuffle) as it:
             batches.append(next(it))
     np.testing.assert_allclose(batches[0].x, batches[1].x, atol=1e-6)
-    assert batches[0].truths == batches[1].truths
-    assert (batches[0].truths == [2, 0, 1] * 3) != shuffle
+    assert batches[0].targets == batches[1].targets
+    assert (batches[0].targets == [2, 0, 1] * 3) != shuffle
 
 
 def test_lenet_learns_and_is_validated_after_each_epoch(tmp_path):

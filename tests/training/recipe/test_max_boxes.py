@@ -26,4 +26,4 @@ def test_max_is_raised_to_keep_every_box_unless_it_was_given(tmp_path, caplog, b
     assert [head.max for head in recipe.model.detector_heads.values()] == [limit, limit]
     assert ("leaves out" in caplog.text) == (limit < boxes)
     with open_loader(recipe.dataset.split("train"), InputSizes(recipe.model, 0), 0, Ranks()) as loader:
-        assert {len(truth) for _ in range(6) for truth in next(loader).truths} == trained_on
+        assert {len(truth) for _ in range(6) for truth in next(loader).targets} == trained_on
