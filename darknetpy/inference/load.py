@@ -1,4 +1,4 @@
-"""Loading a net from a cfg and weights, a run folder or a bundled name."""
+"""Loading a network from a cfg and weights, a run folder or the name of a bundled cfg."""
 
 import shlex
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from darknetpy.data.images import ImageSource
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import RECORD_FILE
@@ -19,19 +19,19 @@ from darknetpy.network.network import Network
 
 
 class Net(Network):
-    """The network that `load` returns, which also takes images."""
+    """The network that `load` returns. It adds `detect` and `classify`, which take images."""
 
     def detect(
         self, image: ImageSource, thresh: float = 0.25, nms: float = 0.45, *, bgr: bool = False
     ) -> list[Detection]:
-        """The objects in an image, best first.
+        """Return the objects in an image, highest score first.
 
         The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
         """
         return detect(self, _bgr_to_rgb(image) if bgr else image, thresh, nms)
 
     def classify(self, image: ImageSource, top: int = 5, *, bgr: bool = False) -> list[Prediction]:
-        """An image's likeliest classes, best first.
+        """Return an image's most likely classes, highest score first.
 
         The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
         """
@@ -50,7 +50,7 @@ def load(
 ) -> Net:
     """Load a cfg file, a bundled cfg by its name, or a run folder with its best weights.
 
-    Without weights, the net starts from random ones drawn from `seed`. `names` is a .names file or a list; by
+    Without weights, the network is initialized randomly from `seed`. `names` is a .names file or a list; by
     default it is the file beside the weights or the cfg that has one name for each class.
     """
     path = find_cfg(cfg)
@@ -67,13 +67,13 @@ def load(
 
 
 def _check_trained(weights: Path) -> None:
-    """A run folder appears before the first step, so a run that was killed early holds its starting weights."""
+    """Refuse a run that was killed before its first checkpoint, since it holds only its initial weights."""
     folder = weights.parent
     if (folder / RECORD_FILE).exists() and find_run_folder(weights) and not open_weights(weights).header.seen:
         command = shlex.join(["darknetpy", "train", "--resume", str(folder)])
         raise DarknetError(
             f"this run has not trained yet, so it holds only the weights that it started from; "
-            f"wait for its first checkpoint, or go on with: {command}",
+            f"wait for its first checkpoint, or resume it with: {command}",
             folder,
         )
 
@@ -81,17 +81,17 @@ def _check_trained(weights: Path) -> None:
 def _class_names(model: Model, names: str | Path | Sequence[str] | None) -> Sequence[str]:
     if names is None:
         return ()
-    source, found = (names, read_names(Path(names))) if isinstance(names, str | Path) else ("names", tuple(names))
-    counts = f"{source}: {len(found)} names for the {model.classes} classes of {model.cfg.path}"
+    path, found = (Path(names), read_names(Path(names))) if isinstance(names, str | Path) else (None, tuple(names))
+    counts = f"{len(found)} names for the {model.classes} classes of {model.cfg.path}"
     if len(found) < model.classes:
-        raise DarknetError(f"{counts}; give one name for each class")
+        raise DarknetError(f"{counts}; give one name for each class", path)
     if len(found) > model.classes:
-        log.warning(f"{counts}; only the first {model.classes} are used, so check that this is the right list")
+        warn(f"{counts}; only the first {model.classes} are used, so check that this is the right list", path)
     return found[: model.classes]
 
 
 def _bgr_to_rgb(image: ImageSource) -> np.ndarray:
-    """Alpha stays last, and a grey image stays as it is."""
+    """Swap the red and blue channels. Alpha stays last, and a grey image is unchanged."""
     if image is None:
         raise DarknetError("the image is None, which cv2.imread returns for a file that it cannot read; check the path")
     if not isinstance(image, np.ndarray):

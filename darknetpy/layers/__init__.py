@@ -1,25 +1,7 @@
-"""Layer types. Importing this package registers them all."""
+"""The layer types. Importing this package imports every module in it, which registers them all."""
 
-# ruff: noqa: F401
-from darknetpy.layers import (
-    activation,
-    connected,
-    convolutional,
-    crop,
-    deconvolutional,
-    dropout,
-    eltwise,
-    gating,
-    heads,
-    implicit,
-    local,
-    normalization,
-    pooling,
-    recurrent,
-    reorg,
-    reshape,
-    route,
-    scale,
-    shortcut,
-    upsample,
-)
+from importlib import import_module
+from pkgutil import walk_packages
+
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)

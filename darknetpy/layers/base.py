@@ -1,4 +1,7 @@
-"""What a layer is: a frozen struct of cfg keys that adds operations to a graph and owns no memory."""
+"""The `Layer` base class, the registry of layer types, and the `Context` that a layer is traced in.
+
+A layer is a frozen dataclass of cfg keys. It computes nothing and owns no memory: it adds operations to a graph.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,15 +19,15 @@ LAYERS: dict[str, type["Layer"]] = {}  # by section name in lower case, aliases 
 
 
 class SizeError(DarknetError):
-    """Maps that do not fit each other, and that another input size may mend."""
+    """Feature maps have incompatible sizes, which another input size may fix."""
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A parameter in a weights file."""
+    """A parameter as a weights file stores it."""
 
     param: Param
-    transposed: bool = False  # its first axis comes last
+    transposed: bool = False  # the file has its first axis last
     rows: int | None = None  # the length of its first axis in the file, if that differs
 
     @property
@@ -33,30 +36,31 @@ class Stored:
 
 
 class Layer(Options):
-    """The keys that every layer takes."""
+    """Every layer accepts these keys."""
 
     section_names: ClassVar[tuple[str, ...]]  # the usual name, then aliases
     refused_in_training = dict.fromkeys(("burnin_update", "clip", "dont_update", "smooth", "train_only_bn", "truth"), 0)
-    takes_vector: ClassVar[bool] = False  # whether it reads its input as a flat list of numbers
+    takes_vector: ClassVar[bool] = False  # whether it reads its input as a flat vector
+    is_dense: ClassVar[bool] = False  # whether its weights are dense matrices, which files of 2015 store transposed
 
     learning_rate: float = option(1.0, "Multiplies the net's learning rate for this layer; 0 freezes it", minimum=0)
     lr_mult: tuple[float, ...] = option(
-        (1.0,), "The same for all its arrays, or for weights, biases and then scales; 0 freezes; our own key", minimum=0
+        (1.0,), "Learning-rate multiplier: one value, or weights, biases, scales; 0 freezes; our own key", minimum=0
     )
-    decay_mult: tuple[float, ...] = option((), "Multiplies `decay`, in the same way; our own key", minimum=0)
+    decay_mult: tuple[float, ...] = option((), "Multiplies `decay`, in the form of `lr_mult`; our own key", minimum=0)
     loss_weight: float | None = option(
-        None, "Multiplies a head's loss; elsewhere, adds this times the output's sum over the batch; our own key"
+        None, "Weight of a head's loss; on another layer, adds the weighted sum of its output as a loss; our own key"
     )
     negative_slope: float = option(0.0, "The slope of `activation=relu` below zero; our own key")
-    weights_from: int | None = option(None, "Share this layer's weights, scales or slopes; our own key")
-    biases_from: int | None = option(None, "Share this layer's biases; our own key")
+    weights_from: int | None = option(None, "Share the weights, scales or slopes of that layer; our own key")
+    biases_from: int | None = option(None, "Share the biases of that layer; our own key")
     stopbackward: int = option(
-        0, "1 freezes this layer and all before it; a larger number does so until that update", minimum=0
+        0, "1 freezes this layer and all before it; a larger number does so until that step", minimum=0
     )
     onlyforward: bool = option(False, "Freezes the layer, and passes no gradient back")
     dontload: bool = option(False, "The weights file holds nothing for this layer")
     dontloadscales: bool = option(False, "The weights file holds no batch norm arrays for this layer")
-    numload: int = option(0, "The weights file holds only this many of a convolution's filters; 0 is all", minimum=0)
+    numload: int = option(0, "The weights file holds only this many convolution filters; 0 means all", minimum=0)
     dontsave: bool = option(False, "Leave this layer out of saved weights")
 
     @property
@@ -65,20 +69,21 @@ class Layer(Options):
 
     @property
     def is_frozen(self) -> bool:
-        """Whether its own keys keep all that it stores unchanged, batch norm's statistics included."""
+        """Whether the layer's own keys freeze all its parameters, including batch norm's statistics."""
         return self.onlyforward or not self.learning_rate or not any(self.lr_mult)
 
-    def resolve(self, source: Source, net: NetOptions) -> "Layer":
-        """Called once, after parsing: check the keys against each other, and fill fields that depend on others."""
+    def resolve(self, source: Source, dialect: Dialect) -> "Layer":
+        """Check the keys against each other, and fill in derived fields. This is called once, after parsing."""
         return self
 
     def forward(self, context: "Context") -> Tensor:
-        """Check the input's shape, add operations to `context.graph` and return the output. Called for each graph."""
+        """Check the input's shape, add operations to `context.graph` and return the output. Each trace calls this."""
         raise NotImplementedError
 
     def stored(self, params: Sequence[Param], header: Header) -> list[Stored]:
-        """How a weights file with this header holds the layer's parameters."""
-        return [Stored(param) for param in params]
+        """Return the layer's parameters in the order and form that a weights file with this header has them."""
+        transposed = self.is_dense and header.is_from_2015
+        return [Stored(param, transposed and len(param.shape) == 2) for param in params]
 
 
 def register(*names: str) -> Callable[[type[LayerT]], type[LayerT]]:
@@ -92,7 +97,7 @@ def register(*names: str) -> Callable[[type[LayerT]], type[LayerT]]:
 
 @dataclass
 class Context:
-    """What one layer sees while a graph is traced."""
+    """What a layer can see and do while the graph is traced."""
 
     graph: Graph
     net: NetOptions
@@ -100,9 +105,9 @@ class Context:
     layers: Sequence[Layer]
     outputs: list[Tensor]  # of the layers before this one
     earlier_params: Sequence[Sequence[Param]]
-    first_input: Tensor  # the graph's, after the padding and scaling that [net] asks for
-    frozen_layers: int = 0  # how many `stopbackward` holds still
-    params: list[Param] = field(default_factory=list)  # this layer's, in the order of a weights file
+    first_input: Tensor  # the network's input, after the padding and scaling that [net] asks for
+    frozen_layers: int = 0  # how many of the first layers `stopbackward` freezes
+    params: list[Param] = field(default_factory=list)  # this layer's parameters, in weights-file order
 
     @property
     def index(self) -> int:
@@ -124,45 +129,40 @@ class Context:
         return index < self.frozen_layers or self.layers[index].is_frozen
 
     def error(self, key: str | None, message: str) -> DarknetError:
-        """An error, for the caller to raise, that names this layer and the key's line."""
+        """Return an error that names this layer, located at the key's line."""
         return self.source.error(key, f"layer {self.index} [{self.layers[self.index].kind}]: {message}")
 
     def size_error(self, key: str | None, message: str) -> SizeError:
-        return SizeError(*self.error(key, message).args)
+        error = self.error(key, message)
+        return SizeError(error.message, error.where)
 
     def warn(self, key: str | None, message: str) -> None:
-        """Reported only when the model is built, not for later graphs."""
+        """Warn about a key. Warnings are reported when the model is built, and not again for later traces."""
         self.source.warn(key, message)
 
     def earlier(self, key: str, reference: int) -> int:
-        """The layer that a reference means: a negative one counts back from this layer."""
+        """Return the index of the earlier layer that a key refers to. A negative reference is relative to this one."""
         index = self.index + reference if reference < 0 else reference
         if not 0 <= index < self.index:
             allowed = f"use 0 to {self.index - 1} or -1 to -{self.index}" if self.index else "none comes before it"
-            raise self.error(key, f"{key} names {reference}, which is no earlier layer; {allowed}")
+            raise self.error(key, f"{key} names {reference}, which is not an earlier layer; {allowed}")
         return index
 
     def output_of(self, key: str, reference: int) -> Tensor:
         return self.outputs[self.earlier(key, reference)]
 
     def param(
-        self,
-        name: str,
-        shape: tuple[int, ...],
-        init: Initializer,
-        *,
-        decay: bool = False,
-        trainable: bool = True,
+        self, name: str, shape: tuple[int, ...], init: Initializer, *, decay: bool = False, trainable: bool = True
     ) -> Param:
-        """Declare this layer's next array in a weights file. `decay` is for Darknet's solver; Caffe's decay all."""
+        """Declare the next parameter in file order. `decay` turns on weight decay, which Caffe's solvers always use."""
         layer = self.layers[self.index]
         key = "biases_from" if name.endswith("biases") else "weights_from"
         if getattr(layer, key) is not None:
             return self._shared(key, getattr(layer, key), name, shape)
-        rate = self._multiplier("lr_mult", layer.lr_mult, name)
-        decays = self._multiplier("decay_mult", layer.decay_mult or (decay or self.net.solver != "darknet",), name)
-        learns = trainable and not self.is_frozen(self.index) and rate > 0
-        param = Param(self.index, name, shape, init, learns, decays, rate * layer.learning_rate)
+        lr_mult = self._multiplier("lr_mult", layer.lr_mult, name)
+        decay_mult = self._multiplier("decay_mult", layer.decay_mult or (decay or self.net.solver != "darknet",), name)
+        is_trained = trainable and not self.is_frozen(self.index) and lr_mult > 0
+        param = Param(self.index, name, shape, init, is_trained, decay_mult, lr_mult * layer.learning_rate)
         self.params.append(param)
         return param
 

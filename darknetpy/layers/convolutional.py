@@ -21,18 +21,18 @@ from darknetpy.layers.parts import (
     uniform,
 )
 
-MAX_LINKS = 1 << 20
+MAX_CONNECTIONS = 1 << 20
 
 
-class Filtering(Layer):
-    """The keys that describe a convolution, apart from its number of filters."""
+class ConvBase(Layer):
+    """The keys that [convolutional] and [crnn] share."""
 
-    size: int = option(1, "Side of a filter", minimum=1, maximum=MAX_WINDOW)
-    stride: int = option(1, "Step between windows", minimum=1, maximum=MAX_WINDOW)
-    pad: bool = option(False, "Pad by half of `size`, whatever `padding` says")
-    padding: int = option(0, "Zeros added on each side", minimum=0, maximum=MAX_WINDOW)
-    dilation: int = option(1, "Step between a filter's taps", minimum=1, maximum=MAX_WINDOW)
-    groups: int = option(1, "Blocks of channels that are filtered apart", minimum=1)
+    size: int = option(1, "Kernel size", minimum=1, maximum=MAX_WINDOW)
+    stride: int = option(1, "Stride of the window", minimum=1, maximum=MAX_WINDOW)
+    pad: bool = option(False, "Pad by half of `size`; overrides `padding`")
+    padding: int = option(0, "Zero padding on each side", minimum=0, maximum=MAX_WINDOW)
+    dilation: int = option(1, "Spacing of the kernel's taps", minimum=1, maximum=MAX_WINDOW)
+    groups: int = option(1, "Number of groups in a grouped convolution", minimum=1)
     xnor: bool = option(False, "Use only the signs of the input and the weights")
     batch_normalize: bool = option(False, "Apply batch norm before the activation")
     activation: str = activation_option("logistic")
@@ -47,7 +47,7 @@ class Filtering(Layer):
         return Convolution(filters, size, stride, padding, dilation, groups)
 
     def window(self, context: Context) -> tuple[Pair, Pair, int]:
-        """The size, the padding in pixels, and the dilation."""
+        """Return the kernel size, the padding in pixels, and the dilation."""
         padding = self.size // 2 if self.pad else self.padding
         dilation = 1 if self.size == 1 else self.dilation
         if dilation > 1 and 2 * padding != self.size - 1:
@@ -56,39 +56,39 @@ class Filtering(Layer):
 
     def block(self, context: Context, op: Convolution, channels: int, prefix: str = "") -> Block:
         fan_in, fan_out = (op.size[0] * op.size[1] * count // op.groups for count in (channels, op.filters))
-        draw = normal if context.dialect is Dialect.PJREDDIE else uniform
-        init = init_weights(context, draw((2 / fan_in) ** 0.5), fan_in, fan_out)
+        distribution = normal if context.dialect is Dialect.PJREDDIE else uniform
+        init = init_weights(context, distribution((2 / fan_in) ** 0.5), fan_in, fan_out)
         biases = context.param(prefix + "biases", (op.filters,), constant(0))
-        others = batch_norm_params(context, op.filters, prefix) if self.batch_normalize else []
+        norm_params = batch_norm_params(context, op.filters, prefix) if self.batch_normalize else []
         weights = context.param(prefix + "weights", _weights_shape(op, channels), init, decay=True)
-        return Block(self.product(op), weights, biases, others, self.activation)
+        return Block(self.conv_op(op), weights, biases, norm_params, self.activation)
 
-    def product(self, op: Convolution) -> Op:
+    def conv_op(self, op: Convolution) -> Op:
         return BinaryConvolution(op) if self.xnor else op
 
 
 @register("convolutional", "conv")
-class Convolutional(Filtering):
-    """Slides filters over the input, then applies batch norm or a bias, then the activation."""
+class Convolutional(ConvBase):
+    """A 2D convolution, then batch norm or a bias, then the activation."""
 
     ignored = ("angle", "bin_output", "dot", "stream", "wait_stream")
     refused = dict.fromkeys(("binary", "cbn", "coordconv", "rotate", "stretch", "stretch_sway", "sway"), 0)
     refused_in_training = dict.fromkeys(("assisted_excitation", "grad_centr", "reverse"), 0)
 
     filters: int = option(1, "Output channels", minimum=1)
-    stride_x: int | None = option(None, "`stride` across", minimum=1, maximum=MAX_WINDOW)
-    stride_y: int | None = option(None, "`stride` down", minimum=1, maximum=MAX_WINDOW)
-    size_x: int | None = option(None, "`size` across; our own key", minimum=1, maximum=MAX_WINDOW)
-    size_y: int | None = option(None, "`size` down; our own key", minimum=1, maximum=MAX_WINDOW)
+    stride_x: int | None = option(None, "Horizontal `stride`", minimum=1, maximum=MAX_WINDOW)
+    stride_y: int | None = option(None, "Vertical `stride`", minimum=1, maximum=MAX_WINDOW)
+    size_x: int | None = option(None, "Horizontal `size`; our own key", minimum=1, maximum=MAX_WINDOW)
+    size_y: int | None = option(None, "Vertical `size`; our own key", minimum=1, maximum=MAX_WINDOW)
     padding_x: int | None = option(
-        None, "Zeros at the left and right, whatever the dilation; our own key", minimum=0, maximum=MAX_WINDOW
+        None, "Left and right padding, not scaled by `dilation`; our own key", minimum=0, maximum=MAX_WINDOW
     )
-    padding_y: int | None = option(None, "The same above and below; our own key", minimum=0, maximum=MAX_WINDOW)
-    antialiasing: int = option(0, "Run at stride 1, then blur at the stride: 1 is 3x3, 2 is 2x2", minimum=0)
-    share_index: int | None = option(None, "Use this layer's weights, and store none")
+    padding_y: int | None = option(None, "Top and bottom padding; our own key", minimum=0, maximum=MAX_WINDOW)
+    antialiasing: int = option(0, "Run at stride 1, then apply a strided blur: 1 is 3x3, 2 is 2x2", minimum=0)
+    share_index: int | None = option(None, "Share the weights of that layer, and store none")
     flipped: bool = option(False, "The weights file holds the filters transposed")
     connections: str = option(
-        "", "The channels that each filter reads, as `0 1 2, 1 2 3`: one list for each filter; our own key"
+        "", "Connection table: the input channels of each filter, as in `0 1 2, 1 2 3`; our own key"
     )
 
     def forward(self, context: Context) -> Tensor:
@@ -97,11 +97,11 @@ class Convolutional(Filtering):
         op = self.convolution(context, x.shape.c, self.filters, (1, 1) if self.antialiasing else stride)
         check_fits(context, op, x)
         if self.connections:
-            op = replace(op, links=self._links(context, x.shape.c // op.groups))
+            op = replace(op, links=self._connection_table(context, x.shape.c // op.groups))
         if self.share_index is None:
             block = self.block(context, op, x.shape.c)
         else:
-            block = self._borrowed_block(context, op, context.earlier("share_index", self.share_index))
+            block = self._shared_block(context, op, context.earlier("share_index", self.share_index))
         y = block.apply(context, x)
         return blur(context, y, self.antialiasing, stride) if self.antialiasing else y
 
@@ -116,31 +116,33 @@ class Convolutional(Filtering):
         )
         return size, padding, 1 if size == (1, 1) else self.dilation
 
-    def _links(self, context: Context, channels: int) -> tuple[tuple[bool, ...], ...]:
+    def _connection_table(self, context: Context, channels: int) -> tuple[tuple[bool, ...], ...]:
         rows = [set(row.split()) for row in self.connections.split(",")]
         if len(rows) != self.filters:
             counts = f"connections has {len(rows)} lists for {self.filters} filters"
             raise context.error("connections", f"{counts}; put commas between filters, and spaces between channels")
-        if self.filters * channels > MAX_LINKS:
-            raise context.error("connections", f"a table may have {MAX_LINKS:,} cells at most; use groups instead")
+        if self.filters * channels > MAX_CONNECTIONS:
+            raise context.error(
+                "connections", f"a table may have {MAX_CONNECTIONS:,} cells at most; use groups instead"
+            )
         known = [str(channel) for channel in range(channels)]
         if unknown := sorted(set().union(*rows).difference(known)):
             raise context.error("connections", f"there is no channel {unknown[0][:20]!r}; use 0 to {channels - 1}")
         return tuple(tuple(channel in row for channel in known) for row in rows)
 
-    def _borrowed_block(self, context: Context, op: Convolution, owner: int) -> Block:
-        while isinstance(lender := context.layers[owner], Convolutional) and lender.share_index is not None:
-            owner = lender.share_index + (owner if lender.share_index < 0 else 0)
+    def _shared_block(self, context: Context, op: Convolution, owner: int) -> Block:
+        while isinstance(other := context.layers[owner], Convolutional) and other.share_index is not None:
+            owner = other.share_index + (owner if other.share_index < 0 else 0)
         params = {param.name: param for param in context.earlier_params[owner]}
         needed = _weights_shape(op, context.input.shape.c)
-        if not (isinstance(lender, Convolutional) and {"weights", "biases"} <= params.keys()):
-            raise context.error("share_index", f"layer {owner} is no convolution with weights of its own; name one")
+        if not (isinstance(other, Convolutional) and {"weights", "biases"} <= params.keys()):
+            raise context.error("share_index", f"layer {owner} is not a convolution with weights of its own; name one")
         if params["weights"].shape != needed:
-            raise context.error("share_index", f"layer {owner} is no convolution with weights of shape {needed}")
-        if self.batch_normalize and not lender.batch_normalize:
-            raise context.error("share_index", f"layer {owner} has no batch norm to share; set batch_normalize alike")
-        others = [params[name] for name in BATCH_NORM_ARRAYS if self.batch_normalize]
-        return Block(self.product(op), params["weights"], params["biases"], others, self.activation)
+            raise context.error("share_index", f"layer {owner} is not a convolution with weights of shape {needed}")
+        if self.batch_normalize and not other.batch_normalize:
+            raise context.error("share_index", f"layer {owner} has no batch norm to share; set batch_normalize in both")
+        norm_params = [params[name] for name in BATCH_NORM_ARRAYS if self.batch_normalize]
+        return Block(self.conv_op(op), params["weights"], params["biases"], norm_params, self.activation)
 
     def stored(self, params: Sequence[Param], header: Header) -> list[Stored]:
         return [Stored(param, transposed=self.flipped and param.name == "weights") for param in params]

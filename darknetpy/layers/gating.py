@@ -6,7 +6,7 @@ from darknetpy.layers.parts import activate, activation_option
 
 
 class Gating(Layer):
-    source: int | None = option(None, "The layer to multiply; a negative number counts back", key="from")
+    source: int | None = option(None, "The layer to multiply; a negative index is relative", key="from")
     activation: str = activation_option("linear")
 
     def gate_shape(self, source: Shape) -> Shape:
@@ -25,12 +25,12 @@ class Gating(Layer):
 
 @register("sam")
 class SpatialAttention(Gating):
-    """An earlier output times the previous layer's, cell by cell."""
+    """Spatial attention: multiplies an earlier output elementwise by the previous layer's."""
 
 
 @register("scale_channels")
 class ScaleChannels(Gating):
-    """An earlier output times the previous layer's one value for each channel."""
+    """Squeeze-and-excitation: scales each channel of an earlier output by a value from the previous layer."""
 
     scale_wh: bool = option(False, "The previous layer has one value for each position instead")
 

@@ -7,12 +7,12 @@ from darknetpy.layers.parts import MAX_WINDOW, activate, activation_option, chec
 
 @register("local")
 class Local(Layer):
-    """A convolution with its own filters and biases at each position of the output."""
+    """A locally connected layer: a convolution with separate filters and biases at each output position."""
 
     filters: int = option(1, "Output channels", minimum=1)
-    size: int = option(1, "Side of a filter", minimum=1, maximum=MAX_WINDOW)
-    stride: int = option(1, "Step between windows", minimum=1, maximum=MAX_WINDOW)
-    pad: int = option(0, "Zeros added on each side: 0, or (`size` - 1) / 2", minimum=0)
+    size: int = option(1, "Kernel size", minimum=1, maximum=MAX_WINDOW)
+    stride: int = option(1, "Stride of the window", minimum=1, maximum=MAX_WINDOW)
+    pad: int = option(0, "Zero padding on each side: 0, or (`size` - 1) / 2", minimum=0)
     activation: str = activation_option("logistic")
 
     def forward(self, context: Context) -> Tensor:

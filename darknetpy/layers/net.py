@@ -31,7 +31,7 @@ class NetOptions(Options):
         "workspace_size_limit_MB",
     )
     refused = {"contrastive": 0, "unsupervised": 0}
-    # These change training only, so a model that has them still runs.
+    # These affect only training, so a model that has them can still run inference.
     refused_in_training = {
         "adversarial_lr": 0,
         "attention": 0,
@@ -55,80 +55,76 @@ class NetOptions(Options):
     width: int = option(0, "Input width in pixels", minimum=0, maximum=MAX_SIDE)
     height: int = option(0, "Input height in pixels", minimum=0, maximum=MAX_SIDE)
     channels: int = option(0, "Input channels", minimum=0)
-    inputs: int = option(0, "Length of an input that is no image", minimum=0)
+    inputs: int = option(0, "Length of an input that is not an image", minimum=0)
     time_steps: int = option(1, "Length of a sequence, for recurrent layers", minimum=1, maximum=MAX_TIME_STEPS)
-    track: bool = option(False, "Training images are video frames in order, which only `Trainer.step` can be given")
-    letter_box: bool = option(False, "Keep a picture's aspect and pad it, instead of stretching it", pjreddie=True)
-    antialias: bool = option(False, "Large images are shrunk by averaging, in training and in use; our own key")
-    pixel_range: tuple[float, ...] = option((), "Black and white in images of more than 8 bits; our own key")
-    blend_alpha: bool = option(False, "Transparent images are put on a background that contrasts; our own key")
+    track: bool = option(False, "Train on consecutive video frames; only `Trainer.step` supports this")
+    letter_box: bool = option(False, "Letterbox images: keep the aspect ratio and pad, not stretch", pjreddie=True)
+    antialias: bool = option(False, "Shrink large images by averaging, in training and inference; our own key")
+    pixel_range: tuple[float, ...] = option((), "Black and white levels of images of over 8 bits; our own key")
+    blend_alpha: bool = option(False, "Blend transparent images onto a contrasting background; our own key")
     input_padding: int = option(0, "Black pixels added on each side; our own key", minimum=0, maximum=MAX_SIDE)
     input_scale: tuple[float, ...] = option((1.0,), "Multiplies the padded input, or each channel; our own key")
-    input_shift: tuple[float, ...] = option((0.0,), "Is then added to it, or to each channel; our own key")
-    init: str = option("darknet", "How first weights are drawn; our own key", choices=("darknet", "xavier"))
+    input_shift: tuple[float, ...] = option((0.0,), "Added after scaling, to all or each channel; our own key")
+    init: str = option("darknet", "Weight initialization; our own key", choices=("darknet", "xavier"))
 
-    batch: int = option(1, "Images in one update", minimum=1, maximum=MAX_BATCH)
-    subdivisions: int = option(1, "Mini-batches in one update", minimum=1, maximum=MAX_BATCH)
-    iter_size: int = option(1, "Batches whose gradients make one update; our own key", minimum=1, maximum=MAX_BATCH)
-    shuffle: bool = option(True, "Take the images in a new order in each epoch; our own key")
-    max_batches: int = option(0, "Updates in a run", minimum=0)
-    patience: int = option(0, "Stop after this many validations with no new best; 0 never; our own key", minimum=0)
-    snapshot: int = option(0, "Updates between checkpoints; 0 saves about once a minute; our own key", minimum=0)
+    batch: int = option(1, "Batch size: images in one training step", minimum=1, maximum=MAX_BATCH)
+    subdivisions: int = option(1, "Mini-batches that a batch is split into", minimum=1, maximum=MAX_BATCH)
+    iter_size: int = option(1, "Batches accumulated in one step; our own key", minimum=1, maximum=MAX_BATCH)
+    shuffle: bool = option(True, "Shuffle the images in each epoch; our own key")
+    max_batches: int = option(0, "Number of training steps", minimum=0)
+    patience: int = option(0, "Stop after this many validations with no gain; 0 is off; our own key", minimum=0)
+    snapshot: int = option(0, "Steps between checkpoints; 0 saves about once a minute; our own key", minimum=0)
     snapshot_format: str = option(
-        "none", "A checkpoint also holds the solver's state in this form of Caffe's; our own key", choices=STATE_FORMS
+        "none", "Also save the solver state in this Caffe format; our own key", choices=STATE_FORMS
     )
-    learning_rate: float = option(0.001, "The rate that the policy scales", minimum=0)
-    momentum: float = option(0.9, "The share of the history that an update keeps", minimum=0, maximum=1)
-    decay: float = option(0.0001, "Weight decay; Darknet's solver spares biases and batch norm", minimum=0)
+    learning_rate: float = option(0.001, "The base learning rate", minimum=0)
+    momentum: float = option(0.9, "SGD momentum", minimum=0, maximum=1)
+    decay: float = option(0.0001, "Weight decay; Darknet's solver skips biases and batch norm", minimum=0)
     adam: bool = option(False, "Darknet's solver uses Adam instead of SGD")
-    B1: float = option(0.9, "Adam's decay of the mean gradient", minimum=0, maximum=0.9999999)
-    B2: float = option(0.999, "Adam's decay of the mean squared gradient", minimum=0, maximum=0.9999999)
+    B1: float = option(0.9, "Adam's beta1", minimum=0, maximum=0.9999999)
+    B2: float = option(0.999, "Adam's beta2", minimum=0, maximum=0.9999999)
     eps: float = option(1e-6, "Adam's epsilon", minimum=0, pjreddie=1e-7)
-    ema_alpha: float = option(0.0, "Decay of a moving average of the weights; 0 keeps none", minimum=0, maximum=1)
+    ema_alpha: float = option(0.0, "Decay of the weights' moving average (EMA); 0 is off", minimum=0, maximum=1)
 
     solver: str = option("darknet", "Darknet's solver, or one of Caffe's; our own key", choices=SOLVERS)
-    momentum2: float = option(0.999, "Decay of the mean square (`solver=adam`); our own key", minimum=0, maximum=1)
-    rms_decay: float = option(0.99, "Decay of the mean square (`solver=rmsprop`); our own key", minimum=0, maximum=1)
+    momentum2: float = option(0.999, "Beta2 of `solver=adam`; our own key", minimum=0, maximum=1)
+    rms_decay: float = option(0.99, "Decay rate of `solver=rmsprop`; our own key", minimum=0, maximum=1)
     delta: float = option(1e-8, "The epsilon of Caffe's solvers; our own key", minimum=0)
-    clip_gradients: float = option(-1.0, "The greatest length of the gradient; below 0 there is none; our own key")
-    regularization_type: str = option("l2", "The norm that `decay` lowers; our own key", choices=("l1", "l2"))
+    clip_gradients: float = option(-1.0, "Clip the gradient's L2 norm to this; negative is off; our own key")
+    regularization_type: str = option("l2", "The kind of weight decay; our own key", choices=("l1", "l2"))
 
-    policy: str = option("constant", "How the rate changes", choices=dict.fromkeys((*POLICIES, *CAFFE_POLICIES)))
-    lr_policy: str = option(
-        "", "A policy by Caffe's formula, in place of `policy`; our own key", choices=CAFFE_POLICIES
-    )
-    stepsize: int = option(0, "`step` for `lr_policy`; our own key", minimum=0)
-    stepvalue: tuple[int, ...] = option((), "Updates after which the rate drops (multistep); our own key", minimum=0)
-    burn_in: int = option(0, "Updates over which the rate rises from 0", minimum=0)
+    policy: str = option("constant", "Learning-rate schedule", choices=dict.fromkeys((*POLICIES, *CAFFE_POLICIES)))
+    lr_policy: str = option("", "A Caffe schedule; overrides `policy`; our own key", choices=CAFFE_POLICIES)
+    stepsize: int = option(0, "Like `step`, for `lr_policy`; our own key", minimum=0)
+    stepvalue: tuple[int, ...] = option((), "Steps at which the rate drops (multistep); our own key", minimum=0)
+    burn_in: int = option(0, "Warm-up steps, over which the learning rate rises from 0", minimum=0)
     power: float = option(4.0, "Exponent of burn-in and of the poly, inv and random policies", minimum=0)
-    step: int = option(1, "Updates between drops (step), or the midpoint (sigmoid)", minimum=1)
+    step: int = option(1, "Steps between drops (step), or the midpoint (sigmoid)", minimum=1)
     scale: float = option(1.0, "Factor of each drop (step)", minimum=0)
-    steps: tuple[int, ...] = option((), "Updates at which the rate changes (steps)")
+    steps: tuple[int, ...] = option((), "Steps at which the rate changes (steps)")
     scales: tuple[float, ...] = option((), "The factor at each of `steps`", minimum=0)
     gamma: float = option(1.0, "Base (exp), steepness (sigmoid, inv), or factor of a drop (`lr_policy`)")
     learning_rate_min: float = option(1e-5, "The lowest rate (sgdr)", minimum=0)
-    sgdr_cycle: int = option(0, "Updates in the first cycle (sgdr); 0 means `max_batches`", minimum=0)
+    sgdr_cycle: int = option(0, "Steps in the first cycle (sgdr); 0 means `max_batches`", minimum=0)
     sgdr_mult: int = option(2, "How many times longer each cycle is than the last (sgdr)", minimum=1)
 
     flip: bool = option(True, "Mirror half of the images")
-    hue: float = option(0.0, "Largest shift of hue, in turns", minimum=0)
-    saturation: float = option(1.0, "Largest factor on saturation", minimum=0)
-    exposure: float = option(1.0, "Largest factor on brightness", minimum=0)
-    blur: int = option(0, "Blur some images: 1 spares the boxes, more is the kernel's size", minimum=0)
-    gaussian_noise: float = option(0.0, "Deviation of the noise on some images, in 8-bit levels", minimum=0)
+    hue: float = option(0.0, "Largest random hue shift, as a fraction of the colour wheel", minimum=0)
+    saturation: float = option(1.0, "Largest random saturation factor", minimum=0)
+    exposure: float = option(1.0, "Largest random brightness factor", minimum=0)
+    blur: int = option(0, "Blur some images: 1 blurs only the background, more is the kernel size", minimum=0)
+    gaussian_noise: float = option(0.0, "Standard deviation of random noise, in 8-bit levels", minimum=0)
     mosaic: bool = option(False, "Join four images into one")
-    mosaic_until: float = option(1.0, "The share of the run that has `mosaic`; our own key", minimum=0, maximum=1)
+    mosaic_until: float = option(1.0, "Fraction of the run that uses `mosaic`; our own key", minimum=0, maximum=1)
     mixup: bool = option(False, "Blend two images")
     cutmix: bool = option(False, "Paste part of one image into another (classifiers)")
     angle: float = option(0.0, "Largest rotation in degrees (classifiers)", minimum=0)
-    aspect: float = option(1.0, "Largest stretch (classifiers)", minimum=0)
-    min_crop: int = option(0, "Least short side before cropping (classifiers); 0 means `width`", minimum=0)
-    max_crop: int = option(0, "Greatest short side before cropping (classifiers); 0 means twice `width`", minimum=0)
-    label_smooth_eps: float = option(0.0, "Share of a target spread over the other classes", minimum=0, maximum=1)
-    random: bool = option(False, "Vary the input size in training (classifiers; detectors set it in the head)")
-    grow_from: float = option(
-        1.0, "The input starts at this share of its size, and grows; our own key", minimum=0.1, maximum=1
-    )
+    aspect: float = option(1.0, "Largest random change of aspect ratio (classifiers)", minimum=0)
+    min_crop: int = option(0, "Minimum short side before cropping (classifiers); 0 means `width`", minimum=0)
+    max_crop: int = option(0, "Maximum short side before cropping (classifiers); 0 means twice `width`", minimum=0)
+    label_smooth_eps: float = option(0.0, "Label smoothing (classifiers)", minimum=0, maximum=1)
+    random: bool = option(False, "Multi-scale training (classifiers; detectors set it in the head)")
+    grow_from: float = option(1.0, "Starting fraction of the input size; our own key", minimum=0.1, maximum=1)
     resize_step: int = option(32, "Input sizes under `random` and `grow_from` are multiples of this", minimum=1)
 
     @property
@@ -138,7 +134,7 @@ class NetOptions(Options):
 
     @cached_property
     def mini_batch(self) -> int:
-        """Rows of input in one forward pass of training."""
+        """The number of input rows in one forward pass of training."""
         return max(self.batch // self.subdivisions, 1) * self.time_steps
 
     @cached_property
@@ -151,7 +147,7 @@ class NetOptions(Options):
 
 
 def parse_net(source: Source, dialect: Dialect) -> NetOptions:
-    """The options, with the defaults that depend on other keys filled in."""
+    """Parse [net], check its keys against each other, and fill in the defaults that depend on other keys."""
     net = parse_options(NetOptions, source, dialect)
     if not net.input_shape.size:
         missing = next(key for key in ("width", "height", "channels") if not getattr(net, key))
@@ -162,13 +158,13 @@ def parse_net(source: Source, dialect: Dialect) -> NetOptions:
     if net.pixel_range and not (len(net.pixel_range) == 2 and net.pixel_range[0] < net.pixel_range[1]):
         raise source.error("pixel_range", "pixel_range needs two numbers, the lower first, such as 0,4095")
     if net.images_per_update > MAX_BATCH * net.time_steps:
-        raise source.error("iter_size", f"batch times iter_size may be {MAX_BATCH} at most; lower either")
+        raise source.error("iter_size", f"batch times iter_size may be {MAX_BATCH} at most; lower one of them")
     if net.solver != "darknet" and net.adam:
-        source.warn("adam", f"solver={net.solver} takes the place of adam=1; remove either")
+        source.warn("adam", f"solver={net.solver} overrides adam=1; remove one of them")
     if net.solver in ("adagrad", "rmsprop") and net.momentum and source.section.get("momentum"):
         source.warn("momentum", f"solver={net.solver} has no momentum, so the key is ignored; remove it")
     if net.lr_policy and net.policy not in ("constant", net.lr_policy):
-        source.warn("policy", f"lr_policy={net.lr_policy} takes the place of policy={net.policy}; remove either")
+        source.warn("policy", f"lr_policy={net.lr_policy} overrides policy={net.policy}; remove one of them")
     lr_policy = net.lr_policy or ("" if net.policy in POLICIES else net.policy)
     return replace(
         net,

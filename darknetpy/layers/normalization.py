@@ -7,11 +7,11 @@ from darknetpy.layers.parts import MAX_WINDOW, batch_norm, batch_norm_params, co
 
 @register("batchnorm")
 class BatchNorm(Layer):
-    """Batch norm alone. In the pjreddie dialect it has no biases."""
+    """Batch normalization as a layer of its own. In the pjreddie dialect it has no biases."""
 
     @property
     def is_frozen(self) -> bool:
-        """Here `lr_mult=0` fixes only the scales and biases: that is Caffe's BatchNorm without a Scale after it."""
+        """`lr_mult=0` does not freeze the statistics here, because it stands for Caffe's BatchNorm with no Scale."""
         return self.onlyforward or not self.learning_rate
 
     def forward(self, context: Context) -> Tensor:
@@ -25,11 +25,11 @@ class BatchNorm(Layer):
 
 @register("normalization", "lrn")
 class ResponseNorm(Layer):
-    """Local response normalization: divides by a power of the squares in nearby channels."""
+    """Local response normalization (LRN): divides by a power of the sum of squares in nearby channels."""
 
     size: int = option(5, "Channels in the window", minimum=1, maximum=MAX_WINDOW)
-    alpha: float = option(1e-4, "Factor on the sum of squares")
-    beta: float = option(0.75, "The power")
+    alpha: float = option(1e-4, "Multiplies the sum of squares")
+    beta: float = option(0.75, "The exponent")
     kappa: float = option(1.0, "Added to the scaled sum")
 
     def forward(self, context: Context) -> Tensor:
@@ -40,11 +40,11 @@ class ResponseNorm(Layer):
 class LocalResponse(Layer):
     """Caffe's LRN: divides by a power of the mean square nearby. Our own section."""
 
-    size: int = option(5, "Side of the window, which is odd", minimum=1, maximum=MAX_WINDOW)
-    alpha: float = option(1.0, "Factor on the mean square")
-    beta: float = option(0.75, "The power")
+    size: int = option(5, "Window size, which must be odd", minimum=1, maximum=MAX_WINDOW)
+    alpha: float = option(1.0, "Multiplies the mean square")
+    beta: float = option(0.75, "The exponent")
     k: float = option(1.0, "Added to the scaled mean")
-    within_channel: bool = option(False, "The window is a square in one channel, not a run of channels")
+    within_channel: bool = option(False, "Normalize over a square within each channel, not across channels")
 
     def forward(self, context: Context) -> Tensor:
         if self.size % 2 == 0:
@@ -55,7 +55,7 @@ class LocalResponse(Layer):
 
 @register("l2norm")
 class L2Norm(Layer):
-    """Scales each cell's channels to length 1."""
+    """Scales each pixel's vector of channels to length 1."""
 
     def forward(self, context: Context) -> Tensor:
         return context.graph.apply(ops.L2Norm(), context.input)

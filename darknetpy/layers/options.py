@@ -1,4 +1,4 @@
-"""From a section's text to a frozen dataclass whose fields are its keys."""
+"""Parsing a cfg section into a frozen dataclass, whose fields are the section's keys."""
 
 import math
 import re
@@ -21,7 +21,7 @@ OptionsT = TypeVar("OptionsT", bound="Options")
 FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 INTEGER = re.compile(r"[-+]?\d*", re.ASCII)
 LARGEST_INTEGER = 2**31 - 1
-LARGEST_FLOAT = 3.4e38
+MAX_FLOAT = 3.4e38
 
 
 class Dialect(StrEnum):
@@ -36,7 +36,7 @@ class Dialect(StrEnum):
 class Option:
     default: Any
     help: str
-    minimum: float | None  # the limits hold for each item of a list too
+    minimum: float | None  # for a list, the limits apply to each item
     maximum: float | None
     choices: tuple[str, ...]
     synonyms: Mapping[str, str]
@@ -55,10 +55,10 @@ def option(
     key: str | None = None,
     pjreddie: T | None = None,
 ) -> T:
-    """A field that is a cfg key, annotated int, float, bool, str, a StrEnum, tuple[int or float, ...] or `X | None`.
+    """Declare a cfg key, as a field of type int, float, bool, str, StrEnum, tuple of numbers or `X | None`.
 
-    `key` is its name in the cfg where that is not the field's; `pjreddie` is its default in that dialect.
-    `synonyms` maps other names to choices, and the field holds the choice.
+    `key` is the name in the cfg, if it differs from the field's. `pjreddie` is the default in that dialect.
+    `synonyms` maps alternative spellings to `choices`, and the field then holds the choice.
     """
     details = Option(default, help, minimum, maximum, tuple(choices), synonyms or {}, key, pjreddie)
     return field(default=default, metadata={"option": details})
@@ -67,11 +67,11 @@ def option(
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True)
 class Options:
-    """A subclass's lists of keys add to those of its bases."""
+    """The base of [net] and every layer. Subclasses become frozen dataclasses, and add to their bases' key lists."""
 
-    ignored: ClassVar[tuple[str, ...]] = ()  # keys that some Darknet reads, and that change no result
-    refused: ClassVar[Mapping[str, float | None]] = {}  # keys not implemented, each with its one harmless value
-    refused_in_training: ClassVar[Mapping[str, float | None]] = {}  # the same, where inference is not affected
+    ignored: ClassVar[tuple[str, ...]] = ()  # keys that a Darknet fork reads, but that change no result
+    refused: ClassVar[Mapping[str, float | None]] = {}  # unimplemented keys, each with its only accepted value
+    refused_in_training: ClassVar[Mapping[str, float | None]] = {}  # unimplemented keys that affect only training
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
@@ -123,15 +123,18 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    """A section in its file: where messages about its keys point."""
+    """A section and the file that it is in, so that a message about a key can give the key's line."""
 
     path: Path
     section: Section
     warnings: Warnings
 
+    def location(self, key: str | None) -> Location:
+        """Return the key's line, or that of the section's header if the key is absent."""
+        return Location(self.path, self.section.line_of(key))
+
     def error(self, key: str | None, message: str) -> DarknetError:
-        """An error, for the caller to raise, at the key's line or else the header's."""
-        return DarknetError(f"{message}", Location(self.path, self.section.line_of(key)))
+        return DarknetError(message, self.location(key))
 
     def warn(self, key: str | None, message: str) -> None:
         self.warnings.add(self.section.line_of(key), message)
@@ -194,14 +197,14 @@ def _items(source: Source, name: str, text: str) -> list[str]:
 
 
 def _number(source: Source, name: str, kind: type, option: Option, text: str) -> Any:
-    """The number that the text starts with, as in C."""
+    """Parse the number that the text starts with, as C's atoi and atof do."""
     if not (match := FLOAT.match(text)):
         raise source.error(name, f"{name} must be a number, not {text[:40]!r}")
     value = written = float(match[0])
     if kind is not float:
         digits = INTEGER.findall(text)[0]
         value = float(digits) if digits.strip("+-") else 0.0
-    largest = LARGEST_FLOAT if kind is float else LARGEST_INTEGER
+    largest = MAX_FLOAT if kind is float else LARGEST_INTEGER
     low = -largest if option.minimum is None else option.minimum
     high = largest if option.maximum is None else option.maximum
     if not low <= value <= high:

@@ -1,37 +1,26 @@
-"""Pieces that several layers are made of."""
+"""Building blocks that several layers share: activations, weight initializers and batch norm."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from darknetpy.formats.weights import Header
+from darknetpy.graph import ops
 from darknetpy.graph.graph import Initializer, Op, Param, Tensor
-from darknetpy.graph.ops import (
-    Activate,
-    Activation,
-    AxisSoftmax,
-    BatchNorm,
-    Bias,
-    Convolution,
-    Dense,
-    LeakyRelu,
-    NormalizeChannels,
-    Pair,
-)
-from darknetpy.layers.base import Context, Stored
+from darknetpy.graph.ops import Pair
+from darknetpy.layers.base import Context
 from darknetpy.layers.options import Dialect, option
 
 CHANNEL_ACTIVATIONS = {
-    "normalize_channels": NormalizeChannels("relu"),
-    "normalize_channels_softmax": NormalizeChannels("exp"),
-    "normalize_channels_softmax_maxval": NormalizeChannels("exp_less_max"),
+    "normalize_channels": ops.NormalizeChannels("relu"),
+    "normalize_channels_softmax": ops.NormalizeChannels("exp"),
+    "normalize_channels_softmax_maxval": ops.NormalizeChannels("exp_less_max"),
 }
 ACTIVATIONS: dict[str, Op] = {
-    **{str(kind): Activate(kind) for kind in Activation},
-    "revleaky": Activate(Activation.LEAKY),
+    **{str(kind): ops.Activate(kind) for kind in ops.Activation},
+    "revleaky": ops.Activate(ops.Activation.LEAKY),
     **CHANNEL_ACTIVATIONS,
-    "softmax": AxisSoftmax(1),
+    "softmax": ops.AxisSoftmax(1),
 }
 ACTIVATION_SYNONYMS = {
     **dict.fromkeys(("identity", "none"), "linear"),
@@ -47,28 +36,28 @@ MAX_WINDOW = 4096  # the largest size, stride or padding
 
 
 def activation_option(default: str) -> str:
-    return option(default, "The function applied to the result", choices=ACTIVATIONS, synonyms=ACTIVATION_SYNONYMS)
+    return option(default, "The activation function", choices=ACTIVATIONS, synonyms=ACTIVATION_SYNONYMS)
 
 
 def activate(context: Context, name: str, x: Tensor) -> Tensor:
     if slope := context.layers[context.index].negative_slope:
         if name == "relu":
-            return context.graph.apply(LeakyRelu(slope), x)
+            return context.graph.apply(ops.LeakyRelu(slope), x)
         context.warn("negative_slope", "negative_slope is ignored without activation=relu; set that, or remove the key")
     return x if name == "linear" else context.graph.apply(ACTIVATIONS[name], x)
 
 
-def pair(both: int, down: int | None, across: int | None) -> Pair:
-    """From a key and its `_y` and `_x` forms."""
-    return both if down is None else down, both if across is None else across
+def pair(both: int, y: int | None, x: int | None) -> Pair:
+    """Return (vertical, horizontal) values from a key and its optional `_y` and `_x` overrides."""
+    return both if y is None else y, both if x is None else x
 
 
 def constant(value: float | np.ndarray) -> Initializer:
     return lambda rng, shape: np.full(shape, value, np.float32)
 
 
-def uniform(reach: float, mean: float = 0) -> Initializer:
-    return lambda rng, shape: rng.random(shape, np.float32) * (2 * reach) + (mean - reach)
+def uniform(limit: float, mean: float = 0) -> Initializer:
+    return lambda rng, shape: rng.random(shape, np.float32) * (2 * limit) + (mean - limit)
 
 
 def normal(deviation: float) -> Initializer:
@@ -84,21 +73,21 @@ def batch_norm_params(context: Context, channels: int, prefix: str = "") -> list
     return [
         context.param(scales, (channels,), constant(1)),
         context.param(mean, (channels,), constant(0), trainable=False),
-        context.param(variance, (channels,), constant(1), trainable=False),  # Darknet's 0 overflows a new net
+        context.param(variance, (channels,), constant(1), trainable=False),  # Darknet's 0 overflows at inference
     ]
 
 
-def batch_norm(context: Context, x: Tensor, biases: Param, others: Sequence[Param]) -> Tensor:
-    op = BatchNorm(inner_epsilon=0, outer_epsilon=1e-6) if context.dialect is Dialect.PJREDDIE else BatchNorm()
-    scales, mean, variance = others
-    if context.is_frozen(mean.layer):  # That is another layer where the arrays are shared.
+def batch_norm(context: Context, x: Tensor, biases: Param, norm_params: Sequence[Param]) -> Tensor:
+    op = ops.BatchNorm(inner_epsilon=0, outer_epsilon=1e-6) if context.dialect is Dialect.PJREDDIE else ops.BatchNorm()
+    scales, mean, variance = norm_params
+    if context.is_frozen(mean.layer):  # `mean.layer` is another layer if the parameters are shared
         op = replace(op, momentum=0)
     return context.graph.apply(op, x, params=(scales, biases, mean, variance))
 
 
 @dataclass(frozen=True)
 class Block:
-    """A product with weights, then batch norm or a bias, then an activation."""
+    """A convolution or matrix multiplication, then batch norm or a bias, then an activation."""
 
     op: Op
     weights: Param
@@ -111,7 +100,7 @@ class Block:
         if self.batch_norm:
             y = batch_norm(context, y, self.biases, self.batch_norm)
         else:
-            y = context.graph.apply(Bias(), y, params=[self.biases])
+            y = context.graph.apply(ops.Bias(), y, params=[self.biases])
         return activate(context, self.activation, y)
 
 
@@ -129,19 +118,17 @@ def dense_block(
     init = init_weights(context, uniform(init_scale * (2 / inputs) ** 0.5), inputs, outputs, init_scale)
     shape = (outputs, inputs, 1, 1) if as_filters else (outputs, inputs)
     weights = context.param(prefix + "weights", shape, init, decay=True)
-    others = batch_norm_params(context, outputs, prefix) if normalize else []
-    return Block(Convolution(outputs, (1, 1)) if as_filters else Dense(outputs), weights, biases, others, activation)
-
-
-def stored_dense(params: Sequence[Param], header: Header) -> list[Stored]:
-    return [Stored(param, transposed=header.is_from_2015 and len(param.shape) == 2) for param in params]
+    norm_params = batch_norm_params(context, outputs, prefix) if normalize else []
+    return Block(
+        ops.Convolution(outputs, (1, 1)) if as_filters else ops.Dense(outputs), weights, biases, norm_params, activation
+    )
 
 
 def blur(context: Context, x: Tensor, antialiasing: int, stride: Pair) -> Tensor:
-    """The fixed filter that takes over an antialiased layer's stride."""
+    """Apply the fixed low-pass filter that does the striding of an antialiased layer."""
     taps = np.array([0.5, 0.5] if antialiasing == 2 else [0.25, 0.5, 0.25])
     size, channels = len(taps), x.shape.c
-    op = Convolution(channels, (size, size), stride, ((size - 1) // 2,) * 2, groups=channels)
+    op = ops.Convolution(channels, (size, size), stride, ((size - 1) // 2,) * 2, groups=channels)
     weights = Param(context.index, "blur", (channels, 1, size, size), constant(np.outer(taps, taps)), trainable=False)
     check_fits(context, op, x)
     return context.graph.apply(op, x, params=[weights])

@@ -7,10 +7,10 @@ from darknetpy.layers.parts import MAX_WINDOW
 
 @register("reorg3d")
 class SpaceToDepth(Layer):
-    """Moves each block of cells into the channels."""
+    """Space-to-depth: moves each block of pixels into the channels."""
 
-    stride: int = option(1, "Side of a block", minimum=1, maximum=MAX_WINDOW)
-    reverse: bool = option(False, "Move channels into blocks of cells instead")
+    stride: int = option(1, "Block size", minimum=1, maximum=MAX_WINDOW)
+    reverse: bool = option(False, "Do depth-to-space instead")
 
     def forward(self, context: Context) -> Tensor:
         return context.graph.apply(self.permutation(context), context.input)
@@ -37,10 +37,10 @@ class SpaceToDepth(Layer):
 
 @register("reorg")
 class Reorg(SpaceToDepth):
-    """YOLOv2's shuffle. It has the shape of `[reorg3d]`, but moves values between positions too."""
+    """YOLOv2's passthrough. Its output has the shape of `[reorg3d]`'s, but values also move between positions."""
 
-    flatten: bool = option(False, "Put the channels last instead, or first with `reverse`")
-    extra: int = option(0, "Give the input as a flat list instead, followed by this many zeros", minimum=0)
+    flatten: bool = option(False, "Only reorder CHW to HWC, or back with `reverse`")
+    extra: int = option(0, "Only flatten the input, and append this many zeros", minimum=0)
 
     def forward(self, context: Context) -> Tensor:
         if not self.extra:

@@ -1,4 +1,4 @@
-"""Layers that keep the values and their order, and change the shape. Axes are those of NCHW."""
+"""Layers that change only the shape, and keep the values in order. Axes are counted in NCHW."""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,7 +10,7 @@ from darknetpy.layers.options import option
 
 
 def reshaped(dims: Sequence[int], shape: Sequence[int], axis: int, num_axes: int) -> tuple[int, ...]:
-    """Caffe's rule, for any number of axes. A ValueError says what does not fit."""
+    """Return the new dimensions by Caffe's rule, or raise a ValueError that says what does not fit."""
     start = axis if axis >= 0 else len(dims) + axis + 1
     end = len(dims) if num_axes == -1 else start + num_axes
     if not 0 <= start <= end <= len(dims):
@@ -37,7 +37,7 @@ class Reshaping(Layer):
         except ValueError as error:
             raise context.error(key, f"{error}; correct {key}") from None
         if images != 1 or len(sides) > 3:
-            raise context.error(key, "the result must keep the images apart, in 4 axes at most; use shape=0,C,H,W")
+            raise context.error(key, "the result must keep the batch axis and have at most 4 axes; use shape=0,C,H,W")
         result = Shape(*sides, *[1] * (3 - len(sides)))
         return x if result == x.shape else context.graph.apply(ops.Reshape(result), x)
 
@@ -46,7 +46,7 @@ class Reshaping(Layer):
 class Reshape(Reshaping):
     """Gives some axes of NCHW a new shape, as in Caffe. Missing axes at the end have length 1. Our own section."""
 
-    shape: tuple[int, ...] = option((0, -1), "The new sides: 0 copies the input's, and -1 takes the rest", minimum=-1)
+    shape: tuple[int, ...] = option((0, -1), "The new dimensions: 0 copies the input's, and -1 is inferred", minimum=-1)
     axis: int = option(0, "The first axis to replace; -1 is after the last", minimum=-5, maximum=4)
     num_axes: int = option(-1, "How many axes to replace; -1 is all that follow", minimum=-1, maximum=4)
 
@@ -56,10 +56,10 @@ class Reshape(Reshaping):
 
 @register("flatten")
 class Flatten(Reshaping):
-    """Joins a run of the axes of NCHW into one. Our own section."""
+    """Merges consecutive NCHW axes into one. Our own section."""
 
-    axis: int = option(1, "The first axis to join; -1 is the last of all", minimum=-3, maximum=3)
-    end_axis: int = option(-1, "The last axis to join", minimum=-3, maximum=3)
+    axis: int = option(1, "The first axis to merge; negative axes count from the end", minimum=-3, maximum=3)
+    end_axis: int = option(-1, "The last axis to merge", minimum=-3, maximum=3)
 
     def forward(self, context: Context) -> Tensor:
         first, last = self.axis % 4, self.end_axis % 4

@@ -2,7 +2,6 @@ from math import prod
 
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Shape, Tensor
-from darknetpy.graph.ops import Permute
 from darknetpy.layers.base import Context, Layer, register
 from darknetpy.layers.options import option
 from darknetpy.layers.parts import activate, activation_option, constant
@@ -10,7 +9,7 @@ from darknetpy.layers.parts import activate, activation_option, constant
 
 @register("scale")
 class Scale(Layer):
-    """Learns a factor and a bias for each channel, or for each place along other axes. Our own section."""
+    """Learns a scale and a bias for each channel, or for each position along other axes. Our own section."""
 
     axis: int = option(1, "The first axis of NCHW along which they vary", minimum=1, maximum=3)
     num_axes: int = option(1, "How many axes they vary along; -1 is all that follow", minimum=-1, maximum=3)
@@ -27,7 +26,7 @@ class Scale(Layer):
         if (outer, count) == (1, x.shape.c):
             y = graph.apply(ops.Scale(), x, params=params)
         else:
-            y = graph.apply(Permute((outer, count, inner), (1, 0, 2), Shape(count, outer, inner)), x)
+            y = graph.apply(ops.Permute((outer, count, inner), (1, 0, 2), Shape(count, outer, inner)), x)
             y = graph.apply(ops.Scale(), y, params=params)
-            y = graph.apply(Permute((count, outer, inner), (1, 0, 2), x.shape), y)
+            y = graph.apply(ops.Permute((count, outer, inner), (1, 0, 2), x.shape), y)
         return activate(context, self.activation, y)

@@ -16,18 +16,18 @@ NORMALIZATIONS: dict[str, Literal["none", "relu", "softmax"]] = {
 
 @register("shortcut")
 class Shortcut(Layer):
-    """Adds earlier outputs to the previous layer's, on the channels and cells that they share with it."""
+    """A residual connection: adds earlier outputs to the previous layer's, on the channels and pixels they share."""
 
-    sources: tuple[int, ...] = option((), "The layers to add; a negative number counts back", key="from")
+    sources: tuple[int, ...] = option((), "The layers to add; a negative index is relative", key="from")
     activation: str = activation_option("linear")
-    alpha: float = option(1.0, "Factor on the previous layer, where a source meets it")
-    beta: float = option(1.0, "Factor on the source")
+    alpha: float = option(1.0, "Multiplies the previous layer, where a source overlaps it")
+    beta: float = option(1.0, "Multiplies the source")
     weights_type: str = option(
         "none",
-        "Learn a factor for each operand, or for each channel of each",
+        "Learn a weight for each operand, or for each channel of each operand",
         choices=("none", "per_feature", "per_layer", "per_channel"),
     )
-    weights_normalization: str = option("none", "Make the learned factors sum to 1", choices=NORMALIZATIONS)
+    weights_normalization: str = option("none", "Normalize the learned weights to sum to 1", choices=NORMALIZATIONS)
 
     def forward(self, context: Context) -> Tensor:
         if not self.sources:
@@ -48,9 +48,11 @@ class Shortcut(Layer):
         if own[1:] == other[1:] and (self.alpha, self.beta) == (1, 1):
             return _add_shared_channels(context.graph, x, source)
         if (own.w // other.w, other.w // own.w) != (own.h // other.h, other.h // own.h):
-            raise context.size_error("from", f"it adds maps of unlike proportions, {own} and {other}")
+            raise context.size_error("from", f"it adds maps of different aspect ratios, {own} and {other}")
         if own[1:] != other[1:] and max(own.w // other.w, other.w // own.w) == 1:
-            context.warn("from", "this shortcut's maps differ in size and meet only at the top left; check the width")
+            context.warn(
+                "from", "this shortcut's maps differ in size and overlap only at the top left; check the width"
+            )
         return context.graph.apply(Overlay(self.alpha, self.beta), x, source)
 
     def _weighted_sum(self, context: Context, sources: list[Tensor]) -> Tensor:

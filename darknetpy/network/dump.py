@@ -1,4 +1,4 @@
-"""One pass through a net, with every layer's output, and on request every gradient, written as it appears."""
+"""Dumping one pass: each layer's output, and optionally each gradient, is written to a file as it is computed."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,44 +17,44 @@ from darknetpy.network.model import Model
 from darknetpy.network.network import Compiled, Network
 from darknetpy.network.tracing import Trace
 
-SEED = 0  # of dropout and the other random layers, so that two dumps can be compared
+SEED = 0  # fixed for dropout and the other random layers, so that two dumps can be compared
 
 
-class Dumped(NamedTuple):
+class DumpResult(NamedTuple):
     entries: list[Entry]
     loss: float | None
 
 
 class _TappedNetwork(Network):
-    """The same parameters and the same losses, with one program: that of the tapped graph."""
+    """Shares a network's parameters and losses, but always runs the graph with the taps in it."""
 
     def __init__(self, net: Network, trace: Trace, taps: Mapping[Tensor, Tap]) -> None:
         vars(self).update(vars(net))
         graph, tapped = with_taps(trace.graph, taps)
         trace = replace(trace, graph=graph, outputs=tuple(tapped[y] for y in trace.outputs))
-        self._only = Compiled(trace, net.store)
+        self._tapped = Compiled(trace, net.store)
 
     def _compile(self, shape: tuple[int, ...], training: bool, offset: int = 0) -> Compiled:
-        return self._only
+        return self._tapped
 
     def run(self, x: np.ndarray, output_gradient: np.ndarray | None, rng: np.random.Generator) -> None:
-        done = self._run(x, self._only.trace.graph.training, rng)
+        compiled = self._run(x, self._tapped.trace.graph.training, rng)
         if output_gradient is not None:
-            done.program.backward({done.trace.outputs[-1]: output_gradient})
+            compiled.program.backward({compiled.trace.outputs[-1]: output_gradient})
 
 
 def dump(
-    net: Network, x: np.ndarray, folder: Path, truths: Targets | None = None, output_gradient: np.ndarray | None = None
-) -> Dumped:
-    """Truths, or dL/dy of the last layer, ask for gradients. The pass is then one of training, on a net just loaded."""
+    net: Network, x: np.ndarray, folder: Path, targets: Targets | None = None, output_gradient: np.ndarray | None = None
+) -> DumpResult:
+    """Dump a pass of a freshly loaded network. Given targets or the output's gradient, it is a training pass."""
     model, rng = net.model, np.random.default_rng(SEED)
-    training = truths is not None or output_gradient is not None
+    training = targets is not None or output_gradient is not None
     trace = model.trace(len(x), training=training)
     trace.graph.input_gradient = training
     tensors = [trace.graph.input, *trace.outputs]
     entries = [Entry(INPUT, x.shape)]
     entries += [_entry(model, index, "", (y.batch, *y.shape)) for index, y in enumerate(trace.outputs)]
-    names = defaultdict(list)  # a layer that only hands its input on has the same tensor
+    names = defaultdict(list)  # a layer that passes its input on shares that tensor, so it has several files
     for tensor, entry in zip(tensors, entries, strict=True):
         names[tensor].append(entry.file)
 
@@ -64,14 +64,14 @@ def dump(
             for tensor, files in names.items()
         }
         loss, tapped = None, _TappedNetwork(net, trace, taps)
-        if truths is not None:
-            loss = tapped.accumulate_gradients(x, truths, rng) / len(x)
+        if targets is not None:
+            loss = tapped.accumulate_gradients(x, targets, rng) / len(x)
         else:
             tapped.run(x, output_gradient, rng)
         if training:
             entries += _finish_gradients(net, trace, entries, writer)
         writer.finish(entries, training=training, loss=loss if loss is None or np.isfinite(loss) else str(loss))
-    return Dumped(entries, loss)
+    return DumpResult(entries, loss)
 
 
 def _entry(model: Model, layer: int, suffix: str, shape: tuple[int, ...]) -> Entry:
@@ -88,7 +88,7 @@ def _write(writer: Writer, files: Sequence[str], values: np.ndarray) -> None:
 
 
 def _finish_gradients(net: Network, trace: Trace, forward: Sequence[Entry], writer: Writer) -> list[Entry]:
-    """Write the parameters' gradients, and zeros for outputs that none reached. Lists all, last layer first."""
+    """Write the parameters' gradients, and zeros for outputs with no gradient. Return entries, last layer first."""
     entries, reached = [], set(writer.written)
     for value in reversed(forward):
         entries.append(value._replace(file=_gradient_name(value.file)))

@@ -1,4 +1,4 @@
-"""What a dump is given: its input, and the labels or the gradient that start its backward pass."""
+"""Reading a dump's input, and the labels or the gradient that start its backward pass."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ from darknetpy.network.model import Model
 
 
 def read_input(model: Model, path: Path) -> tuple[np.ndarray, ImageSize | None]:
-    """A batch from a picture, a raw file or a dump folder, and the picture's size if it is one."""
+    """Read a batch from an image, a raw float32 file or a dump folder. For an image, also return its size."""
     shape = model.input_shape
     if path.is_dir():
         entry = read_manifest(path).get(INPUT)
@@ -33,8 +33,8 @@ def read_input(model: Model, path: Path) -> tuple[np.ndarray, ImageSize | None]:
     count = count_values(path)
     if count % shape.size:
         raise DarknetError(
-            f"{count:,} float32 values are no whole batch of {shape} inputs, which have {shape.size:,} each;"
-            " give raw NCHW values of that size, or a picture with its usual suffix",
+            f"{count:,} float32 values are not a whole number of {shape} inputs, which have {shape.size:,} each;"
+            " give raw NCHW values of that size, or an image with its usual suffix",
             path,
         )
     model.trace(count // shape.size)  # refuses a batch that is too large, before it is read
@@ -42,7 +42,7 @@ def read_input(model: Model, path: Path) -> tuple[np.ndarray, ImageSize | None]:
 
 
 def read_gradient(model: Model, path: Path, images: int) -> np.ndarray:
-    """dL/dy of the last layer."""
+    """Read the gradient of the loss with respect to the last layer's output."""
     shape = model.shapes[-1]
     if (count := count_values(path)) != images * shape.size:
         raise DarknetError(
@@ -53,33 +53,33 @@ def read_gradient(model: Model, path: Path, images: int) -> np.ndarray:
     return np.fromfile(path, FLOAT).reshape(images, *shape)
 
 
-def read_targets(model: Model, labels: Sequence[str], images: int, picture: ImageSize | None) -> Targets:
-    """Each label is a detector's file of boxes, or else a class number."""
+def read_targets(model: Model, labels: Sequence[str], images: int, image_size: ImageSize | None) -> Targets:
+    """Read one label per image: a file of boxes for a detector, or otherwise a class number."""
     model.check_trainable()
     if len(labels) != images:
         raise DarknetError(f"the input is a batch of {images}, not {len(labels)}; give --label once for each image")
     if model.is_detector:
-        return [_boxes(model, Path(label), picture) for label in labels]
+        return [_boxes(model, Path(label), image_size) for label in labels]
     classes = max(model.classes, 2)  # a single output learns 0 or 1
     for label in labels:
         if not (label.isdecimal() and len(label) < 20 and int(label) < classes):
-            raise DarknetError(f"--label {quote(label)} is no class of this net; give a number in 0..{classes - 1}")
+            raise DarknetError(f"--label {quote(label)} is not a class of this net; give a number in 0..{classes - 1}")
     return [int(label) for label in labels]
 
 
-def _boxes(model: Model, path: Path, picture: ImageSize | None) -> np.ndarray:
-    faults = Diagnostics()
-    boxes = read_labels(path, faults)
+def _boxes(model: Model, path: Path, image_size: ImageSize | None) -> np.ndarray:
+    diagnostics = Diagnostics()
+    boxes = read_labels(path, diagnostics)
     for box in boxes:
         if int(box.category) >= model.classes:
-            faults.reject(f"the net has no such class; use 0..{model.classes - 1}", Location(path, box.line))
+            diagnostics.reject(f"the net has no such class; use 0..{model.classes - 1}", Location(path, box.line))
         elif not (0 <= box.x <= 1 and 0 <= box.y <= 1):
-            faults.reject("the centre is outside the image; use fractions from 0 to 1", Location(path, box.line))
-    faults.report()
+            diagnostics.reject("the centre is outside the image; use fractions from 0 to 1", Location(path, box.line))
+    diagnostics.report()
     rows = np.array([box[:5] for box in boxes], np.float32).reshape(-1, 5)
-    if picture and model.resize_mode is ResizeMode.LETTERBOX:
+    if image_size and model.resize_mode is ResizeMode.LETTERBOX:
         _, height, width = model.input_shape
-        growth = boxes_to_image(np.ones((1, 4)), picture, (width, height), ResizeMode.LETTERBOX)[:, 2:]
-        rows[:, 1:3] = (rows[:, 1:3] - 0.5) / growth + 0.5
-        rows[:, 3:] /= growth
+        scale = boxes_to_image(np.ones((1, 4)), image_size, (width, height), ResizeMode.LETTERBOX)[:, 2:]
+        rows[:, 1:3] = (rows[:, 1:3] - 0.5) / scale + 0.5
+        rows[:, 3:] /= scale
     return rows

@@ -1,4 +1,4 @@
-"""Turning an image into a net's input, in the way that the model's cfg asks for."""
+"""Preprocessing an image into a network's input, as the model's cfg asks."""
 
 import numpy as np
 
@@ -7,13 +7,13 @@ from darknetpy.data.transforms.resize import resize_to_input
 from darknetpy.network.model import Model
 
 # Jitter and `random` enlarge images, so `antialias` leaves a large one at this multiple of the input's size.
-DETAIL = 1.5
+ANTIALIAS_MARGIN = 1.5
 
 
 def smooth_side(model: Model) -> int:
-    """The short side below which `antialias` does not shrink an image."""
+    """Return the length below which `antialias` does not shrink an image's short side."""
     _, height, width = model.input_shape
-    return max(int(DETAIL * max(height, width)), 0 if model.is_detector else model.options.max_crop)
+    return max(int(ANTIALIAS_MARGIN * max(height, width)), 0 if model.is_detector else model.options.max_crop)
 
 
 def reader_of(model: Model) -> ImageReader:
@@ -23,7 +23,7 @@ def reader_of(model: Model) -> ImageReader:
 
 
 def preprocess(model: Model, image: ImageSource, out: np.ndarray) -> ImageSize:
-    """Fill `out`, one row of the net's input, from an image. Returns the upright image's size."""
+    """Write an image into `out`, one row of the network's input. Return the image's size after EXIF rotation."""
     pixels, size = reader_of(model).read(image)
     resize_to_input(pixels, out, model.resize_mode, size)
     return size

@@ -12,7 +12,7 @@ def parameter_count(model: Model) -> int:
 
 
 def training_bytes(model: Model, images: int, size: tuple[int, int] | None = None) -> int:
-    """For a mini-batch of `images`, at the cfg's (height, width) unless `size` is another."""
+    """Estimate the memory for training on mini-batches of `images`, at `size` (height, width) or else the cfg's."""
     shape, options = model.input_shape, model.options
     height, width = size or shape[1:]
     arenas = len(("values", "gradients", *method_of(options).state_arenas)) + bool(options.ema_alpha)

@@ -1,4 +1,4 @@
-"""A cfg that has been parsed and checked. A model owns no memory."""
+"""`Model` is a parsed and checked cfg, with its layers traced into a graph. It owns no memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,15 +22,15 @@ UNIMPLEMENTED_SECTIONS = ("contrastive", "conv_lstm", "history", "iseg")
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    cfg: Cfg  # it states the dialect, so its text alone builds the same model
+    cfg: Cfg  # includes the dialect, so its text alone builds the same model
     options: NetOptions
     layers: tuple[Layer, ...]
     tracer: Tracer
-    single: Trace  # inference on one image, or one sequence
+    single: Trace  # the inference graph for one image, or one sequence
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is traced anew from the parsed layers, which already hold what the cfg's side files say."""
-        return _traced, (self.cfg, self.options, self.layers, self.tracer.sources)
+        """Trace a copy from the parsed layers, so that unpickling does not need the cfg's tree and map files."""
+        return _trace_model, (self.cfg, self.options, self.layers, self.tracer.sources)
 
     @property
     def input_shape(self) -> Shape:
@@ -42,7 +42,7 @@ class Model:
 
     @property
     def params(self) -> tuple[tuple[Param, ...], ...]:
-        """Those that each layer stores."""
+        """The parameters that each layer stores."""
         return self.single.params
 
     @cached_property
@@ -51,7 +51,7 @@ class Model:
 
     @cached_property
     def flops(self) -> tuple[int, ...]:
-        """Of each layer, for one row of input."""
+        """Each layer's floating-point operations for one row of input."""
         totals = [0] * len(self.layers)
         for node in self.graph.nodes:
             totals[node.layer] += node.output.batch * node.op.flops(node.inputs[0].shape, node.output.shape)
@@ -63,7 +63,7 @@ class Model:
 
     @cached_property
     def losses(self) -> tuple[int, ...]:
-        """The heads, and the other layers that have a loss weight."""
+        """The indices of the heads, and of the other layers that have a loss weight."""
         return tuple(index for index, layer in enumerate(self.layers) if isinstance(layer, Head) or layer.loss_weight)
 
     @cached_property
@@ -76,12 +76,12 @@ class Model:
 
     @property
     def classes(self) -> int:
-        """A detector's, or else the size of the output."""
+        """The number of classes: a detector's `classes`, or otherwise the size of the output."""
         return max((head.classes for head in self.detector_heads.values()), default=self.shapes[-1].size)
 
     @property
     def has_flat_output(self) -> bool:
-        """Whether Darknet's output is a list of numbers rather than maps."""
+        """Whether Darknet treats the output as a flat vector rather than as feature maps."""
         last = len(self.layers) - 1
         while last and not (self.layers[last].takes_vector or self.params[last]):
             if self.shapes[last] != self.shapes[last - 1]:
@@ -99,31 +99,25 @@ class Model:
         return ResizeMode.LETTERBOX if letter_box and not (is_pjreddie and is_yolo_v1) else ResizeMode.STRETCH
 
     def prediction_layer(self, index: int) -> int | None:
-        """The nearest layer before this one that stores weights."""
+        """Return the index of the nearest layer before this one that stores weights."""
         earlier = reversed(range(index))
         return next((i for i in earlier if any(param.name == "weights" for param in self.params[i])), None)
 
     def trace(
-        self,
-        batch: int,
-        height: int | None = None,
-        width: int | None = None,
-        *,
-        training: bool = False,
-        update: int | None = None,
+        self, batch: int, height: int = 0, width: int = 0, *, training: bool = False, step: int | None = None
     ) -> Trace:
-        """`update` counts the updates made, for layers that `stopbackward` freezes only at first."""
+        """Build the graph for this input. `step` matters if `stopbackward` freezes layers for only the first steps."""
         if batch % (steps := self.options.time_steps):
             raise DarknetError(f"time_steps={steps}, so give a multiple of {steps} rows, not {batch}", self.cfg.path)
         own = self.input_shape
         x = Tensor(batch, Shape(own.c, height or own.h, width or own.w))
-        trace = self.tracer.trace(x, training, self.tracer.frozen_layers(update))
+        trace = self.tracer.trace(x, training, self.tracer.frozen_layers(step))
         if trace.params != self.params:
             raise DarknetError(f"the net's weights fit only a {own} input, not {x.shape}; resize it", self.cfg.path)
         return trace
 
     def accepts(self, height: int, width: int) -> bool:
-        """Whether the same weights work at this input size."""
+        """Return whether the same weights work at this input size."""
         try:
             self.trace(self.options.time_steps, height, width)
         except DarknetError:
@@ -131,7 +125,7 @@ class Model:
         return True
 
     def check_trainable(self) -> None:
-        """Refuse what runs but that we cannot train as the cfg says."""
+        """Raise an error if the model has no loss, or if its cfg uses a training feature that is not implemented."""
         net = Source(self.cfg.path, self.cfg.sections[0], Warnings(self.cfg.path))
         check_implemented(NetOptions, net, training=True)
         for layer, source in zip(self.layers, self.tracer.sources, strict=True):
@@ -141,26 +135,26 @@ class Model:
 
 
 def build_model(cfg: Cfg, dialect: str | None = None, *, quiet: bool = False) -> Model:
-    """`dialect` defaults to the cfg's own key, then to alexeyab. `quiet` holds back the warnings."""
+    """Parse and check a cfg. `dialect` defaults to the cfg's own key, then to alexeyab. `quiet` hides the warnings."""
     cfg = cfg.copy()
     warnings = Warnings(cfg.path)
     try:
         return _build(cfg, dialect, warnings)
     finally:
         if not quiet:
-            warnings.report()  # before an error too: a misspelt key is often its cause
+            warnings.report()  # even after an error, since a misspelt key is often its cause
 
 
 def _build(cfg: Cfg, dialect: str | None, warnings: Warnings) -> Model:
     net, *sources = (Source(cfg.path, section, warnings) for section in cfg.sections)
-    options = parse_net(net, _settle_dialect(net, dialect))
+    options = parse_net(net, _choose_dialect(net, dialect))
     if not sources:
         raise net.error(None, "the cfg has no layers; add at least one section after [net]")
-    layers = tuple(parse_options(_layer_type(s), s, options.dialect).resolve(s, options) for s in sources)
-    return _traced(cfg, options, layers, sources)
+    layers = tuple(parse_options(_layer_type(s), s, options.dialect).resolve(s, options.dialect) for s in sources)
+    return _trace_model(cfg, options, layers, sources)
 
 
-def _traced(cfg: Cfg, options: NetOptions, layers: tuple[Layer, ...], sources: Sequence[Source]) -> Model:
+def _trace_model(cfg: Cfg, options: NetOptions, layers: tuple[Layer, ...], sources: Sequence[Source]) -> Model:
     tracer = Tracer(options, layers, sources)
     single = tracer.trace(Tensor(options.time_steps, options.input_shape), False, tracer.frozen_layers())
     if (count := sum(param.size for param in single.graph.params())) > MAX_PARAMETERS:
@@ -171,8 +165,8 @@ def _traced(cfg: Cfg, options: NetOptions, layers: tuple[Layer, ...], sources: S
     return Model(cfg, options, layers, tracer, single)
 
 
-def _settle_dialect(net: Source, wanted: str | None) -> Dialect:
-    """Choose the dialect, and record it in the cfg unless it goes without saying."""
+def _choose_dialect(net: Source, wanted: str | None) -> Dialect:
+    """Choose the dialect, and write it into the cfg if the cfg would otherwise be read in another."""
     stated = (net.section.get("dialect") or "").lower()
     name = wanted or stated or Dialect.ALEXEYAB
     if name not in list(Dialect):

@@ -1,4 +1,4 @@
-"""Finding a model's cfg, weights and class names from what the user named."""
+"""Finding a model's cfg, weights, class names and run folder from the paths that the user gave."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +38,7 @@ def find_run_folder(*files: Path) -> Path | None:
 
 
 def _has_run_record(folder: Path) -> bool:
-    """Other programs write a run.json too. Ours is told by its keys, not parsed, so that a damaged one is reported."""
+    """Other programs write a run.json too. Look for our keys without parsing, so that a damaged record counts."""
     with suppress(DarknetError):
         text = read_text(folder / RECORD_FILE, "run", limit_mb=1)
         return all(f'"{key}"' in text for key in ("data", "seed", "by_epochs"))
@@ -46,7 +46,7 @@ def _has_run_record(folder: Path) -> bool:
 
 
 def find_cfg(name_or_path: str | Path) -> Path:
-    """The file itself, a run folder's cfg, or the bundled cfg of that name."""
+    """Return the path itself, a run folder's cfg, or the bundled cfg of that name."""
     path = Path(name_or_path)
     bundled = {file.stem: file for file in sorted(BUNDLED.glob("*.cfg"))}
     name = str(name_or_path).removesuffix(".cfg")
@@ -83,19 +83,19 @@ def find_names(classes: int, cfg: Path, weights: Path | None) -> Path | None:
 
 
 def names_beside(classes: int, *beside: Path) -> Path | None:
-    """Find a model's names file, next to the first of these files that has one with this many classes.
+    """Find a names file with this many classes, searching the folder of each of these files in turn.
 
-    A file with the same stem wins. Otherwise all that fit must agree.
+    A file with the same stem wins. Otherwise, all the candidates in a folder must list the same names.
     """
     for path in beside:
-        fitting = {}
+        candidates = {}
         for file in sorted(path.parent.glob("[!.]*")):
             if file.suffix.lower() in NAMES_SUFFIXES or file.name.lower() == "classes.txt":
-                with collecting():  # nobody asked for this file, so its faults are not shown
+                with collecting():  # the user did not name this file, so do not report its problems
                     if len(names := read_names(file)) == classes:
                         if file.stem in (other.stem for other in beside):
                             return file
-                        fitting[names] = file
-        if len(fitting) == 1:
-            return next(iter(fitting.values()))
+                        candidates[names] = file
+        if len(candidates) == 1:
+            return next(iter(candidates.values()))
     return None

@@ -1,4 +1,4 @@
-"""A model with memory: parameters in a store, and programs compiled for the sizes in use."""
+"""`Network` gives a model its memory: a store of parameters, and a compiled program for each input size in use."""
 
 import copy
 from collections import OrderedDict
@@ -40,7 +40,7 @@ class Compiled:
 
 
 class Network:
-    """A net that can run, learn and be saved. Threads may share it, and a copy or a pickle of it is independent."""
+    """A network that can run, train and be saved. Threads may share it, and a copy or pickle is independent of it."""
 
     def __init__(
         self,
@@ -54,11 +54,11 @@ class Network:
     ) -> None:
         self.model = model
         self.names = tuple(names)  # empty if they are not known
-        self.run_folder: Path | None = None  # where the weights were trained, if `load` found it
+        self.run_folder: Path | None = None  # the run that trained the weights, if `load` found it
         self.seen = 0  # images trained on
         self._header = Header(PJREDDIE_VERSION if model.options.dialect is Dialect.PJREDDIE else ALEXEYAB_VERSION)
         self._device, self._threads = device, threads
-        supplied = set() if weights is None else _supplied_whole(model, Path(weights))
+        supplied = set() if weights is None else _params_in_file(model, Path(weights))
         self._allocate()
         initialize(model, self.store, seed, skip=supplied)
         if weights is not None:
@@ -67,10 +67,10 @@ class Network:
     def _allocate(self) -> None:
         self.store = create_store(self._device, self.model.graph, self._threads)
         self._compiled: OrderedDict[tuple[int, ...], Compiled] = OrderedDict()
-        self.lock = fork_safe_lock()  # All passes share the store's buffers, so whoever uses the store holds this.
+        self.lock = fork_safe_lock()  # All passes share the store's buffers, so hold this while using the store.
 
     def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray]]:
-        """Stores and programs hold raw addresses, so only the parameters' values travel."""
+        """Stores and programs hold raw addresses, so pickle only the parameters' values."""
         with self.lock:
             fields = {name: value for name, value in vars(self).items() if name not in ("store", "_compiled", "lock")}
             return fields, [self.store.read(param) for param in self.model.graph.params()]
@@ -88,15 +88,15 @@ class Network:
     def load_weights(
         self, path: str | Path, partial: bool = False, same_classes: Mapping[int, int] | None = None
     ) -> None:
-        """`partial` is for starting to train: the file may be a backbone, or come from a net with other classes."""
+        """Read a .weights file. With `partial`, it may be a backbone, or come from a network with other classes."""
         model, file = self.model, open_weights(Path(path))
         contents = match(model, file, partial)
-        unwanted = {index for index, layer in enumerate(model.layers) if partial and layer.dontload}
+        skipped = {index for index, layer in enumerate(model.layers) if partial and layer.dontload}
         with self.lock:
-            read_parameters(model, self.store, file, contents, unwanted, same_classes)
+            read_parameters(model, self.store, file, contents, skipped, same_classes)
             if contents.classes:
-                fresh = "the other classes" if same_classes else "the classes"
-                log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; {fresh} start anew")
+                which = "the other classes" if same_classes else "the classes"
+                log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; {which} start anew")
             elif (loaded := len(contents.layers)) < len(model.layers):
                 log.info(f"{path} is a backbone: loaded the first {loaded} of {len(model.layers)} layers")
             else:
@@ -108,29 +108,36 @@ class Network:
             write_parameters(self.model, self.store, Path(path), self._header.after(self.seen))
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        """The last layer's output for a float32 NCHW batch. Colour images are RGB, with values from 0 to 1."""
+        """Return the last layer's output for a float32 NCHW batch. Colour images are RGB, with values from 0 to 1."""
         with self.lock:
-            done = self._run(x, training=False)
-            y = done.program.copy_output(done.trace.outputs[-1])
+            compiled = self._run(x, training=False)
+            y = compiled.program.copy_output(compiled.trace.outputs[-1])
         return y.reshape(len(y), -1) if self.model.has_flat_output else y
 
     def run_heads(self, x: np.ndarray) -> list[np.ndarray]:
-        """The output of each of `model.heads`, as new NCHW arrays in the back end's own memory order."""
+        """Return a copy of each head's output, as an NCHW array in the back end's memory order."""
         with self.lock:
-            done = self._run(x, training=False)
-            return [done.program.output(done.trace.outputs[index]).copy(order="K") for index in self.model.heads]
+            compiled = self._run(x, training=False)
+            return [
+                compiled.program.output(compiled.trace.outputs[index]).copy(order="K") for index in self.model.heads
+            ]
 
     def accumulate_gradients(
-        self, x: np.ndarray, truths: Targets, rng: np.random.Generator, on_layer: OnLayer | None = None, offset: int = 0
+        self,
+        x: np.ndarray,
+        targets: Targets,
+        rng: np.random.Generator,
+        on_layer: OnLayer | None = None,
+        offset: int = 0,
     ) -> float:
-        """Add one mini-batch's gradients to the store's. Returns the cost, summed over the images.
+        """Add one mini-batch's gradients to the store's. Return the cost, summed over the images.
 
-        That is the mean of the heads' costs, as in Darknet, plus each cost that has a loss weight, as in Caffe.
+        The cost is the mean of the heads' costs, as in Darknet, plus each cost that has a loss weight, as in Caffe.
         `offset` is the number of images that come before `x` in this step.
         The caller holds `lock` until it has applied the gradients and advanced `seen`.
         """
-        done = self._run(x, training=True, rng=rng, offset=offset)
-        trace, program = done.trace, done.program
+        compiled = self._run(x, training=True, rng=rng, offset=offset)
+        trace, program = compiled.trace, compiled.program
         _, height, width = trace.graph.input.shape
         options = self.model.options
         seen = self.seen + offset + len(x)
@@ -138,12 +145,12 @@ class Network:
         costs, weighted, gradients = [], 0.0, dict[Tensor, np.ndarray]()
         for index in self.model.losses:
             y, layer = trace.outputs[index], self.model.layers[index]
-            cost, gradient = _loss(layer, program.output(y), truths, context)
+            cost, gradient = _loss(layer, program.output(y), targets, context)
             if layer.loss_weight is None:
                 costs.append(cost)
             else:
                 weighted, gradient = weighted + layer.loss_weight * cost, layer.loss_weight * gradient
-            if y in done.differentiable:
+            if y in compiled.differentiable:
                 gradients[y] = gradients[y] + gradient if y in gradients else gradient
         if gradients:
             program.backward(gradients, on_layer)
@@ -152,38 +159,38 @@ class Network:
     def recalibrate_batch_norm(self, mini_batches: Iterable[np.ndarray]) -> None:
         """Replace batch norm's rolling means and variances by their averages over these inputs.
 
-        Rolling values trail the weights by a hundred mini-batches, which spoils early scores.
-        Layers that were frozen in the last update keep theirs, and so do all layers if an input fails.
+        The rolling values lag the weights by about a hundred mini-batches, which spoils early scores.
+        Layers that were frozen in the last step keep their statistics, and so do all layers if an input fails.
         """
-        kept: dict[Param, float] = {}  # the share of the zeros that they are reset to
+        zero_weight: dict[Param, float] = {}  # weight of the zero start in each running average, for bias correction
         final: dict[Param, np.ndarray] = {}
         rng = np.random.default_rng(0)
         with self.lock:
             try:
                 for x in map(self._as_batch, mini_batches):
                     compiled = self._compile_at(x.shape, self.seen // self.model.options.images_per_update - 1)
-                    for param, share in running_average_decays(compiled.trace.graph).items():
-                        if param not in kept:
+                    for param, decay in running_average_decays(compiled.trace.graph).items():
+                        if param not in zero_weight:
                             final[param] = self.store.read(param)
                             self.store.write(param, np.zeros(param.shape, np.float32))
-                        kept[param] = kept.get(param, 1.0) * share
+                        zero_weight[param] = zero_weight.get(param, 1.0) * decay
                     compiled.forward(x, rng)
-                final = {param: self.store.read(param) / (1 - share) for param, share in kept.items()}
+                final = {param: self.store.read(param) / (1 - decay) for param, decay in zero_weight.items()}
             except MemoryError:
-                raise self._lack_of_memory(self.model.options.mini_batch, training=True) from None
+                raise self._out_of_memory(self.model.options.mini_batch, training=True) from None
             finally:
                 for param, values in final.items():
                     self.store.write(param, values)
 
     def reserve(self, shape: tuple[int, ...], arenas: Iterable[Arena]) -> None:
-        """Get ready to train on mini-batches of this shape. A store makes an arena when it is first used."""
+        """Allocate now what training on mini-batches of this shape needs, so that a lack of memory shows early."""
         try:
             with self.lock:
                 for arena, param in product(arenas, self.model.graph.params()[:1]):
                     self.store.read(param, arena)
                 self._compile(shape, training=True)
         except MemoryError:
-            raise self._lack_of_memory(shape[0], training=True) from None
+            raise self._out_of_memory(shape[0], training=True) from None
 
     def _run(self, x: np.ndarray, training: bool, rng: np.random.Generator | None = None, offset: int = 0) -> Compiled:
         x = self._as_batch(x)
@@ -191,11 +198,11 @@ class Network:
             compiled = self._compile(x.shape, training, offset)
             compiled.forward(x, rng)
         except MemoryError:
-            raise self._lack_of_memory(len(x), training) from None
+            raise self._out_of_memory(len(x), training) from None
         return compiled
 
-    def _lack_of_memory(self, images: int, training: bool) -> DarknetError:
-        remedy = "raise subdivisions" if training else "use fewer"
+    def _out_of_memory(self, images: int, training: bool) -> DarknetError:
+        remedy = "raise subdivisions" if training else "pass fewer at once"
         return DarknetError(f"not enough memory for {images} images; {remedy}", self.model.cfg.path)
 
     def _as_batch(self, x: np.ndarray) -> np.ndarray:
@@ -205,21 +212,21 @@ class Network:
         if x.ndim != 4 or x.shape[1] != shape.c or not x.size or x.dtype.kind != "f":
             raise DarknetError(
                 f"the input must be floats of shape (images, {shape.c}, {shape.h}, {shape.w}), "
-                f"not {x.dtype} of shape {x.shape}; for a picture, use detect or classify",
+                f"not {x.dtype} of shape {x.shape}; for an image, use detect or classify",
                 self.model.cfg.path,
             )
         return np.ascontiguousarray(x, np.float32)
 
     def _compile(self, shape: tuple[int, ...], training: bool, offset: int = 0) -> Compiled:
-        update = (self.seen + offset) // self.model.options.images_per_update
-        return self._compile_at(shape, update if training else None)
+        step = (self.seen + offset) // self.model.options.images_per_update
+        return self._compile_at(shape, step if training else None)
 
-    def _compile_at(self, shape: tuple[int, ...], update: int | None) -> Compiled:
-        """The program that trains after this many updates, or with None the one for inference."""
-        training = update is not None
-        key = (*shape, training, self.model.tracer.frozen_layers(update))
+    def _compile_at(self, shape: tuple[int, ...], step: int | None) -> Compiled:
+        """Return the training program for this step, or the inference program if `step` is None."""
+        training = step is not None
+        key = (*shape, training, self.model.tracer.frozen_layers(step))
         if key not in self._compiled:
-            trace = self.model.trace(shape[0], *shape[2:], training=training, update=update)
+            trace = self.model.trace(shape[0], *shape[2:], training=training, step=step)
             if len(self._compiled) == CACHED_PROGRAMS:
                 self._compiled.popitem(last=False)
             self._compiled[key] = Compiled(trace, self.store)
@@ -228,22 +235,22 @@ class Network:
 
 
 def running_average_decays(graph: Graph) -> dict[Param, float]:
-    """The rolling means and variances that are not frozen, each with the share of it that outlasts a mini-batch."""
-    kept: dict[Param, float] = {}
+    """Return each rolling mean and variance that is not frozen, with the factor that one mini-batch decays it by."""
+    decays: dict[Param, float] = {}
     for node in graph.nodes:
         if isinstance(node.op, BatchNorm) and not node.op.is_frozen:
-            kept |= {param: kept.get(param, 1.0) * (1 - node.op.momentum) for param in node.params[2:]}
-    return kept
+            decays |= {param: decays.get(param, 1.0) * (1 - node.op.momentum) for param in node.params[2:]}
+    return decays
 
 
-def _loss(layer: Layer, output: np.ndarray, truths: Targets, context: LossContext) -> tuple[float, np.ndarray]:
+def _loss(layer: Layer, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
     if isinstance(layer, Head):
-        return layer.loss(output, truths, context)
-    # A plain sum over the batch, so it undoes the trainer's division by the number of images.
+        return layer.loss(output, targets, context)
+    # This loss is a sum over the batch, so undo the trainer's division by the number of images.
     return context.batch * float(output.sum(dtype=np.float64)), np.full_like(output, context.batch)
 
 
-def _supplied_whole(model: Model, weights: Path) -> set[Param]:
-    """The parameters that need no first values. A file that does not fit is refused before anything is allocated."""
-    layout = match(model, open_weights(weights), partial=False).layers
-    return {stored.param for arrays in layout for stored in arrays if stored.rows is None}
+def _params_in_file(model: Model, weights: Path) -> set[Param]:
+    """Return the parameters that the file fills completely. A file that does not fit is refused before allocating."""
+    layers = match(model, open_weights(weights), partial=False).layers
+    return {stored.param for arrays in layers for stored in arrays if stored.rows is None}

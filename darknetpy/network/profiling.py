@@ -1,4 +1,4 @@
-"""Where a net's time goes on the cpu back end."""
+"""Timing each layer of a network on the cpu back end."""
 
 import time
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from darknetpy.network.model import Model
 from darknetpy.network.weights import initialize
 
 MIN_PASSES = 3
-PRODUCTS_IN_TRAINING = 3  # forward, the data gradient and the weight gradient
+GEMMS_IN_TRAINING = 3  # forward, the data gradient and the weight gradient
 
 
 @dataclass(frozen=True)
 class LayerTime:
-    """Per image. A layer that is fused into an earlier one, or is only a view, takes no time of its own."""
+    """A layer's cost per image. A layer that is fused into an earlier one, or is only a view, takes no time."""
 
     seconds: float
     flops: int
@@ -32,7 +32,7 @@ class Profile:
 
 
 def profile(model: Model, batch: int, training: bool, threads: int | None, seconds: float) -> Profile:
-    """Each layer's median time on random weights and input, without the heads' losses or the update."""
+    """Measure each layer's median time on random weights and input, without the losses or the optimizer step."""
     store, graph = CpuStore(model.graph, threads), model.trace(batch, training=training).graph
     initialize(model, store, seed=0)
     program, x = store.compile(graph), np.random.default_rng(0).random((batch, *model.input_shape), np.float32)
@@ -41,7 +41,7 @@ def profile(model: Model, batch: int, training: bool, threads: int | None, secon
     while len(passes) < MIN_PASSES or time.perf_counter() < end:
         times = program.timed_pass(x)
         passes.append([times.get(index, 0.0) / batch for index in range(len(model.layers))])
-    products = [PRODUCTS_IN_TRAINING - (index == 0) if training else 1 for index in range(len(model.layers))]
-    flops = np.multiply(model.flops, products).tolist()
+    gemms = [GEMMS_IN_TRAINING - (index == 0) if training else 1 for index in range(len(model.layers))]
+    flops = np.multiply(model.flops, gemms).tolist()
     layers = [LayerTime(*pair) for pair in zip(np.median(passes, axis=0).tolist(), flops, strict=True)]
     return Profile(layers, TARGET.name, store.threads, peak_flops(store.threads))

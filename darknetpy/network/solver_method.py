@@ -1,4 +1,4 @@
-"""The update method that the keys of [net] choose."""
+"""Choosing the optimizer from the keys of [net]."""
 
 from darknetpy.backends.updates import Method
 from darknetpy.layers.net import NetOptions

@@ -1,4 +1,4 @@
-"""What `darknetpy info` reports. Shapes are [channels, height, width]."""
+"""The summary of a model that `darknetpy info` reports. Shapes are [channels, height, width]."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import find_cfg
 from darknetpy.network.weights import match
 
-LONGEST_SETTINGS = 24
+MAX_SETTINGS_LENGTH = 24
 
 
 def summarize(cfg: str, weights: Path | None, dialect: str | None) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def summarize(cfg: str, weights: Path | None, dialect: str | None) -> dict[str, 
 def _layer(model: Model, index: int) -> dict[str, Any]:
     return {
         "type": model.layers[index].kind,
-        "settings": _settings(model.cfg.sections[index + 1])[:LONGEST_SETTINGS],
+        "settings": _settings(model.cfg.sections[index + 1])[:MAX_SETTINGS_LENGTH],
         "output": list(model.shapes[index]),
         "parameters": sum(param.size for param in model.params[index]),
         "flops": model.flops[index],
@@ -40,7 +40,7 @@ def _layer(model: Model, index: int) -> dict[str, Any]:
 
 
 def _settings(section: Section) -> str:
-    """The few keys that tell layers of one kind apart at a glance, such as `3x3/2 leaky`."""
+    """Return the few settings that tell layers of one type apart at a glance, such as `3x3/2 leaky`."""
     size, stride = section.get("size"), section.get("stride")
     window = (f"{size}x{size}" if size else "") + (f"/{stride}" if stride not in (None, "1") else "")
     if section.name == "upsample":

@@ -1,4 +1,8 @@
-"""Matching a .weights file to a model. The file has no names or shapes, so its size is all that there is to go by."""
+"""Initializing, reading and writing a model's parameters.
+
+A .weights file is a header and raw floats, with no names or shapes. So `match` has only the file's size to tell
+whether it holds the whole model, a backbone (the first layers), or the same model with another number of classes.
+"""
 
 from bisect import bisect_left
 from collections.abc import Collection, Mapping
@@ -18,45 +22,45 @@ from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.parts import BATCH_NORM_ARRAYS
 from darknetpy.network.model import Model
 
-Layout = list[list[Stored]]  # by layer
+LayerArrays = list[list[Stored]]  # the stored arrays of each layer
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a weights file holds."""
+    """The arrays that a weights file holds."""
 
-    layers: Layout  # shorter than the net for a backbone
-    classes: int | None = None  # if they are not the net's
+    layers: LayerArrays  # a backbone has fewer layers than the model
+    classes: int | None = None  # the file's number of classes, if it differs from the model's
 
 
-def layout_to_save(model: Model, header: Header) -> Layout:
+def arrays_to_save(model: Model, header: Header) -> LayerArrays:
     pairs = zip(model.layers, model.params, strict=True)
     return [[] if layer.dontsave else layer.stored(params, header) for layer, params in pairs]
 
 
-def layout_to_load(model: Model, header: Header) -> Layout:
-    layout = []
+def arrays_to_load(model: Model, header: Header) -> LayerArrays:
+    layers = []
     for layer, params in zip(model.layers, model.params, strict=True):
         arrays = [] if layer.dontload else layer.stored(params, header)
         if layer.dontloadscales:
             arrays = [stored for stored in arrays if not stored.param.name.endswith(BATCH_NORM_ARRAYS)]
         if layer.numload and layer.kind == "convolutional":
             arrays = [replace(stored, rows=layer.numload) for stored in arrays]
-        layout.append(arrays)
-    return layout
+        layers.append(arrays)
+    return layers
 
 
 def match(model: Model, file: WeightsFile, partial: bool) -> Contents:
-    """`partial` also accepts a backbone, or the same net with other classes."""
-    layout = layout_to_load(model, file.header)
-    for whole in (layout, layout_to_save(model, file.header)):
-        if _ends(whole, file.header)[-1] == file.size:
+    """Work out what the file holds. `partial` also accepts a backbone, or the same model with other classes."""
+    layers = arrays_to_load(model, file.header)
+    for whole in (layers, arrays_to_save(model, file.header)):
+        if _end_offsets(whole, file.header)[-1] == file.size:
             return Contents(whole)
-    ends = _ends(layout, file.header)
+    ends = _end_offsets(layers, file.header)
     is_backbone = file.size > file.header.size and file.size in ends
-    backbone = Contents(layout[: ends.index(file.size) + 1]) if is_backbone else None
-    other = _with_other_classes(model, layout, file)
-    # Both may fit by chance. Darknet writes backbones with no images seen.
+    backbone = Contents(layers[: ends.index(file.size) + 1]) if is_backbone else None
+    other = _with_other_classes(model, layers, file)
+    # Both sizes may match by chance. Darknet writes backbones with `seen` = 0, which breaks the tie.
     contents = (other or backbone) if file.header.seen else (backbone or other)
     if contents and partial:
         return contents
@@ -69,31 +73,31 @@ def match(model: Model, file: WeightsFile, partial: bool) -> Contents:
 
 
 def prediction_layer_sizes(model: Model, classes: int) -> dict[int, int]:
-    """The layers whose number of outputs depends on the classes, each with that number."""
+    """Return the prediction layers' indices, each with the number of outputs that it needs for this many classes."""
     needs = {index: head.inputs_needed(classes) for index, head in model.detector_heads.items()}
     sizes = {model.prediction_layer(index): size for index, size in (needs or {len(model.layers): classes}).items()}
     return {index: size for index, size in sizes.items() if index is not None}
 
 
-def _ends(layout: Layout, header: Header) -> list[int]:
-    """The byte at which each layer ends."""
-    sizes = (sum(prod(stored.shape) for stored in arrays) * VALUE.itemsize for arrays in layout)
+def _end_offsets(layers: LayerArrays, header: Header) -> list[int]:
+    """Return the file offset at which each layer ends."""
+    sizes = (sum(prod(stored.shape) for stored in arrays) * VALUE.itemsize for arrays in layers)
     return list(accumulate(sizes, initial=header.size))[1:]
 
 
-def _with_other_classes(model: Model, layout: Layout, file: WeightsFile) -> Contents | None:
-    def resized(classes: int) -> Layout:
+def _with_other_classes(model: Model, layers: LayerArrays, file: WeightsFile) -> Contents | None:
+    def resized(classes: int) -> LayerArrays:
         sizes = prediction_layer_sizes(model, classes)
-        return [[replace(stored, rows=sizes.get(i, stored.rows)) for stored in row] for i, row in enumerate(layout)]
+        return [[replace(stored, rows=sizes.get(i, stored.rows)) for stored in row] for i, row in enumerate(layers)]
 
     def size(classes: int) -> int:
-        return _ends(resized(classes), file.header)[-1]
+        return _end_offsets(resized(classes), file.header)[-1]
 
     per_class = size(2) - size(1)
-    if not (model.heads and per_class and size(model.classes) == _ends(layout, file.header)[-1]):
+    if not (model.heads and per_class and size(model.classes) == _end_offsets(layers, file.header)[-1]):
         return None
-    extra, left_over = divmod(file.size - size(1), per_class)
-    return None if left_over or extra < 0 else Contents(resized(extra + 1), extra + 1)
+    extra, remainder = divmod(file.size - size(1), per_class)
+    return None if remainder or extra < 0 else Contents(resized(extra + 1), extra + 1)
 
 
 def _diagnosis(model: Model, file: WeightsFile, ends: list[int], contents: Contents | None) -> str:
@@ -131,13 +135,13 @@ def read_parameters(
     skip: Collection[int],
     same_classes: Mapping[int, int] | None = None,
 ) -> None:
-    """Overwrite whatever the file holds, but for the layers in `skip`.
+    """Copy the file's arrays into the store, except for the layers in `skip`.
 
-    `same_classes` gives the file's class for some of ours, and the rest keep their first values.
+    `same_classes` maps some of the model's classes to the file's. The other classes keep their initial weights.
     """
     is_renumbered = contents.classes or same_classes is not None
     resized = prediction_layer_sizes(model, contents.classes or model.classes) if is_renumbered else {}
-    start, damaged = 0, set()
+    start, non_finite = 0, set()
     for index, arrays in enumerate(contents.layers):
         for stored in arrays:
             values = _read(file, start, stored)
@@ -145,15 +149,16 @@ def read_parameters(
             if index in skip:
                 continue
             if not np.isfinite(values).all():
-                damaged.add(index)
+                non_finite.add(index)
             if index in resized:
-                values = _keep_known_rows(model, index, store.read(stored.param), values, same_classes or {})
+                values = _transfer_rows(model, index, store.read(stored.param), values, same_classes or {})
             elif values.shape != stored.param.shape:
-                values = _keep_first_rows(store.read(stored.param), values)
+                current = store.read(stored.param)  # `numload` gives only the first filters
+                values = np.concatenate([values[: len(current)], current[len(values) :]])
             store.write(stored.param, values)
-    if damaged:
+    if non_finite:
         warn(
-            f"{len(damaged)} layer(s), first layer {min(damaged)}, hold NaN or infinite values; "
+            f"{len(non_finite)} layer(s), first layer {min(non_finite)}, hold NaN or infinite values; "
             "the run that saved them had diverged, so use an earlier checkpoint",
             file.path,
         )
@@ -164,7 +169,7 @@ def write_parameters(model: Model, store: Store, path: Path, header: Header) -> 
         values = store.read(stored.param)
         return values.reshape(len(values), -1).T if stored.transposed else values
 
-    write_weights(path, header, (as_stored(stored) for arrays in layout_to_save(model, header) for stored in arrays))
+    write_weights(path, header, (as_stored(stored) for arrays in arrays_to_save(model, header) for stored in arrays))
 
 
 def _read(file: WeightsFile, start: int, stored: Stored) -> np.ndarray:
@@ -172,24 +177,22 @@ def _read(file: WeightsFile, start: int, stored: Stored) -> np.ndarray:
     return (values.reshape(-1, stored.shape[0]).T if stored.transposed else values).reshape(stored.shape)
 
 
-def _keep_first_rows(own: np.ndarray, found: np.ndarray) -> np.ndarray:
-    own[: len(found)] = found[: len(own)]
-    return own
-
-
-def _keep_known_rows(
-    model: Model, prediction_layer: int, own: np.ndarray, found: np.ndarray, same_classes: Mapping[int, int]
+def _transfer_rows(
+    model: Model, prediction_layer: int, current: np.ndarray, found: np.ndarray, same_classes: Mapping[int, int]
 ) -> np.ndarray:
-    """Of a layer trained for other classes, the rows for each anchor's box, objectness and shared classes apply."""
+    """From a layer trained for other classes, copy the rows for boxes, objectness and the classes in common."""
     head = model.detector_heads.get(prediction_layer + 1)
-    if not model.is_detector and len(own) == model.classes:
+    if not model.is_detector and len(current) == model.classes:
         anchors, entries = 1, 0
     elif isinstance(head, AnchoredHead):
         anchors, entries = len(head.own_anchors), head.objectness + 1
     else:
-        return own
-    merged, found = own.reshape(anchors, len(own) // anchors, -1), found.reshape(anchors, len(found) // anchors, -1)
+        return current
+    merged, found = (
+        current.reshape(anchors, len(current) // anchors, -1),
+        found.reshape(anchors, len(found) // anchors, -1),
+    )
     merged[:, :entries] = found[:, :entries]
-    for ours, theirs in same_classes.items():
-        merged[:, entries + ours] = found[:, entries + theirs]
-    return merged.reshape(own.shape)
+    for model_class, file_class in same_classes.items():
+        merged[:, entries + model_class] = found[:, entries + file_class]
+    return merged.reshape(current.shape)

@@ -75,7 +75,7 @@ def test_bad_labels():
     [
         ("reshape shape=0,5,-1", "does not fill the shape"),
         ("reshape shape=0,-1,-1", "one -1"),
-        ("reshape shape=2,-1", "keep the images apart"),
+        ("reshape shape=2,-1", "keep the batch axis"),
         ("reshape shape=0 axis=4", "a 0 copies an axis"),
         ("flatten axis=3 end_axis=2", "may not come before"),
         ("pooling size=2 padding=2", "lower the padding"),

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.tree import read_map
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import HeadActivation
@@ -16,8 +16,7 @@ from darknetpy.layers.heads.assign import PredictionIndex, by_anchor
 from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import find_file, not_found
 from darknetpy.layers.heads.targets import GroundTruth, Targets, ground_truth_of
-from darknetpy.layers.net import NetOptions
-from darknetpy.layers.options import Source, option
+from darknetpy.layers.options import Dialect, Source, option
 
 DEFAULT_ANCHOR = 0.5
 ZERO_ANCHOR = 1e-3  # replaces an anchor side of 0, to avoid dividing by zero
@@ -43,7 +42,7 @@ class AnchoredHead(DetectorHead):
         0.5, "Initial objectness of an untrained head; our own key", minimum=1e-6, maximum=0.999999
     )
     class_map: tuple[int, ...] = ()
-    map_error: str = ""  # raised when training starts, because inference does not need the map file
+    missing_map: Location | None = None  # an error only in training, because inference does not need the map file
 
     @property
     def own_anchors(self) -> tuple[int, ...]:
@@ -62,7 +61,7 @@ class AnchoredHead(DetectorHead):
         biases[:, self.objectness] = np.log(self.object_prior / (1 - self.object_prior))
         return biases.ravel()
 
-    def resolve(self, source: Source, net: NetOptions) -> Self:
+    def resolve(self, source: Source, dialect: Dialect) -> Self:
         return replace(self, anchors=self._checked_anchors(source))._with_map(source)
 
     def _checked_anchors(self, source: Source) -> tuple[float, ...]:
@@ -82,7 +81,7 @@ class AnchoredHead(DetectorHead):
             return self
         if path := find_file(source, "map", self.map):
             return replace(self, class_map=read_map(path, self.classes))
-        return replace(self, map_error=str(source.error("map", not_found("map", self.map))))
+        return replace(self, missing_map=source.location("map"))
 
     def _activate_entries(
         self, context: Context, box: Sequence[bool], rest: tuple[bool, bool], centre_scale: float
@@ -102,8 +101,8 @@ class AnchoredHead(DetectorHead):
         return Grid(output.shape[2], output.shape[3], anchors)
 
     def ground_truth(self, targets: Targets) -> GroundTruth:
-        if self.map_error:
-            raise DarknetError(self.map_error)
+        if self.missing_map:
+            raise DarknetError(not_found("map", self.map), self.missing_map)
         found = ground_truth_of(targets, len(self.class_map) or self.classes)
         return found._replace(class_id=np.array(self.class_map)[found.class_id]) if self.class_map else found
 

@@ -15,7 +15,6 @@ from darknetpy.layers.heads.assign import Assignments, all_predictions, best_mat
 from darknetpy.layers.heads.base import LossContext, Size, sum_of_squares
 from darknetpy.layers.heads.hierarchy import check_tree_size, load_tree, path_probabilities, path_targets, without_tree
 from darknetpy.layers.heads.targets import GroundTruth, Targets
-from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Dialect, Source, option
 
 PRIOR_IMAGES = 12800  # images
@@ -51,10 +50,10 @@ class Region(AnchoredHead):
     logistic_classes: bool = False
     falls_back_to_root: bool = False
 
-    def resolve(self, source: Source, net: NetOptions) -> Self:
-        pjreddie = net.dialect is Dialect.PJREDDIE
+    def resolve(self, source: Source, dialect: Dialect) -> Self:
+        pjreddie = dialect is Dialect.PJREDDIE
         return replace(
-            super().resolve(source, net),
+            super().resolve(source, dialect),
             hierarchy=load_tree(source, self.tree),
             favours_small_boxes=pjreddie,
             logistic_classes=pjreddie and not (self.softmax or self.tree),

@@ -14,7 +14,6 @@ from darknetpy.layers.heads.base import LossContext
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.layers.heads.yolo_loss import YoloLoss
-from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import Dialect, Source, option
 
 
@@ -37,9 +36,9 @@ class Yolo(YoloBase):
     ignore_needs_class: bool = True  # `ignore_thresh` applies only if some class scores above MIN_CLASS_TO_IGNORE
     sums_box_grads: bool = True  # if False, a prediction keeps only the gradient of its last assigned box
 
-    def resolve(self, source: Source, net: NetOptions) -> Self:
-        is_later_fork = net.dialect is not Dialect.PJREDDIE
-        return replace(super().resolve(source, net), ignore_needs_class=is_later_fork, sums_box_grads=is_later_fork)
+    def resolve(self, source: Source, dialect: Dialect) -> Self:
+        is_later_fork = dialect is not Dialect.PJREDDIE
+        return replace(super().resolve(source, dialect), ignore_needs_class=is_later_fork, sums_box_grads=is_later_fork)
 
     def forward(self, context: Context) -> Tensor:
         prediction_layer = context.layers[context.index - 1] if context.index else None

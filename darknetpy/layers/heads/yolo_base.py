@@ -11,8 +11,7 @@ from darknetpy.layers.heads.anchored import AnchoredHead, Grid
 from darknetpy.layers.heads.assign import Assignments, cells_of
 from darknetpy.layers.heads.base import MAX_ANCHORS, Size
 from darknetpy.layers.heads.targets import GroundTruth
-from darknetpy.layers.net import NetOptions
-from darknetpy.layers.options import Source, option
+from darknetpy.layers.options import Dialect, Source, option
 
 
 class YoloBase(AnchoredHead):
@@ -55,7 +54,7 @@ class YoloBase(AnchoredHead):
         counts = np.maximum(self.counters_per_class, 1).astype(np.float32)
         return (counts.max() / counts).clip(0, self.max_delta)
 
-    def resolve(self, source: Source, net: NetOptions) -> Self:
+    def resolve(self, source: Source, dialect: Dialect) -> Self:
         if len(self.counters_per_class) not in (0, self.classes):
             raise source.error(
                 "counters_per_class",
@@ -65,7 +64,7 @@ class YoloBase(AnchoredHead):
         if len(set(self.mask)) < len(self.mask):
             source.warn("mask", "mask names an anchor twice, and only the first is given objects; correct the list")
         head = replace(self, num=self._checked_num(source))
-        return super(YoloBase, head).resolve(source, net)
+        return super(YoloBase, head).resolve(source, dialect)
 
     def _checked_num(self, source: Source) -> int:
         highest, listed = max(self.own_anchors), min(len(self.anchors) // 2, MAX_ANCHORS)

@@ -19,8 +19,7 @@ from darknetpy.layers.heads.base import (
     sum_of_squares,
 )
 from darknetpy.layers.heads.targets import Targets, ground_truth_of
-from darknetpy.layers.net import NetOptions
-from darknetpy.layers.options import Source, option
+from darknetpy.layers.options import Dialect, Source, option
 
 RANDOM_IMAGES = 64000  # images
 SMALL_AREA = 0.1
@@ -58,7 +57,7 @@ class YoloV1(DetectorHead):
     def inputs_needed(self, classes: int) -> int:
         return self.side**2 * (classes + 5 * self.num)
 
-    def resolve(self, source: Source, net: NetOptions) -> "YoloV1":
+    def resolve(self, source: Source, dialect: Dialect) -> "YoloV1":
         for key in ("joint", "objectness", "background"):
             if source.section.get(key):
                 raise source.error(
