@@ -20,7 +20,7 @@ OptionsT = TypeVar("OptionsT", bound="Options")
 
 FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 INTEGER = re.compile(r"[-+]?\d*", re.ASCII)
-LARGEST_INTEGER = 2**31 - 1
+MAX_INTEGER = 2**31 - 1
 MAX_FLOAT = 3.4e38
 
 
@@ -204,7 +204,7 @@ def _number(source: Source, name: str, kind: type, option: Option, text: str) ->
     if kind is not float:
         digits = INTEGER.findall(text)[0]
         value = float(digits) if digits.strip("+-") else 0.0
-    largest = MAX_FLOAT if kind is float else LARGEST_INTEGER
+    largest = MAX_FLOAT if kind is float else MAX_INTEGER
     low = -largest if option.minimum is None else option.minimum
     high = largest if option.maximum is None else option.maximum
     if not low <= value <= high:

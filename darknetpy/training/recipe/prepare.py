@@ -14,7 +14,7 @@ from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, read_cfg
-from darknetpy.layers.options import LARGEST_INTEGER
+from darknetpy.layers.options import MAX_INTEGER
 from darknetpy.network.model import Model, build_model
 from darknetpy.system import machine_memory
 from darknetpy.training.batches import InputSizes
@@ -55,7 +55,7 @@ class Limit:
             raise DarknetError(f"{' and '.join(given)} each set the length of the run; give one of them")
         for name, value in given.items():
             kind, word = (Integral, "whole number") if name == "max_batches" else (Real, "number")
-            most = MAX_MINUTES if name == "minutes" else LARGEST_INTEGER
+            most = MAX_MINUTES if name == "minutes" else MAX_INTEGER
             if not (isinstance(value, kind) and 0 < float(value) <= most):
                 raise DarknetError(f"{name} must be a {word} above 0 and at most {most:.0f}, not {value!r}")
 
@@ -158,9 +158,9 @@ def draft_of(cfg: Cfg, dialect: str | None) -> Model:
 def _fit_length(cfg: Cfg, model: Model, limit: Limit, images: int, kept: frozenset[str], done: int) -> list[str]:
     options = model.options
     if limit.epochs:
-        updates = min(done + math.ceil(limit.epochs * images / options.images_per_update), LARGEST_INTEGER)
+        updates = min(done + math.ceil(limit.epochs * images / options.images_per_update), MAX_INTEGER)
     elif limit.minutes and options.max_batches <= done:
-        updates = min(done + FIRST_GUESS, LARGEST_INTEGER)
+        updates = min(done + FIRST_GUESS, MAX_INTEGER)
     else:
         updates = limit.max_batches or options.max_batches
     if 0 < updates <= done:
