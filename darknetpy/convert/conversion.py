@@ -23,7 +23,7 @@ from darknetpy.formats.weights import open_weights
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
 from darknetpy.network.model import Model, build_model
-from darknetpy.network.model_files import find_cfg, find_names, find_run_folder, find_weights, with_run_defaults
+from darknetpy.network.model_files import find_cfg, find_names, find_run_folder, find_weights, with_run_settings
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
@@ -83,11 +83,11 @@ def plan(request: Request) -> Conversion:
     if weights is None and path.parent == Path(request.cfg):
         weights = find_weights(path.parent)
     header = open_weights(weights).header if weights else None
-    cfg = with_run_defaults(legacy_cfg.read_modernized(path, request.dialect, request.as_of, report))
+    cfg = legacy_cfg.read_modernized(path, request.dialect, request.as_of, report)
     fork = Dialect(request.target) if request.target in list(Dialect) else None
     if request.classes:
         edits.undo_class_edit(cfg)
-    source = build_model(cfg, request.dialect)
+    source = build_model(with_run_settings(cfg, weights), request.dialect)
     values = _read_values(source, weights, request.layers) if weights else verify.random_values(source)
     draft = Draft(source, values, header, report)
 

@@ -14,7 +14,7 @@ from darknetpy.formats.run_files import RECORD_FILE
 from darknetpy.formats.weights import open_weights
 from darknetpy.inference.predict import Detection, Prediction, classify, detect
 from darknetpy.network.model import Model, build_model
-from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_defaults
+from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_settings
 from darknetpy.network.network import Network
 
 
@@ -53,16 +53,16 @@ def load(
     Without weights, the network is initialized randomly from `seed`. `names` is a .names file or a list; by
     default it is the file beside the weights or the cfg that has one name for each class.
     """
-    path = find_cfg(cfg)
+    path, weights = find_cfg(cfg), None if weights is None else Path(weights)
     if weights is None and path.parent == Path(cfg):
         weights = best_weights(path.parent)
         _check_trained(weights)
-    model = build_model(with_run_defaults(read_cfg(path)), dialect)
+    model = build_model(with_run_settings(read_cfg(path), weights), dialect)
     if names is None:
-        names = find_names(model.classes, path, None if weights is None else Path(weights))
+        names = find_names(model.classes, path, weights)
     net = Net(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)
     if weights is not None:
-        net.run_folder = find_run_folder(Path(weights), path)
+        net.run_folder = find_run_folder(weights, path)
     return net
 
 

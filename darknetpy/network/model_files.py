@@ -1,11 +1,12 @@
 """Finding a model's cfg, weights, class names and run folder from the paths that the user gave."""
 
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from darknetpy.diagnostics import collecting
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.cfg import Cfg
+from darknetpy.formats.cfg import Cfg, Section, read_cfg
 from darknetpy.formats.files import read_text
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import (
@@ -16,17 +17,57 @@ from darknetpy.formats.run_files import (
     RECORD_FILE,
     SPLITS_FILE,
 )
+from darknetpy.layers.base import LAYERS, Layer
+from darknetpy.layers.heads.anchored import AnchoredHead
 
 PACKAGE = Path(__file__).parent.parent
 BUNDLED = PACKAGE / "cfg" if (PACKAGE / "cfg").is_dir() else PACKAGE.parent / "cfg"  # in a wheel; in a checkout
+IMAGE_KEYS, ANCHOR_KEYS = ("antialias", "pixel_range", "blend_alpha"), ("anchors", "mask", "num")
 NAMES_SUFFIXES = (".names", ".labels")
 
 
-def with_run_defaults(cfg: Cfg) -> Cfg:
-    """Version 1 runs trained on antialiased images, and their cfgs do not say so."""
+def with_run_settings(cfg: Cfg, weights: Path | None) -> Cfg:
+    """Add to the cfg what training chose for these weights, which only their run folder's own cfg records."""
+    folder = weights and find_run_folder(weights)
+    if folder and (folder / CFG_FILE).resolve() != cfg.path.resolve():
+        trained = _with_version_1_defaults(read_cfg(folder / CFG_FILE))
+        # If the heads differ, the weights were only copied into the run folder, as pretrained ones may be.
+        if _head_sizes(trained) == _head_sizes(cfg) and (taken := _copy_settings(trained, cfg)):
+            log.info(f"Using {', '.join(taken)} from {trained.path}, because the weights were trained that way")
+    return _with_version_1_defaults(cfg)
+
+
+def _with_version_1_defaults(cfg: Cfg) -> Cfg:
+    """Version 1 runs trained on antialiased images, but their cfgs do not say so."""
     if cfg.path.name == CFG_FILE and _has_run_record(cfg.path.parent) and not cfg.sections[0].get("antialias"):
         cfg.sections[0].set("antialias", "1")
     return cfg
+
+
+def _copy_settings(trained: Cfg, cfg: Cfg) -> list[str]:
+    """Copy the image keys that `cfg` does not state, and any anchors that differ. Return what was copied."""
+    net, taken = cfg.sections[0], []
+    for key in IMAGE_KEYS:
+        if not net.get(key) and (value := trained.sections[0].get(key)):
+            net.set(key, value)
+            taken.append(f"{key}={value}")
+    for (_, source), (_, head) in zip(_anchored_heads(trained), _anchored_heads(cfg), strict=True):
+        for key in ANCHOR_KEYS:
+            if (value := source.get(key) or "").replace(" ", "") != (head.get(key) or "").replace(" ", ""):
+                head.remove(key)
+                if value:
+                    head.set(key, value)
+                taken.append("the anchors")
+    return list(dict.fromkeys(taken))
+
+
+def _anchored_heads(cfg: Cfg) -> list[tuple[Section, Section]]:
+    """Return a (previous section, head) pair for each head that has anchors."""
+    return [pair for pair in pairwise(cfg.sections) if issubclass(LAYERS.get(pair[1].name, Layer), AnchoredHead)]
+
+
+def _head_sizes(cfg: Cfg) -> list[tuple[str | None, ...]]:
+    return [(head.name, head.get("classes"), before.get("filters")) for before, head in _anchored_heads(cfg)]
 
 
 def find_run_folder(*files: Path) -> Path | None:
