@@ -1,11 +1,12 @@
-"""Running a net over a split."""
+"""Scoring a net on a dataset."""
 
 from collections.abc import Sequence
 from os import PathLike
 
 from darknetpy.data.cache import readable_samples
-from darknetpy.data.datasets.dataset import Dataset, Sample, are_numbers, open_dataset
+from darknetpy.data.datasets.dataset import Dataset, are_numbers, open_dataset
 from darknetpy.data.datasets.holdout import find_split_record, scored_samples
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError, UnreadableError, warn
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
@@ -69,12 +70,12 @@ def score_samples(
 
 
 def _check_classes(model: Model, dataset: Dataset) -> None:
-    """A model without names can be scored only where the dataset says which number each class has."""
-    counts = f"{dataset.source} has {len(dataset.names)} classes, but {model.cfg.path} has {model.classes}"
+    """Check that the dataset's classes can be paired with the model's, by name or by number."""
+    counts = f"the dataset has {len(dataset.names)} classes, but {model.cfg.path} has {model.classes}"
     remedy = "give the model's class names, in its order, with --names FILE (in Python, names= in load)"
     if len(dataset.names) > model.classes:
-        raise DarknetError(f"{counts}; use the model that was trained on this dataset")
+        raise DarknetError(f"{counts}; use the model that was trained on it", dataset.source)
     if len(dataset.names) < model.classes and not are_numbers(dataset.names):
-        raise DarknetError(f"{counts}, so they cannot be matched by number; {remedy}")
+        raise DarknetError(f"{counts}, so they cannot be matched by number; {remedy}", dataset.source)
     if dataset.is_order_guessed and model.classes > 1:
         raise DarknetError(f"the labels name their classes but do not number them; {remedy}", dataset.source)

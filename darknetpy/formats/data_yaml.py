@@ -22,11 +22,11 @@ class DataYaml:
     splits: dict[str, list[Entry]]  # folders of images, or lists of them
     names: tuple[str, ...]
     classes: int | None
-    keypoints: bool  # a pose set
+    keypoints: bool  # true for a pose dataset
 
 
 def read_data_yaml(path: Path) -> DataYaml | None:
-    """None for YAML of another kind. All values stay text, so a class may be named `no` or `007`."""
+    """Read a data.yaml, or return None for other YAML. Values stay text, so a class may be named `no` or `007`."""
     settings = _settings(path)
     paths = {_SPLITS[key] for key, node in settings.items() if key in _SPLITS and isinstance(node, yaml.ScalarNode)}
     if not (settings.keys() & {"names", "nc"} or paths >= {"train", "valid"}):
@@ -42,7 +42,7 @@ def read_data_yaml(path: Path) -> DataYaml | None:
 
 def _settings(path: Path) -> dict[str, yaml.Node]:
     try:
-        # Only nodes are made, so no tag builds an object and no alias is copied.
+        # Composing makes only nodes, so no tag can build an object and no alias is expanded.
         root = yaml.compose(read_text(path, "YAML", LIMIT_MB), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
@@ -96,4 +96,4 @@ def _text(path: Path, node: yaml.Node) -> str:
 
 
 def _error(path: Path, node: yaml.Node, message: str) -> DarknetError:
-    return DarknetError(f"{message}", Location(path, node.start_mark.line + 1))
+    return DarknetError(message, Location(path, node.start_mark.line + 1))

@@ -34,20 +34,22 @@ class DataFile:
 
 def read_data_file(path: Path) -> DataFile:
     entries: dict[str, Entry] = {}
-    faults = Diagnostics()
+    diagnostics = Diagnostics()
     for line in _lines(path, ".data", LIMIT_MB):
         if line.text[0] in "#;":
             continue
         key, value = _setting(path, line)
         where = Location(path, line.line)
         if key in entries:
-            faults.warn("this key is given twice, and the first is used", where, f"{key} (line {entries[key].line})")
+            diagnostics.warn(
+                "this key is given twice, and the first is used", where, f"{key} (line {entries[key].line})"
+            )
         elif key in _READ and value:
             entries[key] = Entry(value, line.line)
         elif key not in _READ + _UNUSED:
             hint = "".join(f"; did you mean {near}?" for near in get_close_matches(key[:20], _READ, n=1))
-            faults.warn(f"this key is unknown and is ignored{hint}", where, quote(key))
-    faults.report()
+            diagnostics.warn(f"this key is unknown and is ignored{hint}", where, quote(key))
+    diagnostics.report()
     classes = entries.pop("classes", None)
     return DataFile(_class_count(path, classes) if classes else None, entries)
 
@@ -64,17 +66,14 @@ def _lines(path: Path, kind: str, limit_mb: int) -> list[Entry]:
 def _setting(path: Path, line: Entry) -> tuple[str, str]:
     match = _SETTING.fullmatch(line.text)
     if not match:
-        raise DarknetError(
-            f"expected `key = value`, found {quote(line.text)}; give a .data file or a folder of labelled images",
-            Location(path, line.line),
-        )
+        message = f"expected `key = value`, found {quote(line.text)}; give a .data file or a folder of labelled images"
+        raise DarknetError(message, Location(path, line.line))
     key = match[1].lower()
     return _ALIASES.get(key, key), _COMMENT.split(match[2])[0].strip()
 
 
 def _class_count(path: Path, entry: Entry) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text := entry.text.strip("\"'")):
-        raise DarknetError(
-            f"classes must be a whole number from 1 to 999999, not {quote(entry.text)}", Location(path, entry.line)
-        )
+        message = f"classes must be a whole number from 1 to 999999, not {quote(entry.text)}"
+        raise DarknetError(message, Location(path, entry.line))
     return int(text)

@@ -1,4 +1,4 @@
-"""IDX files of unsigned bytes, as MNIST comes in, gzipped or not."""
+"""IDX files of unsigned bytes, which is MNIST's format. They may be gzipped."""
 
 import gzip
 import struct
@@ -19,7 +19,7 @@ _GZIP = b"\x1f\x8b"
 
 
 def read_idx(path: Path, ranks: tuple[int, ...]) -> np.ndarray:
-    """An array with one of these numbers of axes. Browsers often unpack a download but leave its .gz in the name."""
+    """Read an array whose number of axes is in `ranks`. Gzip is told by content, as browsers unpack but keep .gz."""
     try:
         with path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(_GZIP) else raw
@@ -27,7 +27,7 @@ def read_idx(path: Path, ranks: tuple[int, ...]) -> np.ndarray:
             if len(head) < 4 or head[:3] != _UNSIGNED_BYTES or head[3] not in ranks:
                 check_signature(path, head + file.read(START_BYTES), "an IDX file")
                 axes = " or ".join(map(str, ranks))
-                raise DarknetError(f"this is no IDX file of bytes in {axes} dimension(s); download it again", path)
+                raise DarknetError(f"this is not an IDX file of bytes in {axes} dimension(s); download it again", path)
             shape = struct.unpack(f">{head[3]}I", file.read(4 * head[3]))
             _check_size(path, shape)
             data = file.read(prod(shape) + 1)

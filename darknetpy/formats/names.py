@@ -1,4 +1,4 @@
-"""Class names, one a line."""
+"""Files of class names, with one name on each line."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ _CVAT_LINE = re.compile(r"[^:]+:(?:[\d ]+,[\d ]+,[\d ]+)?:[^:]*:[^:]*")  # name:
 
 
 def read_names(path: Path) -> tuple[str, ...]:
-    """Reads plain names, CVAT's labelmap.txt or TensorFlow's label_map.pbtxt."""
+    """Read a plain list of names, CVAT's labelmap.txt or TensorFlow's label_map.pbtxt."""
     text = unicodedata.normalize("NFC", read_text(path, "names", LIMIT_MB))
     lines = [line.strip() for line in text.rstrip().split("\n")]
     entries = [line for line in lines if line and not line.startswith("#")]
@@ -25,9 +25,8 @@ def read_names(path: Path) -> tuple[str, ...]:
     elif _CVAT_HEADER in text or (entries and all(map(_CVAT_LINE.fullmatch, entries))):
         if bad := next((line for line in entries if not _CVAT_LINE.fullmatch(line)), None):
             where = Location(path, lines.index(bad) + 1)
-            raise DarknetError(
-                f"{quote(bad)}: a line of CVAT's label map is `name:red,green,blue::`; correct it", where
-            )
+            message = f"{quote(bad)}: a line of CVAT's label map is `name:red,green,blue::`; correct it"
+            raise DarknetError(message, where)
         lines = [name for line in entries if (name := line.partition(":")[0].strip()) != "background"]
     names = tuple(line for line in lines if line)
     if not names:

@@ -1,4 +1,4 @@
-"""A labelled data set, whatever its layout on disk."""
+"""A labelled dataset, however it is arranged on disk."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +11,10 @@ from darknetpy.data.datasets.classification import label_classes
 from darknetpy.data.datasets.detection import label_boxes
 from darknetpy.data.datasets.discover import discover
 from darknetpy.data.datasets.idx import find_idx_files, read_idx_splits
+from darknetpy.data.datasets.inventory import SPLITS, split_name
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.datasets.splits import SPLITS, split_name
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError
-
-__all__ = ["Dataset", "Sample", "open_dataset"]
 
 _UNREAD_SPLIT = (
     "this file assigns images to splits in a form that is not read; replace it with train.txt, val.txt and test.txt "
@@ -40,7 +38,7 @@ class Dataset:
         return "valid" in self.splits or "valid" in self.missing
 
     def split(self, name: str) -> Sequence[Sample]:
-        """The samples of one split, or with "all" each image once."""
+        """Return the samples of one split. The split "all" has each image once."""
         key = split_name(name) or name.lower()
         if key in self.splits:
             return self.splits[key]
@@ -49,9 +47,8 @@ class Dataset:
         if key == "all":
             return list({sample.image: sample for samples in self.splits.values() for sample in samples}.values())
         remedy = f"add a folder or a list named {key}, or `{key} =` in a .data file" if key in SPLITS else "name one"
-        raise DarknetError(
-            f"{self.source}: there is no split {quote(name)}; it has {', '.join(self.splits)} and all; {remedy}"
-        )
+        known = ", ".join(self.splits)
+        raise DarknetError(f"there is no split {quote(name)}; it has {known} and all; {remedy}", self.source)
 
 
 def open_dataset(
@@ -65,10 +62,10 @@ def open_dataset(
     if idx_files := find_idx_files(path):
         if not classification:
             raise DarknetError("IDX files hold no boxes; use a classifier's cfg, such as lenet5", path)
-        class_names, splits = read_idx_splits(path, idx_files, model_names)
-        return Dataset(path, class_names, True, splits, is_idx=True)
+        own, splits = read_idx_splits(path, idx_files, model_names)
+        return Dataset(path, own, True, splits, is_idx=True)
     inventory = discover(path, classification)
-    class_names, samples = (label_classes if classification else label_boxes)(inventory, model_names)
+    own, samples = (label_classes if classification else label_boxes)(inventory, model_names)
     if not samples:
         raise DarknetError("no image has a class; put each in its class's folder", inventory.source)
     diagnostics = Diagnostics()
@@ -76,12 +73,10 @@ def open_dataset(
         (diagnostics.warn if model_names else diagnostics.reject)(_UNREAD_SPLIT, file)
     diagnostics.report()
     splits = {split: [samples[i] for i in images if i in samples] for split, images in inventory.splits.items()}
-    is_guessed = not (model_names or inventory.names_file or are_numbers(class_names))
-    return Dataset(
-        inventory.source, class_names, classification, splits, inventory.missing, is_order_guessed=is_guessed
-    )
+    is_guessed = not (model_names or inventory.names_file or are_numbers(own))
+    return Dataset(inventory.source, own, classification, splits, inventory.missing, is_order_guessed=is_guessed)
 
 
 def are_numbers(names: Sequence[str]) -> bool:
-    """Whether each class is named by its own id."""
+    """Tell whether each class is named by its own id."""
     return all(name.lstrip("0") == str(index).lstrip("0") for index, name in enumerate(names))

@@ -18,7 +18,8 @@ from darknetpy.errors import DarknetError
 MAX_COMPARED = 10_000  # comparing thumbnails takes quadratic time, so larger datasets go by names and bytes alone
 THUMBNAIL_SIDE = 12
 MIN_CORRELATION = 0.985
-# A group that is larger than both of these shows one scene, such as a fixed camera's, and not one photo.
+# A group with more images than this, and more than this share of a class or of the dataset, is not one photo.
+# It is one scene, such as a fixed camera's.
 MAX_COPIES, MAX_GROUP_SHARE = 50, 0.2
 
 _EDIT = (
@@ -93,11 +94,10 @@ def copy_groups(samples: Sequence[Sample], thumbnails: Thumbnails) -> list[list[
     """Group the samples by the photo that they come from, judging by their bytes, their names and their thumbnails."""
     if samples[0].pixels is not None:
         return [[sample] for sample in samples]
-    sizes, links = Counter(sample.label for sample in samples), []
+    sizes, links = Counter(label for sample in samples for label in (sample.label, "all")), []
     for keys in (_content_keys(samples), *_name_keys(samples), _look_keys(thumbnails)):
-        counts = Counter((sample.label, key) for sample, key in keys.items())
+        counts = Counter((label, key) for sample, key in keys.items() for label in (sample.label, "all"))
         scenes = {key for (label, key), n in counts.items() if n > max(MAX_COPIES, MAX_GROUP_SHARE * sizes[label])}
-        scenes |= {key for key, n in Counter(keys.values()).items() if n > max(MAX_COPIES, MAX_GROUP_SHARE * len(keys))}
         links.append({sample: key for sample, key in keys.items() if key not in scenes})
     groups = defaultdict(list)
     for sample, root in _join(samples, links).items():
@@ -173,15 +173,15 @@ def _thumbnail(sample: Sample) -> np.ndarray:
     return centred / max(np.linalg.norm(centred), 1)
 
 
-def report_duplicates(splits: Mapping[str, Sequence[Sample]], faults: Diagnostics) -> None:
+def report_duplicates(splits: Mapping[str, Sequence[Sample]], diagnostics: Diagnostics) -> None:
     """Warn of each image that is in two splits, or twice in one that is scored."""
     keys = identities(splits)
     first: dict[Hashable, tuple[str, Path]] = {}
     for split, samples in splits.items():
         for sample, times in Counter(samples).items():
-            if times > 1 and split != "train":  # there, it is a way to weigh an image
-                faults.warn(f"the {split} split lists this image more than once, and it is scored once", sample.image)
+            if times > 1 and split != "train":  # In training, repeating an image gives it more weight.
+                diagnostics.warn(f"the {split} split lists this image more than once; it is scored once", sample.image)
             other_split, other = first.setdefault(keys[sample], (split, sample.image))
             if other_split != split:
-                fault = f"this {split} image is also in the {other_split} split, and training uses it in one only"
-                faults.warn(fault, sample.image, "" if other == sample.image else f"the same as {other}")
+                message = f"this {split} image is also in the {other_split} split, and training uses it in one only"
+                diagnostics.warn(message, sample.image, "" if other == sample.image else f"the same as {other}")

@@ -1,4 +1,4 @@
-"""Looking through folders for the user's own files."""
+"""Listing a folder's images and other files, without hidden files, masks, thumbnails and our own output."""
 
 import os
 import re
@@ -10,19 +10,14 @@ from darknetpy.data.images import is_image_name
 from darknetpy.data.output_tag import is_our_output
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.run_files import (
-    CFG_FILE,
-    CHART_FILE,
-    NAMES_FILE,
-    RECORD_FILE,
-)
+from darknetpy.formats.run_files import CFG_FILE, CHART_FILE, NAMES_FILE, RECORD_FILE
 
 LABELS = "labels"
 IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-_UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".dcm")
-_RUN_MARKS = {CFG_FILE, RECORD_FILE}
+_UNSUPPORTED_FORMATS = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".dcm")
+_RUN_FILES = {CFG_FILE, RECORD_FILE}
 _RUN_FILES_LIKE_DATA = {CHART_FILE, NAMES_FILE, RECORD_FILE}
 _UNTAGGED_CHARTS = {("predictions", "confusion.png"), ("predictions", "precision-recall.png")}  # of version 0.1
 _COPY_FOLDER = re.compile(r"mask|segment|thumb|preview|label|annot|trimap|depth|ground.?truth|^(?:seg|gt)s?$", re.I)
@@ -30,22 +25,22 @@ _COPY_ENDING = re.compile(r"[-_. ](?:mask|seg|segmentation|gt|thumb|thumbnail)$"
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Finds the images of a folder that is no dataset."""
+    """Find the images in a folder that is not a dataset."""
     return _users_images(list(walk(folder)), folder)
 
 
 def images_among(files: list[Path], folder: Path) -> list[Path]:
-    """Finds a dataset's images, without their masks and thumbnails."""
+    """Pick a dataset's images from `files`, without their masks and thumbnails."""
     images = _users_images(files, folder)
     return leave_out(images, _copies(images, files))
 
 
 def _users_images(files: list[Path], folder: Path) -> list[Path]:
-    """Leaves out what we drew, unless the folder holds nothing else."""
+    """Pick the images from `files`. Those that we drew are left out, unless there are no others."""
     images = [file for file in files if is_image_name(file.name)]
     _warn_of_unread_formats(files, images)
     if not images:
-        raise DarknetError(f"no images found in {folder}; check the path")
+        raise DarknetError("no images found in this folder; check the path", folder)
     return [image for image in images if not (is_our_output(image) or image.parts[-2:] in _UNTAGGED_CHARTS)] or images
 
 
@@ -57,12 +52,12 @@ def leave_out(images: list[Path], copies: list[Path]) -> list[Path]:
 
 
 def copy_folders(folder: Path) -> list[Path]:
-    """Returns those of the folder and its parents that are named like a folder of masks or thumbnails."""
+    """Return those of the folder and its parents that are named like a folder of masks or thumbnails."""
     return [each for each in (folder, *folder.parents) if _COPY_FOLDER.search(each.name)]
 
 
 def _copies(images: list[Path], files: list[Path]) -> list[Path]:
-    """A name is not proof, since `mask` may be a class: the original must lie beside the copy or its folder."""
+    """Find masks and thumbnails. `mask` may be a class, so the original must lie beside the copy or its folder."""
     stems: dict[Path, set[str]] = {}
     for image in images:
         stems.setdefault(image.parent, set()).add(image.stem)
@@ -71,11 +66,11 @@ def _copies(images: list[Path], files: list[Path]) -> list[Path]:
         for above in (each for each in (folder, *folder.parents) if each.name.lower() in IMAGE_FOLDERS):
             if not any(each.is_relative_to(above) for each in copy_folders(folder)):
                 beside.setdefault(above.parent, set()).update(own)
-    homes = {folder: [each.parent for each in copy_folders(folder) if each.parent in beside] for folder in stems}
+    bases = {folder: [each.parent for each in copy_folders(folder) if each.parent in beside] for folder in stems}
     copies = []
     for image in images:
         folder, stem = image.parent, _COPY_ENDING.sub("", image.stem)
-        if (stem != image.stem and stem in stems[folder]) or any(stem in beside[home] for home in homes[folder]):
+        if (stem != image.stem and stem in stems[folder]) or any(stem in beside[home] for home in bases[folder]):
             copies.append(image)
     labelled = {file.with_suffix("") for file in files if copies and file.suffix.lower() in LABEL_SUFFIXES}
     endings = {file.name for file in labelled if _COPY_ENDING.search(file.name)}
@@ -88,17 +83,17 @@ def _label_stems(image: Path) -> tuple[Path, Path]:
 
 
 def _warn_of_unread_formats(files: list[Path], images: list[Path]) -> None:
-    if not (unread := [file for file in files if file.name.lower().endswith(_UNREAD)]):
+    if not (unread := [file for file in files if file.name.lower().endswith(_UNSUPPORTED_FORMATS)]):
         return
-    faults, converted = Diagnostics(), {image.with_suffix("") for image in images}
+    diagnostics, converted = Diagnostics(), {image.with_suffix("") for image in images}
     for file in unread:
         if file.with_suffix("") not in converted:
-            faults.warn("a picture of this format is not read, and is left out; save it as JPEG or PNG", file)
-    faults.report()
+            diagnostics.warn("an image of this format is not read, and is left out; save it as JPEG or PNG", file)
+    diagnostics.report()
 
 
 def walk(folder: Path) -> Iterator[Path]:
-    """Every file that is neither hidden nor our own output, in a fixed order. Links are followed, but no loop."""
+    """Yield every file that is neither hidden nor our own output, in a fixed order. Links are followed, loops not."""
     pending: list[tuple[Path, frozenset[Path]]] = [(folder, frozenset())]
     while pending:
         current, above = pending.pop()
@@ -120,8 +115,8 @@ def _is_shown(name: str) -> bool:
 
 
 def _own_output(is_folder: dict[str, bool], current: Path, is_top: bool) -> set[str]:
-    """Finds the files of a run, and the labels that `detect` predicted, which would pass for ground truth."""
-    if is_folder.keys() >= _RUN_MARKS:
+    """Find the files of a run, and labels that `detect` predicted, which could be mistaken for ground truth."""
+    if is_folder.keys() >= _RUN_FILES:
         return _RUN_FILES_LIKE_DATA if is_top else {name for name in is_folder if not is_folder[name]}
     if is_top or [name for name in is_folder if is_folder[name]] != [LABELS]:
         return set()
@@ -130,13 +125,18 @@ def _own_output(is_folder: dict[str, bool], current: Path, is_top: bool) -> set[
     return {LABELS} if is_ours or (not images and current.name == "predictions") else set()
 
 
-def loosely(name: str) -> str:
-    """The result is the same for any letter case, and for the decomposed accents of macOS's file names."""
-    return unicodedata.normalize("NFC", name.casefold())
+def composed(name: str) -> str:
+    """Compose the accents in a name, which macOS stores decomposed."""
+    return unicodedata.normalize("NFC", name)
 
 
-def first_text(path: Path, size: int) -> str:
-    """Returns the start of a file that may hold anything, to tell what it is."""
+def fold_name(name: str) -> str:
+    """Return a form of the name that ignores letter case and the way that accents are stored."""
+    return composed(name.casefold())
+
+
+def read_start(path: Path, size: int) -> str:
+    """Return the start of a file of unknown kind as text, or an empty string if it cannot be read."""
     if not is_file(path):
         return ""
     try:
@@ -147,10 +147,10 @@ def first_text(path: Path, size: int) -> str:
 
 
 def absolute(path: Path) -> Path:
-    """Without `..`, and with links kept: labels lie beside the link to the images, not beside its target."""
+    """Make a path absolute without resolving links, because labels lie beside a link and not beside its target."""
     return Path(os.path.normpath(path.absolute()))
 
 
 def is_file(path: Path) -> bool:
-    """Unlike `Path.is_file`, never raises, even for a name that is too long or a folder that is closed to us."""
+    """Test for a file. Unlike `Path.is_file`, this does not raise for an overlong name or a forbidden folder."""
     return os.path.isfile(path)  # noqa: PTH113

@@ -10,10 +10,10 @@ from pathlib import Path
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.duplicates import MAX_COMPARED, copy_groups, identities, make_thumbnails
 from darknetpy.data.datasets.files import absolute
+from darknetpy.data.datasets.inventory import split_name
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
-from darknetpy.data.datasets.splits import split_name
 from darknetpy.errors import log, warn
 from darknetpy.formats.run_files import RECORD_FILE, SPLITS_FILE
 from darknetpy.formats.run_record import read_record
@@ -94,10 +94,8 @@ def find_split_record(run: Path | None, dataset: Dataset) -> SplitRecord | None:
     if data_checksum(as_trained) != record.data_checksum:
         if absolute(dataset.source) not in (data := absolute(Path(record.data)), *data.glob("*")):
             return None
-        log.warning(
-            f"{dataset.source} has changed since {run} trained on it, and a version 1 run folder does not record its "
-            "images; if files were added or renamed, some that it trained on may be taken for held-out ones"
-        )
+        cause = f"the dataset has changed since {run} trained on it, and a version 1 run does not record its images"
+        warn(f"{cause}; if files were added or renamed, some training images may be scored", dataset.source)
     return SplitRecord.of(as_trained)
 
 
@@ -136,7 +134,7 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
 
 
 def _scores_test_split(dataset: Dataset, record: SplitRecord | None) -> bool:
-    """A run that held images out of this dataset is scored on those. IDX datasets are known by their test scores."""
+    """Tell whether to score the test split. A run's own held-out images are preferred, except in an IDX dataset."""
     if "test" not in dataset.splits:
         return False
     return dataset.is_idx or not (record and record.among(dataset.splits.get("train", ()), "valid"))
@@ -175,12 +173,12 @@ def _hold_out(
 
 
 def _shuffled_position(group: list[Sample]) -> tuple[bytes, tuple[str, ...]]:
-    """The order depends on file names alone, so runs on one dataset hold out the same images and can be compared."""
+    """Return a sort key that depends on file names alone, so that all runs on a dataset hold out the same images."""
     return hashlib.sha256(os.fsencode(group[0].image.stem)).digest(), group[0].image.parts
 
 
 def _validating_on(dataset: Dataset, held: Collection[Sample]) -> Dataset:
-    """A dataset that is too small to share is used for both training and validation."""
+    """Move `held` into a validation split. If it is empty, the training images are used for validation too."""
     samples = dataset.splits["train"]
     train = [sample for sample in samples if sample not in held] or samples
     valid = [sample for sample in dict.fromkeys(samples) if sample in held or not held]

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from darknetpy.data.datasets.class_names import Names, model_ids
+from darknetpy.data.datasets.inventory import split_name
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.datasets.splits import split_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.idx import read_idx
 from darknetpy.formats.names import read_names
@@ -17,7 +17,7 @@ IdxFiles = dict[str, dict[str, Path]]  # by split, then by kind
 
 
 def find_idx_files(folder: Path) -> IdxFiles:
-    """Where a file lies both packed and unpacked, the unpacked one is taken."""
+    """Find a folder's IDX files. If a file is there both gzipped and unpacked, the unpacked one is used."""
     found: IdxFiles = {}
     sets = set()
     for file in sorted(folder.glob("[!.]*"), reverse=True):
@@ -28,20 +28,23 @@ def find_idx_files(folder: Path) -> IdxFiles:
                 sets.add(prefix)
     if len(sets) > 1:
         first, second, *_ = sorted(sets)
-        raise DarknetError(f"holds IDX files of sets {first!r} and {second!r}; give each a folder of its own", folder)
+        raise DarknetError(
+            f"this folder holds IDX files of the datasets {first!r} and {second!r}; give each a folder of its own",
+            folder,
+        )
     return found
 
 
 def read_idx_splits(folder: Path, files: IdxFiles, model_names: Names | None) -> tuple[Names, dict[str, list[Sample]]]:
-    """Classes are named by their numbers, or by a .names file in the folder."""
+    """Return the class names and the samples of each split. The names are numbers, unless there is a .names file."""
     arrays = {}
     for split, pair in files.items():
         if missing := [kind for kind in _KINDS if kind not in pair]:
             raise DarknetError(f"there is no file of {missing[0]} beside it; add that", next(iter(pair.values())))
         images, labels = read_idx(pair["images"], (3, 4)), read_idx(pair["labels"], (1,))
         if len(images) != len(labels):
-            counts = f"{pair['images']} has {len(images)} images, but {pair['labels']} has {len(labels)} labels"
-            raise DarknetError(f"{counts}; use files of the same set")
+            counts = f"this file has {len(images)} images, but {pair['labels']} has {len(labels)} labels"
+            raise DarknetError(f"{counts}; use files of the same dataset", pair["images"])
         if images.shape[3:] not in ((), (1,), (3,)):
             raise DarknetError(f"its shape is {images.shape}; put 1 or 3 channels on the last axis", pair["images"])
         arrays[split] = images.reshape(*images.shape[:3], -1), labels.tolist()

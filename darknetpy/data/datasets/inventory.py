@@ -1,19 +1,21 @@
-"""What is known of a dataset once its files are found."""
+"""What is known about a dataset once its files are found, and the names of its splits."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.datasets.splits import SPLITS
 from darknetpy.errors import DarknetError, combine_errors
 from darknetpy.formats.labels.ground_truth import Id, Labels
 
 Splits = dict[str, list[Path]]
+SPLITS = ("train", "valid", "test")
+_SPLIT = re.compile(r"(?:(train(?:ing)?)|(val(?:id(?:ation)?)?)|(test(?:ing)?))(?:\d{4})?", re.IGNORECASE)
 
 
-class CocoEntry(NamedTuple):
-    """One image's part of a label table. Only COCO's tables have ids."""
+class TableEntry(NamedTuple):
+    """One image's entry in a label table. Only COCO's tables have ids."""
 
     labels: Labels
     image_id: Id | None
@@ -25,11 +27,11 @@ class Inventory:
     source: Path
     splits: Splits
     names_file: Path | None = None
-    labels_file: Path | None = None  # a classifier's words to look for in paths, where they differ from its names
+    labels_file: Path | None = None  # the words to look for in a classifier's paths, if they are not its names
     classes: int | None = None
     missing: dict[str, DarknetError] = field(default_factory=dict)
-    listed_names: tuple[str, ...] = ()  # where `names_file` is YAML or a label table
-    coco: dict[Path, CocoEntry] = field(default_factory=dict)  # by image
+    listed_names: tuple[str, ...] = ()  # the names, if `names_file` is YAML or a label table
+    entries: dict[Path, TableEntry] = field(default_factory=dict)  # by image
     keypoints: bool = False  # they follow the box in each label line
     label_files: dict[Path, list[Path]] = field(default_factory=dict)  # by image
     unread: tuple[Path, ...] = ()  # other files of the dataset that may hold labels
@@ -44,7 +46,7 @@ class Inventory:
 def readable_splits(
     named: Collection[str], images_of: Callable[[str], list[Path]]
 ) -> tuple[Splits, dict[str, DarknetError]]:
-    """An unreadable split is an error only when it is used: a model is often tested without its training set."""
+    """Return the images of each split, and the errors of the unreadable ones, which are raised only on use."""
     splits, missing = {}, {}
     for split in (split for split in SPLITS if split in named):
         try:
@@ -54,3 +56,9 @@ def readable_splits(
     if missing and not splits:
         raise combine_errors(missing.values())
     return splits, missing
+
+
+def split_name(word: str) -> str | None:
+    """Return the split that a folder or a list is named after, such as "valid" for "val2017"."""
+    match = _SPLIT.fullmatch(word)
+    return SPLITS[match.lastindex - 1] if match and match.lastindex else None

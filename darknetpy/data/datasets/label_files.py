@@ -1,14 +1,13 @@
-"""Pairing images with their own label files, whatever the format."""
+"""Pairing each image with its label files, in any format."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from darknetpy.data.datasets.files import IMAGE_FOLDERS, LABEL_SUFFIXES, first_text, is_file, loosely
-from darknetpy.data.datasets.names_files import is_names_file
+from darknetpy.data.datasets.class_names import is_names_file
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, LABEL_SUFFIXES, composed, fold_name, is_file, read_start
 from darknetpy.data.datasets.paths import Finder, ImageIndex, written_path
 from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.images import is_image_name
@@ -25,7 +24,7 @@ LabelFiles = dict[Path, list[Path]]
 
 
 def usual_label_files(images: list[Path]) -> LabelFiles:
-    """Looks beside each image, in a Label/ there, and in labels/ or Annotations/ in place of images/."""
+    """Find label files beside each image, in a Label/ there, and in labels/ or Annotations/ in place of images/."""
     finder = Finder()
 
     @cache
@@ -34,13 +33,13 @@ def usual_label_files(images: list[Path]) -> LabelFiles:
         for folder in dict.fromkeys(filter(None, map(finder.find, _label_folders(image_folder)))):
             for file in finder.files(folder):
                 if file.suffix.lower() in LABEL_SUFFIXES:
-                    found[_composed(file.stem)].append(file)
+                    found[composed(file.stem)].append(file)
         return found
 
     paired = {}
     for image in images:
         near = by_stem(image.parent)
-        files = near.get(_composed(image.stem), []) + near.get(_composed(image.name), [])
+        files = near.get(composed(image.stem), []) + near.get(composed(image.name), [])
         # Cameras and downloaders leave JSON of their own beside images.
         if files := [
             file for file in files if (looks_like_labels if file.suffix.lower() == ".json" else is_file)(file)
@@ -49,23 +48,23 @@ def usual_label_files(images: list[Path]) -> LabelFiles:
     return paired
 
 
-def pair_labels(images: list[Path], files: list[Path], faults: Diagnostics) -> tuple[LabelFiles, list[Path]]:
-    """Returns each image's label files, and the other files that no image owns. `files` are all of the dataset's."""
-    everyone = list(dict.fromkeys([*images, *(file for file in files if is_image_name(file.name))]))
-    paired, finder = usual_label_files(everyone), Finder()
+def pair_labels(images: list[Path], files: list[Path], diagnostics: Diagnostics) -> tuple[LabelFiles, list[Path]]:
+    """Return each image's label files, and those of the dataset's `files` that belong to no image."""
+    all_images = list(dict.fromkeys([*images, *(file for file in files if is_image_name(file.name))]))
+    paired, finder = usual_label_files(all_images), Finder()
     owned = {file for each in paired.values() for file in each}
     near = [file for folder in sorted({file.parent for file in owned}) for file in finder.files(folder)]
-    spare = [file for file in dict.fromkeys(files + near) if file not in owned and not is_image_name(file.name)]
-    index, image_folders, rest = ImageIndex(images), {image.parent for image in everyone}, []
-    for file in spare:
+    unpaired = [file for file in dict.fromkeys(files + near) if file not in owned and not is_image_name(file.name)]
+    index, image_folders, rest = ImageIndex(images), {image.parent for image in all_images}, []
+    for file in unpaired:
         is_label = file.suffix.lower() in LABEL_SUFFIXES and not is_names_file(file)
         namesakes = index.matches(written_path(file.stem)) if is_label else []
         if file.parent in image_folders:
             namesakes = [image for image in namesakes if image.parent == file.parent]
         owners = _closest(file, namesakes) if namesakes and looks_like_labels(file) else []
         if len({image.parent for image in owners}) > 1:
-            fault = "this label file fits several images; put it beside the right one"
-            faults.reject(fault, file, f"{owners[0]} and {owners[1]}")
+            message = "this label file fits several images; put it beside the right one"
+            diagnostics.reject(message, file, f"{owners[0]} and {owners[1]}")
         elif not owners:
             rest.append(file)
         for image in owners:
@@ -74,12 +73,12 @@ def pair_labels(images: list[Path], files: list[Path], faults: Diagnostics) -> t
 
 
 def looks_like_labels(file: Path) -> bool:
-    """Tells by its start whether a file holds the labels of one image."""
+    """Tell from its start whether a file holds the labels of one image."""
     start = _LABEL_START.get(file.suffix.lower())
-    return bool(start and is_file(file) and start.search(first_text(file, 2048).replace("\0", "")))
+    return bool(start and is_file(file) and start.search(read_start(file, 2048).replace("\0", "")))
 
 
-def tried_for(image: Path) -> str:
+def expected_label_paths(image: Path) -> str:
     beside, *others = _label_folders(image.parent)
     return " and ".join(str(folder / f"{image.stem}.txt") for folder in [beside, *others[: len(others) > 1]])
 
@@ -93,19 +92,15 @@ def _label_folders(folder: Path) -> Iterator[Path]:
 
 
 def _closest(file: Path, namesakes: list[Path]) -> list[Path]:
-    """Finds the owner of a label file in a folder of any name, whose path must not name another split or part."""
-    merits = {}
+    """Find which of the images of the same name a label file belongs to, by the folders that their paths share."""
+    ranks = {}
     for image in namesakes:
-        theirs, ours = set(map(loosely, image.parts[:-1])), set(map(loosely, file.parts[:-1]))
+        theirs, ours = set(map(fold_name, image.parts[:-1])), set(map(fold_name, file.parts[:-1]))
         extra = sorted(ours - theirs)
         split, its_split = named_split(extra), named_split(sorted(theirs - ours))
         unexplained = [
             name for name in extra if not (LABEL_FOLDER.search(name.replace("_", " ")) or named_split([name]))
         ]
         if (len(extra) == 1 or not unexplained) and not (split and its_split and split != its_split):
-            merits[image] = len(ours & theirs), split == its_split, bool((theirs - ours) & set(IMAGE_FOLDERS))
-    return [image for image, merit in merits.items() if merit == max(merits.values())]
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+            ranks[image] = len(ours & theirs), split == its_split, bool((theirs - ours) & set(IMAGE_FOLDERS))
+    return [image for image, rank in ranks.items() if rank == max(ranks.values())]

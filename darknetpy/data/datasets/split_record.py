@@ -97,7 +97,7 @@ class SplitRecord:
 
 
 def data_checksum(dataset: Dataset) -> str:
-    """Each split's count, then a digest of its images and labels in order. Paths are left out, so the data may move."""
+    """Return each split's size and a digest of its images and labels. Paths are left out, so the dataset may move."""
     parts = []
     for split in ("train", "valid"):
         digest, samples = hashlib.sha256(), dataset.split(split)

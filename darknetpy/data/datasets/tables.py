@@ -1,4 +1,4 @@
-"""Label tables, which are files such as COCO's that label many images: their splits, and where the images lie."""
+"""Label tables, which are files such as COCO's that label many images: reading them and finding their images."""
 
 import re
 from collections import defaultdict
@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.datasets.files import first_text, loosely
-from darknetpy.data.datasets.inventory import CocoEntry, Splits
+from darknetpy.data.datasets.files import fold_name, read_start
+from darknetpy.data.datasets.inventory import Splits, TableEntry
 from darknetpy.data.datasets.paths import ImageIndex, written_path
 from darknetpy.data.datasets.split_files import in_order, named_split
 from darknetpy.data.images import image_size
@@ -19,7 +19,7 @@ from darknetpy.formats.labels.coco import read_coco
 from darknetpy.formats.labels.createml import read_createml
 from darknetpy.formats.labels.cvat import read_cvat
 from darknetpy.formats.labels.ground_truth import Labels, LabelTable, ListedImage, in_fractions
-from darknetpy.formats.labels.json_values import read_json
+from darknetpy.formats.labels.parsing import read_json
 
 TABLE_SUFFIXES = (".json", ".xml", ".csv")
 _OTHER_TASKS = re.compile("captions|keypoints|stuff|panoptic|image_info", re.I)
@@ -28,59 +28,61 @@ _OTHER_TASKS = re.compile("captions|keypoints|stuff|panoptic|image_info", re.I)
 class Tables(NamedTuple):
     files: list[LabelTable]
     splits: Splits
-    entries: dict[Path, CocoEntry]
+    entries: dict[Path, TableEntry]
 
 
 def without_other_tasks(files: list[Path]) -> list[Path]:
-    """COCO itself has captions and keypoints beside its instances."""
+    """Drop the captions, keypoints and other annotations that COCO keeps beside its instances."""
     if not any(file.suffix.lower() == ".json" and "instances" in file.stem.lower() for file in files):
         return files
     return [file for file in files if not (file.suffix.lower() == ".json" and _OTHER_TASKS.search(file.stem))]
 
 
-def read_table(path: Path, faults: Diagnostics) -> LabelTable | None:
-    """A file of another kind gives None."""
+def read_table(path: Path, diagnostics: Diagnostics) -> LabelTable | None:
+    """Read a label table in any format. Return None for a file of another kind."""
     if path.suffix.lower() == ".json":
         root = read_json(path)
-        return read_coco(path, root, faults) or read_createml(path, root, faults)
-    start = first_text(path, 4096).replace("\0", "").lower()
+        return read_coco(path, root, diagnostics) or read_createml(path, root, diagnostics)
+    start = read_start(path, 4096).replace("\0", "").lower()
     if path.suffix.lower() == ".xml" and "<annotations" in start:
-        return read_cvat(path, faults)
-    return read_box_csv(path, faults) if path.suffix.lower() == ".csv" and "max" in start else None
+        return read_cvat(path, diagnostics)
+    return read_box_csv(path, diagnostics) if path.suffix.lower() == ".csv" and "max" in start else None
 
 
-def read_tables(root: Path, files: list[Path], images: list[Path], faults: Diagnostics, *, are_needed: bool) -> Tables:
-    """Unless they `are_needed`, since the images have no other labels, a broken or unrelated file is no error."""
+def read_tables(
+    root: Path, files: list[Path], images: list[Path], diagnostics: Diagnostics, *, are_needed: bool
+) -> Tables:
+    """Read the label tables among `files`. A broken table is an error only if the tables `are_needed` for labels."""
     tables: list[LabelTable] = []
     for path in (file for file in files if file.suffix.lower() in TABLE_SUFFIXES):
         try:
-            tables += filter(None, [read_table(path, faults)])
+            tables += filter(None, [read_table(path, diagnostics)])
         except DarknetError:
             if are_needed:
                 raise
     splits: Splits = defaultdict(list)
-    entries: dict[Path, CocoEntry] = {}
+    entries: dict[Path, TableEntry] = {}
     index = ImageIndex(images if tables else [])
-    for split, table in _assign_splits(root, tables, faults):
-        for listed, image in _located(table, split, index, faults, are_needed):
+    for split, table in _assign_splits(root, tables, diagnostics):
+        for listed, image in _located(table, split, index, diagnostics, are_needed):
             splits[split].append(image)
-            entry = CocoEntry(_labels(table, listed, image, faults), listed.id, table.categories or {})
+            entry = TableEntry(_labels(table, listed, image, diagnostics), listed.id, table.categories or {})
             first = entries.setdefault(image, entry)
             if [box[:5] for box in first.labels.boxes] != [box[:5] for box in entry.labels.boxes]:
-                fault = "this image is listed twice, with different boxes; merge the entries or remove one"
-                faults.reject(fault, Location(table.path, listed.line), quote(listed.file_name))
+                message = "this image is listed twice, with different boxes; merge the entries or remove one"
+                diagnostics.reject(message, Location(table.path, listed.line), quote(listed.file_name))
     return Tables(tables, in_order(splits), entries)
 
 
-def _assign_splits(root: Path, tables: list[LabelTable], faults: Diagnostics) -> list[tuple[str, LabelTable]]:
-    """A lone file is the training split, whatever its name. So are files that name no split, if no other is."""
+def _assign_splits(root: Path, tables: list[LabelTable], diagnostics: Diagnostics) -> list[tuple[str, LabelTable]]:
+    """Give each table the split in its name. A lone table is for training, as are unnamed ones if no other is."""
     named = [(named_split(table.path.parts[len(root.parts) :]), table) for table in tables]
     if len(tables) == 1:
         return [("train", tables[0])]
     splits = {split for split, _ in named}
     if not splits & {"train", "trainval"}:
         return [(split or "train", table) for split, table in named]
-    note = faults.warn if "valid" in splits else faults.reject
+    note = diagnostics.warn if "valid" in splits else diagnostics.reject
     for split, table in named:
         if split is None:
             note("this file is in no split; put train, val or test in its name, or move it away", table.path)
@@ -88,42 +90,44 @@ def _assign_splits(root: Path, tables: list[LabelTable], faults: Diagnostics) ->
 
 
 def _located(
-    table: LabelTable, split: str, index: ImageIndex, faults: Diagnostics, is_needed: bool
+    table: LabelTable, split: str, index: ImageIndex, diagnostics: Diagnostics, is_needed: bool
 ) -> Iterator[tuple[ListedImage, Path]]:
     paths = [written_path(listed.file_name) for listed in table.images]
-    matches = [_likeliest(index.matches(path), table.path.parent, split) for path in paths]
-    folders = [loosely(path.parent.name) for path in paths]
-    # Where day1/ holds other images of this file, day2/7.jpg is no stand-in for a lost day1/7.jpg.
-    real = {name for name, best in zip(folders, matches, strict=True) if best and loosely(best[0].parent.name) == name}
+    matches = [_best_matches(index.matches(path), table.path.parent, split) for path in paths]
+    folders = [fold_name(path.parent.name) for path in paths]
+    # If day1/ holds other images of this table, day2/7.jpg must not replace a missing day1/7.jpg.
+    real = {
+        name for name, best in zip(folders, matches, strict=True) if best and fold_name(best[0].parent.name) == name
+    }
     missing = []
     for listed, folder, best in zip(table.images, folders, matches, strict=True):
         if folder in real:
-            best = [image for image in best if folder in map(loosely, image.parts)]
+            best = [image for image in best if folder in map(fold_name, image.parts)]
         if len(best) > 1:
-            fault = "several images have this name; put the folder in file_name"
-            faults.reject(fault, Location(table.path, listed.line), f"{best[0]} and {best[1]}")
+            message = "several images have this name; put the folder in file_name"
+            diagnostics.reject(message, Location(table.path, listed.line), f"{best[0]} and {best[1]}")
         elif best:
             yield listed, best[0]
         else:
             missing.append(listed)
-    note = faults.reject if is_needed and len(missing) == len(paths) else faults.warn
+    note = diagnostics.reject if is_needed and len(missing) == len(paths) else diagnostics.warn
     boxes = sum(len(listed.boxes) for listed in missing)
-    fault = f"there is no image of this name in the set's folder, so {boxes} box(es) are left out; add the image"
+    message = f"there is no image of this name in the dataset's folder, so {boxes} box(es) are left out; add the image"
     for listed in missing:
-        note(fault, Location(table.path, listed.line), quote(listed.file_name))
+        note(message, Location(table.path, listed.line), quote(listed.file_name))
 
 
-def _likeliest(images: list[Path], beside: Path, split: str) -> list[Path]:
+def _best_matches(images: list[Path], beside: Path, split: str) -> list[Path]:
     if len(images) < 2:
         return images
-    merits = [(image.is_relative_to(beside), named_split(image.parts[:-1]) == split) for image in images]
-    best = max(merits)
-    return [image for image, its in zip(images, merits, strict=True) if its == best]
+    ranks = [(image.is_relative_to(beside), named_split(image.parts[:-1]) == split) for image in images]
+    best = max(ranks)
+    return [image for image, its in zip(images, ranks, strict=True) if its == best]
 
 
-def _labels(table: LabelTable, listed: ListedImage, image: Path, faults: Diagnostics) -> Labels:
+def _labels(table: LabelTable, listed: ListedImage, image: Path, diagnostics: Diagnostics) -> Labels:
     try:
-        return in_fractions(table.path, listed.boxes, listed.size, partial(image_size, image), faults)
+        return in_fractions(table.path, listed.boxes, listed.size, partial(image_size, image), diagnostics)
     except DarknetError as error:
-        faults.reject("this entry gives no width and height", Location(table.path, listed.line), str(error))
+        diagnostics.reject("this entry gives no width and height", Location(table.path, listed.line), str(error))
         return Labels(table.path, [])

@@ -10,16 +10,16 @@ from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.files import read_text
 from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name
-from darknetpy.formats.labels.json_values import LIMIT_MB, numbers, stated_size
+from darknetpy.formats.labels.parsing import TABLE_LIMIT_MB, numbers, stated_size
 
 _COLUMNS = ("filename", "class", "xmin", "ymin", "xmax", "ymax")
 _ALIASES = {"image": "filename", "label": "class"}
 _MAX_TITLE_ROWS = 10
 
 
-def read_box_csv(path: Path, faults: Diagnostics) -> LabelTable | None:
-    """A file with no header that names our columns gives None."""
-    text = read_text(path, "CSV", LIMIT_MB)
+def read_box_csv(path: Path, diagnostics: Diagnostics) -> LabelTable | None:
+    """Read a CSV file of boxes. Return None if no header names the columns."""
+    text = read_text(path, "CSV", TABLE_LIMIT_MB)
     rows = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text[:1000].count), skipinitialspace=True)
     images: dict[str, ListedImage] = {}
     try:
@@ -34,8 +34,8 @@ def read_box_csv(path: Path, faults: Diagnostics) -> LabelTable | None:
             if file_name and name and (corners := numbers(texts)) and not "".join(row[len(header) :]).strip():
                 image.boxes.append(PixelBox(class_name(name), corners, rows.line_num))
             elif name or any(texts) or not file_name:  # A file name alone is a background image.
-                fault = "a row needs a filename, a class and plain numbers in xmin, ymin, xmax and ymax; correct it"
-                faults.reject(fault, Location(path, rows.line_num), quote(",".join(row)))
+                message = "a row needs a filename, a class and plain numbers in xmin, ymin, xmax and ymax; correct it"
+                diagnostics.reject(message, Location(path, rows.line_num), quote(",".join(row)))
     except csv.Error as error:
         raise DarknetError(f"bad CSV: {error}; correct it", Location(path, rows.line_num)) from None
     return LabelTable(path, list(images.values()))

@@ -5,18 +5,18 @@ from pathlib import Path
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import Location
 from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name
-from darknetpy.formats.labels.json_values import field, numbers
+from darknetpy.formats.labels.parsing import field, numbers
 
 
-def read_createml(path: Path, root: object, faults: Diagnostics) -> LabelTable | None:
-    """JSON of another kind gives None."""
+def read_createml(path: Path, root: object, diagnostics: Diagnostics) -> LabelTable | None:
+    """Read Create ML JSON. Return None for JSON of another kind."""
     if not (isinstance(root, list) and root and _parts(root[0])):
         return None
     images = []
     for index, values in enumerate(root):
-        entry = f"images[{index}]"
+        where = Location(path, entry := f"images[{index}]")
         if not (parts := _parts(values)):
-            faults.reject("this entry needs an `image` and a list of `annotations`; add them", Location(path, entry))
+            diagnostics.reject("this entry needs an `image` and a list of `annotations`; add them", where)
             continue
         images.append(ListedImage(parts[0], None, entry, []))
         for annotation in parts[1]:
@@ -25,13 +25,13 @@ def read_createml(path: Path, root: object, faults: Diagnostics) -> LabelTable |
                 x, y, w, h = box
                 images[-1].boxes.append(PixelBox(name, (x - w / 2, y - h / 2, x + w / 2, y + h / 2), entry))
             else:
-                fault = "an annotation needs a `label`, and `coordinates` with x, y, width and height; add them"
-                faults.reject(fault, Location(path, entry))
+                message = "an annotation needs a `label`, and `coordinates` with x, y, width and height; add them"
+                diagnostics.reject(message, where)
     return LabelTable(path, images)
 
 
 def _parts(values: object) -> tuple[str, list[object]] | None:
-    """Apple's own examples spell both keys in two ways."""
+    """Return an entry's file name and annotations. Apple's own examples spell both keys in two ways."""
     name = field(values, "image") or field(values, "imagefilename")
     annotations = field(values, "annotation") or field(values, "annotations")
     return (name, annotations) if isinstance(name, str) and isinstance(annotations, list) else None

@@ -8,8 +8,7 @@ from xml.etree.ElementTree import Element
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.labels.ground_truth import LabelTable, ListedImage, PixelBox, class_name, enclosing
-from darknetpy.formats.labels.json_values import LIMIT_MB, stated_size
-from darknetpy.formats.labels.xml_tree import number, read_xml
+from darknetpy.formats.labels.parsing import TABLE_LIMIT_MB, number, read_xml, stated_size
 
 _ATTRIBUTES = {
     "box": ("xtl", "ytl", "xbr", "ybr"),
@@ -18,9 +17,9 @@ _ATTRIBUTES = {
 }
 
 
-def read_cvat(path: Path, faults: Diagnostics) -> LabelTable | None:
-    """Each shape gives the box that encloses it. XML of another kind gives None."""
-    root, lines = read_xml(path, LIMIT_MB)
+def read_cvat(path: Path, diagnostics: Diagnostics) -> LabelTable | None:
+    """Read each shape as its bounding box. Return None for XML of another kind."""
+    root, lines = read_xml(path, TABLE_LIMIT_MB)
     if root.tag != "annotations":
         return None
     if (track := root.find("track")) is not None:
@@ -32,11 +31,11 @@ def read_cvat(path: Path, faults: Diagnostics) -> LabelTable | None:
         for shape in image:
             where, name = Location(path, lines[shape]), class_name(shape.get("label"))
             if shape.tag not in (*_ATTRIBUTES, "polygon"):
-                faults.warn("a shape of this kind has no box, and is left out", where, f"<{shape.tag}>")
+                diagnostics.warn("a shape of this kind has no box, and is left out", where, f"<{shape.tag}>")
             elif name and (corners := _corners(shape)):
                 images[-1].boxes.append(PixelBox(name, corners, lines[shape]))
             else:
-                faults.reject("this shape lacks its label or a coordinate; export the task again", where)
+                diagnostics.reject("this shape lacks its label or a coordinate; export the task again", where)
     names = (class_name(name.text) for name in root.iterfind("meta/*/labels/label/name"))
     return LabelTable(path, images, tuple(dict.fromkeys(filter(None, names))))
 
@@ -56,8 +55,8 @@ def _corners(shape: Element) -> tuple[float, ...]:
         return a, b, a + c, b + d
     cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     if shape.tag == "ellipse":
-        x, y, across, down = a, b, math.hypot(c * cos, d * sin), math.hypot(c * sin, d * cos)
+        x, y, half_w, half_h = a, b, math.hypot(c * cos, d * sin), math.hypot(c * sin, d * cos)
     else:
         w, h = abs(c - a) / 2, abs(d - b) / 2
-        x, y, across, down = (a + c) / 2, (b + d) / 2, w * cos + h * sin, w * sin + h * cos
-    return x - across, y - down, x + across, y + down
+        x, y, half_w, half_h = (a + c) / 2, (b + d) / 2, w * cos + h * sin, w * sin + h * cos
+    return x - half_w, y - half_h, x + half_w, y + half_h

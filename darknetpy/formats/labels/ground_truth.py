@@ -1,4 +1,4 @@
-"""What the readers of all label formats return."""
+"""The ground-truth boxes and label tables that the readers of all formats return."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from darknetpy.errors import Location
 
 LIMIT_MB = 4
 # A box may reach past the image's edge, but not this far.
-LARGEST_FRACTION = 1.5
+MAX_FRACTION = 1.5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # A names file could not hold these.
 
 Id = int | str
@@ -32,7 +32,7 @@ class Box(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """One image's."""
+    """The ground truth of one image."""
 
     file: Path
     boxes: list[Box]
@@ -65,26 +65,26 @@ class LabelTable(NamedTuple):
 
 
 def class_name(value: object) -> str:
-    """Returns the name with single spaces and composed accents, or nothing if the value is no name."""
+    """Return the name with single spaces and composed accents, or an empty string if the value is not a name."""
     if not isinstance(value, str | int):
         return ""
     return unicodedata.normalize("NFC", " ".join(_CONTROL.sub(" ", str(value)).split()))
 
 
 def enclosing(points: Sequence[float]) -> tuple[float, ...]:
-    """Returns the corners of the box around x, y, x, y and so on."""
+    """Return the corners of the bounding box of the points x1, y1, x2, y2 and so on."""
     return min(points[0::2]), min(points[1::2]), max(points[0::2]), max(points[1::2])
 
 
 def in_fractions(
-    path: Path, boxes: list[PixelBox], size: tuple[float, float] | None, image_size: ImageSize, faults: Diagnostics
+    path: Path, boxes: list[PixelBox], size: tuple[float, float] | None, image_size: ImageSize, diagnostics: Diagnostics
 ) -> Labels:
     if not boxes:
         return Labels(path, [], size)
     width, height = size or image_size()
-    if min(width, height) > LARGEST_FRACTION and 0 < max(max(box.corners) for box in boxes) <= 1:
-        fault = "this image's boxes look like fractions; this format has pixels, so multiply by the image's size"
-        faults.warn(fault, Location(path, boxes[0].line))
+    if min(width, height) > MAX_FRACTION and 0 < max(max(box.corners) for box in boxes) <= 1:
+        message = "this image's boxes look like fractions; this format has pixels, so multiply by the image's size"
+        diagnostics.warn(message, Location(path, boxes[0].line))
     scaled = []
     for name, (left, top, right, bottom), line, difficult, crowd in boxes:
         x, y = (left + right) / 2 / width, (top + bottom) / 2 / height

@@ -6,13 +6,13 @@ from pathlib import Path
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import Location
 from darknetpy.formats.labels.ground_truth import ImageSize, Labels, PixelBox, class_name, enclosing, in_fractions
-from darknetpy.formats.labels.json_values import field, numbers, stated_size
+from darknetpy.formats.labels.parsing import field, numbers, stated_size
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def read_labelme(path: Path, root: object, faults: Diagnostics, image_size: ImageSize) -> Labels | None:
-    """Each shape gives the box that encloses it. JSON of another kind gives None."""
+def read_labelme(path: Path, root: object, diagnostics: Diagnostics, image_size: ImageSize) -> Labels | None:
+    """Read each shape as its bounding box. Return None for JSON of another kind."""
     if not isinstance(shapes := field(root, "shapes"), list):
         return None
     boxes = []
@@ -21,13 +21,13 @@ def read_labelme(path: Path, root: object, faults: Diagnostics, image_size: Imag
         listed = field(shape, "points")
         points = [numbers(point) for point in listed] if isinstance(listed, list) else []
         if kind in _WITHOUT_AREA:
-            faults.warn("a point or a line has no box, and is left out", Location(path, entry), quote(name))
+            diagnostics.warn("a point or a line has no box, and is left out", Location(path, entry), quote(name))
         elif not name or len(points) < 2 or any(len(point) != 2 for point in points):
-            faults.reject("a shape needs a label and two or more [x, y] points; draw it again", Location(path, entry))
+            diagnostics.reject("a shape needs a label and two or more [x, y] points", Location(path, entry))
         else:
             if kind == "circle":  # Its points are the centre and one on the rim.
                 (x, y), radius = points[0], math.dist(points[0], points[1])
                 points = [(x - radius, y - radius), (x + radius, y + radius)]
             boxes.append(PixelBox(name, enclosing([value for point in points for value in point]), entry))
     size = stated_size(field(root, "imageWidth"), field(root, "imageHeight"))
-    return in_fractions(path, boxes, size, image_size, faults)
+    return in_fractions(path, boxes, size, image_size, diagnostics)

@@ -5,21 +5,14 @@ from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import Location
-from darknetpy.formats.labels.ground_truth import (
-    LARGEST_FRACTION,
-    ImageSize,
-    Labels,
-    PixelBox,
-    class_name,
-    in_fractions,
-)
-from darknetpy.formats.labels.json_values import numbers
+from darknetpy.formats.labels.ground_truth import MAX_FRACTION, ImageSize, Labels, PixelBox, class_name, in_fractions
+from darknetpy.formats.labels.parsing import numbers
 
 
-def read_open_images(path: Path, text: str, faults: Diagnostics, image_size: ImageSize) -> Labels | None:
-    """Text whose first line is of another kind gives None."""
+def read_open_images(path: Path, text: str, diagnostics: Diagnostics, image_size: ImageSize) -> Labels | None:
+    """Read one image's labels. Return None if the first line is in another format."""
     name, corners = _split(text.lstrip().partition("\n")[0])
-    if not name or max(corners) <= LARGEST_FRACTION:
+    if not name or max(corners) <= MAX_FRACTION:
         return None
     boxes = []
     for number, line in enumerate(text.split("\n"), 1):
@@ -27,13 +20,13 @@ def read_open_images(path: Path, text: str, faults: Diagnostics, image_size: Ima
         if name and corners[0] <= corners[2] and corners[1] <= corners[3]:
             boxes.append(PixelBox(name, corners, number))
         elif line.strip():
-            fault = "expected `name left top right bottom` in pixels; or else write `class x y w h` in fractions"
-            faults.reject(fault, Location(path, number), quote(line.strip()))
-    return in_fractions(path, boxes, None, image_size, faults)
+            message = "expected `name left top right bottom` in pixels; or else write `class x y w h` in fractions"
+            diagnostics.reject(message, Location(path, number), quote(line.strip()))
+    return in_fractions(path, boxes, None, image_size, diagnostics)
 
 
 def _split(line: str) -> tuple[str, tuple[float, ...]]:
-    """A name may have several words, but none is a number: that would be a column of another format."""
+    """Return a line's name and corners. A name may have several words, but a number in it means another format."""
     words = line.split()
     if len(words) < 5 or any(re.fullmatch(r"[-+.,\d][-+.,\deE]*", word) for word in words[:-4]):
         return "", ()

@@ -6,13 +6,12 @@ from pathlib import Path
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.labels.ground_truth import LIMIT_MB, ImageSize, Labels, PixelBox, class_name, in_fractions
-from darknetpy.formats.labels.json_values import stated_size
-from darknetpy.formats.labels.xml_tree import number, read_xml
+from darknetpy.formats.labels.parsing import number, read_xml, stated_size
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_annotation(path: Path, faults: Diagnostics, image_size: ImageSize) -> Labels:
+def read_annotation(path: Path, diagnostics: Diagnostics, image_size: ImageSize) -> Labels:
     root, lines = read_xml(path, LIMIT_MB)
     if root.tag != "annotation":
         raise DarknetError("this is not Pascal VOC XML, which starts with <annotation>; export it as that", path)
@@ -21,12 +20,12 @@ def read_annotation(path: Path, faults: Diagnostics, image_size: ImageSize) -> L
         where, name = Location(path, lines[element]), class_name(element.findtext("name"))
         corners = tuple(number(element.findtext(f"bndbox/{corner}")) for corner in _CORNERS)
         if not name:
-            faults.reject("this object has no class; give it a <name>", where)
+            diagnostics.reject("this object has no class; give it a <name>", where)
         elif bad := [corner for corner, value in zip(_CORNERS, corners, strict=True) if math.isnan(value)]:
             found = f"<{bad[0]}> is {quote(element.findtext(f'bndbox/{bad[0]}', ''))}"
-            faults.reject("an object's <bndbox> needs numbers in xmin, ymin, xmax and ymax", where, found)
+            diagnostics.reject("an object's <bndbox> needs numbers in xmin, ymin, xmax and ymax", where, found)
         else:
             difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
             boxes.append(PixelBox(name, corners, lines[element], difficult))
     size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
-    return in_fractions(path, boxes, size, image_size, faults)
+    return in_fractions(path, boxes, size, image_size, diagnostics)

@@ -115,10 +115,10 @@ def test_linked_folders_are_followed_but_not_round_a_loop(tmp_path):
 
 
 def test_empty_folder_and_empty_list(tmp_path):
-    with pytest.raises(DarknetError, match=f"no images found in {tmp_path}"):
+    with pytest.raises(DarknetError, match=f"{tmp_path}: no images found"):
         open_dataset(tmp_path)
     write(tmp_path, {"obj.data": "train = train.txt", "train.txt": "\n"})
-    with pytest.raises(DarknetError, match=r"no images found in .*train\.txt"):
+    with pytest.raises(DarknetError, match=r"train\.txt: no images found"):
         open_dataset(tmp_path / "obj.data")
 
 
@@ -144,13 +144,13 @@ def test_a_missing_list_spoils_only_its_own_split(tmp_path, gone, line, kept):
 
 
 def test_fewer_names_than_classes_names_both_files(tmp_path):
-    with pytest.raises(DarknetError, match=r"obj\.names has 1 name.*obj\.data says classes = 2"):
+    with pytest.raises(DarknetError, match=r"obj\.names: this file has 1 name.*obj\.data says classes = 2"):
         open_dataset(write(tmp_path, LISTED | {"data/obj.names": "cat"}) / "data")
 
 
 def test_names_files_that_disagree(tmp_path):
     write(tmp_path, pair("train/a") | {"a.names": "cat", "b.names": "dog"})
-    with pytest.raises(DarknetError, match=r"a\.names and .*b\.names list different classes"):
+    with pytest.raises(DarknetError, match=r"a\.names: this file and .*b\.names list different classes"):
         open_dataset(tmp_path)
 
 

@@ -59,7 +59,7 @@ def test_pictures_of_other_formats_are_counted_unless_they_were_converted(tmp_pa
     files = {"cat/a.jpg": IMAGE, "cat/a.heic": "?", "dog/a.HEIC": "?", "dog/b.avif": "?"}
     open_dataset(write(tmp_path, files), classification=True)
     (warning,) = warnings(caplog)
-    assert "a.HEIC: a picture of this format is not read" in warning and "2 in all" in warning
+    assert "a.HEIC: an image of this format is not read" in warning and "2 in all" in warning
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
@@ -92,4 +92,4 @@ def test_a_drawn_copy_is_no_background_image(tmp_path, caplog):
     assert stems(open_dataset(write(tmp_path, {"x.names": "cat", **pair("a")})).split("all")) == ["a"]
     write(tmp_path, {"train.txt": "a.jpg\nout/drawn.jpg"})
     assert stems(open_dataset(tmp_path).split("all")) == ["a"]
-    assert "drawn.jpg: this picture was drawn by darknetpy" in warnings(caplog)[0]
+    assert "drawn.jpg: this image was drawn by darknetpy" in warnings(caplog)[0]

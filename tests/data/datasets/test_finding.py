@@ -192,7 +192,10 @@ def test_a_split_word_by_chance_makes_no_split(tmp_path):
     ("files", "message"),
     [
         (pair("check/b"), "check: these labelled images are in no split"),
-        ({f"fold{i}/train.txt": "train/a.jpg" for i in (1, 2)}, r"fold1/train\.txt and .*fold2/train\.txt both list"),
+        (
+            {f"fold{i}/train.txt": "train/a.jpg" for i in (1, 2)},
+            r"fold1/train\.txt: this list and .*fold2/train\.txt both list",
+        ),
     ],
 )
 def test_splits_that_cannot_be_told(tmp_path, files, message):

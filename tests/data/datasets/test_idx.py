@@ -64,7 +64,7 @@ def test_names_file_and_held_out_images(tmp_path):
     ("content", "message"),
     [
         (None, "no file of labels"),
-        (b"", "no IDX file"),
+        (b"", "not an IDX file"),
         (b"<html>", "HTML page, not an IDX file"),
         (idx_bytes(np.zeros(47)), "48 images, but .* 47 labels"),
         (idx_bytes(np.zeros(48))[:-1], "promises 48 bytes, and 47 follow"),

@@ -66,18 +66,20 @@ def test_a_format_is_read_alone_and_among_text_labels(tmp_path, name):
 def test_two_labels_of_one_image_must_agree(tmp_path, caplog, name, other):
     write(tmp_path, NAMES | FORMATS[name] | {"a.jpg": IMAGE, "a.txt": "1 0.501 0.5 0.25 0.5"})
     assert len(rows(open_dataset(tmp_path))) == 1 and not warnings(caplog)
-    with pytest.raises(DarknetError, match=r"a\.txt: .*: these two give one image different boxes"):
+    with pytest.raises(DarknetError, match=r"a\.txt: .*: these two files give one image different boxes"):
         open_dataset(write(tmp_path, {"a.txt": other}))
 
 
 def test_a_data_file_chooses_the_text_labels(tmp_path, caplog):
     files = {"a.jpg": IMAGE, "a.xml": VOC, "a.txt": "0 .5 .5 1 1", "x.data": "train = x.list", "x.list": "a.jpg"}
     assert rows(open_dataset(write(tmp_path, NAMES | files))) == [[0, 0.5, 0.5, 1, 1]]
-    assert "a.xml: these two give one image different boxes" in caplog.text
+    assert "a.xml: these two files give one image different boxes" in caplog.text
 
 
 def test_numbers_among_names_need_a_names_file(tmp_path):
-    with pytest.raises(DarknetError, match=r"b\.txt numbers its classes and .*a\.xml names them; add a classes"):
+    with pytest.raises(
+        DarknetError, match=r"b\.txt: this file numbers its classes and .*a\.xml names them; add a classes"
+    ):
         open_dataset(write(tmp_path, {"a.jpg": IMAGE, "a.xml": VOC, "b.jpg": IMAGE, "b.txt": TEXT}))
 
 

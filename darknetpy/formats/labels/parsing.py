@@ -1,17 +1,53 @@
-"""XML as a tree whose tags are in lower case, with the line of each element."""
+"""Parsing label files in JSON and XML, whose values may have any type. XML tags are put in lower case."""
 
+import json
 import math
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from darknetpy.errors import DarknetError, Location
-from darknetpy.formats.files import MEGABYTE, check_signature
+from darknetpy.formats.files import MEGABYTE, check_signature, read_text
 
+TABLE_LIMIT_MB = 1024
+
+Entry = dict[str, Any]
 MAX_DEPTH = 100  # levels of elements; Pascal VOC has five
-
 Tree = tuple[Element, dict[Element, int]]
+
+
+def read_json(path: Path) -> object:
+    def without_pixels(entry: Entry) -> Entry:
+        entry.pop("segmentation", None)  # Masks would take nine tenths of the memory for COCO.
+        return entry
+
+    try:
+        return json.loads(read_text(path, "JSON", TABLE_LIMIT_MB), object_hook=without_pixels)
+    except json.JSONDecodeError as error:
+        message = f"bad JSON at column {error.colno}: {error.msg}; correct it or export it again"
+        raise DarknetError(message, Location(path, error.lineno)) from None
+    except (RecursionError, ValueError):
+        raise DarknetError("the JSON is nested too deeply, or a number is too long; export it again", path) from None
+
+
+def numbers(values: object) -> tuple[float, ...]:
+    """Return a list's values as floats, or an empty tuple unless they are all finite numbers."""
+    try:
+        found = tuple(map(float, values)) if isinstance(values, list) else ()
+    except (TypeError, ValueError, OverflowError):
+        return ()
+    return found if all(map(math.isfinite, found)) else ()
+
+
+def stated_size(width: object, height: object) -> tuple[float, float] | None:
+    size = numbers([width, height])
+    return (size[0], size[1]) if size and min(size) > 0 else None
+
+
+def field(value: object, key: str) -> Any:
+    return value.get(key) if isinstance(value, dict) else None
 
 
 def read_xml(path: Path, limit_mb: int) -> Tree:
@@ -25,16 +61,12 @@ def read_xml(path: Path, limit_mb: int) -> Tree:
     except OSError as error:
         raise DarknetError(f"cannot read the label file: {error.strerror}; check the path", path) from None
     except (LookupError, ValueError):
-        raise DarknetError(f"{path}:1: the XML is not in the encoding that it declares; correct that line") from None
+        raise DarknetError("the XML is not in the encoding that it declares; correct that", Location(path, 1)) from None
 
 
 def number(text: str | None) -> float:
-    """Returns NaN where the text is no finite number."""
-    try:
-        value = float(text or "")
-    except ValueError:
-        return math.nan
-    return value if math.isfinite(value) else math.nan
+    """Parse a finite number, or return NaN."""
+    return (numbers([text]) or [math.nan])[0]
 
 
 def _parse(path: Path, content: bytes | str) -> Tree:
@@ -51,10 +83,8 @@ def _parse(path: Path, content: bytes | str) -> Tree:
         lines[builder.start(tag.lower(), attributes)] = parser.CurrentLineNumber
 
     def refuse_entity(*_: object) -> None:
-        raise DarknetError(
-            "XML entities are never expanded; remove the <!DOCTYPE> block and write the text out",
-            Location(path, parser.CurrentLineNumber),
-        )
+        message = "XML entities are never expanded; remove the <!DOCTYPE> block and write the text out"
+        raise DarknetError(message, Location(path, parser.CurrentLineNumber))
 
     parser.XmlDeclHandler = lambda version, encoding, standalone: declared.append(encoding or "utf-8")
     parser.StartElementHandler = start
@@ -64,10 +94,8 @@ def _parse(path: Path, content: bytes | str) -> Tree:
     try:
         parser.Parse(content, True)
     except expat.ExpatError as error:
-        raise DarknetError(
-            f"bad XML: {expat.ErrorString(error.code)}; correct it, or export it again as UTF-8",
-            Location(path, error.lineno),
-        ) from None
+        message = f"bad XML: {expat.ErrorString(error.code)}; correct it, or export it again as UTF-8"
+        raise DarknetError(message, Location(path, error.lineno)) from None
     except ValueError:  # Expat leaves multi-byte encodings, such as GBK and Shift_JIS, to its caller.
         if isinstance(content, str):
             raise
