@@ -38,7 +38,7 @@ class BaseTensors(ABC, Generic[V]):
     plan: BasePlan
 
     def __init__(self, graph: Graph, seed_type: type[np.integer]) -> None:
-        self.graph, self.exchange = graph, PassData(np.zeros(graph.input.batch, seed_type))
+        self.graph, self.pass_data = graph, PassData(np.zeros(graph.input.batch, seed_type))
         self.differentiable = graph.differentiable() if graph.training or graph.input_gradient else set()
         self._tape: list[tuple[int, Tensor, Callable[[V], None]]] = []
 

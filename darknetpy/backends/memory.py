@@ -105,18 +105,12 @@ class ParamGroup(NamedTuple):
     decay: float
 
 
-class Arrangement(NamedTuple):
-    spans: dict[Param, slice]
-    trainable_groups: list[ParamGroup]
-    size: int
-
-
 def _settings(param: Param) -> tuple[bool, float, float]:
     return param.trainable, param.lr_mult, param.decay
 
 
-def arrange(sizes: Mapping[Param, int], alignment: int) -> Arrangement:
-    """Lay out the parameters so that those with the same multipliers are contiguous, in the order given."""
+def arrange(sizes: Mapping[Param, int], alignment: int) -> tuple[dict[Param, slice], list[ParamGroup], int]:
+    """Return each parameter's span, the trainable groups and the total size. Each group keeps the given order."""
     spans, groups, end = {}, [], 0
     for (trainable, lr_mult, decay), members in groupby(sorted(sizes, key=_settings), _settings):
         start = end
@@ -125,7 +119,7 @@ def arrange(sizes: Mapping[Param, int], alignment: int) -> Arrangement:
             end += round_up(sizes[param], alignment)
         if trainable:
             groups.append(ParamGroup(slice(start, end), lr_mult, decay))
-    return Arrangement(spans, groups, end)
+    return spans, groups, end
 
 
 def without_frozen(groups: list[ParamGroup], spans: Mapping[Param, slice], frozen_layers: int) -> list[ParamGroup]:

@@ -65,14 +65,24 @@ class Op:
     is_random: ClassVar[bool] = False  # whether the operation reads the per-image seeds
 
     def output(self, inputs: Sequence[Tensor]) -> Tensor:
-        return Tensor(inputs[0].batch, self.output_shape(*(x.shape for x in inputs)))
+        return Tensor(inputs[0].batch, self.output_shape(inputs[0].shape))
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return x
 
     def flops(self, x: Shape, y: Shape) -> int:
         """Return twice the number of multiply-adds for one image, counting only matrix multiplications."""
         return 0
+
+
+@dataclass(frozen=True)
+class ShapedOp(Op):
+    """An operation whose output shape is one of its settings."""
+
+    shape: Shape
+
+    def output_shape(self, x: Shape) -> Shape:
+        return self.shape
 
 
 class Registry(dict[type[Op], F]):

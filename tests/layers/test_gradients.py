@@ -6,7 +6,7 @@ import pytest
 from darknetpy.backends import create_store
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.graph import ops
-from darknetpy.graph.graph import Graph, Op, Param, Shape, Tensor
+from darknetpy.graph.graph import Graph, Op, Param, Shape, ShapedOp, Tensor
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import Head
 from darknetpy.layers.parts import ACTIVATIONS, constant
@@ -192,6 +192,6 @@ def test_every_layer_and_operation_is_checked():
     layers = {layer for layer in LAYERS.values() if not issubclass(layer, Head)}
     assert layers - {type(layer) for model in models for layer in model.layers} == {LAYERS["crop"]}
     declared = {op for op in vars(ops).values() if isinstance(op, type)}
-    operations = {op for op in declared if issubclass(op, Op)} - {Op, ops.Pool, ops.Softmax, ops.Unavailable}
+    operations = {op for op in declared if issubclass(op, Op)} - {Op, ShapedOp, ops.Softmax, ops.Unavailable}
     not_derivatives = {ops.HeadActivation, ops.BinaryConvolution, ops.Crop}
     assert operations - {type(node.op) for graph in graphs for node in graph.nodes} == not_derivatives

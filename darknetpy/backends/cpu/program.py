@@ -104,7 +104,7 @@ class CpuProgram:
             raise ValueError(f"this program takes an input of shape {expected}, not {x.shape}")
         self._input = np.ascontiguousarray(x, np.float32)
         self._slots[self._input_slots] = self._input.ctypes.data
-        self._lowered.exchange.seeds[:] = 0 if seeds is None else seeds
+        self._lowered.pass_data.seeds[:] = 0 if seeds is None else seeds
         if (size := len(self._arena.reserve(self.arena_size))) != self._bound_size:  # it moves only as it grows
             self._slots[self._arena_slots] = self._arena_offsets + self._arena.floats.ctypes.data
             self._bound_size = size
@@ -134,7 +134,7 @@ class CpuProgram:
         return copy
 
     def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:
-        self._lowered.exchange.output_gradients = gradients
+        self._lowered.pass_data.output_gradients = gradients
         for layer, calls in self._backward_by_layer if on_layer else [(0, self._backward)]:
             for call in calls:
                 call()
@@ -149,13 +149,13 @@ class CpuProgram:
         return [(layer, self._calls(list(run))) for layer, run in groupby(steps, lambda step: step.layer)]
 
     def input_gradient(self) -> np.ndarray:
-        gradient = self._lowered.exchange.input_gradient
+        gradient = self._lowered.pass_data.input_gradient
         return np.zeros_like(self._input) if gradient is None else gradient
 
     def timed_pass(self, x: np.ndarray) -> dict[int, float]:
         """Run forward, and backward from zero gradients in a training graph. Returns the seconds by layer."""
         self._start(x, None)
-        self._lowered.exchange.output_gradients = {}
+        self._lowered.pass_data.output_gradients = {}
         seconds: dict[int, float] = defaultdict(float)
         for layer, calls in self._by_layer(self._plan.steps):
             start = time.perf_counter()

@@ -107,9 +107,8 @@ class Cudnn:
         kind = Constant.CUDNN_CROSS_CORRELATION, Constant.CUDNN_DATA_FLOAT
         api.cudnnSetConvolution2dDescriptor(descriptor, *op.padding, *op.stride, op.dilation, op.dilation, *kind)
         api.cudnnSetConvolutionGroupCount(descriptor, op.groups)
-        api.cudnnSetConvolutionMathType(
-            descriptor, Constant.CUDNN_DEFAULT_MATH if self._tf32 else Constant.CUDNN_FMA_MATH
-        )
+        math_type = Constant.CUDNN_DEFAULT_MATH if self._tf32 else Constant.CUDNN_FMA_MATH
+        api.cudnnSetConvolutionMathType(descriptor, math_type)
         return descriptor
 
 

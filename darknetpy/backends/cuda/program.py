@@ -32,7 +32,7 @@ class CudaProgram:
 
     def __init__(self, graph: Graph, parameters: Parameters, shared: SharedMemory) -> None:
         self._graph, self._gpu, self._shared = graph, parameters.gpu, shared
-        self._steps, self._forward_steps, self._downloads, self._exchange = lower(graph, parameters, shared.uploader)
+        self._steps, self._forward_steps, self._downloads, self._pass_data = lower(graph, parameters, shared.uploader)
         self._offsets, self.arena_size = place_buffers([step.buffers for step in self._steps])
         uploaded = [graph.input, *(graph.outputs if len(self._steps) > self._forward_steps else ())]
         shared.uploader.reserve(max(tensor.batch * tensor.shape.size for tensor in uploaded))
@@ -49,7 +49,7 @@ class CudaProgram:
     def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
         if x.shape != (expected := self._graph.input.nchw):
             raise ValueError(f"this program takes an input of shape {expected}, not {x.shape}")
-        self._exchange.x, self._exchange.seeds[:] = x, 0 if seeds is None else seeds
+        self._pass_data.x, self._pass_data.seeds[:] = x, 0 if seeds is None else seeds
         with self._gpu.current():
             self._bind()
             for call in self._calls[: self._forward_steps]:
@@ -63,7 +63,7 @@ class CudaProgram:
         return self.output(tensor).copy()
 
     def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:
-        self._exchange.output_gradients = gradients
+        self._pass_data.output_gradients = gradients
         with self._gpu.current():
             for index in range(self._forward_steps, len(self._steps)):
                 self._calls[index]()
@@ -71,5 +71,5 @@ class CudaProgram:
                     on_layer(self._steps[index].layer)
 
     def input_gradient(self) -> np.ndarray:
-        gradient = self._exchange.input_gradient
-        return np.zeros_like(self._exchange.x) if gradient is None else gradient
+        gradient = self._pass_data.input_gradient
+        return np.zeros_like(self._pass_data.x) if gradient is None else gradient

@@ -56,6 +56,7 @@ class CudaStore(Parameters):
 
     def is_finite(self) -> bool:
         with self.gpu.current():
+            # A sum of products with 0 is NaN if any value is NaN or infinite.
             return self._dot(self._whole("values"), dense(Address(self.gpu.zeros(1)), (1,))) == 0
 
     def lerp(self, target: Arena, source: Arena, weight: float) -> None:

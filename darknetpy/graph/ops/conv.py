@@ -19,7 +19,7 @@ class Convolution(Op):
     groups: int = 1
     links: tuple[tuple[bool, ...], ...] = ()  # connection table [filter][channel in group]; False zeroes a kernel
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         h, w = (
             (side + 2 * padding - self.dilation * (size - 1) - 1) // stride + 1
             for side, size, stride, padding in zip((x.h, x.w), self.size, self.stride, self.padding, strict=True)
@@ -36,7 +36,7 @@ class Dense(Op):
 
     outputs: int
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(self.outputs, 1, 1)
 
     def flops(self, x: Shape, y: Shape) -> int:
@@ -55,7 +55,7 @@ class Local(Op):
     stride: int = 1
     padding: int = 0
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         h, w = ((side + 2 * self.padding - self.size) // self.stride + 1 for side in (x.h, x.w))
         return Shape(self.filters, h, w)
 
@@ -72,7 +72,7 @@ class Deconvolution(Op):
     stride: int
     padding: int
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         h, w = ((side - 1) * self.stride + self.size - 2 * self.padding for side in (x.h, x.w))
         return Shape(self.filters, h, w)
 
@@ -89,7 +89,7 @@ class BinaryConvolution(Op):
 
     plain: Convolution
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return self.plain.output_shape(x)
 
     def flops(self, x: Shape, y: Shape) -> int:

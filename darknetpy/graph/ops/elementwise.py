@@ -74,7 +74,7 @@ class PadAndScale(Op):
     scale: tuple[float, ...]
     shift: tuple[float, ...]
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(x.c, x.h + 2 * self.padding, x.w + 2 * self.padding)
 
 

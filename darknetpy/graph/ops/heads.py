@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from darknetpy.errors import Where
-from darknetpy.graph.graph import Op, Shape
+from darknetpy.graph.graph import Op, ShapedOp
 
 
 @dataclass(frozen=True)
@@ -19,31 +19,23 @@ class HeadActivation(Op):
 
 
 @dataclass(frozen=True)
-class Softmax(Op):
+class Softmax(ShapedOp):
     """Apply softmax(x / temperature) to groups of entries, viewing each image as (blocks, entries, positions).
 
     The groups are consecutive, have the given `sizes` and begin at `start`. Other entries are copied.
     The gradient passes back unchanged, as for HeadActivation.
     """
 
-    shape: Shape  # of the output
     sizes: tuple[int, ...]
     start: int = 0
     blocks: int = 1
     positions: int = 1
     temperature: float = 1.0
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return self.shape
-
 
 @dataclass(frozen=True)
-class Unavailable(Op):
+class Unavailable(ShapedOp):
     """A placeholder for an operation whose file is missing, so that the net can be described but not run."""
 
-    shape: Shape
     message: str
     where: Where | None
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return self.shape

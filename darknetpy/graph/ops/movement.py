@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from darknetpy.graph.graph import Op, Shape, Tensor
+from darknetpy.graph.graph import Op, Shape, ShapedOp, Tensor
 
 
 def _resized(x: Tensor, axis: int, length: int) -> Tensor:
@@ -35,13 +35,8 @@ class Slice(Op):
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(ShapedOp):
     """Reshape each image, keeping its values in CHW order."""
-
-    shape: Shape
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return self.shape
 
 
 @dataclass(frozen=True)
@@ -52,18 +47,13 @@ class Permute(Op):
     axes: tuple[int, ...]
     shape: Shape
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return self.shape
 
 
 @dataclass(frozen=True)
-class Constant(Op):
+class Constant(ShapedOp):
     """Repeat the parameter for each image, or give zeros if there is none. The input sets only the batch size."""
-
-    shape: Shape
-
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
-        return self.shape
 
 
 @dataclass(frozen=True)
@@ -77,5 +67,5 @@ class Crop(Op):
     flip: bool
     salt: int
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(x.c, self.height, self.width)

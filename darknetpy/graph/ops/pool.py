@@ -34,7 +34,7 @@ class Pool(Op):
         below, right = (max((windows[i] - 1) * stride[i] + size[i] - padding[i] - sides[i], 0) for i in (0, 1))
         return cls(average, size, stride, padding, (below, right), counts_padding=True)
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         h, w = ((x[i + 1] + self.before[i] + self.after[i] - self.size[i]) // self.stride[i] + 1 for i in (0, 1))
         return Shape(x.c, h, w)
 
@@ -50,7 +50,7 @@ class Pool(Op):
 
 @dataclass(frozen=True)
 class GlobalAverage(Op):
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(x.c, 1, 1)
 
 
@@ -61,7 +61,7 @@ class Upsample(Op):
     stride: int
     scale: float = 1.0
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(x.c, x.h * self.stride, x.w * self.stride)
 
 
@@ -71,7 +71,7 @@ class DepthMax(Op):
 
     maps: int
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(self.maps, x.h, x.w)
 
 
@@ -82,5 +82,5 @@ class BlockSum(Op):
     stride: int
     scale: float
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(x.c, x.h // self.stride, x.w // self.stride)

@@ -193,6 +193,6 @@ def test_weights_that_are_not_numbers_are_refused(tmp_path, layers):
 
 @pytest.mark.parametrize("missing", ["onnx", "onnxruntime"])
 def test_a_missing_extra_is_named(missing):
-    code = f"import sys; sys.modules[{missing!r}] = None; import darknetpy.convert.onnx"
+    code = f"import sys; sys.modules[{missing!r}] = None; import darknetpy.convert.onnx.exporting"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert f"DarknetError: exporting to ONNX needs the onnx extra, and {missing} is missing" in errors

@@ -12,7 +12,7 @@ from darknetpy.graph.graph import Node, Op
 
 
 def numpy_fallback(t: Tensors, node: Node, op: Op, y: TensorView, *inputs: TensorView) -> Callable[[TensorView], None]:
-    parameters, seeds, training = t.parameters, t.exchange.seeds, t.graph.training
+    parameters, seeds, training = t.parameters, t.pass_data.seeds, t.graph.training
     needs_backward = node.output in t.differentiable
     pending: list[Backward] = []
 

@@ -23,13 +23,13 @@ class Lowered(NamedTuple):
     forward_steps: int
     input: Buffer
     outputs: dict[Tensor, TensorView]
-    exchange: PassData
+    pass_data: PassData
 
 
 def lower(graph: Graph, parameters: Parameters, threads: int) -> Lowered:
     graph, plan = rewrite_as_convolutions(graph), Plan(threads)
     tensors = Tensors(graph, parameters, plan)
-    exchange = tensors.exchange
+    pass_data = tensors.pass_data
     for item in fuse(graph):
         plan.layer = item.layer
         backward = lower_fused_op(tensors, item) if isinstance(item, FusedOp) else lower_node(tensors, item)
@@ -41,13 +41,13 @@ def lower(graph: Graph, parameters: Parameters, threads: int) -> Lowered:
         target, accumulate = tensors.gradient_target(tensor)
 
         def copy_in(dy: np.ndarray) -> None:
-            given = exchange.output_gradients.get(tensor, 0.0)
+            given = pass_data.output_gradients.get(tensor, 0.0)
             dy[...] = dy + given if accumulate else given
 
         plan.call_numpy(copy_in, target)
 
     def copy_out(dx: np.ndarray) -> None:
-        exchange.input_gradient = dx.copy()
+        pass_data.input_gradient = dx.copy()
 
     tensors.plan_backward(load_dy, partial(plan.call_numpy, copy_out))
-    return Lowered(plan, forward_steps, tensors.planar_input.buffer, outputs, exchange)
+    return Lowered(plan, forward_steps, tensors.planar_input.buffer, outputs, pass_data)

@@ -6,7 +6,7 @@ from darknetpy.backends.cpu.kernels import elementwise, pooling
 from darknetpy.backends.cpu.kernels.pooling import Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.fallback import numpy_fallback
-from darknetpy.backends.cpu.lowering.pooling import sum_blocks
+from darknetpy.backends.cpu.lowering.pooling import sum_blocks  # also registers the pooling operations
 from darknetpy.backends.cpu.lowering.prelu import lower_prelu
 from darknetpy.backends.cpu.lowering.rewrite import Patches, Unflatten
 from darknetpy.backends.cpu.lowering.tensors import LOWERINGS, Backward, Tensors, channels, images, lowers
@@ -92,7 +92,7 @@ def _detach(t: Tensors, node: Node, op: Op, y: TensorView, x: TensorView) -> Bac
 @lowers(ops.Dropout)
 def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.image_jobs(y)
-    mask = t.exchange.seeds, op.salt, int(op.probability * 2**32), 1 / (1 - op.probability)
+    mask = t.pass_data.seeds, op.salt, int(op.probability * 2**32), 1 / (1 - op.probability)
     t.plan.launch(elementwise.dropout, jobs, x, *mask, y, False, per_job)
     return lambda dy: t.plan.launch(elementwise.dropout, jobs, dy, *mask, *t.gradient_target(*node.inputs), per_job)
 
@@ -100,9 +100,8 @@ def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: TensorView, x: TensorVi
 @lowers(ops.HeadActivation)
 def _head_activation(t: Tensors, node: Node, op: ops.HeadActivation, y: TensorView, x: TensorView) -> Backward:
     jobs, per_job = t.plan.pixel_jobs(y)
-    t.plan.launch(
-        elementwise.head_activation, jobs, x, *map(t.plan.floats, (op.logistic, op.scale, op.shift)), y, per_job
-    )
+    settings = map(t.plan.floats, (op.logistic, op.scale, op.shift))
+    t.plan.launch(elementwise.head_activation, jobs, x, *settings, y, per_job)
     return lambda dy: t.add_gradient(node.inputs[0], dy)
 
 

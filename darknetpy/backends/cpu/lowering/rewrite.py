@@ -17,7 +17,7 @@ class Patches(Op):
     rows: int
     columns: int
 
-    def output_shape(self, x: Shape, *others: Shape) -> Shape:
+    def output_shape(self, x: Shape) -> Shape:
         return Shape(self.rows * self.columns * self.window.h * self.window.w * x.c, 1, 1)
 
 

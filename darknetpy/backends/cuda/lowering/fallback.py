@@ -9,12 +9,8 @@ from darknetpy.graph.graph import Node, Op
 
 
 def numpy_fallback(t: Tensors, node: Node, op: Op, y: View, *inputs: View) -> Backward:
-    gpu, seeds, training, needs_backward = (
-        t.plan.gpu,
-        t.exchange.seeds,
-        t.graph.training,
-        node.output in t.differentiable,
-    )
+    gpu, seeds, training = t.plan.gpu, t.pass_data.seeds, t.graph.training
+    needs_backward = node.output in t.differentiable
     sources = (*inputs, *map(t.parameters.view, node.params))
     pending: list[rules.Backward] = []
 

@@ -20,14 +20,14 @@ class Lowered(NamedTuple):
     steps: list[Step]
     forward_steps: int
     downloads: dict[Tensor, Download]
-    exchange: PassData
+    pass_data: PassData
 
 
 def lower(graph: Graph, parameters: Parameters, uploader: Uploader) -> Lowered:
     t, gpu = Tensors(graph, parameters, uploader), parameters.gpu
-    plan, exchange = t.plan, t.exchange
+    plan, pass_data = t.plan, t.pass_data
     downloads = {tensor: Download(gpu, t.value(tensor).shape) for tensor in graph.outputs}
-    plan.call(lambda address: uploader.upload(address, exchange.x), t.value(graph.input))
+    plan.call(lambda address: uploader.upload(address, pass_data.x), t.value(graph.input))
     if graph.input in downloads:
         plan.call(downloads[graph.input].start, t.value(graph.input))
     for nodes in _fused(graph):
@@ -43,13 +43,13 @@ def lower(graph: Graph, parameters: Parameters, uploader: Uploader) -> Lowered:
     forward_steps = len(plan.steps)
 
     def copy_in(tensor: Tensor, dy: int) -> None:
-        uploader.upload(dy, np.broadcast_to(exchange.output_gradients.get(tensor, np.float32(0)), tensor.nchw))
+        uploader.upload(dy, np.broadcast_to(pass_data.output_gradients.get(tensor, np.float32(0)), tensor.nchw))
 
     def copy_out(dx: int) -> None:
-        exchange.input_gradient = gpu.read(dx, exchange.x.shape)
+        pass_data.input_gradient = gpu.read(dx, pass_data.x.shape)
 
     t.plan_backward(lambda y: plan.call(partial(copy_in, y), t.gradient_target(y)[0]), partial(plan.call, copy_out))
-    return Lowered(plan.steps, forward_steps, downloads, exchange)
+    return Lowered(plan.steps, forward_steps, downloads, pass_data)
 
 
 def _fused(graph: Graph) -> Iterator[list[Node]]:

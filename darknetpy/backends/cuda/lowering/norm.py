@@ -53,18 +53,16 @@ def lower_scale_bias_activation(t: Tensors, nodes: list[Node]) -> Backward:
     first, plan = nodes[0], t.plan
     x, y, params = t.value(first.inputs[0]), t.value(nodes[-1].output), [*map(t.parameters.view, first.params)]
     images, channels, height, width = x.shape
-    count = images * height * width
+    area, count = height * width, images * height * width
     uses_batch = isinstance(first.op, BatchNorm) and t.graph.training and not first.op.is_frozen
     scales, biases = params[:2] if len(params) > 1 else (NULL, params[0] if params else NULL)
-    settings = ScaleBiasActivation(NULL, NULL, scales, biases, channels, height * width, *_activation(nodes[-1]))
+    settings = ScaleBiasActivation(NULL, NULL, scales, biases, channels, area, *_activation(nodes[-1]))
     if isinstance(op := first.op, BatchNorm):
         settings = settings._replace(mean=new_view(channels), inv_std=new_view(channels))
         variance_scale = new_view(channels)
-        moments = _channel_sums(t, "sum_moments", x, channels, height * width) if uses_batch else NULL
+        moments = _channel_sums(t, "sum_moments", x, channels, area) if uses_batch else NULL
         norm = *params[2:], op.inner_epsilon, op.outer_epsilon, op.momentum
-        plan.launch(
-            "finish_statistics", channels, norm, x, height * width, moments, count, *settings[:2], variance_scale
-        )
+        plan.launch("finish_statistics", channels, norm, x, area, moments, count, *settings[:2], variance_scale)
     plan.launch("apply_activation", y.size, settings, x, y)
 
     def backward(dy: View) -> None:
@@ -74,9 +72,8 @@ def lower_scale_bias_activation(t: Tensors, nodes: list[Node]) -> Backward:
             for row, param in enumerate(reversed(first.params[:2])):
                 t.add_param_gradient(param, (channels, 1), sums.item(row))
         if first.inputs[0] in t.differentiable:
+            dx, accumulate = t.gradient_target(*first.inputs)
             batch = (sums, variance_scale) if uses_batch else (NULL, NULL)
-            plan.launch(
-                "apply_activation_backward", x.size, settings, x, dy, *batch, count, *t.gradient_target(*first.inputs)
-            )
+            plan.launch("apply_activation_backward", x.size, settings, x, dy, *batch, count, dx, accumulate)
 
     return backward

@@ -29,7 +29,7 @@ class Tensors(BaseTensors[View]):
     @cached_property
     def seeds(self) -> View:
         seeds = new_view(self.graph.input.batch)
-        self.plan.call(self.uploader.upload, seeds, self.exchange.seeds.view(np.float32))
+        self.plan.call(self.uploader.upload, seeds, self.pass_data.seeds.view(np.float32))
         return seeds
 
     def value(self, tensor: Tensor) -> View:
