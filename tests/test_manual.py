@@ -1,0 +1,67 @@
+"""The manual's links lead somewhere, and its tutorial runs."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from darknetpy.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+TINY_LIMIT = "--max-batches 1 --set net.width=32 --set net.height=32"
+
+
+def prose(page):
+    return CODE_BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """Return the anchors that GitHub gives to the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    readme = prose(ROOT / "README.md")
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
+
+
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tutorial = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    for language, code in CODE_BLOCK.findall(tutorial):
+        if language == "python":
+            exec(code, {})
+        elif language == "sh":
+            if "my-photos" in code:  # the reader supplies these two
+                shutil.copytree("shapes/valid", "my-photos")
+                shutil.copy("shapes/shapes.names", "my-photos")
+                shutil.copy("weights/yolov4-tiny/best.weights", "yolov4-tiny.weights")
+            _, *arguments = shlex.split(re.sub(r"--minutes \d+", TINY_LIMIT, code))
+            result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+            assert result.exit_code == 0, f"{code}{result.output}"
+
+    assert Path("shapes/train/0000.txt").read_text() in tutorial
+    for file in (
+        "predictions/label-sheet.jpg",
+        "predictions/precision-recall.png",
+        "predictions/0001.jpg",
+        "weights/yolov4-tiny/chart.png",
+        "exported/model.onnx",
+        "weights/my-detector/best.weights",
+    ):
+        assert Path(file).is_file()
