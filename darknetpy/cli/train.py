@@ -1,4 +1,4 @@
-"""darknetpy train"""
+"""The `darknetpy train` command."""
 
 import shlex
 import time
@@ -18,44 +18,49 @@ WITH_RESUME = ("resume", "device", "threads")
 POSITIVE = Number(0, min_open=True)
 
 
-@click.command(short_help="Train a net on labelled pictures.")
+@click.command(short_help="Train a net on labelled images.")
 @click.argument("cfg", required=False, metavar="CFG")
 @click.argument("data", required=False, metavar="DATA")
-@click.option("--weights", metavar="FILE", help="Start from these weights: a backbone, or a net with any classes.")
+@click.option("--weights", metavar="FILE", help="Pretrained weights: a backbone, or a whole net with any classes.")
 @click.option(
     "--weights-names",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="The classes of --weights; those that DATA has too keep their weights.  [default: a .names file beside them]",
+    help="Class names of --weights. Classes also in DATA keep their weights.  [default: a .names file beside them]",
 )
 @click.option("--out", metavar="DIR", help="The run folder.  [default: weights/<cfg name>]")
-@click.option("--max-batches", type=click.IntRange(1), metavar="N", help="Train for N updates.")
+@click.option("--max-batches", type=click.IntRange(1), metavar="N", help="Train for N steps.")
 @click.option("--epochs", type=POSITIVE, metavar="N", help="Train for N passes over the training images.")
-@click.option("--minutes", type=POSITIVE, metavar="M", help="End within M minutes, validation and saving included.")
+@click.option("--minutes", type=POSITIVE, metavar="M", help="Finish within M minutes, including validation and saving.")
 @click.option(
     "--recipe",
     "recipe_name",
     type=click.Choice(["cfg", "fast"]),
     default="cfg",
     show_default=True,
-    help="cfg trains as the cfg says; fast rewrites it to learn the most in the time given.",
+    help="'cfg' uses the cfg's own settings; 'fast' replaces them to learn the most in a short time.",
 )
-@click.option("--patience", type=click.IntRange(0), metavar="N", help="Stop after N validations with no better score.")
+@click.option("--patience", type=click.IntRange(0), metavar="N", help="Stop after N validations without improvement.")
 @overrides_option
 @click.option("--solver", metavar="FILE", help="Take the solver and the schedule from a Caffe solver prototxt.")
+@click.option("--solver-state", metavar="FILE", help="Continue from a Caffe .solverstate[.h5]; needs --weights.")
 @click.option(
-    "--solver-state", metavar="FILE", help="Go on from a Caffe .solverstate or .solverstate.h5, with --weights."
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Seed for weight initialisation, shuffling and augmentation.  [default: 0]",
 )
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Of every random choice.  [default: 0]")
-@click.option("--resume", metavar="RUN", help="Go on with a run that was stopped.")
+@click.option("--resume", metavar="RUN", help="Resume the stopped run in this folder.")
 @net_options
 @click.pass_context
 def train(ctx: click.Context, resume: str | None, device: str, threads: int | None, **run: Any) -> None:
-    """Train CFG on DATA, which is a folder, a .data file, a data.yaml or COCO JSON.
+    """Train the net CFG on the dataset DATA, which is a folder, a .data file, a data.yaml or a COCO JSON file.
 
     CFG is a file, the name of a bundled cfg, or a run folder, whose best weights are then trained further.
-    The cfg is fitted to the data and to the limit, and saved in the run folder; your own file is never changed.
-    Without a limit, the cfg's max_batches decides. Ctrl-C, SIGTERM and SIGHUP save the run.
+    A copy of the cfg is adapted to the dataset and saved in the run folder; your own file is never changed.
+    Without --minutes, --epochs or --max-batches, the cfg's max_batches sets the length. Ctrl-C, SIGTERM and SIGHUP
+    save the run and stop it.
     """
     started = time.monotonic()
     _check_usage(ctx)
@@ -90,16 +95,15 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
 def _check_usage(ctx: click.Context) -> None:
     given = [p for p in ctx.command.params if ctx.get_parameter_source(p.name or "") is ParameterSource.COMMANDLINE]
     if ctx.params["resume"] is not None:
-        if extra := [
-            p.opts[0] if isinstance(p, click.Option) else p.metavar for p in given if p.name not in WITH_RESUME
-        ]:
-            raise click.UsageError(f"--resume takes its settings from the run folder; leave out {extra[0]}.")
+        if extra := next((param for param in given if param.name not in WITH_RESUME), None):
+            name = extra.opts[0] if isinstance(extra, click.Option) else extra.metavar
+            raise click.UsageError(f"--resume takes its settings from the run folder; leave out {name}.")
     elif ctx.params["data"] is None:
         raise click.UsageError("Give CFG and DATA, or --resume RUN.")
     if ctx.params["recipe_name"] == "fast" and (ctx.params["solver"] or ctx.params["solver_state"]):
-        raise click.UsageError("--recipe fast brings its own solver; leave out either it or Caffe's.")
+        raise click.UsageError("--recipe fast sets the solver; leave out either it, or --solver and --solver-state.")
     if ctx.params["weights_names"] and not ctx.params["weights"]:
-        raise click.UsageError("--weights-names names the classes of --weights; give that too.")
+        raise click.UsageError("--weights-names describes pretrained weights; give --weights too.")
     if len(limits := [param.opts[0] for param in given if param.name in LIMITS]) > 1:
         raise click.UsageError(f"{' and '.join(limits)} each set the length of the run; give one of them.")
 

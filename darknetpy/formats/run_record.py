@@ -1,4 +1,4 @@
-"""run.json: what --resume needs beside the cfg, the weights and the solver state."""
+"""run.json: what --resume needs besides the cfg, the weights and the optimizer state."""
 
 import hashlib
 import json
@@ -18,16 +18,16 @@ EDITABLE = ("data", "data_checksum")
 class RunRecord:
     data: str
     seed: int
-    data_checksum: str = ""  # if empty, the data is taken as it is
+    data_checksum: str = ""  # if empty, resuming accepts the dataset as it is
     device: str = "cpu"
     threads: int | None = None
     minutes: float = 0.0  # 0 if the run has no time limit
-    recipe: dict[str, Any] = field(default_factory=dict)  # the schedule's keys, before they were fitted to the time
-    kept: list[str] = field(default_factory=list)  # keys of [net] that are never fitted
+    recipe: dict[str, Any] = field(default_factory=dict)  # the schedule before it was stretched to the time limit
+    kept: list[str] = field(default_factory=list)  # the pinned keys of [net], which are never adapted
     by_epochs: bool = False  # validate after each epoch
     update: int = 0
     seconds: float = 0.0
-    validation_images: int = 0  # 0 until the run has chosen
+    validation_images: int = 0  # how many a timed run validates on; 0 until it has decided
     best_scores: list[float] = field(default_factory=list)
     best_update: int = 0
     finished: bool = False
@@ -38,7 +38,7 @@ class RunRecord:
 def write_record(path: Path, record: RunRecord) -> None:
     values = {"version": record.version, **asdict(record)}
     with atomic_write(path) as file:
-        file.write(json.dumps({**values, "checksum": _seal(values)}, indent=2).encode() + b"\n")
+        file.write(json.dumps({**values, "checksum": _checksum(values)}, indent=2).encode() + b"\n")
 
 
 def read_record(path: Path, remedy: str) -> RunRecord:
@@ -46,13 +46,13 @@ def read_record(path: Path, remedy: str) -> RunRecord:
         saved = json.loads(read_text(path, "run", limit_mb=1))
         if saved["version"] not in (1, VERSION):
             raise DarknetError("a later version of darknetpy wrote this; upgrade to open the run", path)
-        if saved.pop("checksum") == _seal(saved) and all(isinstance(saved.get(key, ""), str) for key in EDITABLE):
+        if saved.pop("checksum") == _checksum(saved) and all(isinstance(saved.get(key, ""), str) for key in EDITABLE):
             return RunRecord(**saved)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         pass
-    raise DarknetError(f"the file is damaged, or edited beyond its data lines; {remedy}", path)
+    raise DarknetError(f"the file is damaged or was edited (only data and data_checksum may be); {remedy}", path)
 
 
-def _seal(values: dict[str, Any]) -> str:
-    sealed = {key: value for key, value in values.items() if key not in (*EDITABLE, "version")}
-    return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()
+def _checksum(values: dict[str, Any]) -> str:
+    covered = {key: value for key, value in values.items() if key not in (*EDITABLE, "version")}
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()

@@ -1,1 +1,1 @@
-"""The solver, its schedule, the training loop and the run folder."""
+"""Training: the trainer, the loop around it, and what a run needs before it starts and leaves on disk."""

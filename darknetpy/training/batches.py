@@ -1,4 +1,4 @@
-"""From a cfg's augmentation and `random` keys to a loader."""
+"""Building the training loader from a cfg: its augmentation keys, and the input size at each step."""
 
 import math
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from darknetpy.network.model import Model
 from darknetpy.training.distributed.communicator import Ranks
 
 SAMPLED_UPDATES = 200
-FIXED_COST = 0.15  # the share of a full-sized update's time that a smaller input does not save
+FIXED_COST = 0.15  # the fraction of a full-size step's time that does not depend on the input size
 
 
 class InputSizes:
-    """The (height, width) of each update, counted from 0. `updates` follows the run's length as that changes."""
+    """The input (height, width) at each step, counted from 0. A timed run changes `updates` as it replans."""
 
     def __init__(self, model: Model, seed: int) -> None:
         self.model, self.seed = model, seed
@@ -32,7 +32,9 @@ class InputSizes:
         self._checked: set[tuple[int, int]] = set()
 
     def at(self, update: int) -> tuple[int, int]:
-        size = self._size(update)
+        size = self._multiscale_size(update)
+        if self.model.options.grow_from != 1:
+            size = self._grown(size, update)
         if size not in self._checked:
             if not self.model.accepts(*size):
                 key, off = ("random", 0) if self.random else ("grow_from", 1)
@@ -45,12 +47,12 @@ class InputSizes:
         return size
 
     def largest(self) -> tuple[int, int]:
-        """Also checks a spread of the sizes to come."""
+        """Return the largest input size of the run. This also checks a sample of the other sizes."""
         spread = range(0, self.updates, max(self.updates // SAMPLED_UPDATES, 1))
         return max(self.at(update) for update in (self.updates - 1, *spread, *range(0, 40 * SAMPLED_UPDATES, 40)))
 
     def relative_cost(self, update: int) -> float:
-        """An update's time under `grow_from`, as a share of a full-sized one's."""
+        """Estimate a step's time under `grow_from`, as a fraction of the time at full size."""
         if self.model.options.grow_from == 1:
             return 1.0
         size = self.model.input_shape[1:]
@@ -61,11 +63,7 @@ class InputSizes:
 
     def mean_area(self, start: int, stop: int) -> float:
         updates = range(start, max(stop, start + 1), max((stop - start) // SAMPLED_UPDATES, 1))
-        return fmean(height * width for height, width in map(self._by_rule, updates))
-
-    def _size(self, update: int) -> tuple[int, int]:
-        size = self._by_rule(update)
-        return size if self.model.options.grow_from == 1 else self._grown(size, update)
+        return fmean(height * width for height, width in map(self._multiscale_size, updates))
 
     def _grown(self, size: tuple[int, int], update: int) -> tuple[int, int]:
         options = self.model.options
@@ -73,13 +71,13 @@ class InputSizes:
             size, multiscale.growth(update + 1, self.updates, options.grow_from), options.resize_step
         )
 
-    def _by_rule(self, update: int) -> tuple[int, int]:
+    def _multiscale_size(self, update: int) -> tuple[int, int]:
         options, (_, height, width) = self.model.options, self.model.input_shape
         if not self.random:
             return height, width
         if not self.model.is_detector:
             return multiscale.square_classifier_size(update, self.seed)
-        # The rules end on 100 or 200 updates at the largest size. In a short run that shrinks to a twentieth.
+        # Darknet spends its last 100 or 200 steps at the largest size. We limit that to a twentieth of the run.
         ending = 200 if options.dialect is Dialect.PJREDDIE else 100
         end = self.updates + max(ending - self.updates // 20, 0)
         if options.dialect is Dialect.PJREDDIE:
@@ -105,14 +103,14 @@ def augmentation_of(model: Model) -> AugmentationConfig:
 
 
 def _describe(augmentation: AugmentationConfig, input_sizes: InputSizes) -> str:
-    """The cfg keys that change this net's training images."""
-    model, idle = input_sizes.model, AugmentationConfig()
+    """List the augmentation keys that have an effect on this net's training images."""
+    model, defaults = input_sizes.model, AugmentationConfig()
     keys = ["hue", "saturation"] if model.input_shape.c == 3 else []
     keys += ["exposure", "blur", "gaussian_noise", "mosaic", "mixup"]
     keys += ["jitter", "resize"] if model.is_detector else ["cutmix", "angle", "aspect"]
     if not model.is_detector and {augmentation.min_crop, augmentation.max_crop} != {max(model.input_shape[1:])}:
         keys += ["min_crop", "max_crop"]
-    values = {key: value for key in keys if (value := getattr(augmentation, key)) != getattr(idle, key)}
+    values = {key: value for key in keys if (value := getattr(augmentation, key)) != getattr(defaults, key)}
     values |= {"random": input_sizes.random} if input_sizes.random else {}
     values |= {"grow_from": model.options.grow_from} if model.options.grow_from != 1 else {}
     flip = "flip=1 (half of the images are mirrored)" if augmentation.flip else "flip=0 (no mirroring)"
@@ -120,10 +118,10 @@ def _describe(augmentation: AugmentationConfig, input_sizes: InputSizes) -> str:
 
 
 def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, ranks: Ranks) -> Loader:
-    """`start` is the number of images already trained on."""
+    """Create the loader of this rank's mini-batches. `start` is the number of images already trained on."""
     model, mosaic_until = input_sizes.model, input_sizes.model.options.mosaic_until
     batch, passes = model.options.mini_batch, model.options.passes_per_update
-    ours = ranks.share(passes)
+    own_passes = ranks.share(passes)
     augmentation = augmentation_of(model)
     log.info(f"Augmentation: {_describe(augmentation, input_sizes)}")
     return Loader(
@@ -138,5 +136,5 @@ def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, 
         shuffle=model.options.shuffle,
         size_at=lambda image: input_sizes.at(image // model.options.images_per_update),
         has_mosaic=lambda image: image // model.options.images_per_update < mosaic_until * input_sizes.updates,
-        is_for_this_rank=lambda image: (image - start) // batch % passes in ours,
+        is_for_this_rank=lambda image: (image - start) // batch % passes in own_passes,
     )

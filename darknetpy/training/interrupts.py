@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP, held back until the weights are in a state worth saving."""
+"""Deferring Ctrl-C, SIGTERM and SIGHUP to a point between steps, where the run can be saved."""
 
 import signal
 import threading
@@ -25,7 +25,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def handling(number: int, handler: signal.Handlers | Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():  # which alone receives signals
+    if threading.current_thread() is not threading.main_thread():  # only the main thread receives signals
         yield
         return
     previous = signal.signal(number, handler)
@@ -43,7 +43,7 @@ class Interrupts:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """A terminating signal that is ignored, as SIGHUP is under nohup, stays ignored."""
+        """Record signals without acting on them. A signal that is ignored, as under nohup, stays ignored."""
         wanted = [number for number in TERMINATING if signal.getsignal(number) not in (signal.SIG_IGN, None)]
         with ExitStack() as stack:
             for number in (signal.SIGINT, *wanted):
@@ -52,7 +52,7 @@ class Interrupts:
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
-        """Inside `held`: long work that changes nothing, and so may stop anywhere unless others wait for it."""
+        """Let a signal interrupt read-only work at once, unless other ranks would be left waiting."""
         self._allowed = self._ranks.size == 1
         try:
             self.check()
@@ -61,7 +61,7 @@ class Interrupts:
             self._allowed = False
 
     def check(self) -> None:
-        """A signal to any rank stops them all."""
+        """Raise KeyboardInterrupt on every rank if any of them has received a signal."""
         if number := max(self._ranks.gather(self.received)):
             self.received = number
             raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""Starting a run, and resuming one."""
+"""Starting a run, and resuming one: everything that happens before the training loop."""
 
 import os
 import signal
@@ -44,7 +44,7 @@ PathName = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. It can stand wherever the path of its folder can."""
+    """A finished run. It can be passed wherever the path of its folder can."""
 
     path: Path
     updates: int
@@ -70,13 +70,14 @@ def train(
     device: str = "cpu",
     threads: int | None = None,
 ) -> Run:
-    """Train a cfg on a folder or a .data file, as `darknetpy train` does. `overrides` is like {"net.batch": 16}."""
+    """Train a cfg on a dataset, as `darknetpy train` does. `overrides` has the form {"net.batch": 16}."""
+    limit = Limit(max_batches, epochs, minutes)
     try:
         with joined() as ranks:
             return Launcher(device, threads, ranks=ranks).start(
                 cfg,
                 data,
-                Limit(max_batches, epochs, minutes),
+                limit,
                 weights=weights,
                 out=out,
                 overrides=overrides,
@@ -85,14 +86,14 @@ def train(
                 recipe_name=recipe,
             )
     except Interrupted as stop:
-        if stop.signal_number != signal.SIGINT:  # the run is saved, so the signal may now do what it would have done
+        if stop.signal_number != signal.SIGINT:  # the run is saved, so the signal can now have its usual effect
             signal.raise_signal(stop.signal_number)
         raise
 
 
 @dataclass(frozen=True)
 class Launcher:
-    """What belongs to this process. Without a device or threads, a resumed run keeps those that it had."""
+    """Starts or resumes runs in this process. If `device` or `threads` is None, a resumed run keeps its own."""
 
     device: str | None = None
     threads: int | None = None
@@ -125,20 +126,34 @@ class Launcher:
             log.info(f"Starting from {weights}")
         _check_arguments(weights, out if ranks.is_root else None, seed, solver_state, recipe_name)
         state = None if solver_state is None else read_state(Path(solver_state))
-        own = resources_of(ranks, self.device or "cpu", self.threads)
-        speed, memory = map(min, zip(*ranks.gather((own.speed, own.memory)), strict=True))
+        resources = resources_of(ranks, self.device or "cpu", self.threads)
+        speed, memory = map(min, zip(*ranks.gather((resources.speed, resources.memory)), strict=True))
         fast = Budget(limit.minutes, speed, ranks.size) if recipe_name == "fast" else None
-        done, room = state.iteration if state else 0, MemoryBudget(ranks.size, memory)
+        done, memory_budget = state.iteration if state else 0, MemoryBudget(ranks.size, memory)
         earlier_run = None if weights is None else find_run_folder(Path(weights))
-        recipe = prepare(path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, room, earlier_run)
+        recipe = prepare(
+            path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, memory_budget, earlier_run
+        )
         check_form(recipe.model.options.snapshot_format)
-        trainer = trainer_for(_new_net(recipe, own, weights, weights_names, seed, is_whole=state is not None), ranks)
+        trainer = trainer_for(
+            _create_net(recipe, resources, weights, weights_names, seed, is_continued=state is not None), ranks
+        )
         if state and solver_state:
             restore_caffe_state(Path(solver_state), state, trainer)
             log.info(f"Continuing from step {state.iteration} of {os.fspath(solver_state)}")
         else:
             trainer.start_at(0)  # the count in pretrained weights would skip the warm-up, or the whole run
-        record = self._new_record(recipe, Path(data), limit, seed)
+        record = RunRecord(
+            data=str(Path(data).absolute()),
+            data_checksum=data_checksum(recipe.dataset),
+            seed=seed,
+            device=self.device or "cpu",
+            threads=self.threads,
+            minutes=float(limit.minutes or 0),
+            recipe=recipe.schedule if limit.minutes else {},
+            kept=sorted(recipe.pinned),
+            by_epochs=limit.epochs is not None,
+        )
         checkpoints = Checkpoints(trainer, record, MetricsLog(recipe.model.is_detector), recipe.splits)
         check_same_run(ranks, trainer.net, record)
         if not ranks.is_root:
@@ -151,7 +166,7 @@ class Launcher:
         name = path.absolute().parent.name if path.name == CFG_FILE else path.stem
         with new_run(None if out is None else Path(out), name, fill, lambda: not checkpoints.has_tried) as folder:
             if recipe.notes:
-                log.info("\n  ".join([f"Fitted {path.name} to this run, as {folder.cfg}:", *recipe.notes]))
+                log.info("\n  ".join([f"Adapted {path.name} to this run and saved it as {folder.cfg}:", *recipe.notes]))
             return self._run(folder, checkpoints, recipe.dataset)
 
     def resume(self, path: PathName) -> None:
@@ -161,17 +176,19 @@ class Launcher:
                 check_signature(folder.path, file.read(START_BYTES), "a run folder")
             raise DarknetError(f"there is no {folder.record.name} here; give a folder that `train` wrote", folder.path)
         with folder.owned() if ranks.is_root else nullcontext():
-            ranks.barrier()  # the leader has now finished any checkpoint that was cut short
+            ranks.barrier()  # wait until rank 0 has recovered any interrupted checkpoint
             record = read_record(folder.record, folder.restart_hint(folder.last))
             if record.finished:
                 log.info(f"{folder.path} has already finished; to train further, {folder.restart_hint(folder.last)}")
                 return
             check_files(folder, record)
             record.device, record.threads = self.device or record.device, self.threads or record.threads
-            own = resources_of(ranks, record.device, record.threads)
-            if ranks.size > 1 and not self.threads:  # the earlier number may have been meant for fewer ranks
-                own = own._replace(threads=min(own.threads, ranks.place.cores))
-            trainer = trainer_for(load(folder.cfg, folder.last, device=own.device, threads=own.threads), ranks)
+            resources = resources_of(ranks, record.device, record.threads)
+            if ranks.size > 1 and not self.threads:  # the saved thread count may have been meant for fewer ranks
+                resources = resources._replace(threads=min(resources.threads, ranks.place.cores))
+            trainer = trainer_for(
+                load(folder.cfg, folder.last, device=resources.device, threads=resources.threads), ranks
+            )
             model = trainer.net.model
             check_shareable(model, ranks.size, can_edit=False)
             check_form(model.options.snapshot_format)
@@ -187,19 +204,6 @@ class Launcher:
             check_same_run(ranks, trainer.net, record)
             log.info(f"Resuming {folder.path} at step {trainer.update}")
             self._run(folder, Checkpoints(trainer, record, metrics, splits), dataset)
-
-    def _new_record(self, recipe: Recipe, data: Path, limit: Limit, seed: int) -> RunRecord:
-        return RunRecord(
-            data=str(data.absolute()),
-            data_checksum=data_checksum(recipe.dataset),
-            seed=seed,
-            device=self.device or "cpu",
-            threads=self.threads,
-            minutes=float(limit.minutes or 0),
-            recipe=recipe.schedule if limit.minutes else {},
-            kept=sorted(recipe.kept),
-            by_epochs=limit.epochs is not None,
-        )
 
     def _run(self, folder: RunFolder, checkpoints: Checkpoints, dataset: Dataset) -> Run:
         trainer, record, ranks = checkpoints.trainer, checkpoints.record, self.ranks
@@ -223,21 +227,23 @@ class Launcher:
         return Run(path, trainer.update, record.best_scores[0])
 
 
-def _new_net(
-    recipe: Recipe, own: Resources, weights: PathName | None, names: Path | None, seed: int, is_whole: bool
+def _create_net(
+    recipe: Recipe, resources: Resources, weights: PathName | None, names: Path | None, seed: int, is_continued: bool
 ) -> Network:
-    net = Network(recipe.model, names=recipe.dataset.names, device=own.device, threads=own.threads, seed=seed)
+    net = Network(
+        recipe.model, names=recipe.dataset.names, device=resources.device, threads=resources.threads, seed=seed
+    )
     if weights is not None:
-        same, note = (None, "") if is_whole else match_classes(net.model, net.names, Path(weights), names)
+        same, note = (None, "") if is_continued else match_classes(net.model, net.names, Path(weights), names)
         if note:
             recipe.notes.append(note)
             net.model.cfg.preamble.append(f"# {note}")
-        net.load_weights(Path(weights), partial=not is_whole, same_classes=same)
+        net.load_weights(Path(weights), partial=not is_continued, same_classes=same)
     elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
         cfg, last = net.model.cfg, frozen[-1]
         warn(
-            f"stopbackward freezes layers 0 to "
-            f"{last}, which hold random weights; give --weights, or --set {last}.stopbackward=0",
+            f"stopbackward freezes layers 0 to {last}, which hold random weights; "
+            f"give --weights, or --set {last}.stopbackward=0",
             Location(cfg.path, cfg.sections[last + 1].line_of("stopbackward")),
         )
     return net
@@ -251,6 +257,6 @@ def _check_arguments(
     if not (isinstance(seed, int) and seed >= 0):
         raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")
     if solver_state is not None and weights is None:
-        raise DarknetError("a solver state holds no weights; give its --weights too", solver_state)
+        raise DarknetError("a solver state holds no weights; also give the matching --weights", solver_state)
     if out is not None:
         RunFolder(Path(out)).check_unused()

@@ -124,7 +124,8 @@ class Trainer:
                 if not math.isfinite(cost):
                     raise self.divergence("the loss is", self.update + 1)
             except BaseException:
-                self._zero_gradients()  # or they would leak into the next step
+                for param in net.model.graph.params():  # partial gradients must not leak into the next step
+                    net.store.write(param, np.zeros(param.shape, np.float32), "gradients")
                 raise
             net.seen += options.images_per_update
             self.solver_steps += 1
@@ -159,10 +160,6 @@ class Trainer:
             callback = on_layer if number == self.passes[-1] else None
             cost += self.net.accumulate_gradients(x, targets, self.rng, callback, number * len(x))
         return cost
-
-    def _zero_gradients(self) -> None:
-        for param in self.net.model.graph.params():
-            self.net.store.write(param, np.zeros(param.shape, np.float32), "gradients")
 
     def _subdivided(self, x: np.ndarray, targets: Sequence[Any]) -> Iterator[MiniBatch]:
         """Split a batch into mini-batches. Rows are ordered time first, and each sequence stays in one piece."""

@@ -1,4 +1,4 @@
-"""The processes that make one run. All of them must call the methods that exchange values, in the same order."""
+"""The ranks (processes) of one run. All must call the collective methods, in the same order."""
 
 import json
 from collections import Counter
@@ -14,19 +14,19 @@ from darknetpy.errors import DarknetError
 from darknetpy.system import allowed_cores, core_quota, gpu_index, machine_memory
 
 Value = TypeVar("Value")
-CORES_LIKE_A_GPU = 100  # a round guess; it only keeps the fast recipe from shrinking the input
+CORES_PER_GPU = 100  # a rough equivalent; it only keeps the fast recipe from shrinking the input
 
 
 class Place(NamedTuple):
-    """A rank's part of its machine."""
+    """A rank's share of its machine."""
 
-    local_size: int  # ranks there, this one included
-    number: int  # among them
+    local_size: int  # ranks on the machine, including this one
+    local_rank: int
     cores: int
 
 
 class Ranks:
-    """One process on its own. Rank 0 leads: it alone reads the clock, prints and writes."""
+    """The communicator of a single process, and the base of MpiRanks. Only rank 0 keeps time, prints and saves."""
 
     rank, size = 0, 1
 
@@ -34,10 +34,10 @@ class Ranks:
         return [data]
 
     def start_sum(self, array: np.ndarray) -> None:
-        """Begin to replace the array by its sum over the ranks."""
+        """Start a non-blocking allreduce, which replaces `array` by its sum over the ranks."""
 
     def advance_sums(self) -> None:
-        """Let sums move on, without waiting."""
+        """Let the pending allreduces make progress, without waiting for them."""
 
     def finish_sums(self) -> None: ...
 
@@ -54,20 +54,20 @@ class Ranks:
         return total
 
     def gather(self, value: Value) -> list[Value]:
-        """Each rank's value, which must survive JSON."""
+        """Return every rank's `value`, which must be JSON-serializable."""
         if self.size == 1:
             return [value]
         return [json.loads(part) for part in self.gather_bytes(json.dumps(value).encode())]
 
     def broadcast(self, value: Value) -> Value:
-        """The leader's."""
+        """Broadcast `value` from rank 0."""
         return self.gather(value)[0]
 
     def barrier(self) -> None:
         self.gather_bytes(b"")
 
     def check_alike(self, facts: Mapping[str, str]) -> None:
-        """Each fact is keyed by the message for when it differs, which may show `{ours}` and `{theirs}`."""
+        """Check that the ranks agree on each value. Its key is the error message, with `{ours}` and `{theirs}`."""
         (first_machine, ours), *others = self.gather((node(), facts))
         for message in facts:
             for rank, (machine, theirs) in enumerate(others, 1):
@@ -77,11 +77,11 @@ class Ranks:
 
     @cached_property
     def place(self) -> Place:
-        """A core that several ranks may run on counts for each of them in part."""
+        """This rank's share of its machine. A core that several ranks may use is divided among them."""
         own = allowed_cores()
         here = {rank: cores for rank, (name, cores) in enumerate(self.gather((node(), own))) if name == node()}
-        claims = Counter(core for cores in here.values() for core in cores)
-        share = min(sum(Fraction(1, claims[core]) for core in own), core_quota() / len(here))
+        users = Counter(core for cores in here.values() for core in cores)
+        share = min(sum(Fraction(1, users[core]) for core in own), core_quota() / len(here))
         return Place(len(here), list(here).index(self.rank), max(int(share), 1))
 
 
@@ -92,18 +92,18 @@ class Resources(NamedTuple):
 
     @property
     def speed(self) -> int:
-        """In cores."""
-        return self.threads if gpu_index(self.device) is None else CORES_LIKE_A_GPU
+        """The compute power, as a number of CPU cores."""
+        return self.threads if gpu_index(self.device) is None else CORES_PER_GPU
 
 
 def resources_of(ranks: Ranks, device: str, threads: int | None) -> Resources:
-    """Plain `cuda` deals a machine's GPUs out to its ranks."""
+    """Return this rank's device, threads and memory. Plain `cuda` assigns a machine's GPUs round-robin."""
     place = ranks.place
     threads = place.cores if threads is None else threads
     if (index := gpu_index(device)) is None:
         return Resources(device, threads, machine_memory() // place.local_size)
     from darknetpy.backends.cuda.gpu import gpu_count, open_gpu
 
-    gpu = open_gpu(index := place.number % max(gpu_count(), 1) if device == "cuda" else index)
+    gpu = open_gpu(index := place.local_rank % max(gpu_count(), 1) if device == "cuda" else index)
     with gpu.current():
         return Resources(f"cuda:{index}", threads, gpu.free_bytes())

@@ -1,4 +1,8 @@
-"""One update made by several ranks. Each takes a run of its mini-batches, and all end with the same weights."""
+"""Data-parallel training: each rank computes some of a step's mini-batches, and all end with the same weights.
+
+Gradients are all-reduced in buckets while the last backward pass is still running. Changes to batch norm's rolling
+statistics are summed with the weights that they would have had if one process had run the mini-batches in order.
+"""
 
 import hashlib
 from collections import deque
@@ -24,12 +28,12 @@ class Bucket(NamedTuple):
     span: slice
 
 
-def buckets_of(spans: Mapping[Param, slice], least: int = BUCKET_FLOATS) -> list[Bucket]:
-    """The trainable part of an arena in pieces, in the order in which a backward pass completes them."""
+def buckets_of(spans: Mapping[Param, slice], min_floats: int = BUCKET_FLOATS) -> list[Bucket]:
+    """Split the trainable parameters into buckets, in the order in which a backward pass completes them."""
     buckets: list[Bucket] = []
     for param in sorted((param for param in spans if param.trainable), key=lambda param: -spans[param].start):
         span, last = spans[param], buckets[-1] if buckets else None
-        if last and last.span.stop - last.span.start < least and param.layer <= last.first_layer:
+        if last and last.span.stop - last.span.start < min_floats and param.layer <= last.first_layer:
             buckets[-1] = Bucket(param.layer, slice(span.start, last.span.stop))
         else:
             buckets.append(Bucket(param.layer, span))
@@ -40,18 +44,18 @@ class RollingStatistics:
     """The rolling means and variances that training can change, as one vector."""
 
     def __init__(self, net: Network) -> None:
-        self._store, self._kept = net.store, running_average_decays(net.model.graph)
+        self._store, self._decays = net.store, running_average_decays(net.model.graph)
 
     @property
-    def kept(self) -> np.ndarray:
-        """The share of each value that outlasts a mini-batch."""
-        return np.repeat(list(self._kept.values()), np.array([param.size for param in self._kept], np.intp))
+    def decays(self) -> np.ndarray:
+        """The factor by which one mini-batch multiplies each old value."""
+        return np.repeat(list(self._decays.values()), np.array([param.size for param in self._decays], np.intp))
 
     def read(self) -> np.ndarray:
-        return np.concatenate([np.empty(0, np.float64), *map(self._store.read, self._kept)])
+        return np.concatenate([np.empty(0, np.float64), *map(self._store.read, self._decays)])
 
     def write(self, values: np.ndarray) -> None:
-        for param, end in zip(self._kept, accumulate(param.size for param in self._kept), strict=True):
+        for param, end in zip(self._decays, accumulate(param.size for param in self._decays), strict=True):
             self._store.write(param, values[end - param.size : end].astype(np.float32))
 
     def broadcast(self, ranks: Ranks) -> None:
@@ -59,14 +63,14 @@ class RollingStatistics:
 
 
 class DataParallelTrainer(Trainer):
-    """`learn` takes this rank's mini-batches."""
+    """A trainer whose `learn` takes only this rank's mini-batches."""
 
     def __init__(self, net: Network, ranks: Ranks) -> None:
         super().__init__(net)
         self._ranks, self.passes = ranks, ranks.share(self.options.passes_per_update)
         self._buckets, self._statistics = buckets_of(net.store.spans), RollingStatistics(net)
-        # In one process, the later ranks' mini-batches would have faded what ours add to the statistics.
-        self._fading = self._statistics.kept ** (self.options.passes_per_update - self.passes.stop)
+        # In one process, the mini-batches of later ranks would have decayed our change to the statistics by this much.
+        self._later_decay = self._statistics.decays ** (self.options.passes_per_update - self.passes.stop)
 
     def _accumulate(self, mini_batches: Iterable[MiniBatch], on_layer: OnLayer | None = None) -> float:
         net, ranks, waiting = self.net, self._ranks, deque(self._buckets)
@@ -79,7 +83,7 @@ class DataParallelTrainer(Trainer):
         before = self._statistics.read()
         cost = super()._accumulate(mini_batches, send_after)
         send_after(-1)
-        totals = ranks.allreduce(np.append((self._statistics.read() - before) * self._fading, cost))
+        totals = ranks.allreduce(np.append((self._statistics.read() - before) * self._later_decay, cost))
         net.store.unmap_gradients()
         self._statistics.write(np.where(totals[:-1] == 0, before, before + totals[:-1]))  # -0 + 0 is not -0
         return float(totals[-1])
@@ -95,17 +99,17 @@ def check_same_run(ranks: Ranks, net: Network, record: RunRecord) -> None:
     weights = hashlib.sha256()
     for param in net.model.graph.params():
         weights.update(np.ascontiguousarray(net.store.read(param)).data)
-    flags = f"seed {record.seed}, {record.minutes:g} minutes{', by epochs' * record.by_epochs}, update {record.update}"
+    by_epochs = ", by epochs" if record.by_epochs else ""
+    flags = f"seed {record.seed}, {record.minutes:g} minutes{by_epochs}, step {record.update}"
+    data = f"{record.data_checksum} {net.names}"
     ranks.check_alike(
         {
-            "see different images, labels or class names; give every machine the same data": (
-                f"{record.data_checksum} {net.names}"
-            ),
+            "see different images, labels or class names; give every machine the same data": data,
             "see different cfgs; give every rank the same file and options": net.model.cfg.text(),
             "have different settings ({ours}; {theirs}); give every rank the same options": flags,
             "compute differently ({ours}; {theirs}); give all the same --device and DARKNETPY_SIMD": net.store.layout,
             "start from different weights; give every machine the same file": weights.hexdigest(),
         }
     )
-    machines = ranks.gather(ranks.place.number).count(0)
+    machines = ranks.gather(ranks.place.local_rank).count(0)
     log.info(f"{ranks.size} ranks on {machines} machine(s) share the run; rank 0 has {ranks.place.cores} core(s)")

@@ -1,4 +1,8 @@
-"""Ranks over MPI, and how they end together. Only buffers are sent: mpi4py's lower-case methods would unpickle."""
+"""The MPI communicator, and how the ranks end together.
+
+A rank that fails sends its error to rank 0 and waits. Rank 0 saves the run, prints the error and aborts the job.
+Only raw buffers are sent, because mpi4py's lower-case methods would unpickle what they receive.
+"""
 
 import signal
 import time
@@ -22,23 +26,23 @@ from darknetpy.training.distributed.environment import (
 )
 from darknetpy.training.interrupts import Interrupted, handling
 
-LONGEST_ALARM = 1 << 16  # bytes
+MAX_REPORT = 1 << 16  # bytes
 FAILED, INTERRUPTED = 1, 130
 ERROR_TYPES = (DarknetError, UnreadableError)  # indexed by the tag of an error report
 
 
 class MpiRanks(Ranks):
-    """Nothing blocks but `_wait`, where the leader also listens for another rank's failure."""
+    """Ranks over MPI. Only `_wait` blocks, and there rank 0 also listens for another rank's error report."""
 
-    is_broken = False  # for the rest of the process, as MPI's state is
+    is_broken = False  # set after a failed run, which leaves MPI unusable in this process
 
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._world = mpi, mpi.COMM_WORLD.Dup()
         self.rank, self.size = self._world.rank, self._world.size
         self._sums: list[Any] = []
-        self._arrays: list[np.ndarray] = []  # that MPI may still use, even after a failure
-        self._alarm_text = bytearray(LONGEST_ALARM)
-        self._alarm = self._world.Irecv(self._alarm_text, mpi.ANY_SOURCE) if self.is_root else mpi.Request()
+        self._arrays: list[np.ndarray] = []  # kept alive while MPI may use them, even after a failure
+        self._report_text = bytearray(MAX_REPORT)
+        self._report = self._world.Irecv(self._report_text, mpi.ANY_SOURCE) if self.is_root else mpi.Request()
 
     def gather_bytes(self, data: bytes) -> list[bytes]:
         lengths = np.full(self.size, len(data), np.int64)
@@ -61,29 +65,29 @@ class MpiRanks(Ranks):
     def _wait(self, request: Any, *arrays: np.ndarray) -> None:
         self._arrays += arrays
         status = self._mpi.Status()
-        if request and self._mpi.Request.Waitany([request, self._alarm], status) == 1:
-            raise ERROR_TYPES[status.Get_tag()](self._alarm_text[: status.Get_count()].decode(errors="replace"))
+        if request and self._mpi.Request.Waitany([request, self._report], status) == 1:
+            raise ERROR_TYPES[status.Get_tag()](self._report_text[: status.Get_count()].decode(errors="replace"))
         if not self._sums:
             self._arrays.clear()
 
     def report_and_wait(self, error: BaseException) -> NoReturn:
-        """The leader prints the first report and then ends the job, so it is never stopped half way through a save."""
+        """Send the error to rank 0 and wait for it to end the job, so that it is never killed in mid-save."""
         cause = str(error) if isinstance(error, DarknetError) else "".join(format_exception(error)).strip()
-        report = f"rank {self.rank} on {node()}: {cause}".encode(errors="replace")[:LONGEST_ALARM]
+        report = f"rank {self.rank} on {node()}: {cause}".encode(errors="replace")[:MAX_REPORT]
         self._world.Send(report, 0, tag=int(isinstance(error, UnreadableError)))
         while True:
             time.sleep(0.01)
-            self._world.Iprobe()  # a message that is still on its way moves only inside a call
+            self._world.Iprobe()  # MPI delivers a pending message only during an MPI call
 
-    def part(self) -> None:
+    def close(self) -> None:
         self.barrier()
         if self.is_root:
-            self._alarm.Cancel()
-            self._alarm.Wait()
+            self._report.Cancel()
+            self._report.Wait()
         self._world.Free()
 
 
-def _loaded_mpi(processes: int) -> Any:
+def _load_mpi(processes: int) -> Any:
     try:
         with needing("mpi", f"training as {processes} processes"):
             import mpi4py
@@ -98,8 +102,8 @@ def _loaded_mpi(processes: int) -> Any:
     return MPI
 
 
-def _started_mpi(processes: int) -> Any:
-    mpi = _loaded_mpi(processes)
+def _start_mpi(processes: int) -> Any:
+    mpi = _load_mpi(processes)
     vendor = mpi.get_vendor()[0]
     if not mpi.Is_initialized():
         # Open MPI's mpiexec speaks only PMIx, and an MPICH that was built without it aborts as it starts.
@@ -120,16 +124,16 @@ def _started_mpi(processes: int) -> Any:
 
 
 @contextmanager
-def _leading(ranks: MpiRanks) -> Iterator[None]:
+def _as_root(ranks: MpiRanks) -> Iterator[None]:
     from mpi4py.run import set_abort_status
 
     try:
         try:
             yield
-        except Interrupted:  # which all ranks agreed on
-            ranks.part()
+        except Interrupted:  # all ranks raise this together, so they can close normally
+            ranks.close()
             raise
-        ranks.part()
+        ranks.close()
     except Interrupted:
         raise
     except BaseException as error:
@@ -140,23 +144,23 @@ def _leading(ranks: MpiRanks) -> Iterator[None]:
 
 
 @contextmanager
-def _following(ranks: MpiRanks) -> Iterator[None]:
+def _as_worker(ranks: MpiRanks) -> Iterator[None]:
     was_disabled, log.disabled = log.disabled, True
     with handling(signal.SIGINT, signal.SIG_IGN):
         try:
             yield
         except Interrupted:
             raise KeyboardInterrupt from None
-        except BaseException as error:  # sys.exit too: to part now would answer whatever the others are exchanging
+        except BaseException as error:  # including sys.exit: closing now would mismatch the others' collectives
             ranks.report_and_wait(error)
         finally:
-            ranks.part()
+            ranks.close()
             log.disabled = was_disabled
 
 
 @contextmanager
 def joined() -> Iterator[Ranks]:
-    """The ranks that mpiexec or srun started, or else this process alone."""
+    """Yield the communicator of the ranks that mpiexec or srun started, or of this process alone."""
     if (processes := launched_processes()) == 1:
         yield Ranks()
         return
@@ -165,10 +169,10 @@ def joined() -> Iterator[Ranks]:
     try:
         # Python's handler cannot run while MPI waits for a rank that Ctrl-C has already ended.
         with handling(signal.SIGINT, signal.SIG_DFL):
-            ranks = MpiRanks(_started_mpi(processes))
+            ranks = MpiRanks(_start_mpi(processes))
     except DarknetError:
         end_other_machines_at_exit()
         leave_unless_first_on_machine(FAILED)
         raise
-    with _leading(ranks) if ranks.is_root else _following(ranks):
+    with _as_root(ranks) if ranks.is_root else _as_worker(ranks):
         yield ranks

@@ -1,4 +1,4 @@
-"""From a Caffe solver file to keys of [net]."""
+"""Translating a Caffe solver prototxt into keys of [net]."""
 
 import re
 from collections.abc import Collection
@@ -27,28 +27,28 @@ SOLVER_KEYS = {
 }
 PARAMETERS = ("momentum", "momentum2", "rms_decay", "delta", "gamma", "power", "stepsize", "stepvalue")
 DARKNET_ONLY = ("adam", "B1", "B2", "eps", "ema_alpha", "burn_in", "policy", "step", "scale", "steps", "scales")
-INSTEAD = {
+ALTERNATIVES = {
     "random_seed": " (use --seed)",
     "weights": " (use --weights)",
     "test_interval": " (--epochs tests each epoch)",
 }
 
 
-def apply_solver_file(cfg: Cfg, path: Path, kept: Collection[str] = ()) -> None:
-    """Replace the cfg's solver and schedule by the file's. The caller is about to set the keys in `kept`."""
+def apply_solver_file(cfg: Cfg, path: Path, pinned: Collection[str] = ()) -> None:
+    """Replace the cfg's solver and schedule by the file's, except for the `pinned` keys, which --set gives."""
     from darknetpy.formats.caffe.schema import SolverParameter, read_text_message  # needs the caffe extra
 
     solver = read_text_message(path, SolverParameter, "solver")
     stated = [field.name for field, _ in solver.ListFields()]
     text = read_text(path, "solver", limit_mb=4)
     values = _values(solver, stated, path, text)
-    overridden = {*kept, *(["lr_policy"] if "policy" in kept else []), *(["solver"] if "adam" in kept else [])}
+    overridden = {*pinned, *(["lr_policy"] if "policy" in pinned else []), *(["solver"] if "adam" in pinned else [])}
     values = {key: value for key, value in values.items() if key not in overridden}
     _check(values, path, text, is_whole=overridden.isdisjoint(("solver", "lr_policy", *PARAMETERS)))
 
     net = cfg.sections[0]
     unset = [key for key in (*DARKNET_ONLY, *ALWAYS, *IF_STATED, *PARAMETERS) if key not in values and net.get(key)]
-    removed = [key for key in unset if key not in kept]
+    removed = [key for key in unset if key not in pinned]
     for key in removed:
         net.remove(key)
     for key, value in values.items():
@@ -58,7 +58,7 @@ def apply_solver_file(cfg: Cfg, path: Path, kept: Collection[str] = ()) -> None:
     lines = {
         "set in [net]": " ".join(f"{key}={value}" for key, value in values.items()),
         "removed from [net]": ", ".join(removed),
-        "do not apply": ", ".join(field + INSTEAD.get(field, "") for field in stated if field not in used),
+        "do not apply": ", ".join(field + ALTERNATIVES.get(field, "") for field in stated if field not in used),
     }
     log.info("\n  ".join([f"Took the solver from {path}:", *(f"{k}: {line}" for k, line in lines.items() if line)]))
     if values.get("learning_rate") == "0":
@@ -69,7 +69,7 @@ def _values(solver: Any, stated: list[str], path: Path, text: str) -> dict[str, 
     from darknetpy.formats.caffe.schema import decimal, enum_name
 
     def error(field: str, message: str) -> DarknetError:
-        return DarknetError(f"{message}", Location(path, _line_of(field, text)))
+        return DarknetError(message, Location(path, _line_of(field, text)))
 
     def as_text(value: Any) -> str:
         if isinstance(value, float):
@@ -92,7 +92,7 @@ def _values(solver: Any, stated: list[str], path: Path, text: str) -> dict[str, 
 
 
 def _check(values: dict[str, str], path: Path, text: str, is_whole: bool) -> None:
-    """As keys of [net], but so that a message names the solver file's line."""
+    """Validate the values as keys of [net], with errors that point to the solver file's lines."""
     lines = [Line("", _line_of(RENAMED.get(key, key), text), key, value) for key, value in values.items()]
     section = Section("net", 1, "[net]", lines)
     options = parse_options(NetOptions, Source(path, section, Warnings(path)), Dialect.ALEXEYAB)

@@ -1,4 +1,4 @@
-"""The learning rate at each update, and a cfg's schedule stretched to a run of another length."""
+"""The learning rate at each step, and stretching a cfg's schedule to a run of another length."""
 
 import math
 import random
@@ -24,7 +24,7 @@ LARGEST_EXPONENT = 80.0  # e to this power still fits a float32
 
 def check_schedule(cfg: Cfg, options: NetOptions) -> None:
     def error(key: str, message: str) -> DarknetError:
-        return DarknetError(f"{message}", Location(cfg.path, cfg.sections[0].line_of(key)))
+        return DarknetError(message, Location(cfg.path, cfg.sections[0].line_of(key)))
 
     if options.policy == "steps" and not options.steps:
         raise error("policy", "policy=steps needs steps and scales; add both, or use policy=constant")
@@ -52,13 +52,8 @@ def check_schedule(cfg: Cfg, options: NetOptions) -> None:
         raise error("solver", "solver=adam needs momentum and momentum2 below 1")
 
 
-def with_a_length(options: NetOptions) -> NetOptions:
-    """For checking a cfg that leaves its length to a flag."""
-    return replace(options, max_batches=options.max_batches or 1)
-
-
 def learning_rate(options: NetOptions, update: int) -> float:
-    """The first update is number 1."""
+    """Return the learning rate at a step. The first step is number 1."""
     rate = options.learning_rate
     if update < options.burn_in:
         return rate * (update / options.burn_in) ** options.power
@@ -80,7 +75,7 @@ def learning_rate(options: NetOptions, update: int) -> float:
             return rate * random.Random(update).random() ** options.power
         case "sgdr":
             floor = options.learning_rate_min
-            return floor + (rate - floor) * (1 + math.cos(math.pi * _share_of_cycle(options, update))) / 2
+            return floor + (rate - floor) * (1 + math.cos(math.pi * _cycle_fraction(options, update))) / 2
     return rate
 
 
@@ -100,13 +95,13 @@ def _caffe_factor(options: NetOptions, done: int) -> float:
 
 
 def caffe_drops(options: NetOptions, done: int) -> int:
-    """Caffe's current_step in the update that follows `done` others. Under multistep, it rises by one at most."""
+    """Return Caffe's `current_step`: how often the rate has dropped after `done` steps, at most once a step."""
     if options.lr_policy == "multistep":
         return sum(due <= done for due in accumulate(options.stepvalue, lambda last, due: max(last + 1, due)))
     return done // options.stepsize if options.lr_policy == "step" else 0
 
 
-def _share_of_cycle(options: NetOptions, update: int) -> float:
+def _cycle_fraction(options: NetOptions, update: int) -> float:
     cycle = options.sgdr_cycle
     if options.sgdr_mult == 1 and update:
         return ((update - 1) % cycle + 1) / cycle
@@ -116,8 +111,8 @@ def _share_of_cycle(options: NetOptions, update: int) -> float:
     return update / cycle
 
 
-def stretched(options: NetOptions, updates: int, kept: frozenset[str] = frozenset()) -> NetOptions:
-    """The same curve over a run of `updates`. The keys in `kept` stay as they are."""
+def stretched(options: NetOptions, updates: int, pinned: frozenset[str] = frozenset()) -> NetOptions:
+    """Return the same schedule, scaled to a run of `updates` steps. The `pinned` keys stay as they are."""
     ratio = updates / options.max_batches if options.max_batches else 1.0
     changes: dict[str, Any] = {"ema_alpha": options.ema_alpha ** (1 / min(ratio, 1.0))}
 
@@ -141,28 +136,28 @@ def stretched(options: NetOptions, updates: int, kept: frozenset[str] = frozense
         changes["gamma"] = max(options.gamma ** (1 / ratio), 1e-30)
     if options.policy == "sgdr":
         changes["sgdr_cycle"] = max(round(options.sgdr_cycle * ratio), 1) if options.sgdr_cycle else updates
-    return replace(options, max_batches=updates, **{key: changes[key] for key in changes.keys() - kept})
+    return replace(options, max_batches=updates, **{key: changes[key] for key in changes.keys() - pinned})
 
 
 def continued(old: NetOptions, new: NetOptions, done: int) -> NetOptions:
-    """`new`, for a run that followed `old` for `done` updates: what has happened stays where it happened."""
+    """Switch from `old` to `new` after `done` steps. Past milestones stay put, and the others stay ahead."""
 
-    def landmark(was: int, will_be: int) -> int:
+    def milestone(was: int, will_be: int) -> int:
         return was if was <= done else max(will_be, done + 1)
 
     return replace(
         new,
-        burn_in=landmark(old.burn_in, new.burn_in),
-        steps=tuple(map(landmark, old.steps, new.steps)),
-        step=landmark(old.step, new.step) if new.policy == "step" else new.step,
-        stepsize=landmark(old.stepsize, new.stepsize) if new.lr_policy == "step" else new.stepsize,
-        stepvalue=tuple(map(landmark, old.stepvalue, new.stepvalue)),
+        burn_in=milestone(old.burn_in, new.burn_in),
+        steps=tuple(map(milestone, old.steps, new.steps)),
+        step=milestone(old.step, new.step) if new.policy == "step" else new.step,
+        stepsize=milestone(old.stepsize, new.stepsize) if new.lr_policy == "step" else new.stepsize,
+        stepvalue=tuple(map(milestone, old.stepvalue, new.stepvalue)),
         sgdr_cycle=old.sgdr_cycle if old.sgdr_cycle < done else max(new.sgdr_cycle, done),
     )
 
 
 def write_schedule(cfg: Cfg, written: NetOptions, wanted: NetOptions) -> list[str]:
-    """Edit a cfg that means `written` so that it means `wanted`. Returns the changed lines."""
+    """Edit a cfg whose schedule is `written` so that it becomes `wanted`, and return the changed lines."""
     net, changed = cfg.sections[0], []
     for key in SCHEDULE_KEYS:
         value = getattr(wanted, key)

@@ -1,4 +1,4 @@
-"""From the solver keys of [net] to the rule for one update."""
+"""Turning the solver keys of [net] into the parameters of one optimizer step."""
 
 from darknetpy.backends.base import Store
 from darknetpy.backends.updates import Method, Update
@@ -8,23 +8,23 @@ from darknetpy.training.optim.schedule import learning_rate
 
 
 def update_rule(options: NetOptions, store: Store, update: int, steps: int, frozen_layers: int = 0) -> Update:
-    """For the gradients that the store holds. `steps` counts the updates in the solver's history, this one included."""
-    method, rate, images = method_of(options), learning_rate(options, update), options.images_per_update
-    scale, decay = _share_after_clipping(options, store) / images, options.decay
+    """Return the rule for the store's gradients. `steps` counts the optimizer's steps, including this one."""
+    method, lr, images = method_of(options), learning_rate(options, update), options.images_per_update
+    scale, decay = _clipping_factor(options, store) / images, options.decay
     mu, epsilon = options.momentum, options.delta
     rho = {Method.RMSPROP: options.rms_decay, Method.ADADELTA: mu}.get(method, options.momentum2)
     if method is Method.ADAM:
-        if is_darknets := options.solver == "darknet":  # it works on the summed gradient, which shows against epsilon
+        if is_darknets := options.solver == "darknet":  # Darknet's Adam uses the summed gradient, not the mean
             mu, rho, scale, decay = options.B1, options.B2, scale * images, decay * images
         correction = (1 - rho**steps) ** 0.5
-        rate *= correction / (1 - mu**steps)
+        lr *= correction / (1 - mu**steps)
         epsilon = options.eps * correction if is_darknets else epsilon
-    return Update(method, rate, scale, decay, options.regularization_type == "l1", mu, rho, epsilon, frozen_layers)
+    return Update(method, lr, scale, decay, options.regularization_type == "l1", mu, rho, epsilon, frozen_layers)
 
 
-def _share_after_clipping(options: NetOptions, store: Store) -> float:
-    """As in Caffe, the limit is on the sum of `iter_size` batches' mean gradients."""
+def _clipping_factor(options: NetOptions, store: Store) -> float:
+    """Return the gradients' scale factor. As in Caffe, the limit is on the sum of `iter_size` mean gradients."""
     if options.clip_gradients < 0:
         return 1.0
-    length = store.gradient_norm() * options.iter_size / options.images_per_update
-    return options.clip_gradients / length if length > options.clip_gradients else 1.0
+    norm = store.gradient_norm() * options.iter_size / options.images_per_update
+    return options.clip_gradients / norm if norm > options.clip_gradients else 1.0

@@ -1,4 +1,4 @@
-"""How well a cfg's anchors fit the data's boxes, and new ones where they fit badly."""
+"""Measuring how well a cfg's anchors match the dataset's boxes, and clustering new ones if they match badly."""
 
 from typing import NamedTuple
 
@@ -11,20 +11,20 @@ from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.adapt import change
 
-MIN_MEAN_FIT = 0.5
-POOR_FIT, MAX_POOR = 0.3, 0.05  # an IoU, and a share of the boxes
+MIN_MEAN_IOU = 0.5
+POOR_IOU, MAX_POOR = 0.3, 0.05  # at most this fraction of the boxes may match worse than this IoU
 MIN_GAIN = 0.05
 MAX_SIZES = 10_000
-ROUNDS = 50
+KMEANS_ROUNDS = 50
 
 
 class AnchorFit(NamedTuple):
-    mean_iou: float  # of each box with its best anchor, on one centre
-    poor: float  # the share of boxes below POOR_FIT
+    mean_iou: float  # of each box with its best anchor, comparing sizes only
+    poor: float  # the fraction of boxes below POOR_IOU
 
     @property
     def is_bad(self) -> bool:
-        return self.mean_iou < MIN_MEAN_FIT or self.poor > MAX_POOR
+        return self.mean_iou < MIN_MEAN_IOU or self.poor > MAX_POOR
 
 
 def anchored_heads(model: Model) -> dict[int, AnchoredHead]:
@@ -32,7 +32,7 @@ def anchored_heads(model: Model) -> dict[int, AnchoredHead]:
 
 
 def anchor_fit(model: Model, sizes: np.ndarray) -> AnchorFit | None:
-    """`sizes` are in input pixels. A box whose best anchor is in no head's mask is never learned, and counts as 0."""
+    """Score the anchors on box `sizes` in input pixels. A box whose best anchor is in no head's mask scores 0."""
     if not (len(sizes) and anchored_heads(model)):
         return None
     sizes, best = _sampled(sizes), []
@@ -46,7 +46,7 @@ def anchor_fit(model: Model, sizes: np.ndarray) -> AnchorFit | None:
 
 
 def adapt_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
-    """The finest head gets the smallest anchors, and each head keeps its number of them."""
+    """Replace badly matching anchors. Each head keeps its count, and the finest head gets the smallest."""
     if not ((old := anchor_fit(model, sizes)) and old.is_bad):
         return []
     heads = dict(sorted(anchored_heads(model).items(), key=lambda item: -model.shapes[item[0]].w))
@@ -70,16 +70,16 @@ def adapt_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
 
 
 def _unit(model: Model, index: int) -> np.ndarray:
-    """Input pixels in one unit of a head's anchors."""
+    """Return the size in input pixels of the unit that a head's anchors are given in."""
     (_, height, width), (_, rows, columns) = model.input_shape, model.shapes[index]
     return np.ones(2) if isinstance(model.layers[index], YoloBase) else np.array([width / columns, height / rows])
 
 
 def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
-    """k-means under IoU, from quantiles of the area, so that no seed is needed. Whole pixels, smallest first."""
+    """Run k-means with IoU, starting from area quantiles to need no seed. Return whole pixels, smallest first."""
     sizes = sizes[np.argsort(sizes.prod(axis=1), kind="stable")]
     anchors = sizes[(np.arange(0.5, count) / count * len(sizes)).astype(int)]
-    for _ in range(ROUNDS):
+    for _ in range(KMEANS_ROUNDS):
         iou = size_iou(sizes[:, None], anchors)
         nearest = iou.argmax(axis=1)
         members = [sizes[nearest == anchor] for anchor in range(count)]
@@ -93,5 +93,5 @@ def _sampled(sizes: np.ndarray) -> np.ndarray:
     return sizes if len(sizes) <= MAX_SIZES else np.random.default_rng(0).choice(sizes, MAX_SIZES, replace=False)
 
 
-def _summary(fits: np.ndarray) -> AnchorFit:
-    return AnchorFit(float(fits.mean()), float((fits < POOR_FIT).mean()))
+def _summary(best_ious: np.ndarray) -> AnchorFit:
+    return AnchorFit(float(best_ious.mean()), float((best_ious < POOR_IOU).mean()))

@@ -1,4 +1,4 @@
-"""The training boxes as the net sees them: their sizes in input pixels, and what its grid cannot tell apart."""
+"""Statistics of the training boxes as the net sees them: their sizes in input pixels, and their grid cells."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +15,7 @@ from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.model import Model
 
-MAX_IMAGES = 2000  # an even spread of them stands for a larger set
+MAX_IMAGES = 2000  # a larger dataset is sampled evenly
 
 Item = TypeVar("Item")
 
@@ -28,7 +28,7 @@ class SeenBoxes(NamedTuple):
 
     @property
     def side(self) -> np.ndarray:
-        """Of a square of the same area."""
+        """The side of a square with the same area as each box."""
         return np.sqrt(self.size.prod(axis=1))
 
 
@@ -46,34 +46,34 @@ def seen_boxes(model: Model, samples: Sequence[Sample]) -> SeenBoxes:
 
 
 def usual_aspect(samples: Sequence[Sample]) -> float:
-    """The median of width over height."""
+    """Return the images' median ratio of width to height."""
     return float(np.median([aspect for sample in spread(samples, 200) if (aspect := _aspect(sample))] or [1]))
 
 
 def finest_grid(model: Model) -> tuple[int, int]:
-    """Rows and columns."""
+    """Return the rows and columns of the finest detection grid."""
     heads = model.detector_heads.items()
     return max((h.side, h.side) if isinstance(h, YoloV1) else model.shapes[i][1:] for i, h in heads)
 
 
 def cell_side(model: Model) -> float:
-    """Of the finest grid, in input pixels."""
+    """Return the side of a cell of the finest grid, in input pixels."""
     (_, height, width), (rows, columns) = model.input_shape, finest_grid(model)
     return float(np.sqrt(height * width / (rows * columns)))
 
 
 def sharing_a_cell(model: Model, boxes: SeenBoxes) -> int:
-    """How many boxes have their centre in a cell that another took first."""
+    """Count the boxes whose centre falls in a cell that another box of the image already occupies."""
     cells = np.stack([boxes.image, *cells_of(boxes.centre, *finest_grid(model))], axis=1)
     return len(cells) - len(np.unique(cells, axis=0))
 
 
-def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
-    return items[:: max(ceil_div(len(items), most), 1)]
+def spread(items: Sequence[Item], limit: int) -> Sequence[Item]:
+    return items[:: max(ceil_div(len(items), limit), 1)]
 
 
 def _aspect(sample: Sample) -> float | None:
-    with suppress(DarknetError):  # decoding reports it
+    with suppress(DarknetError):  # the loader reports unreadable images
         width, height = image_size(sample.image)
         return width / max(height, 1)
     return None

@@ -1,4 +1,4 @@
-"""`check`: all that `train` does before its first step, with every problem kept and nothing trained."""
+"""The `check` command: everything that `train` does before its first step, with the problems collected."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from darknetpy.errors import warn
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import find_cfg
-from darknetpy.training.optim.schedule import check_schedule, with_a_length
+from darknetpy.training.optim.schedule import check_schedule
 from darknetpy.training.recipe.anchors import anchor_fit
 from darknetpy.training.recipe.box_stats import cell_side, finest_grid, seen_boxes, sharing_a_cell
 from darknetpy.training.recipe.data_warnings import class_counts
@@ -27,7 +27,7 @@ from darknetpy.training.recipe.prepare import adapt_to_data, draft_of, open_for
 class Findings:
     problems: list[Problem] = field(default_factory=list)
     dataset: Dataset | None = None  # None if it could not be read
-    model: Model | None = None  # as fitted; None if the cfg has an error
+    model: Model | None = None  # as adapted to the dataset; None if the cfg has an error
     changes: list[str] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
@@ -46,22 +46,19 @@ def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: s
     found = Findings()
     with collecting() as problems:
         cfg = read_cfg(find_cfg(cfg_name))
-        kept = apply_overrides(cfg, overrides)
+        pinned = apply_overrides(cfg, overrides)
         with naming_overrides(cfg, overrides):
             draft = draft_of(cfg, dialect)
             dataset = with_validation_split(open_for(draft, data))
-            found.dataset = _without_missing_splits(dataset)
+            if error := dataset.missing.get("test"):  # any other missing split is an error, which comes later
+                warn(error.message, error.where)
+            found.dataset = replace(dataset, missing={})
             readable_samples(found.dataset.split("all"))
-            found.model, found.changes = adapt_to_data(cfg, draft, dataset, kept, dialect)
-            check_schedule(cfg, with_a_length(found.model.options))
+            found.model, found.changes = adapt_to_data(cfg, draft, dataset, pinned, dialect)
+            options = found.model.options  # without max_batches, a flag of `train` will give the length
+            check_schedule(cfg, replace(options, max_batches=options.max_batches or 1))
     found.problems = list(dict.fromkeys(problems))
     return found
-
-
-def _without_missing_splits(dataset: Dataset) -> Dataset:
-    if error := dataset.missing.get("test"):  # training needs the others, and says so itself
-        warn(error.message, error.where)
-    return replace(dataset, missing={})
 
 
 def _problem(problem: Problem) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What `check` and `train` both look for once the labels are read: things that run, but learn or score badly."""
+"""Warnings from `check` and `train` about datasets that will train, but will learn or score badly."""
 
 from collections import Counter
 
@@ -12,18 +12,18 @@ TINY = 0.25  # of a cell's side
 NOTABLE_SHARE = 0.1
 
 
-def inspect(model: Model, dataset: Dataset, boxes: SeenBoxes | None) -> None:
-    faults = Diagnostics()
-    _note_unlearned_classes(dataset, faults)
+def warn_of_data(model: Model, dataset: Dataset, boxes: SeenBoxes | None) -> None:
+    diagnostics = Diagnostics()
+    _note_unlearned_classes(dataset, diagnostics)
     if boxes is not None:
-        _note_cut_lists(model, dataset, faults)
+        _note_excess_boxes(model, dataset, diagnostics)
         _warn_of_no_boxes(dataset)
         _warn_of_a_coarse_grid(model, dataset, boxes)
-    faults.report()
+    diagnostics.report()
 
 
 def class_counts(dataset: Dataset, split: str) -> Counter[int]:
-    """A classifier's images, or a detector's boxes as they are labelled: with crowds and those without area."""
+    """Count each class's images, or for a detector its labelled boxes, including crowds and empty boxes."""
     counts: Counter[int] = Counter()
     for sample in dataset.split(split):
         if sample.label is None:
@@ -33,25 +33,25 @@ def class_counts(dataset: Dataset, split: str) -> Counter[int]:
     return counts
 
 
-def _note_unlearned_classes(dataset: Dataset, faults: Diagnostics) -> None:
+def _note_unlearned_classes(dataset: Dataset, diagnostics: Diagnostics) -> None:
     counts = class_counts(dataset, "train")
     for class_id, name in enumerate(dataset.names if counts else ()):
         if not counts[class_id]:
-            fault = "the training split has no example of this class, so it cannot be learned; add some"
-            faults.warn(fault, dataset.source, quote(name))
+            message = "the training split has no example of this class, so it cannot be learned; add some"
+            diagnostics.warn(message, dataset.source, quote(name))
 
 
-def _note_cut_lists(model: Model, dataset: Dataset, faults: Diagnostics) -> None:
+def _note_excess_boxes(model: Model, dataset: Dataset, diagnostics: Diagnostics) -> None:
     *_, head = model.detector_heads.values()
     crowded = [sample for sample in dataset.split("train") if len(sample.boxes) > head.max]
     counts = [len(sample.boxes) for sample in crowded]
     lost, most = sum(counts) - head.max * len(counts), max(counts, default=0)
-    fault = (
-        f"an image trains on max={head.max} of its boxes at a time, which leaves out "
+    message = (
+        f"only max={head.max} boxes of an image are trained on at a time, which leaves out "
         f"{lost} in each epoch; --set {head.kind}.max={most} keeps all"
     )
     for sample in crowded:
-        faults.warn(fault, sample.image, f"{len(sample.boxes)} boxes")
+        diagnostics.warn(message, sample.image, f"{len(sample.boxes)} boxes")
 
 
 def _warn_of_no_boxes(dataset: Dataset) -> None:
@@ -63,16 +63,10 @@ def _warn_of_no_boxes(dataset: Dataset) -> None:
 
 def _warn_of_a_coarse_grid(model: Model, dataset: Dataset, boxes: SeenBoxes) -> None:
     (rows, columns), cell, count = finest_grid(model), cell_side(model), max(len(boxes.size), 1)
-    remedy = "raise width and height in [net], use a cfg with a finer head, or cut the pictures into tiles"
+    remedy = "raise width and height in [net], use a cfg with a finer head, or cut the images into tiles"
+    grid = f"cell of the {columns}x{rows} grid"
     if (share := int((boxes.side < TINY * cell).sum()) / count) > NOTABLE_SHARE:
-        warn(
-            f"{share:.0%} of the boxes are under {TINY * cell:.0f} input pixels, a quarter of a cell "
-            f"of the {columns}x{rows} grid, and will be hard to find; {remedy}",
-            dataset.source,
-        )
+        size = f"under {TINY * cell:.0f} input pixels, a quarter of a {grid}"
+        warn(f"{share:.0%} of the boxes are {size}, and will be hard to find; {remedy}", dataset.source)
     if (share := sharing_a_cell(model, boxes) / count) > NOTABLE_SHARE:
-        warn(
-            f"{share:.0%} of the boxes share a cell of the {columns}x{rows} grid with another, "
-            f"and may be missed; {remedy}",
-            dataset.source,
-        )
+        warn(f"{share:.0%} of the boxes share a {grid} with another, and may be missed; {remedy}", dataset.source)

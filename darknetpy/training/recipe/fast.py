@@ -1,4 +1,4 @@
-"""`--recipe fast`: the settings that learn most in a short time, written into the cfg as ordinary keys."""
+"""`--recipe fast`: the settings that learn the most in a short time, written into the cfg as ordinary keys."""
 
 import math
 from collections.abc import Mapping
@@ -18,42 +18,26 @@ from darknetpy.training.recipe.overrides import PinnedKeys
 
 Settings = Mapping[str, object]
 
-# The warm-up is stated for a run of 1,000 updates, and a limit stretches it.
+# The warm-up is stated for a run of 1,000 steps, and is then stretched to the real length.
 SCHEDULE: Settings = {"policy": "sgdr", "max_batches": 1000, "burn_in": 50, "power": 1}
 SOLVER: Settings = {"adam": 1, "decay": 0.0005}
-REPLACED = (
-    "solver",
-    "lr_policy",
-    "steps",
-    "scales",
-    "step",
-    "scale",
-    "gamma",
-    "stepsize",
-    "stepvalue",
-    "sgdr_cycle",
-    "iter_size",
-    "ema_alpha",
-)
+# The recipe removes these keys, which would conflict with its own.
+OTHER_SCHEDULE_KEYS = ("lr_policy", "steps", "scales", "step", "scale", "gamma", "stepsize", "stepvalue", "sgdr_cycle")
+OTHER_SOLVER_KEYS = ("solver", "iter_size", "ema_alpha")
 CLASSIFIER: Settings = {"learning_rate": 0.002, "flip": 0}
-FIRST_VERSION: Settings = {"learning_rate": 0.0003}
+YOLO_V1: Settings = {"learning_rate": 0.0003}
 DETECTOR: Settings = {"learning_rate": 0.002, "mosaic": 0, "mixup": 0, "grow_from": 0.5}
 COLOUR: Settings = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2}
 HEAD: Settings = {"jitter": 0.1, "resize": 1, "random": 0, "object_prior": 0.01}
+BOX_LOSS: Settings = {"iou_loss": "mse", "iou_normalizer": 0.3}
 # Under the squared loss, max_delta only limits the weight of a rare class.
-MASKED_HEAD: Settings = {
-    "iou_loss": "mse",
-    "iou_normalizer": 0.3,
-    "iou_thresh": 0.3,
-    "max_delta": 4,
-    "objectness_smooth": 0,
-}
+YOLO_HEAD: Settings = {"iou_thresh": 0.3, "max_delta": 4, "objectness_smooth": 0}
 
 WANTED_IMAGES = 60_000  # a run that sees fewer does better with a smaller input
-WANTED_UPDATES = 2500  # and one that makes fewer, with a smaller batch
+WANTED_UPDATES = 2500  # a run that makes fewer steps does better with a smaller batch
 MIN_PIXELS = 140_000  # in a batch; batch norm is too noisy on fewer
 FLOPS_PER_CORE = 1e11  # a round figure, so that a recipe does not depend on a timing
-SMALL_OBJECT_CELLS = 2.0  # the least side of the smallest class's usual box, in cells of the finest grid
+SMALL_OBJECT_CELLS = 2.0  # the smallest class's median box must span this many cells of the finest grid
 MIN_CELLS = 6  # along each side of the coarsest grid
 
 
@@ -63,19 +47,19 @@ class Budget(NamedTuple):
     ranks: int = 1
 
     def pixels(self, model: Model) -> float:
-        """How many input pixels a rank has time to train on."""
+        """Estimate how many input pixels one rank has time to train on."""
         flops_per_pixel = 3 * max(sum(model.flops), 1) / math.prod(model.input_shape[1:])
         return 60 * (self.minutes or math.inf) * self.cores * FLOPS_PER_CORE / flops_per_pixel
 
 
-def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: PinnedKeys, budget: Budget) -> list[str]:
+def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKeys, budget: Budget) -> list[str]:
     heads = anchored_heads(model)
-    net = {**SCHEDULE, **SOLVER, **(CLASSIFIER if not model.is_detector else DETECTOR if heads else FIRST_VERSION)}
+    net = {**SCHEDULE, **SOLVER, **(CLASSIFIER if not model.is_detector else DETECTOR if heads else YOLO_V1)}
     net |= COLOUR if heads else {}
     _, height, width = model.input_shape
     if heads and (step := _size_step(model)):
         net |= {"resize_step": step} if step != model.options.resize_step else {}
-        if budget.minutes and not kept & {(0, "width"), (0, "height")}:
+        if budget.minutes and not pinned & {(0, "width"), (0, "height")}:
             width, height = _input_size(model, dataset, step, budget.ranks * budget.pixels(model))
             net |= {"width": width, "height": height}
     else:
@@ -83,26 +67,27 @@ def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, kept: PinnedKeys
     usual_batch = DETECTOR_BATCH if model.is_detector else CLASSIFIER_BATCH
     mini_batch = _batch(width * height, budget.pixels(model)) if heads else usual_batch
     net |= {"batch": mini_batch * budget.ranks, "subdivisions": budget.ranks}
-    for key in REPLACED:
-        if (0, key) not in kept:
+    for key in OTHER_SCHEDULE_KEYS + OTHER_SOLVER_KEYS:
+        if (0, key) not in pinned:
             cfg.sections[0].remove(key)
-    notes = _write(cfg, 0, net, kept)
+    notes = _set_keys(cfg, 0, net, pinned)
     counts = class_counts(dataset, "train")
-    masked = {**HEAD, **MASKED_HEAD, "counters_per_class": ",".join(str(counts[i]) for i in range(len(dataset.names)))}
+    counters = ",".join(str(counts[class_id]) for class_id in range(len(dataset.names)))
+    yolo = {**HEAD, **BOX_LOSS, **YOLO_HEAD, "counters_per_class": counters}
     for index, head in heads.items():
-        notes += _write(cfg, index + 1, masked if isinstance(head, YoloBase) else HEAD, kept)
+        notes += _set_keys(cfg, index + 1, yolo if isinstance(head, YoloBase) else HEAD, pinned)
     return notes
 
 
 def _size_step(model: Model) -> int | None:
-    """The coarsest head's stride, if the net takes other sizes at all."""
+    """Return the coarsest head's stride, or None if the net takes only one input size."""
     _, height, width = model.input_shape
     step = max(width // model.shapes[index].w for index in model.detector_heads)
     return step if step and model.accepts(height + step, width + step) and model.accepts(step, step) else None
 
 
 def _input_size(model: Model, dataset: Dataset, step: int, pixels: float) -> tuple[int, int]:
-    """The pictures' shape, as large as the time allows up to the cfg's area, but not so small that a class fades."""
+    """Choose a size with the images' aspect ratio: at most the cfg's area, and smaller if time is short."""
     samples = dataset.split("train")
     boxes, (_, height, width) = seen_boxes(model, samples), model.input_shape
     if not len(boxes.size):
@@ -120,10 +105,11 @@ def _batch(area: int, pixels: float) -> int:
     return next(fitting, 8)
 
 
-def _write(cfg: Cfg, number: int, settings: Settings, kept: PinnedKeys) -> list[str]:
+def _set_keys(cfg: Cfg, number: int, settings: Settings, pinned: PinnedKeys) -> list[str]:
     section, written = cfg.sections[number], []
     for key, value in settings.items():
-        if (number, key) not in kept and section.get(key) != str(value):
+        if (number, key) not in pinned and section.get(key) != str(value):
             section.set(key, str(value))
-            written += [f"{key}={value}"] * (key not in ("max_batches", "burn_in"))  # the limit has a note of its own
+            if key not in ("max_batches", "burn_in"):  # the schedule gets a note of its own
+                written.append(f"{key}={value}")
     return [f"line {section.line}: [{section.name}] {' '.join(written)} (--recipe fast)"] if written else []

@@ -1,4 +1,4 @@
-"""What a new run learns from its training images about how to read them, written into its cfg."""
+"""The cfg keys that say how images are read (antialias, pixel_range, blend_alpha), chosen from the training split."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -57,7 +57,7 @@ def _new_pixel_range(paths: Sequence[Path], current: contrast.PixelRange) -> con
 
 
 def _unusual_files(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
-    """Those with more than 8 bits and those with alpha, as their headers say."""
+    """Return the files with more than 8 bits per channel, and those with alpha, judging by their headers."""
     deep, with_alpha = [], []
     for path in paths:
         with suppress(DarknetError), open_image(path) as image:  # the loader reports what cannot be read

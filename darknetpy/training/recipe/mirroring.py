@@ -22,15 +22,15 @@ _SIDED_WORD = re.compile(
     """,
     re.VERBOSE,
 )
-# Here the number only counts the classes, or is a WordNet id.
+# In these names the number is only an index or a WordNet id, not something that the image shows.
 _NUMBERED = re.compile(r"(class|cls|label|category|object|obj)[\W_]*\d+|n\d{8}", re.IGNORECASE)
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _CASE_WORDS = {"upper", "lower", "capital", "cap", "caps", "small"}
 
 
-def spare_sided_classes(cfg: Cfg, names: Sequence[str]) -> list[str]:
-    """Classes without names have their numbers as names, and may well be digits."""
+def adapt_flip(cfg: Cfg, names: Sequence[str]) -> list[str]:
+    """Set flip=0 if a class is sided. Unnamed classes count too: their names are numbers, and may be digits."""
     if cfg.sections[0].get("flip") == "0" or not (name := sided_name(names)):
         return []
     reason = f"a mirrored {quote(name)} may be another class; override with --set net.flip=1"
@@ -38,7 +38,7 @@ def spare_sided_classes(cfg: Cfg, names: Sequence[str]) -> list[str]:
 
 
 def sided_name(names: Sequence[str]) -> str | None:
-    """The first name that shows a direction, a digit or a letter."""
+    """Return the first "sided" name: one that shows a direction, a digit or a letter."""
     return next((name for name in names if _is_sided(unicodedata.normalize("NFC", name))), None)
 
 

@@ -1,26 +1,31 @@
-"""Edits of a cfg from the command line: --set net.batch=16."""
+"""Overrides of cfg keys from the command line, such as --set net.batch=16."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
-from darknetpy.errors import DarknetError, Location
+from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg, Section
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.net import NetOptions
 from darknetpy.layers.options import keys_of, nearest
 
-PinnedKeys = frozenset[tuple[int, str]]  # the section numbers and keys that the user chose, which are never fitted
+PinnedKeys = frozenset[tuple[int, str]]  # (section number, key) for each override; these are never adapted
 
 
 def apply_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> PinnedKeys:
-    """Each name is SECTION.KEY, where SECTION is net, a kind of layer (all of them) or a layer's number."""
-    numbers, kept = {id(section): number for number, section in enumerate(cfg.sections)}, set()
+    """Apply overrides named SECTION.KEY. SECTION is net, a layer's number, or a layer type for all of that type."""
+    numbers, pinned = {id(section): number for number, section in enumerate(cfg.sections)}, set()
     for name, value in overrides.items():
         target, _, key = name.partition(".")
         for section in _sections(cfg, name, target.lower()):
-            _set(cfg, section, name, key, _text(value))
-            kept.add((numbers[id(section)], key))
-    return frozenset(kept)
+            kind: type | None = NetOptions if section is cfg.sections[0] else LAYERS.get(section.name)
+            if kind and key not in keys_of(kind):
+                hint = f"the nearest known key is {nearest(key, keys_of(kind))}"
+                raise DarknetError(f"--set {name}: [{section.name}] has no key {key!r}; {hint}")
+            section.set(key, _text(value))
+            pinned.add((numbers[id(section)], key))
+    return frozenset(pinned)
 
 
 def net_keys(overrides: Mapping[str, object]) -> frozenset[str]:
@@ -29,19 +34,19 @@ def net_keys(overrides: Mapping[str, object]) -> frozenset[str]:
 
 @contextmanager
 def naming_overrides(cfg: Cfg, overrides: Mapping[str, object]) -> Iterator[None]:
-    """An error at a line that --set changed would send the user to a file that holds no such value."""
+    """Add the --set flag to an error about its value, which the user would not find in the file."""
     try:
         yield
     except DarknetError as error:
         flags = []
         for name, value in overrides.items():
             target, _, key = name.partition(".")
-            lines = (section.line_of(key) for section in _sections(cfg, name, target.lower()))
-            if any(str(error).startswith(f"{Location(cfg.path, line)}:") for line in lines):
+            lines = [section.line_of(key) for section in _sections(cfg, name, target.lower())]
+            if error.path == Path(cfg.path) and error.line in lines:
                 flags.append(f"--set {name}={_text(value)}")
         if not flags:
             raise
-        raise DarknetError(f"{error} (with {' '.join(flags)})") from None
+        raise DarknetError(f"{error.message} (with {' '.join(flags)})", error.where) from None
 
 
 def _sections(cfg: Cfg, name: str, target: str) -> list[Section]:
@@ -57,14 +62,6 @@ def _sections(cfg: Cfg, name: str, target: str) -> list[Section]:
             f"where SECTION is one of {kinds}, or a layer's number from 0 to {len(layers) - 1}"
         )
     return found
-
-
-def _set(cfg: Cfg, section: Section, name: str, key: str, text: str) -> None:
-    kind: type | None = NetOptions if section is cfg.sections[0] else LAYERS.get(section.name)
-    if kind and key not in keys_of(kind):
-        hint = f"the nearest known key is {nearest(key, keys_of(kind))}"
-        raise DarknetError(f"--set {name}: [{section.name}] has no key {key!r}; {hint}")
-    section.set(key, text)
 
 
 def _text(value: object) -> str:

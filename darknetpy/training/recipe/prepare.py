@@ -1,4 +1,4 @@
-"""From the user's cfg, data and flags to the cfg that a run follows."""
+"""Preparing a run: from the user's cfg, dataset and flags to the cfg that training follows."""
 
 import math
 from collections.abc import Mapping
@@ -20,24 +20,16 @@ from darknetpy.system import machine_memory
 from darknetpy.training.batches import InputSizes
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
-from darknetpy.training.recipe.adapt import (
-    MemoryBudget,
-    adapt_batch,
-    adapt_classifier,
-    adapt_detector,
-    adapt_to_memory,
-    check_shareable,
-    raise_max_boxes,
-)
+from darknetpy.training.recipe import adapt
 from darknetpy.training.recipe.anchors import adapt_anchors
 from darknetpy.training.recipe.box_stats import seen_boxes
-from darknetpy.training.recipe.data_warnings import inspect
+from darknetpy.training.recipe.data_warnings import warn_of_data
 from darknetpy.training.recipe.fast import Budget, apply_fast_recipe
 from darknetpy.training.recipe.image_keys import adapt_image_keys
-from darknetpy.training.recipe.mirroring import spare_sided_classes
+from darknetpy.training.recipe.mirroring import adapt_flip
 from darknetpy.training.recipe.overrides import PinnedKeys, apply_overrides, naming_overrides, net_keys
 
-FIRST_GUESS = 1000  # updates in a timed run whose cfg gives no number
+DEFAULT_TIMED_UPDATES = 1000  # the first plan of a timed run whose cfg has no max_batches
 MAX_MINUTES = 1e6
 
 
@@ -63,8 +55,8 @@ class Limit:
 class Recipe(NamedTuple):
     model: Model
     dataset: Dataset
-    kept: frozenset[str]  # keys of [net] that are never fitted
-    schedule: dict[str, Any]  # before it was fitted to the limit
+    pinned: frozenset[str]  # keys of [net] that are never adapted
+    schedule: dict[str, Any]  # before it was stretched to the limit
     notes: list[str]  # one for each change to the cfg
     splits: SplitRecord
 
@@ -78,31 +70,30 @@ def prepare(
     solver: Path | None = None,
     done: int = 0,
     fast: Budget | None = None,
-    room: MemoryBudget | None = None,
+    memory: adapt.MemoryBudget | None = None,
     earlier_run: Path | None = None,
 ) -> Recipe:
-    """`done` counts the updates of a solver state to go on from. Its schedule is under way, and is not stretched."""
-    cfg, kept = read_cfg(path), net_keys(overrides)
+    """Adapt a cfg for a run. `done` is the step of a Caffe solver state, whose schedule is then not stretched."""
+    cfg, pinned_net = read_cfg(path), net_keys(overrides)
     if solver is not None:
-        apply_solver_file(cfg, solver, kept)
-    chosen, kept = apply_overrides(cfg, overrides), kept.union(SCHEDULE_KEYS) if done else kept
+        apply_solver_file(cfg, solver, pinned_net)
+    pinned, pinned_net = apply_overrides(cfg, overrides), pinned_net.union(SCHEDULE_KEYS) if done else pinned_net
     with naming_overrides(cfg, overrides):
         draft = draft_of(cfg, dialect)
         declared = open_for(draft, data)
         earlier = find_split_record(earlier_run, declared)
         dataset = with_validation_split(without_leaks(declared), earlier)
-        model, notes = adapt_to_data(cfg, draft, dataset, chosen, dialect, fast, room)
+        model, notes = adapt_to_data(cfg, draft, dataset, pinned, dialect, fast, memory)
         schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
-        notes += _fit_length(cfg, model, limit, len(dataset.split("train")), kept, done)
-        return Recipe(
-            build_model(cfg, dialect, quiet=True), dataset, kept, schedule, notes, SplitRecord.of(dataset, earlier)
-        )
+        notes += _adapt_length(cfg, model, limit, len(dataset.split("train")), pinned_net, done)
+        model = build_model(cfg, dialect, quiet=True)
+        return Recipe(model, dataset, pinned_net, schedule, notes, SplitRecord.of(dataset, earlier))
 
 
 def open_for(draft: Model, data: Path) -> Dataset:
-    dataset, faults = open_dataset(data, classification=not draft.is_detector), Diagnostics()
-    report_duplicates(dataset.splits, faults)
-    faults.report()
+    dataset, diagnostics = open_dataset(data, classification=not draft.is_detector), Diagnostics()
+    report_duplicates(dataset.splits, diagnostics)
+    diagnostics.report()
     return dataset
 
 
@@ -110,71 +101,75 @@ def adapt_to_data(
     cfg: Cfg,
     draft: Model,
     dataset: Dataset,
-    chosen: PinnedKeys,
+    pinned: PinnedKeys,
     dialect: str | None,
     fast: Budget | None = None,
-    room: MemoryBudget | None = None,
+    memory: adapt.MemoryBudget | None = None,
 ) -> tuple[Model, list[str]]:
-    """Edit the cfg, and warn of what no edit mends. Gives the model and a note for each change."""
-    classes, kept = len(dataset.names), frozenset(key for section, key in chosen if not section)
-    training, _ = dataset.split("train"), dataset.split("valid")
-    notes = adapt_detector(cfg, classes) if draft.is_detector else adapt_classifier(cfg, draft, classes)
+    """Edit the cfg to suit the dataset, and warn of what no edit can fix. Return the model and the notes."""
+    classes, pinned_net = len(dataset.names), frozenset(key for section, key in pinned if not section)
+    training, _ = dataset.split("train"), dataset.split("valid")  # a missing split raises here
+    notes = adapt.adapt_detector(cfg, classes) if draft.is_detector else adapt.adapt_classifier(cfg, draft, classes)
     if fast:
-        notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, chosen, fast)
-    if "flip" not in kept and (fast or not cfg.sections[0].get("flip")):
-        notes += spare_sided_classes(cfg, dataset.names)
+        notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, pinned, fast)
+    if "flip" not in pinned_net and (fast or not cfg.sections[0].get("flip")):
+        notes += adapt_flip(cfg, dataset.names)
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()
-    notes += adapt_image_keys(cfg, model, training, kept)
-    notes += adapt_batch(cfg, model, kept)
+    notes += adapt_image_keys(cfg, model, training, pinned_net)
+    notes += adapt.adapt_batch(cfg, model, pinned_net)
     boxes = seen_boxes(model, training) if model.is_detector else None
-    notes += raise_max_boxes(cfg, model, max((len(sample.boxes) for sample in training), default=0), chosen)
-    if boxes is not None and not any(key in ("anchors", "mask", "num") for _, key in chosen):
+    notes += adapt.raise_max_boxes(cfg, model, max((len(sample.boxes) for sample in training), default=0), pinned)
+    if boxes is not None and not any(key in ("anchors", "mask", "num") for _, key in pinned):
         notes += adapt_anchors(cfg, model, boxes.size)
     model = build_model(cfg, dialect, quiet=True)
-    inspect(model, dataset, boxes)
-    largest_size, room = InputSizes(model, seed=0).largest(), room or MemoryBudget(1, machine_memory())
-    check_shareable(model, room.ranks)
-    if "subdivisions" not in kept and (changed := adapt_to_memory(cfg, model, largest_size, room)):
+    warn_of_data(model, dataset, boxes)
+    largest_size, memory = InputSizes(model, seed=0).largest(), memory or adapt.MemoryBudget(1, machine_memory())
+    adapt.check_shareable(model, memory.ranks)
+    if "subdivisions" not in pinned_net and (changed := adapt.adapt_to_memory(cfg, model, largest_size, memory)):
         return build_model(cfg, dialect, quiet=True), notes + changed
     return model, notes
 
 
 def draft_of(cfg: Cfg, dialect: str | None) -> Model:
-    """The net with its own classes, so that faults in the cfg show before the data is read."""
+    """Build the net with the cfg's own classes, so that errors in the cfg show before the dataset is read."""
     cfg = cfg.copy()
-    adapt_detector(cfg)
+    adapt.adapt_detector(cfg)
     model = build_model(cfg, dialect)
     if model.options.time_steps > 1 or model.options.track:
         key = "track" if model.options.track else "time_steps"
         raise DarknetError(
             f"with {key}, the net learns from sequences, "
-            "and train reads single pictures; feed it from Python with darknetpy.Trainer",
+            "and train reads single images; feed it from Python with darknetpy.Trainer",
             Location(cfg.path, cfg.sections[0].line_of(key)),
         )
     return model
 
 
-def _fit_length(cfg: Cfg, model: Model, limit: Limit, images: int, kept: frozenset[str], done: int) -> list[str]:
+def _adapt_length(
+    cfg: Cfg, model: Model, limit: Limit, images: int, pinned_net: frozenset[str], done: int
+) -> list[str]:
     options = model.options
     if limit.epochs:
         updates = min(done + math.ceil(limit.epochs * images / options.images_per_update), MAX_INTEGER)
     elif limit.minutes and options.max_batches <= done:
-        updates = min(done + FIRST_GUESS, MAX_INTEGER)
+        updates = min(done + DEFAULT_TIMED_UPDATES, MAX_INTEGER)
     else:
         updates = limit.max_batches or options.max_batches
     if 0 < updates <= done:
         raise DarknetError(
-            f"the solver state is at iteration {done}, and the run is to end at {updates}; "
+            f"the solver state is at step {done}, and the run is to end at {updates}; "
             f"give --max-batches above {done}, or --epochs or --minutes, which count from the state"
         )
     if not updates:
-        raise DarknetError(
-            "[net] does not say how long to train; give --minutes, --epochs or --max-batches, or set max_batches",
-            Location(cfg.path, cfg.sections[0].line_of("max_batches")),
-        )
+        message = "[net] does not say how long to train; give --minutes, --epochs or --max-batches, or set max_batches"
+        raise DarknetError(message, Location(cfg.path, cfg.sections[0].line_of("max_batches")))
     check_schedule(cfg, replace(options, max_batches=updates))
-    changed = write_schedule(cfg, options, stretched(options, updates, kept)) if updates != options.max_batches else []
+    changed = (
+        write_schedule(cfg, options, stretched(options, updates, pinned_net)) if updates != options.max_batches else []
+    )
     if limit.minutes:
-        return [f"[net] max_batches and the schedule follow the clock ({limit.minutes:g} min)"]
-    return [f"[net] {' '.join(changed)} (the schedule, fitted to the limit)"] if changed else []
+        return [
+            f"[net] max_batches and the learning-rate schedule are fitted to the time limit ({limit.minutes:g} min)"
+        ]
+    return [f"[net] {' '.join(changed)} (the schedule, fitted to the run's length)"] if changed else []

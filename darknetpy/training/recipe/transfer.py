@@ -1,4 +1,4 @@
-"""Fine-tuning: which of the data's classes the given weights already know, by name."""
+"""Fine-tuning: matching the dataset's classes by name to those of the pretrained weights."""
 
 from pathlib import Path
 
@@ -16,9 +16,9 @@ NAMES_SHOWN = 10
 
 
 def match_classes(model: Model, names: Names, weights: Path, given: Path | None) -> tuple[dict[int, int] | None, str]:
-    """The weights' class for each of ours that has one, and a note. None leaves the classes to their numbers.
+    """Return a map from our class ids to those of the weights, and a note. None means that classes match by number.
 
-    Without a `given` file, the weights' names are those of the only .names file beside them that has as many.
+    The weights' names come from `given`, or else from the only .names file beside them that has the right length.
     """
     contents = match(model, open_weights(weights), partial=True)
     count = contents.classes or model.classes
@@ -28,10 +28,13 @@ def match_classes(model: Model, names: Names, weights: Path, given: Path | None)
     if file is None:
         return None, ""
     if len(theirs := read_names(file)) != count:
-        raise DarknetError(f"{len(theirs)} names for the {count} classes of {weights}; give its own names", file)
+        raise DarknetError(
+            f"{len(theirs)} names for the {count} classes of {weights}; give their own .names file", file
+        )
     pairs = {ours: found for ours, found in enumerate(ids_by_name(names, theirs)) if found is not None}
     if count == len(names) and all(ours == found for ours, found in pairs.items()):
         return None, ""  # the others may be the same classes under new names
-    shown = ", ".join([quote(names[ours]) for ours in pairs][:NAMES_SHOWN]) + ", ..." * (len(pairs) > NAMES_SHOWN)
+    shown = ", ".join([quote(names[ours]) for ours in pairs][:NAMES_SHOWN])
+    more = ", ..." if len(pairs) > NAMES_SHOWN else ""
     note = f"{len(pairs)} of {len(names)} classes are in {quote(file.name)} and start from their weights"
-    return pairs, f"{note}: {shown}" if pairs else note
+    return pairs, f"{note}: {shown}{more}" if pairs else note

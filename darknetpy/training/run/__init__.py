@@ -1,1 +1,1 @@
-"""The run folder: its lock, checkpoints, metrics and chart."""
+"""The run folder: its checkpoints, metrics and charts."""

@@ -1,4 +1,4 @@
-"""Charts: the loss, the validation scores and the rate over a run, and the rate that a cfg plans."""
+"""Charts of a run's loss, scores and learning rate, and of the learning rate that a cfg plans."""
 
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 from darknetpy.data.drawing import save_chart
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import read_cfg
-from darknetpy.layers.net import NetOptions
 from darknetpy.network.model import build_model
 from darknetpy.network.model_files import find_cfg
 from darknetpy.training.optim.caffe_solver import apply_solver_file
@@ -22,18 +21,26 @@ RAW_POINTS = 2000
 PLANNED_POINTS = 10_000
 
 
-def draw_chart(path: Path, history: MetricsLog) -> None:
+def draw_chart(path: Path, metrics: MetricsLog) -> None:
     figure = Figure(figsize=(8, 8), dpi=100)
     figure.subplots_adjust(left=0.1, right=0.96, bottom=0.07, top=0.95, hspace=0.25)
     loss, scores, rate = figure.subplots(3, sharex=True, height_ratios=(3, 3, 2))
-    updates = history.column("update")
-    _draw_loss(loss, updates, history.column("loss"))
-    _draw_scores(scores, history)
-    _draw_rate(rate, updates, history.column("learning_rate"))
+    updates = metrics.column("update")
+    _draw_loss(loss, updates, metrics.column("loss"))
+    _draw_scores(scores, metrics)
+    _draw_rate(rate, updates, metrics.column("learning_rate"))
     _save(figure, path)
 
 
-def draw_schedule(path: Path, options: NetOptions) -> None:
+def plot_schedule(path: Path, cfg_name: str, solver: Path | None, dialect: str | None) -> None:
+    cfg = read_cfg(find_cfg(cfg_name))
+    if solver is not None:
+        apply_solver_file(cfg, solver)
+    options = build_model(cfg, dialect, quiet=True).options
+    if not options.max_batches:
+        where = Location(solver) if solver else Location(cfg.path, cfg.sections[0].line)
+        raise DarknetError(f"the number of steps is missing; set {'max_iter' if solver else 'max_batches'}", where)
+    check_schedule(cfg, options)
     figure = Figure(figsize=(8, 4), dpi=100)
     figure.subplots_adjust(left=0.1, right=0.96, bottom=0.13, top=0.91)
     updates = np.unique(np.linspace(1, options.max_batches, PLANNED_POINTS).round().astype(np.int64))
@@ -44,7 +51,7 @@ def draw_schedule(path: Path, options: NetOptions) -> None:
 
 
 def _save(figure: Figure, path: Path) -> None:
-    figure.axes[-1].set_xlabel("update")
+    figure.axes[-1].set_xlabel("step")
     figure.axes[-1].xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     figure.axes[-1].xaxis.set_major_formatter("{x:,.0f}")
     for axes in figure.axes:
@@ -65,13 +72,13 @@ def _draw_loss(axes: Axes, updates: np.ndarray, losses: np.ndarray) -> None:
         axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0, 0)))
 
 
-def _draw_scores(axes: Axes, history: MetricsLog) -> None:
+def _draw_scores(axes: Axes, metrics: MetricsLog) -> None:
     axes.set_title("Validation", loc="left")
     axes.set_ylim(0, 1.02)
-    for column, name in enumerate(history.score_names):
-        scores = [pair[column] for pair in history.scores.values()]
+    for column, name in enumerate(metrics.score_names):
+        scores = [pair[column] for pair in metrics.scores.values()]
         label = f"{SCORE_TITLES[name]} (best {max(scores):.3f})" if scores else SCORE_TITLES[name]
-        axes.plot(list(history.scores), scores, f"C{column + 1}o-", markersize=4, label=label, clip_on=False)
+        axes.plot(list(metrics.scores), scores, f"C{column + 1}o-", markersize=4, label=label, clip_on=False)
     axes.legend(frameon=False)
 
 
@@ -84,20 +91,8 @@ def _draw_rate(axes: Axes, updates: np.ndarray, rates: np.ndarray) -> None:
 
 
 def _means(values: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` values, each the mean of a run of neighbours."""
+    """Reduce `values` to at most `count` points, each the mean of consecutive values."""
     if len(values) <= count:
         return values
     edges = np.linspace(0, len(values), count + 1).astype(int)
     return np.add.reduceat(values, edges[:-1]) / np.diff(edges)
-
-
-def plot_schedule(path: Path, cfg_name: str, solver: Path | None, dialect: str | None) -> None:
-    cfg = read_cfg(find_cfg(cfg_name))
-    if solver is not None:
-        apply_solver_file(cfg, solver)
-    options = build_model(cfg, dialect, quiet=True).options
-    if not options.max_batches:
-        where = Location(solver) if solver else Location(cfg.path, cfg.sections[0].line)
-        raise DarknetError(f"the run has no length to draw; set {'max_iter' if solver else 'max_batches'}", where)
-    check_schedule(cfg, options)
-    draw_schedule(path, options)

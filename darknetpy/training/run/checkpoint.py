@@ -1,4 +1,4 @@
-"""Saving a run: its latest weights and solver state, its best weights, its metrics and its chart, all as one."""
+"""Checkpoints: saving the weights, optimizer state, metrics and chart of a run in one atomic commit."""
 
 import math
 import time
@@ -10,7 +10,7 @@ import numpy as np
 
 from darknetpy.backends.updates import Arena
 from darknetpy.data.datasets.split_record import SplitRecord
-from darknetpy.errors import DarknetError, Where, log
+from darknetpy.errors import DarknetError, Where, log, warn
 from darknetpy.formats.atomic import WriteError, atomic_commit, atomic_write
 from darknetpy.formats.names import write_names
 from darknetpy.formats.run_record import RunRecord, write_record
@@ -23,13 +23,13 @@ from darknetpy.training.run.folder import RunFolder
 from darknetpy.training.run.metrics import MetricsLog
 from darknetpy.training.trainer import Trainer
 
-SECONDS_BETWEEN = 60
+SECONDS_BETWEEN_SAVES = 60
 SECONDS_BETWEEN_CHARTS = 30
 VERSION = 1
 
 
 class ResumableError(DarknetError):
-    """A failure outside the run stopped it, and it can go on from its last checkpoint."""
+    """An outside failure, such as a full disk, stopped the run in `folder`, which can be resumed."""
 
     def __init__(self, message: str, where: Where | None, folder: Path) -> None:
         super().__init__(message, where)
@@ -44,22 +44,21 @@ class Checkpoints:
         self.splits = splits
         self.cost = 0.0  # seconds that the last checkpoint took, without its chart
         self.chart_cost = 0.0
-        self.has_tried = False  # to save one, after the run's first files
+        self.has_tried = False  # whether `save` has been called; until then, a failed run is removed
         self._saved_at = time.monotonic()
         self._drawn_at = -math.inf
 
     @property
     def is_overdue(self) -> bool:
-        """By the clock, which decides if the cfg gives no `snapshot`."""
-        waited = time.monotonic() - self._saved_at
-        return not self.trainer.options.snapshot and waited >= max(SECONDS_BETWEEN, 20 * self.cost)
+        """Whether enough time has passed for another checkpoint. This applies if the cfg has no `snapshot`."""
+        return time.monotonic() - self._saved_at >= max(SECONDS_BETWEEN_SAVES, 20 * self.cost)
 
     def check_finite(self) -> None:
         if not self.trainer.net.store.is_finite():
             raise self.trainer.divergence("the weights are", self.trainer.update)
 
     def add_scores(self, scores: list[float]) -> bool:
-        """Whether they are the best so far, in which case the caller saves. The second breaks a tie in the first."""
+        """Record the scores and return whether they are the best so far. The second score breaks a tie."""
         self.metrics.scores[self.trainer.update] = scores
         if is_best := scores > self.record.best_scores:
             self.record.best_scores, self.record.best_update = scores, self.trainer.update
@@ -71,11 +70,9 @@ class Checkpoints:
         record = self.record
         is_best = record.best_update == self.trainer.update
         if record.best_scores and not (is_best or folder.best.exists()):
-            log.warning(f"{folder.best} is missing, so the best score starts anew")
-            record.best_scores, record.best_update = (
-                list(self.metrics.scores.get(self.trainer.update, ())),
-                self.trainer.update,
-            )
+            warn("the file is missing, so the best score starts anew", folder.best)
+            record.best_update = self.trainer.update
+            record.best_scores = list(self.metrics.scores.get(record.best_update, ()))
             is_best = True
         try:
             with atomic_commit(folder.path) as path:  # this recreates a folder that was deleted during the run
@@ -96,7 +93,7 @@ class Checkpoints:
         self.cost = self._saved_at - began - drawing
 
     def stage(self, folder: RunFolder, staged: RunFolder) -> None:
-        """Write what a run is resumed from."""
+        """Write into `staged` the files that resuming `folder` needs."""
         trainer, net, record = self.trainer, self.trainer.net, self.record
         if net.names and not folder.names.exists():
             write_names(staged.names, net.names)
@@ -113,18 +110,16 @@ class Checkpoints:
         self.metrics.stage(folder.metrics, staged.metrics)
         record.update = trainer.update
         record.sha256 |= {path.name: file_checksum(path) for path in staged.files if path.exists()}
-        record.sha256.pop(staged.metrics.name, None)  # mostly staged as a tail, and no result depends on it
+        record.sha256.pop(staged.metrics.name, None)  # usually only its end is staged, and no result depends on it
         write_record(staged.record, record)
 
     def _draw(self, path: Path) -> None:
-        from darknetpy.training.run.charts import (
-            draw_chart,  # matplotlib is slow to import, and bad input need not wait
-        )
+        from darknetpy.training.run.charts import draw_chart  # imported late, because matplotlib is slow to load
 
         began = time.monotonic()
         try:
             draw_chart(path, self.metrics)
-        except Exception as error:  # a chart is never worth a checkpoint
+        except Exception as error:  # a failed chart must not cost the checkpoint
             log.warning(f"cannot draw {path.name}, so the run goes on without it: {error}")
         self._drawn_at = time.monotonic()
         self.chart_cost = self._drawn_at - began
@@ -138,7 +133,7 @@ def save_solver(path: Path, trainer: Trainer) -> None:
 
 
 def load_solver(folder: RunFolder, trainer: Trainer) -> None:
-    """The file has passed its checksum, so if it does not fit, the cfg was edited."""
+    """Restore the optimizer state. The file has passed its checksum, so a mismatch means that the cfg was edited."""
     try:
         with folder.solver.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
             if int(saved["version"]) != VERSION:
@@ -146,11 +141,11 @@ def load_solver(folder: RunFolder, trainer: Trainer) -> None:
             if (int(saved["update"]), str(saved["method"])) != (trainer.update, method_of(trainer.options).name):
                 raise ValueError
             trainer.solver_steps, trainer.is_averaging = int(saved["solver_steps"]), bool(saved["is_averaging"])
-            for name, arena, param in _slots(trainer):
+            for name, arena, param in _saved_params(trainer):
                 trainer.net.store.write(param, saved[name].reshape(param.shape), arena)
     except (ValueError, KeyError):
         raise DarknetError(
-            f"the layers, the solver or the batch are no longer those of {folder.solver.name}; "
+            f"the layers, solver or batch size no longer match {folder.solver.name}; "
             f"undo the edit, or {folder.restart_hint(folder.last)}",
             folder.cfg,
         ) from None
@@ -162,11 +157,11 @@ def _arrays(trainer: Trainer) -> Iterator[tuple[str, np.ndarray]]:
     yield "update", np.array(trainer.update)
     yield "solver_steps", np.array(trainer.solver_steps)
     yield "is_averaging", np.array(trainer.is_averaging)
-    for name, arena, param in _slots(trainer):
+    for name, arena, param in _saved_params(trainer):
         yield name, trainer.net.store.read(param, arena)
 
 
-def _slots(trainer: Trainer) -> Iterator[tuple[str, Arena, Param]]:
+def _saved_params(trainer: Trainer) -> Iterator[tuple[str, Arena, Param]]:
     model = trainer.net.model
     state = trainer.arenas if trainer.solver_steps else []  # before the first step it is all zeros
     for layer, params in zip(model.layers, model.params, strict=True):

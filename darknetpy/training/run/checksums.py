@@ -1,11 +1,11 @@
-"""Knowing that a checkpoint's files, and the data, are still what they were."""
+"""Checking, before a run resumes, that its files and its dataset have not changed."""
 
 import hashlib
 from pathlib import Path
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.split_record import data_checksum
-from darknetpy.errors import DarknetError, log
+from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.training.run.folder import RunFolder
 
@@ -17,9 +17,10 @@ def file_checksum(path: Path) -> str:
 
 def check_data(folder: RunFolder, record: RunRecord, dataset: Dataset) -> None:
     found = data_checksum(dataset)
-    for split, then, now in zip(("training", "validation"), record.data_checksum.split(), found.split(), strict=False):
-        if then != now:
-            before, after = (part.partition(":")[0] for part in (then, now))
+    splits = zip(("training", "validation"), record.data_checksum.split(), found.split(), strict=False)
+    for split, recorded, current in splits:
+        if recorded != current:
+            before, after = (part.partition(":")[0] for part in (recorded, current))
             change = "an image or a label differs" if before == after else f"it had {before} images and has {after}"
             raise DarknetError(
                 f"the {split} split has changed since the run began ({change}); put it back, "
@@ -30,23 +31,25 @@ def check_data(folder: RunFolder, record: RunRecord, dataset: Dataset) -> None:
 
 
 def check_files(folder: RunFolder, record: RunRecord) -> None:
-    """If best.weights is gone, the record forgets its score."""
+    """Compare the checkpoint's files with their checksums. If best.weights is missing, forget the best score."""
 
-    def fault(path: Path) -> str | None:
+    def problem(path: Path) -> str | None:
         if not path.exists():
             return "missing"
-        return None if file_checksum(path) == record.sha256.get(path.name) else "damaged or of another checkpoint"
+        return None if file_checksum(path) == record.sha256.get(path.name) else "damaged or from another checkpoint"
 
-    needed = {folder.last: folder.best, folder.solver: folder.last}  # with the weights to restart from if it is lost
+    needed = {folder.last: folder.best, folder.solver: folder.last}  # file: the weights to restart from without it
     if record.version > 1:
         needed[folder.splits] = folder.last
     for path, weights in needed.items():
-        if found := fault(path):
+        if found := problem(path):
             raise DarknetError(f"the file is {found}; put a copy back, or {folder.restart_hint(weights)}", path)
-    if record.best_scores and (found := fault(folder.best)):
+    if record.best_scores and (found := problem(folder.best)):
         if found != "missing":
-            raise DarknetError(f"the file is {found}; put a copy back, or move it away to go on without", folder.best)
-        log.warning(f"{folder.best} is missing, so the best score starts anew")
+            raise DarknetError(
+                f"the file is {found}; put a copy back, or move it away to go on without it", folder.best
+            )
+        warn("the file is missing, so the best score starts anew", folder.best)
         record.best_scores = []
-    if folder.cfg.exists() and fault(folder.cfg):
-        log.warning(f"{folder.cfg} has changed since the checkpoint; the run goes on by what it says now")
+    if folder.cfg.exists() and problem(folder.cfg):
+        warn("the file has changed since the checkpoint; the run follows its new settings", folder.cfg)

@@ -1,4 +1,4 @@
-"""The folder that a run writes: its files, and how a process comes to own it."""
+"""The folder that a run writes to: the paths of its files, its creation and its lock."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -63,19 +63,18 @@ class RunFolder:
         return os.path.lexists(self.record) or os.path.lexists(self.path / COMMITTED / self.record.name)
 
     def check_unused(self) -> None:
-        """Before the slow work of starting a run."""
+        """Refuse a folder that is already in use, before the slow work of starting a run."""
         if self.holds_run:
-            with locked(self.path):  # a live run gets the message that says so
+            with locked(self.path):  # if the run is still training, this raises a more specific error
                 pass
         self.check_no_files()
 
     def check_no_files(self) -> None:
         taken = ["a run"] if self.holds_run else [file.name for file in self.files if os.path.lexists(file)]
         if taken:
+            remedy = "choose a new --out, or go on with --resume" if self.holds_run else "choose a new --out"
             raise DarknetError(
-                f"the folder already holds {taken[0]}, and a run never overwrites another; "
-                f"choose a new --out{', or go on with --resume' * self.holds_run}",
-                self.path,
+                f"the folder already holds {taken[0]}, and a run never overwrites another; {remedy}", self.path
             )
 
     @contextmanager
@@ -86,7 +85,7 @@ class RunFolder:
             yield
 
     def copy_class_files(self, model: Model, staged: Path) -> None:
-        """A cfg finds its `tree` and `map` files beside itself, so the run's cfg needs its own."""
+        """Copy the cfg's `tree` and `map` files, because the run's own cfg looks for them beside itself."""
         for source, key in product(model.tracer.sources, ("tree", "map")):
             original = find_file(source, key, name) if (name := source.section.get(key)) else None
             if original and not (self.path / original.name).exists():
@@ -94,18 +93,18 @@ class RunFolder:
                     file.write(original.read_bytes())
 
     def restart_hint(self, weights: Path) -> str:
-        return f"start a new run from {self.cfg}" + f" with --weights {weights}" * weights.exists()
+        return f"start a new run from {self.cfg}" + (f" with --weights {weights}" if weights.exists() else "")
 
 
-Fill = Callable[[RunFolder, RunFolder], None]  # writes the first files of a run, its first argument, into the second
+Fill = Callable[[RunFolder, RunFolder], None]  # fill(folder, staged) writes a run's first files into `staged`
 
 
 @contextmanager
 def new_run(out: Path | None, cfg_name: str, fill: Fill, is_empty: Callable[[], bool]) -> Iterator[RunFolder]:
-    """Own `out`, or else the first free one of weights/NAME, weights/NAME-2 and so on.
+    """Create and lock the run folder: `out`, or else the first free one of weights/NAME, weights/NAME-2 and so on.
 
     A new folder appears with its first files in it, so that it can be resumed from the moment that it exists.
-    If the run fails while it `is_empty`, those files go, so that the same command can be tried again.
+    If the run fails while `is_empty()` is true, those files are removed, so that the same command can be tried again.
     """
     written: list[str] = []
 

@@ -1,4 +1,4 @@
-"""metrics.csv: one row for each update, with the scores of those that were validated."""
+"""metrics.csv: one row for each step, with the validation scores where there are any."""
 
 import csv
 from array import array
@@ -21,8 +21,8 @@ LIMIT_MB = 1024
 class MetricsLog:
     def __init__(self, is_detector: bool) -> None:
         self.score_names = ("map50", "map50_95") if is_detector else ("top1", "top5")
-        self.scores: dict[int, Sequence[float]] = {}  # by update
-        self._cells = array("d")  # row after row
+        self.scores: dict[int, Sequence[float]] = {}  # by step
+        self._cells = array("d")  # the table, flattened row by row
         self._settled = 0  # rows that are in the file and will not change
         self._settled_bytes = 0
         self._file_bytes = 0
@@ -34,7 +34,7 @@ class MetricsLog:
         self._cells.extend((update, images, seconds, rate, loss))
 
     def column(self, name: str, last: int = 0) -> np.ndarray:
-        """All of it, or its `last` rows."""
+        """Return a whole column, or only its `last` rows."""
         return np.array(self._cells[-last * WIDTH :][COLUMNS.index(name) :: WIDTH])
 
     def describe(self, scores: Sequence[float]) -> str:
@@ -42,7 +42,7 @@ class MetricsLog:
         return ", ".join(f"{SCORE_TITLES[name]} {score:.3f}" for name, score in pairs)
 
     def stage(self, path: Path, staged: Path) -> None:
-        """Stage the rows that `path` lacks. The last is written again next time, since it may still get its scores."""
+        """Stage the rows that `path` lacks. The last row is rewritten next time, since it may still get scores."""
         last = max(len(self) - 1, 0)
         if self._file_bytes and path.exists() and path.stat().st_size == self._file_bytes:
             staged, settled = tail_of(staged, self._settled_bytes), self._lines(self._settled, last)
@@ -55,7 +55,7 @@ class MetricsLog:
         self._settled = last
 
     def read(self, path: Path, last_update: int) -> None:
-        """Take over an earlier process's rows, as far as its checkpoint."""
+        """Load the rows that an earlier process wrote, up to the step of its checkpoint."""
         if not path.exists():
             return
         rows = csv.reader(read_text(path, "metrics", LIMIT_MB).split("\n")[1:])
@@ -66,9 +66,8 @@ class MetricsLog:
                     if first:
                         self.scores[number] = float(first), float(second)
         except (ValueError, OverflowError, csv.Error):
-            raise DarknetError(
-                "this is not a row that training wrote; move the file away to resume", Location(path, rows.line_num + 1)
-            ) from None
+            where = Location(path, rows.line_num + 1)
+            raise DarknetError("this is not a row that training wrote; move the file away to resume", where) from None
 
     def _lines(self, start: int, stop: int) -> bytes:
         scores = {update: b"%.6f,%.6f\n" % tuple(pair) for update, pair in self.scores.items()}

@@ -64,7 +64,7 @@ def test_ranks_divide_a_machines_cores(monkeypatch, masks, quota, threads):
 def test_a_batch_that_cannot_be_shared_gets_the_counts_that_work(tmp_path, boxes, batch, subdivisions, ranks, advice):
     keys = {"net.batch": batch, "net.subdivisions": subdivisions}
     with pytest.raises(DarknetError) as refusal:
-        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, room=MemoryBudget(ranks, PLENTY))
+        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, memory=MemoryBudget(ranks, PLENTY))
     assert advice in str(refusal.value)
 
 
@@ -72,7 +72,7 @@ def test_subdivisions_that_are_raised_for_memory_can_still_be_shared(tmp_path, b
     cfg = write_cfg(tmp_path)
     cfg.write_text(cfg.read_text().replace("batch=4", "batch=24\nsubdivisions=3"))
     found = {
-        prepare(cfg, boxes, {}, Limit(), None, room=MemoryBudget(3, memory)).model.options.subdivisions
+        prepare(cfg, boxes, {}, Limit(), None, memory=MemoryBudget(3, memory)).model.options.subdivisions
         for memory in np.geomspace(200_000, 2_000_000, 12)
     }
     assert found == {3, 6, 12, 24}
@@ -81,7 +81,7 @@ def test_subdivisions_that_are_raised_for_memory_can_still_be_shared(tmp_path, b
 def test_the_fast_recipe_gives_each_rank_a_mini_batch(boxes):
     cfg = BUNDLED / "yolov4-tiny.cfg"
     options = prepare(
-        cfg, boxes, {}, Limit(5), None, fast=Budget(None, 2, 3), room=MemoryBudget(3, PLENTY)
+        cfg, boxes, {}, Limit(5), None, fast=Budget(None, 2, 3), memory=MemoryBudget(3, PLENTY)
     ).model.options
     assert (options.batch, options.subdivisions) == (24, 3)
 

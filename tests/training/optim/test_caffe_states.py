@@ -108,7 +108,7 @@ def test_a_state_that_does_not_fit_is_refused_before_a_folder_is_made(halfway, t
     out, state = tmp_path / "on", read_state(file)
     faults = {
         "give --max-batches above 3": lambda: go_on(cfg, data, weights, file, out, Limit(3)),
-        "give its --weights": lambda: go_on(cfg, data, None, file, out),
+        "give the matching --weights": lambda: go_on(cfg, data, None, file, out),
         "20 history blobs.*needs 40": lambda: go_on(cfg, data, weights, file, out, overrides={"net.solver": "adam"}),
         "a weights file, not a Caffe solver state": lambda: go_on(cfg, data, weights, weights, out),
     }

@@ -52,7 +52,7 @@ def test_a_long_recipe_keeps_a_warm_up_when_shortened():
     short = stretched(stock, 500)
     assert (short.burn_in, short.steps) == (50, (400,))
     assert stretched(stock, 1000000).burn_in == 1000
-    assert stretched(stock, 500, kept=frozenset({"burn_in"})).burn_in == 1000
+    assert stretched(stock, 500, pinned=frozenset({"burn_in"})).burn_in == 1000
 
 
 def test_rising_steps_count_as_warm_up():

@@ -67,7 +67,7 @@ def test_subdivisions_end_up_dividing_the_batch(tmp_path, boxes, overrides, expe
 
 def test_subdivisions_are_raised_to_fit_the_memory(tmp_path, boxes, monkeypatch):
     cfg = write_cfg(tmp_path, net=NET.replace("batch=4", "batch=64"))
-    room_for_20 = training_bytes(fitted(cfg, boxes).model, 20) / adapt.SHARE_OF_MEMORY
+    room_for_20 = training_bytes(fitted(cfg, boxes).model, 20) / adapt.MEMORY_FRACTION
     monkeypatch.setattr("darknetpy.training.recipe.prepare.machine_memory", lambda: room_for_20)
     assert fitted(cfg, boxes).model.options.subdivisions == 4
     assert fitted(cfg, boxes, {"net.subdivisions": 2}).model.options.subdivisions == 2
@@ -160,3 +160,10 @@ def test_bundled_cfgs_have_the_stock_architectures(real, stock):
         return [(node.op, node.params, [number.get(x) for x in node.inputs], node.output.shape) for node in graph.nodes]
 
     assert outline(BUNDLED / f"{Path(stock).name}.cfg") == outline(real / "stock-cfgs" / f"{stock}.cfg")
+
+
+def test_an_error_about_an_override_names_the_flag_and_keeps_its_file_and_line(tmp_path, boxes):
+    cfg = write_cfg(tmp_path)
+    with pytest.raises(DarknetError, match=r"tiny\.cfg:5: .*\(with --set net.batch=many\)$") as refusal:
+        prepare(cfg, boxes, {"net.width": 64, "net.batch": "many"}, Limit(), None)
+    assert (refusal.value.path, refusal.value.line) == (cfg, 5)

@@ -124,7 +124,7 @@ def test_an_edited_rate_and_missing_best_weights_get_warnings_and_the_run_goes_o
     edit(run / "model.cfg", "learning_rate=0.01", "learning_rate=0.002")
     (run / "best.weights").unlink()
     Launcher().resume(run)
-    assert "model.cfg has changed" in caplog.text
+    assert "model.cfg: the file has changed" in caplog.text
     assert "best score starts anew" in caplog.text
     assert [row["learning_rate"] for row in metrics(run)[6:8]] == ["0.01", "0.002"]
     assert (run / "best.weights").read_bytes() == (run / "last.weights").read_bytes()
