@@ -90,7 +90,7 @@ json_option = click.option(
     callback=check_json_target,
     help="Write the results to FILE as JSON. Give - to print JSON instead of the usual output.",
 )
-names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="Class names, one a line.")
+names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="One class name per line.")
 
 
 def net_options(command: Command) -> Command:

@@ -36,6 +36,7 @@ TEXT_FILES += [
     ("voc", "set/ImageSets/Main/val.txt"),
     ("coco", "set/all.json"),
 ]
+BAD_BATCH = ("--set", "net.batch=-1")
 UNTIDY = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
@@ -82,6 +83,12 @@ def test_each_text_file_however_it_is_saved(check, kind, name):
             continue
         (problem,) = (problem for problem in problems if problem["severity"] == "error")
         assert (Path(problem["file"]).name, cause in problem["message"]) == (Path(name).name, True), way
+
+
+def test_a_problem_keeps_its_location_whatever_its_message_looks_like(check):
+    odd = {"set/take 2: c.png": png(), "set/take 2: c.txt": BOX + "x y\n"}
+    assert ("error", "take 2: c.txt", 2) in places(check(SETS["darknet"] | odd | {"set/valid.txt": "take 2: c.png\n"}))
+    assert ("error", "net.cfg", 2) in places(check(SETS["darknet"] | {"net.cfg": "[net]\nbatch=1\n"}, *BAD_BATCH))
 
 
 def test_every_problem_is_listed_and_the_rest_is_still_counted(check):

@@ -16,7 +16,7 @@ def test_sample_train_and_test_work_from_nothing(cli):
     trained = cli("train", "yolov4-tiny", "d", "--max-batches", 2, *small)
     assert (trained.exit_code, trained.stdout) == (0, "")
     assert "classes=3, was 80" in trained.stderr
-    assert "update 2/2  loss" in trained.stderr
+    assert "step 2/2  loss" in trained.stderr
     tested = cli("test", "weights/yolov4-tiny", "d", "--json", "-")
     assert json.loads(tested.stdout)["map50"] == pytest.approx(
         float(metrics(Path("weights/yolov4-tiny"))[-1]["map50"]), abs=1e-6
