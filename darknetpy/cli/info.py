@@ -53,8 +53,7 @@ def info(
     if json_target:
         write_json(json_target, summary)
     if json_target != STANDARD_OUTPUT:
-        _show_layers(summary)
-        _show_totals(summary)
+        _show_summary(summary)
     if plot:
         from darknetpy.training.run.charts import plot_schedule
 
@@ -62,7 +61,7 @@ def info(
         say(f"Drew the learning rate in {plot}")
 
 
-def _show_layers(summary: dict[str, Any]) -> None:
+def _show_summary(summary: dict[str, Any]) -> None:
     from darknetpy.network.memory import size_text
 
     def numbers(part: dict[str, Any]) -> list[str]:
@@ -75,10 +74,6 @@ def _show_layers(summary: dict[str, Any]) -> None:
     ]
     footer = ["", "total", "", "", *numbers(summary), size_text(sum(row["output_bytes"] for row in summary["layers"]))]
     show_table(["#", "layer", "", "output", "parameters", "MFLOPs", "memory"], rows, footer, left=(1, 2))
-
-
-def _show_totals(summary: dict[str, Any]) -> None:
-    from darknetpy.network.memory import size_text
 
     work = f"{summary['flops'] / 1e9:.3f} GFLOPs per image"
     show(f"\nInput {_shape(summary['input'])}, {summary['classes']} classes, {work}")

@@ -34,7 +34,12 @@ class CocoResults:
         official = _official_categories(names, classes) if has_coco_images else []
         self._is_coco = bool(official)
         self._categories: dict[int, int | str] = dict(enumerate(official or range(classes)))
-        self._warn_of_shared_ids(samples)
+        diagnostics, owners = Diagnostics(), dict[int | str, Path]()
+        for sample in samples:
+            if (first := owners.setdefault(self._ids(sample).image, sample.image)) != sample.image:
+                message = "the COCO results cannot tell these images apart; score one split at a time, or rename one"
+                diagnostics.warn(message, sample.image, f"the same image_id as {first}")
+        diagnostics.report()
 
     def entries(self, sample: Sample, found: Candidates, size: ImageSize) -> Iterator[dict[str, Any]]:
         """Yield an entry for each detection, except those of classes that the dataset lacks."""
@@ -48,14 +53,6 @@ class CocoResults:
         stem = sample.image.stem.rpartition("_")[2] if self._is_coco else sample.image.stem
         image_id = int(stem) if stem.isdecimal() and len(stem) < 19 else stem
         return sample.coco or CocoIds(image_id, self._categories, None)
-
-    def _warn_of_shared_ids(self, samples: Sequence[Sample]) -> None:
-        diagnostics, owners = Diagnostics(), dict[int | str, Path]()
-        for sample in samples:
-            if (first := owners.setdefault(self._ids(sample).image, sample.image)) != sample.image:
-                message = "the COCO results cannot tell these images apart; score one split at a time, or rename one"
-                diagnostics.warn(message, sample.image, f"the same image_id as {first}")
-        diagnostics.report()
 
 
 def _official_categories(names: Sequence[str], classes: int) -> list[int]:

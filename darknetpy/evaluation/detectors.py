@@ -1,6 +1,5 @@
 """Computes a detector's average precision (AP), precision-recall curves, best thresholds and confusion matrix."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
@@ -69,7 +68,7 @@ class DetectorTally:
         self.names, self.rule = names, rule
         self.boxes = np.zeros(len(names), np.int64)
         self.outcomes: list[np.ndarray] = []  # of each image
-        self.pairs: Counter[tuple[int, int]] = Counter()
+        self.confusion = np.zeros((len(names) + 1,) * 2, np.int64) if len(names) <= MAX_CLASSES_IN_MATRIX else None
 
     def add(self, found: Candidates, boxes: np.ndarray, difficult: np.ndarray, crowds: np.ndarray = _NO_CROWDS) -> None:
         """Add one image: its detections, best first, and its ground truth as rows of (class, x, y, w, h)."""
@@ -81,8 +80,10 @@ class DetectorTally:
         overlaps = find_overlaps(found, ground_truth)
         outcomes["correct"], outcomes["ignored"] = match(overlaps, len(outcomes))
         self.outcomes.append(outcomes)
-        shown = found.class_id[found.score > DEFAULT_THRESH].tolist()
-        self.pairs.update(confusions(shown, overlaps, ground_truth, len(self.names)))
+        if self.confusion is not None:
+            shown = found.class_id[found.score > DEFAULT_THRESH].tolist()
+            for pair in confusions(shown, overlaps, ground_truth, len(self.names)):
+                self.confusion[pair] += 1
 
     def score(self) -> DetectorScore:
         outcomes = np.concatenate(self.outcomes)
@@ -92,15 +93,8 @@ class DetectorTally:
         classes = [_class_score(class_id, *row, self.rule) for class_id, row in enumerate(rows)]
         map50 = fmean([row.ap50 for row in classes if row.ap50 is not None] or [0])
         map50_95 = fmean([row.ap50_95 for row in classes if row.ap50_95 is not None] or [0])
-        return DetectorScore(map50, map50_95, len(self.outcomes), self.rule, classes, self._confusion())
-
-    def _confusion(self) -> list[list[int]] | None:
-        if len(self.names) > MAX_CLASSES_IN_MATRIX:
-            return None
-        matrix = np.zeros((len(self.names) + 1,) * 2, np.int64)
-        for pair, count in self.pairs.items():
-            matrix[pair] = count
-        return list(matrix.tolist())
+        confusion = None if self.confusion is None else self.confusion.tolist()
+        return DetectorScore(map50, map50_95, len(self.outcomes), self.rule, classes, confusion)
 
 
 def _class_score(class_id: int, name: str, boxes: int, outcomes: np.ndarray, rule: str) -> ClassScore:
