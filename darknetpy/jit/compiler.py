@@ -1,4 +1,4 @@
-"""All that Numba must be told to turn a kernel into LLVM IR: the vector type, its arithmetic, and the primitives."""
+"""The Numba extensions that compile a kernel to LLVM IR: the vector type, its operators and the primitives."""
 
 import operator
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-import darknetpy.jit.emit as emit
+from darknetpy.jit.emit import FLOAT, INT, LONG, POINTER, VECTOR, splat
 from darknetpy.jit.kernel import NEW_PRIMITIVES, Kind, Primitive, hints_of, kinds_in
 from darknetpy.jit.native import ENTRY
 from darknetpy.jit.target import LANES
@@ -29,7 +29,7 @@ class _RegisterModel(models.PrimitiveModel):
         super().__init__(manager, register, register.llvm_type)
 
 
-vector, mask = _Register("Vec", emit.VECTOR), _Register("Mask", ir.VectorType(ir.IntType(1), LANES))
+vector, mask = _Register("Vec", VECTOR), _Register("Mask", ir.VectorType(ir.IntType(1), LANES))
 _TYPES = {
     Kind.NOTHING: types.none,
     Kind.BOOL: types.boolean,
@@ -54,10 +54,10 @@ def _pointer_sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.int64)])
 
 
-def _converted(context: Any, b: ir.IRBuilder, value: Any, given: Any, wanted: Any) -> Any:
-    if wanted is vector and given is not vector:
-        return emit.splat(b, context.cast(b, value, given, types.float32))
-    return value if wanted is None else context.cast(b, value, given, wanted)
+def _converted(context: Any, b: ir.IRBuilder, value: Any, actual: Any, wanted: Any) -> Any:
+    if wanted is vector and actual is not vector:
+        return splat(b, context.cast(b, value, actual, types.float32))
+    return value if wanted is None else context.cast(b, value, actual, wanted)
 
 
 def _register(primitive: Primitive) -> None:
@@ -84,10 +84,10 @@ def _operator(op: Any, result: Any, build: Callable[[ir.IRBuilder, Any, Any], An
         lower_builtin(op, *operands)(lower)
 
 
-_FUSE = ["contract"]
-_operator(operator.add, vector, lambda b, x, y: b.fadd(x, y, flags=_FUSE))
-_operator(operator.sub, vector, lambda b, x, y: b.fsub(x, y, flags=_FUSE))
-_operator(operator.mul, vector, lambda b, x, y: b.fmul(x, y, flags=_FUSE))
+_ALLOW_FMA = ["contract"]
+_operator(operator.add, vector, lambda b, x, y: b.fadd(x, y, flags=_ALLOW_FMA))
+_operator(operator.sub, vector, lambda b, x, y: b.fsub(x, y, flags=_ALLOW_FMA))
+_operator(operator.mul, vector, lambda b, x, y: b.fmul(x, y, flags=_ALLOW_FMA))
 _operator(operator.truediv, vector, lambda b, x, y: b.fdiv(x, y))
 _operator(operator.gt, mask, lambda b, x, y: b.fcmp_ordered(">", x, y))
 _operator(operator.eq, mask, lambda b, x, y: b.fcmp_ordered("==", x, y))
@@ -103,34 +103,29 @@ def _numba_type(hint: Any) -> Any:
     return _TYPES[kinds_in(hint)[0]]
 
 
-def kernel_module(function: Callable[..., None], kinds: list[Kind]) -> binding.ModuleRef:
-    """Numba's IR for the function, with an entry that unpacks its arguments from 8-byte slots of these kinds."""
+def kernel_module(function: Callable[..., None], kinds: list[Kind], takes_scratch: bool) -> binding.ModuleRef:
+    """Compile the function to IR, and add an entry point that reads its arguments from 8-byte slots of these kinds."""
     while NEW_PRIMITIVES:
         _register(NEW_PRIMITIVES.pop())
     signature = tuple(map(_numba_type, hints_of(function)))
     dispatcher = numba.njit(signature, forceinline=True, **_OPTIONS)(function)
     name = dispatcher.overloads[signature].fndesc.mangled_name
     module = binding.parse_assembly(dispatcher.inspect_llvm(signature))
-    module.link_in(binding.parse_assembly(str(_entry(kinds, name, module))))
+    module.link_in(binding.parse_assembly(str(_entry(kinds, takes_scratch, name, module))))
     return module
 
 
-def _entry(kinds: list[Kind], callee_name: str, beside: binding.ModuleRef) -> ir.Module:
-    long, pointer = ir.IntType(64), ir.PointerType()
-    scalars = {Kind.LONG: long, Kind.FLOAT: ir.FloatType()}
-    slots = [scalars.get(kind, pointer) for kind in kinds]
+def _entry(kinds: list[Kind], takes_scratch: bool, callee_name: str, callee_module: binding.ModuleRef) -> ir.Module:
+    slots = [{Kind.LONG: LONG, Kind.FLOAT: FLOAT}.get(kind, POINTER) for kind in kinds]
     module = ir.Module()
-    module.triple, module.data_layout = beside.triple, beside.data_layout
-    # Numba's calling convention puts a result pointer and an exception pointer first.
-    callee_type = ir.FunctionType(ir.IntType(32), [pointer, pointer, long, pointer, *slots])
-    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [pointer, long, pointer]), ENTRY)
+    module.triple, module.data_layout = callee_module.triple, callee_module.data_layout
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, LONG, POINTER]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     arguments, job, scratch = entry.args
-    values = [
-        builder.load(builder.gep(arguments, [long(index)], source_etype=long), typ=slot)
-        for index, slot in enumerate(slots)
-    ]
-    unused = [builder.alloca(pointer), builder.alloca(pointer)]
-    builder.call(ir.Function(module, callee_type, callee_name), [*unused, job, scratch, *values])
+    addresses = [builder.gep(arguments, [LONG(index)], source_etype=LONG) for index in range(len(slots))]
+    values = [builder.load(address, typ=slot) for address, slot in zip(addresses, slots, strict=True)]
+    # Numba's calling convention puts a result pointer and an exception pointer first.
+    values = [builder.alloca(POINTER), builder.alloca(POINTER), job, *([scratch] if takes_scratch else []), *values]
+    builder.call(ir.Function(module, ir.FunctionType(INT, [value.type for value in values]), callee_name), values)
     builder.ret_void()
     return module

@@ -1,4 +1,4 @@
-"""Vector instructions as LLVM IR, shared by the register tile and the kernels' vector type."""
+"""Helpers that emit vector instructions as LLVM IR, for the GEMM microkernel and the kernels' primitives."""
 
 from typing import Any
 
@@ -18,15 +18,15 @@ def call(b: ir.IRBuilder, name: str, result: ir.Type, *args: Any) -> Any:
 
 
 def variable(b: ir.IRBuilder, value: Any) -> Any:
-    """A place on the stack. Only those made in the entry block become registers."""
+    """Return a stack slot holding `value`. It is allocated in the entry block, so LLVM can keep it in a register."""
     with b.goto_entry_block():
-        place = b.alloca(value.type)
-    b.store(value, place)
-    return place
+        slot = b.alloca(value.type)
+    b.store(value, slot)
+    return slot
 
 
 def in_register(b: ir.IRBuilder, pointer: Any) -> Any:
-    """Keeps LLVM from folding the pointer's sum into each address, which costs Intel's cores a second operation."""
+    """Pin the pointer in a register. LLVM would use indexed addressing, which costs Intel cores an extra micro-op."""
     return b.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
 
@@ -48,7 +48,7 @@ def multiply_add(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
 
 
 def maximum(b: ir.IRBuilder, x: Any, y: Any) -> Any:
-    """In the form of x86's own instruction: `y` wins where either is NaN."""
+    """Return the maximum as x86's own instruction does: `y` if either is NaN."""
     return b.select(b.fcmp_ordered(">", x, y), x, y)
 
 
@@ -57,7 +57,7 @@ def first_lanes(b: ir.IRBuilder, count: Any) -> Any:
 
 
 def load(b: ir.IRBuilder, pointer: Any, mask: Any = None) -> Any:
-    """Lanes outside the mask are not read, and give 0."""
+    """Load a vector. Lanes outside the mask are not read, and are 0."""
     pointer = b.bitcast(pointer, VECTOR.as_pointer())
     if mask is None:
         return b.load(pointer, align=4)
@@ -73,5 +73,5 @@ def store(b: ir.IRBuilder, pointer: Any, value: Any, mask: Any = None) -> None:
 
 
 def prefetch(b: ir.IRBuilder, pointer: Any) -> None:
-    """Into the second-level cache. Any address is safe."""
+    """Prefetch into the L2 cache. Any address is safe."""
     call(b, "llvm.prefetch.p0", ir.VoidType(), b.bitcast(pointer, FLOAT.as_pointer()), INT(0), INT(2), INT(1))

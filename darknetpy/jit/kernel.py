@@ -1,9 +1,10 @@
-"""Kernels: Numba functions on raw pointers, all callable as `entry(arguments, job, scratch)`.
+"""The `kernel`, `inline` and `primitive` decorators. A kernel is a Numba function on raw pointers.
 
-A kernel takes its job's number, its thread's scratch memory, then ints, floats, pointers and named tuples of these.
-Its annotations are its signature. It may not allocate or raise, and checks no bounds. It runs without the GIL.
+A kernel takes its job's index, then optionally `scratch`, its thread's scratch memory, then ints, floats, pointers and
+named tuples of these. Its annotations are its signature. It runs without the GIL, must not allocate or raise, and
+checks no bounds. Every kernel compiles to the same C signature, `entry(arguments, job, scratch)`.
 
-These decorators only take notes. Numba is slow to import, so `compiler` is loaded only for a kernel that is not cached.
+Numba is slow to import, so the decorators compile nothing, and `compiler` is imported only on a cache miss.
 """
 
 import ctypes
@@ -48,29 +49,29 @@ _ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_v
 class Primitive(NamedTuple):
     function: Callable[..., Any]
     result: Kind
-    arguments: tuple[Kind | None, ...]  # None takes any type as it comes
+    arguments: tuple[Kind | None, ...]  # None accepts any type, without conversion
 
 
-NEW_PRIMITIVES: list[Primitive] = []  # that Numba has not been told of
+NEW_PRIMITIVES: list[Primitive] = []  # not yet registered with Numba
 
 
 def primitive(result: Kind, *arguments: Kind | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make `function(builder, *IR values)` callable in kernels, without the builder."""
 
-    def note(function: Callable[..., Any]) -> Callable[..., Any]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
         NEW_PRIMITIVES.append(Primitive(function, result, arguments))
         return function
 
-    return note
+    return register
 
 
-class _Helper:
+class _InlineFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
     @cached_property
     def _numba_type_(self) -> Any:
-        """Numba asks this of any global that it does not know."""
+        """Compile the function on first use: Numba reads this attribute of any global whose type it does not know."""
         from darknetpy.jit.compiler import inlined
 
         self._dispatcher = inlined(self._function)  # its type holds it only weakly
@@ -78,8 +79,13 @@ class _Helper:
 
 
 def inline(function: FunctionT) -> FunctionT:
-    """A helper for kernels."""
-    return cast(FunctionT, _Helper(function))
+    """Make the function callable in kernels, and only there."""
+    return cast(FunctionT, _InlineFunction(function))
+
+
+@inline
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
 
 
 def hints_of(annotated: Any) -> list[Any]:
@@ -87,7 +93,7 @@ def hints_of(annotated: Any) -> list[Any]:
 
 
 def kinds_in(hint: Any) -> list[Kind]:
-    """One for each slot that a value of this type fills."""
+    """Return the kind of each argument slot that a value of this type fills."""
     if get_origin(hint) is Annotated:
         return [get_args(hint)[1]]
     if issubclass(hint, tuple):
@@ -107,14 +113,12 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.name = function.__name__
+        self._takes_scratch = "scratch" in function.__annotations__
 
     @cached_property
     def _kinds(self) -> list[Kind]:
-        return [kind for hint in hints_of(self.function)[2:] for kind in kinds_in(hint)]
-
-    @cached_property
-    def _is_float(self) -> list[bool]:
-        return [kind is Kind.FLOAT for kind in self._kinds]
+        hints = hints_of(self.function)[2 if self._takes_scratch else 1 :]
+        return [kind for hint in hints for kind in kinds_in(hint)]
 
     # In Python 3.11, `cached_property` holds a lock while the kernel compiles, and a forked child would inherit it.
     @property
@@ -130,17 +134,17 @@ class Kernel:
     def module(self) -> binding.ModuleRef:
         from darknetpy.jit.compiler import kernel_module
 
-        return kernel_module(self.function, self._kinds)
+        return kernel_module(self.function, self._kinds, self._takes_scratch)
 
     def slots(self, arguments: Iterable[Any]) -> list[Any]:
-        """The arguments in a flat list, floats as their bits. Pointers stay as they were given."""
+        """Flatten the arguments into a list, with floats as their bit patterns. Pointers are left unchanged."""
         return [
-            struct.unpack("I", struct.pack("f", leaf))[0] if is_float else leaf
-            for leaf, is_float in zip(_leaves(arguments), self._is_float, strict=True)
+            struct.unpack("I", struct.pack("f", leaf))[0] if kind is Kind.FLOAT else leaf
+            for leaf, kind in zip(_leaves(arguments), self._kinds, strict=True)
         ]
 
     def pack(self, arguments: Iterable[Any]) -> np.ndarray:
-        """The slots, with arrays as their addresses. The caller keeps the arrays alive."""
+        """Return the slots as int64s, with arrays as their addresses. The caller must keep the arrays alive."""
         slots = self.slots(arguments)
         return np.array([slot.ctypes.data if isinstance(slot, np.ndarray) else slot for slot in slots], np.int64)
 
@@ -151,5 +155,4 @@ class Kernel:
             self.entry(packed.ctypes.data, job, None)
 
 
-def kernel(function: Callable[..., None]) -> Kernel:
-    return Kernel(function)
+kernel = Kernel  # the decorator

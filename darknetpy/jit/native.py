@@ -1,7 +1,7 @@
-"""Turning LLVM IR into callable machine code, through a cache on disk.
+"""Compile LLVM IR to callable machine code, with a cache on disk.
 
-Numba's own cache is not used: it misses edits to callees in other files, it unpickles, and loading it costs
-as much as a whole detection. This one holds plain object files, named by a hash of all that went into them.
+Numba's own cache is not used: it misses edits to callees in other files, it unpickles, and loading it takes
+as long as a whole detection. This one holds plain object files, named by a hash of their sources and the toolchain.
 """
 
 import hashlib
@@ -23,12 +23,8 @@ from darknetpy.locks import fork_safe_lock
 ENTRY = "entry"
 _HERE = Path(__file__).parent
 _BACKENDS = _HERE.parent / "backends"
-SHARED_FOLDERS = (
-    _HERE,
-    _BACKENDS,
-    _BACKENDS / "cpu",
-    _BACKENDS / "cpu" / "kernels",
-)  # Any kernel may use what these hold.
+# Any kernel may use code from these folders, so they are part of every cache key.
+SHARED_FOLDERS = _HERE, _BACKENDS, _BACKENDS / "cpu", _BACKENDS / "cpu" / "kernels"
 _lock = fork_safe_lock(inner=True)
 _addresses: dict[str, int] = {}
 
@@ -39,19 +35,19 @@ def cache_folder() -> Path:
 
 
 @cache
-def _tools() -> str:
+def _toolchain() -> str:
     return f"{version('numba')} {llvmlite.__version__} {TARGET!r}"
 
 
 @cache
 def _folder_digest(folder: Path) -> str:
-    """Hidden files, such as an editor's locks, are no modules."""
+    """Hash the folder's modules, skipping hidden files such as an editor's locks."""
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(folder.glob("[!.]*.py")))).hexdigest()
 
 
 def fingerprint(source: Path) -> str:
-    """Changes with any module in the source's folder or a shared one, and with the compiler and processor."""
-    parts = (source.name, *map(_folder_digest, (source.parent, *SHARED_FOLDERS)), _tools())
+    """Return a cache key that covers the source's folder, the shared folders, the compiler and the processor."""
+    parts = (source.name, *map(_folder_digest, (source.parent, *SHARED_FOLDERS)), _toolchain())
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
 
 
@@ -85,7 +81,7 @@ def _announce_compiling() -> None:
 
 
 def address_of(name: str, source: Path, build: Callable[[], binding.ModuleRef]) -> int:
-    """The address of the ENTRY function of `build()`, which runs only if the cache lacks it."""
+    """Return the address of the ENTRY function of `build()`, which is called only on a cache miss."""
     symbol = f"{name}_{fingerprint(source)}"
     with _lock:
         if symbol not in _addresses:
@@ -103,9 +99,9 @@ def address_of(name: str, source: Path, build: Callable[[], binding.ModuleRef]) 
 
 
 def _read_cached(path: Path) -> bytes | None:
-    try:
+    """Return the cached code, or None if it is missing or fails the checksum that precedes it."""
+    with suppress(OSError):
         content = path.read_bytes()
-    except OSError:
-        return None
-    digest, code = content[:32], content[32:]
-    return code if hashlib.sha256(code).digest() == digest else None
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return content[32:]
+    return None

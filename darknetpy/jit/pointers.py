@@ -1,4 +1,4 @@
-"""Raw memory for kernels: addresses, stack space, calls by address and atomic counters."""
+"""Kernel primitives for raw memory: addresses, stack space, indirect calls and atomics."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def longs_at(b: ir.IRBuilder, location: Any) -> Any:
 
 
 @primitive(Kind.BOOL, None)
-def given(b: ir.IRBuilder, pointer: Any) -> Any:
+def not_null(b: ir.IRBuilder, pointer: Any) -> Any:
     return is_set(b, pointer)
 
 
@@ -46,7 +46,7 @@ def call_at(b: ir.IRBuilder, location: Any, arguments: Any) -> None:
 
 
 @primitive(Kind.LONG, Kind.LONGS)
-def atomic_read(b: ir.IRBuilder, pointer: Any) -> Any:
+def atomic_load(b: ir.IRBuilder, pointer: Any) -> Any:
     return b.load_atomic(pointer, "seq_cst", 8)
 
 
@@ -56,7 +56,7 @@ def atomic_add(b: ir.IRBuilder, pointer: Any, amount: Any) -> Any:
 
 
 @primitive(Kind.BOOL, Kind.LONGS, Kind.LONG, Kind.LONG)
-def atomic_replace(b: ir.IRBuilder, pointer: Any, expected: Any, value: Any) -> Any:
+def atomic_cas(b: ir.IRBuilder, pointer: Any, expected: Any, value: Any) -> Any:
     return b.extract_value(b.cmpxchg(pointer, expected, value, "seq_cst"), 1)
 
 
@@ -67,8 +67,8 @@ def pause(b: ir.IRBuilder) -> None:
 
 
 @primitive(Kind.LONG, Kind.LONG)
-def swap_float_mode(b: ir.IRBuilder, mode: Any) -> Any:
-    """Set x86's MXCSR register and return its old value. Elsewhere denormals cost nothing, and this does nothing."""
+def swap_mxcsr(b: ir.IRBuilder, mode: Any) -> Any:
+    """Set x86's MXCSR register and return its old value. Do nothing elsewhere, where denormals are not slow."""
     if not TARGET.is_x86:
         return mode
     old, new = variable(b, INT(0)), variable(b, b.trunc(mode, INT))

@@ -1,4 +1,4 @@
-"""A vector of LANES float32 values for Numba kernels. Scalars mix with vectors in all arithmetic."""
+"""Kernel primitives on vectors of LANES float32 values. A scalar operand is broadcast to all lanes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,7 @@ from darknetpy.jit.kernel import Kind, primitive
 from darknetpy.jit.target import LANES
 
 Vec = Any  # for annotations
+Vecs = tuple[Vec, ...]
 
 
 @primitive(Kind.VECTOR, Kind.VECTOR)
@@ -40,14 +41,14 @@ def sqrt(b: ir.IRBuilder, x: Any) -> Any:
 
 @primitive(Kind.VECTOR, Kind.VECTOR)
 def power_of_two(b: ir.IRBuilder, rounded: Any) -> Any:
-    """2**n, given n + 1.5 * 2**23: that sum holds the integer n in its lowest bits."""
+    """Return 2**n, given n + 1.5 * 2**23, a float whose lowest bits hold the integer n."""
     exponent = b.add(b.bitcast(rounded, INT_VECTOR), emit.splat(b, INT(127)))
     return b.bitcast(b.shl(exponent, emit.splat(b, INT(23))), VECTOR)
 
 
 @primitive(Kind.MASK, Kind.LONG, Kind.LONG)
-def hashes_reach(b: ir.IRBuilder, first: Any, threshold: Any) -> Any:
-    """Where MurmurHash3's 32-bit finalizer of first, first + 1, ... is at least `threshold`."""
+def hash_at_least(b: ir.IRBuilder, first: Any, threshold: Any) -> Any:
+    """Return the mask of lanes i where MurmurHash3's 32-bit finalizer of `first` + i is at least `threshold`."""
     h = b.add(emit.splat(b, b.trunc(first, INT)), ir.Constant(INT_VECTOR, list(range(LANES))))
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
         h = b.mul(b.xor(h, b.lshr(h, emit.splat(b, INT(shift)))), emit.splat(b, INT(factor)))
@@ -80,19 +81,17 @@ def _whole_or_masked(b: ir.IRBuilder, count: Any, access: Callable[[Any], Any]) 
             access(emit.first_lanes(b, count))
 
 
-def _load_first(b: ir.IRBuilder, pointer: Any, count: Any) -> Any:
+@primitive(Kind.VECTOR, Kind.FLOATS, Kind.LONG)
+def load_first(b: ir.IRBuilder, pointer: Any, count: Any) -> Any:
+    """Load the first `count` lanes, and set the rest to 0. `count` may be negative, or more than LANES."""
     slot = emit.variable(b, emit.ZERO)
     _whole_or_masked(b, count, lambda lanes: b.store(emit.load(b, pointer, lanes), slot))
     return b.load(slot)
 
 
-def _store_first(b: ir.IRBuilder, pointer: Any, count: Any, value: Any) -> None:
+@primitive(Kind.NOTHING, Kind.FLOATS, Kind.LONG, Kind.VECTOR)
+def store_first(b: ir.IRBuilder, pointer: Any, count: Any, value: Any) -> None:
     _whole_or_masked(b, count, lambda lanes: emit.store(b, pointer, value, lanes))
-
-
-# These touch only the first `count` lanes; a count may be 0 or less, or more than LANES.
-load_first = primitive(Kind.VECTOR, Kind.FLOATS, Kind.LONG)(_load_first)
-store_first = primitive(Kind.NOTHING, Kind.FLOATS, Kind.LONG, Kind.VECTOR)(_store_first)
 
 
 @primitive(Kind.NOTHING, None, None)
@@ -106,7 +105,7 @@ def transpose_block(b: ir.IRBuilder, source: Any, target: Any) -> None:
             for i in range(LANES)
         ]
 
-    rows = [_load_first(b, *row) for row in rows_of(source)]
+    rows = [load_first(b, *row) for row in rows_of(source)]
     distance = 1
     while distance < LANES:  # swap the off-diagonal blocks of each size
         low = [j if not j & distance else LANES + j - distance for j in range(LANES)]
@@ -117,4 +116,4 @@ def transpose_block(b: ir.IRBuilder, source: Any, target: Any) -> None:
         ]
         distance *= 2
     for row, value in zip(rows_of(target), rows, strict=True):
-        _store_first(b, *row, value)
+        store_first(b, *row, value)

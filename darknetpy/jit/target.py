@@ -1,4 +1,4 @@
-"""The processor that kernels are compiled for, and the vector shape that follows from it."""
+"""The processor that kernels are compiled for, with its vector width and microkernel shapes."""
 
 import os
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Target(NamedTuple):
     cpu: str
     features: str
     lanes: int  # float32 values in a vector register
-    tile_rows: tuple[int, ...]  # rows of the register tile that is 1, 2, ... vectors wide
+    microkernel_rows: tuple[int, ...]  # MR of the microkernel that is 1, 2, ... vectors wide
 
     @property
     def is_x86(self) -> bool:
@@ -32,7 +32,7 @@ NEON = Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 4, (12, 8
 
 
 def runnable_targets() -> list[Target]:
-    """What this processor can run, fastest first."""
+    """Return the targets that this processor can run, fastest first."""
     triple = binding.get_process_triple()
     targets = []
     if triple.startswith("x86_64"):

@@ -1,1 +1,1 @@
-"""The fast back end: Numba kernels on explicit vectors, over channels-last tensors."""
+"""The cpu back end: SIMD kernels, compiled with Numba, on NHWC tensors."""

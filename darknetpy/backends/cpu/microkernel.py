@@ -1,12 +1,12 @@
-"""The register tile: the one piece of code that every matrix product runs on.
+"""The GEMM microkernel, emitted as LLVM IR. It accumulates an MR x NR block of C in registers, as in BLIS.
 
-    c[c_rows[m] * c_pitch + j] = sum over k < depth of a[a_rows[m] + a_columns[k]] * b[k * width + j]
+    c[c_rows[m] * c_pitch + j] = sum over k < depth of a[a_rows[m] + a_columns[k]] * b[k * NR + j]
 
-for m < count and j < columns. The offset tables make this im2col, a transpose or a plain product, without a copy.
-`resume` starts from c in place of 0. With `scale`, a sum s is stored as max(t, slope * t), t = s * scale[j] + shift[j].
-Unless `ahead_step` is 0, each step of k also prefetches from `ahead`, which moves on by that many floats.
-The lanewise tile, for depthwise layers, reads a vector from `a` where the others broadcast one value.
-Where a table's offsets come in runs of neighbours, a tile that is told so computes one address for each run.
+for m < count and j < columns <= NR. B is a packed panel. A is read through offset tables (an indirect GEMM), which
+express im2col or a transpose without a copy. With `accumulate`, the sums start from C instead of 0.
+With `scale`, the epilogue stores a sum s as max(t, slope * t), where t = s * scale[j] + shift[j].
+Unless `prefetch_step` is 0, each k also prefetches from `prefetch`, which then advances by that many floats.
+The depthwise microkernel loads a vector from A where the others broadcast a scalar.
 """
 
 from collections.abc import Callable
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from llvmlite import binding, ir
 
 import darknetpy.jit.emit as emit
+from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.emit import FLOAT, INT, LONG, ZERO
 from darknetpy.jit.native import ENTRY, address_of
 from darknetpy.jit.target import LANES, TARGET
@@ -25,19 +26,22 @@ from darknetpy.jit.target import LANES, TARGET
 _FLOATS, _INTS = FLOAT.as_pointer(), INT.as_pointer()
 _PARAMETERS = {
     **{"c": _FLOATS, "c_rows": _INTS, "c_pitch": LONG, "a": _FLOATS, "a_rows": _INTS, "a_columns": _INTS},
-    **{"b": _FLOATS, "count": LONG, "depth": LONG, "columns": LONG, "resume": LONG},
-    **{"scale": _FLOATS, "shift": _FLOATS, "slope": FLOAT, "ahead": _FLOATS, "ahead_step": LONG},
+    **{"b": _FLOATS, "count": LONG, "depth": LONG, "columns": LONG, "accumulate": LONG},
+    **{"scale": _FLOATS, "shift": _FLOATS, "slope": FLOAT, "prefetch": _FLOATS, "prefetch_step": LONG},
 }
 
 
 class Microkernel(NamedTuple):
     address: int
-    width: int
-    height: int
+    nr: int  # columns of C held in registers
+    mr: int  # rows
 
 
 class Runs(NamedTuple):
-    """Lengths, which divide the count and the depth. At most one is above 1."""
+    """The lengths of runs of consecutive offsets in A's tables. The microkernel computes one address per run.
+
+    `rows` must divide `count`, and `columns` must divide `depth`. At most one of them is above 1.
+    """
 
     rows: int = 1
     columns: int = 1
@@ -46,24 +50,24 @@ class Runs(NamedTuple):
 NO_RUNS = Runs()
 
 
-def _tallest(vectors: int, runs: Runs) -> int:
-    """In runs of rows."""
-    return -(-TARGET.tile_rows[vectors - 1] // runs.rows)
+def _max_rows(vectors: int, runs: Runs) -> int:
+    """Return MR, counted in runs of rows."""
+    return ceil_div(TARGET.microkernel_rows[vectors - 1], runs.rows)
 
 
 class _Emitter:
-    def __init__(self, vectors: int, lanewise: bool, runs: Runs) -> None:
-        self.vectors, self.lanewise, self.runs = vectors, lanewise, runs
+    def __init__(self, vectors: int, depthwise: bool, runs: Runs) -> None:
+        self.vectors, self.depthwise, self.runs = vectors, depthwise, runs
         self.module = ir.Module()
         function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), list(_PARAMETERS.values())), ENTRY)
         self.b = b = ir.IRBuilder(function.append_basic_block())
         self.args = SimpleNamespace(**dict(zip(_PARAMETERS, function.args, strict=True)))
         self.masks = [emit.first_lanes(b, b.sub(self.args.columns, LONG(n * LANES))) for n in range(vectors)]
-        self.ahead = emit.variable(b, self.args.ahead)
-        self._all_rows(_tallest(vectors, runs))
+        self.prefetch = emit.variable(b, self.args.prefetch)
+        self._all_rows(_max_rows(vectors, runs))
         b.ret_void()
 
-    def _all_rows(self, tallest: int) -> None:
+    def _all_rows(self, max_rows: int) -> None:
         b, run = self.b, self.runs.rows
         count = b.sdiv(self.args.count, LONG(run))
         done = emit.variable(b, LONG(0))
@@ -71,37 +75,37 @@ class _Emitter:
         b.branch(loop)
         b.position_at_end(loop)
         first = b.load(done)
-        left = b.sub(count, first)
-        # The last two tiles share their rows evenly, since a very short one waits on latency.
-        shared = b.select(b.icmp_signed("<", left, LONG(2 * tallest)), b.ashr(left, LONG(1)), LONG(tallest))
-        height = b.select(b.icmp_signed("<=", left, LONG(tallest)), left, shared)
+        rest = b.sub(count, first)
+        # The last two blocks split their rows evenly, because a very short block is bound by FMA latency.
+        shared = b.select(b.icmp_signed("<", rest, LONG(2 * max_rows)), b.ashr(rest, LONG(1)), LONG(max_rows))
+        height = b.select(b.icmp_signed("<=", rest, LONG(max_rows)), rest, shared)
         b.store(b.add(first, height), done)
         switch = b.switch(height, end)
-        for rows in range(1, tallest + 1):
+        for rows in range(1, max_rows + 1):
             b.position_at_end(b.append_basic_block())
             switch.add_case(LONG(rows), b.block)
-            self._tile(b.mul(first, LONG(run)), rows * run)
+            self._block(b.mul(first, LONG(run)), rows * run)
             b.branch(loop)
         b.position_at_end(end)
 
     def _offset(self, table: Any, index: Any) -> Any:
         return self.b.sext(self.b.load(self.b.gep(table, [index])), LONG)
 
-    def _tile(self, first: Any, height: int) -> None:
-        from numba.core.cgutils import for_range  # a cached tile needs no Numba
+    def _block(self, first: Any, height: int) -> None:
+        from numba.core.cgutils import for_range  # imported here, since cached code needs no Numba
 
         b, args = self.b, self.args
         sums = [[emit.variable(b, ZERO) for _ in range(self.vectors)] for _ in range(height)]
-        with b.if_then(emit.is_set(b, args.resume)):
+        with b.if_then(emit.is_set(b, args.accumulate)):
             self._each_output(first, sums, lambda c, total, mask: b.store(emit.load(b, c, mask), total))
         starts = range(0, height, self.runs.rows)
         rows = [b.gep(args.a, [self._offset(args.a_rows, b.add(first, LONG(m)))]) for m in starts]
-        with b.if_else(emit.is_set(b, args.ahead_step)) as branches:
+        with b.if_else(emit.is_set(b, args.prefetch_step)) as branches:
             for branch, prefetching in zip(branches, (True, False), strict=True):
                 with branch, for_range(b, b.sdiv(args.depth, LONG(self.runs.columns))) as run:
                     self._steps(b.mul(run.index, LONG(self.runs.columns)), rows, sums, prefetching)
         with b.if_then(emit.is_set(b, args.scale)):
-            self._scale(sums)
+            self._epilogue(sums)
         self._each_output(first, sums, lambda c, total, mask: emit.store(b, c, b.load(total), mask))
 
     def _steps(self, k: Any, rows: list[Any], sums: list[list[Any]], prefetching: bool) -> None:
@@ -118,14 +122,14 @@ class _Emitter:
         panel = b.gep(args.b, [b.mul(k, LONG(self.vectors * LANES))])
         weights = [emit.load(b, b.gep(panel, [LONG(n * LANES)])) for n in range(self.vectors)]
         if prefetching:
-            emit.prefetch(b, b.load(self.ahead))
-            b.store(b.gep(b.load(self.ahead), [args.ahead_step]), self.ahead)
+            emit.prefetch(b, b.load(self.prefetch))
+            b.store(b.gep(b.load(self.prefetch), [args.prefetch_step]), self.prefetch)
         for pointer, totals in zip(pointers, sums, strict=True):
-            x = emit.load(b, pointer) if self.lanewise else emit.splat(b, b.load(pointer))
+            x = emit.load(b, pointer) if self.depthwise else emit.splat(b, b.load(pointer))
             for weight, total in zip(weights, totals, strict=True):
                 b.store(emit.multiply_add(b, x, weight, b.load(total)), total)
 
-    def _scale(self, sums: list[list[Any]]) -> None:
+    def _epilogue(self, sums: list[list[Any]]) -> None:
         b, args = self.b, self.args
         slope = emit.splat(b, args.slope)
         for n in range(self.vectors):
@@ -150,23 +154,23 @@ class _Emitter:
                 visit(self.masks)
 
 
-def tile_module(vectors: int, lanewise: bool = False, runs: Runs = NO_RUNS) -> binding.ModuleRef:
-    return binding.parse_assembly(str(_Emitter(vectors, lanewise, runs).module))
+def microkernel_module(vectors: int, depthwise: bool = False, runs: Runs = NO_RUNS) -> binding.ModuleRef:
+    return binding.parse_assembly(str(_Emitter(vectors, depthwise, runs).module))
 
 
 @cache
-def tile(width: int, lanewise: bool = False, runs: Runs = NO_RUNS) -> Microkernel:
+def get_microkernel(width: int, depthwise: bool = False, runs: Runs = NO_RUNS) -> Microkernel:
     vectors = width // LANES
-    name = "tile_lanewise" if lanewise else f"tile_{width}_{runs.rows}x{runs.columns}"
-    address = address_of(name, Path(__file__), lambda: tile_module(vectors, lanewise, runs))
-    return Microkernel(address, width, _tallest(vectors, runs) * runs.rows)
+    name = "microkernel_depthwise" if depthwise else f"microkernel_{width}_{runs.rows}x{runs.columns}"
+    address = address_of(name, Path(__file__), lambda: microkernel_module(vectors, depthwise, runs))
+    return Microkernel(address, width, _max_rows(vectors, runs) * runs.rows)
 
 
 def panel_width(columns: int) -> int:
-    """The tile width that covers `columns` in the least time, counting a load as half a multiply-add."""
+    """Return the NR that covers `columns` fastest, counting a load as half a multiply-add."""
 
     def cost(vectors: int) -> float:
-        rows = TARGET.tile_rows[vectors - 1]
-        return -(-columns // (vectors * LANES)) * (vectors + 0.5 * (rows + vectors) / rows)
+        rows = TARGET.microkernel_rows[vectors - 1]
+        return ceil_div(columns, vectors * LANES) * (vectors + 0.5 * (rows + vectors) / rows)
 
-    return LANES * min(range(len(TARGET.tile_rows), 0, -1), key=cost)
+    return LANES * min(range(len(TARGET.microkernel_rows), 0, -1), key=cost)

@@ -1,7 +1,7 @@
-"""How parameters lie in the arenas: filters packed as the register tile reads them."""
+"""The memory layouts of parameters. Filters are stored packed, in the panels that the microkernel reads."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +11,9 @@ from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.target import LANES
 
 
-class Layout(Protocol):
-    @property
-    def size(self) -> int: ...
-
-    def pack(self, values: np.ndarray, packed: np.ndarray) -> None: ...
-
-    def unpack(self, packed: np.ndarray) -> np.ndarray: ...
-
-
 @dataclass(frozen=True)
 class Matrix:
-    """Stored transposed. With one row, that is the file's own order."""
+    """A matrix that is stored transposed. With one row, that is the order of the weights file."""
 
     rows: int
     size: int
@@ -36,7 +27,7 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Filters:
-    """(groups, filters, channels, taps) in a file; a Bank in the arena."""
+    """Convolution filters: (groups, filters, channels, taps) in a weights file, and PackedWeights in the arena."""
 
     groups: int
     filters: int
@@ -44,38 +35,40 @@ class Filters:
     taps: int
 
     @property
-    def lanewise(self) -> bool:
-        """Depthwise filters are packed LANES groups to a panel."""
+    def depthwise(self) -> bool:
+        """Whether each group has one channel and one filter. Such filters are packed LANES groups to a panel."""
         return self.filters == self.channels == 1 and self.groups > 1
 
     @property
     def size(self) -> int:
-        bank = self.bank(None)
-        return bank.groups * bank.panels * bank.taps * bank.channels * bank.width
+        shape = self.packed(None)
+        return shape.groups * shape.panels * shape.taps * shape.channels * shape.width
 
-    def bank(self, data: Any) -> PackedWeights:
-        if self.lanewise:
+    def packed(self, data: Any) -> PackedWeights:
+        if self.depthwise:
             return PackedWeights(data, ceil_div(self.groups, LANES), 1, LANES, self.taps, 1, LANES)
         width = panel_width(self.filters)
-        return PackedWeights(
-            data, self.groups, ceil_div(self.filters, width), width, self.taps, self.channels, self.filters
-        )
+        panels = ceil_div(self.filters, width)
+        return PackedWeights(data, self.groups, panels, width, self.taps, self.channels, self.filters)
 
     def _panels(self, values: np.ndarray, packed: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Views of each panel in both arrays; the packed one includes its padding."""
-        bank = self.bank(None)
-        values = values.reshape(1 if self.lanewise else self.groups, -1, self.channels, self.taps)
-        packed = packed.reshape(len(values), -1, self.taps, self.channels, bank.width).transpose(1, 0, 4, 3, 2)
-        parts = [values[:, start : start + bank.width] for start in range(0, values.shape[1], bank.width)]
+        """Pair each panel's view in `values` with its view in `packed`, which includes the padding."""
+        shape = self.packed(None)
+        values = values.reshape(1 if self.depthwise else self.groups, -1, self.channels, self.taps)
+        packed = packed.reshape(len(values), -1, self.taps, self.channels, shape.width).transpose(1, 0, 4, 3, 2)
+        parts = [values[:, start : start + shape.width] for start in range(0, values.shape[1], shape.width)]
         return list(zip(parts, packed, strict=True))
 
     def pack(self, values: np.ndarray, packed: np.ndarray) -> None:
         for part, panel in self._panels(values, packed):
             panel[:, : part.shape[1]] = part
-            panel[:, part.shape[1] :] = 0  # a pass that overflowed leaves 0 * inf here
+            panel[:, part.shape[1] :] = 0  # a pass that overflowed leaves NaN (0 * inf) in the padding
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         values = np.empty(self.groups * self.filters * self.channels * self.taps, np.float32)
         for part, panel in self._panels(values, packed):
             part[...] = panel[:, : part.shape[1]]
         return values
+
+
+Layout = Matrix | Filters

@@ -1,4 +1,4 @@
-"""The flat arenas of parameters, gradients and solver history."""
+"""The flat arenas that hold all parameters, their gradients and the optimizer state, in packed layouts."""
 
 from collections import defaultdict
 
@@ -16,7 +16,7 @@ class Parameters:
         sizes = {param: layout.size for param, layout in self._layouts.items()}
         self.spans, self.trainable_groups, size = arrange(sizes, ALIGNMENT)
         self.arenas: dict[Arena, np.ndarray] = defaultdict(lambda: aligned_zeros(size))
-        self.version = 0  # counts changes of the values, so that programs know when to prepare again
+        self.version = 0  # counts changes to the values, so that programs know when to prepack again
 
     def packed(self, param: Param, arena: Arena = "values") -> np.ndarray:
         return self.arenas[arena][self.spans[param]]

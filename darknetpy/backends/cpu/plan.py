@@ -1,4 +1,4 @@
-"""A plan: the steps that a graph is lowered to, with their arguments still symbolic."""
+"""The execution plan: the kernel launches and NumPy steps that a graph is lowered to, with symbolic addresses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,41 +29,41 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class HostStep:
-    """Python between kernels. `action` gets an NCHW view of each map."""
+class NumpyStep:
+    """A Python call between kernels. `action` gets an NCHW array for each view."""
 
     action: Callable[..., None]
-    maps: tuple[TensorView, ...]
+    views: tuple[TensorView, ...]
     layer: int
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [each.data.buffer for each in self.maps]
+        return [each.data.buffer for each in self.views]
 
 
-Step = Launch | HostStep
+Step = Launch | NumpyStep
 
 
 class Plan:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.preparations: list[Step] = []  # run only when the parameters have changed
+        self.prepack_steps: list[Step] = []  # weight prepacking, run only when the parameters have changed
         self.steps: list[Step] = []
-        self.scratch = 0  # floats per thread, for the hungriest kernel
+        self.scratch = 0  # floats per thread: the most that any kernel needs
         self.layer = 0
         self._tables: dict[bytes, np.ndarray] = {}
         self._constants: dict[tuple[float, int], np.ndarray] = {}
 
-    def launch(self, kernel: Kernel, jobs: int, *arguments: Any, scratch: int = 0, preparation: bool = False) -> None:
+    def launch(self, kernel: Kernel, jobs: int, *arguments: Any, scratch: int = 0, prepack: bool = False) -> None:
         self.scratch = max(self.scratch, scratch)
-        steps = self.preparations if preparation else self.steps
+        steps = self.prepack_steps if prepack else self.steps
         steps.append(Launch(kernel, jobs, kernel.slots(arguments), self.layer))
 
-    def call_numpy(self, action: Callable[..., None], *maps: TensorView) -> None:
-        self.steps.append(HostStep(action, maps, self.layer))
+    def call_numpy(self, action: Callable[..., None], *views: TensorView) -> None:
+        self.steps.append(NumpyStep(action, views, self.layer))
 
     def table(self, *axes: tuple[int, int]) -> np.ndarray:
-        """The offsets of a grid's points in row-major order, given each axis's count and step."""
+        """Return the offsets of a grid's points in row-major order, given each axis as (count, stride)."""
         offsets = np.zeros(1, np.int64)
         for count, step in axes:
             offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
@@ -86,20 +86,20 @@ class Plan:
         array[:] = values
         return array
 
-    def partition(self, items: int, most_per_part: int, copies: int = 1, multiple: int = 1) -> tuple[int, int]:
-        """Cut items into parts so that `copies` jobs per part keep all threads equally busy: (parts, items in each)."""
-        parts = ceil_div(items, max(most_per_part // multiple * multiple, multiple))
-        while parts * copies % self.threads and parts * copies < 8 * self.threads and parts < items:
+    def partition(self, items: int, max_per_part: int, jobs_per_part: int = 1, multiple: int = 1) -> tuple[int, int]:
+        """Return (parts, items per part), chosen so that `jobs_per_part` jobs for each part balance the threads."""
+        parts = ceil_div(items, max(max_per_part // multiple * multiple, multiple))
+        while parts * jobs_per_part % self.threads and parts * jobs_per_part < 8 * self.threads and parts < items:
             parts += 1
         size = ceil_div(items, parts * multiple) * multiple
         return ceil_div(items, size), size
 
     def pixel_jobs(self, x: TensorView) -> tuple[int, int]:
-        """Jobs for a pass over all pixels, and the pixels in each."""
+        """Return (jobs, pixels per job) for a pass over all pixels."""
         pixels = x.n * x.h * x.w
         return self.partition(pixels, max(_FLOATS_PER_JOB // x.c, min(pixels // (16 * self.threads), 1024)))
 
     def image_jobs(self, x: TensorView, multiple: int = 1) -> tuple[int, int]:
-        """The same for kernels whose jobs stay within one image."""
+        """Return (jobs, pixels per job) for a pass in which no job spans two images."""
         per_image, pixels = self.partition(x.h * x.w, _FLOATS_PER_JOB // x.c, x.n, multiple)
         return x.n * per_image, pixels

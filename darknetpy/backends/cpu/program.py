@@ -1,4 +1,4 @@
-"""A plan bound to memory, so that a whole pass is one native call."""
+"""A plan bound to memory. Consecutive kernel launches form one table, which the thread pool runs in one native call."""
 
 import time
 from collections import defaultdict
@@ -13,7 +13,7 @@ from darknetpy.backends.cpu.kernels.elementwise import change_layout
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.graph import lower
 from darknetpy.backends.cpu.parameters import Parameters
-from darknetpy.backends.cpu.plan import HostStep, Launch, Step
+from darknetpy.backends.cpu.plan import Launch, NumpyStep, Step
 from darknetpy.backends.cpu.thread_pool import shared_pool
 from darknetpy.backends.memory import Address, aligned_zeros, place_buffers
 from darknetpy.graph.graph import Graph, Tensor
@@ -23,7 +23,7 @@ Call = Callable[[], None]
 
 
 class SharedArena:
-    """Activations and their gradients. Programs take turns in it, so it is as large as the largest needs."""
+    """The memory for activations and their gradients. A store's programs share it, so it grows to fit the largest."""
 
     def __init__(self) -> None:
         self.floats = aligned_zeros(0)
@@ -36,7 +36,7 @@ class SharedArena:
         return self.floats
 
     def view(self, start: int, x: TensorView) -> np.ndarray:
-        """NCHW. It is kept, since a small net would spend long on making it."""
+        """Return `x` as an NCHW array. The arrays are cached, because creating them would slow down a small net."""
         if (key := (start, *x[1:])) not in self._views:
             strides = (4 * x.h * x.w * x.pitch, 4, 4 * x.w * x.pitch, 4 * x.pitch)
             self._views[key] = np.ndarray((x.n, x.c, x.h, x.w), np.float32, self.floats[start:], strides=strides)
@@ -51,18 +51,18 @@ class CpuProgram:
         uses = [[each for each in step.buffers if each is not lowered.input] for step in plan.steps]
         uses.insert(lowered.forward_steps, [each.data.buffer for each in lowered.outputs.values()])
         self._offsets, self.arena_size = place_buffers(uses)
-        self._launches = [step for step in (*plan.preparations, *plan.steps) if isinstance(step, Launch)]
+        self._launches = [step for step in (*plan.prepack_steps, *plan.steps) if isinstance(step, Launch)]
         self._slots = np.zeros(sum(len(launch.slots) for launch in self._launches), np.int64)
         self._table = np.zeros((len(self._launches), 3), np.int64)
         self._rows = {id(launch): row for row, launch in enumerate(self._launches)}
         self._fill_tables()
-        self._prepare = self._calls(plan.preparations)
+        self._prepack = self._calls(plan.prepack_steps)
         self._forward = self._calls(plan.steps[: lowered.forward_steps])
         self._backward = self._calls(plan.steps[lowered.forward_steps :])
-        self._prepared_version, self._bound_size = -1, -1
+        self._prepacked_version, self._bound_size = -1, -1
 
     def _fill_tables(self) -> None:
-        """Fill in what never moves, and note the slots that point into the arena or the caller's input."""
+        """Fill in the fixed arguments, and record which slots point into the arena or the caller's input."""
         slots: list[int] = []
         in_arena, in_input = [], []
         for row, launch in enumerate(self._launches):
@@ -81,10 +81,10 @@ class CpuProgram:
 
     def _calls(self, steps: Sequence[Step]) -> list[Call]:
         calls: list[Call] = []
-        for on_host, group in groupby(steps, lambda step: isinstance(step, HostStep)):
+        for is_numpy, group in groupby(steps, lambda step: isinstance(step, NumpyStep)):
             run = list(group)
-            if on_host:
-                calls += [partial(self._run_on_host, step) for step in run if isinstance(step, HostStep)]
+            if is_numpy:
+                calls += [partial(self._run_numpy, step) for step in run if isinstance(step, NumpyStep)]
             else:
                 calls.append(partial(self._run_kernels, self._table[self._rows[id(run[0])]].ctypes.data, len(run)))
         return calls
@@ -92,8 +92,8 @@ class CpuProgram:
     def _run_kernels(self, address: int, count: int) -> None:
         shared_pool(self._plan.threads).run(address, count, self._plan.scratch)
 
-    def _run_on_host(self, step: HostStep) -> None:
-        step.action(*map(self._view, step.maps))
+    def _run_numpy(self, step: NumpyStep) -> None:
+        step.action(*map(self._view, step.views))
 
     def _view(self, x: TensorView) -> np.ndarray:
         return self._arena.view(self._offsets[x.data.buffer] + x.data.offset, x)
@@ -105,15 +105,15 @@ class CpuProgram:
         self._input = np.ascontiguousarray(x, np.float32)
         self._slots[self._input_slots] = self._input.ctypes.data
         self._lowered.pass_data.seeds[:] = 0 if seeds is None else seeds
-        if (size := len(self._arena.reserve(self.arena_size))) != self._bound_size:  # it moves only as it grows
+        if (size := len(self._arena.reserve(self.arena_size))) != self._bound_size:  # it moves only when it grows
             self._slots[self._arena_slots] = self._arena_offsets + self._arena.floats.ctypes.data
             self._bound_size = size
         if self._graph.training:
-            self._parameters.version += 1  # rolling statistics are about to move
-        if self._prepared_version != self._parameters.version:
-            for call in self._prepare:
+            self._parameters.version += 1  # this pass updates the rolling statistics
+        if self._prepacked_version != self._parameters.version:
+            for call in self._prepack:
                 call()
-            self._prepared_version = self._parameters.version
+            self._prepacked_version = self._parameters.version
 
     def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self._start(x, seeds)
@@ -129,8 +129,8 @@ class CpuProgram:
             return self._view(y).copy()
         copy = np.empty((y.n, y.c, y.h, y.w), np.float32)
         jobs, per_job = self._plan.image_jobs(y, LANES)
-        threads = shared_pool(self._plan.threads)
-        threads.run_kernel(change_layout, jobs, y._replace(data=self._view(y)), copy, True, per_job)
+        pool = shared_pool(self._plan.threads)
+        pool.run_kernel(change_layout, jobs, y._replace(data=self._view(y)), copy, True, per_job)
         return copy
 
     def backward(self, gradients: Mapping[Tensor, np.ndarray], on_layer: OnLayer | None = None) -> None:

@@ -1,12 +1,11 @@
-"""The cpu back end's store: parameters, their updates, and the arena that all its programs share."""
+"""The cpu back end's store: the parameters, the optimizer step, and the activation arena that its programs share."""
 
 import struct
 from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels import solvers
-from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, ParamSpan, Rule, update
+from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, ParamSpan, Rule, lerp, sum_squares, update
 from darknetpy.backends.cpu.lowering.rewrite import parameter_layouts
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import NULL
@@ -35,7 +34,7 @@ class CpuStore(Parameters):
         return CpuProgram(graph, self, self._activations, self.threads)
 
     def update(self, rule: Update) -> None:
-        self.version += 1  # first, since Ctrl-C strikes as the kernel returns
+        self.version += 1  # before the kernel, because Ctrl-C is raised as soon as it returns
         if (key := (rule.method, rule.frozen_layers)) not in self._updaters:
             self._updaters[key] = Updater(self, *key)
         self._updaters[key].run(rule, shared_pool(self.threads))
@@ -48,24 +47,26 @@ class CpuStore(Parameters):
 
     def gradient_norm(self) -> float:
         gradients = self.arenas["gradients"]
-        sums = np.zeros((ceil_div(len(gradients), solvers.FLOATS_PER_JOB), LANES), np.float32)
-        self._sweep(solvers.sum_squares, len(gradients), gradients, len(gradients), sums)
+        sums = np.zeros((ceil_div(len(gradients), FLOATS_PER_JOB), LANES), np.float32)
+        self._sweep(sum_squares, len(gradients), gradients, len(gradients), sums)
         return float(sums.sum(dtype=np.float64)) ** 0.5
 
     def lerp(self, target: Arena, source: Arena, share: float) -> None:
         size = len(self.arenas[target])
         self.version += 1
-        self._sweep(solvers.lerp, size, self.arenas[target], self.arenas[source], size, share)
+        self._sweep(lerp, size, self.arenas[target], self.arenas[source], size, share)
 
     def is_finite(self) -> bool:
         values = self.arenas["values"]
         return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
     def _sweep(self, kernel: Kernel, size: int, *arguments: Any) -> None:
-        shared_pool(self.threads).run_kernel(kernel, ceil_div(size, solvers.FLOATS_PER_JOB), *arguments)
+        shared_pool(self.threads).run_kernel(kernel, ceil_div(size, FLOATS_PER_JOB), *arguments)
 
 
 class Updater:
+    """An optimizer step, as one launch for each group of parameters with the same multipliers."""
+
     def __init__(self, parameters: Parameters, method: Method, frozen_layers: int) -> None:
         self._groups = groups = without_frozen(parameters.trainable_groups, parameters.spans, frozen_layers)
         self._slots = np.zeros((len(groups), len(ParamSpan._fields) + len(Rule._fields)), np.int64)
@@ -77,8 +78,8 @@ class Updater:
             slots[: len(ParamSpan._fields)] = *arenas, span.stop - span.start
             step[:] = update.address, slots.ctypes.data, ceil_div(span.stop - span.start, FLOATS_PER_JOB)
 
-    def run(self, rule: Update, threads: ThreadPool) -> None:
-        for row, (_, rate, decay) in enumerate(self._groups):
-            settings = rule.for_kernel(rate, decay)
+    def run(self, rule: Update, pool: ThreadPool) -> None:
+        for row, (_, lr_mult, decay) in enumerate(self._groups):
+            settings = rule.for_kernel(lr_mult, decay)
             _RULE.pack_into(self._slots.data, (row + 1) * self._slots.strides[0] - _RULE.size, *settings)
-        threads.run(self._address, len(self._groups))
+        pool.run(self._address, len(self._groups))

@@ -1,4 +1,4 @@
-"""The threads that run kernels, and the one workspace that all kernels borrow."""
+"""The thread pool that runs kernels, and the workspace that holds each thread's scratch memory."""
 
 import ctypes
 import os
@@ -9,16 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.worker import (
-    LINE,
-    STEP_COUNT,
-    STEPS,
-    TICKETS,
-    WORKSPACE,
-    WORKSPACE_STEP,
-    PoolState,
-    worker_loop,
-)
+from darknetpy.backends.cpu.kernels import worker
 from darknetpy.backends.memory import ALIGNMENT, aligned_zeros, round_up
 from darknetpy.jit.kernel import Kernel
 
@@ -30,36 +21,36 @@ def _yield_address() -> int:
 
 class ThreadPool:
     def __init__(self, count: int) -> None:
-        self._board = aligned_zeros(TICKETS + count * LINE, np.int64)
-        self._arguments = worker_loop.pack([PoolState(self._board, count, _yield_address())])
+        self._shared = aligned_zeros(worker.COUNTERS + count * worker.LINE, np.int64)
+        self._arguments = worker.worker_loop.pack([worker.PoolState(self._shared, count, _yield_address())])
         self._arguments_address = self._arguments.ctypes.data
-        self._take_part = worker_loop.entry
+        self._worker_loop = worker.worker_loop.entry
         self._lock = threading.Lock()
-        self._workspace_share = 0
-        self._wake_ups = [threading.Lock() for _ in range(1, count)]  # held while there is no call to work
+        self._floats_per_thread = 0
+        self._wake_ups = [threading.Lock() for _ in range(1, count)]  # a sleeping worker blocks on its lock
         for thread, wake_up in enumerate(self._wake_ups, 1):
-            threading.Thread(target=self._help, args=(thread, wake_up), name="darknetpy-kernels", daemon=True).start()
+            threading.Thread(target=self._serve, args=(thread, wake_up), name="darknetpy-kernels", daemon=True).start()
 
-    def _help(self, thread: int, wake_up: threading.Lock) -> None:
+    def _serve(self, thread: int, wake_up: threading.Lock) -> None:
         while wake_up.acquire():
-            self._take_part(self._arguments_address, thread, None)
+            self._worker_loop(self._arguments_address, thread, None)
 
     def run(self, steps_address: int, step_count: int, scratch_floats: int = 0) -> None:
         with self._lock:
-            if scratch_floats > self._workspace_share:
+            if scratch_floats > self._floats_per_thread:
                 self._grow_workspace(round_up(scratch_floats, ALIGNMENT))
-            self._board[STEPS], self._board[STEP_COUNT] = steps_address, step_count
+            self._shared[worker.STEPS], self._shared[worker.STEP_COUNT] = steps_address, step_count
             for wake_up in self._wake_ups:
                 if wake_up.locked():
                     wake_up.release()
-            self._take_part(self._arguments_address, 0, None)
+            self._worker_loop(self._arguments_address, 0, None)
 
-    def _grow_workspace(self, share: int) -> None:
-        """In an order that leaves the next run safe, wherever Ctrl-C or a lack of memory stops it."""
-        self._workspace_share = -1
-        self._workspace = aligned_zeros(share * (len(self._wake_ups) + 1))
-        self._board[WORKSPACE : WORKSPACE_STEP + 1] = self._workspace.ctypes.data, share
-        self._workspace_share = share
+    def _grow_workspace(self, floats_per_thread: int) -> None:
+        """Reallocate the workspace, in an order that keeps the next run safe after Ctrl-C or MemoryError anywhere."""
+        self._floats_per_thread = -1
+        self._workspace = aligned_zeros(floats_per_thread * (len(self._wake_ups) + 1))
+        self._shared[worker.WORKSPACE : worker.WORKSPACE_STEP + 1] = self._workspace.ctypes.data, floats_per_thread
+        self._floats_per_thread = floats_per_thread
 
     def run_kernel(self, kernel: Kernel, jobs: int, *arguments: Any) -> None:
         packed = kernel.pack(arguments)

@@ -22,9 +22,9 @@ def guarded():
         into.append(array)
         return array[guard : guard + size]
 
-    team = thread_pool.ThreadPool(1)
+    pool = thread_pool.ThreadPool(1)
     with (
-        patch.object(program, "shared_pool", lambda count: team),
+        patch.object(program, "shared_pool", lambda count: pool),
         patch.object(program, "place_buffers", placing_apart(spans)),
         patch.object(program, "aligned_zeros", lambda size: nans(size, arenas)),
         patch.object(thread_pool, "aligned_zeros", lambda size: nans(size, workspaces, GUARD)),

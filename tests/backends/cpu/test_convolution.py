@@ -32,11 +32,11 @@ def test_winograd(batch, shape, filters, padding, winograd_calls):
 
 @pytest.mark.parametrize("activation", ["leaky", "mish"])
 @pytest.mark.parametrize(("batch", "shape"), [(8, (16, 13, 13)), (7, (80, 5, 9)), (3, (32, 13, 6)), (23, (16, 5, 5))])
-def test_winograd_on_a_sheet_of_images(batch, shape, activation, monkeypatch):
+def test_winograd_on_a_canvas_of_images(batch, shape, activation, monkeypatch):
     tilings, choose = [], winograd._tiles
     monkeypatch.setattr(winograd, "_tiles", lambda *args, **kw: tilings.append(choose(*args, **kw)) or tilings[-1])
     check(lambda b, x: b.activate(b.batch_norm(b.conv(x, 80)), activation), batch, shape)
-    assert any(tiles.sheet_columns for tiles in tilings)
+    assert any(tiles.canvas_columns for tiles in tilings)
 
 
 def test_winograd_adds_to_a_gradient_that_has_other_sources(winograd_calls):
@@ -46,7 +46,7 @@ def test_winograd_adds_to_a_gradient_that_has_other_sources(winograd_calls):
 
 def test_blocks_smaller_than_the_problem(monkeypatch):
     """Shrinks the cache sizes, so that a small layer takes the paths of a large one."""
-    for name in ("_STRIP", "_STRIP_BESIDE_LARGE_BANK", "_BANK_BLOCK", "_GRADIENT_ROWS"):
+    for name in ("_STRIP", "_STRIP_WITH_LARGE_WEIGHTS", "_WEIGHT_BLOCK", "_GRADIENT_ROWS"):
         monkeypatch.setattr(direct, name, 1024)
     check(lambda b, x: b.activate(b.batch_norm(b.conv(x, 150, stride=(2, 2))), "swish"), 2, (23, 35, 29))
 
@@ -90,9 +90,9 @@ def test_neighbours_share_a_vector_where_filters_are_few(seed, monkeypatch):
         ((35, 8, 9), 13, (3, 3), (1, 1), 5),
     ],
 )
-def test_narrow_tiles_address_runs_of_a_window_at_once(shape, filters, size, stride, run, monkeypatch):
-    asked, tile = set(), direct.tile
-    monkeypatch.setattr(direct, "tile", lambda *args: asked.update(args[2:]) or tile(*args))
-    monkeypatch.setattr(direct, "_BANK_BLOCK", 1024)
+def test_narrow_microkernels_address_runs_of_a_window_at_once(shape, filters, size, stride, run, monkeypatch):
+    asked, get_microkernel = set(), direct.get_microkernel
+    monkeypatch.setattr(direct, "get_microkernel", lambda *args: asked.update(args[2:]) or get_microkernel(*args))
+    monkeypatch.setattr(direct, "_WEIGHT_BLOCK", 1024)
     check(lambda b, x: b.activate(b.bias(b.conv(b.bias(x), filters, size, stride)), "tanh"), 3, shape)
     assert {(1, run), (run, 1)} <= asked or LANES < 16

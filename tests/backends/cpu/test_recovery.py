@@ -39,29 +39,29 @@ def interruptions(prepare, action, functions):
         yield subject
 
 
-def assert_has_workspace(team, floats):
-    team.run(0, 0, floats)
-    assert team._board[WORKSPACE] == team._workspace.ctypes.data
-    assert len(team._workspace) >= team._board[WORKSPACE_STEP] >= floats
+def assert_has_workspace(pool, floats):
+    pool.run(0, 0, floats)
+    assert pool._shared[WORKSPACE] == pool._workspace.ctypes.data
+    assert len(pool._workspace) >= pool._shared[WORKSPACE_STEP] >= floats
 
 
-def small_team():
-    team = thread_pool.ThreadPool(1)
-    team.run(0, 0, 16)
-    return team
+def small_pool():
+    pool = thread_pool.ThreadPool(1)
+    pool.run(0, 0, 16)
+    return pool
 
 
 def test_a_workspace_that_could_not_grow_is_not_overrun():
-    team = small_team()
+    pool = small_pool()
     with pytest.raises(MemoryError):
-        team.run(0, 0, 2**58)
-    assert_has_workspace(team, 1000)
+        pool.run(0, 0, 2**58)
+    assert_has_workspace(pool, 1000)
 
 
 def test_ctrl_c_while_the_workspace_grows():
-    for team in interruptions(small_team, lambda team: team.run(0, 0, 1000), {"_grow_workspace"}):
-        assert_has_workspace(team, 16)
-        assert_has_workspace(team, 1000)
+    for pool in interruptions(small_pool, lambda pool: pool.run(0, 0, 1000), {"_grow_workspace"}):
+        assert_has_workspace(pool, 16)
+        assert_has_workspace(pool, 1000)
 
 
 X = np.ones((1, 3, 4, 4), np.float32)
@@ -93,14 +93,14 @@ def test_ctrl_c_in_an_update_leaves_nothing_stale(monkeypatch):
     answer(compiled, graph)
     store.write(graph.params()[1], np.ones(3), "gradients")
     answer(compiled, graph)
-    team = program.shared_pool(1)
+    pool = program.shared_pool(1)
 
-    def run_then_stop(*arguments, run=team.run):
+    def run_then_stop(*arguments, run=pool.run):
         run(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(team, "run", run_then_stop)
+        patch.setattr(pool, "run", run_then_stop)
         store.update(Update(Method.DARKNET, 0.25))
     np.testing.assert_allclose(answer(compiled, graph), 0.75, atol=1e-5)
 

@@ -16,10 +16,10 @@ COMPILE_FOR_NEON = """
 import importlib, pkgutil
 from darknetpy.jit import target
 target.TARGET, target.LANES = target.NEON, target.NEON.lanes
-from darknetpy.backends.cpu import kernels, microkernel as tile
+from darknetpy.backends.cpu import kernels, microkernel
 from darknetpy.jit import kernel as jit, native
 
-modules = {"tile": tile.tile_module(4), "lanewise": tile.tile_module(1, lanewise=True)}
+modules = {"gemm": microkernel.microkernel_module(4), "depthwise": microkernel.microkernel_module(1, depthwise=True)}
 for found in pkgutil.iter_modules(kernels.__path__, kernels.__name__ + "."):
     values = vars(importlib.import_module(found.name)).values()
     modules |= {each.name: each.module() for each in values if isinstance(each, jit.Kernel)}
@@ -46,7 +46,7 @@ def test_every_kernel_compiles_for_neon():
     done = python("-c", COMPILE_FOR_NEON)
     assert done.returncode == 0, done.stderr
     multiply_adds = {name: int(count) for name, count in map(str.split, done.stdout.splitlines())}
-    assert multiply_adds["tile"] >= 24
+    assert multiply_adds["gemm"] >= 24
     assert multiply_adds["convolve_tiles"] > 0
     assert "worker_loop" in multiply_adds
 

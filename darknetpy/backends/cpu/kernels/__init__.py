@@ -1,1 +1,1 @@
-"""The kernels. They check no bounds: `lowering` gives them their shapes, tables and scratch memory."""
+"""The cpu kernels. They check no bounds, and trust `lowering` for their shapes, tables and scratch memory."""

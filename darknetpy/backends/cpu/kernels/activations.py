@@ -1,12 +1,12 @@
-"""Activation functions and their slopes, on vectors."""
+"""Activation functions and their gradients, on vectors."""
 
 from typing import NamedTuple
 
 from darknetpy.jit.kernel import Floats, inline
 from darknetpy.jit.simd import Vec, maximum, minimum, power_of_two, splat, where
 
-RECTIFIER, RELU6, LOGISTIC, TANH, SWISH, MISH, HARD_SIGMOID, HARD_SWISH = range(8)
-AFTER_LOGISTIC, AFTER_TANH = -1, -2  # for `gradient` alone, whose x is then the output
+LEAKY_RELU, RELU6, LOGISTIC, TANH, SWISH, MISH, HARD_SIGMOID, HARD_SWISH = range(8)
+AFTER_LOGISTIC, AFTER_TANH = -1, -2  # for `gradient` only: x is the activation's output
 
 _ROUNDER = 1.5 * 2**23
 _LOG2_E = 1.4426950408889634
@@ -14,7 +14,7 @@ _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444e-4  # the high part's products wit
 
 
 class ScaleBiasActivation(NamedTuple):
-    """activation(scale * x + shift), per channel. A rectifier is max(x, slope * x): linear, relu or leaky."""
+    """activation(scale * x + shift), per channel. LEAKY_RELU is max(x, slope * x), so it covers linear and ReLU."""
 
     scale: Floats
     shift: Floats
@@ -24,7 +24,7 @@ class ScaleBiasActivation(NamedTuple):
 
 @inline
 def _exp(x: Vec) -> Vec:
-    """Within 3e-7 up to x = 40, and constant above, so that its square stays finite."""
+    """Return exp(x) with a relative error below 3e-7. x is capped at 40, so that the result's square is finite."""
     x = minimum(40.0, maximum(-87.0, x))
     rounded = x * _LOG2_E + _ROUNDER
     n = rounded - _ROUNDER
@@ -41,7 +41,7 @@ def logistic(x: Vec) -> Vec:
 
 @inline
 def activate(activation: int, slope: float, x: Vec) -> Vec:
-    if activation == RECTIFIER:
+    if activation == LEAKY_RELU:
         return maximum(x, x * slope)
     if activation == RELU6:
         return minimum(6.0, maximum(0.0, x))
@@ -60,7 +60,7 @@ def activate(activation: int, slope: float, x: Vec) -> Vec:
 
 @inline
 def gradient(activation: int, slope: float, x: Vec, dy: Vec) -> Vec:
-    if activation == RECTIFIER:
+    if activation == LEAKY_RELU:
         return where(x > 0.0, dy, dy * slope)
     if activation == RELU6:
         return where(x > 0.0, where(splat(6.0) > x, dy, 0.0), 0.0)

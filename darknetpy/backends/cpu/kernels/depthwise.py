@@ -1,6 +1,6 @@
-"""The commonest depthwise layer, 3x3 with padding 1, as a window that slides along a row without leaving the registers.
+"""The commonest depthwise convolution, 3x3 with padding 1, as a sliding window that stays in registers.
 
-With only nine products for each output, the strips and tables of `direct` would cost as much as the arithmetic.
+An output needs only nine multiply-adds, so the input packing and offset tables of `direct` would double the cost.
 """
 
 from darknetpy.backends.cpu.kernels.activations import ScaleBiasActivation
@@ -28,42 +28,35 @@ def _add(total: Vec, w: Column, x: Column) -> Vec:
 
 
 @kernel
-def slide_window(
-    job: int,
-    scratch: Floats,
-    x: TensorView,
-    weights: Floats,
-    stride: int,
-    response: ScaleBiasActivation,
-    y: TensorView,
-    rows: int,
+def depthwise_3x3(
+    job: int, x: TensorView, weights: Floats, stride: int, post_op: ScaleBiasActivation, y: TensorView, rows: int
 ) -> None:
-    """A job is `rows` rows of the output. The stride is 1 or 2, and the activation a rectifier."""
-    slope, halving = splat(response.slope), stride == 2
+    """Compute `rows` output rows per job. The stride must be 1 or 2, and the activation LEAKY_RELU."""
+    slope, strided = splat(post_op.slope), stride == 2
     for c in range(0, x.c, LANES):
-        count, taps, scale, shift = x.c - c, weights + 9 * c, load(response.scale + c), load(response.shift + c)
+        count, taps, scale, shift = x.c - c, weights + 9 * c, load(post_op.scale + c), load(post_op.shift + c)
         for line in range(job * rows, min((job + 1) * rows, y.n * y.h)):
             row = line % y.h * stride
-            # A row outside the image is read from the middle one, and weighed by 0.
+            # For a row outside the image, read the middle row with weights of 0.
             top, bottom = int(row > 0), int(row + 1 < x.h)
             up, down = -x.w * x.pitch * top, x.w * x.pitch * bottom
             left, middle = _weights(taps, scale, top, bottom), _weights(taps + LANES, scale, top, bottom)
             right = _weights(taps + 2 * LANES, scale, top, bottom)
             source, target = pixel(x, line // y.h, row, 0) + c, pixel(y, 0, line, 0) + c
-            column, begun = _inputs(source, up, down, count), shift
+            column, partial = _inputs(source, up, down, count), shift
             for _ in range(y.w - 1):
-                total = _add(begun, middle, column)
-                if halving:
+                total = _add(partial, middle, column)
+                if strided:
                     source = source + x.pitch
                     column = _inputs(source, up, down, count)
                     total = _add(total, right, column)
-                begun, source = _add(shift, left, column), source + x.pitch
+                partial, source = _add(shift, left, column), source + x.pitch
                 column = _inputs(source, up, down, count)
-                if not halving:
+                if not strided:
                     total = _add(total, right, column)
                 store_first(target, count, maximum(total, total * slope))
                 target = target + y.pitch
-            total = _add(begun, middle, column)
+            total = _add(partial, middle, column)
             if (y.w - 1) * stride + 1 < x.w:
                 total = _add(total, right, _inputs(source + x.pitch, up, down, count))
             store_first(target, count, maximum(total, total * slope))

@@ -1,32 +1,24 @@
-"""Convolution as im2col and GEMM, where im2col is only the tile's offset tables.
+"""Convolution as an indirect GEMM: the microkernel's offset tables take the place of an im2col matrix.
 
-A job copies the input rows that it needs, with their zero padding, into a strip in its scratch memory. The forward
-pass, the data gradient and depthwise layers all run `convolve`; they differ in their tables and packed filters.
+A job computes a strip of output rows. It first packs the input rows under them, with zero padding, into its scratch
+memory. The forward pass, the data gradient and depthwise layers all run `convolve`, with different tables and weights.
 """
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels.gemm import (
-    Epilogue,
-    PackedWeights,
-    Split,
-    finish_pixels,
-    is_unfinished,
-    multiply,
-    place_in,
-    prefetch_step,
-)
+from darknetpy.backends.cpu.kernels import gemm
+from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights, matmul
 from darknetpy.backends.cpu.kernels.normalization import moments_of, store_moments
-from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, copy_rows, is_far, pixel
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, copy_rows, is_large, pixel
 from darknetpy.backends.cpu.microkernel import Microkernel
-from darknetpy.jit.kernel import Floats, Ints, inline, kernel
-from darknetpy.jit.pointers import call_at, floats_at, given
+from darknetpy.jit.kernel import Floats, Ints, ceil_div, inline, kernel
+from darknetpy.jit.pointers import call_at, floats_at, not_null
 from darknetpy.jit.simd import load, maximum, store_first
 from darknetpy.jit.target import LANES
 
 
 class Strips(NamedTuple):
-    """The output cut into strips of whole rows, and the input that one strip reads."""
+    """The division of the output into strips of whole rows, and the layout of one strip's packed input."""
 
     h: int  # of the output
     w: int
@@ -36,17 +28,17 @@ class Strips(NamedTuple):
     span: int  # input rows under one output row
     top: int  # padding
     left: int
-    width: int  # staged pixels per row
-    pitch: int  # staged floats per pixel
-    planes: int  # more than 1 where the input is NCHW, and each channel is staged as an image of its own
-    size: int  # staged floats per plane; 0 where the input is read in place
+    width: int  # packed pixels per row
+    pitch: int  # packed floats per pixel
+    planes: int  # more than 1 where the input is NCHW, and each channel is packed as an image of its own
+    size: int  # packed floats per plane; 0 where the input is read in place
     group_step: int  # input channels between groups
     pixels: Ints  # offsets of each output's window
     patch: Ints  # offsets within a window, by tap, then channel
 
 
-class Target(NamedTuple):
-    """Where a strip's outputs go, in pixels. The data gradient of a strided layer fills every nth pixel."""
+class Destination(NamedTuple):
+    """Where a strip's outputs go, with steps in pixels. A strided layer's data gradient fills every nth pixel."""
 
     data: Floats
     pitch: int
@@ -57,7 +49,9 @@ class Target(NamedTuple):
 
 
 @inline
-def _stage(staged: Floats, x: TensorView, strips: Strips, image: int, first_row: int, rows: int, group: int) -> Floats:
+def _pack_strip(
+    packed: Floats, x: TensorView, strips: Strips, image: int, first_row: int, rows: int, group: int
+) -> Floats:
     channel = group * strips.group_step
     if strips.size == 0:
         return pixel(x, image, first_row, 0) + channel
@@ -66,7 +60,7 @@ def _stage(staged: Floats, x: TensorView, strips: Strips, image: int, first_row:
     inside = max(0, min(x.w + strips.left, strips.width) - before)
     for plane in range(strips.planes):
         for row in range((rows - 1) * strips.stride + strips.span):
-            target = staged + plane * strips.size + row * strips.width * pitch
+            target = packed + plane * strips.size + row * strips.width * pitch
             source_row = first_row * strips.stride - strips.top + row
             copied = inside if 0 <= source_row < x.h else 0
             source = pixel(x, image * strips.planes + plane, source_row, before - strips.left) + channel
@@ -76,7 +70,7 @@ def _stage(staged: Floats, x: TensorView, strips: Strips, image: int, first_row:
             else:
                 copy_rows(target + before * pitch, pitch, source, x, copied, channels)
             clear_floats(target + (before + copied) * pitch, (strips.width - before - copied) * pitch)
-    return staged
+    return packed
 
 
 @inline
@@ -86,10 +80,10 @@ def _after_strip(scratch: Floats, strips: Strips) -> Floats:
 
 @inline
 def _next_rows(x: TensorView, strips: Strips, image: int, first_row: int, steps: int) -> tuple[Floats, int]:
-    """The next strip's input, and the step that prefetches it over `steps` steps of the tile."""
+    """Return the next strip's input, and the stride that prefetches it over `steps` microkernel iterations."""
     rows = strips.rows * strips.stride
     row = first_row * strips.stride + rows + strips.span - strips.stride - strips.top
-    step = min(16, -(-rows * x.w * x.pitch // steps)) if is_far(x) and strips.planes == 1 else 0
+    step = min(16, ceil_div(rows * x.w * x.pitch, steps)) if is_large(x) and strips.planes == 1 else 0
     return pixel(x, image, row, 0), step
 
 
@@ -109,114 +103,113 @@ def _pool_rows(y: Floats, pitch: int, source: Floats, width: int, rows: int, w: 
 def convolve(
     job: int,
     scratch: Floats,
-    tile: Microkernel,
+    ukernel: Microkernel,
     x: TensorView,
     strips: Strips,
-    bank: PackedWeights,
-    y: Target,
-    finish: Epilogue,
-    split: Split,
+    weights: PackedWeights,
+    y: Destination,
+    epilogue: Epilogue,
+    grid: JobGrid,
     depth_block: int,
 ) -> None:
-    strip, first_panel = place_in(split, job)
+    strip, first_panel = gemm.locate_job(grid, job)
     image, first_row = strip // strips.per_image, strip % strips.per_image * strips.rows
     rows = min(strips.rows, strips.h - first_row)
-    count, depth, response = rows * strips.w, bank.taps * bank.channels, finish.response
-    first = image * y.image_step + (first_row // 2 if finish.pooled else first_row) * y.row_step
-    steps = -(-count // tile.height) * depth
-    ahead, step = _next_rows(x, strips, image, first_row, steps * split.panels_per_block)
-    if split.block_major:
-        step = prefetch_step(tile, count, bank.width)
+    count, depth, post_op = rows * strips.w, weights.taps * weights.channels, epilogue.post_op
+    first = image * y.image_step + (first_row // 2 if epilogue.pooled else first_row) * y.row_step
+    steps = ceil_div(count, ukernel.mr) * depth
+    ahead, step = _next_rows(x, strips, image, first_row, steps * grid.panels_per_block)
+    if grid.block_major:
+        step = gemm.prefetch_step(ukernel, count, weights.width)
     a = scratch
-    for panel in range(first_panel, min(first_panel + split.panels_per_block, bank.groups * bank.panels)):
-        group, start = panel // bank.panels, panel % bank.panels * bank.width
+    for panel in range(first_panel, min(first_panel + grid.panels_per_block, weights.groups * weights.panels)):
+        group, start = panel // weights.panels, panel % weights.panels * weights.width
         if panel == first_panel or start == 0:
-            a = _stage(scratch, x, strips, image, first_row, rows, group)
-        channel = group * bank.filters + start
-        columns = min(bank.width, bank.filters - start, y.channels - channel)
+            a = _pack_strip(scratch, x, strips, image, first_row, rows, group)
+        channel = group * weights.filters + start
+        columns = min(weights.width, weights.filters - start, y.channels - channel)
         out = y.data + first * y.pitch + channel
-        c, pitch = (_after_strip(scratch, strips), bank.width) if finish.pooled else (out, y.pitch)
-        for block in range(-(-depth // depth_block)):
+        c, pitch = (_after_strip(scratch, strips), weights.width) if epilogue.pooled else (out, y.pitch)
+        for block in range(ceil_div(depth, depth_block)):
             k = block * depth_block
-            b, size = bank.data + (panel * depth + k) * bank.width, min(depth_block, depth - k)
-            scale = response.scale + channel if given(response.scale) and k + size == depth else floats_at(0)
+            b, size = weights.data + (panel * depth + k) * weights.width, min(depth_block, depth - k)
+            scale = post_op.scale + channel if not_null(post_op.scale) and k + size == depth else floats_at(0)
             operands = (c, y.pixels, pitch, a, strips.pixels, strips.patch + k, b, count, size, columns)
-            ending = (scale, response.shift + channel, response.slope)
-            following = b + size * bank.width if split.block_major else ahead + (panel - first_panel) * steps * step
-            call_at(tile.address, (*operands, finish.accumulate + block, *ending, following, step))
-        if finish.pooled:
-            _pool_rows(out, y.pitch, c, bank.width, rows, strips.w, columns)
-        elif is_unfinished(finish):
-            finish_pixels(finish, out, y.pitch, first, count, channel, columns)
-        elif given(finish.moments.data):
-            moments = moments_of(finish.moments, strip) + channel
-            store_moments(moments, finish.moments.pitch, out, y.pitch, count, columns)
+            post_op_arguments = (scale, post_op.shift + channel, post_op.slope)
+            upcoming = b + size * weights.width if grid.block_major else ahead + (panel - first_panel) * steps * step
+            call_at(ukernel.address, (*operands, epilogue.accumulate + block, *post_op_arguments, upcoming, step))
+        if epilogue.pooled:
+            _pool_rows(out, y.pitch, c, weights.width, rows, strips.w, columns)
+        elif gemm.needs_epilogue_pass(epilogue):
+            gemm.apply_epilogue(epilogue, out, y.pitch, first, count, channel, columns)
+        elif not_null(epilogue.moments.data):
+            moments = moments_of(epilogue.moments, strip) + channel
+            store_moments(moments, epilogue.moments.pitch, out, y.pitch, count, columns)
 
 
 @kernel
 def weight_gradient(
     job: int,
     scratch: Floats,
-    tile: Microkernel,
+    ukernel: Microkernel,
     x: TensorView,
     strips: Strips,
     gradient: PackedWeights,
     dy: TensorView,
-    split: Split,
-    counting: Ints,
+    grid: JobGrid,
+    iota: Ints,
     accumulate: bool,
 ) -> None:
-    """The same product with the tables swapped. Each part of the strips sums into a bank of its own."""
-    part, first_panel = place_in(split, job)
+    """Compute the weight gradient by swapping the two offset tables. Each part of the strips has its own output."""
+    part, first_panel = gemm.locate_job(grid, job)
     panels, depth, total = gradient.groups * gradient.panels, gradient.taps * gradient.channels, dy.n * strips.per_image
-    first_strip, b = part * total // split.parts, _after_strip(scratch, strips)
+    first_strip, b = part * total // grid.parts, _after_strip(scratch, strips)
     a = scratch
-    for strip in range(first_strip, (part + 1) * total // split.parts):
+    for strip in range(first_strip, (part + 1) * total // grid.parts):
         image, first_row = strip // strips.per_image, strip % strips.per_image * strips.rows
         rows = min(strips.rows, strips.h - first_row)
         count = rows * strips.w
-        steps = -(-depth // tile.height) * count
-        ahead, step = _next_rows(x, strips, image, first_row, steps * split.panels_per_block)
-        for panel in range(first_panel, min(first_panel + split.panels_per_block, panels)):
+        steps = ceil_div(depth, ukernel.mr) * count
+        ahead, step = _next_rows(x, strips, image, first_row, steps * grid.panels_per_block)
+        for panel in range(first_panel, min(first_panel + grid.panels_per_block, panels)):
             group, start = panel // gradient.panels, panel % gradient.panels * gradient.width
             if panel == first_panel or start == 0:
-                a = _stage(scratch, x, strips, image, first_row, rows, group)
+                a = _pack_strip(scratch, x, strips, image, first_row, rows, group)
             channel = group * gradient.filters + start
             columns = min(gradient.width, gradient.filters - start, dy.c - channel)
             copy_rows(b, gradient.width, pixel(dy, image, first_row, 0) + channel, dy, count, columns)
             c = gradient.data + (part * panels + panel) * depth * gradient.width
-            sizes, resume = (depth, count, gradient.width), accumulate + strip - first_strip
-            following = (ahead + (panel - first_panel) * steps * step, step)
-            multiply(tile, (c, counting, gradient.width), (a, strips.patch, strips.pixels), b, sizes, resume, following)
+            sizes, add_to_c = (depth, count, gradient.width), accumulate + strip - first_strip
+            upcoming = (ahead + (panel - first_panel) * steps * step, step)
+            matmul(ukernel, (c, iota, gradient.width), (a, strips.patch, strips.pixels), b, sizes, add_to_c, upcoming)
 
 
 @kernel
 def scatter_gradient(
     job: int,
-    scratch: Floats,
-    tile: Microkernel,
+    ukernel: Microkernel,
     dy: TensorView,
-    turned: PackedWeights,
+    transposed: PackedWeights,
     dx: TensorView,
     stride: int,
     sources: Ints,
     targets: Ints,
-    counting: Ints,
+    iota: Ints,
     accumulate: bool,
 ) -> None:
-    """The data gradient of one image as GEMM and col2im, for channels too few to fill a vector.
+    """Compute one image's data gradient as GEMM and col2im, for layers whose channels cannot fill a vector.
 
-    A row of a window is contiguous in dx, and serves as the tile's columns. One product covers a column of outputs,
-    whose windows' rows never overlap.
+    A row of a window is contiguous in `dx`, so it serves as a row of C. One GEMM covers a column of outputs, because
+    the same row of their windows never overlaps.
     """
     if not accumulate:
         clear_floats(pixel(dx, job, 0, 0), dx.h * dx.w * dx.pitch)
     for column in range(dy.w):
-        a = (pixel(dy, job, 0, column), sources, counting)
-        for panel in range(turned.panels):
-            start = panel * turned.width
-            sizes = (dy.h, dy.c, min(turned.width, turned.filters - start))
-            for row in range(turned.taps):
+        a = (pixel(dy, job, 0, column), sources, iota)
+        for panel in range(transposed.panels):
+            start = panel * transposed.width
+            sizes = (dy.h, dy.c, min(transposed.width, transposed.filters - start))
+            for row in range(transposed.taps):
                 c = (pixel(dx, job, row, column * stride) + start, targets, dx.pitch)
-                b = turned.data + (panel * turned.taps + row) * dy.c * turned.width
-                multiply(tile, c, a, b, sizes, 1, (b, 0))
+                b = transposed.data + (panel * transposed.taps + row) * dy.c * transposed.width
+                matmul(ukernel, c, a, b, sizes, 1, (b, 0))

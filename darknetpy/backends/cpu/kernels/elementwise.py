@@ -1,16 +1,16 @@
-"""Kernels that treat each value on its own."""
+"""Elementwise kernels, and conversions between NCHW and NHWC."""
 
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.activations import logistic
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel, pixel_span
-from darknetpy.jit.kernel import Floats, Longs, inline, kernel
-from darknetpy.jit.simd import hashes_reach, load, load_first, store_first, transpose_block, where
+from darknetpy.jit.kernel import Floats, Longs, ceil_div, inline, kernel
+from darknetpy.jit.simd import hash_at_least, load, load_first, store_first, transpose_block, where
 from darknetpy.jit.target import LANES
 
 
 class Operand(NamedTuple):
-    """Channels-last values; a step of 0 repeats them."""
+    """An NHWC operand. A step of 0 broadcasts it along that axis."""
 
     data: Floats
     image_step: int
@@ -24,24 +24,22 @@ def _at(operand: Operand, image: int, p: int) -> Floats:
 
 @inline
 def _image_span(y: TensorView, job: int, per_job: int) -> tuple[int, int, int]:
-    jobs_per_image = -(-y.h * y.w // per_job)
+    jobs_per_image = ceil_div(y.h * y.w, per_job)
     first = job % jobs_per_image * per_job
     return job // jobs_per_image, first, min(first + per_job, y.h * y.w)
 
 
 @kernel
-def multiply_add(
-    job: int, scratch: Floats, a: Operand, b: Operand, addend: Operand, y: TensorView, per_job: int
-) -> None:
-    """y = a * b + addend. With constant operands this also copies, adds, scales and clears."""
+def multiply_add(job: int, a: Operand, b: Operand, addend: Operand, y: TensorView, per_job: int) -> None:
+    """Compute y = a * b + addend. With constant operands this also copies, adds, scales and clears."""
     image, first, end = _image_span(y, job, per_job)
     for p in range(first, end):
         x, factor, term = _at(a, image, p), _at(b, image, p), _at(addend, image, p)
         target = y.data + (image * y.h * y.w + p) * y.pitch
         for c in range(0, y.c, LANES):
-            left = y.c - c
-            value = load_first(x + c, left) * load_first(factor + c, left) + load_first(term + c, left)
-            store_first(target + c, left, value)
+            rest = y.c - c
+            value = load_first(x + c, rest) * load_first(factor + c, rest) + load_first(term + c, rest)
+            store_first(target + c, rest, value)
 
 
 @inline
@@ -54,7 +52,6 @@ def _hash(h: int) -> int:
 @kernel
 def dropout(
     job: int,
-    scratch: Floats,
     x: TensorView,
     seeds: Longs,
     salt: int,
@@ -64,33 +61,33 @@ def dropout(
     accumulate: bool,
     per_job: int,
 ) -> None:
-    """Dropout, and its own backward pass: the mask is drawn again, never stored."""
+    """Apply dropout, forward or backward. The mask is recomputed from the seeds, never stored."""
     image, first, end = _image_span(y, job, per_job)
     key = _hash(seeds[image] + salt & 0xFFFFFFFF)
     for p in range(first, end):
         index = image * y.h * y.w + p
         for c in range(0, y.c, LANES):
-            left, target = y.c - c, y.data + index * y.pitch + c
-            kept = hashes_reach(key + p * y.c + c, threshold)
-            value = where(kept, load_first(x.data + index * x.pitch + c, left) * scale, 0.0)
-            store_first(target, left, value + load_first(target, left if accumulate else 0))
+            rest, target = y.c - c, y.data + index * y.pitch + c
+            kept = hash_at_least(key + p * y.c + c, threshold)
+            value = where(kept, load_first(x.data + index * x.pitch + c, rest) * scale, 0.0)
+            store_first(target, rest, value + load_first(target, rest if accumulate else 0))
 
 
 @kernel
 def head_activation(
-    job: int, scratch: Floats, x: TensorView, chosen: Floats, scale: Floats, shift: Floats, y: TensorView, per_job: int
+    job: int, x: TensorView, is_logistic: Floats, scale: Floats, shift: Floats, y: TensorView, per_job: int
 ) -> None:
     first, end = pixel_span(x, job, per_job)
     for p in range(first, end):
         for c in range(0, x.c, LANES):
             value = load_first(x.data + p * x.pitch + c, x.c - c)
-            value = where(load(chosen + c) > 0.0, logistic(value), value)
+            value = where(load(is_logistic + c) > 0.0, logistic(value), value)
             store_first(y.data + p * y.pitch + c, x.c - c, value * load(scale + c) + load(shift + c))
 
 
 @kernel
-def change_layout(job: int, scratch: Floats, x: TensorView, planar: Floats, to_planar: bool, per_job: int) -> None:
-    """Copy between a map and an NCHW array."""
+def change_layout(job: int, x: TensorView, planar: Floats, to_planar: bool, per_job: int) -> None:
+    """Copy between an NHWC view and an NCHW array."""
     image, first, end = _image_span(x, job, per_job)
     area = x.h * x.w
     for c in range(0, x.c, LANES):
@@ -101,10 +98,8 @@ def change_layout(job: int, scratch: Floats, x: TensorView, planar: Floats, to_p
 
 
 @kernel
-def pad_and_scale(
-    job: int, scratch: Floats, planar: Floats, padding: int, scale: Floats, shift: Floats, y: TensorView
-) -> None:
-    """One image, from the caller's NCHW array."""
+def pad_and_scale(job: int, planar: Floats, padding: int, scale: Floats, shift: Floats, y: TensorView) -> None:
+    """Pad and scale one image of the caller's NCHW array into `y`."""
     h, w = y.h - 2 * padding, y.w - 2 * padding
     for row in range(y.h):
         for c in range(y.c):
@@ -114,8 +109,8 @@ def pad_and_scale(
                 target[column * y.pitch] = offset
             if y.pitch == 1:
                 for column in range(0, inside, LANES):
-                    left = inside - column
-                    store_first(target + padding + column, left, load_first(source + column, left) * factor + offset)
+                    rest = inside - column
+                    store_first(target + padding + column, rest, load_first(source + column, rest) * factor + offset)
             else:
                 for column in range(inside):
                     target[(padding + column) * y.pitch] = source[column] * factor + offset

@@ -1,34 +1,34 @@
-"""What the convolution kernels share: packed filters, calls to the tile, and the work done on fresh outputs."""
+"""What the convolution kernels share: packed weights, the job grid, the microkernel call and the epilogue."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.activations import RECTIFIER, ScaleBiasActivation, activate
+from darknetpy.backends.cpu.kernels.activations import LEAKY_RELU, ScaleBiasActivation, activate
 from darknetpy.backends.cpu.kernels.normalization import Sums
 from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, inline
-from darknetpy.jit.pointers import call_at, floats_at, given
+from darknetpy.jit.pointers import call_at, floats_at, not_null
 from darknetpy.jit.simd import load_first, store_first
 from darknetpy.jit.target import LANES
 
 
 class PackedWeights(NamedTuple):
-    """Filters packed as [group][panel][tap][channel][tile width], padded with zeros."""
+    """Filters packed as [group][panel][tap][channel][width], padded with zeros. A tap is one cell of the window."""
 
     data: Floats
     groups: int
     panels: int  # per group
-    width: int
+    width: int  # filters per panel: the microkernel's NR
     taps: int
     channels: int  # per group
     filters: int  # per group
 
 
 class Epilogue(NamedTuple):
-    """Done to outputs while they are still in the cache. Each pointer may be null."""
+    """The work that is fused into a convolution, done while its outputs are in the cache. Any pointer may be null."""
 
-    response: ScaleBiasActivation
+    post_op: ScaleBiasActivation
     residual: Floats  # added after the activation
     residual_pitch: int
     pooled: bool  # store only the maximum of each 2x2 block
@@ -36,59 +36,61 @@ class Epilogue(NamedTuple):
     moments: Sums  # of the outputs and their squares, for batch norm
 
 
-class Split(NamedTuple):
-    """Jobs as a grid: parts of the pixels by blocks of the panels."""
+class JobGrid(NamedTuple):
+    """The jobs of a convolution: parts of the pixels by blocks of weight panels."""
 
     parts: int
     blocks: int
     panels_per_block: int
-    block_major: bool  # large filter banks stay with one thread, and the pixels travel
+    block_major: bool  # split large weights among the threads, so that each block stays in one cache
 
 
 @inline
-def place_in(split: Split, job: int) -> tuple[int, int]:
-    """The job's part and its first panel."""
-    if split.block_major:
-        return job % split.parts, job // split.parts * split.panels_per_block
-    return job // split.blocks, job % split.blocks * split.panels_per_block
+def locate_job(grid: JobGrid, job: int) -> tuple[int, int]:
+    """Return the job's part of the pixels and its first panel."""
+    if grid.block_major:
+        return job % grid.parts, job // grid.parts * grid.panels_per_block
+    return job // grid.blocks, job % grid.blocks * grid.panels_per_block
 
 
 @inline
-def prefetch_step(tile: Microkernel, count: int, floats_per_k: int) -> int:
-    """The step that spreads the prefetching of the next block over this product, at a cache line per k at most."""
-    return min(16, floats_per_k * tile.height // max(count, tile.height))
+def prefetch_step(ukernel: Microkernel, count: int, floats_per_k: int) -> int:
+    """Return the stride that spreads the next block's prefetch over this GEMM, at most a cache line per k."""
+    return min(16, floats_per_k * ukernel.mr // max(count, ukernel.mr))
 
 
 @inline
-def multiply(
-    tile: Microkernel,
+def matmul(
+    ukernel: Microkernel,
     c: tuple[Floats, Ints, int],
     a: tuple[Floats, Ints, Ints],
     b: Floats,
     sizes: tuple[int, int, int],
-    resume: int,
+    accumulate: int,
     ahead: tuple[Floats, int],
 ) -> None:
-    """A plain product. `sizes` is rows, depth and columns; see `tile` for the rest."""
-    call_at(tile.address, (*c, *a, b, *sizes, resume + 0, floats_at(0), floats_at(0), np.float32(1), *ahead))
+    """Call the microkernel with no epilogue. `sizes` is (M, K, N); `microkernel` describes the other arguments."""
+    call_at(ukernel.address, (*c, *a, b, *sizes, accumulate + 0, floats_at(0), floats_at(0), np.float32(1), *ahead))
 
 
 @inline
-def is_unfinished(finish: Epilogue) -> bool:
-    return finish.response.activation != RECTIFIER or given(finish.residual)
+def needs_epilogue_pass(epilogue: Epilogue) -> bool:
+    return epilogue.post_op.activation != LEAKY_RELU or not_null(epilogue.residual)
 
 
 @inline
-def finish_pixels(finish: Epilogue, y: Floats, pitch: int, first: int, count: int, channel: int, columns: int) -> None:
-    """The activation that the tile left, then the residual. `y` is at the first pixel's `channel`."""
-    activation, is_dense = finish.response.activation, pitch == columns
-    start = finish.residual + first * finish.residual_pitch + channel
-    if is_dense and (finish.residual_pitch == columns or not given(finish.residual)):
-        count, columns = 1, count * columns  # whole vectors, however few the channels
+def apply_epilogue(
+    epilogue: Epilogue, y: Floats, pitch: int, first: int, count: int, channel: int, columns: int
+) -> None:
+    """Apply any other activation than LEAKY_RELU, then the residual. `y` points at `channel` of pixel `first`."""
+    activation, is_dense = epilogue.post_op.activation, pitch == columns
+    start = epilogue.residual + first * epilogue.residual_pitch + channel
+    if is_dense and (epilogue.residual_pitch == columns or not not_null(epilogue.residual)):
+        count, columns = 1, count * columns  # one long row fills the vectors, however few the channels
     for p in range(count):
-        residual = start + p * finish.residual_pitch
+        residual = start + p * epilogue.residual_pitch
         for j in range(0, columns, LANES):
             value = activate(activation, 1.0, load_first(y + p * pitch + j, columns - j))
-            if given(finish.residual):
+            if not_null(epilogue.residual):
                 value = value + load_first(residual + j, columns - j)
             store_first(y + p * pitch + j, columns - j, value)

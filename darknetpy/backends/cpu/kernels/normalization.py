@@ -1,33 +1,33 @@
-"""Batch norm or bias, with the activation, a residual and 2x2 max pooling, in as few passes as the sums allow."""
+"""Batch norm or bias, fused with the activation, a residual and 2x2 max pooling into as few passes as possible."""
 
 import math
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.activations import ScaleBiasActivation, activate, gradient
-from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel, pixel_span, stream
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel, pixel_span, stream_load
 from darknetpy.jit.kernel import Floats, inline, kernel
-from darknetpy.jit.pointers import given
+from darknetpy.jit.pointers import not_null
 from darknetpy.jit.simd import Vec, load, load_first, maximum, minimum, splat, store_first, where
 from darknetpy.jit.target import LANES
 
 CHANNELS_PER_JOB = 16
-_RUN = 32  # pixels that stay in the first-level cache while each vector of channels is summed
+_PIXEL_BLOCK = 32  # pixels that stay in the L1 cache while each vector of channels is summed
 
-# Sums of raw squares would lose the variance where the mean is far from 0. So each part of the pixels has an origin
-# among its own values, and sums its distances from that. These are the rows of a part's moments.
+# The rows of a part's moments. Sums of raw squares lose the variance when the mean is far from 0, so each part of the
+# pixels picks an origin among its values, and sums the offsets from it (the shifted-data algorithm).
 TOTAL, SQUARES, ORIGIN, COUNT = range(4)
 MOMENT_ROWS = 4
 
 
 class Sums(NamedTuple):
-    """Sums per channel from each part of the pixels, as [part][row][pitch]. Gradients have two rows."""
+    """Per-channel partial sums, one for each part of the pixels, as [part][row][pitch]. Gradients have two rows."""
 
     data: Floats
     parts: int
     pitch: int
 
 
-class Norm(NamedTuple):
+class BatchNormParams(NamedTuple):
     scales: Floats
     biases: Floats
     rolling_mean: Floats
@@ -38,17 +38,17 @@ class Norm(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """Per channel. With g the gradient before the activation, dx = scale * g + tilt * (x - mean) + offset."""
+    """Batch norm's backward terms: dx = scale * g + dx_slope * (x - mean) + dx_offset, for g at its output."""
 
     mean: Floats
-    gain: Floats  # 1 / the divisor
-    curvature: Floats  # the divisor's relative change with the sum of squares, doubled
-    tilt: Floats
-    offset: Floats
+    inv_std: Floats  # 1 / (standard deviation + epsilon)
+    variance_factor: Floats  # 2 * d(log(1 / inv_std)) / d(sum of squared deviations)
+    dx_slope: Floats
+    dx_offset: Floats
 
 
 class Channels(NamedTuple):
-    """Where pixels are narrower than a vector, passes take several as one, and arrays by channel repeat to match."""
+    """The channel count. Passes treat `repeats` narrow pixels as one, so per-channel arrays are replicated to match."""
 
     used: int
     repeats: int
@@ -66,33 +66,33 @@ def _median(a: Vec, b: Vec, c: Vec) -> Vec:
 
 @inline
 def store_moments(target: Floats, target_pitch: int, x: Floats, pitch: int, count: int, columns: int) -> None:
-    """The origin is a median, since one stray value would be as bad an origin as 0."""
+    """Store the moments of `count` pixels. The origin is a median of three, since an outlier would be as bad as 0."""
     first, second, third = x + count * 2 // 7 * pitch, x + count * 4 // 7 * pitch, x + count * 6 // 7 * pitch
     for j in range(0, columns, LANES):
-        left = columns - j
-        origin = _median(load_first(first + j, left), load_first(second + j, left), load_first(third + j, left))
-        total = load_first(x + j, left) - origin if count % 2 else splat(0.0)
+        rest = columns - j
+        origin = _median(load_first(first + j, rest), load_first(second + j, rest), load_first(third + j, rest))
+        total = load_first(x + j, rest) - origin if count % 2 else splat(0.0)
         squares, other_total, other_squares = total * total, splat(0.0), splat(0.0)
-        for p in range(count % 2, count, 2):  # two chains hide the latency of the sums
-            a = load_first(x + p * pitch + j, left) - origin
-            b = load_first(x + (p + 1) * pitch + j, left) - origin
+        for p in range(count % 2, count, 2):  # two accumulators hide the latency of the additions
+            a = load_first(x + p * pitch + j, rest) - origin
+            b = load_first(x + (p + 1) * pitch + j, rest) - origin
             total, squares = total + a, squares + a * a
             other_total, other_squares = other_total + b, other_squares + b * b
-        store_first(target + TOTAL * target_pitch + j, left, total + other_total)
-        store_first(target + SQUARES * target_pitch + j, left, squares + other_squares)
-        store_first(target + ORIGIN * target_pitch + j, left, origin)
-        store_first(target + COUNT * target_pitch + j, left, count)
+        store_first(target + TOTAL * target_pitch + j, rest, total + other_total)
+        store_first(target + SQUARES * target_pitch + j, rest, squares + other_squares)
+        store_first(target + ORIGIN * target_pitch + j, rest, origin)
+        store_first(target + COUNT * target_pitch + j, rest, count)
 
 
 @kernel
-def sum_moments(job: int, scratch: Floats, x: TensorView, sums: Sums, per_job: int) -> None:
+def sum_moments(job: int, x: TensorView, sums: Sums, per_job: int) -> None:
     first, end = pixel_span(x, job, per_job)
     store_moments(moments_of(sums, job), sums.pitch, x.data + first * x.pitch, x.pitch, end - first, x.c)
 
 
 @inline
 def _mean_and_squares(sums: Sums, c: int, count: int) -> tuple[float, float]:
-    """A channel's mean, and its squared distances from that. The parts move to one origin, in float64."""
+    """Return a channel's mean and sum of squared deviations, by shifting all parts to one origin in float64."""
     origin, total, squares = sums.data[ORIGIN * sums.pitch + c] + 0.0, 0.0, 0.0
     for part in range(sums.parts):
         rows = moments_of(sums, part) + c
@@ -120,26 +120,23 @@ def _repeat(values: Floats, c: int, channels: Channels, value: float) -> None:
 
 
 @kernel
-def repeat_response(
-    job: int, scratch: Floats, response: ScaleBiasActivation, channels: Channels, repeated: ScaleBiasActivation
-) -> None:
+def repeat_post_op(job: int, post_op: ScaleBiasActivation, channels: Channels, repeated: ScaleBiasActivation) -> None:
     for c in range(channels.used):
-        _repeat(repeated.scale, c, channels, response.scale[c])
-        _repeat(repeated.shift, c, channels, response.shift[c])
+        _repeat(repeated.scale, c, channels, post_op.scale[c])
+        _repeat(repeated.shift, c, channels, post_op.shift[c])
 
 
 @kernel
 def fold_statistics(
     job: int,
-    scratch: Floats,
-    norm: Norm,
+    norm: BatchNormParams,
     channels: Channels,
     sums: Sums,
     count: int,
-    response: ScaleBiasActivation,
+    post_op: ScaleBiasActivation,
     out: Statistics,
 ) -> None:
-    """Batch norm as a scale and a shift: from the batch's sums if there are any, else from the rolling statistics."""
+    """Fold batch norm into a scale and a shift, from the batch's sums if there are any, else the rolling statistics."""
     for c in range(job * CHANNELS_PER_JOB, min(channels.used, (job + 1) * CHANNELS_PER_JOB)):
         mean, variance, divisor = norm.rolling_mean[c] + 0.0, norm.rolling_variance[c] + 0.0, max(count - 1, 1)
         if sums.parts:
@@ -148,96 +145,88 @@ def fold_statistics(
             norm.rolling_mean[c] += norm.momentum * (mean - norm.rolling_mean[c])
             norm.rolling_variance[c] += norm.momentum * (variance - norm.rolling_variance[c])
         deviation = math.sqrt(variance + norm.inner_epsilon)
-        gain = 1.0 / (deviation + norm.outer_epsilon)
-        _repeat(response.scale, c, channels, norm.scales[c] * gain)
-        _repeat(response.shift, c, channels, norm.biases[c] - response.scale[c] * mean)  # by the scale as rounded
-        if given(out.mean):
+        inv_std = 1.0 / (deviation + norm.outer_epsilon)
+        _repeat(post_op.scale, c, channels, norm.scales[c] * inv_std)
+        _repeat(post_op.shift, c, channels, norm.biases[c] - post_op.scale[c] * mean)  # uses the rounded scale
+        if not_null(out.mean):
             _repeat(out.mean, c, channels, mean)
-            out.gain[c] = gain
-            out.curvature[c] = gain / (deviation * divisor) if deviation > 0 else 0.0
+            out.inv_std[c] = inv_std
+            out.variance_factor[c] = inv_std / (deviation * divisor) if deviation > 0 else 0.0
 
 
 @kernel
-def respond(
-    job: int,
-    scratch: Floats,
-    x: TensorView,
-    response: ScaleBiasActivation,
-    residual: TensorView,
-    y: TensorView,
-    per_job: int,
+def apply_activation(
+    job: int, x: TensorView, post_op: ScaleBiasActivation, residual: TensorView, y: TensorView, per_job: int
 ) -> None:
     first, end = pixel_span(x, job, per_job)
     for p in range(first, end):
         for c in range(0, x.c, LANES):
-            left = x.c - c
-            value = stream(x.data + p * x.pitch + c, left, x.pitch) * load(response.scale + c) + load(
-                response.shift + c
-            )
-            value = activate(response.activation, response.slope, value)
-            if given(residual.data):
-                value = value + load_first(residual.data + p * residual.pitch + c, left)
-            store_first(y.data + p * y.pitch + c, left, value)
+            rest = x.c - c
+            value = stream_load(x.data + p * x.pitch + c, rest, x.pitch)
+            value = value * load(post_op.scale + c) + load(post_op.shift + c)
+            value = activate(post_op.activation, post_op.slope, value)
+            if not_null(residual.data):
+                value = value + load_first(residual.data + p * residual.pitch + c, rest)
+            store_first(y.data + p * y.pitch + c, rest, value)
 
 
 @inline
-def _better(x: Vec, best: Vec, scale: Vec) -> Vec:
+def _scaled_max(x: Vec, best: Vec, scale: Vec) -> Vec:
     return where(x * scale > best * scale, x, best)
 
 
 @kernel
-def respond_and_pool(
-    job: int, scratch: Floats, x: TensorView, response: ScaleBiasActivation, winners: TensorView, y: TensorView
+def activate_and_pool(
+    job: int, x: TensorView, post_op: ScaleBiasActivation, pooled_x: TensorView, y: TensorView
 ) -> None:
-    """One output row. A leaky rectifier keeps the order of values, so only each window's winner needs it."""
+    """Compute one pooled row. Leaky ReLU is monotonic, so only each window's maximum, kept in `pooled_x`, needs it."""
     image, row = job // y.h, job % y.h
     for column in range(y.w):
         upper, lower = pixel(x, image, 2 * row, 2 * column), pixel(x, image, 2 * row + 1, 2 * column)
         for c in range(0, x.c, LANES):
-            left, scale = x.c - c, load(response.scale + c)
-            best = _better(stream(upper + x.pitch + c, left, x.pitch), stream(upper + c, left, x.pitch), scale)
-            below = _better(stream(lower + x.pitch + c, left, x.pitch), stream(lower + c, left, x.pitch), scale)
-            best = _better(below, best, scale)
-            value = best * scale + load(response.shift + c)
-            store_first(pixel(winners, image, row, column) + c, left, best)
-            store_first(pixel(y, image, row, column) + c, left, maximum(value, value * response.slope))
+            rest, scale = x.c - c, load(post_op.scale + c)
+            a, b, pitch = upper + c, lower + c, x.pitch
+            above = _scaled_max(stream_load(a + pitch, rest, pitch), stream_load(a, rest, pitch), scale)
+            below = _scaled_max(stream_load(b + pitch, rest, pitch), stream_load(b, rest, pitch), scale)
+            best = _scaled_max(below, above, scale)
+            value = best * scale + load(post_op.shift + c)
+            store_first(pixel(pooled_x, image, row, column) + c, rest, best)
+            store_first(pixel(y, image, row, column) + c, rest, maximum(value, value * post_op.slope))
 
 
 @kernel
 def sum_gradients(
     job: int,
-    scratch: Floats,
     x: TensorView,
     dy: TensorView,
-    response: ScaleBiasActivation,
+    post_op: ScaleBiasActivation,
     mean: Floats,
     sums: Sums,
     dx: TensorView,
     per_job: int,
 ) -> None:
-    """The sums of g and of g * (x - mean). Without batch statistics, the same pass can give `dx`, which may be `x`."""
+    """Sum g and g * (x - mean). Without batch statistics, this pass can also write `dx`, which may alias `x`."""
     first, end = pixel_span(x, job, per_job)
     target = sums.data + 2 * job * sums.pitch
-    for start in range(first, end, _RUN):
+    for start in range(first, end, _PIXEL_BLOCK):
         for c in range(0, x.c, LANES):
-            left, scale, shift, centre = x.c - c, load(response.scale + c), load(response.shift + c), load(mean + c)
+            rest, scale, shift, center = x.c - c, load(post_op.scale + c), load(post_op.shift + c), load(mean + c)
             total, weighted = splat(0.0), splat(0.0)
-            for p in range(start, min(end, start + _RUN)):
-                value = stream(x.data + p * x.pitch + c, left, x.pitch)
-                g = stream(dy.data + p * dy.pitch + c, left, dy.pitch)
-                g = gradient(response.activation, response.slope, value * scale + shift, g)
-                total, weighted = total + g, weighted + g * (value - centre)
-                if given(dx.data):
-                    store_first(dx.data + p * dx.pitch + c, left, g * scale)
-            earlier = 0 if start == first else left
-            store_first(target + c, left, total + load_first(target + c, earlier))
-            store_first(target + sums.pitch + c, left, weighted + load_first(target + sums.pitch + c, earlier))
+            for p in range(start, min(end, start + _PIXEL_BLOCK)):
+                value = stream_load(x.data + p * x.pitch + c, rest, x.pitch)
+                g = stream_load(dy.data + p * dy.pitch + c, rest, dy.pitch)
+                g = gradient(post_op.activation, post_op.slope, value * scale + shift, g)
+                total, weighted = total + g, weighted + g * (value - center)
+                if not_null(dx.data):
+                    store_first(dx.data + p * dx.pitch + c, rest, g * scale)
+            previous = 0 if start == first else rest
+            store_first(target + c, rest, total + load_first(target + c, previous))
+            store_first(target + sums.pitch + c, rest, weighted + load_first(target + sums.pitch + c, previous))
 
 
 @kernel
-def fold_gradients(
+def reduce_gradients(
     job: int,
-    scratch: Floats,
     channels: Channels,
     sums: Sums,
     summed: int,
@@ -247,68 +236,61 @@ def fold_gradients(
     scale_gradients: Floats,
     bias_gradients: Floats,
 ) -> None:
-    """The sums have `summed` channels. `count` is 0 without batch statistics; a gradient is null if it is frozen."""
+    """Reduce partial sums of `summed` channels. `count` is 0 without batch statistics; a frozen gradient is null."""
     for c in range(job * CHANNELS_PER_JOB, min(channels.used, (job + 1) * CHANNELS_PER_JOB)):
         total, weighted = _totals(sums, c, summed, channels.used)
-        if given(bias_gradients):
+        if not_null(bias_gradients):
             bias_gradients[c] += total
-        if given(scale_gradients):
-            scale_gradients[c] += weighted * statistics.gain[c]
+        if not_null(scale_gradients):
+            scale_gradients[c] += weighted * statistics.inv_std[c]
         if count:
-            _repeat(statistics.tilt, c, channels, -scale[c] * statistics.curvature[c] * weighted)
-            _repeat(statistics.offset, c, channels, -scale[c] * total / count)
+            _repeat(statistics.dx_slope, c, channels, -scale[c] * statistics.variance_factor[c] * weighted)
+            _repeat(statistics.dx_offset, c, channels, -scale[c] * total / count)
 
 
 @inline
-def _through_statistics(statistics: Statistics, c: int, x: Vec) -> Vec:
-    return load(statistics.tilt + c) * (x - load(statistics.mean + c)) + load(statistics.offset + c)
+def _statistics_term(statistics: Statistics, c: int, x: Vec) -> Vec:
+    return load(statistics.dx_slope + c) * (x - load(statistics.mean + c)) + load(statistics.dx_offset + c)
 
 
 @kernel
-def respond_backward(
+def activation_backward(
     job: int,
-    scratch: Floats,
     x: TensorView,
     dy: TensorView,
-    response: ScaleBiasActivation,
+    post_op: ScaleBiasActivation,
     statistics: Statistics,
     dx: TensorView,
     accumulate: bool,
     per_job: int,
 ) -> None:
-    """`dx` may be `x`."""
+    """Backpropagate through the activation and batch norm. `dx` may alias `x`."""
     first, end = pixel_span(x, job, per_job)
     for p in range(first, end):
         for c in range(0, x.c, LANES):
-            left, scale, target = x.c - c, load(response.scale + c), dx.data + p * dx.pitch + c
-            value = stream(x.data + p * x.pitch + c, left, x.pitch)
-            g = stream(dy.data + p * dy.pitch + c, left, dy.pitch)
-            g = gradient(response.activation, response.slope, value * scale + load(response.shift + c), g)
-            g = g * scale + _through_statistics(statistics, c, value)
-            store_first(target, left, g + load_first(target, left) if accumulate else g)
+            rest, scale, target = x.c - c, load(post_op.scale + c), dx.data + p * dx.pitch + c
+            value = stream_load(x.data + p * x.pitch + c, rest, x.pitch)
+            g = stream_load(dy.data + p * dy.pitch + c, rest, dy.pitch)
+            g = gradient(post_op.activation, post_op.slope, value * scale + load(post_op.shift + c), g)
+            g = g * scale + _statistics_term(statistics, c, value)
+            store_first(target, rest, g + load_first(target, rest) if accumulate else g)
 
 
 @kernel
-def respond_and_pool_backward(
-    job: int,
-    scratch: Floats,
-    x: TensorView,
-    winners: TensorView,
-    dy: TensorView,
-    response: ScaleBiasActivation,
-    statistics: Statistics,
+def activate_and_pool_backward(
+    job: int, x: TensorView, pooled_x: TensorView, dy: TensorView, post_op: ScaleBiasActivation, statistics: Statistics
 ) -> None:
-    """One pooled row. The gradient replaces `x`."""
+    """Backpropagate one pooled row, and overwrite `x` with its gradient."""
     image, row = job // dy.h, job % dy.h
     for column in range(dy.w):
         for c in range(0, x.c, LANES):
-            left, scale = x.c - c, load(response.scale + c)
-            best = load_first(pixel(winners, image, row, column) + c, left)
-            g = load_first(pixel(dy, image, row, column) + c, left) * scale
-            g = where(best * scale + load(response.shift + c) > 0.0, g, g * response.slope)
+            rest, scale = x.c - c, load(post_op.scale + c)
+            best = load_first(pixel(pooled_x, image, row, column) + c, rest)
+            g = load_first(pixel(dy, image, row, column) + c, rest) * scale
+            g = where(best * scale + load(post_op.shift + c) > 0.0, g, g * post_op.slope)
             for cell in range(4):
                 target = pixel(x, image, 2 * row + cell // 2, 2 * column + cell % 2) + c
-                value = stream(target, left, x.pitch)
-                won = value == best
-                store_first(target, left, where(won, g, 0.0) + _through_statistics(statistics, c, value))
-                g = where(won, 0.0, g)
+                value = stream_load(target, rest, x.pitch)
+                is_max = value == best
+                store_first(target, rest, where(is_max, g, 0.0) + _statistics_term(statistics, c, value))
+                g = where(is_max, 0.0, g)

@@ -1,71 +1,70 @@
-"""Kernels on packed filters: turning them around for the data gradient, and summing partial gradients."""
+"""Kernels on packed weights: transposing them for the data gradient, masking them, and summing partial gradients."""
 
-from darknetpy.backends.cpu.kernels.gemm import PackedWeights, multiply
+from darknetpy.backends.cpu.kernels.gemm import PackedWeights, matmul
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, copy_floats
 from darknetpy.backends.cpu.microkernel import Microkernel
-from darknetpy.jit.kernel import Floats, Ints, inline, kernel
+from darknetpy.jit.kernel import Floats, Ints, ceil_div, inline, kernel
 from darknetpy.jit.simd import load, store, transpose_block, where
 from darknetpy.jit.target import LANES
 
 
 @inline
 def _transpose_panel(
-    target: Floats, width: int, bank: PackedWeights, group: int, panel: int, tap: int, channel: int
+    target: Floats, width: int, weights: PackedWeights, group: int, panel: int, tap: int, channel: int
 ) -> None:
-    """One tap of one panel, for `width` channels from `channel` on, as [filter][width]."""
-    source = bank.data + (((group * bank.panels + panel) * bank.taps + tap) * bank.channels + channel) * bank.width
-    filters = min(bank.width, bank.filters - panel * bank.width)
+    """Transpose one tap of one panel into [filter][width], for `width` channels starting at `channel`."""
+    row = ((group * weights.panels + panel) * weights.taps + tap) * weights.channels + channel
+    source = weights.data + row * weights.width
+    filters = min(weights.width, weights.filters - panel * weights.width)
     for c in range(0, width, LANES):
         for f in range(0, filters, LANES):
             transpose_block(
-                (source + c * bank.width + f, bank.width, bank.channels - channel - c, LANES),
+                (source + c * weights.width + f, weights.width, weights.channels - channel - c, LANES),
                 (target + f * width + c, width, filters - f, LANES),
             )
 
 
 @kernel
-def transpose_bank(
-    job: int, scratch: Floats, bank: PackedWeights, turned: PackedWeights, taps: Ints, lanewise: bool
-) -> None:
-    """Swap channels and filters, keeping the given taps. A job is a panel of the turned bank."""
-    group, channel = job // turned.panels, job % turned.panels * turned.width
-    for tap in range(turned.taps):
-        target = turned.data + (job * turned.taps + tap) * turned.channels * turned.width
-        if lanewise:
-            copy_floats(target, bank.data + (group * bank.taps + taps[tap]) * LANES, LANES)
+def transpose_weights(job: int, weights: PackedWeights, transposed: PackedWeights, taps: Ints, depthwise: bool) -> None:
+    """Swap channels with filters, keeping only the given taps. A job writes one panel of `transposed`."""
+    group, channel = job // transposed.panels, job % transposed.panels * transposed.width
+    for tap in range(transposed.taps):
+        target = transposed.data + (job * transposed.taps + tap) * transposed.channels * transposed.width
+        if depthwise:
+            copy_floats(target, weights.data + (group * weights.taps + taps[tap]) * LANES, LANES)
             continue
-        for panel in range(bank.panels):
-            rows = target + panel * bank.width * turned.width
-            _transpose_panel(rows, turned.width, bank, group, panel, taps[tap], channel)
+        for panel in range(weights.panels):
+            rows = target + panel * weights.width * transposed.width
+            _transpose_panel(rows, transposed.width, weights, group, panel, taps[tap], channel)
 
 
 @kernel
 def dense_data_gradient(
     job: int,
     scratch: Floats,
-    tile: Microkernel,
+    ukernel: Microkernel,
     dy: TensorView,
-    bank: PackedWeights,
+    weights: PackedWeights,
     dx: TensorView,
     pixels: Ints,
-    counting: Ints,
+    iota: Ints,
     accumulate: bool,
 ) -> None:
-    """For few pixels and many weights: each block of weights is turned in the cache, and read from memory once."""
-    panels = -(-bank.channels // tile.width)
-    group, channel = job // panels, job % panels * tile.width
-    c = (dx.data + group * bank.channels + channel, counting, dx.pitch)
-    for panel in range(bank.panels):
-        _transpose_panel(scratch, tile.width, bank, group, panel, 0, channel)
-        start = panel * bank.width
-        a = (dy.data + group * bank.filters + start, pixels, counting)
-        sizes = (dy.n * dy.h * dy.w, min(bank.width, bank.filters - start), min(tile.width, bank.channels - channel))
-        following = bank.data + ((group * bank.panels + panel + 1) * bank.channels + channel) * bank.width
-        multiply(tile, c, a, scratch, sizes, accumulate + panel, (following, 16))
+    """Compute dx for few pixels and many weights. Each block is transposed in the cache, so it is read only once."""
+    panels = ceil_div(weights.channels, ukernel.nr)
+    group, channel = job // panels, job % panels * ukernel.nr
+    c = (dx.data + group * weights.channels + channel, iota, dx.pitch)
+    for panel in range(weights.panels):
+        _transpose_panel(scratch, ukernel.nr, weights, group, panel, 0, channel)
+        start = panel * weights.width
+        a = (dy.data + group * weights.filters + start, pixels, iota)
+        depth, columns = min(weights.width, weights.filters - start), min(ukernel.nr, weights.channels - channel)
+        upcoming = weights.data + ((group * weights.panels + panel + 1) * weights.channels + channel) * weights.width
+        matmul(ukernel, c, a, scratch, (dy.n * dy.h * dy.w, depth, columns), accumulate + panel, (upcoming, 16))
 
 
 @kernel
-def add_parts(job: int, scratch: Floats, total: Floats, parts: Floats, count: int, size: int, per_job: int) -> None:
+def add_parts(job: int, total: Floats, parts: Floats, count: int, size: int, per_job: int) -> None:
     for i in range(job * per_job, min(size, (job + 1) * per_job), LANES):
         value = load(total + i)
         for part in range(count):
@@ -74,10 +73,10 @@ def add_parts(job: int, scratch: Floats, total: Floats, parts: Floats, count: in
 
 
 @kernel
-def keep_linked(
-    job: int, scratch: Floats, source: Floats, mask: Floats, target: Floats, accumulate: bool, size: int, per_job: int
+def apply_mask(
+    job: int, source: Floats, mask: Floats, target: Floats, accumulate: bool, size: int, per_job: int
 ) -> None:
-    """Copy what a connection table links. To accumulate is to move: the source is left clear for the next pass."""
+    """Copy the weights that a connection table keeps. `accumulate` adds them instead, and clears the source."""
     for i in range(job * per_job, min(size, (job + 1) * per_job), LANES):
         value = where(load(mask + i) > 0.0, load(source + i), 0.0)
         if accumulate:
@@ -87,11 +86,11 @@ def keep_linked(
 
 
 @kernel
-def gather_sums(job: int, scratch: Floats, source: Floats, places: Ints, terms: int, target: Floats, size: int) -> None:
-    """Each value is the sum of `terms` of the source's. A place of -1 adds nothing."""
+def gather_sums(job: int, source: Floats, indices: Ints, terms: int, target: Floats, size: int) -> None:
+    """Set each target value to the sum of `terms` source values, listed in `indices`. An index of -1 adds nothing."""
     for i in range(size):
         total = 0.0
         for term in range(i * terms, (i + 1) * terms):
-            if places[term] >= 0:
-                total += source[places[term]]
+            if indices[term] >= 0:
+                total += source[indices[term]]
         target[i] = total

@@ -1,11 +1,11 @@
-"""Kernels that change a map's height and width."""
+"""Kernels that change a tensor's height and width: pooling, upsampling, im2col and col2im."""
 
 import math
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, pixel, stream
-from darknetpy.jit.kernel import Floats, inline, kernel
-from darknetpy.jit.pointers import given
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, pixel, stream_load
+from darknetpy.jit.kernel import Floats, ceil_div, inline, kernel
+from darknetpy.jit.pointers import not_null
 from darknetpy.jit.simd import load_first, maximum, splat, store_first, where
 from darknetpy.jit.target import LANES
 
@@ -29,13 +29,13 @@ def _cells(window: Window, x: TensorView, row: int, column: int) -> tuple[int, i
 
 @inline
 def _image_and_channels(job: int, channels: int) -> tuple[int, int, int]:
-    blocks = -(-channels // CHANNEL_BLOCK)
+    blocks = ceil_div(channels, CHANNEL_BLOCK)
     start = job % blocks * CHANNEL_BLOCK
     return job // blocks, start, min(channels, start + CHANNEL_BLOCK)
 
 
 @kernel
-def max_pool(job: int, scratch: Floats, x: TensorView, window: Window, y: TensorView) -> None:
+def max_pool(job: int, x: TensorView, window: Window, y: TensorView) -> None:
     image, row = job // y.h, job % y.h
     for column in range(y.w):
         top, bottom, left, right = _cells(window, x, row, column)
@@ -44,26 +44,19 @@ def max_pool(job: int, scratch: Floats, x: TensorView, window: Window, y: Tensor
             for i in range(top, bottom):
                 line = pixel(x, image, i, 0) + c
                 for j in range(left, right):
-                    best = maximum(best, stream(line + j * x.pitch, x.c - c, x.pitch))
+                    best = maximum(best, stream_load(line + j * x.pitch, x.c - c, x.pitch))
             store_first(pixel(y, image, row, column) + c, x.c - c, best)
 
 
 @kernel
 def max_pool_backward(
-    job: int,
-    scratch: Floats,
-    x: TensorView,
-    window: Window,
-    y: TensorView,
-    dy: TensorView,
-    dx: TensorView,
-    accumulate: bool,
+    job: int, x: TensorView, window: Window, y: TensorView, dy: TensorView, dx: TensorView, accumulate: bool
 ) -> None:
-    """Windows may overlap, so a job has a block of one image's channels to itself."""
+    """Route each gradient to its window's first maximum. Windows can overlap, so jobs split by image and channel."""
     image, start, end = _image_and_channels(job, x.c)
-    tiled = (window.h, window.w, x.h, x.w) == (window.stride_y, window.stride_x, y.h * window.h, y.w * window.w)
-    tiled = tiled and window.top == window.left == 0  # each cell is in exactly one window, so nothing needs clearing
-    cleared = x.h if accumulate or tiled else 0
+    disjoint = (window.h, window.w, x.h, x.w) == (window.stride_y, window.stride_x, y.h * window.h, y.w * window.w)
+    disjoint = disjoint and window.top == window.left == 0  # each pixel is in one window, so none needs clearing
+    cleared = x.h if accumulate or disjoint else 0
     for row in range(y.h):
         reached = x.h if row == y.h - 1 else _cells(window, x, row, 0)[1]
         for p in range(cleared * x.w, reached * x.w):
@@ -72,20 +65,20 @@ def max_pool_backward(
         for column in range(y.w):
             top, bottom, left, right = _cells(window, x, row, column)
             for c in range(start, end, LANES):
-                best = stream(pixel(y, image, row, column) + c, end - c, y.pitch)
-                g = stream(pixel(dy, image, row, column) + c, end - c, dy.pitch)
+                best = stream_load(pixel(y, image, row, column) + c, end - c, y.pitch)
+                g = stream_load(pixel(dy, image, row, column) + c, end - c, dy.pitch)
                 for i in range(top, bottom):
                     for j in range(left, right):
-                        won = stream(pixel(x, image, i, j) + c, end - c, x.pitch) == best
+                        is_max = stream_load(pixel(x, image, i, j) + c, end - c, x.pitch) == best
                         target = pixel(dx, image, i, j) + c
-                        earlier = stream(target, 0 if tiled and not accumulate else end - c, dx.pitch)
-                        store_first(target, end - c, earlier + where(won, g, 0.0))
-                        g = where(won, 0.0, g)
+                        previous = stream_load(target, 0 if disjoint and not accumulate else end - c, dx.pitch)
+                        store_first(target, end - c, previous + where(is_max, g, 0.0))
+                        g = where(is_max, 0.0, g)
 
 
 @inline
 def _double_row(source: Floats, x: TensorView, scale: float, upper: Floats, y: TensorView) -> None:
-    """Pixels of one vector at most would spend more time in loops than in loads."""
+    """Upsample a row by 2. This fast path is for pixels of at most one vector, where loop overhead would dominate."""
     lower = upper + y.w * y.pitch
     for column in range(x.w):
         value, left = load_first(source + column * x.pitch, x.c) * scale, 2 * column * y.pitch
@@ -100,17 +93,14 @@ def _halve_row(upper: Floats, x: TensorView, scale: float, target: Floats, y: Te
     for column in range(y.w):
         a = upper + 2 * column * x.pitch
         b = a + x.w * x.pitch
-        total = (load_first(a, x.c) + load_first(a + x.pitch, x.c)) + (
-            load_first(b, x.c) + load_first(b + x.pitch, x.c)
-        )
-        store_first(target + column * y.pitch, x.c, total * scale)
+        above = load_first(a, x.c) + load_first(a + x.pitch, x.c)
+        below = load_first(b, x.c) + load_first(b + x.pitch, x.c)
+        store_first(target + column * y.pitch, x.c, (above + below) * scale)
 
 
 @kernel
-def upsample(
-    job: int, scratch: Floats, x: TensorView, stride: int, scale: float, y: TensorView, accumulate: bool, rows: int
-) -> None:
-    """A job is `rows` rows of `x`, counted over all images."""
+def upsample(job: int, x: TensorView, stride: int, scale: float, y: TensorView, accumulate: bool, rows: int) -> None:
+    """Repeat each pixel `stride` times in both directions. A job takes `rows` rows of `x`, counted over all images."""
     for row in range(job * rows, min((job + 1) * rows, x.n * x.h)):
         if stride == 2 and x.c <= LANES and not accumulate:
             _double_row(pixel(x, 0, row, 0), x, scale, pixel(y, 0, 2 * row, 0), y)
@@ -121,21 +111,18 @@ def upsample(
                 for _ in range(stride):
                     for c in range(0, x.c, LANES):
                         value = load_first(source + c, x.c - c) * scale
-                        store_first(
-                            target + c, x.c - c, value + load_first(target + c, x.c - c) if accumulate else value
-                        )
+                        value = value + load_first(target + c, x.c - c) if accumulate else value
+                        store_first(target + c, x.c - c, value)
                     target = target + y.pitch
                 source = source + x.pitch
 
 
 @kernel
-def sum_blocks(
-    job: int, scratch: Floats, x: TensorView, factor: TensorView, scale: float, y: TensorView, accumulate: bool
-) -> None:
-    """Each pixel of `y` is `scale` times the sum over its block of `x`, or of `x` * `factor` if that is given."""
+def sum_blocks(job: int, x: TensorView, factor: TensorView, scale: float, y: TensorView, accumulate: bool) -> None:
+    """Set each pixel of `y` to `scale` times the sum over its block of `x`, multiplied by `factor` if given."""
     line, start, end = _image_and_channels(job, x.c)
     image, row, h, w = line // y.h, line % y.h, x.h // y.h, x.w // y.w
-    if h == w == 2 and x.c <= LANES and not (accumulate or given(factor.data)):
+    if h == w == 2 and x.c <= LANES and not (accumulate or not_null(factor.data)):
         _halve_row(pixel(x, image, 2 * row, 0), x, scale, pixel(y, image, row, 0), y)
         return
     for column in range(y.w):
@@ -145,7 +132,7 @@ def sum_blocks(
                 row_total = splat(0.0)
                 for j in range(column * w, (column + 1) * w):
                     value = load_first(pixel(x, image, i, j) + c, end - c)
-                    if given(factor.data):
+                    if not_null(factor.data):
                         value = value * load_first(pixel(factor, image, i, j) + c, end - c)
                     row_total = row_total + value
                 total = total + row_total
@@ -157,15 +144,13 @@ def sum_blocks(
 
 @kernel
 def move_patches(
-    job: int, scratch: Floats, x: TensorView, window: Window, rows: int, columns: int, flat: TensorView, back: bool
+    job: int, x: TensorView, window: Window, rows: int, columns: int, flat: TensorView, back: bool
 ) -> None:
-    """im2col of one image into its pixel of `flat`, as [position][tap][channel]; or `back`, col2im, added to `x`."""
+    """Run im2col from one image into its pixel of `flat`, as [position][tap][channel]. `back` adds col2im to `x`."""
     patch = flat.data + job * flat.pitch
     for position in range(rows * columns):
-        top, left = (
-            position // columns * window.stride_y - window.top,
-            position % columns * window.stride_x - window.left,
-        )
+        top = position // columns * window.stride_y - window.top
+        left = position % columns * window.stride_x - window.left
         for i in range(top, top + window.h):
             for j in range(left, left + window.w):
                 cell = pixel(x, job, i, j)
@@ -180,31 +165,31 @@ def move_patches(
 
 
 @kernel
-def average_pool(job: int, scratch: Floats, x: TensorView, window: Window, shares: Floats, y: TensorView) -> None:
-    """One output row. `shares` holds 1 / the divisor of each row of windows, then of each column."""
+def average_pool(job: int, x: TensorView, window: Window, reciprocals: Floats, y: TensorView) -> None:
+    """Compute one output row. `reciprocals` holds 1 / each row's window height, then 1 / each column's width."""
     image, row = job // y.h, job % y.h
     top = row * window.stride_y - window.top
     for column in range(y.w):
-        left, share = column * window.stride_x - window.left, shares[row] * shares[y.h + column]
+        left, reciprocal = column * window.stride_x - window.left, reciprocals[row] * reciprocals[y.h + column]
         for c in range(0, x.c, LANES):
             total = splat(0.0)
             for i in range(max(top, 0), min(top + window.h, x.h)):
                 for j in range(max(left, 0), min(left + window.w, x.w)):
                     total = total + load_first(pixel(x, image, i, j) + c, x.c - c)
-            store_first(pixel(y, image, row, column) + c, x.c - c, total * share)
+            store_first(pixel(y, image, row, column) + c, x.c - c, total * reciprocal)
 
 
 @inline
-def _covering(place: int, size: int, stride: int, count: int) -> tuple[int, int]:
-    """The range of windows that hold a place, which is counted from the start of the padding."""
-    return max((place - size) // stride + 1, 0), min(place // stride + 1, count)
+def _covering(position: int, size: int, stride: int, count: int) -> tuple[int, int]:
+    """Return the range of windows that contain `position`, which counts from the start of the padding."""
+    return max((position - size) // stride + 1, 0), min(position // stride + 1, count)
 
 
 @kernel
 def average_pool_backward(
-    job: int, scratch: Floats, dy: TensorView, window: Window, shares: Floats, dx: TensorView, accumulate: bool
+    job: int, dy: TensorView, window: Window, reciprocals: Floats, dx: TensorView, accumulate: bool
 ) -> None:
-    """One input row. Each cell gathers from its windows, so jobs never write to the same place."""
+    """Compute one row of `dx`. Each pixel gathers from its windows, so no two jobs write to the same address."""
     image, row = job // dx.h, job % dx.h
     top, bottom = _covering(row + window.top, window.h, window.stride_y, dy.h)
     for column in range(dx.w):
@@ -214,5 +199,6 @@ def average_pool_backward(
             total = load_first(target, dx.c - c if accumulate else 0)
             for i in range(top, bottom):
                 for j in range(left, right):
-                    total = total + load_first(pixel(dy, image, i, j) + c, dx.c - c) * (shares[i] * shares[dy.h + j])
+                    reciprocal = reciprocals[i] * reciprocals[dy.h + j]
+                    total = total + load_first(pixel(dy, image, i, j) + c, dx.c - c) * reciprocal
             store_first(target, dx.c - c, total)

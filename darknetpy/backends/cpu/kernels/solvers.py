@@ -1,4 +1,4 @@
-"""Passes over the arenas. An update is one pass, which also clears the gradients."""
+"""Kernels over whole parameter arenas. The optimizer step is one pass, which also clears the gradients."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ DARKNET, SGD, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM = map(int, Method)
 
 
 class ParamSpan(NamedTuple):
-    """The arenas that the method keeps no history in are null."""
+    """One range of parameters in each arena. Optimizer state that the method does not use is null."""
 
     values: Floats
     gradients: Floats
@@ -28,8 +28,8 @@ class Rule(NamedTuple):
     decay: float
     l1: bool
     mu: float
-    fade: float  # 1 - mu, which is too inexact if taken in float32
-    square_fade: float  # 1 - rho
+    one_minus_beta1: float  # 1 - mu, passed in because float32 would compute it too inexactly
+    one_minus_beta2: float  # 1 - rho
     epsilon: float
 
 
@@ -45,25 +45,25 @@ def _momentum_step(rule: Rule, momentum: Floats, g: Vec) -> Vec:
 @inline
 def _adaptive_step(rule: Rule, momentum: Floats, squares: Floats, g: Vec) -> Vec:
     s = load(squares)
-    s = s + g * g if rule.method == ADAGRAD else s + (g * g - s) * rule.square_fade
+    s = s + g * g if rule.method == ADAGRAD else s + (g * g - s) * rule.one_minus_beta2
     store(squares, s)
     if rule.method == ADADELTA:
         m = load(momentum)
         d = g * sqrt((m + rule.epsilon) / (s + rule.epsilon))
-        store(momentum, m + (d * d - m) * rule.fade)
+        store(momentum, m + (d * d - m) * rule.one_minus_beta1)
         return d * rule.lr
     if rule.method == ADAM:
-        g = load(momentum) + (g - load(momentum)) * rule.fade
+        g = load(momentum) + (g - load(momentum)) * rule.one_minus_beta1
         store(momentum, g)
     return g * rule.lr / (sqrt(s) + rule.epsilon)
 
 
 @kernel
-def update(job: int, scratch: Floats, s: ParamSpan, rule: Rule) -> None:
+def update(job: int, s: ParamSpan, rule: Rule) -> None:
     for i in range(job * FLOATS_PER_JOB, min(s.size, (job + 1) * FLOATS_PER_JOB), LANES):
         value = load(s.values + i)
-        pull = where(value > 0.0, 1.0, where(splat(0.0) > value, -1.0, 0.0)) if rule.l1 else value
-        g = load(s.gradients + i) * rule.scale + pull * rule.decay
+        decay_term = where(value > 0.0, 1.0, where(splat(0.0) > value, -1.0, 0.0)) if rule.l1 else value
+        g = load(s.gradients + i) * rule.scale + decay_term * rule.decay
         if rule.method <= NESTEROV:
             step = _momentum_step(rule, s.momentum + i, g)
         else:
@@ -73,8 +73,8 @@ def update(job: int, scratch: Floats, s: ParamSpan, rule: Rule) -> None:
 
 
 @kernel
-def sum_squares(job: int, scratch: Floats, values: Floats, size: int, sums: Floats) -> None:
-    """A vector of sums for each job."""
+def sum_squares(job: int, values: Floats, size: int, sums: Floats) -> None:
+    """Write each job's sum of squares to `sums`, as one vector of partial sums."""
     total = splat(0.0)
     for i in range(job * FLOATS_PER_JOB, min(size, (job + 1) * FLOATS_PER_JOB), LANES):
         total = total + load(values + i) * load(values + i)
@@ -82,7 +82,7 @@ def sum_squares(job: int, scratch: Floats, values: Floats, size: int, sums: Floa
 
 
 @kernel
-def lerp(job: int, scratch: Floats, target: Floats, source: Floats, size: int, share: float) -> None:
+def lerp(job: int, target: Floats, source: Floats, size: int, fraction: float) -> None:
     for i in range(job * FLOATS_PER_JOB, min(size, (job + 1) * FLOATS_PER_JOB), LANES):
         old, new = load(target + i), load(source + i)
-        store(target + i, new if share == 1 else where(old == new, new, old + (new - old) * share))
+        store(target + i, new if fraction == 1 else where(old == new, new, old + (new - old) * fraction))

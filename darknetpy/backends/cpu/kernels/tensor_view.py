@@ -1,4 +1,4 @@
-"""How kernels see tensors."""
+"""The NHWC view through which kernels address tensors, and helpers that load and copy its pixels."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,11 @@ from darknetpy.jit.simd import Vec, load_first, prefetch, store, store_first
 from darknetpy.jit.target import LANES
 
 _PIXELS_AHEAD = 32
-_NEAR_FLOATS = 1 << 20
+_CACHE_FLOATS = 1 << 20
 
 
 class TensorView(NamedTuple):
-    """Channels-last images. `pitch` floats lie between pixels, so a map may be some of a wider map's channels."""
+    """An NHWC tensor. Pixels are `pitch` floats apart, so a view can be a slice of a wider tensor's channels."""
 
     data: Floats
     n: int
@@ -32,8 +32,8 @@ def pixel_span(x: TensorView, job: int, per_job: int) -> tuple[int, int]:
 
 
 @inline
-def stream(pointer: Floats, count: int, pitch: int) -> Vec:
-    """Load part of a pixel in a pass over memory, and ask for the same part of a pixel further on."""
+def stream_load(pointer: Floats, count: int, pitch: int) -> Vec:
+    """Load `count` channels of a pixel, and prefetch the same channels of a later pixel."""
     prefetch(pointer + pitch * _PIXELS_AHEAD)
     return load_first(pointer, count)
 
@@ -51,19 +51,19 @@ def clear_floats(target: Floats, count: int) -> None:
 
 
 @inline
-def is_far(x: TensorView) -> bool:
-    """Whether the map is too large to be in a cache, so that prefetching pays."""
-    return x.n * x.h * x.w * x.pitch > _NEAR_FLOATS
+def is_large(x: TensorView) -> bool:
+    """Return whether the tensor is too large to stay in the cache, so that prefetching pays."""
+    return x.n * x.h * x.w * x.pitch > _CACHE_FLOATS
 
 
 @inline
 def copy_rows(target: Floats, width: int, source: Floats, x: TensorView, rows: int, columns: int) -> None:
     """Gather `columns` values of x's pixels into rows of `width`, padded with 0. May write a vector past the end."""
     pitch = x.pitch
-    if width <= LANES and not is_far(x):
+    if width <= LANES and not is_large(x):
         for row in range(rows):
             store(target + row * width, load_first(source + row * pitch, columns))
     else:
         for row in range(rows):
             for i in range(0, width, LANES):
-                store(target + row * width + i, stream(source + row * pitch + i, columns - i, pitch))
+                store(target + row * width + i, stream_load(source + row * pitch + i, columns - i, pitch))

@@ -1,47 +1,33 @@
 """3x3 convolution and its weight gradient by Winograd's algorithm. Channels and filters are multiples of LANES.
 
-Tiles are taken in groups. A transformed group is laid out as [block of channels][plane][tile][channel].
-A job transforms what it needs into its own scratch memory, unless an earlier step has left it for all jobs to share.
-Transformed filters are four times larger, so large banks are transformed a block at a time, inside the cache.
+Each 6x6 input tile is transformed into 36 values per channel, one in each plane. Each plane is then a GEMM of tiles by
+filters, and the inverse transform gives 4x4 outputs per tile. Tiles are processed in groups, laid out as
+[block of channels][plane][tile][channel]. A job transforms them into its scratch memory, unless an earlier step has
+done so for all jobs. Transformed filters are four times larger, so large ones are transformed in cache-sized blocks.
 """
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels.gemm import (
-    Epilogue,
-    PackedWeights,
-    Split,
-    finish_pixels,
-    is_unfinished,
-    multiply,
-    place_in,
-    prefetch_step,
-)
+from darknetpy.backends.cpu.kernels import gemm
+from darknetpy.backends.cpu.kernels import winograd_transforms as transforms
+from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights, matmul
 from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL, moments_of
-from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, is_far, pixel
-from darknetpy.backends.cpu.kernels.winograd_transforms import (
-    Vecs,
-    restore_filter,
-    restore_output,
-    transform_filter,
-    transform_input,
-    transform_output_gradient,
-)
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, is_large, pixel
 from darknetpy.backends.cpu.microkernel import Microkernel
-from darknetpy.jit.kernel import Floats, Ints, Longs, inline, kernel
-from darknetpy.jit.pointers import address, floats_at, given, stack_longs
-from darknetpy.jit.simd import Vec, load, maximum, prefetch, splat, store
+from darknetpy.jit.kernel import Floats, Ints, Longs, ceil_div, inline, kernel
+from darknetpy.jit.pointers import address, floats_at, not_null, stack_longs
+from darknetpy.jit.simd import Vec, Vecs, load, maximum, prefetch, splat, store
 from darknetpy.jit.target import LANES
 
 PLANES = 36
 
 
 class Tiles(NamedTuple):
-    """Images may be tiled as one sheet, with zeros between them. Eight of 13x13 then need 98 tiles, not 128."""
+    """The tiling of a batch. Images may share one canvas, with zeros between: eight of 13x13 need 98 tiles, not 128."""
 
-    down: int  # per image, or on the sheet
+    down: int  # per image, or on the canvas
     across: int
-    sheet_columns: int  # images across the sheet; 0 if there is none
+    canvas_columns: int  # images across the canvas; 0 if there is none
     first: int
     end: int
     per_group: int
@@ -49,7 +35,7 @@ class Tiles(NamedTuple):
 
 
 class Transformed(NamedTuple):
-    """A map and the layout of its transformed tiles."""
+    """A tensor and the layout of its transformed tiles."""
 
     source: TensorView
     side: int  # 6 for an input, 4 for an output's gradient
@@ -70,9 +56,10 @@ def _locate(tiles: Tiles, index: int) -> tuple[int, int, int]:
 def _list_pixels(
     pixels: Longs, x: TensorView, tiles: Tiles, corner: tuple[int, int, int], side: int, outside: Floats
 ) -> None:
+    """Fill `pixels` with the addresses of a tile's pixels, using `outside` for those beyond the image."""
     image, top, left = corner
     for i in range(side):
-        if tiles.sheet_columns == 0:
+        if tiles.canvas_columns == 0:
             line, width = pixel(x, image, top + i, left), x.w if 0 <= top + i < x.h else 0
             for j in range(side):
                 pixels[i * side + j] = address(line + j * x.pitch if 0 <= left + j < width else outside)
@@ -80,8 +67,8 @@ def _list_pixels(
         down, row = divmod(top + i, x.h + 1)
         across, column = divmod(left, x.w + 1)
         for j in range(side):
-            image = down * tiles.sheet_columns + across
-            inside = row < x.h and column < x.w and across < tiles.sheet_columns and image < x.n
+            image = down * tiles.canvas_columns + across
+            inside = row < x.h and column < x.w and across < tiles.canvas_columns and image < x.n
             pixels[i * side + j] = address(pixel(x, image, row, column) if inside else outside)
             across, column = (across + 1, 0) if column == x.w else (across, column + 1)
 
@@ -99,14 +86,14 @@ def _transform_tiles(
             row, channel = target + (block - start) * PLANES * x.plane + t * x.block, block * x.block
             for c in range(0, min(x.block, x.source.c - channel), LANES):
                 if x.side == 6:
-                    transform_input(row + c, x.plane, pixels, channel + c)
+                    transforms.transform_input(row + c, x.plane, pixels, channel + c)
                 else:
-                    transform_output_gradient(row + c, x.plane, pixels, channel + c)
+                    transforms.transform_output_gradient(row + c, x.plane, pixels, channel + c)
 
 
 @inline
 def _prefetch_tiles(x: TensorView, shift: int, tiles: Tiles, first: int, count: int, call: int, calls: int) -> None:
-    """Spread over `calls` calls, fetch the 4x4 pixels of `count` tiles, so that memory works while the tile does."""
+    """Prefetch the 4x4 pixels of `count` tiles, spread over `calls` calls so that the loads overlap with the GEMMs."""
     for line in range(4 * count * call // calls, 4 * count * (call + 1) // calls):
         image, top, left = _locate(tiles, first + line // 4)
         for j in range(4):
@@ -116,8 +103,8 @@ def _prefetch_tiles(x: TensorView, shift: int, tiles: Tiles, first: int, count: 
 
 
 @kernel
-def transform_tiles(job: int, scratch: Floats, x: Transformed, tiles: Tiles, per_job: int) -> None:
-    blocks, jobs_per_group = -(-x.source.c // x.block), -(-tiles.per_group // per_job)
+def transform_tiles(job: int, x: Transformed, tiles: Tiles, per_job: int) -> None:
+    blocks, jobs_per_group = ceil_div(x.source.c, x.block), ceil_div(tiles.per_group, per_job)
     group, t = job // jobs_per_group, job % jobs_per_group * per_job
     first = tiles.first + group * tiles.per_group + t
     target = x.shared + group * blocks * PLANES * x.plane + t * x.block
@@ -125,45 +112,47 @@ def transform_tiles(job: int, scratch: Floats, x: Transformed, tiles: Tiles, per
 
 
 @inline
-def _transform_filters(target: Floats, plane: int, bank: PackedWeights, panel: int, channel: int, count: int) -> None:
-    source = bank.data + (panel * 9 * bank.channels + channel) * bank.width
-    for i in range(0, count * bank.width, LANES):
-        transform_filter(target + i, plane, source + i, bank.channels * bank.width)
+def _transform_filters(
+    target: Floats, plane: int, weights: PackedWeights, panel: int, channel: int, count: int
+) -> None:
+    source = weights.data + (panel * 9 * weights.channels + channel) * weights.width
+    for i in range(0, count * weights.width, LANES):
+        transforms.transform_filter(target + i, plane, source + i, weights.channels * weights.width)
 
 
 @kernel
-def transform_filters(job: int, scratch: Floats, bank: PackedWeights, block: int, plane: int, target: Floats) -> None:
-    """Into [panel][block of channels][plane][channel][tile width]."""
-    blocks = -(-bank.channels // block)
+def transform_filters(job: int, weights: PackedWeights, block: int, plane: int, target: Floats) -> None:
+    """Transform the filters into [panel][block of channels][plane][channel][panel width]."""
+    blocks = ceil_div(weights.channels, block)
     channel = job % blocks * block
-    count = min(block, bank.channels - channel)
-    _transform_filters(target + job * PLANES * plane, plane, bank, job // blocks, channel, count)
+    count = min(block, weights.channels - channel)
+    _transform_filters(target + job * PLANES * plane, plane, weights, job // blocks, channel, count)
 
 
 @inline
-def _respond(value: Vec, response: Vecs) -> Vec:
-    value = value * response[0] + response[1]
-    return maximum(value, value * response[2])
+def _apply_post_op(value: Vec, post_op: Vecs) -> Vec:
+    value = value * post_op[0] + post_op[1]
+    return maximum(value, value * post_op[2])
 
 
 @inline
-def _store_row(pixels: Longs, channel: int, row: Vecs, response: Vecs, accumulate: bool) -> None:
+def _store_row(pixels: Longs, channel: int, row: Vecs, post_op: Vecs, accumulate: bool) -> None:
     for j in range(4):
         target = floats_at(pixels[j]) + channel
-        store(target, row[j] + load(target) if accumulate else _respond(row[j], response))
+        store(target, row[j] + load(target) if accumulate else _apply_post_op(row[j], post_op))
 
 
 @inline
-def _store_pooled(pixels: Longs, channel: int, upper: Vecs, lower: Vecs, response: Vecs) -> None:
+def _store_pooled(pixels: Longs, channel: int, upper: Vecs, lower: Vecs, post_op: Vecs) -> None:
     for j in range(2):
-        left = maximum(_respond(upper[2 * j], response), _respond(lower[2 * j], response))
-        right = maximum(_respond(upper[2 * j + 1], response), _respond(lower[2 * j + 1], response))
+        left = maximum(_apply_post_op(upper[2 * j], post_op), _apply_post_op(lower[2 * j], post_op))
+        right = maximum(_apply_post_op(upper[2 * j + 1], post_op), _apply_post_op(lower[2 * j + 1], post_op))
         store(floats_at(pixels[j]) + channel, maximum(left, right))
 
 
 @inline
 def _tile_sums(pixels: Longs, channel: int, outside: Floats, origin: Vec) -> tuple[Vec, Vec, int]:
-    """The sums of the pixels' distances from the origin and of their squares, and the number of pixels."""
+    """Return the sum of the pixels' offsets from `origin`, the sum of their squares, and the number of pixels."""
     total, squares, count = splat(0.0), splat(0.0), 16
     for i in range(4):
         row_total, row_squares = splat(0.0), splat(0.0)
@@ -179,7 +168,7 @@ def _tile_sums(pixels: Longs, channel: int, outside: Floats, origin: Vec) -> tup
 
 @inline
 def _add_moments(moments: Floats, pitch: int, pixels: Longs, channel: int, outside: Floats) -> None:
-    """The origin is the mean of the first tile that has pixels."""
+    """Add a tile to batch norm's moments. Their origin is the mean of the first tile that has pixels."""
     if moments[COUNT * pitch] == 0:
         total, squares, count = _tile_sums(pixels, channel, outside, splat(0.0))
         store(moments + ORIGIN * pitch, total / max(count, 1))
@@ -195,110 +184,109 @@ def _store_tile(
     tiles: Tiles,
     index: int,
     span: tuple[int, int],
-    products: tuple[Floats, int],
-    finish: Epilogue,
-    spare: Floats,
+    gemm_output: tuple[Floats, int],
+    epilogue: Epilogue,
+    sink: Floats,
     moments: Floats,
 ) -> None:
-    (image, top, left), (start, count), (m, plane) = _locate(tiles, index), span, products
-    pixels, shrink, outside = stack_longs(), 2 if finish.pooled else 1, spare + -start
+    (image, top, left), (start, count), (m, plane) = _locate(tiles, index), span, gemm_output
+    pixels, shrink, outside = stack_longs(), 2 if epilogue.pooled else 1, sink + -start
     _list_pixels(pixels, y, tiles, (image, top // shrink, left // shrink), 4 // shrink, outside)
     for j in range(0, count, LANES):
-        out, channel = restore_output(m + j, plane), start + j
-        response = (splat(1.0), splat(0.0), splat(1.0))
-        if given(finish.response.scale):
-            scale, shift = finish.response.scale + channel, finish.response.shift + channel
-            response = (load(scale), load(shift), splat(finish.response.slope))
-        if finish.pooled:
-            _store_pooled(pixels, channel, out[0], out[1], response)
-            _store_pooled(pixels + 2, channel, out[2], out[3], response)
+        out, channel = transforms.restore_output(m + j, plane), start + j
+        post_op = (splat(1.0), splat(0.0), splat(1.0))
+        if not_null(epilogue.post_op.scale):
+            scale, shift = epilogue.post_op.scale + channel, epilogue.post_op.shift + channel
+            post_op = (load(scale), load(shift), splat(epilogue.post_op.slope))
+        if epilogue.pooled:
+            _store_pooled(pixels, channel, out[0], out[1], post_op)
+            _store_pooled(pixels + 2, channel, out[2], out[3], post_op)
             continue
-        _store_row(pixels, channel, out[0], response, finish.accumulate)
-        _store_row(pixels + 4, channel, out[1], response, finish.accumulate)
-        _store_row(pixels + 8, channel, out[2], response, finish.accumulate)
-        _store_row(pixels + 12, channel, out[3], response, finish.accumulate)
-        if given(finish.moments.data):
-            _add_moments(moments + j, finish.moments.pitch, pixels, channel, outside)
-    if is_unfinished(finish):
+        _store_row(pixels, channel, out[0], post_op, epilogue.accumulate)
+        _store_row(pixels + 4, channel, out[1], post_op, epilogue.accumulate)
+        _store_row(pixels + 8, channel, out[2], post_op, epilogue.accumulate)
+        _store_row(pixels + 12, channel, out[3], post_op, epilogue.accumulate)
+        if not_null(epilogue.moments.data):
+            _add_moments(moments + j, epilogue.moments.pitch, pixels, channel, outside)
+    if gemm.needs_epilogue_pass(epilogue):
         for i in range(min(4, y.h - top)):
             first = (image * y.h + top + i) * y.w + left
-            finish_pixels(finish, y.data + first * y.pitch + start, y.pitch, first, min(4, y.w - left), start, count)
+            target = y.data + first * y.pitch + start
+            gemm.apply_epilogue(epilogue, target, y.pitch, first, min(4, y.w - left), start, count)
 
 
 @kernel
 def convolve_tiles(
     job: int,
     scratch: Floats,
-    tile: Microkernel,
+    ukernel: Microkernel,
     x: Transformed,
     tiles: Tiles,
-    bank: PackedWeights,
+    weights: PackedWeights,
     filters: Floats,
     y: TensorView,
-    finish: Epilogue,
-    split: Split,
-    counting: Ints,
+    epilogue: Epilogue,
+    grid: JobGrid,
+    iota: Ints,
 ) -> None:
-    """`filters` is the transformed bank, or null to transform it on the way."""
-    group, first_panel = place_in(split, job)
+    """Convolve one group of tiles. `filters` holds the transformed weights, or is null to transform them here."""
+    group, first_panel = gemm.locate_job(grid, job)
     first = group * tiles.per_group
-    count, width, blocks = min(tiles.per_group, tiles.end - first), bank.width, -(-bank.channels // x.block)
+    count, width, blocks = min(tiles.per_group, tiles.end - first), weights.width, ceil_div(weights.channels, x.block)
     m_plane, u_plane = tiles.per_group * width + LANES, x.block * width + LANES
     m = scratch + width
     own_filters = m + PLANES * m_plane
     v = x.shared + group * blocks * PLANES * x.plane
-    if not given(x.shared):
-        v = own_filters + (0 if given(filters) else PLANES * u_plane)
+    if not not_null(x.shared):
+        v = own_filters + (0 if not_null(filters) else PLANES * u_plane)
         _transform_tiles(v, x, tiles, first, count, 0, blocks)
-    far = (is_far(x.source) or is_far(y)) and not (given(x.shared) or finish.pooled)
-    step = prefetch_step(tile, count, width if given(filters) else width // 4)
-    for panel in range(first_panel, min(first_panel + split.panels_per_block, bank.panels)):
+    prefetching = (is_large(x.source) or is_large(y)) and not (not_null(x.shared) or epilogue.pooled)
+    step = gemm.prefetch_step(ukernel, count, width if not_null(filters) else width // 4)
+    for panel in range(first_panel, min(first_panel + grid.panels_per_block, weights.panels)):
         for block in range(blocks):
             channel = block * x.block
-            depth, u = min(x.block, bank.channels - channel), filters + (panel * blocks + block) * PLANES * u_plane
-            if not given(filters):
+            depth, u = min(x.block, weights.channels - channel), filters + (panel * blocks + block) * PLANES * u_plane
+            if not not_null(filters):
                 u = own_filters
-                _transform_filters(u, u_plane, bank, panel, channel, depth)
-            following = panel * 9 * bank.channels + channel + depth + (8 * bank.channels if block == blocks - 1 else 0)
+                _transform_filters(u, u_plane, weights, panel, channel, depth)
+            upcoming = panel * 9 * weights.channels + channel + depth
+            upcoming += 8 * weights.channels if block == blocks - 1 else 0
             for e in range(PLANES):
                 ahead = u + (e + 1) * u_plane
-                if not given(filters):  # a quarter of a tap of the next block
-                    ahead = bank.data + (following + e // 4 * bank.channels + e % 4 * depth // 4) * width
-                a = (v + (block * PLANES + e) * x.plane, x.offsets, counting)
-                c = (m + e * m_plane, counting, width)
-                if far:
-                    call, calls = (panel * blocks + block) * PLANES + e, bank.panels * blocks * PLANES
+                if not not_null(filters):  # a quarter of a tap of the next block
+                    ahead = weights.data + (upcoming + e // 4 * weights.channels + e % 4 * depth // 4) * width
+                a = (v + (block * PLANES + e) * x.plane, x.offsets, iota)
+                c = (m + e * m_plane, iota, width)
+                if prefetching:
+                    call, calls = (panel * blocks + block) * PLANES + e, weights.panels * blocks * PLANES
                     _prefetch_tiles(x.source, 2 - x.padding, tiles, first + count, count, call, calls)
                     _prefetch_tiles(y, 0, tiles, first, count, call, calls)
-                multiply(tile, c, a, u + e * u_plane, (count, depth, width), block, (ahead, step))
-        span = (panel * width, min(width, bank.filters - panel * width))
-        moments = moments_of(finish.moments, group) + span[0]
-        if given(finish.moments.data):
+                matmul(ukernel, c, a, u + e * u_plane, (count, depth, width), block, (ahead, step))
+        span = (panel * width, min(width, weights.filters - panel * width))
+        moments = moments_of(epilogue.moments, group) + span[0]
+        if not_null(epilogue.moments.data):
             for row in range(MOMENT_ROWS):
-                clear_floats(moments + row * finish.moments.pitch, span[1])
+                clear_floats(moments + row * epilogue.moments.pitch, span[1])
         for t in range(count):
-            _store_tile(y, tiles, first + t, span, (m + t * width, m_plane), finish, scratch, moments)
+            _store_tile(y, tiles, first + t, span, (m + t * width, m_plane), epilogue, scratch, moments)
 
 
 @kernel
 def weight_gradient_tiles(
     job: int,
     scratch: Floats,
-    tile: Microkernel,
+    ukernel: Microkernel,
     x: Transformed,
     dy: Transformed,
     tiles: Tiles,
     gradient: PackedWeights,
     parts: int,
-    counting: Ints,
+    iota: Ints,
     accumulate: bool,
 ) -> None:
-    """A job takes one part of the groups, one panel and one block of channels. Each part has a bank of its own."""
-    width, blocks, groups = (
-        gradient.width,
-        -(-gradient.channels // x.block),
-        -(-(tiles.end - tiles.first) // tiles.per_group),
-    )
+    """Compute the weight gradient of one panel and channel block. Each part of the groups has its own output."""
+    width, blocks = gradient.width, ceil_div(gradient.channels, x.block)
+    groups = ceil_div(tiles.end - tiles.first, tiles.per_group)
     block, panel, part = job % blocks, job // blocks % gradient.panels, job // (blocks * gradient.panels)
     channels, columns = min(x.block, gradient.channels - block * x.block), min(width, gradient.filters - panel * width)
     u_plane, first_group = x.block * width + LANES, part * groups // parts
@@ -307,24 +295,24 @@ def weight_gradient_tiles(
         count = min(tiles.per_group, tiles.end - first)
         v = x.shared + (group * blocks + block) * PLANES * x.plane
         m = dy.shared + (group * gradient.panels + panel) * PLANES * dy.plane
-        if not given(x.shared):
+        if not not_null(x.shared):
             v = scratch + PLANES * u_plane
             m = v + PLANES * x.plane
             for side in range(2):
                 target, source, index = (m, dy, panel) if side else (v, x, block)
                 _transform_tiles(target, source, tiles, first, count, index, index + 1)
-        step = prefetch_step(tile, channels, width)
+        step = gemm.prefetch_step(ukernel, channels, width)
         for e in range(PLANES):
-            c, a = (scratch + e * u_plane, counting, width), (v + e * x.plane, counting, x.offsets)
+            c, a = (scratch + e * u_plane, iota, width), (v + e * x.plane, iota, x.offsets)
             b = m + e * dy.plane
-            if not given(x.shared):
+            if not not_null(x.shared):
                 _prefetch_tiles(x.source, 2 - x.padding, tiles, first + count, count, e, PLANES)
                 _prefetch_tiles(dy.source, 0, tiles, first + count, count, e, PLANES)
-            multiply(tile, c, a, b, (channels, count, columns), group - first_group, (b + dy.plane, step))
+            matmul(ukernel, c, a, b, (channels, count, columns), group - first_group, (b + dy.plane, step))
     target = gradient.data + ((part * gradient.panels + panel) * 9 * gradient.channels + block * x.block) * width
     for channel in range(channels):
         for j in range(0, width, LANES):
-            taps = restore_filter(scratch + channel * width + j, u_plane)
+            taps = transforms.restore_filter(scratch + channel * width + j, u_plane)
             for tap in range(9):
                 out = target + (tap * gradient.channels + channel) * width + j
                 value = taps[tap] if j < columns else splat(0.0)

@@ -1,16 +1,14 @@
-"""Winograd's F(4x4, 3x3) transforms, on one vector of channels. 36 products give 16 outputs, in place of 144.
+"""Winograd's F(4x4, 3x3) transforms, on one vector of channels. They give 16 outputs for 36 multiplies, not 144.
 
     y = At ((G w Gt) * (Bt x B)) A           dw = Gt (sum over tiles of (A dy At) * (Bt x B)) G
 
 A transformed tile has its 36 values in planes that lie `plane` floats apart. Pixels are given as tables of addresses,
-so that those outside the image can point at zeros or at a spare buffer.
+so that those outside the image can point at zeros or at a buffer that is never read.
 """
 
 from darknetpy.jit.kernel import Floats, Longs, inline
 from darknetpy.jit.pointers import floats_at
-from darknetpy.jit.simd import Vec, load, store
-
-Vecs = tuple[Vec, ...]
+from darknetpy.jit.simd import Vec, Vecs, load, store
 
 
 @inline
@@ -115,7 +113,7 @@ def transform_filter(target: Floats, plane: int, w: Floats, tap: int) -> None:
 
 @inline
 def restore_output(m: Floats, plane: int) -> tuple[Vecs, ...]:
-    """The four rows of a tile's outputs."""
+    """Apply the inverse transform, and return the four rows of a tile's outputs."""
     step = 6 * plane
     a, b, c = _at(*_load6(m, step)), _at(*_load6(m + plane, step)), _at(*_load6(m + 2 * plane, step))
     d, e, f = _at(*_load6(m + 3 * plane, step)), _at(*_load6(m + 4 * plane, step)), _at(*_load6(m + 5 * plane, step))
@@ -129,7 +127,7 @@ def restore_output(m: Floats, plane: int) -> tuple[Vecs, ...]:
 
 @inline
 def restore_filter(u: Floats, plane: int) -> Vecs:
-    """A filter's gradient, tap by tap."""
+    """Apply the inverse transform, and return a filter's gradient, tap by tap."""
     step = 6 * plane
     a, b, c = _gt(*_load6(u, step)), _gt(*_load6(u + plane, step)), _gt(*_load6(u + 2 * plane, step))
     d, e, f = _gt(*_load6(u + 3 * plane, step)), _gt(*_load6(u + 4 * plane, step)), _gt(*_load6(u + 5 * plane, step))

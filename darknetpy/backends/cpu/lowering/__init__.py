@@ -1,1 +1,1 @@
-"""From a graph to a plan: fusing operations, choosing algorithms and block sizes, and deriving the backward pass."""
+"""Lower a graph to a plan: fuse operations, choose algorithms and block sizes, and derive the backward pass."""

@@ -1,4 +1,4 @@
-"""Dense and local layers as im2col, then one matrix product per position, which is a grouped 1x1 convolution."""
+"""Rewrite dense and locally connected layers as im2col followed by a grouped 1x1 convolution."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from darknetpy.graph.ops import Bias, Convolution, Dense, Local
 
 @dataclass(frozen=True)
 class Patches(Op):
-    """im2col into one pixel per image, as [position][tap][channel]."""
+    """im2col, with each image's result stored in one pixel as [position][tap][channel]."""
 
     window: Window
     rows: int
@@ -23,13 +23,13 @@ class Patches(Op):
 
 @dataclass(frozen=True)
 class Unflatten(Op):
-    """From one pixel of [position][channel] back to a map."""
+    """A reshape from one pixel of [position][channel] back to height and width."""
 
     shape: Shape
 
 
 @dataclass(frozen=True)
-class PatchProduct(Convolution):
+class PatchMatmul(Convolution):
     taps: int = 1  # the file orders a patch by channel, then tap
 
 
@@ -63,15 +63,15 @@ def _dense(graph: Graph, node: Node, outputs: int) -> None:
     _, h, w = x.shape
     if h * w > 1:
         x = graph.apply(Patches(Window(h, w, 1, 1, 0, 0), 1, 1), x)
-    graph.nodes.append(Node(PatchProduct(outputs, (1, 1), taps=h * w), (x,), node.params, node.output, node.layer))
+    graph.nodes.append(Node(PatchMatmul(outputs, (1, 1), taps=h * w), (x,), node.params, node.output, node.layer))
 
 
 def _local(graph: Graph, node: Node, op: Local) -> None:
     shape, (weights, biases) = node.output.shape, node.params
     window = Window(op.size, op.size, op.stride, op.stride, op.padding, op.padding)
     flat = graph.apply(Patches(window, shape.h, shape.w), *node.inputs)
-    product = PatchProduct(shape.size, (1, 1), groups=shape.h * shape.w, taps=op.size**2)
-    flat = graph.apply(PositionBias(op.filters), graph.apply(product, flat, params=[weights]), params=[biases])
+    matmul = PatchMatmul(shape.size, (1, 1), groups=shape.h * shape.w, taps=op.size**2)
+    flat = graph.apply(PositionBias(op.filters), graph.apply(matmul, flat, params=[weights]), params=[biases])
     graph.nodes.append(Node(Unflatten(shape), (flat,), (), node.output, node.layer))
 
 
@@ -86,8 +86,8 @@ def parameter_layouts(graph: Graph) -> dict[Param, Layout]:
             layouts[node.params[0]] = Matrix(node.op.filters, node.params[0].size)
         elif isinstance(node.op, Convolution):
             layout = filters_of(node.op, node.inputs[0].shape)
-            # Groups of one channel need no reordering, and would be taken for depthwise ones, packed otherwise.
-            if isinstance(node.op, PatchProduct) and (layout.channels > node.op.taps or layout.groups == 1):
+            # Groups of one channel need no reordering, and would be mistaken for depthwise filters.
+            if isinstance(node.op, PatchMatmul) and (layout.channels > node.op.taps or layout.groups == 1):
                 layout = Filters(layout.groups, layout.filters, layout.channels // node.op.taps, node.op.taps)
             if layouts.setdefault(node.params[0], layout) != layout:
                 raise DarknetError(f"layer {node.layer} shares weights with a layer of other groups; make them equal")

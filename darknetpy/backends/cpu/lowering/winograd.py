@@ -1,15 +1,15 @@
-"""When to use Winograd's algorithm, and its groups, blocks and jobs."""
+"""Decide when to use Winograd's algorithm, and plan its tile groups, channel blocks and jobs."""
 
 from typing import Any
 
 from darknetpy.backends.cpu.kernels import winograd
-from darknetpy.backends.cpu.kernels.activations import RECTIFIER
-from darknetpy.backends.cpu.kernels.gemm import Epilogue, Split
+from darknetpy.backends.cpu.kernels.activations import LEAKY_RELU
+from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.kernels.winograd import PLANES, Tiles, Transformed
 from darknetpy.backends.cpu.lowering.direct import Geometry
-from darknetpy.backends.cpu.lowering.epilogue import summed_parts, with_moments
-from darknetpy.backends.cpu.microkernel import tile
+from darknetpy.backends.cpu.lowering.epilogue import partial_gradients, with_moments
+from darknetpy.backends.cpu.microkernel import get_microkernel
 from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.memory import aligned_zeros, temporary
@@ -17,13 +17,13 @@ from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.target import LANES
 
 _MIN_CHANNELS = 16
-_SHEET_SHARE = 0.97  # of the tiles, below which a sheet pays for its slower addressing
+_CANVAS_FRACTION = 0.97  # a canvas is slower to address, so it must cut the tiles to this fraction
 _FILTER_TRANSFORM_COST = 200  # in multiply-adds
-_LARGE_BANK = 256 * 256  # channels times filters, from which filters are transformed inside the cache
-_SMALL_GRADIENT = 64 * 64  # and up to which a weight gradient's jobs transform their own tiles
+_LARGE_WEIGHTS = 256 * 256  # channels * filters; from this size, each job transforms its filters in the cache
+_SMALL_GRADIENT = 64 * 64  # channels * filters; up to this size, each weight gradient job transforms its own tiles
 _GROUP_FLOATS = 3 << 10  # of one plane of a job's own tiles
-_TILES_BESIDE_LARGE_BANK = 48
-_LARGE_BANK_BLOCK = 32
+_LARGE_WEIGHTS_TILES = 48
+_LARGE_WEIGHTS_BLOCK = 32
 _GRADIENT_BLOCK = 64
 _GRADIENT_TILES = 128
 _GRADIENT_TILES_IN_SCRATCH = 24
@@ -36,19 +36,19 @@ def _tile_grid(output: tuple[int, int]) -> tuple[int, int]:
 def suits(g: Geometry, batch: int) -> bool:
     filters, (down, across) = g.filters, _tile_grid(g.output)
     plain = g.size == (3, 3) and g.stride == g.dilation == (1, 1) and filters.groups == 1 and not g.planar
-    whole = all(count >= _MIN_CHANNELS and count % LANES == 0 for count in (filters.channels, filters.filters))
-    products = PLANES * batch * down * across + _FILTER_TRANSFORM_COST
-    return plain and whole and products < 0.8 * 9 * batch * g.output[0] * g.output[1]
+    aligned = all(count >= _MIN_CHANNELS and count % LANES == 0 for count in (filters.channels, filters.filters))
+    multiplies = PLANES * batch * down * across + _FILTER_TRANSFORM_COST
+    return plain and aligned and multiplies < 0.8 * 9 * batch * g.output[0] * g.output[1]
 
 
-def _tiles(plan: Plan, g: Geometry, batch: int, as_sheet: bool = True) -> Tiles:
-    """The tiling with the fewest tiles, not yet in groups."""
+def _tiles(plan: Plan, g: Geometry, batch: int, allow_canvas: bool = True) -> Tiles:
+    """Return the tiling with the fewest tiles, not yet divided into groups."""
     (h, w), (down, across) = g.output, _tile_grid(g.output)
     zeros = plan.constant(0.0, max(g.filters.channels, g.filters.filters))
     choices = [Tiles(down, across, 0, 0, batch * down * across, 0, zeros)]
-    for columns in range(1, batch + 1) if as_sheet and g.padding == (1, 1) else ():
+    for columns in range(1, batch + 1) if allow_canvas and g.padding == (1, 1) else ():
         down, across = _tile_grid((ceil_div(batch, columns) * (h + 1) - 1, columns * (w + 1) - 1))
-        if down * across < _SHEET_SHARE * choices[0].end:
+        if down * across < _CANVAS_FRACTION * choices[0].end:
             choices.append(Tiles(down, across, columns, 0, down * across, 0, zeros))
     return min(choices, key=lambda tiles: tiles.end)
 
@@ -70,59 +70,60 @@ def _shared(plan: Plan, x: Transformed, tiles: Tiles) -> Transformed:
     return x
 
 
-def _transformed_filters(plan: Plan, filters: Filters, weights: Any, block: int, once: bool) -> Any:
-    bank = filters.bank(weights)
-    jobs, plane = bank.panels * ceil_div(bank.channels, block), block * bank.width + LANES
-    target = (aligned_zeros if once else temporary)(jobs * PLANES * plane)
-    plan.launch(winograd.transform_filters, jobs, bank, block, plane, target, preparation=once)
+def _transformed_filters(plan: Plan, filters: Filters, weights: Any, block: int, prepack: bool) -> Any:
+    packed = filters.packed(weights)
+    jobs, plane = packed.panels * ceil_div(packed.channels, block), block * packed.width + LANES
+    target = (aligned_zeros if prepack else temporary)(jobs * PLANES * plane)
+    plan.launch(winograd.transform_filters, jobs, packed, block, plane, target, prepack=prepack)
     return target
 
 
 def convolve(
-    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, finish: Epilogue, constant: bool
+    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, epilogue: Epilogue, prepack: bool
 ) -> Epilogue:
-    """`constant` weights change only between passes that prepare again."""
-    plain = finish.response.activation == RECTIFIER and finish.residual is NULL and not finish.pooled
-    bank, tiles = g.filters.bank(weights), _tiles(plan, g, y.n, as_sheet=plain)
-    product, count = tile(bank.width), tiles.end
-    if bank.channels * bank.filters >= _LARGE_BANK or count <= _TILES_BESIDE_LARGE_BANK:
-        groups, per_group = plan.partition(count, _TILES_BESIDE_LARGE_BANK + product.height, bank.panels)
+    """Plan a convolution. With `prepack`, the transformed filters may be kept until the weights change."""
+    plain = epilogue.post_op.activation == LEAKY_RELU and epilogue.residual is NULL and not epilogue.pooled
+    packed, tiles = g.filters.packed(weights), _tiles(plan, g, y.n, allow_canvas=plain)
+    ukernel, count = get_microkernel(packed.width), tiles.end
+    if packed.channels * packed.filters >= _LARGE_WEIGHTS or count <= _LARGE_WEIGHTS_TILES:
+        groups, per_group = plan.partition(count, _LARGE_WEIGHTS_TILES + ukernel.mr, packed.panels)
         tiles = tiles._replace(per_group=per_group)
-        inputs = _shared(plan, _layout(plan, x, 6, g.padding[0], _LARGE_BANK_BLOCK, tiles), tiles)
-        filters, split = NULL, Split(groups, bank.panels, 1, True)
-        own_floats = PLANES * (inputs.block * bank.width + LANES)
+        inputs = _shared(plan, _layout(plan, x, 6, g.padding[0], _LARGE_WEIGHTS_BLOCK, tiles), tiles)
+        filters, grid = NULL, JobGrid(groups, packed.panels, 1, True)
+        own_floats = PLANES * (inputs.block * packed.width + LANES)
     else:
-        fitting = max(_GROUP_FLOATS // (bank.channels + bank.width), 2 * product.height)
-        groups, per_group = plan.partition(count, fitting, multiple=product.height)
+        fitting = max(_GROUP_FLOATS // (packed.channels + packed.width), 2 * ukernel.mr)
+        groups, per_group = plan.partition(count, fitting, multiple=ukernel.mr)
         tiles = tiles._replace(per_group=per_group)
-        inputs = _layout(plan, x, 6, g.padding[0], min(bank.channels, 128), tiles)
-        filters = _transformed_filters(plan, g.filters, weights, inputs.block, constant)
-        split, own_floats = Split(groups, 1, bank.panels, False), _group_floats(inputs)
-    finish = with_moments(finish, groups, y.c)
-    scratch = bank.width + PLANES * (per_group * bank.width + LANES) + own_floats
-    arguments = product, inputs, tiles, bank, filters, y, finish, split, plan.table((max(per_group, inputs.block), 1))
-    plan.launch(winograd.convolve_tiles, groups * split.blocks, *arguments, scratch=scratch)
-    return finish
+        inputs = _layout(plan, x, 6, g.padding[0], min(packed.channels, 128), tiles)
+        filters = _transformed_filters(plan, g.filters, weights, inputs.block, prepack)
+        grid, own_floats = JobGrid(groups, 1, packed.panels, False), _group_floats(inputs)
+    epilogue = with_moments(epilogue, groups, y.c)
+    scratch = packed.width + PLANES * (per_group * packed.width + LANES) + own_floats
+    iota = plan.table((max(per_group, inputs.block), 1))
+    arguments = ukernel, inputs, tiles, packed, filters, y, epilogue, grid, iota
+    plan.launch(winograd.convolve_tiles, groups * grid.blocks, *arguments, scratch=scratch)
+    return epilogue
 
 
 def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, gradient: Any) -> None:
-    bank = g.filters.bank(gradient)
-    block, small = min(bank.channels, _GRADIENT_BLOCK), bank.channels * bank.filters <= _SMALL_GRADIENT
+    packed = g.filters.packed(gradient)
+    block, small = min(packed.channels, _GRADIENT_BLOCK), packed.channels * packed.filters <= _SMALL_GRADIENT
     tiles = _tiles(plan, g, dy.n)
-    count, jobs = tiles.end, ceil_div(bank.channels, block) * bank.panels
+    count, jobs = tiles.end, ceil_div(packed.channels, block) * packed.panels
     groups = ceil_div(count, _GRADIENT_TILES_IN_SCRATCH if small else _GRADIENT_TILES)
     tiles = tiles._replace(per_group=ceil_div(count, groups))
-    inputs, outputs = _layout(plan, x, 6, g.padding[0], block, tiles), _layout(plan, dy, 4, 0, bank.width, tiles)
-    sums = PLANES * (block * bank.width + LANES)
-    counting = plan.table((block, 1))
+    inputs, outputs = _layout(plan, x, 6, g.padding[0], block, tiles), _layout(plan, dy, 4, 0, packed.width, tiles)
+    sums = PLANES * (block * packed.width + LANES)
+    iota = plan.table((block, 1))
 
     def launch(v: Transformed, m: Transformed, tiles: Tiles, target: Any, parts: int, scratch: int) -> None:
-        arguments = tile(bank.width), v, m, tiles, bank._replace(data=target), parts, counting, parts == 1
+        arguments = get_microkernel(packed.width), v, m, tiles, packed._replace(data=target), parts, iota, parts == 1
         plan.launch(winograd.weight_gradient_tiles, parts * jobs, *arguments, scratch=scratch)
 
     if small or jobs < plan.threads:
         parts = min(ceil_div(count, tiles.per_group), 2 * plan.threads)
-        with summed_parts(plan, gradient, parts) as target:
+        with partial_gradients(plan, gradient, parts) as target:
             launch(inputs, outputs, tiles, target, parts, sums + PLANES * (inputs.plane + outputs.plane))
         return
     for first in range(0, count, tiles.per_group):  # a group at a time, so that it stays in the last-level cache
