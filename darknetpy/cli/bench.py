@@ -16,7 +16,8 @@ def bench(
 ) -> None:
     """Time each layer of CFG with random weights. CFG is a cfg file, a run folder or the name of a bundled cfg.
 
-    FLOPs are counted as for direct convolution, so a layer that uses Winograd's algorithm can exceed 100% of the peak.
+    FLOPs are counted as for direct convolution, so a layer that uses Winograd's algorithm can appear to exceed the
+    processor's peak FLOP rate.
     """
     from darknetpy.formats.cfg import read_cfg
     from darknetpy.network.model import build_model

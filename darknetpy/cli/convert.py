@@ -39,7 +39,7 @@ def _means(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     "--to",
     "target",
     type=click.Choice(TARGETS, case_sensitive=False),
-    help="A Darknet fork, a YOLO version or onnx. Use darknetpy to import a Caffe model.",
+    help="A Darknet fork, a YOLO version or onnx. To import a Caffe model, give --to darknetpy.",
 )
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The output folder.")
 @click.option("--classes", type=click.IntRange(1, 1 << 20), metavar="N", help="Resize the heads for N classes.")
@@ -50,7 +50,7 @@ def _means(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     "--as-of",
     type=click.DateTime(["%Y-%m-%d"]),
     metavar="YYYY-MM-DD",
-    help="For an old cfg: interpret it as the --dialect fork of Darknet did on this date.",
+    help="Read an old cfg as Darknet did on this date. --dialect selects the fork.",
 )
 @names_option
 @click.option("--scale", type=Number(0, min_open=True), metavar="S", help="Caffe: multiply the 0-255 pixels by S.")

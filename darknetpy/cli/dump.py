@@ -16,7 +16,7 @@ from darknetpy.cli.options import net_options, split_model
     "labels",
     multiple=True,
     metavar="CLASS|FILE",
-    help="Also write the gradients of the loss. Give one per image: a class number, or a label file for a detector.",
+    help="Also write the loss's gradients. Repeat it for each image: a class number, or a detector's label file.",
 )
 @click.option(
     "--gradient",

@@ -26,7 +26,8 @@ POSITIVE = Number(0, min_open=True)
     "--weights-names",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Class names of --weights. Classes also in DATA keep their weights.  [default: a .names file beside them]",
+    help="The class names that --weights was trained on. A class that is also in DATA keeps its pretrained weights."
+    "  [default: a .names file beside --weights]",
 )
 @click.option("--out", metavar="DIR", help="The run folder.  [default: weights/<cfg name>]")
 @click.option("--max-batches", type=click.IntRange(1), metavar="N", help="Train for N steps.")
@@ -38,7 +39,7 @@ POSITIVE = Number(0, min_open=True)
     type=click.Choice(["cfg", "fast"]),
     default="cfg",
     show_default=True,
-    help="'cfg' uses the cfg's own settings; 'fast' replaces them to learn the most in a short time.",
+    help="'cfg' uses the cfg's own settings; 'fast' uses settings that are tuned for short runs.",
 )
 @click.option("--patience", type=click.IntRange(0), metavar="N", help="Stop after N validations without improvement.")
 @overrides_option
@@ -57,9 +58,9 @@ POSITIVE = Number(0, min_open=True)
 def train(ctx: click.Context, resume: str | None, device: str, threads: int | None, **run: Any) -> None:
     """Train the net CFG on the dataset DATA, which is a folder, a .data file, a data.yaml or a COCO JSON file.
 
-    CFG is a file, the name of a bundled cfg, or a run folder, whose best weights are then trained further.
+    CFG is a file, the name of a bundled cfg, or a run folder. With a run folder, training starts from its best weights.
     A copy of the cfg is adapted to the dataset and saved in the run folder; your own file is never changed.
-    Without --minutes, --epochs or --max-batches, the cfg's max_batches sets the length. Ctrl-C, SIGTERM and SIGHUP
+    Without --minutes, --epochs or --max-batches, it trains for the cfg's max_batches steps. Ctrl-C, SIGTERM and SIGHUP
     save the run and stop it.
     """
     started = time.monotonic()

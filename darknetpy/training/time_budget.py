@@ -42,31 +42,31 @@ class TimeBudget:
     def __init__(self, started: float, checkpoints: Checkpoints, sizes: InputSizes, validator: Validator) -> None:
         self.checkpoints, self.sizes, self.validator, self.ranks = checkpoints, sizes, validator, validator.ranks
         self.trainer, self.record = checkpoints.trainer, checkpoints.record
-        self.first_update = self.trainer.update  # where this process took over
-        self._zero = started - self.record.seconds  # the time of earlier processes counts too
+        self.first_update = self.trainer.update  # above 0 in a resumed run
+        self._run_start = started - self.record.seconds  # includes the time spent before a resume
         self._original_schedule = replace(self.trainer.options, **self.record.recipe)
         self._recent: deque[float] = deque(maxlen=RECENT_UPDATES)  # seconds per step, scaled to the full input size
-        self._guess = 0.0  # stands in for them until a step has been timed
+        self._estimated_seconds = 0.0  # seconds per step, used until a step has been timed
         self._timed_seconds = 0.0
         self._has_forecast = False
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._zero
+        return time.monotonic() - self._run_start
 
     @property
     def seconds_per_update(self) -> float:
-        return max(fmean(self._recent) if self._recent else self._guess, 1e-6)
+        return max(fmean(self._recent) if self._recent else self._estimated_seconds, 1e-6)
 
     def add_update(self, seconds: float) -> None:
         self._recent.append(seconds / self.sizes.relative_cost(self.trainer.update - 1))
         self._timed_seconds += self._recent[-1]
 
     def measure_costs(self) -> None:
-        """Time a validation, estimate a step from it, and validate on fewer images if the time limit demands it."""
+        """Time validation, use that to estimate a step's time, and validate on fewer images if time is short."""
         validator, record, all_images = self.validator, self.record, self.validator.images
         validator.measure_cost()
-        self._guess = validator.seconds_per_batch * len(self.trainer.passes) * FORWARD_PASSES_PER_UPDATE
+        self._estimated_seconds = validator.seconds_per_batch * len(self.trainer.passes) * FORWARD_PASSES_PER_UPDATE
         if record.minutes:
             validator.shrink_to(VALIDATION_SHARE * 60 * record.minutes)
             # A resumed run scores the same images, or its scores could not be compared with the best so far.
@@ -77,17 +77,18 @@ class TimeBudget:
     def plan(self) -> None:
         """Stretch the schedule to the number of steps that the time limit still allows."""
         done, sizes = self.trainer.update, self.sizes
-        saving = 1.5 * self.checkpoints.cost + min(self.checkpoints.chart_cost, 1.0)
-        finishing = 1.3 * (self.validator.cost + saving) + SECONDS_TO_EXIT  # with margins, so as not to overrun
-        available = 60 * self.record.minutes - self.elapsed - finishing - max(self._recent, default=self._guess)
-        for _ in range(2):  # with a growing input, the cost of a step depends on the run's length
+        save_seconds = 1.5 * self.checkpoints.cost + min(self.checkpoints.chart_cost, 1.0)
+        reserved = 1.3 * (self.validator.cost + save_seconds) + SECONDS_TO_EXIT  # with margins, so as not to overrun
+        slowest_step = max(self._recent, default=self._estimated_seconds)
+        seconds_left = 60 * self.record.minutes - self.elapsed - reserved - slowest_step
+        for _ in range(2):  # with `grow_from`, each step's input size depends on the run's length, so iterate
             seconds_each = self.seconds_per_update * sizes.mean_cost(done, sizes.updates)
-            sizes.updates = done + max(int(available / (OVERHEAD * seconds_each)), 0)
+            sizes.updates = done + max(int(seconds_left / (OVERHEAD * seconds_each)), 0)
         sizes.updates = self.ranks.broadcast(sizes.updates)
         self.trainer.reschedule(stretched(self._original_schedule, sizes.updates, frozenset(self.record.kept)))
 
     def has_time_to_validate(self, last_validated: int) -> bool:
-        """Return whether the last validation, and the final one, are both far enough away to afford another."""
+        """Return whether enough steps have passed since the previous validation, and enough remain, to run another."""
         done, seconds = self.trainer.update, (self.validator.cost + self.checkpoints.cost) / VALIDATION_SHARE
         affordable_gap = seconds / self.seconds_per_update / self.sizes.relative_cost(done)
         gap = max(affordable_gap, self.trainer.options.max_batches / MAX_VALIDATIONS, 1)
@@ -106,8 +107,9 @@ class TimeBudget:
         if self._has_forecast or is_early or not left:
             return
         self._has_forecast = True
-        growth = self.sizes.mean_area(done, done + left) / self.sizes.mean_area(self.first_update, done)
-        seconds = self._training_seconds_left() * growth + self.validator.cost + SECONDS_TO_EXIT
+        # With multi-scale training, the remaining steps may use larger or smaller inputs than those timed so far.
+        area_ratio = self.sizes.mean_area(done, done + left) / self.sizes.mean_area(self.first_update, done)
+        seconds = self._training_seconds_left() * area_ratio + self.validator.cost + SECONDS_TO_EXIT
         hint = "; --minutes M fits the whole schedule into M minutes" if seconds > LONG_RUN_SECONDS else ""
         log.info(f"The {done + left} steps will take about {duration(self.elapsed + seconds)} in all{hint}")
 

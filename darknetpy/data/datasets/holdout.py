@@ -25,8 +25,8 @@ MAX_HELD_OUT = 2000
 def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) -> Dataset:
     """Hold out part of the training images if there is no validation split.
 
-    `earlier` is the record of the run whose weights training starts from. Its held-out images are held out again,
-    and those that it trained on are not.
+    `earlier` is the record of the run whose weights training starts from. The images that it held out are chosen
+    first, and those that it trained on are chosen only if no others can be.
     """
     if dataset.names_validation_split or not dataset.splits.get("train"):
         return dataset
@@ -43,9 +43,9 @@ def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) 
 
 
 def without_leaks(dataset: Dataset) -> Dataset:
-    """Keep each image in one split: the test split before the validation split, and that before the training split.
+    """Keep each image in one split only: test if it is there, or else validation, or else training.
 
-    A split that repeats most of the training images is no split of its own, so there the training split keeps them.
+    If a test or validation split repeats over half of the training images, those count as training images instead.
     """
     keys = identities(dataset.splits)
     train, splits = {keys[sample] for sample in dataset.split("train")}, dict(dataset.splits)
@@ -62,7 +62,7 @@ def without_leaks(dataset: Dataset) -> Dataset:
 
 
 def as_recorded(dataset: Dataset, record: SplitRecord) -> Dataset:
-    """Split the dataset as the run with this record did. An image that is new stays in the split that it lies in."""
+    """Split the dataset as the run with this record did. Images added since then stay in their own split."""
     dataset = without_leaks(dataset)
     if dataset.names_validation_split:
         return dataset
@@ -109,17 +109,17 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
         name = "valid"  # the folder itself is a test split
     if name is None:
         name = "valid" if dataset.names_validation_split or not _scores_test_split(dataset, record) else "test"
-    is_pooled = name != "test" and not dataset.names_validation_split and "train" in dataset.splits
-    samples = list(dict.fromkeys(dataset.split("train" if is_pooled else name)))
+    train_includes_valid = name != "test" and not dataset.names_validation_split and "train" in dataset.splits
+    samples = list(dict.fromkeys(dataset.split("train" if train_includes_valid else name)))
     trained = record.among(samples, "train") if record else set()
     if name == "train":
-        return [sample for sample in samples if sample in trained or not (trained and is_pooled)]
+        return [sample for sample in samples if sample in trained or not (trained and train_includes_valid)]
     if 0 < len(trained) < len(samples):
         log.info(f"{dataset.source}: {len(trained)} images were trained on, so only --split all scores them")
         return [sample for sample in samples if sample not in trained]
     if trained:
         warn("the model was trained on all of these images, so new ones will score lower", dataset.source)
-    elif is_pooled and not record:
+    elif train_includes_valid and not record:
         log.info(
             f"{dataset.source}: there is no validation split and no record of what the model was trained on, "
             "so every image is scored, training images included if there are any"
@@ -134,7 +134,10 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
 
 
 def _scores_test_split(dataset: Dataset, record: SplitRecord | None) -> bool:
-    """Tell whether to score the test split. A run's own held-out images are preferred, except in an IDX dataset."""
+    """Return whether to score the test split rather than the images that the run held out.
+
+    An IDX dataset, such as MNIST, has a standard test split, so that is preferred.
+    """
     if "test" not in dataset.splits:
         return False
     return dataset.is_idx or not (record and record.among(dataset.splits.get("train", ()), "valid"))
@@ -143,7 +146,11 @@ def _scores_test_split(dataset: Dataset, record: SplitRecord | None) -> bool:
 def _hold_out(
     groups: Sequence[list[Sample]], trained: Collection[Sample] = (), preferred: Collection[Sample] = ()
 ) -> set[Sample]:
-    """Choose each class's share of validation images, in whole groups where possible, and never over half a class."""
+    """Choose each class's share of validation images, and never over half a class.
+
+    A group holds the copies of one photo, and is kept together where possible. Groups in `preferred` are chosen first,
+    and groups with an image in `trained` are never chosen.
+    """
     sizes = Counter(sample.label for group in groups for sample in group)
     share = min(HELD_OUT_SHARE, MAX_HELD_OUT / sizes.total())
     half = {label: size // 2 for label, size in sizes.items()}
@@ -161,13 +168,13 @@ def _hold_out(
         return taken[label] < 0.75 * wanted[label]
 
     ordered = sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group)))
-    free = [group for group in ordered if not any(sample in trained for sample in group)]
-    take(free, wanted)
-    # A class whose groups are all larger than its share gives the smallest one, or failing that, single images.
+    eligible = [group for group in ordered if not any(sample in trained for sample in group)]
+    take(eligible, wanted)
+    # If a class is still short, hold out its smallest groups even beyond its share, and then single images.
     if any(map(is_short, sizes)):
-        take((group for group in sorted(free, key=len) if any(is_short(sample.label) for sample in group)), half)
+        take((group for group in sorted(eligible, key=len) if any(is_short(sample.label) for sample in group)), half)
         short = set(filter(is_short, sizes))
-        singles = [[sample] for group in free for sample in group if sample.label in short]
+        singles = [[sample] for group in eligible for sample in group if sample.label in short]
         take(sorted(singles, key=_shuffled_position), wanted)
     return held
 

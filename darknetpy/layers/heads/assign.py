@@ -1,7 +1,7 @@
 """Matching ground-truth boxes to predictions.
 
 A prediction is the output for one anchor in one grid cell of one image. Its entries are a box, an objectness and the
-class scores. `by_anchor` views a head's output with one prediction per index, and everything here indexes that view.
+class scores. The indices here refer to the `by_anchor` view of a head's output: (image, row, column, anchor, entry).
 """
 
 from collections.abc import Iterator
@@ -46,9 +46,9 @@ class Assignments(NamedTuple):
             return
         prediction = np.ravel_multi_index(self.predictions, [field.max() + 1 for field in self.predictions])
         order = np.argsort(prediction, kind="stable")
-        rank = np.arange(len(order)) - np.searchsorted(prediction[order], prediction[order])
-        for number in range(rank.max() + 1):
-            yield order[rank == number]
+        occurrence = np.arange(len(order)) - np.searchsorted(prediction[order], prediction[order])
+        for number in range(occurrence.max() + 1):
+            yield order[occurrence == number]
 
 
 def by_anchor(output: np.ndarray, anchors: int) -> np.ndarray:
@@ -71,7 +71,8 @@ def cells_of(points: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, n
 def best_matches(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> tuple[Assignments, np.ndarray]:
     """Match each predicted box to the ground-truth box with the highest IoU, if that IoU is above `min_iou`.
 
-    `boxes` has the axes (4, image, row, column, anchor). Ties go to the first box. Return the matches and their IoUs.
+    Return the matches and their IoUs. `boxes` has the axes (4, image, row, column, anchor). Ties go to the first
+    ground-truth box.
     """
     flat = boxes.reshape(4, boxes.shape[1], -1)
     found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, boxes.dtype))]
@@ -81,7 +82,7 @@ def best_matches(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> tuple
         found.append((prediction[above], truth_index[above], iou[above]))
     prediction, truth_index, iou = (np.concatenate(parts) for parts in zip(*found, strict=True))
     order = np.lexsort((truth_index, -iou, prediction))
-    best = order[np.diff(prediction[order], prepend=-1) != 0]
+    best = order[np.diff(prediction[order], prepend=-1) != 0]  # each prediction's first pair has its highest IoU
     image, row, column, anchor = np.unravel_index(prediction[best], boxes.shape[1:])
     return Assignments(image, row, column, anchor, truth_index[best]), iou[best]
 
@@ -89,8 +90,9 @@ def best_matches(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> tuple
 def _candidate_pairs(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield batches of (flat prediction index, ground-truth index) that include every pair with IoU above `min_iou`.
 
-    Such a prediction is at most 1 / min_iou times as wide as the ground truth, and overlaps it by at least `min_iou` of
-    the greater width. That bounds the distance between their centres, which is ten times cheaper to test than IoU.
+    In such a pair, the prediction is at most 1 / min_iou times as wide as the ground truth, and the two overlap by at
+    least `min_iou` of the greater width; likewise for heights. That bounds the distance between their centres, which is
+    ten times cheaper to test than IoU. The bound is widened slightly to allow for rounding.
     """
     _, batch, count = boxes.shape
     max_distance = 1.001 * (1 - min_iou) * max(1, 0.5 / min_iou) if min_iou > 0 else np.inf

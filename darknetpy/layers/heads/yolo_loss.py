@@ -1,11 +1,11 @@
 """The loss that [yolo] and [Gaussian_yolo] share.
 
 Darknet defines this loss by the gradient that it writes, and later writes depend on earlier ones. The order is:
-1. Every prediction gets the objectness gradient of background.
-2. Predictions whose IoU with a ground-truth box is above `ignore_thresh` lose that gradient again.
+1. Every prediction is treated as background: its objectness is trained toward 0.
+2. Predictions whose IoU with a ground-truth box is above `ignore_thresh` are exempted from step 1.
 3. Those above `truth_thresh` are trained as positives.
 4. The predictions assigned to each ground-truth box get box, objectness and class gradients.
-5. A prediction that is trained on several classes has its box gradient divided by their number.
+5. A prediction that is trained on several classes has its box gradient divided by the number of those classes.
 """
 
 from typing import Generic, TypeVar
@@ -17,13 +17,13 @@ from darknetpy.layers.heads.base import LossContext, sum_of_squares
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.heads.yolo_base import YoloBase
 
-MIN_CLASS_TO_IGNORE = 0.25
+MIN_CLASS_TO_IGNORE = 0.25  # a prediction is ignored only if one of its class scores is above this
 
 HeadT = TypeVar("HeadT", bound=YoloBase)
 
 
 class YoloLoss(Generic[HeadT]):
-    """Computes one mini-batch's cost and gradient. `values` and `grad` are `by_anchor` views."""
+    """Computes one mini-batch's cost and gradient. `values` and `grad` view the output and gradient `by_anchor`."""
 
     def __init__(self, head: HeadT, output: np.ndarray, targets: Targets, context: LossContext) -> None:
         self.head = head
@@ -89,7 +89,7 @@ class YoloLoss(Generic[HeadT]):
         self.grad[assigned.at(self.objectness)] = self.class_weights(assigned) * self.objectness_grad(assigned, 1)
 
     def write_class_grad(self, assigned: Assignments) -> None:
-        """Write the class gradients. Where the true class has one already, only that class's gradient is replaced."""
+        """Write the class gradients. If an earlier assignment wrote the true class's, replace only that one."""
         true = np.arange(len(assigned.truth_index)), self.truth.class_id[assigned.truth_index]
         values, earlier = self.values[assigned.at(self.classes)], self.grad[assigned.at(self.classes)]
         has_earlier = earlier[true] != 0
@@ -99,6 +99,7 @@ class YoloLoss(Generic[HeadT]):
         self.has_grad[assigned.predictions] = True
 
     def first_class_grad(self, values: np.ndarray, true: tuple[np.ndarray, ...], true_grad: np.ndarray) -> np.ndarray:
+        """Return the gradients of all classes, for predictions whose true class has no gradient yet."""
         grad = values - self.head.label_smooth_eps / 2
         grad[true] = true_grad * (self.head.cls_normalizer if self.head.counters_per_class else 1)
         return grad
@@ -107,6 +108,7 @@ class YoloLoss(Generic[HeadT]):
         """Divide each prediction's box gradient by the number of classes that it is trained toward."""
         predictions = np.nonzero(self.needs_averaging())
         rows = self.grad[predictions]
+        # A negative gradient raises a class score, so it marks a class that the prediction is trained toward.
         rows[:, self.box] /= np.maximum(np.count_nonzero(rows[:, self.classes] < 0, axis=1), 1)[:, None]
         self.grad[predictions] = rows
 

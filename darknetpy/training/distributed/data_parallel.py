@@ -1,7 +1,7 @@
 """Data-parallel training: each rank computes some of a step's mini-batches, and all end with the same weights.
 
-Gradients are all-reduced in buckets while the last backward pass is still running. Changes to batch norm's rolling
-statistics are summed with the weights that they would have had if one process had run the mini-batches in order.
+Gradients are all-reduced in buckets while the last backward pass is still running. Each rank's change to batch norm's
+rolling statistics is decayed before the sum, so the result is as if one process had run the mini-batches in order.
 """
 
 import hashlib
@@ -24,6 +24,8 @@ BUCKET_FLOATS = 1 << 20
 
 
 class Bucket(NamedTuple):
+    """A slice of the gradients that is all-reduced at once, when the backward pass has finished `first_layer`."""
+
     first_layer: int
     span: slice
 
@@ -75,17 +77,18 @@ class DataParallelTrainer(Trainer):
     def _accumulate(self, mini_batches: Iterable[MiniBatch], on_layer: OnLayer | None = None) -> float:
         net, ranks, waiting = self.net, self._ranks, deque(self._buckets)
 
-        def send_after(layer: int) -> None:
+        def reduce_layers_after(layer: int) -> None:
             while waiting and waiting[0].first_layer > layer:
                 ranks.start_sum(net.store.map_gradients(waiting.popleft().span))
             ranks.advance_sums()
 
         before = self._statistics.read()
-        cost = super()._accumulate(mini_batches, send_after)
-        send_after(-1)
+        cost = super()._accumulate(mini_batches, reduce_layers_after)
+        reduce_layers_after(-1)
         totals = ranks.allreduce(np.append((self._statistics.read() - before) * self._later_decay, cost))
         net.store.unmap_gradients()
-        self._statistics.write(np.where(totals[:-1] == 0, before, before + totals[:-1]))  # -0 + 0 is not -0
+        # Unchanged values are kept bit for bit, because adding 0.0 would turn -0.0 into 0.0.
+        self._statistics.write(np.where(totals[:-1] == 0, before, before + totals[:-1]))
         return float(totals[-1])
 
 
@@ -102,6 +105,7 @@ def check_same_run(ranks: Ranks, net: Network, record: RunRecord) -> None:
     by_epochs = ", by epochs" if record.by_epochs else ""
     flags = f"seed {record.seed}, {record.minutes:g} minutes{by_epochs}, step {record.update}"
     data = f"{record.data_checksum} {net.names}"
+    # Each key ends the error message "rank 0 and rank N ...", which is raised if the ranks differ in its value.
     ranks.check_alike(
         {
             "see different images, labels or class names; give every machine the same data": data,

@@ -33,16 +33,16 @@ class Epilogue(NamedTuple):
     residual_pitch: int
     pooled: bool  # store only the maximum of each 2x2 block
     accumulate: bool  # add to what the output holds
-    moments: Sums  # of the outputs and their squares, for batch norm
+    moments: Sums  # receives the sums of the outputs and of their squares, for batch norm
 
 
 class JobGrid(NamedTuple):
-    """The jobs of a convolution: parts of the pixels by blocks of weight panels."""
+    """The jobs of a convolution. Each job computes one range of pixels (a part) for one block of weight panels."""
 
     parts: int
     blocks: int
     panels_per_block: int
-    block_major: bool  # split large weights among the threads, so that each block stays in one cache
+    block_major: bool  # order the jobs by block, so that each thread keeps its share of large weights in its cache
 
 
 @inline
@@ -55,7 +55,7 @@ def locate_job(grid: JobGrid, job: int) -> tuple[int, int]:
 
 @inline
 def prefetch_step(ukernel: Microkernel, count: int, floats_per_k: int) -> int:
-    """Return the stride that spreads the next block's prefetch over this GEMM, at most a cache line per k."""
+    """Return a stride that spreads the next block's prefetch over this GEMM, at most 16 floats (a cache line) per k."""
     return min(16, floats_per_k * ukernel.mr // max(count, ukernel.mr))
 
 
@@ -69,7 +69,8 @@ def matmul(
     accumulate: int,
     ahead: tuple[Floats, int],
 ) -> None:
-    """Call the microkernel with no epilogue. `sizes` is (M, K, N); `microkernel` describes the other arguments."""
+    """Call the microkernel with no epilogue. `sizes` is (M, K, N), and `ahead` is the prefetch address and stride."""
+    # `microkernel.py` describes the other arguments. Adding 0 widens a bool to an integer.
     call_at(ukernel.address, (*c, *a, b, *sizes, accumulate + 0, floats_at(0), floats_at(0), np.float32(1), *ahead))
 
 
@@ -82,7 +83,10 @@ def needs_epilogue_pass(epilogue: Epilogue) -> bool:
 def apply_epilogue(
     epilogue: Epilogue, y: Floats, pitch: int, first: int, count: int, channel: int, columns: int
 ) -> None:
-    """Apply any other activation than LEAKY_RELU, then the residual. `y` points at `channel` of pixel `first`."""
+    """Apply the activation, unless it is LEAKY_RELU, which the convolution has applied. Then add the residual.
+
+    `y` points at `channel` of pixel `first`.
+    """
     activation, is_dense = epilogue.post_op.activation, pitch == columns
     start = epilogue.residual + first * epilogue.residual_pitch + channel
     if is_dense and (epilogue.residual_pitch == columns or not not_null(epilogue.residual)):

@@ -13,14 +13,14 @@ from darknetpy.jit.target import LANES
 CHANNELS_PER_JOB = 16
 _PIXEL_BLOCK = 32  # pixels that stay in the L1 cache while each vector of channels is summed
 
-# The rows of a part's moments. Sums of raw squares lose the variance when the mean is far from 0, so each part of the
-# pixels picks an origin among its values, and sums the offsets from it (the shifted-data algorithm).
+# A part is the range of pixels that one job sums, and its moments are these four rows. Sums of raw squares lose the
+# variance when the mean is far from 0, so each part sums the offsets from an origin (the shifted-data algorithm).
 TOTAL, SQUARES, ORIGIN, COUNT = range(4)
 MOMENT_ROWS = 4
 
 
 class Sums(NamedTuple):
-    """Per-channel partial sums, one for each part of the pixels, as [part][row][pitch]. Gradients have two rows."""
+    """Per-channel partial sums, as [part][row][pitch]. The rows are the moments, or the two sums of `sum_gradients`."""
 
     data: Floats
     parts: int
@@ -32,13 +32,13 @@ class BatchNormParams(NamedTuple):
     biases: Floats
     rolling_mean: Floats
     rolling_variance: Floats
-    inner_epsilon: float
-    outer_epsilon: float
+    inner_epsilon: float  # added to the variance
+    outer_epsilon: float  # added to the standard deviation
     momentum: float
 
 
 class Statistics(NamedTuple):
-    """Batch norm's backward terms: dx = scale * g + dx_slope * (x - mean) + dx_offset, for g at its output."""
+    """Batch norm's backward terms: dx = scale * g + dx_slope * (x - mean) + dx_offset. g is its output's gradient."""
 
     mean: Floats
     inv_std: Floats  # 1 / (standard deviation + epsilon)
@@ -48,7 +48,7 @@ class Statistics(NamedTuple):
 
 
 class Channels(NamedTuple):
-    """The channel count. Passes treat `repeats` narrow pixels as one, so per-channel arrays are replicated to match."""
+    """The channel count, `used`. To fill a vector, `repeats` pixels act as one, and per-channel arrays repeat too."""
 
     used: int
     repeats: int
@@ -66,7 +66,7 @@ def _median(a: Vec, b: Vec, c: Vec) -> Vec:
 
 @inline
 def store_moments(target: Floats, target_pitch: int, x: Floats, pitch: int, count: int, columns: int) -> None:
-    """Store the moments of `count` pixels. The origin is a median of three, since an outlier would be as bad as 0."""
+    """Store the moments of `count` pixels. The origin is the median of three pixels, so it is rarely an outlier."""
     first, second, third = x + count * 2 // 7 * pitch, x + count * 4 // 7 * pitch, x + count * 6 // 7 * pitch
     for j in range(0, columns, LANES):
         rest = columns - j
@@ -93,6 +93,7 @@ def sum_moments(job: int, x: TensorView, sums: Sums, per_job: int) -> None:
 @inline
 def _mean_and_squares(sums: Sums, c: int, count: int) -> tuple[float, float]:
     """Return a channel's mean and sum of squared deviations, by shifting all parts to one origin in float64."""
+    # Adding 0.0 widens a float32 to float64.
     origin, total, squares = sums.data[ORIGIN * sums.pitch + c] + 0.0, 0.0, 0.0
     for part in range(sums.parts):
         rows = moments_of(sums, part) + c
@@ -147,7 +148,8 @@ def fold_statistics(
         deviation = math.sqrt(variance + norm.inner_epsilon)
         inv_std = 1.0 / (deviation + norm.outer_epsilon)
         _repeat(post_op.scale, c, channels, norm.scales[c] * inv_std)
-        _repeat(post_op.shift, c, channels, norm.biases[c] - post_op.scale[c] * mean)  # uses the rounded scale
+        # The shift uses the scale as rounded to float32, so that x * scale + shift cancels at the mean.
+        _repeat(post_op.shift, c, channels, norm.biases[c] - post_op.scale[c] * mean)
         if not_null(out.mean):
             _repeat(out.mean, c, channels, mean)
             out.inv_std[c] = inv_std
@@ -172,6 +174,7 @@ def apply_activation(
 
 @inline
 def _scaled_max(x: Vec, best: Vec, scale: Vec) -> Vec:
+    """Return whichever value is larger after scaling. A negative scale reverses their order."""
     return where(x * scale > best * scale, x, best)
 
 
@@ -219,7 +222,7 @@ def sum_gradients(
                 total, weighted = total + g, weighted + g * (value - center)
                 if not_null(dx.data):
                     store_first(dx.data + p * dx.pitch + c, rest, g * scale)
-            previous = 0 if start == first else rest
+            previous = 0 if start == first else rest  # lanes to load: the first block has no earlier sums
             store_first(target + c, rest, total + load_first(target + c, previous))
             store_first(target + sums.pitch + c, rest, weighted + load_first(target + sums.pitch + c, previous))
 
@@ -236,7 +239,10 @@ def reduce_gradients(
     scale_gradients: Floats,
     bias_gradients: Floats,
 ) -> None:
-    """Reduce partial sums of `summed` channels. `count` is 0 without batch statistics; a frozen gradient is null."""
+    """Add the partial sums, which are `summed` channels wide, to the gradients. Frozen parameters have null pointers.
+
+    `count` is the number of pixels in the batch statistics, or 0 if rolling statistics were used.
+    """
     for c in range(job * CHANNELS_PER_JOB, min(channels.used, (job + 1) * CHANNELS_PER_JOB)):
         total, weighted = _totals(sums, c, summed, channels.used)
         if not_null(bias_gradients):

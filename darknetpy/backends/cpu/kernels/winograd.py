@@ -1,9 +1,12 @@
 """3x3 convolution and its weight gradient by Winograd's algorithm. Channels and filters are multiples of LANES.
 
-Each 6x6 input tile is transformed into 36 values per channel, one in each plane. Each plane is then a GEMM of tiles by
-filters, and the inverse transform gives 4x4 outputs per tile. Tiles are processed in groups, laid out as
-[block of channels][plane][tile][channel]. A job transforms them into its scratch memory, unless an earlier step has
-done so for all jobs. Transformed filters are four times larger, so large ones are transformed in cache-sized blocks.
+This is F(4x4, 3x3), in Lavin and Gray's notation. Each 6x6 input tile is transformed into 36 values per channel (v),
+and so is each filter (u). The values at one of the 36 positions form a plane. One GEMM per plane multiplies v by u to
+give m, and the inverse transform of m gives 4x4 outputs per tile. `iota` is the offset table 0, 1, 2, ...
+
+Tiles are processed in groups, laid out as [block of channels][plane][tile][channel]. A job transforms them into its
+scratch memory, unless an earlier step has done so for all jobs. Transformed filters are four times larger, so large
+ones are transformed in cache-sized blocks.
 """
 
 from typing import NamedTuple
@@ -23,15 +26,18 @@ PLANES = 36
 
 
 class Tiles(NamedTuple):
-    """The tiling of a batch. Images may share one canvas, with zeros between: eight of 13x13 need 98 tiles, not 128."""
+    """The tiling of a batch.
+
+    Small images may be tiled as one mosaic, the canvas, with zeros between them: eight of 13x13 need 98 tiles, not 128.
+    """
 
     down: int  # per image, or on the canvas
     across: int
     canvas_columns: int  # images across the canvas; 0 if there is none
-    first: int
+    first: int  # the tiles from `first` up to `end` are processed
     end: int
     per_group: int
-    zeros: Floats
+    zeros: Floats  # read in place of a pixel outside the image
 
 
 class Transformed(NamedTuple):
@@ -40,14 +46,15 @@ class Transformed(NamedTuple):
     source: TensorView
     side: int  # 6 for an input, 4 for an output's gradient
     padding: int
-    block: int  # channels
-    plane: int  # floats
-    shared: Floats  # all groups, if an earlier step has transformed them
+    block: int  # channels per block
+    plane: int  # floats from one plane to the next
+    shared: Floats  # the transformed tiles of all groups, or null if each job transforms its own
     offsets: Ints  # of each tile within a plane
 
 
 @inline
 def _locate(tiles: Tiles, index: int) -> tuple[int, int, int]:
+    """Return a tile's image, top row and left column."""
     row = index // tiles.across
     return row // tiles.down, row % tiles.down * 4, index % tiles.across * 4
 
@@ -189,6 +196,7 @@ def _store_tile(
     sink: Floats,
     moments: Floats,
 ) -> None:
+    """Inverse-transform a tile, apply the epilogue and store it. Pixels outside the image are written to `sink`."""
     (image, top, left), (start, count), (m, plane) = _locate(tiles, index), span, gemm_output
     pixels, shrink, outside = stack_longs(), 2 if epilogue.pooled else 1, sink + -start
     _list_pixels(pixels, y, tiles, (image, top // shrink, left // shrink), 4 // shrink, outside)
@@ -249,6 +257,7 @@ def convolve_tiles(
             if not not_null(filters):
                 u = own_filters
                 _transform_filters(u, u_plane, weights, panel, channel, depth)
+            # Find the next block's weights, to prefetch them. After the last block, skip 8 taps to the next panel.
             upcoming = panel * 9 * weights.channels + channel + depth
             upcoming += 8 * weights.channels if block == blocks - 1 else 0
             for e in range(PLANES):
@@ -284,7 +293,7 @@ def weight_gradient_tiles(
     iota: Ints,
     accumulate: bool,
 ) -> None:
-    """Compute the weight gradient of one panel and channel block. Each part of the groups has its own output."""
+    """Compute one panel and channel block of the weight gradient. Each `part` of the tiles has its own partial sum."""
     width, blocks = gradient.width, ceil_div(gradient.channels, x.block)
     groups = ceil_div(tiles.end - tiles.first, tiles.per_group)
     block, panel, part = job % blocks, job // blocks % gradient.panels, job // (blocks * gradient.panels)

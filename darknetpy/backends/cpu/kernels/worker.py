@@ -1,8 +1,8 @@
-"""The thread pool's worker loop, which runs a list of steps in one native call, with work stealing.
+"""The thread pool's worker loop, with work stealing. A run is one native call that executes a list of steps.
 
 A step is a kernel and a number of jobs, and ends at a spinning barrier. Each thread first runs its own range of the
-jobs, which keeps data in its cache from step to step, and then steals from the others, so a thread that the system
-has descheduled delays nobody. Results never depend on which thread ran a job.
+jobs, which keeps data in its cache from step to step, and then steals from the others, so nobody waits for the
+unclaimed jobs of a descheduled thread. Results never depend on which thread ran a job.
 """
 
 from typing import NamedTuple
@@ -11,10 +11,12 @@ from darknetpy.jit.kernel import Longs, ceil_div, inline, kernel
 from darknetpy.jit.pointers import atomic_add, atomic_cas, atomic_load, call_at, floats_at, longs_at, pause, swap_mxcsr
 
 # Indices into the shared state, an int64 array. Each counter has two cache lines to itself, against false sharing.
-LINE = 16
-STEPS, STEP_COUNT, WORKSPACE, WORKSPACE_STEP = range(4)
-RUN, ACTIVE, DONE, COUNTERS = (LINE * line for line in range(1, 5))  # RUN is odd during a run
-STEP_FIELDS = 3  # the kernel's address, its arguments' address, its jobs
+LINE = 16  # int64 values in two cache lines
+STEPS, STEP_COUNT, WORKSPACE, WORKSPACE_STEP = range(4)  # WORKSPACE_STEP is the scratch floats per thread
+# RUN is odd during a run, ACTIVE counts the threads in it, and DONE counts its finished jobs. COUNTERS is the first of
+# the job counters, one for each thread's range.
+RUN, ACTIVE, DONE, COUNTERS = (LINE * line for line in range(1, 5))
+STEP_FIELDS = 3  # the kernel's address, its arguments' address, and the number of jobs
 
 _FLUSH_DENORMALS = 0x9FC0  # MXCSR with the FTZ and DAZ bits set
 _SPINS_BEFORE_YIELDING = 500
@@ -25,7 +27,7 @@ _SPINS_BEFORE_SLEEPING = 20_000
 class PoolState(NamedTuple):
     shared: Longs
     threads: int
-    yield_address: int
+    yield_address: int  # of the C function that yields the core to another thread
 
 
 @inline
@@ -93,7 +95,7 @@ def worker_loop(thread: int, pool: PoolState) -> None:
             spins = _wait(pool, spins)
             continue
         atomic_add(shared + ACTIVE, 1)
-        if atomic_load(shared + RUN) == run:
+        if atomic_load(shared + RUN) == run:  # the run may have ended before this thread counted itself as active
             _work(pool, thread)
         atomic_add(shared + ACTIVE, -1)
         if is_main:

@@ -1,7 +1,8 @@
-"""Lower a fused op.
+"""Lower a fused op: a convolution, batch norm or bias, activation, residual and 2x2 max pooling, each optional.
 
-For inference, the convolution's epilogue does all of it. When batch statistics or the backward pass need z, the
-convolution's raw output, z is stored and a second pass applies the rest. Without a convolution, z is the op's input.
+For inference, the convolution's epilogue applies the later stages. The convolution's raw output is called z. If batch
+statistics or the backward pass need z, it is stored, and a second pass applies the later stages. Without a convolution,
+z is the op's input.
 """
 
 from collections.abc import Callable
@@ -33,6 +34,7 @@ def lower_fused_op(tensors: Tensors, fused: FusedOp) -> Callable[[TensorView], N
 
 
 def _channels_of(fused: FusedOp) -> Channels:
+    """Choose how many pixels to treat as one, so that a tensor with few channels still fills whole SIMD vectors."""
     c, h, w = fused.output.shape
     to_fill_vectors = LANES // gcd(c, LANES) if c < LANES and not fused.pooled else 1
     return Channels(c, gcd(to_fill_vectors, fused.output.batch * h * w))
@@ -44,7 +46,7 @@ class _FusedLowering:
         self.conv = ConvLowering(tensors, fused.conv) if fused.conv else None
         self.params = fused.norm.params if fused.norm else ()
         self.batch_norm = fused.norm.op if fused.norm and isinstance(fused.norm.op, BatchNorm) else None
-        self.is_scaled = len(self.params) > 1
+        self.has_scale = len(self.params) > 1
         self.uses_batch_stats = self.batch_norm is not None and tensors.graph.training and not self.batch_norm.is_frozen
         self.requires_grad = fused.output in tensors.differentiable
         self.channels = _channels_of(fused)
@@ -55,23 +57,24 @@ class _FusedLowering:
         if self.batch_norm:
             scale, shift = aligned_zeros(channels), aligned_zeros(channels)
             self.statistics = Statistics(*(aligned_zeros(channels) if self.requires_grad else NULL for _ in range(5)))
-        elif self.is_scaled:
+        elif self.has_scale:
             scale, shift = map(tensors.parameters.packed, self.params)
             self.statistics = self.statistics._replace(inv_std=self.plan.constant(1.0, channels))
         else:
             scale = self.plan.constant(1.0, channels)
             shift = tensors.parameters.packed(self.params[0]) if self.params else zeros
         self.post_op = ScaleBiasActivation(scale, shift, *fused.activation)
-        # Otherwise the gradient at z equals the gradient at the output.
-        self.needs_dz = self.is_scaled or fused.activation != LINEAR or fused.pooled
-        plain = self.conv is not None and not self.is_scaled and fused.residual is None
+        # With no scale, activation or pooling, the gradient at z is the output's gradient, and needs no pass.
+        self.needs_dz = self.has_scale or fused.activation != LINEAR or fused.pooled
+        is_conv_and_bias = self.conv is not None and not self.has_scale and fused.residual is None
         # The derivative of logistic and tanh follows from their output, which then serves as z.
-        self.z_is_output = plain and fused.activation[0] in _GRADIENT_FROM_OUTPUT
+        self.z_is_output = is_conv_and_bias and fused.activation[0] in _GRADIENT_FROM_OUTPUT
 
     def forward(self) -> None:
         fused, y = self.fused, self.tensors.value(self.fused.output)
         residual = self.tensors.value(fused.residual) if fused.residual else NO_VIEW
-        if self.conv and not self.uses_batch_stats and (self.z_is_output or not (self.requires_grad and self.needs_dz)):
+        backward_needs_z = self.requires_grad and self.needs_dz and not self.z_is_output
+        if self.conv and not self.uses_batch_stats and not backward_needs_z:
             self._fold_statistics(NO_SUMS, 0)
             epilogue = Epilogue(self.post_op, residual.data, residual.pitch, fused.pooled, False, NO_SUMS)
             self.conv.forward(y, epilogue)
@@ -95,9 +98,9 @@ class _FusedLowering:
         """Replicate the scale and shift for widened pixels. `fold_statistics` already replicates batch norm's."""
         used, repeats = self.channels
         if repeats > 1 and not self.batch_norm:
-            plain, size = self.post_op, used * repeats
-            self.post_op = plain._replace(scale=aligned_zeros(size), shift=aligned_zeros(size))
-            self.plan.launch(kernels.repeat_post_op, 1, plain, self.channels, self.post_op)
+            original, size = self.post_op, used * repeats
+            self.post_op = original._replace(scale=aligned_zeros(size), shift=aligned_zeros(size))
+            self.plan.launch(kernels.repeat_post_op, 1, original, self.channels, self.post_op)
 
     def _widened(self, *views: TensorView) -> list[TensorView]:
         """View the same memory as fewer, wider pixels that fill a vector, if all the views are contiguous."""
@@ -135,16 +138,20 @@ class _FusedLowering:
         elif not self.conv and self.fused.input in self.tensors.differentiable:
             dz, accumulate = self.tensors.gradient_target(self.fused.input)
         needs_sums = self.uses_batch_stats or any(param.trainable for param in self.params)
-        in_one_pass = needs_sums and self.needs_dz and not (self.uses_batch_stats or self.fused.pooled or accumulate)
+        # When it can, the pass that sums the parameters' gradients also writes dz.
+        sums_write_dz = needs_sums and self.needs_dz and not (self.uses_batch_stats or self.fused.pooled or accumulate)
         if needs_sums:
-            self._parameter_gradients(dy, dz if dz and in_one_pass else NO_VIEW)
-        if dz and not in_one_pass:
+            self._parameter_gradients(dy, dz if dz and sums_write_dz else NO_VIEW)
+        if dz and not sums_write_dz:
             self._activation_backward(dy, dz, accumulate)
         if self.conv:
             self.conv.backward(dz or dy)
 
     def _dz_buffer(self, dy: TensorView) -> TensorView:
-        """Return z, to be overwritten, unless pixels share a vector: each load would then stall on the last store."""
+        """Return a buffer for the gradient at z. Where possible, this is z itself.
+
+        If a pixel is narrower than a vector, writing in place is slow: each load would overlap the previous store.
+        """
         z = self.z
         if self.z_is_output:
             return new_view(self.fused.output)
@@ -162,7 +169,7 @@ class _FusedLowering:
         sums = new_sums(jobs, dy.c)
         self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.post_op, self.statistics.mean, sums, dz, per_job)
         gradients = [*map(self._gradient_of, self.params[:2])]
-        gradients = gradients if self.is_scaled else [NULL, *gradients]
+        gradients = gradients if self.has_scale else [NULL, *gradients]
         arguments = self.channels, sums, dy.c, count, self.post_op.scale, self.statistics, *gradients
         self.plan.launch(kernels.reduce_gradients, self.channel_jobs, *arguments)
 
