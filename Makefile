@@ -18,8 +18,10 @@ demo: $(INSTALLED)
 	$(BIN)/darknetpy test $(RUN) data/
 	$(BIN)/darknetpy detect $(RUN) data/valid --out predictions
 
+# The tests start many processes, which would each compile the source again without bytecode files.
+# Idle BLAS threads would spin, and take time from the other worker.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

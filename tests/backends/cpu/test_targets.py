@@ -1,12 +1,17 @@
 """The vector width is fixed when the back end is imported, so other widths are tested in processes of their own."""
 
+import hashlib
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from darknetpy.backends.cpu import microkernel
+from darknetpy.formats.atomic import WriteError, atomic_write
+from darknetpy.jit import native
 from darknetpy.jit.target import TARGET, runnable_targets
 
 HERE = Path(__file__).parent
@@ -42,10 +47,21 @@ def test_kernels_at_another_vector_width(name):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_kernel_compiles_for_neon():
+def compiled_for_neon():
+    """Compiling takes most of a minute, so the result is kept in the kernel cache, under the kernels' own key."""
+    key = hashlib.sha256((native.fingerprint(Path(microkernel.__file__)) + COMPILE_FOR_NEON).encode()).hexdigest()
+    cached = native.cache_folder() / f"neon_{key[:24]}.txt"
+    if cached.exists():
+        return cached.read_text()
     done = python("-c", COMPILE_FOR_NEON)
     assert done.returncode == 0, done.stderr
-    multiply_adds = {name: int(count) for name, count in map(str.split, done.stdout.splitlines())}
+    with suppress(WriteError), atomic_write(cached) as file:
+        file.write(done.stdout.encode())
+    return done.stdout
+
+
+def test_every_kernel_compiles_for_neon():
+    multiply_adds = {name: int(count) for name, count in map(str.split, compiled_for_neon().splitlines())}
     assert multiply_adds["gemm"] >= 24
     assert multiply_adds["convolve_tiles"] > 0
     assert "worker_loop" in multiply_adds
