@@ -17,7 +17,6 @@ from darknetpy.errors import DarknetError, warn
 if TYPE_CHECKING:
     from darknetpy.inference.predictor import Predictor, Result
 
-THRESH = 0.25
 NMS = 0.45
 DEFAULT_OUT = Path("predictions")  # dataset scans skip folders of this name
 MAX_LISTED = 8  # an image with more detections gets a count per class instead of a list
@@ -25,6 +24,12 @@ MAX_FAILURES_SHOWN = 5
 MIN_TILE_SIZE = 32
 GC_THRESHOLD = 50_000
 
+thresh_option = click.option(
+    "--thresh",
+    type=Number(0, 1),
+    metavar="T",
+    help="Minimum score of a detection.  [default: the one that training chose, or else 0.25]",
+)
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, readable=False, path_type=Path),
@@ -36,7 +41,7 @@ out_option = click.option(
 @click.command(short_help="Run a detector or a classifier on images and videos.")
 @click.argument("arguments", nargs=-1, required=True, metavar="MODEL IMAGE|FOLDER|VIDEO...")
 @names_option
-@click.option("--thresh", type=Number(0, 1), default=THRESH, show_default=True, metavar="T", help="Minimum score.")
+@thresh_option
 @click.option(
     "--nms",
     type=Number(0, 1),
@@ -58,7 +63,7 @@ out_option = click.option(
 @net_options
 def detect(
     arguments: Sequence[str],
-    thresh: float,
+    thresh: float | None,
     nms: float,
     tile: bool,
     tile_size: int | None,

@@ -22,7 +22,8 @@ def _show_detector(score: DetectorScore) -> None:
         rows.append([row.name, str(row.boxes), *map(_fraction, fractions)])
     show_table(["class", "boxes", "AP@0.5", "AP@0.5:0.95", "precision", "recall", "best thresh", "its F1"], rows)
     rule = "" if score.rule == "coco" else f", by the {score.rule} rule"
-    show(f"\nmAP@0.5 {score.map50:.3f}, mAP@0.5:0.95 {score.map50_95:.3f} on {score.images} images{rule}")
+    show(f"\nPrecision and recall are those of detect, at a threshold of {score.thresh:g}")
+    show(f"mAP@0.5 {score.map50:.3f}, mAP@0.5:0.95 {score.map50_95:.3f} on {score.images} images{rule}")
 
 
 def _show_classifier(score: ClassifierScore) -> None:

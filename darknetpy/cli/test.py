@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknetpy.cli.detect import DEFAULT_OUT, out_option, predict_and_report
+from darknetpy.cli.detect import DEFAULT_OUT, out_option, predict_and_report, thresh_option
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list, write_json
 from darknetpy.cli.messages import say
 from darknetpy.cli.options import check_json_target, json_option, names_option, net_options, split_model
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @click.option(
     "--coco-json", metavar="FILE", callback=check_json_target, help="Write the detections as a COCO results file."
 )
+@thresh_option
 @names_option
 @out_option
 @json_option
@@ -41,6 +42,7 @@ def test(
     split: str | None,
     rule: str,
     coco_json: str | None,
+    thresh: float | None,
     out: Path | None,
     json_target: str | None,
     **loading: Any,
@@ -48,7 +50,8 @@ def test(
     """Score MODEL on the labelled dataset DATA. MODEL is a run folder, or two arguments: CFG WEIGHTS.
 
     Reports mAP and precision-recall curves for a detector, top-1 and top-5 accuracy for a classifier, and a confusion
-    matrix for both. Given images without labels, it does the same as detect.
+    matrix for both. --thresh affects precision, recall and the matrix, but not mAP. Given images without labels, it
+    does the same as detect.
     """
     model, paths = split_model(arguments, "DATA")
     if coco_json and json_target and os.path.realpath(coco_json) == os.path.realpath(json_target):
@@ -62,11 +65,11 @@ def test(
         raise DarknetError("a classifier finds no boxes; leave out --coco-json", net.model.cfg.path)
     if split is None and not coco_json and not any(is_labelled(path, net) for path in paths):
         say("These images are not a labelled dataset, so they are predicted and not scored")
-        predict_and_report(Predictor(net), paths, out, json_target)
+        predict_and_report(Predictor(net, thresh), paths, out, json_target)
         return
     if len(paths) > 1:
         raise click.UsageError("Scoring takes one DATA; use detect for images with boxes on them.")
-    score = _score(net, paths[0], split, rule, coco_json)
+    score = _score(net, paths[0], split, rule, thresh, coco_json)
     if json_target:
         write_json(json_target, score.as_json())
     if STANDARD_OUTPUT not in (json_target, coco_json):
@@ -80,7 +83,9 @@ def test(
             say(f"Drew {' and '.join(map(str, drawn))}")
 
 
-def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: str | None) -> "Score":
+def _score(
+    net: "Network", data: Path, split: str | None, rule: str, thresh: float | None, coco_json: str | None
+) -> "Score":
     from darknetpy.evaluation.coco_results import CocoResults
     from darknetpy.evaluation.scoring import open_for_scoring, score_samples
 
@@ -100,7 +105,7 @@ def _score(net: "Network", data: Path, split: str | None, rule: str, coco_json: 
                 add_entry(entry)
                 entries += 1
 
-        score = score_samples(net, dataset, samples, rule, progress=advance, on_detections=add_results)
+        score = score_samples(net, dataset, samples, rule, thresh, progress=advance, on_detections=add_results)
     if coco_json and not entries:
         write_json(coco_json, [])
     return score

@@ -1,7 +1,6 @@
 """The `darknetpy train` command."""
 
 import shlex
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from darknetpy import clock
 from darknetpy.cli.messages import say
 from darknetpy.cli.options import Number, net_options, overrides_option
 from darknetpy.errors import DarknetError
@@ -63,7 +63,7 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     Without --minutes, --epochs or --max-batches, it trains for the cfg's max_batches steps. Ctrl-C, SIGTERM and SIGHUP
     save the run and stop it.
     """
-    started = time.monotonic()
+    started = clock.now()
     _check_usage(ctx)
 
     from darknetpy.cli.progress import showing_progress

@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 
 from darknetpy.evaluation.classifiers import MAX_CLASSES_IN_MATRIX
-from darknetpy.evaluation.matching import LEVEL_BITS, ImageGroundTruth, confusions, find_overlaps, match_coco, match_voc
-from darknetpy.inference.predict import DEFAULT_THRESH
+from darknetpy.evaluation.matching import (
+    LEVEL_BITS,
+    ImageGroundTruth,
+    Overlaps,
+    confusions,
+    find_overlaps,
+    match_coco,
+    match_voc,
+)
+from darknetpy.evaluation.threshold import choose_threshold
 from darknetpy.layers.heads.base import Candidates
+from darknetpy.layers.net import DEFAULT_THRESH
 
 MIN_SCORE = 0.005
 RULES = ("coco", "voc", "voc07")
@@ -32,7 +41,7 @@ class Threshold:
 
 @dataclass(frozen=True)
 class ClassScore:
-    """One class's scores. Precision and recall are at IoU 0.5 and `detect`'s default threshold. None is undefined."""
+    """One class's scores. Precision and recall are those of `detect`'s output, at IoU 0.5. None is undefined."""
 
     class_id: int
     name: str
@@ -53,6 +62,7 @@ class DetectorScore:
     map50_95: float
     images: int
     rule: str
+    thresh: float  # of precision, recall and the confusion matrix
     classes: list[ClassScore]
     confusion: list[list[int]] | None = field(repr=False)  # [true][predicted], the last being background
 
@@ -64,48 +74,77 @@ class DetectorScore:
 
 
 class DetectorTally:
-    def __init__(self, names: Sequence[str], rule: str = "coco") -> None:
-        self.names, self.rule = names, rule
+    def __init__(self, names: Sequence[str], rule: str = "coco", thresh: float = DEFAULT_THRESH) -> None:
+        self.names, self.rule, self.thresh = names, rule, thresh
         self.boxes = np.zeros(len(names), np.int64)
-        self.outcomes: list[np.ndarray] = []  # of each image
+        self.outcomes: list[np.ndarray] = []  # of each image, after NMS within each class, as AP requires
+        self.shown: list[np.ndarray] = []  # the same for the detections of `detect`
         self.confusion = np.zeros((len(names) + 1,) * 2, np.int64) if len(names) <= MAX_CLASSES_IN_MATRIX else None
 
-    def add(self, found: Candidates, boxes: np.ndarray, difficult: np.ndarray, crowds: np.ndarray = _NO_CROWDS) -> None:
-        """Add one image: its detections, best first, and its ground truth as rows of (class, x, y, w, h)."""
+    def add(
+        self,
+        found: Candidates,
+        boxes: np.ndarray,
+        difficult: np.ndarray,
+        crowds: np.ndarray = _NO_CROWDS,
+        shown: Candidates | None = None,
+    ) -> None:
+        """Add one image: its detections, best first, and its ground truth as rows of (class, x, y, w, h).
+
+        `shown` are the detections of `detect`, if its NMS differs from the one within each class.
+        """
         ground_truth = ImageGroundTruth.of(boxes, difficult, crowds)
-        match = match_coco if self.rule == "coco" else match_voc
         np.add.at(self.boxes, ground_truth.class_id[~ground_truth.optional], 1)
+        outcomes, overlaps = self._match(found, ground_truth)
+        self.outcomes.append(outcomes)
+        if shown is not None:
+            outcomes, overlaps = self._match(shown, ground_truth)
+        self.shown.append(outcomes)
+        if self.confusion is not None:
+            predicted = outcomes["class_id"][outcomes["score"] > self.thresh].tolist()
+            for pair in confusions(predicted, overlaps, ground_truth, len(self.names)):
+                self.confusion[pair] += 1
+
+    def _match(self, found: Candidates, ground_truth: ImageGroundTruth) -> tuple[np.ndarray, Overlaps]:
+        match = match_coco if self.rule == "coco" else match_voc
         outcomes = np.zeros(len(found.score), OUTCOME)
         outcomes["class_id"], outcomes["score"] = found.class_id, found.score
         overlaps = find_overlaps(found, ground_truth)
         outcomes["correct"], outcomes["ignored"] = match(overlaps, len(outcomes))
-        self.outcomes.append(outcomes)
-        if self.confusion is not None:
-            shown = found.class_id[found.score > DEFAULT_THRESH].tolist()
-            for pair in confusions(shown, overlaps, ground_truth, len(self.names)):
-                self.confusion[pair] += 1
+        return outcomes, overlaps
+
+    def best_threshold(self) -> float:
+        """Return the threshold that suits all the classes together."""
+        return choose_threshold(*_at_level(np.concatenate(self.shown), LEVEL_BITS[0]), int(self.boxes.sum()))
+
+    def _by_class(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+        outcomes = np.concatenate(parts)
+        outcomes = outcomes[np.lexsort((-outcomes["score"], outcomes["class_id"]))]
+        return np.split(outcomes, np.searchsorted(outcomes["class_id"], np.arange(1, len(self.names))))
 
     def score(self) -> DetectorScore:
-        outcomes = np.concatenate(self.outcomes)
-        outcomes = outcomes[np.lexsort((-outcomes["score"], outcomes["class_id"]))]
-        by_class = np.split(outcomes, np.searchsorted(outcomes["class_id"], np.arange(1, len(self.names))))
-        rows = zip(self.names, self.boxes.tolist(), by_class, strict=True)
-        classes = [_class_score(class_id, *row, self.rule) for class_id, row in enumerate(rows)]
+        rows = zip(self.names, self.boxes.tolist(), *map(self._by_class, (self.outcomes, self.shown)), strict=True)
+        classes = [
+            _class_score(class_id, name, boxes, outcomes, shown, self.rule, self.thresh)
+            for class_id, (name, boxes, outcomes, shown) in enumerate(rows)
+        ]
         map50 = fmean([row.ap50 for row in classes if row.ap50 is not None] or [0])
         map50_95 = fmean([row.ap50_95 for row in classes if row.ap50_95 is not None] or [0])
         confusion = None if self.confusion is None else self.confusion.tolist()
-        return DetectorScore(map50, map50_95, len(self.outcomes), self.rule, classes, confusion)
+        return DetectorScore(map50, map50_95, len(self.outcomes), self.rule, self.thresh, classes, confusion)
 
 
-def _class_score(class_id: int, name: str, boxes: int, outcomes: np.ndarray, rule: str) -> ClassScore:
-    correct, scores = _at_level(outcomes, LEVEL_BITS[0])
-    confident = correct[scores > DEFAULT_THRESH]
+def _class_score(
+    class_id: int, name: str, boxes: int, outcomes: np.ndarray, shown: np.ndarray, rule: str, thresh: float
+) -> ClassScore:
+    correct, scores = _at_level(shown, LEVEL_BITS[0])
+    confident = correct[scores > thresh]
     precision = float(confident.mean()) if len(confident) else None
     if not boxes:
         return ClassScore(class_id, name, 0, None, None, precision, None)
     by_level = [_average_precision(_at_level(outcomes, bit)[0], boxes, rule) for bit in LEVEL_BITS]
     recall, best = int(confident.sum()) / boxes, _best_threshold(correct, scores, boxes)
-    curve = _precision_at(RECALL_LEVELS, correct, boxes).tolist()
+    curve = _precision_at(RECALL_LEVELS, _at_level(outcomes, LEVEL_BITS[0])[0], boxes).tolist()
     return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, best, curve)
 
 

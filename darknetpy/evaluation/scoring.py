@@ -18,13 +18,20 @@ from darknetpy.network.network import Network
 Score = DetectorScore | ClassifierScore
 
 
-def evaluate(net: Network, data: str | PathLike[str], split: str | None = None, *, rule: str = "coco") -> Score:
+def evaluate(
+    net: Network,
+    data: str | PathLike[str],
+    split: str | None = None,
+    *,
+    rule: str = "coco",
+    thresh: float | None = None,
+) -> Score:
     """Score a net on the validation split or, if there is none, on every image that the net was not trained on."""
     if rule not in RULES:
         raise DarknetError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
     if not isinstance(net, Network):
         raise DarknetError(f"evaluate takes a net, not a {type(net).__name__}; pass darknetpy.load(...)")
-    return score_samples(net, *open_for_scoring(net, data, split), rule)
+    return score_samples(net, *open_for_scoring(net, data, split), rule, thresh)
 
 
 def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None) -> tuple[Dataset, list[Sample]]:
@@ -43,6 +50,7 @@ def score_samples(
     dataset: Dataset,
     samples: Sequence[Sample],
     rule: str,
+    thresh: float | None = None,
     progress: Progress | None = None,
     on_detections: DetectionCallback | None = None,
 ) -> Score:
@@ -55,7 +63,7 @@ def score_samples(
             on_detections(sample, found, size)
 
     try:
-        score = tally_samples(net, samples, progress, dataset.names, rule, watch_once).score()
+        score = tally_samples(net, samples, progress, dataset.names, rule, watch_once, thresh).score()
     except UnreadableError:
         # A file that was broken before the model existed was not picked to suit it, so it cannot flatter the score.
         record = find_split_record(net.run_folder, dataset)
@@ -63,7 +71,7 @@ def score_samples(
         if not (broken := set(unchanged).difference(readable_samples(unchanged))):
             raise
         samples = [sample for sample in samples if sample not in broken]
-        score = tally_samples(net, samples, None, dataset.names, rule, watch_once).score()
+        score = tally_samples(net, samples, None, dataset.names, rule, watch_once, thresh).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         warn(f"these {len(samples)} images have no boxes, so mAP is 0; check the labels", dataset.source)
     return score

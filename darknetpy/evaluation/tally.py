@@ -9,7 +9,16 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageSize
 from darknetpy.evaluation.classifiers import ClassifierTally
 from darknetpy.evaluation.detectors import MIN_SCORE, DetectorTally
-from darknetpy.inference.predict import DEFAULT_NMS, class_name, class_scores, find_objects
+from darknetpy.inference.predict import (
+    DEFAULT_NMS,
+    apply_nms,
+    class_name,
+    class_scores,
+    clipped,
+    find_candidates,
+    per_class_nms,
+    threshold_of,
+)
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.network import Network
 
@@ -26,6 +35,7 @@ def tally_samples(
     names: Sequence[str] = (),
     rule: str = "coco",
     on_detections: DetectionCallback | None = None,
+    thresh: float | None = None,
 ) -> DetectorTally | ClassifierTally:
     """Run the net on the samples, and return the counts. `names` is used if the net has no class names."""
     known, progress = net.names or names, progress or (lambda done: None)
@@ -36,15 +46,17 @@ def tally_samples(
             counts.add(scores, np.fromiter(labels, np.intp, len(scores)))
             progress(len(scores))
         return counts
-    tally = DetectorTally(all_names, rule)
+    model, tally = net.model, DetectorTally(all_names, rule, threshold_of(net, thresh))
     for limit, alike in groupby(sorted(samples, key=_max_per_class), _max_per_class):
         group = list(alike)
-        results = find_objects(net, [sample.source for sample in group], MIN_SCORE, DEFAULT_NMS, limit)
+        results = find_candidates(net, [sample.source for sample in group], MIN_SCORE)
         for sample, (found, size) in zip(group, results, strict=True):
             # Limit the total too, because an untrained net reaches a dense image's limit in every class.
             total = COCO_MAX_PER_CLASS * len(all_names) + 2 * len(sample.boxes)
-            best = found.take(np.arange(min(len(found.score), total)))
-            tally.add(best, sample.boxes, sample.difficult, sample.crowds)
+            best, shown = clipped(per_class_nms(model, found, DEFAULT_NMS, limit).take(slice(total)), size), None
+            if model.options.agnostic_nms:
+                shown = clipped(apply_nms(model, found, DEFAULT_NMS, limit).take(slice(total)), size)
+            tally.add(best, sample.boxes, sample.difficult, sample.crowds, shown)
             if on_detections:
                 on_detections(sample, best, size)
             progress(1)

@@ -25,6 +25,7 @@ class RunRecord:
     recipe: dict[str, Any] = field(default_factory=dict)  # the schedule before it was stretched to the time limit
     kept: list[str] = field(default_factory=list)  # the pinned keys of [net], which are never adapted
     by_epochs: bool = False  # validate after each epoch
+    from_random: bool = False  # whether the run started without pretrained weights
     update: int = 0
     seconds: float = 0.0
     validation_images: int = 0  # how many a timed run validates on; 0 until it has decided

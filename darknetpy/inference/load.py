@@ -22,9 +22,9 @@ class Net(Network):
     """The network that `load` returns. It adds `detect` and `classify`, which take images."""
 
     def detect(
-        self, image: ImageSource, thresh: float = 0.25, nms: float = 0.45, *, bgr: bool = False
+        self, image: ImageSource, thresh: float | None = None, nms: float = 0.45, *, bgr: bool = False
     ) -> list[Detection]:
-        """Return the objects in an image, highest score first.
+        """Return the objects in an image, highest score first. `thresh` defaults to the cfg's, or else to 0.25.
 
         The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
         """

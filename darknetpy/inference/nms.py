@@ -21,6 +21,21 @@ def non_max_suppression(
     return ranked.take(survivors[np.argsort(-ranked.score[survivors], kind="stable")])
 
 
+def best_classes(found: Candidates) -> Candidates:
+    """Keep only the best class of each box. A head lists the classes of one box next to each other."""
+    is_first = np.ones(len(found.score), bool)
+    is_first[1:] = (found.box[1:] != found.box[:-1]).any(axis=1)
+    best = np.maximum.reduceat(found.score, np.flatnonzero(is_first))
+    return found.take(found.score == best[is_first.cumsum() - 1])
+
+
+def class_agnostic_nms(found: Candidates, iou_limit: float) -> Candidates:
+    """Return the boxes that remain if a box also removes those of other classes, best first."""
+    # The `image` field carries each box's index through NMS.
+    one_class = found._replace(image=np.arange(len(found.score)), class_id=np.zeros_like(found.class_id))
+    return found.take(non_max_suppression(one_class, iou_limit, None).image)
+
+
 @kernel
 def keep_greedily(
     job: int,

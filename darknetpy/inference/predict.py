@@ -10,7 +10,7 @@ import numpy as np
 from darknetpy.data.images import ImageSize, ImageSource
 from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, to_floats
 from darknetpy.errors import DarknetError
-from darknetpy.inference.nms import non_max_suppression
+from darknetpy.inference.nms import best_classes, class_agnostic_nms, non_max_suppression
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.softmax import Softmax
@@ -18,7 +18,6 @@ from darknetpy.network.inputs import preprocess
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
-DEFAULT_THRESH = 0.25
 DEFAULT_NMS = 0.45
 PIXELS_PER_BATCH = 1 << 18  # a net with a small input runs several images at once
 MAX_BATCH = 64
@@ -46,14 +45,20 @@ class Detection(Prediction):
         return {**super().as_json(), "box": list(self.box)}
 
 
-def detect(
-    net: Network, image: ImageSource, thresh: float = DEFAULT_THRESH, nms: float = DEFAULT_NMS
-) -> list[Detection]:
-    for name, value in (("thresh", thresh), ("nms", nms)):
-        if not (isinstance(value, Real) and 0 <= value <= 1):
-            raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
-    ((found, size),) = find_objects(net, [image], thresh, nms)
+def detect(net: Network, image: ImageSource, thresh: float | None = None, nms: float = DEFAULT_NMS) -> list[Detection]:
+    ((found, size),) = find_objects(net, [image], threshold_of(net, thresh), _fraction("nms", nms))
     return as_detections(net, found, size)
+
+
+def threshold_of(net: Network, given: float | None) -> float:
+    """Return the score threshold that the user gave, or else the model's own."""
+    return net.model.options.thresh if given is None else _fraction("thresh", given)
+
+
+def _fraction(name: str, value: float) -> float:
+    if not (isinstance(value, Real) and 0 <= value <= 1):
+        raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
+    return value
 
 
 def pixel_boxes(boxes: np.ndarray, size: tuple[float, float]) -> np.ndarray:
@@ -92,9 +97,17 @@ def class_name(net: Network, class_id: int) -> str:
 
 
 def find_objects(
-    net: Network, images: Sequence[ImageSource], thresh: float, nms: float, max_per_class: int | None = None
+    net: Network, images: Sequence[ImageSource], thresh: float, nms: float
 ) -> Iterator[tuple[Candidates, ImageSize]]:
     """Yield each image's detections after NMS, best first and in fractional coordinates, with the image's size."""
+    for found, size in find_candidates(net, images, thresh):
+        yield clipped(apply_nms(net.model, found, nms), size), size  # Darknet also clips after NMS
+
+
+def find_candidates(
+    net: Network, images: Sequence[ImageSource], thresh: float
+) -> Iterator[tuple[Candidates, ImageSize]]:
+    """Yield each image's boxes before NMS, with the image's size."""
     model = net.model
     if not model.is_detector:
         raise DarknetError("this net has no detection head; use classify, or load a detector", model.cfg.path)
@@ -108,12 +121,18 @@ def find_objects(
             found = candidates.take(usable & (candidates.image == image))
             found = found._replace(box=boxes_to_image(found.box, size, (width, height), model.resize_mode))
             centres, sides = found.box[:, :2], found.box[:, 2:]
-            found = found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1))
-            yield clipped(apply_nms(model, found, nms, max_per_class), size), size  # Darknet also clips after NMS
+            yield found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1)), size
 
 
 def apply_nms(model: Model, found: Candidates, nms: float, max_per_class: int | None = None) -> Candidates:
-    """Apply the kind of NMS that the model's last head asks for. As in Darknet, a threshold of 0 turns it off."""
+    """Apply the NMS of `detect`. As in Darknet, a threshold of 0 turns it off."""
+    if not (nms and (iou_limit := model.options.agnostic_nms)):
+        return per_class_nms(model, found, nms, max_per_class)
+    return class_agnostic_nms(per_class_nms(model, best_classes(found), nms, max_per_class), max(iou_limit, nms))
+
+
+def per_class_nms(model: Model, found: Candidates, nms: float, max_per_class: int | None) -> Candidates:
+    """Apply the kind of NMS that the model's last head asks for, within each class."""
     *_, last = model.detector_heads.values()
     return non_max_suppression(found, nms or np.inf, last.distance_power, max_per_class)
 

@@ -17,7 +17,7 @@ from darknetpy.data.images import ImageSource, decode, image_size, read_for_disp
 from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import UnreadableError
 from darknetpy.inference.load import Net
-from darknetpy.inference.predict import DEFAULT_NMS, DEFAULT_THRESH, Detection, Prediction, as_detections
+from darknetpy.inference.predict import DEFAULT_NMS, Detection, Prediction, as_detections, threshold_of
 from darknetpy.inference.tiling import find_in_tiles
 from darknetpy.inference.writers import drawn_names
 from darknetpy.network.inputs import reader_of
@@ -46,7 +46,7 @@ class Result:
 @dataclass(frozen=True)
 class Predictor:
     net: Net
-    thresh: float = DEFAULT_THRESH
+    thresh: float | None = None  # None is the model's own
     nms: float = DEFAULT_NMS
     tile: tuple[int, int] | None = None  # width and height, in the image's pixels
 
@@ -82,7 +82,7 @@ class Predictor:
         if not self.tile:
             return net.detect(image, self.thresh, self.nms)
         pixels, size = reader_of(net.model)._replace(min_side=None).read(image)
-        return as_detections(net, find_in_tiles(net, pixels, self.thresh, self.nms, self.tile), size)
+        return as_detections(net, find_in_tiles(net, pixels, threshold_of(net, self.thresh), self.nms, self.tile), size)
 
 
 def is_labelled(path: Path, net: Net) -> bool:

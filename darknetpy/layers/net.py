@@ -14,6 +14,7 @@ STATE_FORMS = ("none", "binaryproto", "hdf5")
 MAX_SIDE = 1 << 14
 MAX_BATCH = 1 << 20
 MAX_TIME_STEPS = 1 << 12
+DEFAULT_THRESH = 0.25
 
 
 class NetOptions(Options):
@@ -62,6 +63,10 @@ class NetOptions(Options):
     antialias: bool = option(False, "Shrink large images by averaging, in training and inference; our own key")
     pixel_range: tuple[float, ...] = option((), "Black and white levels of images of over 8 bits; our own key")
     blend_alpha: bool = option(False, "Blend transparent images onto a contrasting background; our own key")
+    thresh: float = option(DEFAULT_THRESH, "The default minimum score of `detect`; our own key", minimum=0, maximum=1)
+    agnostic_nms: float = option(
+        0.0, "Give a box one class, and apply NMS across classes above this IoU; our own key", minimum=0, maximum=1
+    )
     input_padding: int = option(0, "Black pixels added on each side; our own key", minimum=0, maximum=MAX_SIDE)
     input_scale: tuple[float, ...] = option((1.0,), "Multiplies the padded input, or each channel; our own key")
     input_shift: tuple[float, ...] = option((0.0,), "Added after scaling, to all or each channel; our own key")

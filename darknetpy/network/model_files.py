@@ -23,6 +23,7 @@ from darknetpy.layers.heads.anchored import AnchoredHead
 PACKAGE = Path(__file__).parent.parent
 BUNDLED = PACKAGE / "cfg" if (PACKAGE / "cfg").is_dir() else PACKAGE.parent / "cfg"  # in a wheel; in a checkout
 IMAGE_KEYS, ANCHOR_KEYS = ("antialias", "pixel_range", "blend_alpha"), ("anchors", "mask", "num")
+DETECTION_KEYS = ("thresh", "agnostic_nms")
 NAMES_SUFFIXES = (".names", ".labels")
 
 
@@ -45,9 +46,9 @@ def _with_version_1_defaults(cfg: Cfg) -> Cfg:
 
 
 def _copy_settings(trained: Cfg, cfg: Cfg) -> list[str]:
-    """Copy the image keys that `cfg` does not state, and any anchors that differ. Return what was copied."""
+    """Copy the [net] keys that `cfg` does not state, and any anchors that differ. Return what was copied."""
     net, taken = cfg.sections[0], []
-    for key in IMAGE_KEYS:
+    for key in IMAGE_KEYS + DETECTION_KEYS:
         if not net.get(key) and (value := trained.sections[0].get(key)):
             net.set(key, value)
             taken.append(f"{key}={value}")

@@ -2,12 +2,12 @@
 
 import os
 import signal
-import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from darknetpy import clock
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import Dataset, open_dataset
 from darknetpy.data.datasets.holdout import as_recorded, as_version_1
@@ -21,6 +21,7 @@ from darknetpy.formats.signatures import START_BYTES
 from darknetpy.inference.load import load
 from darknetpy.network.model_files import best_weights, find_cfg, find_run_folder
 from darknetpy.network.network import Network
+from darknetpy.training.advice import FinishedRun, advice
 from darknetpy.training.batches import InputSizes, open_loader
 from darknetpy.training.distributed.communicator import Ranks, Resources, resources_of
 from darknetpy.training.distributed.data_parallel import check_same_run, trainer_for
@@ -98,7 +99,7 @@ class Launcher:
     device: str | None = None
     threads: int | None = None
     report: Callable[[Progress], object] = lambda progress: None
-    started: float = field(default_factory=lambda: time.monotonic())  # a time limit counts from here
+    started: float = field(default_factory=clock.now)  # a time limit counts from here
     ranks: Ranks = field(default_factory=Ranks)
 
     def start(
@@ -153,6 +154,7 @@ class Launcher:
             recipe=recipe.schedule if limit.minutes else {},
             kept=sorted(recipe.pinned),
             by_epochs=limit.epochs is not None,
+            from_random=weights is None,
         )
         checkpoints = Checkpoints(trainer, record, MetricsLog(recipe.model.is_detector), recipe.splits)
         check_same_run(ranks, trainer.net, record)
@@ -224,6 +226,12 @@ class Launcher:
         best = checkpoints.metrics.describe(record.best_scores)
         log.info(f"Finished {trainer.update} steps in {duration(budget.elapsed)}")
         log.info(f"Best: {best}, at step {record.best_update}. The run is in {path}")
+        if ranks.is_root:
+            run = FinishedRun(
+                path, trainer.net.model, dataset, record, checkpoints.metrics.scores, validator.class_scores
+            )
+            for paragraph in advice(run):
+                log.info(paragraph)
         return Run(path, trainer.update, record.best_scores[0])
 
 

@@ -1,10 +1,10 @@
 """The training loop: load a batch, make a step, log it, validate and save."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from signal import SIGINT
 
+from darknetpy import clock
 from darknetpy.data.loader import Loader
 from darknetpy.errors import DarknetError, UnreadableError, log
 from darknetpy.training.interrupts import Interrupted, Interrupts
@@ -27,7 +27,7 @@ class Loop:
         self.trainer, self.record, self.metrics = checkpoints.trainer, checkpoints.record, checkpoints.metrics
         self._interrupts = Interrupts(self.ranks)
         self._last_validated = max(self.metrics.scores, default=self.trainer.update - len(self.metrics))
-        self._next_report = 0.0
+        self._next_report = clock.now()
 
     def run(self, report: Callable[[Progress], object]) -> None:
         trainer = self.trainer
@@ -36,7 +36,7 @@ class Loop:
                 self._validate_and_save()  # the run was interrupted before this epoch's validation had finished
             while trainer.updates_left > 0 and not self.record.finished:
                 self._step()
-                is_report_due = self.ranks.broadcast(time.monotonic() >= self._next_report)
+                is_report_due = self.ranks.broadcast(clock.now() >= self._next_report)
                 if is_report_due or not trainer.updates_left:
                     self._plan_and_report(report)
                 if trainer.updates_left:
@@ -46,12 +46,12 @@ class Loop:
             self._interrupts.check()  # a program that was told to end must not go on to its next run
 
     def _step(self) -> None:
-        trainer, began = self.trainer, time.monotonic()
+        trainer, began = self.trainer, clock.now()
         loss = trainer.learn(self._mini_batches())
         update = trainer.update
         self.metrics.add(update, trainer.net.seen, self.budget.elapsed, learning_rate(trainer.options, update), loss)
         if update > self.budget.first_update + 1:  # the first step is not timed, because it may compile kernels
-            self.budget.add_update(time.monotonic() - began)
+            self.budget.add_update(clock.now() - began)
         elif trainer.updates_left or self.record.minutes:
             self.budget.measure_costs()
             if self.record.minutes:
@@ -70,7 +70,7 @@ class Loop:
             report(self.budget.progress())
         if not self.record.minutes:
             self.budget.forecast()
-        self._next_report = time.monotonic() + SECONDS_BETWEEN_REPORTS
+        self._next_report = clock.now() + SECONDS_BETWEEN_REPORTS
 
     def _validate_or_save_if_due(self, check_clock: bool) -> None:
         snapshot = self.trainer.options.snapshot
@@ -97,6 +97,8 @@ class Loop:
         epoch = self.trainer.net.seen // len(self.loader.samples)
         when = f"Epoch {epoch}, step {update}" if self.record.by_epochs else f"Step {update}"
         log.info(f"{when}: {self.metrics.describe(scores)}{', the best so far' if is_best else ''}")
+        if is_best:
+            self._note_best(last)
         patience = self.trainer.options.patience
         if not last and 0 < patience <= sum(later > self.record.best_update for later in self.metrics.scores):
             log.info(f"Stopping early: the score has not improved in {patience} validation(s)")
@@ -105,6 +107,13 @@ class Loop:
         if is_best or must_save or last:
             self._save(last)
 
+    def _note_best(self, last: bool) -> None:
+        """Keep the threshold of the best weights. If they are the final ones, first score them on more images."""
+        if last and self.validator.final_images > self.validator.images:
+            self.record.best_scores = self.validator.final_scores()
+            log.info(f"On {self.validator.final_images} images: {self.metrics.describe(self.record.best_scores)}")
+        self.checkpoints.thresh = self.validator.thresh
+
     def _save(self, last: bool = False) -> None:
         self.record.seconds = self.budget.elapsed
         if self.ranks.is_root:
@@ -112,6 +121,7 @@ class Loop:
 
     def _finish(self) -> None:
         self.trainer.apply_average()
+        self.validator.prepare_final()
         self._validate_and_save(last=True)
 
     @contextmanager

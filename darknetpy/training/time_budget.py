@@ -1,11 +1,11 @@
 """Timing a run: how long it will take, how many steps fit into `--minutes`, and when there is time to validate."""
 
-import time
 from collections import deque
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
+from darknetpy import clock
 from darknetpy.errors import log
 from darknetpy.training.batches import InputSizes
 from darknetpy.training.optim.schedule import stretched
@@ -14,6 +14,8 @@ from darknetpy.training.validation import Validator
 
 RECENT_UPDATES = 200
 VALIDATION_SHARE = 0.05  # of the run's time
+MIN_VALIDATIONS = 3  # in a timed run
+SHARE_OF_A_QUICK_VALIDATION = 0.007  # of a timed run, if it cannot afford that many whole ones
 MAX_VALIDATIONS = 100
 OVERHEAD = 1.05  # the factor that validating and saving add to the time of a step
 FORWARD_PASSES_PER_UPDATE = 3  # a step takes about as long as this many forward passes
@@ -37,7 +39,7 @@ class Progress(NamedTuple):
 
 
 class TimeBudget:
-    """Times a run's steps and plans the rest of it. `started` is a reading of `time.monotonic`."""
+    """Times a run's steps and plans the rest of it. `started` is a reading of `clock.now`."""
 
     def __init__(self, started: float, checkpoints: Checkpoints, sizes: InputSizes, validator: Validator) -> None:
         self.checkpoints, self.sizes, self.validator, self.ranks = checkpoints, sizes, validator, validator.ranks
@@ -52,7 +54,7 @@ class TimeBudget:
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._run_start
+        return clock.now() - self._run_start
 
     @property
     def seconds_per_update(self) -> float:
@@ -64,21 +66,24 @@ class TimeBudget:
 
     def measure_costs(self) -> None:
         """Time validation, use that to estimate a step's time, and validate on fewer images if time is short."""
-        validator, record, all_images = self.validator, self.record, self.validator.images
+        validator, record, all_images = self.validator, self.record, self.validator.final_images
         validator.measure_cost()
         self._estimated_seconds = validator.seconds_per_batch * len(self.trainer.passes) * FORWARD_PASSES_PER_UPDATE
         if record.minutes:
-            validator.shrink_to(VALIDATION_SHARE * 60 * record.minutes)
+            allowed = VALIDATION_SHARE * 60 * record.minutes
+            is_cheap = MIN_VALIDATIONS * validator.final_cost <= allowed
+            validator.shrink_to(allowed if is_cheap else SHARE_OF_A_QUICK_VALIDATION * 60 * record.minutes, allowed)
             # A resumed run scores the same images, or its scores could not be compared with the best so far.
             validator.images = record.validation_images = record.validation_images or validator.images
             if validator.images < all_images:
-                log.info(f"To meet the time limit, validation uses {validator.images} of its {all_images} images")
+                more = f", and {validator.final_images} at the end" if validator.final_images > validator.images else ""
+                log.info(f"To meet the time limit, validation uses {validator.images} of its {all_images} images{more}")
 
     def plan(self) -> None:
         """Stretch the schedule to the number of steps that the time limit still allows."""
         done, sizes = self.trainer.update, self.sizes
         save_seconds = 1.5 * self.checkpoints.cost + min(self.checkpoints.chart_cost, 1.0)
-        reserved = 1.3 * (self.validator.cost + save_seconds) + SECONDS_TO_EXIT  # with margins, so as not to overrun
+        reserved = 1.3 * (self.validator.final_cost + save_seconds) + SECONDS_TO_EXIT  # margins, so as not to overrun
         slowest_step = max(self._recent, default=self._estimated_seconds)
         seconds_left = 60 * self.record.minutes - self.elapsed - reserved - slowest_step
         for _ in range(2):  # with `grow_from`, each step's input size depends on the run's length, so iterate
@@ -89,16 +94,29 @@ class TimeBudget:
 
     def has_time_to_validate(self, last_validated: int) -> bool:
         """Return whether enough steps have passed since the previous validation, and enough remain, to run another."""
-        done, seconds = self.trainer.update, (self.validator.cost + self.checkpoints.cost) / VALIDATION_SHARE
+        done, seconds = self.trainer.update, self._seconds_between_validations()
         affordable_gap = seconds / self.seconds_per_update / self.sizes.relative_cost(done)
         gap = max(affordable_gap, self.trainer.options.max_batches / MAX_VALIDATIONS, 1)
         return not self.record.by_epochs and min(done - last_validated, self.trainer.updates_left) >= gap
+
+    def _seconds_between_validations(self) -> float:
+        validator, total = self.validator, 60 * self.record.minutes
+        cost = validator.cost + self.checkpoints.cost
+        if not total:
+            return cost / VALIDATION_SHARE
+        allowed = VALIDATION_SHARE * total
+        count = (allowed - (validator.final_cost - validator.cost)) / max(cost, 1e-6)
+        if (MIN_VALIDATIONS - 1) * cost <= allowed:  # the chart and the advice need a few points
+            count = max(count, MIN_VALIDATIONS + 0.75)  # with room for the start, the end and changes of speed
+        return total / max(count, 1)
 
     def progress(self) -> Progress:
         done, options = self.trainer.update, self.trainer.options
         loss = float(self.checkpoints.metrics.column("loss", last=UPDATES_IN_SHOWN_LOSS).mean())
         speed = options.images_per_update / self.seconds_per_update / self.sizes.relative_cost(done)
-        return Progress(done, options.max_batches, loss, speed, self._training_seconds_left() + self.validator.cost)
+        return Progress(
+            done, options.max_batches, loss, speed, self._training_seconds_left() + self.validator.final_cost
+        )
 
     def forecast(self) -> None:
         """Log how long the run will take. This happens once, as soon as enough steps have been timed."""

@@ -10,12 +10,13 @@ import pytest
 from PIL import Image
 
 import darknetpy
-from darknetpy import DarknetError
+from darknetpy import DarknetError, clock
 from darknetpy.network.network import Network
 from darknetpy.training import validation
 from darknetpy.training.launch import Launcher
 from darknetpy.training.optim.schedule import learning_rate
 from darknetpy.training.trainer import Trainer
+from darknetpy.training.validation import Validator
 from tests.training.tiny import NET, contents, last_net, metrics, write_cfg
 
 RUN_FILES = "best.weights chart.png last.weights metrics.csv model.cfg model.names run.json solver.npz splits.npz"
@@ -183,3 +184,30 @@ def test_a_run_says_early_how_long_it_will_take_and_saves_each_minute(train, run
     stated = float(re.search(r"The 100 steps will take about (\S+) min", seen_early[0])[1])
     assert 50 < seen_early[1] < 70
     assert slow_updates[0] == pytest.approx(60 * stated, rel=0.05)
+
+
+def test_a_pause_such_as_a_download_is_not_taken_from_the_time_limit(train, tmp_path, slow_updates, after_update):
+    def download(trainer):
+        with clock.paused():
+            slow_updates[0] += 100
+
+    unpaused = train(out=tmp_path / "unpaused", minutes=0.5).updates
+    after_update(3, download)
+    assert train(minutes=0.5).updates == unpaused > 20
+
+
+def test_a_costly_validation_is_cut_short_until_the_last(tmp_path, boxes, run, slow_updates, monkeypatch):
+    """Scoring all 72 images would take 4% of the run."""
+    data = shutil.copytree(boxes, tmp_path / "data")
+    for number in range(63):
+        pixels = np.random.default_rng(number).integers(90, 130, (32, 40, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(data / "valid" / f"empty{number}.png")
+        (data / "valid" / f"empty{number}.txt").touch()
+    monkeypatch.setattr(validation, "MIN_IMAGES", 8)
+    monkeypatch.setattr(validation, "MAX_BATCH", 4)
+    steps = iter(range(1000))  # every validation is the best so far
+    monkeypatch.setattr(Validator, "scores", lambda self, real=Validator.scores: [next(steps), real(self)[1]])
+    result = darknetpy.train(write_cfg(tmp_path), data, out=run, minutes=3)
+    assert sum(bool(row["map50"]) for row in metrics(run)) >= 3
+    assert slow_updates[0] < 180 and slow_updates[0] - result.updates < 0.06 * 180
+    assert darknetpy.evaluate(darknetpy.load(run), data).map50 == pytest.approx(result.best_score)

@@ -125,6 +125,8 @@ TRAINING_ONLY = frozenset(f"{_SOLVER} {_AUGMENTATION} {_LOSSES} {_LAYERS}".split
 # Keys for preprocessing and NMS are dropped too. The text says what the fork does instead.
 PROCESSING = {
     **dict.fromkeys(("nms_kind", "beta_nms"), "uses plain IoU for NMS"),
+    "thresh": "takes the score threshold on its command line; give this value with -thresh",
+    "agnostic_nms": "applies NMS only within each class, so one object may get boxes of several classes",
     "letter_box": "resizes images in its own way",
     "antialias": "does not smooth large images as training did; shrink them to about the input's size first",
     "pixel_range": "reads 8 bits; first scale deeper images so that this range becomes 0 to 255",

@@ -4,7 +4,7 @@ import json
 
 from darknetpy.data.contrast import BACKGROUNDS
 from darknetpy.data.transforms.resize import CANVAS
-from darknetpy.inference.predict import DEFAULT_NMS, DEFAULT_THRESH
+from darknetpy.inference.predict import DEFAULT_NMS
 from darknetpy.layers.heads.softmax import Softmax
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.inputs import reader_of
@@ -35,7 +35,10 @@ def describe(net: Network) -> dict[str, str]:
         metadata |= {key: value for key, value in reading.items() if value}
     if model.is_detector:
         *_, last = model.detector_heads.values()
-        metadata |= {"box_format": "cxcywh_fraction", "score_threshold": DEFAULT_THRESH, "nms_threshold": DEFAULT_NMS}
+        metadata["box_format"] = "cxcywh_fraction"
+        metadata |= {"score_threshold": model.options.thresh, "nms_threshold": DEFAULT_NMS}
+        if model.options.agnostic_nms:
+            metadata["agnostic_nms_threshold"] = model.options.agnostic_nms
         metadata["nms"] = "iou_per_class" if last.distance_power is None else "diou_per_class"
         if last.distance_power is not None:
             metadata["nms_distance_power"] = last.distance_power

@@ -21,6 +21,7 @@ from darknetpy.training.batches import InputSizes
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
 from darknetpy.training.recipe import adapt
+from darknetpy.training.recipe.agnostic_nms import adapt_agnostic_nms
 from darknetpy.training.recipe.anchors import adapt_anchors
 from darknetpy.training.recipe.box_stats import seen_boxes
 from darknetpy.training.recipe.data_warnings import warn_of_data
@@ -117,6 +118,7 @@ def adapt_to_data(
     model = build_model(cfg, dialect, quiet=True)
     model.check_trainable()
     notes += adapt_image_keys(cfg, model, training, pinned_net)
+    notes += adapt_agnostic_nms(cfg, model, training, pinned_net)
     notes += adapt.adapt_batch(cfg, model, pinned_net)
     boxes = seen_boxes(model, training) if model.is_detector else None
     notes += adapt.raise_max_boxes(cfg, model, max((len(sample.boxes) for sample in training), default=0), pinned)

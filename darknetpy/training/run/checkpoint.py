@@ -1,13 +1,13 @@
 """Checkpoints: saving the weights, optimizer state, metrics and chart of a run in one atomic commit."""
 
 import math
-import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from darknetpy import clock
 from darknetpy.backends.updates import Arena
 from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.errors import DarknetError, Where, log, warn
@@ -42,16 +42,17 @@ class Checkpoints:
         self.record = record
         self.metrics = metrics
         self.splits = splits
+        self.thresh: float | None = None  # of best.weights; until it is set, the cfg's own stays
         self.cost = 0.0  # seconds that the last checkpoint took, without its chart
         self.chart_cost = 0.0
         self.has_tried = False  # whether `save` has been called; until then, a failed run is removed
-        self._saved_at = time.monotonic()
+        self._saved_at = clock.now()
         self._drawn_at = -math.inf
 
     @property
     def is_overdue(self) -> bool:
         """Whether enough time has passed for another checkpoint. This applies if the cfg has no `snapshot`."""
-        return time.monotonic() - self._saved_at >= max(SECONDS_BETWEEN_SAVES, 20 * self.cost)
+        return clock.now() - self._saved_at >= max(SECONDS_BETWEEN_SAVES, 20 * self.cost)
 
     def check_finite(self) -> None:
         if not self.trainer.net.store.is_finite():
@@ -66,7 +67,7 @@ class Checkpoints:
 
     def save(self, folder: RunFolder, *, last: bool = False) -> None:
         self.check_finite()
-        self.has_tried, began, drawing = True, time.monotonic(), 0.0
+        self.has_tried, began, drawing = True, clock.now(), 0.0
         record = self.record
         is_best = record.best_update == self.trainer.update
         if record.best_scores and not (is_best or folder.best.exists()):
@@ -89,7 +90,7 @@ class Checkpoints:
                 "the last checkpoint is intact, so free some space or fix the cause, then resume"
             )
             raise ResumableError(message, folder.path, folder.path) from None
-        self._saved_at = time.monotonic()
+        self._saved_at = clock.now()
         self.cost = self._saved_at - began - drawing
 
     def stage(self, folder: RunFolder, staged: RunFolder) -> None:
@@ -105,6 +106,8 @@ class Checkpoints:
             save_caffe_state(state, trainer)
         cfg = net.model.cfg.copy()
         write_schedule(cfg, net.model.options, trainer.options)
+        if self.thresh is not None and "thresh" not in record.kept:
+            cfg.sections[0].set("thresh", f"{self.thresh:g}")
         with atomic_write(staged.cfg) as file:
             file.write(cfg.text().encode())
         self.metrics.stage(folder.metrics, staged.metrics)
@@ -116,12 +119,12 @@ class Checkpoints:
     def _draw(self, path: Path) -> None:
         from darknetpy.training.run.charts import draw_chart  # imported late, because matplotlib is slow to load
 
-        began = time.monotonic()
+        began = clock.now()
         try:
             draw_chart(path, self.metrics)
         except Exception as error:  # a failed chart must not cost the checkpoint
             log.warning(f"cannot draw {path.name}, so the run goes on without it: {error}")
-        self._drawn_at = time.monotonic()
+        self._drawn_at = clock.now()
         self.chart_cost = self._drawn_at - began
 
 

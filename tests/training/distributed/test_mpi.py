@@ -69,6 +69,8 @@ def test_ranks_give_one_processs_run(tmp_path, boxes, folders, run, ranks, head,
     done = mpiexec(*[("", cfg, data, *flags)] * ranks)
     assert done.returncode == 0, done.stderr
     assert assert_same_run(run, alone)[0] > 0
+    assert darknetpy.load(run).model.options.thresh == darknetpy.load(alone).model.options.thresh
+    assert done.stderr.count("darknetpy detect") == 1
     assert done.stderr.count("Finished 20 steps") == done.stderr.count(f"{ranks} ranks on 1 machine") == 1
     assert list(run.parent.iterdir()) == [run]
 

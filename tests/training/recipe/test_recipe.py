@@ -27,13 +27,13 @@ def test_a_detector_is_sized_to_the_classes(tmp_path, boxes, head, change):
     recipe = fitted(write_cfg(tmp_path, head), boxes)
     assert recipe.model.classes == 3
     assert [note for note in recipe.notes if change in note]
-    assert len(recipe.notes) == 2
+    assert len(recipe.notes) == 3
 
 
 def test_filters_that_were_forgotten_are_set(tmp_path, boxes):
     cfg = write_cfg(tmp_path)
     cfg.write_text(cfg.read_text().replace("classes=80", "classes=3"))
-    assert fitted(cfg, boxes).notes == ["line 33: [convolutional] filters=8, was 85"]
+    assert fitted(cfg, boxes).notes[:-1] == ["line 33: [convolutional] filters=8, was 85"]
 
 
 def test_a_classifier_is_sized_to_the_classes(tmp_path, folders):

@@ -1,0 +1,32 @@
+"""Chooses the one score threshold that a detector uses by default for all its classes."""
+
+import numpy as np
+
+from darknetpy.layers.net import DEFAULT_THRESH
+
+# Evenly spaced in log odds, from 0.011 to 0.953, since scores crowd towards 0 and 1.
+LOG_ODDS = np.linspace(-4.5, 3, 151)
+THRESHOLDS = np.round(1 / (1 + np.exp(-LOG_ODDS)), 3)
+SMOOTHING = 0.4  # the Gaussian's standard deviation, in log odds
+MAX_F1_LOSS = 0.015  # what smoothing may give up on the validation images
+MIN_F1 = 0.03  # below this, the hits are luck
+MAX_DETECTIONS_PER_OBJECT = 1.15
+
+
+def choose_threshold(correct: np.ndarray, scores: np.ndarray, objects: int) -> float:
+    """Return the threshold with the best F1, given each detection's score and whether it is correct.
+
+    On a few images the F1 curve has spikes and plateaus. Smoothing it picks the middle of the broadest peak.
+    """
+    shown, hits = (
+        len(part) - np.searchsorted(np.sort(part), THRESHOLDS, "right") for part in (scores, scores[correct])
+    )
+    f1 = 2 * hits / np.maximum(shown + objects, 1)
+    allowed = shown <= MAX_DETECTIONS_PER_OBJECT * objects
+    allowed[-1] = True
+    best = f1[allowed].max()
+    if best < MIN_F1:
+        return max(DEFAULT_THRESH, float(THRESHOLDS[allowed][0])) if objects else DEFAULT_THRESH
+    # The weights are not normalized, so F1 counts as 0 beyond both ends, and a plateau's centre wins.
+    smoothed = np.exp(-0.5 * ((LOG_ODDS[:, None] - LOG_ODDS) / SMOOTHING) ** 2) @ f1
+    return float(THRESHOLDS[np.where(allowed & (f1 >= best - MAX_F1_LOSS), smoothed, -1).argmax()])
