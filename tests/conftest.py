@@ -8,6 +8,8 @@ from tests.backends.cuda.simulator import simulated
 
 REAL = Path(__file__).parent.parent.parent / "shared" / "real"
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything, unless it turns this off
+
 
 @pytest.fixture(scope="session")
 def real():

@@ -5,15 +5,26 @@ from typing import Any
 import click
 
 from darknetpy import __version__
-from darknetpy.cli import bench, check, convert, detect, diff, dump, info, sample, test, train
+from darknetpy.cli import bench, check, convert, detect, diff, dump, info, models, sample, test, train
 from darknetpy.cli.messages import say, showing_log
+from darknetpy.cli.progress import showing_progress
 from darknetpy.cli.streams import guarded_streams
 from darknetpy.errors import DarknetError
 from darknetpy.training.distributed.environment import leave_unless_first_on_machine
+from darknetpy.zoo.progress import DOWNLOAD_BAR
 
 FAILED = 1
 INTERRUPTED = 130
-EVERYDAY_COMMANDS = (train.train, test.test, detect.detect, check.check, convert.convert, info.info, sample.sample)
+EVERYDAY_COMMANDS = (
+    train.train,
+    test.test,
+    detect.detect,
+    check.check,
+    convert.convert,
+    info.info,
+    models.models,
+    sample.sample,
+)
 DEVELOPER_COMMANDS = (dump.dump, diff.diff, bench.bench)
 
 
@@ -28,6 +39,7 @@ class Commands(click.Group):
             return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
+        token = DOWNLOAD_BAR.set(showing_progress)
         try:
             with showing_log():
                 return super().invoke(ctx)
@@ -40,6 +52,8 @@ class Commands(click.Group):
         except (DarknetError, OSError, MemoryError) as error:
             say(f"Error: {_explain(error)}")
             ctx.exit(FAILED)
+        finally:
+            DOWNLOAD_BAR.reset(token)
 
 
 def _explain(error: Exception) -> str:

@@ -72,7 +72,9 @@ def detect(
     json_target: str | None,
     **loading: Any,
 ) -> None:
-    """Run MODEL on images, folders of images, or videos. MODEL is a run folder, or two arguments: CFG WEIGHTS.
+    """Run MODEL on images, folders of images, or videos.
+
+    MODEL is a run folder, the name of a pretrained model such as yolov4-tiny, or two arguments: CFG WEIGHTS.
 
     Prints the detections, and saves a copy of each file with the boxes drawn on it. For a classifier, it gives the five
     most likely classes.

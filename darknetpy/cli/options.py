@@ -12,6 +12,7 @@ from darknetpy.cli.json_files import STANDARD_OUTPUT, is_our_json
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.system import gpu_index
+from darknetpy.zoo.catalog import PRETRAINED, is_detector_name, keyword_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -98,11 +99,13 @@ def net_options(command: Command) -> Command:
 
 
 def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str], list[Path]]:
-    """Split the arguments into MODEL (a run folder, or a cfg and its weights) and the paths that follow it."""
+    """Split the arguments into MODEL (a run folder, a pretrained model, or a cfg and weights) and the later paths."""
+    if len(arguments) > 1 and is_detector_name(arguments[0]) and not _gives_weights(arguments):
+        return [arguments[0], PRETRAINED], [Path(argument) for argument in arguments[1:]]
     is_folder = Path(arguments[0]).is_dir()
     if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
-    has_weights = len(arguments) > 1 and arguments[1].lower().endswith(WEIGHTS_SUFFIXES)
+    has_weights = len(arguments) > 1 and _is_weights_name(arguments[1])
     length = 1 if is_folder and not has_weights else 2
     if len(arguments) <= length:
         if Path(arguments[0]).is_file():
@@ -110,3 +113,20 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
         problem = f"{arguments[0]} is not a folder, so it is read as a cfg. " if not is_folder else ""
         raise click.UsageError(f"{problem}Give RUN {what_follows}, or CFG WEIGHTS {what_follows}.")
     return list(arguments[:length]), [Path(argument) for argument in arguments[length:]]
+
+
+def _is_weights_name(argument: str) -> bool:
+    return argument.lower().endswith(WEIGHTS_SUFFIXES) or bool(keyword_of(argument))
+
+
+def _gives_weights(arguments: Sequence[str]) -> bool:
+    """Return whether a cfg is followed by weights, which may have any name, or directly by the inputs."""
+    if len(arguments) == 2:
+        return _is_weights_name(arguments[1])
+    from darknetpy.data.images import is_image_name
+    from darknetpy.data.video import is_video_name
+
+    second = Path(arguments[1])
+    return _is_weights_name(arguments[1]) or not (
+        second.is_dir() or is_image_name(second.name) or is_video_name(second.name)
+    )

@@ -3,13 +3,18 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from darknetpy.cli.messages import say
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 SECONDS_BETWEEN_LINES = 10
 
 Report = Callable[[int, int, str], None]  # done, total, details
+_bars: list["Progress"] = []  # the open bars, of which only the last one shows
 
 
 @contextmanager
@@ -28,9 +33,23 @@ def showing_progress(unit: str) -> Iterator[Report]:
     details = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     columns = TextColumn(unit), MofNCompleteColumn(table_column=Column(no_wrap=True)), BarColumn(30), details
     redirect = sys.stdout.isatty()  # so that results are printed above the bar
-    with Progress(*columns, console=console, refresh_per_second=2, transient=True, redirect_stdout=redirect) as bar:
+    bar = Progress(*columns, console=console, refresh_per_second=2, transient=True, redirect_stdout=redirect)
+    with _showing_alone(bar):
         task = bar.add_task("starting", total=None)
         yield lambda done, total, text: bar.update(task, completed=done, total=total, description=text)
+
+
+@contextmanager
+def _showing_alone(bar: "Progress") -> Iterator[None]:
+    """Hide the current bar while this one shows, as when `train` downloads weights. Two would overwrite each other."""
+    with ExitStack() as stack:
+        if _bars:
+            _bars[-1].stop()
+            stack.callback(_bars[-1].start)
+        _bars.append(bar)
+        stack.callback(_bars.pop)
+        with bar:
+            yield
 
 
 def _lines(unit: str) -> Report:

@@ -47,7 +47,9 @@ def test(
     json_target: str | None,
     **loading: Any,
 ) -> None:
-    """Score MODEL on the labelled dataset DATA. MODEL is a run folder, or two arguments: CFG WEIGHTS.
+    """Score MODEL on the labelled dataset DATA.
+
+    MODEL is a run folder, the name of a pretrained model such as yolov4-tiny, or two arguments: CFG WEIGHTS.
 
     Reports mAP and precision-recall curves for a detector, top-1 and top-5 accuracy for a classifier, and a confusion
     matrix for both. --thresh affects precision, recall and the matrix, but not mAP. Given images without labels, it

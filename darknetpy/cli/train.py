@@ -21,7 +21,12 @@ POSITIVE = Number(0, min_open=True)
 @click.command(short_help="Train a net on labelled images.")
 @click.argument("cfg", required=False, metavar="CFG")
 @click.argument("data", required=False, metavar="DATA")
-@click.option("--weights", metavar="FILE", help="Pretrained weights: a backbone, or a whole net with any classes.")
+@click.option(
+    "--weights",
+    metavar="FILE",
+    help="Weights to start from: a backbone, or a whole net with any classes. 'pretrained' downloads the cfg's"
+    " published weights, and 'none' starts from random ones.",
+)
 @click.option(
     "--weights-names",
     type=click.Path(path_type=Path),

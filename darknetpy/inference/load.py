@@ -16,6 +16,8 @@ from darknetpy.inference.predict import Detection, Prediction, classify, detect
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_settings
 from darknetpy.network.network import Network
+from darknetpy.zoo.catalog import PRETRAINED, keyword_of
+from darknetpy.zoo.pretrained import weights_to_run
 
 
 class Net(Network):
@@ -50,14 +52,18 @@ def load(
 ) -> Net:
     """Load a cfg file, a bundled cfg by its name, or a run folder with its best weights.
 
-    Without weights, the network is initialized randomly from `seed`. `names` is a .names file or a list; by
-    default it is the file beside the weights or the cfg that has one name for each class.
+    Without weights, the network is initialized randomly from `seed`. `weights="pretrained"` downloads the
+    published ones. `names` is a .names file or a list; by default it is the file beside the weights or the cfg that
+    has one name for each class.
     """
-    path, weights = find_cfg(cfg), None if weights is None else Path(weights)
-    if weights is None and path.parent == Path(cfg):
+    keyword = keyword_of(weights)
+    path, weights = find_cfg(cfg), None if weights is None or keyword else Path(weights)
+    if weights is None and not keyword and path.parent == Path(cfg):
         weights = best_weights(path.parent)
         _check_trained(weights)
     model = build_model(with_run_settings(read_cfg(path), weights), dialect)
+    if keyword == PRETRAINED:
+        weights = weights_to_run(model)
     if names is None:
         names = find_names(model.classes, path, weights)
     net = Net(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)

@@ -14,6 +14,7 @@ from darknetpy.data.datasets.holdout import as_recorded, as_version_1
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
 from darknetpy.errors import DarknetError, Location, log, warn
 from darknetpy.formats.caffe.state import check_form, read_state
+from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.run_files import CFG_FILE
 from darknetpy.formats.run_record import RunRecord, read_record
@@ -39,6 +40,8 @@ from darknetpy.training.run.folder import RunFolder, new_run
 from darknetpy.training.run.metrics import MetricsLog
 from darknetpy.training.time_budget import Progress, TimeBudget, duration
 from darknetpy.training.validation import Validator
+from darknetpy.zoo.catalog import NONE, PRETRAINED, keyword_of
+from darknetpy.zoo.pretrained import from_scratch_overrides, weights_to_train_from
 
 PathName = str | os.PathLike[str]
 
@@ -120,7 +123,11 @@ class Launcher:
     ) -> Run:
         ranks = self.ranks
         path, solver_path = find_cfg(os.fspath(cfg)), None if solver is None else Path(solver)
-        if weights is None and path.parent == Path(cfg) and not solver_state:
+        if keyword := keyword_of(weights):
+            weights = None
+        if keyword == NONE:
+            overrides = {**from_scratch_overrides(read_cfg(path)), **(overrides or {})}
+        if weights is None and not keyword and path.parent == Path(cfg) and not solver_state:
             weights = cfg
         if weights is not None and os.path.isdir(weights):  # noqa: PTH112
             weights = best_weights(Path(weights))
@@ -136,6 +143,9 @@ class Launcher:
             path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, memory_budget, earlier_run
         )
         check_form(recipe.model.options.snapshot_format)
+        if keyword == PRETRAINED or (weights is None and not keyword and recipe.model.options.pretrained != NONE):
+            with clock.paused():
+                weights = weights_to_train_from(recipe.model)
         trainer = trainer_for(
             _create_net(recipe, resources, weights, weights_names, seed, is_continued=state is not None), ranks
         )

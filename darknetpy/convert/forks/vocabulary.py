@@ -118,7 +118,7 @@ _AUGMENTATION = """flip blur gaussian_noise mosaic mixup cutmix min_crop max_cro
     resize mosaic_until grow_from"""
 _LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer
     max_delta objectness_smooth counters_per_class focal_loss show_details off_target on_target loss_weight"""
-_LAYERS = "lr_mult decay_mult init_scale object_prior numload dontsave"
+_LAYERS = "lr_mult decay_mult init_scale object_prior numload dontsave pretrained"
 
 # If a fork lacks one of these keys, it is dropped. Any other missing key is an error, unless it has its default value.
 TRAINING_ONLY = frozenset(f"{_SOLVER} {_AUGMENTATION} {_LOSSES} {_LAYERS}".split())

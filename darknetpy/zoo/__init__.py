@@ -1,0 +1,1 @@
+"""Pretrained weights: which ones there are, downloading them, and fitting them to a cfg."""

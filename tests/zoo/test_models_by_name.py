@@ -1,0 +1,132 @@
+"""Pretrained detectors by name, in the commands and in Python. Random weights stand in for the published ones."""
+
+import json
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import darknetpy
+from darknetpy.cli.options import split_model
+from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import read_cfg
+from darknetpy.formats.names import read_names
+from darknetpy.formats.weights import Header
+from darknetpy.network.model import build_model
+from darknetpy.network.model_files import BUNDLED
+from darknetpy.zoo.architecture import bundled_model, differing_layers
+from darknetpy.zoo.catalog import COCO_NAMES, DETECTORS
+from tests.training.tiny import write_squares
+
+SMALL = (BUNDLED / "yolov4-tiny.cfg").read_text().replace("=416", "=32")
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    path = tmp_path_factory.mktemp("published") / "published.weights"
+    darknetpy.load("yolov4-tiny", device="reference", seed=7).save(path)
+    return path.read_bytes()
+
+
+@pytest.fixture
+def published(server, weights):
+    server.publish(weights)
+    return server
+
+
+@pytest.mark.parametrize("stock", ["alexeyab/yolov4-tiny", "alexeyab/yolov3-tiny", "pjreddie/yolov3-tiny"])
+def test_the_bundled_cfgs_decode_as_the_stock_ones_do(real, stock):
+    ours, theirs = bundled_model(Path(stock).name), build_model(read_cfg(real / "stock-cfgs" / f"{stock}.cfg"))
+    assert differing_layers(ours, theirs) == [] and ours.input_shape == theirs.input_shape
+    for index in theirs.heads:
+        for key in ("classes", "anchors", "mask", "scale_x_y", "new_coords", "nms_kind", "beta_nms"):
+            assert getattr(ours.layers[index], key) == getattr(theirs.layers[index], key)
+
+
+def test_the_names_are_darknets(real):
+    assert read_names(real / "darknet-models" / "yolo-fastest-1.1" / "coco.names") == COCO_NAMES
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_the_published_size_is_what_the_bundled_cfg_needs(name):
+    assert DETECTORS[name].size == Header().size + 4 * sum(param.size for param in bundled_model(name).graph.params())
+
+
+def test_detect_downloads_once_and_names_the_classes(cli, published):
+    def cached():
+        return {line.split()[0] for line in cli("models").stdout.splitlines() if line.split()[-1:] == ["yes"]}
+
+    Image.new("RGB", (40, 30), "red").save("dog.jpg")
+    assert cached() == set()
+    first, second = (cli("detect", "yolov4-tiny", "dog.jpg", "--json", "-", "--thresh", 0.2) for _ in range(2))
+    assert "MB 25/25  yolov4-tiny.weights" in first.stderr and "Downloading" not in second.stderr
+    found = json.loads(first.stdout)[0]["detections"]
+    assert found and all(item["name"] in COCO_NAMES for item in found)
+    assert (len(published.requests), cached()) == (1, {"yolov4-tiny"})
+
+
+def test_models_lists_sizes_and_licences(cli, server):
+    lines = [" ".join(line.split()) for line in cli("models").stdout.splitlines()]
+    assert "yolov3-tiny Detector of COCO's 80 classes 35 MB Public domain no" in lines
+    assert "resnet18 ImageNet backbone, for training 47 MB Apache-2.0 no" in lines
+    assert not server.requests
+
+
+def test_load_downloads_only_when_asked(published, weights, tmp_path):
+    assert darknetpy.load("yolov4-tiny", device="reference").names == () and not published.requests
+    net = darknetpy.load("yolov4-tiny", weights="pretrained", device="reference")
+    net.save(tmp_path / "saved.weights")
+    assert (tmp_path / "saved.weights").read_bytes() == weights and tuple(net.names) == COCO_NAMES
+
+
+def test_convert_takes_the_published_weights_unless_given_none(cli, published, weights):
+    words = "--layers", 1, "--device", "reference", "--out"
+    assert cli("convert", "yolov4-tiny", "none", *words, "bare").exit_code == 0
+    assert not published.requests and not Path("bare/model.weights").exists()
+    assert cli("convert", "yolov4-tiny", *words, "full").exit_code == 0
+    assert Path("full/model.weights").read_bytes()[20:1000] == weights[20:1000]
+
+
+def test_a_copy_of_the_cfg_trains_from_them_and_keeps_shared_classes(cli, published):
+    Path("mine.cfg").write_text(SMALL)
+    (write_squares(Path("data"), classifier=False) / "colours.names").write_text("red\ndog\nblue")
+    result = cli("train", "mine.cfg", "data", "--weights", "pretrained", "--max-batches", 1, "--set", "net.batch=2")
+    assert result.exit_code == 0
+    assert "trained for 80 classes, not 3" in result.stderr and "1 of 3 classes are in" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("mask=1,2,3", "mask=0,1,2", r"mine.cfg:\d+: yolov4-tiny's pretrained weights need mask=1,2,3"),
+        ("anchors=10,", "anchors=11,", "need anchors=10,"),
+        ("activation=leaky", "activation=mish", "no pretrained weights fit this net"),
+    ],
+)
+def test_a_cfg_that_would_give_wrong_boxes_is_refused_before_any_download(server, tmp_path, old, new, message):
+    (tmp_path / "mine.cfg").write_text(SMALL.replace(old, new))
+    with pytest.raises(DarknetError, match=message):
+        darknetpy.load(tmp_path / "mine.cfg", "pretrained")
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("words", "model"),
+    [
+        ("yolov4-tiny data.yaml", "yolov4-tiny pretrained"),
+        ("yolov4-tiny a.JPG b.jpg", "yolov4-tiny pretrained"),
+        ("yolov4-tiny a.mp4 b.jpg", "yolov4-tiny pretrained"),
+        ("yolov4-tiny photos b.jpg", "yolov4-tiny pretrained"),
+        ("yolov4-tiny pretrained b.jpg", "yolov4-tiny pretrained"),
+        ("yolov4-tiny mine.weights b.jpg", "yolov4-tiny mine.weights"),
+        ("yolov4-tiny mine.bin b.jpg", "yolov4-tiny mine.bin"),
+        ("yolov3-tiny b.jpg", "yolov3-tiny"),
+    ],
+)
+def test_where_the_model_ends_among_the_arguments(tmp_path, monkeypatch, words, model):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("photos", "yolov3-tiny"):
+        Path(folder).mkdir()
+    Path("yolov3-tiny/model.cfg").touch()  # the user's own run, which wins over the name
+    found, paths = split_model(words.split(), "IMAGE")
+    assert found == model.split() and paths == [Path(word) for word in words.split() if word not in found]
