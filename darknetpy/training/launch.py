@@ -146,6 +146,7 @@ class Launcher:
         if keyword == PRETRAINED or (weights is None and not keyword and recipe.model.options.pretrained != NONE):
             with clock.paused():
                 weights = weights_to_train_from(recipe.model)
+                ranks.barrier()  # rank 0 keeps the time, and another machine may still be downloading
         trainer = trainer_for(
             _create_net(recipe, resources, weights, weights_names, seed, is_continued=state is not None), ranks
         )

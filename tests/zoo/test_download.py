@@ -1,6 +1,9 @@
 """Downloads, from a local server."""
 
+import contextvars
+import io
 import os
+import re
 import subprocess
 import sys
 import time
@@ -10,8 +13,10 @@ from dataclasses import replace
 import pytest
 from huggingface_hub import constants
 
+from darknetpy.cli.progress import showing_progress
 from darknetpy.errors import DarknetError
 from darknetpy.zoo.download import fetch, find_cached
+from darknetpy.zoo.progress import DOWNLOAD_BAR
 
 BODY = bytes(range(256)) * 1000
 
@@ -83,6 +88,21 @@ def test_a_cache_that_cannot_be_written_names_the_setting(server, cache):
     cache.parent.write_text("a file in the folder's place")
     with pytest.raises(DarknetError, match="set DARKNETPY_CACHE"):
         fetch(server.publish(BODY))
+
+
+def test_on_a_terminal_the_download_bar_takes_the_place_of_an_open_one(server, monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with showing_progress("step") as show:
+        context = contextvars.copy_context()
+        context.run(DOWNLOAD_BAR.set, showing_progress)
+        context.run(fetch, server.publish(BODY))
+        show(1, 2, "training")
+    frames = re.findall(r"step|MB|yolov4-tiny.weights|training", terminal.getvalue())
+    assert re.fullmatch(r"(step )+(MB )+(MB yolov4-tiny.weights )+(step )+(step training ?)+", " ".join(frames))
+    assert sys.stderr is terminal
 
 
 FETCH = """

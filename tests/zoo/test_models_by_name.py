@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -24,7 +25,12 @@ SMALL = (BUNDLED / "yolov4-tiny.cfg").read_text().replace("=416", "=32")
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
     path = tmp_path_factory.mktemp("published") / "published.weights"
-    darknetpy.load("yolov4-tiny", device="reference", seed=7).save(path)
+    net = darknetpy.load("yolov4-tiny", device="reference", seed=7)
+    for head in net.model.heads:  # the first head's first anchor sees dogs everywhere, and the others see nothing
+        biases = np.full(255, -10, np.float32)
+        biases[:4], biases[[4, 5 + 16]] = 0, 10 if head == net.model.heads[0] else -10
+        net.store.write(net.model.params[head - 1][0], biases)
+    net.save(path)
     return path.read_bytes()
 
 
@@ -58,10 +64,10 @@ def test_detect_downloads_once_and_names_the_classes(cli, published):
 
     Image.new("RGB", (40, 30), "red").save("dog.jpg")
     assert cached() == set()
-    first, second = (cli("detect", "yolov4-tiny", "dog.jpg", "--json", "-", "--thresh", 0.2) for _ in range(2))
+    first, second = (cli("detect", "yolov4-tiny", "dog.jpg", "--json", "-") for _ in range(2))
     assert "MB 25/25  yolov4-tiny.weights" in first.stderr and "Downloading" not in second.stderr
     found = json.loads(first.stdout)[0]["detections"]
-    assert found and all(item["name"] in COCO_NAMES for item in found)
+    assert {item["name"] for item in found} == {"dog"}
     assert (len(published.requests), cached()) == (1, {"yolov4-tiny"})
 
 

@@ -10,11 +10,13 @@ from huggingface_hub import constants
 from safetensors.numpy import load_file, save
 
 import darknetpy
+from darknetpy import clock
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.layers import net as net_section
 from darknetpy.network.model import build_model
 from darknetpy.network.model_files import BUNDLED
+from darknetpy.zoo import resnet
 from darknetpy.zoo.catalog import BACKBONES, NONE
 from darknetpy.zoo.download import fetch
 from darknetpy.zoo.resnet import backbone_for
@@ -140,6 +142,21 @@ def test_only_training_reads_the_key(cli, server, stem):
     result = cli("convert", "tiny.cfg", "tiny.weights", "--to", "alexeyab", "--out", "out", "--device", "reference")
     assert result.exit_code == 0 and "pretrained=" not in Path("out/model.cfg").read_text()
     assert not server.requests
+
+
+def test_the_download_is_not_counted_against_the_time_limit(cli, stem, monkeypatch):
+    readings = []
+
+    def watched_fetch(published):
+        readings.append(clock.now())
+        path = fetch(published)
+        readings.append(clock.now())
+        return path
+
+    monkeypatch.setattr(resnet, "fetch", watched_fetch)
+    train(cli, "tiny.cfg", "run")
+    before, after = readings
+    assert before == after
 
 
 def test_a_cut_backbone_file_is_written_again(stem):
