@@ -15,8 +15,10 @@ from darknetpy.training.validation import Validator
 RECENT_UPDATES = 200
 VALIDATION_SHARE = 0.05  # of the run's time
 MIN_VALIDATIONS = 3  # in a timed run
-SHARE_OF_A_QUICK_VALIDATION = 0.007  # of a timed run, if it cannot afford that many whole ones
+QUICK_SHARE = 0.007  # of a timed run, for each validation if it cannot afford that many whole ones
+FINAL_SHARE = 0.035  # of a timed run, for its last validation
 MAX_VALIDATIONS = 100
+SPARE_INTERVAL = 0.75  # of the time between validations: room for the start, the end and changes of speed
 OVERHEAD = 1.05  # the factor that validating and saving add to the time of a step
 FORWARD_PASSES_PER_UPDATE = 3  # a step takes about as long as this many forward passes
 SECONDS_TO_EXIT = 1.0
@@ -70,9 +72,9 @@ class TimeBudget:
         validator.measure_cost()
         self._estimated_seconds = validator.seconds_per_batch * len(self.trainer.passes) * FORWARD_PASSES_PER_UPDATE
         if record.minutes:
-            allowed = VALIDATION_SHARE * 60 * record.minutes
-            is_cheap = MIN_VALIDATIONS * validator.final_cost <= allowed
-            validator.shrink_to(allowed if is_cheap else SHARE_OF_A_QUICK_VALIDATION * 60 * record.minutes, allowed)
+            total = 60 * record.minutes
+            is_cheap = MIN_VALIDATIONS * validator.final_cost <= VALIDATION_SHARE * total
+            validator.shrink_to((FINAL_SHARE if is_cheap else QUICK_SHARE) * total, FINAL_SHARE * total)
             # A resumed run scores the same images, or its scores could not be compared with the best so far.
             validator.images = record.validation_images = record.validation_images or validator.images
             if validator.images < all_images:
@@ -101,14 +103,14 @@ class TimeBudget:
 
     def _seconds_between_validations(self) -> float:
         validator, total = self.validator, 60 * self.record.minutes
-        cost = validator.cost + self.checkpoints.cost
+        cost = max(validator.cost + self.checkpoints.cost, 1e-6)
         if not total:
             return cost / VALIDATION_SHARE
         allowed = VALIDATION_SHARE * total
-        count = (allowed - (validator.final_cost - validator.cost)) / max(cost, 1e-6)
-        if (MIN_VALIDATIONS - 1) * cost <= allowed:  # the chart and the advice need a few points
-            count = max(count, MIN_VALIDATIONS + 0.75)  # with room for the start, the end and changes of speed
-        return total / max(count, 1)
+        count = (allowed - (validator.final_cost - validator.cost)) / cost
+        # The chart and the advice need a few points, so the earlier ones may take a second share of the time.
+        fewest = min(MIN_VALIDATIONS, 1 + allowed // cost)
+        return total / max(count, fewest + SPARE_INTERVAL)
 
     def progress(self) -> Progress:
         done, options = self.trainer.update, self.trainer.options

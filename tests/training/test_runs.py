@@ -197,7 +197,7 @@ def test_a_pause_such_as_a_download_is_not_taken_from_the_time_limit(train, tmp_
 
 
 def test_a_costly_validation_is_cut_short_until_the_last(tmp_path, boxes, run, slow_updates, monkeypatch):
-    """Scoring all 72 images would take 4% of the run."""
+    """Scoring all 72 images would take 3% of the run."""
     data = shutil.copytree(boxes, tmp_path / "data")
     for number in range(63):
         pixels = np.random.default_rng(number).integers(90, 130, (32, 40, 3), dtype=np.uint8)
@@ -207,7 +207,7 @@ def test_a_costly_validation_is_cut_short_until_the_last(tmp_path, boxes, run, s
     monkeypatch.setattr(validation, "MAX_BATCH", 4)
     steps = iter(range(1000))  # every validation is the best so far
     monkeypatch.setattr(Validator, "scores", lambda self, real=Validator.scores: [next(steps), real(self)[1]])
-    result = darknetpy.train(write_cfg(tmp_path), data, out=run, minutes=3)
+    result = darknetpy.train(write_cfg(tmp_path), data, out=run, minutes=4)
     assert sum(bool(row["map50"]) for row in metrics(run)) >= 3
-    assert slow_updates[0] < 180 and slow_updates[0] - result.updates < 0.06 * 180
+    assert slow_updates[0] < 240 and slow_updates[0] - result.updates < 0.06 * 240
     assert darknetpy.evaluate(darknetpy.load(run), data).map50 == pytest.approx(result.best_score)
