@@ -21,23 +21,28 @@ MAX_CLASSES = 200
 
 
 @click.command(short_help="Check a cfg and a dataset for problems before training.")
-@click.argument("cfg", metavar="CFG")
-@click.argument("data", type=click.Path(path_type=Path), metavar="DATA")
+@click.argument("cfg", metavar="[CFG]")
+@click.argument("data", required=False, type=click.Path(path_type=Path), metavar="DATA")
 @overrides_option
 @out_option
 @json_option
 @dialect_option
 def check(
-    cfg: str, data: Path, overrides: dict[str, str], out: Path | None, json_target: str | None, dialect: str | None
+    cfg: str,
+    data: Path | None,
+    overrides: dict[str, str],
+    out: Path | None,
+    json_target: str | None,
+    dialect: str | None,
 ) -> None:
-    """Check CFG and the dataset DATA for problems, without training.
+    """Check the dataset DATA, and CFG or else the default model, for problems, without training.
 
     Lists every error and warning, counts the labels, and draws some images with their labels. The exit status is 1 if
     there is an error that would stop training, and 0 otherwise.
     """
     from darknetpy.training.recipe import check
 
-    findings = check.check(cfg, data, overrides, dialect)
+    findings = check.check(cfg if data else None, data or Path(cfg), overrides, dialect)
     report = findings.as_json()
     if json_target:
         write_json(json_target, report)

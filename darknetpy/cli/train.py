@@ -19,7 +19,7 @@ POSITIVE = Number(0, min_open=True)
 
 
 @click.command(short_help="Train a net on labelled images.")
-@click.argument("cfg", required=False, metavar="CFG")
+@click.argument("cfg", required=False, metavar="[CFG]")
 @click.argument("data", required=False, metavar="DATA")
 @click.option(
     "--weights",
@@ -42,9 +42,8 @@ POSITIVE = Number(0, min_open=True)
     "--recipe",
     "recipe_name",
     type=click.Choice(["cfg", "fast"]),
-    default="cfg",
-    show_default=True,
-    help="'cfg' uses the cfg's own settings; 'fast' uses settings that are tuned for short runs.",
+    help="'cfg' uses the cfg's own settings; 'fast' adapts them to learn the most in a short time.  "
+    "[default: fast for the bundled cfgs, and cfg for yours]",
 )
 @click.option("--patience", type=click.IntRange(0), metavar="N", help="Stop after N validations without improvement.")
 @overrides_option
@@ -61,15 +60,17 @@ POSITIVE = Number(0, min_open=True)
 @net_options
 @click.pass_context
 def train(ctx: click.Context, resume: str | None, device: str, threads: int | None, **run: Any) -> None:
-    """Train the net CFG on the dataset DATA, which is a folder, a .data file, a data.yaml or a COCO JSON file.
+    """Train a model on the dataset DATA, which is a folder, a .data file, a data.yaml or a COCO JSON file.
 
-    CFG is a file, the name of a bundled cfg, or a run folder. With a run folder, training starts from its best weights.
-    A copy of the cfg is adapted to the dataset and saved in the run folder; your own file is never changed.
-    Without --minutes, --epochs or --max-batches, it trains for the cfg's max_batches steps. Ctrl-C, SIGTERM and SIGHUP
-    save the run and stop it.
+    Without CFG, a pretrained ResNet-18 is fine-tuned: as a detector if the images have boxes, or as a classifier if
+    they lie in one folder per class. CFG is a file, the name of a bundled cfg, or a run folder, whose best weights are
+    then trained further. A copy of the cfg is adapted to the dataset and saved in the run folder; your own file is
+    never changed. Ctrl-C, SIGTERM and SIGHUP save the run and stop it.
     """
     started = clock.now()
     _check_usage(ctx)
+    if run["data"] is None:
+        run["cfg"], run["data"] = None, run["cfg"]
 
     from darknetpy.cli.progress import showing_progress
     from darknetpy.training.distributed.mpi import joined
@@ -104,8 +105,8 @@ def _check_usage(ctx: click.Context) -> None:
         if extra := next((param for param in given if param.name not in WITH_RESUME), None):
             name = extra.opts[0] if isinstance(extra, click.Option) else extra.metavar
             raise click.UsageError(f"--resume takes its settings from the run folder; leave out {name}.")
-    elif ctx.params["data"] is None:
-        raise click.UsageError("Give CFG and DATA, or --resume RUN.")
+    elif ctx.params["cfg"] is None:
+        raise click.UsageError("Give DATA, CFG and DATA, or --resume RUN.")
     if ctx.params["recipe_name"] == "fast" and (ctx.params["solver"] or ctx.params["solver_state"]):
         raise click.UsageError("--recipe fast sets the solver; leave out either it, or --solver and --solver-state.")
     if ctx.params["weights_names"] and not ctx.params["weights"]:

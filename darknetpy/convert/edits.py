@@ -8,7 +8,6 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.weights import Header
 from darknetpy.layers.base import LAYERS
-from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.options import Dialect, Source, parse_options
@@ -83,8 +82,9 @@ def _set_detector_classes(draft: Draft, part: Part, classes: int) -> Part:
     assert isinstance(head, DetectorHead)
     _check_rows(draft, prediction_layer, head.inputs_needed(classes))
     old = np.arange(head.inputs_needed(head.classes))
-    if isinstance(head, AnchoredHead):
-        kept = old.reshape(len(head.own_anchors), -1)[:, : head.objectness + 1]
+    if head.class_layout:
+        predictions, entries = head.class_layout
+        kept = old.reshape(predictions, -1)[:, :entries]
         rows = np.pad(kept, ((0, 0), (0, classes)), constant_values=NEW).ravel()
     else:
         assert isinstance(head, YoloV1)

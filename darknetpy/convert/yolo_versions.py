@@ -11,6 +11,7 @@ from darknetpy.convert.forks.spelling import decimal
 from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import ceil_div
 from darknetpy.layers.base import LAYERS, Layer
+from darknetpy.layers.heads.anchor_free import AnchorFree
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.layers.heads.yolo_base import YoloBase
@@ -31,6 +32,8 @@ NEW_OBJECTNESS_BIAS = -4.0  # so that untrained anchors detect almost nothing
 def to_version(draft: Draft, version: str) -> None:
     if not draft.model.is_detector:
         raise DarknetError("this net has no detection head to rewrite; start from a YOLO cfg", draft.path)
+    if any(isinstance(head, AnchorFree) for head in draft.model.detector_heads.values()):
+        raise DarknetError(f"an [anchor_free] head has no {version} form; export it with --to onnx", draft.path)
     if version == "yolov4" and draft.model.options.dialect is Dialect.PJREDDIE:
         forks.to_fork(draft, Dialect.ALEXEYAB)  # pjreddie's fork has no IoU losses
     if version in ("yolov1", "yolov2"):

@@ -1,8 +1,9 @@
 """Prepares training mini-batches on a background thread while the net works on the previous one."""
 
+import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
@@ -15,6 +16,7 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
 from darknetpy.data.transforms.augment import Augmenter, Target
 from darknetpy.data.transforms.config import AugmentationConfig
+from darknetpy.data.transforms.crops import CropSampler
 from darknetpy.data.transforms.resize import to_floats
 from darknetpy.data.transforms.rng import make_rng
 from darknetpy.errors import warn
@@ -55,7 +57,8 @@ class Loader:
         self.samples = images.samples
         if augmentation.cutmix and self.samples[0].label is None:
             warn("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the closest alternative")
-        self._augmenter = Augmenter(augmentation, images, classes, side)
+        crops = CropSampler(self.samples, augmentation, (width, height)) if augmentation.train_crop else None
+        self._augmenter = Augmenter(augmentation, images, classes, side, crops)
         self._without_mosaic = replace(self._augmenter, settings=replace(augmentation, mosaic=False))
         self._has_mosaic, self._is_for_this_rank = has_mosaic, is_for_this_rank
         self._batch, self._seed, self._position = batch, seed, start - batch
@@ -91,6 +94,12 @@ class Loader:
         batch = (self._prefetched or self._start_next()).result()
         self._prefetched = self._start_next()
         return batch
+
+    def first_inputs(self, size: tuple[int, int]) -> Iterator[np.ndarray]:
+        """Yield the stream's mini-batches from its start, at this (height, width), without moving the position."""
+        buffer = np.empty((self._batch + 1, self._channels, *size), np.float32)
+        for first in itertools.count(0, self._batch):
+            yield self._fill(self._without_mosaic, first, buffer).x
 
     def _take_in_memory(self, pixels: np.ndarray) -> Batch:
         """Slice a mini-batch from pixels that need no augmentation, which is faster than using the thread."""

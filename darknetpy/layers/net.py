@@ -131,6 +131,12 @@ class NetOptions(Options):
     max_crop: int = option(0, "Maximum short side before cropping (classifiers); 0 means twice `width`", minimum=0)
     label_smooth_eps: float = option(0.0, "Label smoothing (classifiers)", minimum=0, maximum=1)
     random: bool = option(False, "Multi-scale training (classifiers; detectors set it in the head)")
+    train_crop: int = option(
+        0,
+        "Train a detector on square crops of this side, mostly around objects; our own key",
+        minimum=0,
+        maximum=MAX_SIDE,
+    )
     grow_from: float = option(1.0, "Starting fraction of the input size; our own key", minimum=0.1, maximum=1)
     resize_step: int = option(32, "Input sizes under `random` and `grow_from` are multiples of this", minimum=1)
 

@@ -18,7 +18,6 @@ from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.weights import VALUE, Header, WeightsFile, write_weights
 from darknetpy.graph.graph import Param
 from darknetpy.layers.base import Stored
-from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.parts import BATCH_NORM_ARRAYS
 from darknetpy.network.model import Model
 
@@ -121,7 +120,7 @@ def initialize(model: Model, store: Store, seed: int, skip: Collection[Param] = 
         if param not in skip:
             store.write(param, param.init(np.random.default_rng([seed, number]), param.shape))
     for index, head in model.detector_heads.items():
-        if isinstance(head, AnchoredHead) and (biases := head.init_biases()).any():
+        if (biases := head.init_biases()).any():
             for param in model.params[model.prediction_layer(index) or 0]:
                 if param.name == "biases" and param.shape == biases.shape and param not in skip:
                     store.write(param, biases)
@@ -184,8 +183,8 @@ def _transfer_rows(
     head = model.detector_heads.get(prediction_layer + 1)
     if not model.is_detector and len(current) == model.classes:
         anchors, entries = 1, 0
-    elif isinstance(head, AnchoredHead):
-        anchors, entries = len(head.own_anchors), head.objectness + 1
+    elif head and head.class_layout:
+        anchors, entries = head.class_layout
     else:
         return current
     merged, found = (

@@ -29,6 +29,8 @@ class InputSizes:
         self.updates = model.options.max_batches
         heads = list(model.detector_heads.values())
         self.random = heads[-1].multiscale if heads else float(model.options.random)
+        crop = model.options.train_crop if heads else 0
+        self.full_size = (crop, crop) if crop else (model.input_shape.h, model.input_shape.w)
         self._checked: set[tuple[int, int]] = set()
 
     def at(self, update: int) -> tuple[int, int]:
@@ -37,7 +39,9 @@ class InputSizes:
             size = self._grown(size, update)
         if size not in self._checked:
             if not self.model.accepts(*size):
-                key, off = ("random", 0) if self.random else ("grow_from", 1)
+                key, off = (
+                    ("random", 0) if self.random else ("train_crop", 0) if size == self.full_size else ("grow_from", 1)
+                )
                 raise DarknetError(
                     f"{key} resizes the input to {size[1]}x{size[0]}, which this net cannot "
                     f"take; set {key}={off}, or set resize_step in [net] to the net's total stride",
@@ -55,7 +59,7 @@ class InputSizes:
         """Estimate a step's time under `grow_from`, as a fraction of the time at full size."""
         if self.model.options.grow_from == 1:
             return 1.0
-        size = self.model.input_shape[1:]
+        size = self.full_size
         return FIXED_COST + (1 - FIXED_COST) * math.prod(self._grown(size, update)) / math.prod(size)
 
     def mean_cost(self, start: int, stop: int) -> float:
@@ -72,7 +76,7 @@ class InputSizes:
         )
 
     def _multiscale_size(self, update: int) -> tuple[int, int]:
-        options, (_, height, width) = self.model.options, self.model.input_shape
+        options, (height, width) = self.model.options, self.full_size
         if not self.random:
             return height, width
         if not self.model.is_detector:
@@ -92,7 +96,7 @@ def augmentation_of(model: Model) -> AugmentationConfig:
     settings = {
         key.name: getattr(options, key.name) for key in fields(AugmentationConfig) if hasattr(options, key.name)
     }
-    settings["letter_box"] = False
+    settings |= {"letter_box": False, "train_crop": options.train_crop if model.is_detector else 0}
     if model.is_detector:
         *_, head = model.detector_heads.values()  # Darknet reads these keys from the last head only
         letterboxed = model.resize_mode is ResizeMode.LETTERBOX
@@ -107,7 +111,7 @@ def _describe(augmentation: AugmentationConfig, input_sizes: InputSizes) -> str:
     model, defaults = input_sizes.model, AugmentationConfig()
     keys = ["hue", "saturation"] if model.input_shape.c == 3 else []
     keys += ["exposure", "blur", "gaussian_noise", "mosaic", "mixup"]
-    keys += ["jitter", "resize"] if model.is_detector else ["cutmix", "angle", "aspect"]
+    keys += ["train_crop", "jitter", "resize"] if model.is_detector else ["cutmix", "angle", "aspect"]
     if not model.is_detector and {augmentation.min_crop, augmentation.max_crop} != {max(model.input_shape[1:])}:
         keys += ["min_crop", "max_crop"]
     values = {key: value for key in keys if (value := getattr(augmentation, key)) != getattr(defaults, key)}

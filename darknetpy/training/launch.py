@@ -31,6 +31,7 @@ from darknetpy.training.interrupts import Interrupted
 from darknetpy.training.loop import Loop
 from darknetpy.training.optim.caffe_state import restore_caffe_state
 from darknetpy.training.recipe.adapt import MemoryBudget, check_shareable
+from darknetpy.training.recipe.defaults import check_has_classes, default_cfg, default_recipe, describe_choice
 from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.prepare import Limit, Recipe, prepare
 from darknetpy.training.recipe.transfer import match_classes
@@ -59,22 +60,28 @@ class Run:
 
 
 def train(
-    cfg: PathName,
-    data: PathName,
+    cfg: PathName | None = None,
+    data: PathName | None = None,
     *,
     weights: PathName | None = None,
     out: PathName | None = None,
     max_batches: int | None = None,
     epochs: float | None = None,
     minutes: float | None = None,
-    recipe: str = "cfg",
+    recipe: str | None = None,
     overrides: Mapping[str, object] | None = None,
     seed: int = 0,
     dialect: str | None = None,
     device: str = "cpu",
     threads: int | None = None,
 ) -> Run:
-    """Train a cfg on a dataset, as `darknetpy train` does. `overrides` has the form {"net.batch": 16}."""
+    """Train as `darknetpy train` does: `train(data)` fine-tunes the default model, and `train(cfg, data)` any cfg.
+
+    `overrides` has the form {"net.batch": 16}.
+    """
+    cfg, data = (None, cfg) if data is None else (cfg, data)
+    if data is None:
+        raise DarknetError("train needs a dataset; call train(data) or train(cfg, data)")
     limit = Limit(max_batches, epochs, minutes)
     try:
         with joined() as ranks:
@@ -107,7 +114,7 @@ class Launcher:
 
     def start(
         self,
-        cfg: PathName,
+        cfg: PathName | None,
         data: PathName,
         limit: Limit,
         *,
@@ -118,11 +125,14 @@ class Launcher:
         dialect: str | None,
         solver: PathName | None = None,
         solver_state: PathName | None = None,
-        recipe_name: str = "cfg",
+        recipe_name: str | None = None,
         weights_names: Path | None = None,
     ) -> Run:
-        ranks = self.ranks
+        ranks, is_default = self.ranks, cfg is None
+        cfg = default_cfg(Path(data)) if cfg is None else cfg
         path, solver_path = find_cfg(os.fspath(cfg)), None if solver is None else Path(solver)
+        if recipe_name is None and not (solver or solver_state):
+            recipe_name = default_recipe(read_cfg(path))
         if keyword := keyword_of(weights):
             weights = None
         if keyword == NONE:
@@ -142,6 +152,8 @@ class Launcher:
         recipe = prepare(
             path, Path(data), overrides or {}, limit, dialect, solver_path, done, fast, memory_budget, earlier_run
         )
+        if is_default:
+            check_has_classes(recipe.dataset)
         check_form(recipe.model.options.snapshot_format)
         if keyword == PRETRAINED or (weights is None and not keyword and recipe.model.options.pretrained != NONE):
             with clock.paused():
@@ -178,7 +190,9 @@ class Launcher:
 
         name = path.absolute().parent.name if path.name == CFG_FILE else path.stem
         with new_run(None if out is None else Path(out), name, fill, lambda: not checkpoints.has_tried) as folder:
-            if recipe.notes:
+            if is_default:
+                log.info(describe_choice(recipe.model))
+            elif recipe.notes:
                 log.info("\n  ".join([f"Adapted {path.name} to this run and saved it as {folder.cfg}:", *recipe.notes]))
             return self._run(folder, checkpoints, recipe.dataset)
 
@@ -225,7 +239,7 @@ class Launcher:
         trainer.seed(record.seed)
         trainer.reserve(*sizes.largest())
         with open_loader(dataset.split("train"), sizes, trainer.net.seen, ranks) as loader:
-            validator = Validator(trainer.net, loader.samples, readable_samples(dataset.split("valid")), ranks)
+            validator = Validator(trainer.net, loader, readable_samples(dataset.split("valid")), ranks)
             validator.images = record.validation_images or validator.images
             length = f"{record.minutes:g} min" if record.minutes else f"{trainer.updates_left} steps"
             log.info(
@@ -269,9 +283,9 @@ def _create_net(
 
 
 def _check_arguments(
-    weights: PathName | None, out: PathName | None, seed: int, solver_state: PathName | None, recipe_name: str
+    weights: PathName | None, out: PathName | None, seed: int, solver_state: PathName | None, recipe_name: str | None
 ) -> None:
-    if recipe_name not in ("cfg", "fast"):
+    if recipe_name not in (None, "cfg", "fast"):
         raise DarknetError(f"recipe must be 'cfg' or 'fast', not {recipe_name!r}")
     if not (isinstance(seed, int) and seed >= 0):
         raise DarknetError(f"seed must be a whole number of 0 or more, not {seed!r}")

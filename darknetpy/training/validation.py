@@ -1,7 +1,7 @@
 """Scoring a net during training, and estimating how long that takes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import cycle
+from itertools import cycle, islice
 from random import Random
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from darknetpy import clock
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.loader import Loader
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.detectors import OUTCOME, DetectorTally
 from darknetpy.evaluation.tally import tally_samples
@@ -26,8 +27,8 @@ MIN_TIMED_IMAGES = 4
 
 
 class Validator:
-    def __init__(self, net: Network, training: Sequence[Sample], validation: Sequence[Sample], ranks: Ranks) -> None:
-        self.net, self.ranks = net, ranks
+    def __init__(self, net: Network, loader: Loader, validation: Sequence[Sample], ranks: Ranks) -> None:
+        self.net, self.ranks, self._loader, training = net, ranks, loader, loader.samples
         # Shuffled, so that a prefix of either split is a fair sample of it.
         self._training, self._validation = (Random(0).sample(part, len(part)) for part in (training, validation))
         self.images = len(validation)  # that every validation scores, so that the scores can be compared
@@ -129,8 +130,14 @@ class Validator:
         return [float(hits / images.sum()) for hits in (correct.sum(), counts[-1])]
 
     def _inputs(self, batches: int) -> Iterator[np.ndarray]:
-        """Yield mini-batches of training images, preprocessed as for inference, without augmentation."""
+        """Yield mini-batches of training images, preprocessed as for inference, without augmentation.
+
+        A net that trains on crops gets crops. They hold more objects than whole images, so their statistics differ.
+        """
         model, samples = self.net.model, cycle(self._training)
+        if model.is_detector and (crop := model.options.train_crop):
+            yield from islice(self._loader.first_inputs((crop, crop)), batches)
+            return
         x = np.empty((model.options.mini_batch, *model.input_shape), np.float32)
         for _ in range(batches):
             for row in x:

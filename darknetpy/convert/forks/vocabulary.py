@@ -150,6 +150,7 @@ REMEDIES = {
 SECTION_REMEDIES = {
     "reorg": "put [reorg3d] there and retrain, since the two move values differently",
     "reorg3d": "put [reorg] there and retrain, since the two move values differently",
+    "anchor_free": "export it with --to onnx, or train a YOLO cfg such as yolov4-tiny",
     "detection": "convert --to yolov3 first and retrain",
     "local": "convert --to yolov3 first, or put [convolutional] there, and retrain",
     "Gaussian_yolo": "convert --to yolov3 first",

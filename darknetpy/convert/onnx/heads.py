@@ -8,6 +8,7 @@ import numpy as np
 from darknetpy.convert.onnx.builder import Value, concatenate
 from darknetpy.formats.tree import Tree
 from darknetpy.graph.graph import Shape
+from darknetpy.layers.heads.anchor_free import EDGES, MAX_LOG_DISTANCE, AnchorFree
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.gaussian_yolo import POINTS, GaussianYolo
@@ -100,8 +101,19 @@ def _yolo_v1(head: YoloV1, y: Value, shape: Shape, input_size: Size) -> Decoded:
     return Decoded(boxes, (confidences * classes).reshape(predictions, head.classes), predictions)
 
 
+def _anchor_free(head: AnchorFree, y: Value, shape: Shape, input_size: Size) -> Decoded:
+    cells = shape.h * shape.w
+    rows = y.transpose(0, 2, 3, 1).reshape(cells, shape.c)
+    distances = rows.slice(2, 0, EDGES).op("Min", MAX_LOG_DISTANCE).op("Exp")
+    before, after = distances.slice(2, 0, 2), distances.slice(2, 2, EDGES)
+    centres = (after - before) * 0.5 + (_cells(shape.h, shape.w, 1) + 0.5)
+    boxes = concatenate([centres, before + after], axis=2) / np.array([[[shape.w, shape.h] * 2]])
+    return Decoded(boxes, rows.slice(2, EDGES, shape.c), cells)
+
+
 DECODERS: dict[type[DetectorHead], Callable[[Any, Value, Shape, Size], Decoded]] = {
     YoloV1: _yolo_v1,
+    AnchorFree: _anchor_free,
     Region: _region,
     Yolo: _yolo,
     GaussianYolo: _gaussian_yolo,

@@ -21,6 +21,7 @@ from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics, collecting
 from darknetpy.errors import DarknetError, log, warn
 from darknetpy.formats.data_yaml import read_data_yaml
+from darknetpy.formats.datafile import read_data_file
 
 _TABLE_START = re.compile(r'"(images|categories|annotations?|info)"\s*:\s*[\[{]|xmin', re.I)
 
@@ -54,7 +55,17 @@ def has_labels(path: Path) -> bool:
     with collecting():  # Problems are reported when the dataset is read.
         paired, unpaired = pair_labels([file for file in files if is_image_name(file.name)], files, Diagnostics())
         return bool(paired) or any(read_table(file, Diagnostics()) for file in without_other_tasks(unpaired))
-    return True
+
+
+def is_classification(path: Path) -> bool:
+    """Tell whether a dataset gives each image a class, rather than boxes."""
+    with collecting():  # Problems are reported when the dataset is read.
+        if path.is_dir() and not has_labels(path):
+            return True
+        found = _find_description(absolute(path), list(absolute(path).iterdir())) if path.is_dir() else path
+        # Detectors' .data files have `names`. A classifier's has `labels`, the words to look for in the images' paths.
+        return bool(found and found.suffix.lower() == ".data" and "labels" in read_data_file(found).paths)
+    return False
 
 
 def _file_inventory(path: Path, classification: bool) -> Inventory:

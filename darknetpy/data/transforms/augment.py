@@ -9,6 +9,7 @@ import numpy as np
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.transforms.config import AugmentationConfig
+from darknetpy.data.transforms.crops import CropSampler, visible_boxes
 from darknetpy.data.transforms.filters import add_noise, blur
 from darknetpy.data.transforms.geometry import cutmix_patch, into_quadrant, mosaic_quadrants, place_image, random_crop
 from darknetpy.data.transforms.resize import CANVAS, Size
@@ -38,6 +39,7 @@ class Augmenter:
     images: ImageCache
     classes: int
     cfg_side: int  # the longer side of the cfg's input, to which crop sizes refer
+    crops: CropSampler | None = None
 
     def draw(self, rng: Random, sample: Sample, out: np.ndarray, scratch: np.ndarray) -> Target:
         """Fill `out`, float32 CHW, and return its target. `scratch` has the same shape, and is overwritten."""
@@ -78,18 +80,31 @@ class Augmenter:
 
     def _place_parts(self, rng: Random, parts: list[_Part], is_mosaic: bool) -> np.ndarray:
         """Draw a detector's parts, and return their boxes in random order."""
-        boxes = []
-        for sample, region, _, canvas in parts:
-            pixels, mean = self.images[sample]
-            image, size = (pixels.shape[1], pixels.shape[0]), _size(canvas)
-            placement = place_image(rng, self.settings, image, size)
-            if is_mosaic:
-                placement = into_quadrant(placement, region, size)
-            fill = [CANVAS] if self.settings.whole_image else mean
-            warp(pixels, canvas, placement.affine(image), region, fill, self._colour(rng))
-            boxes.append(placement.boxes(sample.boxes, region, size))
-        rows = np.concatenate(boxes)
+        rows = np.concatenate(
+            [
+                self._draw_crop(rng, part, self.crops) if self.crops else self._draw_whole(rng, part, is_mosaic)
+                for part in parts
+            ]
+        )
         return rows[sorted(range(len(rows)), key=lambda _: rng.random())[: self.settings.max_boxes]]
+
+    def _draw_whole(self, rng: Random, part: _Part, is_mosaic: bool) -> np.ndarray:
+        pixels, mean = self.images[part.sample]
+        image, size = (pixels.shape[1], pixels.shape[0]), _size(part.canvas)
+        placement = place_image(rng, self.settings, image, size)
+        if is_mosaic:
+            placement = into_quadrant(placement, part.region, size)
+        fill = [CANVAS] if self.settings.whole_image else mean
+        warp(pixels, part.canvas, placement.affine(image), part.region, fill, self._colour(rng))
+        return placement.boxes(part.sample.boxes, part.region, size)
+
+    def _draw_crop(self, rng: Random, part: _Part, crops: CropSampler) -> np.ndarray:
+        sample, box = crops.choose(rng, part.sample)
+        pixels = self.images[sample].pixels
+        image = pixels.shape[1], pixels.shape[0]
+        placement = crops.place(rng, image, box, part.region)
+        warp(pixels, part.canvas, placement.affine(image), part.region, [CANVAS], self._colour(rng))
+        return visible_boxes(placement, sample.boxes, part.region, _size(part.canvas))
 
     def _crop_parts(self, rng: Random, parts: list[_Part]) -> Target:
         """Draw a classifier's parts. Return the class id, or a soft label if mixing or label smoothing is on."""

@@ -55,6 +55,10 @@ class AnchoredHead(DetectorHead):
     def inputs_needed(self, classes: int) -> int:
         return len(self.own_anchors) * (self.objectness + 1 + classes)
 
+    @property
+    def class_layout(self) -> tuple[int, int]:
+        return len(self.own_anchors), self.objectness + 1
+
     def init_biases(self) -> np.ndarray:
         """Return the prediction layer's initial biases. A low prior helps, since most predictions are background."""
         biases = np.zeros((len(self.own_anchors), self.objectness + 1 + self.classes), np.float32)

@@ -53,6 +53,8 @@ class Head(Layer):
 
 class DetectorHead(Head):
     size_key: ClassVar[str] = "filters"  # the key that sets the size of the prediction layer, which feeds this head
+    is_convolutional: ClassVar[bool] = True  # whether it works at any input size, with a prediction at each cell
+    adam_learning_rate: ClassVar[float] = 0.002  # what its loss trains well with, from random weights
 
     classes: int = option(20, "Number of classes", minimum=1, maximum=MAX_CLASSES)
     max: int = option(200, "Maximum number of boxes in a training image", minimum=1, pjreddie=90)
@@ -73,6 +75,15 @@ class DetectorHead(Head):
     def inputs_needed(self, classes: int) -> int:
         """Return the value of `size_key` that the prediction layer needs for this many classes."""
         raise NotImplementedError
+
+    @property
+    def class_layout(self) -> tuple[int, int] | None:
+        """The predictions per cell, and the entries before the classes in each; None for another layout."""
+        return None
+
+    def init_biases(self) -> np.ndarray:
+        """Return the prediction layer's initial biases."""
+        return np.zeros(self.inputs_needed(self.classes), np.float32)
 
     def decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
         """Return the candidates that score above `thresh`, ordered by image, row, column, anchor and class."""

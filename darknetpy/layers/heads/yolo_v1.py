@@ -33,6 +33,8 @@ class YoloV1(DetectorHead):
     """
 
     size_key: ClassVar[str] = "output"
+    is_convolutional = False
+    adam_learning_rate = 0.0003
     takes_vector = True
     ignored = ("reorg",)
 

@@ -19,6 +19,8 @@ from darknetpy.training.optim.schedule import check_schedule
 from darknetpy.training.recipe.anchors import anchor_fit
 from darknetpy.training.recipe.box_stats import cell_side, finest_grid, seen_boxes, sharing_a_cell
 from darknetpy.training.recipe.data_warnings import class_counts
+from darknetpy.training.recipe.defaults import check_has_classes, default_cfg, default_recipe
+from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.overrides import apply_overrides, naming_overrides
 from darknetpy.training.recipe.prepare import adapt_to_data, draft_of, open_for
 
@@ -42,10 +44,11 @@ class Findings:
         }
 
 
-def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: str | None) -> Findings:
+def check(cfg_name: str | None, data: Path, overrides: Mapping[str, object], dialect: str | None) -> Findings:
     found = Findings()
     with collecting() as problems:
-        cfg = read_cfg(find_cfg(cfg_name))
+        cfg = read_cfg(default_cfg(data) if cfg_name is None else find_cfg(cfg_name))
+        fast = Budget(minutes=None, cores=1) if default_recipe(cfg) == "fast" else None
         pinned = apply_overrides(cfg, overrides)
         with naming_overrides(cfg, overrides):
             draft = draft_of(cfg, dialect)
@@ -53,8 +56,10 @@ def check(cfg_name: str, data: Path, overrides: Mapping[str, object], dialect: s
             if error := dataset.missing.get("test"):  # any other missing split is an error, which comes later
                 warn(error.message, error.where)
             found.dataset = replace(dataset, missing={})
+            if cfg_name is None:
+                check_has_classes(dataset)
             readable_samples(found.dataset.split("all"))
-            found.model, found.changes = adapt_to_data(cfg, draft, dataset, pinned, dialect)
+            found.model, found.changes = adapt_to_data(cfg, draft, dataset, pinned, dialect, fast)
             options = found.model.options  # without max_batches, a flag of `train` will give the length
             check_schedule(cfg, replace(options, max_batches=options.max_batches or 1))
     found.problems = list(dict.fromkeys(problems))

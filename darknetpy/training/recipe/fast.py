@@ -8,10 +8,9 @@ import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.formats.cfg import Cfg
-from darknetpy.layers.heads.yolo_base import YoloBase
+from darknetpy.layers.options import keys_of
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.adapt import CLASSIFIER_BATCH, DETECTOR_BATCH
-from darknetpy.training.recipe.anchors import anchored_heads
 from darknetpy.training.recipe.box_stats import cell_side, seen_boxes, usual_aspect
 from darknetpy.training.recipe.data_warnings import class_counts
 from darknetpy.training.recipe.overrides import PinnedKeys
@@ -25,8 +24,7 @@ SOLVER: Settings = {"adam": 1, "decay": 0.0005}
 OTHER_SCHEDULE_KEYS = ("lr_policy", "steps", "scales", "step", "scale", "gamma", "stepsize", "stepvalue", "sgdr_cycle")
 OTHER_SOLVER_KEYS = ("solver", "iter_size", "ema_alpha")
 CLASSIFIER: Settings = {"learning_rate": 0.002, "flip": 0}
-YOLO_V1: Settings = {"learning_rate": 0.0003}
-DETECTOR: Settings = {"learning_rate": 0.002, "mosaic": 0, "mixup": 0, "grow_from": 0.5}
+CONVOLUTIONAL: Settings = {"mosaic": 0, "mixup": 0, "grow_from": 0.5}
 COLOUR: Settings = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2}
 HEAD: Settings = {"jitter": 0.1, "resize": 1, "random": 0, "object_prior": 0.01}
 BOX_LOSS: Settings = {"iou_loss": "mse", "iou_normalizer": 0.3}
@@ -53,9 +51,10 @@ class Budget(NamedTuple):
 
 
 def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKeys, budget: Budget) -> list[str]:
-    heads = anchored_heads(model)
-    net = {**SCHEDULE, **SOLVER, **(CLASSIFIER if not model.is_detector else DETECTOR if heads else YOLO_V1)}
-    net |= COLOUR if heads else {}
+    heads = {index: head for index, head in model.detector_heads.items() if head.is_convolutional}
+    rates = [head.adam_learning_rate for head in model.detector_heads.values()]
+    net = {**SCHEDULE, **SOLVER, **({"learning_rate": min(rates)} if rates else CLASSIFIER)}
+    net |= {**CONVOLUTIONAL, **COLOUR} if heads else {}
     _, height, width = model.input_shape
     if heads and (step := _size_step(model)):
         net |= {"resize_step": step} if step != model.options.resize_step else {}
@@ -70,12 +69,13 @@ def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKe
     for key in OTHER_SCHEDULE_KEYS + OTHER_SOLVER_KEYS:
         if (0, key) not in pinned:
             cfg.sections[0].remove(key)
-    notes = _set_keys(cfg, 0, net, pinned)
+    notes = set_keys(cfg, 0, net, pinned)
     counts = class_counts(dataset, "train")
     counters = ",".join(str(counts[class_id]) for class_id in range(len(dataset.names)))
-    yolo = {**HEAD, **BOX_LOSS, **YOLO_HEAD, "counters_per_class": counters}
+    head_keys = {**HEAD, **BOX_LOSS, **YOLO_HEAD, "counters_per_class": counters}
     for index, head in heads.items():
-        notes += _set_keys(cfg, index + 1, yolo if isinstance(head, YoloBase) else HEAD, pinned)
+        known = keys_of(type(head))
+        notes += set_keys(cfg, index + 1, {key: value for key, value in head_keys.items() if key in known}, pinned)
     return notes
 
 
@@ -105,11 +105,11 @@ def _batch(area: int, pixels: float) -> int:
     return next(fitting, 8)
 
 
-def _set_keys(cfg: Cfg, number: int, settings: Settings, pinned: PinnedKeys) -> list[str]:
+def set_keys(cfg: Cfg, number: int, settings: Settings, pinned: PinnedKeys) -> list[str]:
     section, written = cfg.sections[number], []
     for key, value in settings.items():
         if (number, key) not in pinned and section.get(key) != str(value):
             section.set(key, str(value))
             if key not in ("max_batches", "burn_in"):  # the schedule gets a note of its own
                 written.append(f"{key}={value}")
-    return [f"line {section.line}: [{section.name}] {' '.join(written)} (--recipe fast)"] if written else []
+    return [f"line {section.line}: [{section.name}] {' '.join(written)} (the fast recipe)"] if written else []

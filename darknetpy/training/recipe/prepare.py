@@ -26,9 +26,11 @@ from darknetpy.training.recipe.anchors import adapt_anchors
 from darknetpy.training.recipe.box_stats import seen_boxes
 from darknetpy.training.recipe.data_warnings import warn_of_data
 from darknetpy.training.recipe.fast import Budget, apply_fast_recipe
+from darknetpy.training.recipe.finetune import apply_fine_tuning
 from darknetpy.training.recipe.image_keys import adapt_image_keys
 from darknetpy.training.recipe.mirroring import adapt_flip
 from darknetpy.training.recipe.overrides import PinnedKeys, apply_overrides, naming_overrides, net_keys
+from darknetpy.zoo.catalog import NONE
 
 DEFAULT_TIMED_UPDATES = 1000  # the first plan of a timed run whose cfg has no max_batches
 MAX_MINUTES = 1e6
@@ -111,7 +113,9 @@ def adapt_to_data(
     classes, pinned_net = len(dataset.names), frozenset(key for section, key in pinned if not section)
     training, _ = dataset.split("train"), dataset.split("valid")  # a missing split raises here
     notes = adapt.adapt_detector(cfg, classes) if draft.is_detector else adapt.adapt_classifier(cfg, draft, classes)
-    if fast:
+    if fast and (draft.options.pretrained != NONE or "pretrained" in pinned_net):  # `--weights none` pins it
+        notes += apply_fine_tuning(cfg, build_model(cfg, dialect, quiet=True), dataset, pinned, fast.ranks)
+    elif fast:
         notes += apply_fast_recipe(cfg, build_model(cfg, dialect, quiet=True), dataset, pinned, fast)
     if "flip" not in pinned_net and (fast or not cfg.sections[0].get("flip")):
         notes += adapt_flip(cfg, dataset.names)

@@ -30,6 +30,7 @@ LAYER_NETS = [
     ["connected output=11", "softmax tree=tree"],
 ]
 HEAD_NETS = [
+    ["conv filters=7 activation=linear", "anchor_free classes=3"],
     ["conv filters=16 activation=linear", f"yolo classes=3 {ANCHORS} scale_x_y=1.2"],
     ["conv filters=8 activation=logistic", f"yolo classes=3 {ANCHORS} mask=1 new_coords=1 scale_x_y=2"],
     [

@@ -1,0 +1,78 @@
+"""The fast recipe of a cfg with a pretrained backbone. The cfg has the optimizer; this chooses sizes and the length.
+
+A step's time grows with its pixels, so images are seen no larger than their objects need, and never enlarged.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from darknetpy.data.datasets.dataset import Dataset
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.images import image_size
+from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import Cfg
+from darknetpy.network.model import Model
+from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
+from darknetpy.training.recipe.fast import Settings, set_keys
+from darknetpy.training.recipe.overrides import PinnedKeys
+
+STRIDE = 32
+MIN_SIDE = 64  # Smaller images are enlarged after all, since too little of them would reach the last stage.
+MEDIAN_BOX, SMALL_CLASS_BOX = 40, 22  # the wanted side of the median box, and of the smallest class's median box
+DETECTOR_SIDES = (224, 640)  # limits of the input's longer side
+CROP_SIDES = (160, 320)
+CROP_MARGIN = 1.4  # A crop is this much larger than nine in ten boxes.
+MAX_CLASSIFIER_SIDE = 160
+# Without a limit, a run takes this many epochs, within these numbers of steps.
+DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
+
+
+def apply_fine_tuning(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKeys, ranks: int) -> list[str]:
+    samples = spread(dataset.split("train"), MAX_IMAGES)
+    sizes = np.array([_size(sample) or model.input_shape[:0:-1] for sample in samples], float)
+    given = model.input_shape[:0:-1] if pinned & {(0, "width"), (0, "height")} else None
+    net = dict(_detector_keys(samples, sizes, given) if model.is_detector else _classifier_keys(sizes, given))
+    if ranks > 1:
+        net |= {"batch": model.options.mini_batch * ranks, "subdivisions": ranks}
+    epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
+    steps = epochs * len(dataset.split("train")) // (model.options.mini_batch * ranks)
+    return set_keys(cfg, 0, net | {"max_batches": min(max(steps, fewest), most)}, pinned)
+
+
+def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None) -> Settings:
+    shapes = sizes / sizes.max(axis=1, keepdims=True)  # each image's sides, as fractions of its longer one
+    classes = np.concatenate([sample.boxes[:, 0] for sample in samples])
+    boxes = np.concatenate([sample.boxes[:, 3:] * shape for sample, shape in zip(samples, shapes, strict=True)])
+    if not len(boxes):
+        return {}
+    sides = np.sqrt(boxes.prod(axis=1))
+    smallest = min(np.median(sides[classes == class_id]) for class_id in np.unique(classes))
+    wanted = _multiple(np.clip(max(MEDIAN_BOX / np.median(sides), SMALL_CLASS_BOX / smallest), *DETECTOR_SIDES))
+    longer = max(given) if given else _at_most(wanted, np.median(sizes.max(axis=1)))
+    # The input's shape leaves room for nearly all images, so it is square if portraits and landscapes are both common.
+    width, height = given or (_multiple(longer * share) for share in np.percentile(shapes, 90, axis=0))
+    crop = _multiple(np.clip(CROP_MARGIN * longer * np.percentile(boxes.max(axis=1), 90), *CROP_SIDES))
+    return {"width": width, "height": height, "train_crop": min(crop, _multiple(longer))}
+
+
+def _classifier_keys(sizes: np.ndarray, given: tuple[int, ...] | None) -> Settings:
+    width, height = given or (_at_most(MAX_CLASSIFIER_SIDE, np.median(sizes.min(axis=1))),) * 2
+    return {"width": width, "height": height, "min_crop": max(width, height), "max_crop": max(width, height) * 5 // 4}
+
+
+def _multiple(length: float) -> int:
+    return int(np.ceil(length / STRIDE)) * STRIDE
+
+
+def _at_most(side: int, image_side: float) -> int:
+    return max(min(side, int(image_side) // STRIDE * STRIDE), MIN_SIDE)
+
+
+def _size(sample: Sample) -> tuple[int, int] | None:
+    if sample.pixels is not None:
+        return sample.pixels.shape[1], sample.pixels.shape[0]
+    with suppress(DarknetError):  # the loader reports unreadable images
+        return image_size(sample.image)
+    return None

@@ -1,0 +1,93 @@
+"""`train DATA` with no cfg. These runs start from random weights, so that they need no download."""
+
+import shutil
+import signal
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import darknetpy
+from darknetpy import DarknetError
+from darknetpy.convert.conversion import Request, convert
+from darknetpy.convert.onnx.verify import own_outputs, run_file
+from darknetpy.formats.cfg import parse_cfg, read_cfg
+from darknetpy.network.model_files import BUNDLED
+from darknetpy.training.launch import Launcher
+from darknetpy.training.recipe.check import check
+from darknetpy.training.recipe.defaults import FAST_BY_DEFAULT, default_cfg, default_recipe, fingerprint
+from tests.cli.conftest import cli  # noqa: F401
+
+
+def test_the_dataset_decides_between_detector_and_classifier(boxes, folders, tmp_path):
+    for kind in ("names", "labels"):
+        (tmp_path / kind).mkdir()
+        (tmp_path / kind / "obj.data").write_text(f"train=a.txt\n{kind}=b.txt\n")
+    for data in (boxes, tmp_path / "names", tmp_path / "names/obj.data"):
+        assert default_cfg(data).stem == "resnet18-detector"
+    for data in (folders, tmp_path / "labels", tmp_path / "labels/obj.data"):
+        assert default_cfg(data).stem == "resnet18-classifier"
+
+
+def test_a_model_or_unlabelled_images_are_no_dataset(folders, tmp_path):
+    for model in ("yolov4-tiny", BUNDLED / "yolov4-tiny.cfg"):
+        with pytest.raises(DarknetError, match="this is a model, not a dataset"):
+            darknetpy.train(model)
+    with pytest.raises(DarknetError, match=r"neither boxes nor two classes|one folder"):
+        darknetpy.train(shutil.copytree(folders / "train/red", tmp_path / "photos"), out=tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "box", "expected"),
+    [
+        ([(400, 300)], 0.03, (384, 288, 160)),  # small objects, but an image is never enlarged
+        ([(1600, 1200)], 0.03, (640, 480, 160)),
+        ([(1600, 1200), (1200, 1600)], 0.03, (640, 640, 160)),
+        ([(1200, 1600)], 0.8, (192, 224, 224)),  # large objects need few pixels, and the whole image
+    ],
+)
+def test_sizes_follow_the_images_and_their_objects(tmp_path, sizes, box, expected):
+    for number in range(4):
+        (folder := tmp_path / ("train" if number < 2 else "valid")).mkdir(exist_ok=True)
+        Image.new("L", sizes[number % len(sizes)], 60 * number).save(folder / f"{number}.jpg")
+        (folder / f"{number}.txt").write_text(f"0 0.5 0.5 {box} {box}")
+    options = check(None, tmp_path, {}, None).model.options
+    assert (options.width, options.height, options.train_crop) == expected
+    assert check(None, tmp_path, {"net.width": 96, "net.height": 96}, None).model.options.train_crop == 96
+
+
+@pytest.mark.parametrize("name", FAST_BY_DEFAULT)
+def test_a_bundled_cfg_gets_the_fast_recipe_until_a_key_is_edited(name):
+    path = BUNDLED / f"{name}.cfg"
+    assert fingerprint(read_cfg(path)) == FAST_BY_DEFAULT[name], "the cfg changed; update FAST_BY_DEFAULT"
+    assert default_recipe(parse_cfg("# mine\n" + path.read_text().replace("=", " = "), "my.cfg")) == "fast"
+    assert default_recipe(parse_cfg(path.read_text().replace("learning_rate=0.0", "learning_rate=0.00"), path)) == "cfg"
+
+
+def test_the_command_says_what_it_chose(cli, folders):  # noqa: F811
+    result = cli("train", folders, "--weights", "none", "--max-batches", 1)
+    assert result.exit_code == 0 and "Chose the ResNet-18 classifier: 3 classes, 64x64 input" in result.stderr
+    assert cli("check", folders).exit_code == 0
+
+
+def test_the_default_detector_learns_resumes_bit_for_bit_and_exports(boxes, tmp_path, after_update):
+    settings = {"weights": "none", "max_batches": 40, "overrides": {"net.batch": 4}}
+    whole = darknetpy.train(boxes, out=tmp_path / "whole", **settings)
+    assert whole.best_score > 0.5
+    after_update(17, lambda trainer: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        darknetpy.train(data=boxes, out=tmp_path / "stopped", **settings)
+    Launcher().resume(tmp_path / "stopped")
+    assert (tmp_path / "stopped/last.weights").read_bytes() == (whole.path / "last.weights").read_bytes()
+
+    convert(Request(whole.path, target="onnx"), tmp_path / "onnx")
+    x = np.random.default_rng(0).random((2, 3, 64, 64), np.float32)
+    for ours, theirs in zip(
+        own_outputs(darknetpy.load(whole), x), run_file(tmp_path / "onnx/model.onnx", x), strict=True
+    ):
+        np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-4)
+    convert(Request(whole.path, classes=5), tmp_path / "five")
+    assert darknetpy.load(tmp_path / "five").model.classes == 5
+    for target in ("yolov3", "alexeyab"):
+        with pytest.raises(DarknetError, match="--to onnx"):
+            convert(Request(whole.path, target=target), tmp_path / target)
