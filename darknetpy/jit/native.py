@@ -10,23 +10,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 
 import llvmlite
 from llvmlite import binding
 
+from darknetpy import clock
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.jit.target import TARGET, Target
 from darknetpy.locks import fork_safe_lock
 
 ENTRY = "entry"
+KERNELS_BETWEEN_REPORTS = 10
 _HERE = Path(__file__).parent
 _BACKENDS = _HERE.parent / "backends"
 # Any kernel may use code from these folders, so they are part of every cache key.
 SHARED_FOLDERS = _HERE, _BACKENDS, _BACKENDS / "cpu", _BACKENDS / "cpu" / "kernels"
 _lock = fork_safe_lock(inner=True)
 _addresses: dict[str, int] = {}
+_compilations = count()
 
 
 def cache_folder() -> Path:
@@ -75,9 +79,11 @@ def _engine() -> binding.ExecutionEngine:
     return binding.create_mcjit_compiler(binding.parse_assembly(""), TARGET.machine())
 
 
-@cache
 def _announce_compiling() -> None:
-    log.info("Compiling kernels for this processor. This happens once.")
+    if not (done := next(_compilations)):
+        log.info("Compiling kernels for this processor. This happens once.")
+    elif done % KERNELS_BETWEEN_REPORTS == 0:
+        log.info(f"Compiled {done} kernels so far")
 
 
 def address_of(name: str, source: Path, build: Callable[[], binding.ModuleRef]) -> int:
@@ -89,7 +95,8 @@ def address_of(name: str, source: Path, build: Callable[[], binding.ModuleRef]) 
             code = _read_cached(path)
             if code is None:
                 _announce_compiling()
-                code = machine_code(build(), symbol)
+                with clock.paused():  # a run's time limit does not count compiling
+                    code = machine_code(build(), symbol)
                 with suppress(DarknetError), atomic_write(path) as file:  # a read-only home only costs time
                     file.write(hashlib.sha256(code).digest() + code)
             _engine().add_object_file(binding.ObjectFileRef.from_data(code))

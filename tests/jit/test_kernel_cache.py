@@ -3,12 +3,14 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import darknetpy
+from darknetpy import clock
 from darknetpy.jit import native
 
 # `copy_floats` lives in another file than the kernel that calls it.
@@ -52,6 +54,19 @@ def test_cached_code_is_used_until_a_callee_changes_or_the_file_is_damaged(insta
     callee = install / "darknetpy/backends/cpu/kernels/tensor_view.py"
     callee.write_text(callee.read_text().replace("load_first(source + i, count - i)", "5.0"))
     assert run(install) == (5, True)
+
+
+def test_the_clock_stands_still_while_a_kernel_compiles(tmp_path, monkeypatch):
+    def build():
+        seconds[0] += 60
+        return native.binding.parse_assembly("define void @entry() { ret void }")
+
+    seconds = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
+    monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path))
+    began = clock.now()
+    assert native.address_of("slow_to_compile", Path(__file__), build)
+    assert (seconds[0], clock.now()) == (60, pytest.approx(began))
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(install):
