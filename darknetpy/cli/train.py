@@ -69,16 +69,19 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     """
     started = clock.now()
     _check_usage(ctx)
-    if run["data"] is None:
-        run["cfg"], run["data"] = None, run["cfg"]
 
     from darknetpy.cli.progress import showing_progress
+    from darknetpy.network.model_files import is_model
     from darknetpy.training.distributed.mpi import joined
     from darknetpy.training.interrupts import Interrupted
     from darknetpy.training.launch import Launcher
     from darknetpy.training.recipe.prepare import Limit
     from darknetpy.training.run.checkpoint import ResumableError
 
+    if resume is None and run["data"] is None:
+        run["cfg"], run["data"] = None, run["cfg"]
+        if is_model(Path(run["data"])):
+            raise click.UsageError(f"{run['data']} is a model, not a dataset. Give DATA after it.")
     if (patience := run.pop("patience")) is not None:
         run["overrides"]["net.patience"] = patience
     chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None

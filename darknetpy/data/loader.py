@@ -99,7 +99,7 @@ class Loader:
         """Yield the stream's mini-batches from its start, at this (height, width), without moving the position."""
         buffer = np.empty((self._batch + 1, self._channels, *size), np.float32)
         for first in itertools.count(0, self._batch):
-            yield self._fill(self._without_mosaic, first, buffer).x
+            yield self._fill(self._augmenter, first, buffer).x
 
     def _take_in_memory(self, pixels: np.ndarray) -> Batch:
         """Slice a mini-batch from pixels that need no augmentation, which is faster than using the thread."""

@@ -104,6 +104,12 @@ def find_cfg(name_or_path: str | Path) -> Path:
     return bundled[name]
 
 
+def is_model(path: Path) -> bool:
+    """Tell whether `find_cfg` is meant to take this path. An existing dataset wins over a bundled cfg's name."""
+    is_bundled = not path.exists() and (BUNDLED / f"{path}.cfg").exists()
+    return is_bundled or path.suffix.lower() == ".cfg" or (path / CFG_FILE).exists()
+
+
 def find_weights(folder: Path) -> Path | None:
     """Return a run's best or last weights, or the weights that a conversion wrote."""
     return next(filter(Path.exists, (folder / name for name in (BEST_WEIGHTS, LAST_WEIGHTS, CONVERTED_WEIGHTS))), None)

@@ -42,8 +42,8 @@ class Positives(NamedTuple):
 class AnchorFree(DetectorHead):
     """A head without anchors, with task-aligned assignment and an IoU-aware class loss. It is our own section."""
 
-    top_k: int = option(10, "Most cells that learn one object", minimum=1)
-    box_weight: float = option(2.0, "Weight of the GIoU loss against the class loss", minimum=0)
+    top_k: int = option(16, "Most cells that learn one object", minimum=1)
+    box_weight: float = option(3.0, "Weight of the GIoU loss against the class loss", minimum=0)
 
     def inputs_needed(self, classes: int) -> int:
         return EDGES + classes

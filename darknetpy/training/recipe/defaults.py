@@ -7,15 +7,14 @@ from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.discover import is_classification
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
-from darknetpy.formats.run_files import CFG_FILE
 from darknetpy.network.model import Model
-from darknetpy.network.model_files import BUNDLED
+from darknetpy.network.model_files import BUNDLED, is_model
 
 # The bundled cfgs that the fast recipe improves. They are recognised by their keys, not by their paths, because people
 # edit cfg/ in place, and an edited cfg is their own.
 FAST_BY_DEFAULT = {
     "resnet18-classifier": "5fd39267a2a5aa73",
-    "resnet18-detector": "22466a2d42c0f130",
+    "resnet18-detector": "3cdb61dd12876c26",
     "yolov2-tiny": "b14c21443ec45bc6",
     "yolov3-tiny": "8ba2c5aeda9c6fac",
     "yolov4-tiny": "4cfdc762be2665fc",
@@ -23,11 +22,7 @@ FAST_BY_DEFAULT = {
 
 
 def default_cfg(data: Path) -> Path:
-    if (
-        data.suffix.lower() == ".cfg"
-        or (data / CFG_FILE).exists()
-        or (BUNDLED / f"{data}.cfg").exists() > data.exists()
-    ):
+    if is_model(data):
         raise DarknetError("this is a model, not a dataset; give the dataset after it", data)
     return BUNDLED / ("resnet18-classifier.cfg" if is_classification(data) else "resnet18-detector.cfg")
 

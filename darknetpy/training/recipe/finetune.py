@@ -1,6 +1,6 @@
 """The fast recipe of a cfg with a pretrained backbone. The cfg has the optimizer; this chooses sizes and the length.
 
-A step's time grows with its pixels, so images are seen no larger than their objects need, and never enlarged.
+A step's time grows with its pixels, so a detector sees images no larger than their objects need, and never enlarged.
 """
 
 from collections.abc import Sequence
@@ -23,8 +23,8 @@ MIN_SIDE = 64  # Smaller images are enlarged after all, since too little of them
 MEDIAN_BOX, SMALL_CLASS_BOX = 40, 22  # the wanted side of the median box, and of the smallest class's median box
 DETECTOR_SIDES = (224, 640)  # limits of the input's longer side
 CROP_SIDES = (160, 320)
-CROP_MARGIN = 1.4  # A crop is this much larger than nine in ten boxes.
-MAX_CLASSIFIER_SIDE = 160
+CROP_MARGIN = 1.2  # A crop is this much larger than nine in ten boxes.
+CLASSIFIER_SIDES = (128, 192)  # The backbone learned from large images, so a classifier does enlarge thumbnails.
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
 
@@ -58,7 +58,8 @@ def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[in
 
 
 def _classifier_keys(sizes: np.ndarray, given: tuple[int, ...] | None) -> Settings:
-    width, height = given or (_at_most(MAX_CLASSIFIER_SIDE, np.median(sizes.min(axis=1))),) * 2
+    smallest, largest = CLASSIFIER_SIDES
+    width, height = given or (max(_at_most(largest, np.median(sizes.min(axis=1))), smallest),) * 2
     return {"width": width, "height": height, "min_crop": max(width, height), "max_crop": max(width, height) * 5 // 4}
 
 

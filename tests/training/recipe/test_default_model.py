@@ -66,7 +66,7 @@ def test_a_bundled_cfg_gets_the_fast_recipe_until_a_key_is_edited(name):
 
 def test_the_command_says_what_it_chose(cli, folders):  # noqa: F811
     result = cli("train", folders, "--weights", "none", "--max-batches", 1)
-    assert result.exit_code == 0 and "Chose the ResNet-18 classifier: 3 classes, 64x64 input" in result.stderr
+    assert result.exit_code == 0 and "Chose the ResNet-18 classifier: 3 classes, 128x128 input" in result.stderr
     assert cli("check", folders).exit_code == 0
 
 

@@ -145,7 +145,7 @@ def test_random_sizes_that_the_net_cannot_take_are_refused_before_training(boxes
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("*.cfg")), ids=lambda path: path.stem)
 def test_bundled_cfgs_fit_a_data_set_without_warnings(path, boxes, folders, caplog):
-    assert fitted(path, boxes if "yolo" in path.name else folders).model.classes == 3
+    assert fitted(path, boxes if "yolo" in path.name or "detector" in path.name else folders).model.classes == 3
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
