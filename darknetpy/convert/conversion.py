@@ -91,7 +91,8 @@ def plan(request: Request) -> Conversion:
     if request.classes:
         edits.undo_class_edit(cfg)
     source = build_model(with_run_settings(cfg, weights), request.dialect)
-    if keyword == PRETRAINED or (request.weights is None and is_detector_name(str(request.cfg))):
+    needs_weights = request.target == "onnx" and request.weights is None  # any other target can take a cfg alone
+    if keyword == PRETRAINED or (needs_weights and is_detector_name(str(request.cfg))):
         weights = weights_to_run(source)
         header = open_weights(weights).header
     values = _read_values(source, weights, request.layers) if weights else verify.random_values(source)

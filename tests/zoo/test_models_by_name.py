@@ -85,12 +85,14 @@ def test_load_downloads_only_when_asked(published, weights, tmp_path):
     assert (tmp_path / "saved.weights").read_bytes() == weights and tuple(net.names) == COCO_NAMES
 
 
-def test_convert_takes_the_published_weights_unless_given_none(cli, published, weights):
+def test_convert_takes_the_published_weights_if_asked_or_for_onnx(cli, published, weights):
     words = "--layers", 1, "--device", "reference", "--out"
-    assert cli("convert", "yolov4-tiny", "none", *words, "bare").exit_code == 0
+    assert cli("convert", "yolov4-tiny", *words, "bare").exit_code == 0
     assert not published.requests and not Path("bare/model.weights").exists()
-    assert cli("convert", "yolov4-tiny", *words, "full").exit_code == 0
+    assert cli("convert", "yolov4-tiny", "pretrained", *words, "full").exit_code == 0
     assert Path("full/model.weights").read_bytes()[20:1000] == weights[20:1000]
+    assert "random" not in cli("convert", "yolov4-tiny", "--to", "onnx", *words, "a").output
+    assert "random" in cli("convert", "yolov4-tiny", "none", "--to", "onnx", *words, "b").output
 
 
 def test_a_copy_of_the_cfg_trains_from_them_and_keeps_shared_classes(cli, published):
