@@ -93,7 +93,8 @@ class Loop:
         with self._interrupts.allowed():
             scores = self.validator.scores()
         update = self._last_validated = self.trainer.update
-        is_best = self.checkpoints.add_scores(scores)
+        # The final weights are usually the best, so an earlier score that was merely lucky must not displace them.
+        is_best = self.checkpoints.add_scores(scores, self.validator.sampling_noise if last else 0)
         epoch = self.trainer.net.seen // len(self.loader.samples)
         when = f"Epoch {epoch}, step {update}" if self.record.by_epochs else f"Step {update}"
         log.info(f"{when}: {self.metrics.describe(scores)}{', the best so far' if is_best else ''}")

@@ -115,7 +115,8 @@ class TimeBudget:
     def progress(self) -> Progress:
         done, options = self.trainer.update, self.trainer.options
         loss = float(self.checkpoints.metrics.column("loss", last=UPDATES_IN_SHOWN_LOSS).mean())
-        speed = options.images_per_update / self.seconds_per_update / self.sizes.relative_cost(done)
+        seconds = self.seconds_per_update if self._recent or self._estimated_seconds else self.elapsed  # one step only
+        speed = options.images_per_update / max(seconds, 1e-6) / self.sizes.relative_cost(done)
         return Progress(
             done, options.max_batches, loss, speed, self._training_seconds_left() + self.validator.final_cost
         )

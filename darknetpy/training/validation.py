@@ -24,6 +24,7 @@ STATISTICS_BATCHES = 8
 MIN_IMAGES = 32
 MAX_STATISTICS_IMAGES = 256
 MIN_TIMED_IMAGES = 4
+SCORE_SPREAD = 0.3  # a round figure for the deviation, over images, of the difference between two models' scores
 
 
 class Validator:
@@ -50,6 +51,11 @@ class Validator:
     @property
     def final_cost(self) -> float:
         return self._final_batches * self.seconds_per_batch + self.final_images * self._seconds_per_image
+
+    @property
+    def sampling_noise(self) -> float:
+        """About how much two scores differ by chance when only a subset of the validation images is scored."""
+        return SCORE_SPREAD / self.images**0.5 if self.images < len(self._validation) else 0
 
     def measure_cost(self) -> None:
         """Time a validation on a few images. It runs twice, because the first run may compile kernels."""

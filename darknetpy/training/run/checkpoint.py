@@ -58,10 +58,13 @@ class Checkpoints:
         if not self.trainer.net.store.is_finite():
             raise self.trainer.divergence("the weights are", self.trainer.update)
 
-    def add_scores(self, scores: list[float]) -> bool:
-        """Record the scores and return whether they are the best so far. The second score breaks a tie."""
+    def add_scores(self, scores: list[float], margin: float = 0) -> bool:
+        """Record the scores and return whether they are the best so far, or within `margin` of it.
+
+        The second score breaks a tie.
+        """
         self.metrics.scores[self.trainer.update] = scores
-        if is_best := scores > self.record.best_scores:
+        if is_best := [scores[0] + margin, *scores[1:]] > self.record.best_scores:
             self.record.best_scores, self.record.best_update = scores, self.trainer.update
         return is_best
 
