@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The timed training runs of docs/performance.md. It takes 75 minutes, on an otherwise idle machine.
+# The timed runs of the YOLO cfgs in docs/performance.md. It takes 75 minutes, on an otherwise idle machine.
 # Usage: benchmarks/accuracy.sh BCCD_FOLDER YOLO_FASTEST_CFG YOLO_FASTEST_WEIGHTS
 set -euo pipefail
 bccd=$1 fastest_cfg=$2 fastest_weights=$3
@@ -16,7 +16,7 @@ measure() {
 
 measure yolov1-tiny-shapes yolov1-tiny "$root/data" valid --minutes 5
 measure yolov1-tiny-bccd yolov1-tiny "$bccd" test --minutes 10
-measure yolov4-tiny-bccd yolov4-tiny "$bccd" test --minutes 5
+measure yolov4-tiny-bccd yolov4-tiny "$bccd" test --minutes 5 --recipe cfg
 measure yolo-fastest-bccd "$fastest_cfg" "$bccd" test --minutes 5 --weights "$fastest_weights"
 measure yolo-fastest-fast "$fastest_cfg" "$bccd" test --minutes 5 --weights "$fastest_weights" --recipe fast
 for minutes in 5 10; do

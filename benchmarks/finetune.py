@@ -1,0 +1,96 @@
+"""Measure what `darknetpy train DATA --minutes 3` learns, and what Ultralytics does in that time if it is installed.
+
+Each DATA needs a validation split. The last weights are scored on all of it, and the median of the seeds is printed.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+import numpy as np
+
+import darknetpy
+from darknetpy.boxes import box_iou
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.images import image_size
+from darknetpy.inference.load import Net
+
+THRESHOLDS = np.arange(0.05, 1, 0.01)
+
+
+def train(data: Path, run: Path, *flags: object) -> float:
+    """Train in a process of its own, and return its peak memory in GB."""
+    command = [sys.executable, "-m", "darknetpy", "train", data, "--out", run, *flags]
+    process = subprocess.Popen(list(map(str, command)))
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise click.ClickException(f"training on {data} failed")
+    return usage.ru_maxrss * 1024 / 1e9
+
+
+def default_output(net: Net, data: Path) -> tuple[float, float, float]:
+    """Return `detect`'s F1 at its default threshold, its F1 at the best one, and its boxes per labelled object."""
+    rows, objects, default = [], 0, net.model.options.thresh
+    for sample in open_dataset(data, names=net.names).split("valid"):
+        truth, size = sample.boxes.copy(), np.array(image_size(sample.image))
+        objects += len(truth)
+        for found in net.detect(sample.image, thresh=min(THRESHOLDS[0], default)):
+            corner, sides = np.reshape(found.box, (2, 2)) / size
+            iou = box_iou(np.hstack([corner + sides / 2, sides]), truth[:, 1:]) * (truth[:, 0] == found.class_id)
+            if is_right := iou.max(initial=0) >= 0.5:
+                truth = np.delete(truth, iou.argmax(), axis=0)
+            rows.append((found.score, is_right))
+    scores, is_right = np.reshape(rows, (-1, 2)).T
+    f1 = [2 * is_right[scores > t].sum() / ((scores > t).sum() + objects) for t in (default, *THRESHOLDS)]
+    return f1[0], max(f1), (scores > default).sum() / objects
+
+
+def ours(data: Path, minutes: float, seed: int, flags: list[str]) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder, "run")
+        memory = train(data, run, "--minutes", minutes, "--seed", seed, *flags)
+        last = darknetpy.load(run, run / "last.weights")
+        score = darknetpy.evaluate(last, data, "valid")
+        f1, best_f1, boxes = default_output(darknetpy.load(run), data)
+    accuracy = {"mAP@0.5": score.map50, "mAP@0.5:0.95": score.map50_95, "F1": f1, "F1 below best": best_f1 - f1}
+    return accuracy | {"boxes/object": boxes, "peak GB": memory, "images/1000": last.seen / 1000}
+
+
+def ultralytics(data: Path, minutes: float, seed: int, flags: list[str]) -> dict[str, float]:
+    from ultralytics import YOLO
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"time": minutes / 60, "seed": seed, "imgsz": 352, "device": "cpu", "plots": False}
+        boxes = YOLO("yolov5nu.pt").train(data=data / "data.yaml", project=folder, **settings).box
+    return {"mAP@0.5": boxes.map50, "mAP@0.5:0.95": boxes.map}
+
+
+def show(title: str, figures: dict[str, float]) -> None:
+    click.echo(f"{title}: " + ", ".join(f"{name} {value:.3f}" for name, value in figures.items()))
+
+
+@click.command(help=__doc__)
+@click.argument("datasets", nargs=-1, required=True, metavar="DATA...", type=click.Path(exists=True, path_type=Path))
+@click.option("--minutes", default=3.0, show_default=True)
+@click.option("--seed", "seeds", multiple=True, default=(0, 1, 2), show_default=True)
+@click.option("--set", "overrides", multiple=True, metavar="SECTION.KEY=VALUE", help="Passed on to darknetpy train.")
+def main(datasets: tuple[Path, ...], minutes: float, seeds: tuple[int, ...], overrides: tuple[str, ...]) -> None:
+    flags = [f"--set={override}" for override in overrides]
+    for data in datasets:
+        has_peer = find_spec("ultralytics") and (data / "data.yaml").exists()
+        for program in (ours, ultralytics) if has_peer else (ours,):
+            results = []
+            for seed in seeds:
+                results.append(program(data, minutes, seed, flags))
+                show(f"{data.name}, {program.__name__}, seed {seed}", results[-1])
+            medians = {name: statistics.median(result[name] for result in results) for name in results[0]}
+            show(f"{data.name}, {program.__name__}, median", medians)
+
+
+if __name__ == "__main__":
+    main()
