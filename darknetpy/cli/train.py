@@ -79,9 +79,9 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     from darknetpy.training.run.checkpoint import ResumableError
 
     if resume is None and run["data"] is None:
-        run["cfg"], run["data"] = None, run["cfg"]
-        if is_model(Path(run["data"])):
-            raise click.UsageError(f"{run['data']} is a model, not a dataset. Give DATA after it.")
+        if is_model(Path(run["cfg"])):
+            raise click.UsageError(f"{run['cfg']} is a model, not a dataset. Give DATA after it.")
+        run |= {"cfg": None, "data": run["cfg"]}
     if (patience := run.pop("patience")) is not None:
         run["overrides"]["net.patience"] = patience
     chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None
