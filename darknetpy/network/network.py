@@ -156,7 +156,7 @@ class Network:
             program.backward(gradients, on_layer)
         return sum(costs) / max(len(costs), 1) + weighted
 
-    def recalibrate_batch_norm(self, mini_batches: Iterable[np.ndarray]) -> None:
+    def estimate_statistics(self, mini_batches: Iterable[np.ndarray]) -> None:
         """Replace batch norm's rolling means and variances by their averages over these inputs.
 
         The rolling values lag the weights by about a hundred mini-batches, which spoils early scores.

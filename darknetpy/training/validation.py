@@ -95,7 +95,7 @@ class Validator:
         statistics = RollingStatistics(self.net)
         rolling = statistics.read()
         try:
-            self.net.recalibrate_batch_norm(self._inputs(batches or self._batches))
+            self.net.estimate_statistics(self._inputs(batches or self._batches))
         except (DarknetError, MemoryError):
             statistics.write(rolling)
 

@@ -80,7 +80,7 @@ def test_estimating_statistics_replaces_the_rolling_ones(device):
     net = network_of("batchnorm", "softmax", device=device)
     batches = [3 * inputs_for(net.model, 8, seed) + 5 for seed in range(4)]
     before = values_of(net, 0)
-    net.recalibrate_batch_norm(batches)
+    net.estimate_statistics(batches)
     after = values_of(net, 0)
     assert_allclose(after["rolling_mean"], np.mean(batches, (0, 1, 3, 4)), rtol=5e-3)
     assert_allclose(after["rolling_variance"], np.var(batches, (1, 3, 4), ddof=1).mean(0), rtol=5e-3)

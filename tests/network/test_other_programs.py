@@ -62,7 +62,7 @@ def trained(folder, version, options="", dialect=None):
         pictures, truths = zip(*(scene(rng) for _ in range(BATCH)), strict=True)
         x = np.transpose(pictures, (0, 3, 1, 2)) / np.float32(255)
         trainer.step(x, truths)
-    net.recalibrate_batch_norm([x])
+    net.estimate_statistics([x])
     net.save(weights)
     return darknetpy.load(cfg, weights, dialect=dialect, threads=1)
 

@@ -32,7 +32,7 @@ def learn(trainer, steps=12):
     x = inputs_for(trainer.net.model)
     for _ in range(steps):
         trainer.step(x, [0, 2])
-    trainer.net.recalibrate_batch_norm([x])
+    trainer.net.estimate_statistics([x])
 
 
 @pytest.mark.parametrize("solver", ["", "solver=adam"])
@@ -99,5 +99,5 @@ def test_an_input_that_fails_leaves_the_old_statistics():
     net = network_of(CONV, *HEAD, net=NET)
     before = stored(net, 0)
     with pytest.raises(darknetpy.DarknetError):
-        net.recalibrate_batch_norm([inputs_for(net.model), np.zeros(3)])
+        net.estimate_statistics([inputs_for(net.model), np.zeros(3)])
     assert stored(net, 0) == before
