@@ -72,8 +72,15 @@ def spread(items: Sequence[Item], limit: int) -> Sequence[Item]:
     return items[:: max(ceil_div(len(items), limit), 1)]
 
 
-def _aspect(sample: Sample) -> float | None:
+def sample_size(sample: Sample) -> tuple[int, int] | None:
+    """Return the image's width and height, or None if it cannot be read."""
+    if sample.pixels is not None:
+        return sample.pixels.shape[1], sample.pixels.shape[0]
     with suppress(DarknetError):  # the loader reports unreadable images
-        width, height = image_size(sample.image)
-        return width / max(height, 1)
+        return image_size(sample.image)
     return None
+
+
+def _aspect(sample: Sample) -> float | None:
+    size = sample_size(sample)
+    return size[0] / max(size[1], 1) if size else None

@@ -4,17 +4,14 @@ A step's time grows with its pixels, so a detector sees images no larger than th
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.images import image_size
-from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
 from darknetpy.network.model import Model
-from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
+from darknetpy.training.recipe.box_stats import MAX_IMAGES, sample_size, spread
 from darknetpy.training.recipe.fast import Settings, set_keys
 from darknetpy.training.recipe.overrides import PinnedKeys
 
@@ -31,7 +28,7 @@ DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
 
 def apply_fine_tuning(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKeys, ranks: int) -> list[str]:
     samples = spread(dataset.split("train"), MAX_IMAGES)
-    sizes = np.array([_size(sample) or model.input_shape[:0:-1] for sample in samples], float)
+    sizes = np.array([sample_size(sample) or model.input_shape[:0:-1] for sample in samples], float)
     given = model.input_shape[:0:-1] if pinned & {(0, "width"), (0, "height")} else None
     net = dict(_detector_keys(samples, sizes, given) if model.is_detector else _classifier_keys(sizes, given))
     if ranks > 1:
@@ -69,11 +66,3 @@ def _multiple(length: float) -> int:
 
 def _at_most(side: int, image_side: float) -> int:
     return max(min(side, int(image_side) // STRIDE * STRIDE), MIN_SIDE)
-
-
-def _size(sample: Sample) -> tuple[int, int] | None:
-    if sample.pixels is not None:
-        return sample.pixels.shape[1], sample.pixels.shape[0]
-    with suppress(DarknetError):  # the loader reports unreadable images
-        return image_size(sample.image)
-    return None
