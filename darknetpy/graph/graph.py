@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+Precision = Literal["float32", "mixed"]  # "mixed" lets a back end multiply in 16 bits wherever that is faster
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -120,6 +122,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)  # these can be read, and given gradients
     layer: int = 0  # the cfg layer that new nodes belong to
+    precision: Precision = "float32"
 
     def apply(self, op: Op, *inputs: Tensor, params: Sequence[Param] = ()) -> Tensor:
         output = op.output(inputs)

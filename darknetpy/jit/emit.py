@@ -8,6 +8,7 @@ from darknetpy.jit.target import LANES, TARGET
 
 FLOAT, INT, LONG, POINTER = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
 VECTOR, INT_VECTOR = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
+PAIRS = ir.VectorType(ir.IntType(16), 2 * LANES)
 ZERO = ir.Constant(VECTOR, None)
 MASKS_ARE_FREE = TARGET.name == "avx512"
 
@@ -45,6 +46,12 @@ def splat(b: ir.IRBuilder, scalar: Any) -> Any:
 
 def multiply_add(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
     return call(b, f"llvm.fmuladd.v{LANES}f32", VECTOR, x, y, z)
+
+
+def multiply_add_pairs(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
+    """Add the products of each lane's two 16-bit integers to z, on x86. With VNNI, LLVM makes this one instruction."""
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[LANES]
+    return b.add(z, call(b, f"llvm.x86.{name}", INT_VECTOR, b.bitcast(x, PAIRS), b.bitcast(y, PAIRS)))
 
 
 def maximum(b: ir.IRBuilder, x: Any, y: Any) -> Any:

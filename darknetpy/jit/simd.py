@@ -46,6 +46,22 @@ def power_of_two(b: ir.IRBuilder, rounded: Any) -> Any:
     return b.bitcast(b.shl(exponent, emit.splat(b, INT(23))), VECTOR)
 
 
+@primitive(Kind.VECTOR, Kind.VECTOR, Kind.VECTOR)
+def round_to_pair(b: ir.IRBuilder, low: Any, high: Any) -> Any:
+    """Round two vectors to 16-bit integers, and return them as the two halves of each lane."""
+    # Adding 1.5 * 2**23 leaves the rounded integer in a float's lowest bits.
+    low, high = (b.bitcast(b.fadd(x, VECTOR(1.5 * 2**23), flags=["contract"]), INT_VECTOR) for x in (low, high))
+    return b.bitcast(b.or_(b.and_(low, INT_VECTOR(0xFFFF)), b.shl(high, INT_VECTOR(16))), VECTOR)
+
+
+@primitive(Kind.FLOAT, Kind.VECTOR)
+def sum_lanes(b: ir.IRBuilder, x: Any) -> Any:
+    while (half := x.type.count // 2) > 0:
+        low, high = (ir.VectorType(INT, half)(list(range(start, start + half))) for start in (0, half))
+        x = b.fadd(b.shuffle_vector(x, x, low), b.shuffle_vector(x, x, high))
+    return b.extract_element(x, INT(0))
+
+
 @primitive(Kind.MASK, Kind.LONG, Kind.LONG)
 def hash_at_least(b: ir.IRBuilder, first: Any, threshold: Any) -> Any:
     """Return the mask of lanes i where MurmurHash3's 32-bit finalizer of `first` + i is at least `threshold`."""

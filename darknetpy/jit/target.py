@@ -15,6 +15,7 @@ class Target(NamedTuple):
     features: str
     lanes: int  # float32 values in a vector register
     microkernel_rows: tuple[int, ...]  # MR of the microkernel that is 1, 2, ... vectors wide
+    fast_pairs: bool = False  # whether it multiplies pairs of 16-bit integers faster than float32
 
     @property
     def is_x86(self) -> bool:
@@ -38,12 +39,15 @@ def runnable_targets() -> list[Target]:
     if triple.startswith("x86_64"):
         has = binding.get_host_cpu_features()
         if all(has.get(f"avx512{part}") for part in ("f", "bw", "cd", "dq", "vl")):
-            targets.append(Target("avx512", triple, "x86-64-v4", "", 16, (10, 8, 8, 6)))
+            # Without VNNI, a product of pairs takes two instructions, on the two ports that float32 needs for one.
+            vnni = "+avx512vnni,+fast-dpwssd" if has.get("avx512vnni") else ""
+            targets.append(Target("avx512", triple, "x86-64-v4", vnni, 16, (10, 8, 8, 6), bool(vnni)))
         if has.get("avx2") and has.get("fma"):
-            targets.append(Target("avx2", triple, "x86-64", "+avx2,+fma,-slow-unaligned-mem-32", 8, (10, 6)))
+            features = "+avx2,+fma,-slow-unaligned-mem-32" + (",+avxvnni,+fast-dpwssd" if has.get("avxvnni") else "")
+            targets.append(Target("avx2", triple, "x86-64", features, 8, (10, 6), True))
     elif triple.startswith(("aarch64", "arm64")):
         targets.append(NEON._replace(triple=triple))
-    return [*targets, Target("generic", triple, "", "", 4, (8, 6))]
+    return [*targets, Target("generic", triple, "", "", 4, (8, 6), triple.startswith("x86_64"))]
 
 
 def _chosen_target() -> Target:

@@ -7,6 +7,9 @@ express im2col or a transpose without a copy. With `accumulate`, the sums start 
 With `scale`, the epilogue stores a sum s as max(t, slope * t), where t = s * scale[j] + shift[j].
 Unless `prefetch_step` is 0, each k also prefetches from `prefetch`, which then advances by that many floats.
 The depthwise microkernel loads a vector from A where the others broadcast a scalar.
+
+The operands are float32, or `paired`: words of two 16-bit integers (`kernels/pairs.py`). Those are summed as 32-bit
+integers, and each sum is then multiplied by a_scales[m], and by B's scale b[depth * NR + j].
 """
 
 from collections.abc import Callable
@@ -19,7 +22,7 @@ from llvmlite import binding, ir
 
 import darknetpy.jit.emit as emit
 from darknetpy.graph.graph import ceil_div
-from darknetpy.jit.emit import FLOAT, INT, LONG, ZERO
+from darknetpy.jit.emit import FLOAT, INT, INT_VECTOR, LONG, VECTOR, ZERO
 from darknetpy.jit.native import ENTRY, address_of
 from darknetpy.jit.target import LANES, TARGET
 
@@ -28,6 +31,7 @@ _PARAMETERS = {
     **{"c": _FLOATS, "c_rows": _INTS, "c_pitch": LONG, "a": _FLOATS, "a_rows": _INTS, "a_columns": _INTS},
     **{"b": _FLOATS, "count": LONG, "depth": LONG, "columns": LONG, "accumulate": LONG},
     **{"scale": _FLOATS, "shift": _FLOATS, "slope": FLOAT, "prefetch": _FLOATS, "prefetch_step": LONG},
+    "a_scales": _FLOATS,
 }
 
 
@@ -35,6 +39,7 @@ class Microkernel(NamedTuple):
     address: int
     nr: int  # columns of C held in registers
     mr: int  # rows
+    paired: bool
 
 
 class Runs(NamedTuple):
@@ -56,8 +61,8 @@ def _max_rows(vectors: int, runs: Runs) -> int:
 
 
 class _Emitter:
-    def __init__(self, vectors: int, depthwise: bool, runs: Runs) -> None:
-        self.vectors, self.depthwise, self.runs = vectors, depthwise, runs
+    def __init__(self, vectors: int, depthwise: bool, runs: Runs, paired: bool) -> None:
+        self.vectors, self.depthwise, self.runs, self.paired = vectors, depthwise, runs, paired
         self.module = ir.Module()
         function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), list(_PARAMETERS.values())), ENTRY)
         self.b = b = ir.IRBuilder(function.append_basic_block())
@@ -95,18 +100,45 @@ class _Emitter:
         from numba.core.cgutils import for_range  # imported here, since cached code needs no Numba
 
         b, args = self.b, self.args
-        sums = [[emit.variable(b, ZERO) for _ in range(self.vectors)] for _ in range(height)]
-        with b.if_then(emit.is_set(b, args.accumulate)):
-            self._each_output(first, sums, lambda c, total, mask: b.store(emit.load(b, c, mask), total))
+        zero = INT_VECTOR(None) if self.paired else ZERO
+        sums = [[emit.variable(b, zero) for _ in range(self.vectors)] for _ in range(height)]
+        if not self.paired:
+            self._accumulate(first, sums)
         starts = range(0, height, self.runs.rows)
         rows = [b.gep(args.a, [self._offset(args.a_rows, b.add(first, LONG(m)))]) for m in starts]
         with b.if_else(emit.is_set(b, args.prefetch_step)) as branches:
             for branch, prefetching in zip(branches, (True, False), strict=True):
                 with branch, for_range(b, b.sdiv(args.depth, LONG(self.runs.columns))) as run:
                     self._steps(b.mul(run.index, LONG(self.runs.columns)), rows, sums, prefetching)
+        if self.paired:
+            sums = self._dequantized(first, sums)
+            self._accumulate(first, sums)
         with b.if_then(emit.is_set(b, args.scale)):
             self._epilogue(sums)
         self._each_output(first, sums, lambda c, total, mask: emit.store(b, c, b.load(total), mask))
+
+    def _accumulate(self, first: Any, sums: list[list[Any]]) -> None:
+        b = self.b
+
+        def add(c: Any, total: Any, mask: Any) -> None:
+            b.store(b.fadd(b.load(total), emit.load(b, c, mask), flags=["contract", "nsz"]), total)
+
+        with b.if_then(emit.is_set(b, self.args.accumulate)):
+            self._each_output(first, sums, add)
+
+    def _dequantized(self, first: Any, sums: list[list[Any]]) -> list[list[Any]]:
+        b, result = self.b, []
+        b_scales = self._panel_row(self.args.depth)
+        for m, totals in enumerate(sums):
+            a_scale = emit.splat(b, b.load(b.gep(self.args.a_scales, [b.add(first, LONG(m))])))
+            scaled = [b.fmul(b.sitofp(b.load(total), VECTOR), s) for total, s in zip(totals, b_scales, strict=True)]
+            result.append([emit.variable(b, b.fmul(value, a_scale)) for value in scaled])
+        return result
+
+    def _panel_row(self, k: Any) -> list[Any]:
+        b = self.b
+        row = b.gep(self.args.b, [b.mul(k, LONG(self.vectors * LANES))])
+        return [emit.load(b, b.gep(row, [LONG(n * LANES)])) for n in range(self.vectors)]
 
     def _steps(self, k: Any, rows: list[Any], sums: list[list[Any]], prefetching: bool) -> None:
         b, column = self.b, self._offset(self.args.a_columns, k)
@@ -118,16 +150,15 @@ class _Emitter:
             self._step(b.add(k, LONG(step)), pointers, sums, prefetching)
 
     def _step(self, k: Any, pointers: list[Any], sums: list[list[Any]], prefetching: bool) -> None:
-        b, args = self.b, self.args
-        panel = b.gep(args.b, [b.mul(k, LONG(self.vectors * LANES))])
-        weights = [emit.load(b, b.gep(panel, [LONG(n * LANES)])) for n in range(self.vectors)]
+        b, args, weights = self.b, self.args, self._panel_row(k)
+        multiply_add = emit.multiply_add_pairs if self.paired else emit.multiply_add
         if prefetching:
             emit.prefetch(b, b.load(self.prefetch))
             b.store(b.gep(b.load(self.prefetch), [args.prefetch_step]), self.prefetch)
         for pointer, totals in zip(pointers, sums, strict=True):
             x = emit.load(b, pointer) if self.depthwise else emit.splat(b, b.load(pointer))
             for weight, total in zip(weights, totals, strict=True):
-                b.store(emit.multiply_add(b, x, weight, b.load(total)), total)
+                b.store(multiply_add(b, x, weight, b.load(total)), total)
 
     def _epilogue(self, sums: list[list[Any]]) -> None:
         b, args = self.b, self.args
@@ -154,16 +185,18 @@ class _Emitter:
                 visit(self.masks)
 
 
-def microkernel_module(vectors: int, depthwise: bool = False, runs: Runs = NO_RUNS) -> binding.ModuleRef:
-    return binding.parse_assembly(str(_Emitter(vectors, depthwise, runs).module))
+def microkernel_module(
+    vectors: int, depthwise: bool = False, runs: Runs = NO_RUNS, paired: bool = False
+) -> binding.ModuleRef:
+    return binding.parse_assembly(str(_Emitter(vectors, depthwise, runs, paired).module))
 
 
 @cache
-def get_microkernel(width: int, depthwise: bool = False, runs: Runs = NO_RUNS) -> Microkernel:
-    vectors = width // LANES
-    name = "microkernel_depthwise" if depthwise else f"microkernel_{width}_{runs.rows}x{runs.columns}"
-    address = address_of(name, Path(__file__), lambda: microkernel_module(vectors, depthwise, runs))
-    return Microkernel(address, width, _max_rows(vectors, runs) * runs.rows)
+def get_microkernel(width: int, depthwise: bool = False, runs: Runs = NO_RUNS, paired: bool = False) -> Microkernel:
+    vectors, operands = width // LANES, "depthwise" if depthwise else "pairs" if paired else "floats"
+    name = f"microkernel_{operands}_{width}_{runs.rows}x{runs.columns}"
+    address = address_of(name, Path(__file__), lambda: microkernel_module(vectors, depthwise, runs, paired))
+    return Microkernel(address, width, _max_rows(vectors, runs) * runs.rows, paired)
 
 
 def panel_width(columns: int) -> int:

@@ -2,12 +2,13 @@
 
 A job computes a strip of output rows. It first packs the input rows under them, with zero padding, into its scratch
 memory. The forward pass, the data gradient and depthwise layers all run `convolve`, with different tables and weights.
+In mixed precision, the packed strip is then paired in place (`pairs.py`).
 """
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels import gemm
-from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights, matmul
+from darknetpy.backends.cpu.kernels import gemm, pairs
+from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights, matmul, scaled_matmul
 from darknetpy.backends.cpu.kernels.normalization import moments_of, store_moments
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, copy_rows, is_large, pixel
 from darknetpy.backends.cpu.microkernel import Microkernel
@@ -79,6 +80,30 @@ def _after_strip(scratch: Floats, strips: Strips) -> Floats:
 
 
 @inline
+def _packed_pixels(strips: Strips, rows: int) -> int:
+    return ((rows - 1) * strips.stride + strips.span) * strips.width
+
+
+@inline
+def _pair_channels(packed: Floats, scales: Floats, strips: Strips, rows: int, taps: int) -> None:
+    """Pair each pixel's channels. Pixels share one scale, unless each is the whole window of one output."""
+    pixels = _packed_pixels(strips, rows)
+    pairs.measure_rows(scales, packed, strips.pitch, pixels, strips.group_step)
+    if pixels != rows * strips.w or taps > 1:
+        pairs.share_longest(scales, pixels, taps)
+    pairs.pair_rows((packed, strips.pitch), (scales, 1), (packed, strips.pitch), scales, pixels, strips.group_step)
+
+
+@inline
+def _pair_rows(packed: Floats, scales: Floats, strips: Strips, half: int, taps: int) -> None:
+    """Pair the input under `half` output rows with that under the next `half`. Write a scale per tap and channel."""
+    pixels, channels = _packed_pixels(strips, 2 * half), strips.group_step
+    words = pairs.pair_columns(packed, packed, strips.pitch, channels, 1, pixels, half * strips.stride * strips.width)
+    for tap in range(taps):
+        copy_floats(scales + tap * channels, packed + words * strips.pitch, channels)
+
+
+@inline
 def _next_rows(x: TensorView, strips: Strips, image: int, first_row: int, steps: int) -> tuple[Floats, int]:
     """Return the next strip's input, and the stride that prefetches it over `steps` microkernel iterations."""
     rows = strips.rows * strips.stride
@@ -121,23 +146,26 @@ def convolve(
     ahead, step = _next_rows(x, strips, image, first_row, steps * grid.panels_per_block)
     if grid.block_major:
         step = gemm.prefetch_step(ukernel, count, weights.width)
-    a = scratch
+    a, scales = scratch, _after_strip(scratch, strips)
+    unpooled = scales + (ceil_div(_packed_pixels(strips, rows), LANES) * LANES if ukernel.paired else 0)
     for panel in range(first_panel, min(first_panel + grid.panels_per_block, weights.groups * weights.panels)):
         group, start = panel // weights.panels, panel % weights.panels * weights.width
         if panel == first_panel or start == 0:
             a = _pack_strip(scratch, x, strips, image, first_row, rows, group)
+            if ukernel.paired:
+                _pair_channels(a, scales, strips, rows, weights.taps)
         channel = group * weights.filters + start
         columns = min(weights.width, weights.filters - start, y.channels - channel)
         out = y.data + first * y.pitch + channel
-        c, pitch = (_after_strip(scratch, strips), weights.width) if epilogue.pooled else (out, y.pitch)
+        c, pitch = (unpooled, weights.width) if epilogue.pooled else (out, y.pitch)
         for block in range(ceil_div(depth, depth_block)):
             k = block * depth_block
-            b, size = weights.data + (panel * depth + k) * weights.width, min(depth_block, depth - k)
+            b, size = weights.data + (panel * (depth + ukernel.paired) + k) * weights.width, min(depth_block, depth - k)
             scale = post_op.scale + channel if not_null(post_op.scale) and k + size == depth else floats_at(0)
             operands = (c, y.pixels, pitch, a, strips.pixels, strips.patch + k, b, count, size, columns)
             post_op_arguments = (scale, post_op.shift + channel, post_op.slope)
             upcoming = b + size * weights.width if grid.block_major else ahead + (panel - first_panel) * steps * step
-            call_at(ukernel.address, (*operands, epilogue.accumulate + block, *post_op_arguments, upcoming, step))
+            call_at(ukernel.address, (*operands, epilogue.accumulate + block, *post_op_arguments, upcoming, step, scales))
         if epilogue.pooled:
             _pool_rows(out, y.pitch, c, weights.width, rows, strips.w, columns)
         elif gemm.needs_epilogue_pass(epilogue):
@@ -164,24 +192,30 @@ def weight_gradient(
     part, first_panel = gemm.locate_job(grid, job)
     panels, depth, total = gradient.groups * gradient.panels, gradient.taps * gradient.channels, dy.n * strips.per_image
     first_strip, b = part * total // grid.parts, _after_strip(scratch, strips)
-    a = scratch
+    a, scales = scratch, b + (strips.rows * strips.w + 2) * gradient.width
     for strip in range(first_strip, (part + 1) * total // grid.parts):
         image, first_row = strip // strips.per_image, strip % strips.per_image * strips.rows
         rows = min(strips.rows, strips.h - first_row)
-        count = rows * strips.w
-        steps = ceil_div(depth, ukernel.mr) * count
+        # To be paired, an odd number of rows gets one more, whose gradient is 0.
+        half = (rows + 1) >> 1
+        count, words = rows * strips.w, (half if ukernel.paired else rows) * strips.w
+        steps = ceil_div(depth, ukernel.mr) * words
         ahead, step = _next_rows(x, strips, image, first_row, steps * grid.panels_per_block)
         for panel in range(first_panel, min(first_panel + grid.panels_per_block, panels)):
             group, start = panel // gradient.panels, panel % gradient.panels * gradient.width
             if panel == first_panel or start == 0:
-                a = _pack_strip(scratch, x, strips, image, first_row, rows, group)
+                a = _pack_strip(scratch, x, strips, image, first_row, 2 * half if ukernel.paired else rows, group)
+                if ukernel.paired:
+                    _pair_rows(a, scales, strips, half, gradient.taps)
             channel = group * gradient.filters + start
             columns = min(gradient.width, gradient.filters - start, dy.c - channel)
             copy_rows(b, gradient.width, pixel(dy, image, first_row, 0) + channel, dy, count, columns)
-            c = gradient.data + (part * panels + panel) * depth * gradient.width
-            sizes, add_to_c = (depth, count, gradient.width), accumulate + strip - first_strip
+            if ukernel.paired:
+                pairs.pair_columns(b, b, gradient.width, gradient.width, 1, count, words)
+            c = (gradient.data + (part * panels + panel) * depth * gradient.width, iota, gradient.width)
+            sizes, add_to_c = (depth, words, gradient.width), accumulate + strip - first_strip
             upcoming = (ahead + (panel - first_panel) * steps * step, step)
-            matmul(ukernel, (c, iota, gradient.width), (a, strips.patch, strips.pixels), b, sizes, add_to_c, upcoming)
+            scaled_matmul(ukernel, c, (a, strips.patch, strips.pixels), scales, b, sizes, add_to_c, upcoming)
 
 
 @kernel

@@ -69,9 +69,25 @@ def matmul(
     accumulate: int,
     ahead: tuple[Floats, int],
 ) -> None:
-    """Call the microkernel with no epilogue. `sizes` is (M, K, N), and `ahead` is the prefetch address and stride."""
+    """Multiply float32 operands. `sizes` is (M, K, N), and `ahead` is the prefetch address and stride."""
+    scaled_matmul(ukernel, c, a, floats_at(0), b, sizes, accumulate, ahead)
+
+
+@inline
+def scaled_matmul(
+    ukernel: Microkernel,
+    c: tuple[Floats, Ints, int],
+    a: tuple[Floats, Ints, Ints],
+    a_scales: Floats,
+    b: Floats,
+    sizes: tuple[int, int, int],
+    accumulate: int,
+    ahead: tuple[Floats, int],
+) -> None:
+    """Call the microkernel with no epilogue. Only one for paired operands reads `a_scales`."""
     # `microkernel.py` describes the other arguments. Adding 0 widens a bool to an integer.
-    call_at(ukernel.address, (*c, *a, b, *sizes, accumulate + 0, floats_at(0), floats_at(0), np.float32(1), *ahead))
+    no_epilogue = floats_at(0), floats_at(0), np.float32(1)
+    call_at(ukernel.address, (*c, *a, b, *sizes, accumulate + 0, *no_epilogue, *ahead, a_scales))
 
 
 @inline

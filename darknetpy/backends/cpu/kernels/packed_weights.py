@@ -1,6 +1,7 @@
-"""Kernels on packed weights: transposing them for the data gradient, masking them, and summing partial gradients."""
+"""Kernels on packed weights: transposing them for the data gradient, pairing and masking them, and summing gradients."""
 
 from darknetpy.backends.cpu.kernels.gemm import PackedWeights, matmul
+from darknetpy.backends.cpu.kernels.pairs import pair_columns
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, copy_floats
 from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, ceil_div, inline, kernel
@@ -36,6 +37,14 @@ def transpose_weights(job: int, weights: PackedWeights, transposed: PackedWeight
         for panel in range(weights.panels):
             rows = target + panel * weights.width * transposed.width
             _transpose_panel(rows, transposed.width, weights, group, panel, taps[tap], channel)
+
+
+@kernel
+def pair_weights(job: int, weights: PackedWeights, target: Floats) -> None:
+    """Pair the channels of one panel, tap by tap. The panel gets one more row, with its filters' scales."""
+    width, depth, half = weights.width, weights.taps * weights.channels, weights.channels // 2
+    source = weights.data + job * depth * width
+    pair_columns(target + job * (depth // 2 + 1) * width, source, width, width, weights.taps, weights.channels, half)
 
 
 @kernel

@@ -7,13 +7,15 @@ give m, and the inverse transform of m gives 4x4 outputs per tile. `iota` is the
 Tiles are processed in groups, laid out as [block of channels][plane][tile][channel]. A job transforms them into its
 scratch memory, unless an earlier step has done so for all jobs. Transformed filters are four times larger, so large
 ones are transformed in cache-sized blocks.
+
+In mixed precision the operands are paired (`pairs.py`) after their transforms, so each plane has scales of its own.
 """
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels import gemm
+from darknetpy.backends.cpu.kernels import gemm, pairs
 from darknetpy.backends.cpu.kernels import winograd_transforms as transforms
-from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights, matmul
+from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights, scaled_matmul
 from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL, moments_of
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, is_large, pixel
 from darknetpy.backends.cpu.microkernel import Microkernel
@@ -23,6 +25,7 @@ from darknetpy.jit.simd import Vec, Vecs, load, maximum, prefetch, splat, store
 from darknetpy.jit.target import LANES
 
 PLANES = 36
+Range = tuple[int, int]  # the first, and the one after the last
 
 
 class Tiles(NamedTuple):
@@ -50,6 +53,7 @@ class Transformed(NamedTuple):
     plane: int  # floats from one plane to the next
     shared: Floats  # the transformed tiles of all groups, or null if each job transforms its own
     offsets: Ints  # of each tile within a plane
+    scales: int  # where a plane has its tiles' scales, if its channels are paired; else 0
 
 
 @inline
@@ -82,20 +86,26 @@ def _list_pixels(
 
 @inline
 def _transform_tiles(
-    target: Floats, x: Transformed, tiles: Tiles, first: int, count: int, start: int, end: int
+    target: Floats, staging: Floats, x: Transformed, tiles: Tiles, first: int, rows: Range, blocks: Range
 ) -> None:
-    """Transform the blocks of channels from `start` to `end`."""
+    """Transform some blocks of channels of some tiles, in the group that starts at `first`. Paired ones go through `staging`."""
     pixels = stack_longs()
-    for t in range(count):
+    for t in range(rows[0], rows[1]):
         image, top, left = _locate(tiles, first + t)
         _list_pixels(pixels, x.source, tiles, (image, top - x.padding, left - x.padding), x.side, tiles.zeros)
-        for block in range(start, end):
-            row, channel = target + (block - start) * PLANES * x.plane + t * x.block, block * x.block
-            for c in range(0, min(x.block, x.source.c - channel), LANES):
+        for block in range(blocks[0], blocks[1]):
+            planes, channel = target + (block - blocks[0]) * PLANES * x.plane, block * x.block
+            row, channels = planes + x.offsets[t], min(x.block, x.source.c - channel)
+            out, plane = (staging, channels) if x.scales else (row, x.plane)
+            for c in range(0, channels, LANES):
                 if x.side == 6:
-                    transforms.transform_input(row + c, x.plane, pixels, channel + c)
+                    transforms.transform_input(out + c, plane, pixels, channel + c)
                 else:
-                    transforms.transform_output_gradient(row + c, x.plane, pixels, channel + c)
+                    transforms.transform_output_gradient(out + c, plane, pixels, channel + c)
+            if x.scales:
+                lengths = staging + PLANES * channels
+                pairs.measure_rows(lengths, staging, channels, PLANES, channels)
+                pairs.pair_rows((row, x.plane), (planes + x.scales + t, x.plane), (staging, channels), lengths, PLANES, channels)
 
 
 @inline
@@ -110,12 +120,19 @@ def _prefetch_tiles(x: TensorView, shift: int, tiles: Tiles, first: int, count: 
 
 
 @kernel
-def transform_tiles(job: int, x: Transformed, tiles: Tiles, per_job: int) -> None:
+def transform_tiles(job: int, scratch: Floats, x: Transformed, tiles: Tiles, per_job: int) -> None:
     blocks, jobs_per_group = ceil_div(x.source.c, x.block), ceil_div(tiles.per_group, per_job)
     group, t = job // jobs_per_group, job % jobs_per_group * per_job
-    first = tiles.first + group * tiles.per_group + t
-    target = x.shared + group * blocks * PLANES * x.plane + t * x.block
-    _transform_tiles(target, x, tiles, first, min(per_job, tiles.per_group - t, tiles.end - first), 0, blocks)
+    first, target = tiles.first + group * tiles.per_group, x.shared + group * blocks * PLANES * x.plane
+    rows = t, min(t + per_job, tiles.per_group, tiles.end - first)
+    _transform_tiles(target, scratch, x, tiles, first, rows, (0, blocks))
+
+
+@kernel
+def pair_tiles(job: int, x: Transformed, count: int) -> None:
+    """Pair the `count` tiles of one plane of a group, for the weight gradient, which sums over them."""
+    plane = x.shared + job * x.plane
+    pairs.pair_halves(plane, plane, x.block, min(x.block, x.source.c - job // PLANES * x.block), count)
 
 
 @inline
@@ -127,13 +144,23 @@ def _transform_filters(
         transforms.transform_filter(target + i, plane, source + i, weights.channels * weights.width)
 
 
+def filter_plane(depth: int, width: int, paired: bool) -> int:
+    """Return the floats from one plane of transformed filters to the next. The extra vector avoids cache conflicts."""
+    return (depth // 2 + 1 if paired else depth) * width + LANES
+
+
+_filter_plane = inline(filter_plane)
+
+
 @kernel
-def transform_filters(job: int, weights: PackedWeights, block: int, plane: int, target: Floats) -> None:
+def transform_filters(job: int, scratch: Floats, weights: PackedWeights, block: int, paired: bool, target: Floats) -> None:
     """Transform the filters into [panel][block of channels][plane][channel][panel width]."""
-    blocks = ceil_div(weights.channels, block)
-    channel = job % blocks * block
-    count = min(block, weights.channels - channel)
-    _transform_filters(target + job * PLANES * plane, plane, weights, job // blocks, channel, count)
+    blocks, width = ceil_div(weights.channels, block), weights.width
+    channel, plane, floats = job % blocks * block, _filter_plane(block, width, paired), _filter_plane(block, width, False)
+    count, planes = min(block, weights.channels - channel), target + job * PLANES * plane
+    _transform_filters(scratch if paired else planes, floats, weights, job // blocks, channel, count)
+    for e in range(PLANES if paired else 0):
+        pairs.pair_halves(planes + e * plane, scratch + e * floats, width, width, count)
 
 
 @inline
@@ -241,13 +268,13 @@ def convolve_tiles(
     group, first_panel = gemm.locate_job(grid, job)
     first = group * tiles.per_group
     count, width, blocks = min(tiles.per_group, tiles.end - first), weights.width, ceil_div(weights.channels, x.block)
-    m_plane, u_plane = tiles.per_group * width + LANES, x.block * width + LANES
+    m_plane, u_plane = tiles.per_group * width + LANES, _filter_plane(x.block, width, ukernel.paired and not_null(filters))
     m = scratch + width
     own_filters = m + PLANES * m_plane
     v = x.shared + group * blocks * PLANES * x.plane
     if not not_null(x.shared):
         v = own_filters + (0 if not_null(filters) else PLANES * u_plane)
-        _transform_tiles(v, x, tiles, first, count, 0, blocks)
+        _transform_tiles(v, v + blocks * PLANES * x.plane, x, tiles, first, (0, count), (0, blocks))
     prefetching = (is_large(x.source) or is_large(y)) and not (not_null(x.shared) or epilogue.pooled)
     step = gemm.prefetch_step(ukernel, count, width if not_null(filters) else width // 4)
     for panel in range(first_panel, min(first_panel + grid.panels_per_block, weights.panels)):
@@ -264,13 +291,15 @@ def convolve_tiles(
                 ahead = u + (e + 1) * u_plane
                 if not not_null(filters):  # a quarter of a tap of the next block
                     ahead = weights.data + (upcoming + e // 4 * weights.channels + e % 4 * depth // 4) * width
-                a = (v + (block * PLANES + e) * x.plane, x.offsets, iota)
+                a, b, words = v + (block * PLANES + e) * x.plane, u + e * u_plane, depth >> ukernel.paired
+                if ukernel.paired and not not_null(filters):
+                    pairs.pair_halves(b, b, width, width, depth)
                 c = (m + e * m_plane, iota, width)
                 if prefetching:
                     call, calls = (panel * blocks + block) * PLANES + e, weights.panels * blocks * PLANES
                     _prefetch_tiles(x.source, 2 - x.padding, tiles, first + count, count, call, calls)
                     _prefetch_tiles(y, 0, tiles, first, count, call, calls)
-                matmul(ukernel, c, a, u + e * u_plane, (count, depth, width), block, (ahead, step))
+                scaled_matmul(ukernel, c, (a, x.offsets, iota), a + x.scales, b, (count, words, width), block, (ahead, step))
         span = (panel * width, min(width, weights.filters - panel * width))
         moments = moments_of(epilogue.moments, group) + span[0]
         if not_null(epilogue.moments.data):
@@ -309,15 +338,18 @@ def weight_gradient_tiles(
             m = v + PLANES * x.plane
             for side in range(2):
                 target, source, index = (m, dy, panel) if side else (v, x, block)
-                _transform_tiles(target, source, tiles, first, count, index, index + 1)
-        step = gemm.prefetch_step(ukernel, channels, width)
+                _transform_tiles(target, target, source, tiles, first, (0, count), (index, index + 1))
+        words, step = (count + 1) >> 1 if ukernel.paired else count, gemm.prefetch_step(ukernel, channels, width)
         for e in range(PLANES):
-            c, a = (scratch + e * u_plane, iota, width), (v + e * x.plane, iota, x.offsets)
-            b = m + e * dy.plane
+            c, a, b = (scratch + e * u_plane, iota, width), v + e * x.plane, m + e * dy.plane
             if not not_null(x.shared):
                 _prefetch_tiles(x.source, 2 - x.padding, tiles, first + count, count, e, PLANES)
                 _prefetch_tiles(dy.source, 0, tiles, first + count, count, e, PLANES)
-            matmul(ukernel, c, a, b, (channels, count, columns), group - first_group, (b + dy.plane, step))
+                for side in range(2 * ukernel.paired):
+                    plane, pitch, used = (b, width, columns) if side else (a, x.block, channels)
+                    pairs.pair_halves(plane, plane, pitch, used, count)
+            sizes, ahead = (channels, words, columns), (b + dy.plane, step)
+            scaled_matmul(ukernel, c, (a, iota, x.offsets), a + words * x.block, b, sizes, group - first_group, ahead)
     target = gradient.data + ((part * gradient.panels + panel) * 9 * gradient.channels + block * x.block) * width
     for channel in range(channels):
         for j in range(0, width, LANES):

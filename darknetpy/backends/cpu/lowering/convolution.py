@@ -60,7 +60,7 @@ class ConvLowering:
             stride = self.geometry.stride[0]
             self.plan.launch(depthwise_3x3, jobs, self.x, self.weights, stride, epilogue.post_op, y, rows)
             return epilogue
-        return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue)
+        return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack)
 
     def _suits_depthwise_3x3(self, epilogue: Epilogue) -> bool:
         g, post_op = self.geometry, epilogue.post_op

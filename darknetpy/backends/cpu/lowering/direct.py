@@ -10,10 +10,10 @@ from darknetpy.backends.cpu.kernels.direct import Destination, Strips
 from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.epilogue import partial_gradients, plain_epilogue, with_moments
-from darknetpy.backends.cpu.microkernel import Runs, get_microkernel
+from darknetpy.backends.cpu.microkernel import NO_RUNS, Runs, get_microkernel
 from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import Plan
-from darknetpy.backends.memory import temporary
+from darknetpy.backends.memory import aligned_zeros, temporary
 from darknetpy.graph.graph import ceil_div
 from darknetpy.graph.ops import Pair
 from darknetpy.jit.target import LANES, TARGET
@@ -25,6 +25,7 @@ _WEIGHT_BLOCK = 96 << 10
 _GRADIENT_ROWS = 8 << 10
 _ALIASING_PITCH = 256  # pixels this far apart fall into the same few cache sets
 _FEW_PIXELS = 256
+_MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = 64, 48, 48  # Below these, pairing costs more than it saves.
 _RUNS = (6, 5)  # only those of common windows, since each length compiles its own microkernels
 
 
@@ -53,7 +54,8 @@ def _column(x: TensorView) -> TensorView:
     return x._replace(n=1, h=x.n * x.h * x.w, w=1)
 
 
-def _strips(plan: Plan, g: Geometry, x: TensorView, per_image: int, rows: int, in_place: bool) -> Strips:
+def _strips(plan: Plan, g: Geometry, x: TensorView, per_image: int, rows: int, in_place: bool, words: int) -> Strips:
+    """Lay out the strips. The microkernel reads `words` values of each pixel under a window."""
     (h, w), channels = g.output, g.strip_channels
     span, reach = (dilation * (size - 1) + 1 for size, dilation in zip(g.size, g.dilation, strict=True))
     width, planes = (w - 1) * g.stride[1] + reach, channels if g.planar else 1
@@ -62,13 +64,27 @@ def _strips(plan: Plan, g: Geometry, x: TensorView, per_image: int, rows: int, i
     size = 0 if in_place else ((rows - 1) * g.stride[0] + span) * width * pitch
     pixels = plan.table((rows, g.stride[0] * width * pitch), (w, g.stride[1] * pitch))
     taps = (g.size[0], g.dilation[0] * width * pitch), (g.size[1], g.dilation[1] * pitch)
-    patch = plan.table(*taps, (g.filters.channels, size if g.planar else 1))
+    patch = plan.table(*taps, (words, size if g.planar else 1))
     packing = width, pitch, planes, size, channels // planes
     return Strips(h, w, rows, per_image, g.stride[0], span, *g.padding, *packing, pixels, patch)
 
 
 def _strip_floats(strips: Strips) -> int:
     return strips.planes * strips.size + 2 * LANES
+
+
+def _pairs_pay(plan: Plan, g: Geometry, pixels: int) -> bool:
+    depth, columns = g.filters.taps * g.filters.channels, g.filters.taps * g.filters.filters
+    large = depth >= _MIN_PAIRED_DEPTH and columns >= _MIN_PAIRED_COLUMNS and pixels >= _MIN_PAIRED_PIXELS
+    return plan.pairs and large and not g.planar and g.filters.channels % (2 * LANES) == 0
+
+
+def _paired_weights(plan: Plan, packed: PackedWeights, prepack: bool) -> PackedWeights:
+    """Plan the pairing of the weights. The result counts a pair of channels as one."""
+    panels, words = packed.groups * packed.panels, packed.channels // 2
+    target = (aligned_zeros if prepack else temporary)(panels * (packed.taps * words + 1) * packed.width)
+    plan.launch(packed_weights.pair_weights, panels, packed, target, prepack=prepack)
+    return packed._replace(data=target, channels=words)
 
 
 def _run_length(g: Geometry, packed: PackedWeights, patch: np.ndarray) -> int:
@@ -88,29 +104,35 @@ def _panel_blocks(plan: Plan, packed: PackedWeights, max_parts: int) -> tuple[in
 
 
 def convolve(
-    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, epilogue: Epilogue, phase: Pair = (1, 1)
+    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, epilogue: Epilogue, prepack: bool = False, phase: Pair = (1, 1)
 ) -> Epilogue:
     """Plan a convolution into every `phase`-th pixel of y. Return the epilogue, with any moments that it asked for."""
-    in_place = g.pointwise and not epilogue.pooled and phase == (1, 1) and g.output == (x.h, x.w)
-    if in_place:
+    flat = g.pointwise and not epilogue.pooled and phase == (1, 1) and g.output == (x.h, x.w)
+    if flat:
         x, y = _column(x), _column(y)
         g = replace(g, output=(y.h, 1))
     packed, (h, w) = g.filters.packed(weights), g.output
-    ukernel = get_microkernel(packed.width, g.filters.depthwise)
+    if paired := _pairs_pay(plan, g, y.n * h * w):
+        packed = _paired_weights(plan, packed, prepack)
+    ukernel = get_microkernel(packed.width, g.filters.depthwise, NO_RUNS, paired)
     blocks, per_block = _panel_blocks(plan, packed, y.n * h * w // ukernel.mr)
     floats_per_pixel = g.strip_channels * g.stride[0] * g.stride[1] + packed.width
     rows = (_STRIP_WITH_LARGE_WEIGHTS if blocks > 1 else _STRIP) // (floats_per_pixel * w)
     rows = max(rows, ceil_div(8 * ukernel.mr, w))
-    height = 2 if epilogue.pooled else ukernel.mr if in_place else 1
-    strips = _strips(plan, g, x, *plan.partition(h, rows, y.n * blocks, height), in_place)
+    height = 2 if epilogue.pooled else ukernel.mr if flat else 1
+    strips = _strips(plan, g, x, *plan.partition(h, rows, y.n * blocks, height), flat and not paired, packed.channels)
     pixels = plan.table((strips.rows, w if epilogue.pooled else phase[0] * y.w), (w, phase[1]))
     target = Destination(y.data, y.pitch, y.c, y.h * y.w, phase[0] * y.w, pixels)
     grid = JobGrid(y.n * strips.per_image, blocks, per_block, blocks > 1)
     epilogue = with_moments(epilogue, grid.parts, y.c)
     scratch = _strip_floats(strips) + (strips.rows * w * packed.width if epilogue.pooled else 0)
-    run = _run_length(g, packed, strips.patch)
-    ukernel = get_microkernel(packed.width, g.filters.depthwise, Runs(columns=run))
-    arguments = ukernel, x, strips, packed, target, epilogue, grid, _WEIGHT_BLOCK // packed.width // run * run
+    if paired:  # A panel's scales follow its last row, so it is not split into blocks.
+        scratch, depth_block = scratch + strips.size // strips.pitch + LANES, len(strips.patch)
+    else:
+        run = _run_length(g, packed, strips.patch)
+        ukernel = get_microkernel(packed.width, g.filters.depthwise, Runs(columns=run))
+        depth_block = _WEIGHT_BLOCK // packed.width // run * run
+    arguments = ukernel, x, strips, packed, target, epilogue, grid, depth_block
     plan.launch(direct.convolve, grid.parts * blocks, *arguments, scratch=scratch)
     return epilogue
 
@@ -124,13 +146,17 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
     pixels = min(_GRADIENT_ROWS // packed.width, _STRIP_WITH_LARGE_WEIGHTS // g.strip_channels)
     per_image = ceil_div(h, max(pixels // w, ceil_div(64, w)))
     rows = ceil_div(h, per_image)
-    strips = _strips(plan, g, x, ceil_div(h, rows), rows, g.pointwise and (x.pitch % _ALIASING_PITCH > 0 or h <= 8))
+    paired = _pairs_pay(plan, g, rows * w) and g.filters.filters >= _MIN_PAIRED_COLUMNS
+    rows += rows % 2 if paired else 0
+    in_place = g.pointwise and not paired and (x.pitch % _ALIASING_PITCH > 0 or h <= 8)
+    strips = _strips(plan, g, x, ceil_div(h, rows), rows, in_place, packed.channels)
     parts = 1 if blocks >= plan.threads else min(dy.n * strips.per_image, ceil_div(2 * plan.threads, blocks))
     with partial_gradients(plan, gradient, parts) as target:
-        ukernel = get_microkernel(packed.width, g.filters.depthwise, Runs(rows=_run_length(g, packed, strips.patch)))
+        runs = NO_RUNS if paired else Runs(rows=_run_length(g, packed, strips.patch))
+        ukernel = get_microkernel(packed.width, g.filters.depthwise, runs, paired)
         arguments = ukernel, x, strips, packed._replace(data=target), dy
         grid, iota = JobGrid(parts, blocks, per_block, False), plan.table((packed.taps * packed.channels, 1))
-        scratch = _strip_floats(strips) + (rows * w + 1) * packed.width
+        scratch = _strip_floats(strips) + (rows * w + 2) * packed.width + len(strips.patch) * paired
         plan.launch(direct.weight_gradient, parts * blocks, *arguments, grid, iota, parts == 1, scratch=scratch)
 
 
@@ -184,7 +210,7 @@ def data_gradient(plan: Plan, g: Geometry, dy: TensorView, weights: Any, dx: Ten
                 dilation, output = (down.dilation, across.dilation), (down.pixels, across.pixels)
                 phase = Geometry(filters, size, (1, 1), padding, dilation, output)
                 target = dx._replace(data=dx.data + (down.first * dx.w + across.first) * dx.pitch)
-                convolve(plan, phase, dy, transposed, target, plain_epilogue(accumulate), g.stride)
+                convolve(plan, phase, dy, transposed, target, plain_epilogue(accumulate), phase=g.stride)
 
 
 def _col2im_gradient(plan: Plan, g: Geometry, dy: TensorView, weights: Any, dx: TensorView, accumulate: bool) -> None:

@@ -27,7 +27,7 @@ class Lowered(NamedTuple):
 
 
 def lower(graph: Graph, parameters: Parameters, threads: int) -> Lowered:
-    graph, plan = rewrite_as_convolutions(graph), Plan(threads)
+    graph, plan = rewrite_as_convolutions(graph), Plan(threads, graph.precision)
     tensors = Tensors(graph, parameters, plan)
     pass_data = tensors.pass_data
     for item in fuse(graph):

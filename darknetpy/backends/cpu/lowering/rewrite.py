@@ -1,6 +1,6 @@
 """Rewrite dense and locally connected layers as im2col followed by a grouped 1x1 convolution."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from darknetpy.backends.cpu.kernels.pooling import Window
 from darknetpy.backends.cpu.packing import Filters, Layout, Matrix
@@ -39,7 +39,7 @@ class PositionBias(Bias):
 
 
 def rewrite_as_convolutions(graph: Graph) -> Graph:
-    result = Graph(graph.input, graph.training, graph.input_gradient, [], graph.outputs)
+    result = replace(graph, nodes=[])
     for node in graph.nodes:
         result.layer = node.layer
         if isinstance(node.op, Dense):
