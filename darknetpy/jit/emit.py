@@ -1,5 +1,6 @@
 """Helpers that emit vector instructions as LLVM IR, for the GEMM microkernel and the kernels' primitives."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -10,6 +11,7 @@ FLOAT, INT, LONG, POINTER = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.P
 VECTOR, INT_VECTOR = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
 PAIRS = ir.VectorType(ir.IntType(16), 2 * LANES)
 ZERO = ir.Constant(VECTOR, None)
+HALF = ir.VectorType(ir.IntType(1), LANES)([lane < LANES // 2 for lane in range(LANES)])  # a mask
 MASKS_ARE_FREE = TARGET.name == "avx512"
 
 
@@ -63,6 +65,24 @@ def first_lanes(b: ir.IRBuilder, count: Any) -> Any:
     return b.icmp_signed("<", ir.Constant(INT_VECTOR, list(range(LANES))), splat(b, b.trunc(count, INT)))
 
 
+def each_mask(b: ir.IRBuilder, count: Any) -> Iterator[Any]:
+    """Yield masks for the first `count` lanes, each with the builder in the branch where it applies.
+
+    In AVX2, AMD's masked stores take about 20 cycles, so a whole vector, half of one and none get branches of their own.
+    """
+    if MASKS_ARE_FREE:
+        yield first_lanes(b, count)
+        return
+    with b.if_else(b.icmp_signed(">=", count, LONG(LANES)), likely=True) as (whole, part):
+        with whole:
+            yield None
+        with part, b.if_else(b.icmp_signed("==", count, LONG(LANES // 2))) as (half, other):
+            with half:
+                yield HALF
+            with other, b.if_then(b.icmp_signed(">", count, LONG(0))):
+                yield first_lanes(b, count)
+
+
 def load(b: ir.IRBuilder, pointer: Any, mask: Any = None) -> Any:
     """Load a vector. Lanes outside the mask are not read, and are 0."""
     pointer = b.bitcast(pointer, VECTOR.as_pointer())
@@ -75,6 +95,9 @@ def store(b: ir.IRBuilder, pointer: Any, value: Any, mask: Any = None) -> None:
     pointer = b.bitcast(pointer, VECTOR.as_pointer())
     if mask is None:
         b.store(value, pointer, align=4)
+    elif mask is HALF:
+        half = b.shuffle_vector(value, value, ir.VectorType(INT, LANES // 2)(list(range(LANES // 2))))
+        b.store(half, b.bitcast(pointer, half.type.as_pointer()), align=4)
     else:
         call(b, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, INT(4), mask)
 

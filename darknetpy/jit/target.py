@@ -44,7 +44,7 @@ def runnable_targets() -> list[Target]:
             targets.append(Target("avx512", triple, "x86-64-v4", vnni, 16, (10, 8, 8, 6), bool(vnni)))
         if has.get("avx2") and has.get("fma"):
             features = "+avx2,+fma,-slow-unaligned-mem-32" + (",+avxvnni,+fast-dpwssd" if has.get("avxvnni") else "")
-            targets.append(Target("avx2", triple, "x86-64", features, 8, (10, 6), True))
+            targets.append(Target("avx2", triple, "x86-64", features, 8, (8, 6), True))
     elif triple.startswith(("aarch64", "arm64")):
         targets.append(NEON._replace(triple=triple))
     return [*targets, Target("generic", triple, "", "", 4, (8, 6), triple.startswith("x86_64"))]

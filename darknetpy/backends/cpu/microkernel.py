@@ -67,7 +67,6 @@ class _Emitter:
         function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), list(_PARAMETERS.values())), ENTRY)
         self.b = b = ir.IRBuilder(function.append_basic_block())
         self.args = SimpleNamespace(**dict(zip(_PARAMETERS, function.args, strict=True)))
-        self.masks = [emit.first_lanes(b, b.sub(self.args.columns, LONG(n * LANES))) for n in range(vectors)]
         self.prefetch = emit.variable(b, self.args.prefetch)
         self._all_rows(_max_rows(vectors, runs))
         b.ret_void()
@@ -172,17 +171,19 @@ class _Emitter:
     def _each_output(self, first: Any, sums: list[list[Any]], access: Callable[[Any, Any, Any], Any]) -> None:
         b, args = self.b, self.args
 
-        def visit(masks: list[Any]) -> None:
+        def visit(vectors: range, mask: Any) -> None:
             for m, totals in enumerate(sums):
                 row = b.gep(args.c, [b.mul(self._offset(args.c_rows, b.add(first, LONG(m))), args.c_pitch)])
-                for n, total in enumerate(totals):
-                    access(b.gep(row, [LONG(n * LANES)]), total, masks[n])
+                for n in vectors:
+                    access(b.gep(row, [LONG(n * LANES)]), totals[n], mask)
 
         with b.if_else(b.icmp_signed(">=", args.columns, LONG(self.vectors * LANES))) as (whole, part):
             with whole:
-                visit([None] * self.vectors)
+                visit(range(self.vectors), None)
             with part:
-                visit(self.masks)
+                for n in range(self.vectors):
+                    for mask in emit.each_mask(b, b.sub(args.columns, LONG(n * LANES))):
+                        visit(range(n, n + 1), mask)
 
 
 def microkernel_module(

@@ -12,6 +12,7 @@ from darknetpy.backends.cpu.kernels.packed_weights import apply_mask
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering import direct, narrow_conv, winograd
 from darknetpy.backends.cpu.lowering.epilogue import plain_epilogue
+from darknetpy.backends.cpu.lowering.fusion import is_common_depthwise
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.cpu.plan import NULL
@@ -26,7 +27,7 @@ _DEPTHWISE_JOB_FLOATS = 32 << 10
 
 class ConvLowering:
     def __init__(self, tensors: Tensors, node: Node) -> None:
-        op, self.input = node.op, node.inputs[0]
+        op, self.node, self.input = node.op, node, node.inputs[0]
         assert isinstance(op, Convolution)
         self.tensors, self.plan, self.param = tensors, tensors.plan, node.params[0]
         self.weights = tensors.parameters.packed(self.param)
@@ -63,10 +64,9 @@ class ConvLowering:
         return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack)
 
     def _suits_depthwise_3x3(self, epilogue: Epilogue) -> bool:
-        g, post_op = self.geometry, epilogue.post_op
-        common = g.size == (3, 3) and g.padding == g.dilation == (1, 1) and g.stride in ((1, 1), (2, 2))
+        post_op = epilogue.post_op
         plain = post_op.scale is not NULL and post_op.activation == LEAKY_RELU and epilogue.residual is NULL
-        return g.filters.depthwise and common and plain and not epilogue.pooled
+        return is_common_depthwise(self.node) and plain and not epilogue.pooled
 
     def backward(self, dy: TensorView) -> None:
         if self.param.trainable:

@@ -38,5 +38,9 @@ def partial_gradients(plan: Plan, gradient: np.ndarray, parts: int) -> Iterator[
     target = gradient if parts == 1 else temporary(parts * len(gradient))
     yield target
     if parts > 1:
-        jobs, per_job = plan.partition(len(gradient), 1 << 14, multiple=LANES)
-        plan.launch(add_parts, jobs, gradient, target, parts, len(gradient), per_job)
+        add_partial_gradients(plan, gradient, target, parts)
+
+
+def add_partial_gradients(plan: Plan, gradient: np.ndarray, partial: Any, parts: int) -> None:
+    jobs, per_job = plan.partition(len(gradient), 1 << 14, multiple=LANES)
+    plan.launch(add_parts, jobs, gradient, partial, parts, len(gradient), per_job)

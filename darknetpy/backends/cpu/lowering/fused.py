@@ -11,10 +11,12 @@ from typing import Any
 
 from darknetpy.backends.cpu.kernels import normalization as kernels
 from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, LOGISTIC, TANH, ScaleBiasActivation
+from darknetpy.backends.cpu.kernels.depthwise_training import RawOutput
 from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, BatchNormParams, Channels, Statistics, Sums
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.convolution import ConvLowering
+from darknetpy.backends.cpu.lowering.depthwise import DepthwiseLowering
 from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS, WANT_MOMENTS, new_sums, plain_epilogue
 from darknetpy.backends.cpu.lowering.fusion import LINEAR, FusedOp
 from darknetpy.backends.cpu.lowering.tensors import Tensors, new_view
@@ -43,11 +45,13 @@ def _channels_of(fused: FusedOp) -> Channels:
 class _FusedLowering:
     def __init__(self, tensors: Tensors, fused: FusedOp) -> None:
         self.tensors, self.plan, self.fused = tensors, tensors.plan, fused
-        self.conv = ConvLowering(tensors, fused.conv) if fused.conv else None
+        raw_input = tensors.raw_outputs.get(fused.input)
+        self.depthwise = DepthwiseLowering(tensors, fused.conv, raw_input) if fused.conv and raw_input else None
+        self.conv = ConvLowering(tensors, fused.conv) if fused.conv and not raw_input else None
         self.params = fused.norm.params if fused.norm else ()
         self.batch_norm = fused.norm.op if fused.norm and isinstance(fused.norm.op, BatchNorm) else None
         self.has_scale = len(self.params) > 1
-        self.uses_batch_stats = self.batch_norm is not None and tensors.graph.training and not self.batch_norm.is_frozen
+        self.uses_batch_stats = fused.uses_batch_statistics(tensors.graph)
         self.requires_grad = fused.output in tensors.differentiable
         self.channels = _channels_of(fused)
         self.channel_jobs = ceil_div(self.channels.used, CHANNELS_PER_JOB)
@@ -86,7 +90,9 @@ class _FusedLowering:
         z, moments = self._raw_output()
         self._fold_statistics(moments, z.n * z.h * z.w)
         self.z, self.pooled_z = z, new_view(fused.output) if fused.pooled else z
-        if fused.pooled:
+        if fused.feeds_depthwise:
+            self.tensors.raw_outputs[fused.output] = RawOutput(z, self.post_op, self.statistics)
+        elif fused.pooled:
             self.plan.launch(kernels.activate_and_pool, y.n * y.h, z, self.post_op, self.pooled_z, y)
         else:
             self._repeat_post_op()
@@ -110,6 +116,9 @@ class _FusedLowering:
         return [TensorView(x.data, 1, x.n * x.h * x.w // repeats, 1, x.c * repeats, x.c * repeats) for x in views]
 
     def _raw_output(self) -> tuple[TensorView, Sums]:
+        if self.depthwise:
+            z = new_view(self.fused.output)
+            return z, self.depthwise.forward(z)
         if self.conv and self.fused.conv:
             z = new_view(self.fused.conv.output)
             epilogue = plain_epilogue(moments=WANT_MOMENTS if self.uses_batch_stats else NO_SUMS)
@@ -132,6 +141,11 @@ class _FusedLowering:
     def backward(self, dy: TensorView) -> None:
         if self.fused.residual:
             self.tensors.add_gradient(self.fused.residual, dy)
+        if self.depthwise:
+            self._parameter_gradients(dy, NO_VIEW)
+            raw_output = RawOutput(self.z, self.post_op, self.statistics)
+            self.tensors.gradient_sums[self.fused.input] = self.depthwise.backward(raw_output, dy)
+            return
         dz, accumulate = None, False
         if self.conv and self.needs_dz:
             dz = self._dz_buffer(dy)
@@ -164,10 +178,11 @@ class _FusedLowering:
 
     def _parameter_gradients(self, dy: TensorView, dz: TensorView) -> None:
         count = dy.n * dy.h * dy.w * (4 if self.fused.pooled else 1) if self.uses_batch_stats else 0
-        z, dy, dz = self._widened(self.pooled_z, dy, dz) if self.needs_dz else (dy, dy, dz)  # a plain bias needs no z
-        jobs, per_job = self.plan.pixel_jobs(dy)
-        sums = new_sums(jobs, dy.c)
-        self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.post_op, self.statistics.mean, sums, dz, per_job)
+        if (sums := self.tensors.gradient_sums.get(self.fused.output)) is None:
+            z, dy, dz = self._widened(self.pooled_z, dy, dz) if self.needs_dz else (dy, dy, dz)  # a bias needs no z
+            jobs, per_job = self.plan.pixel_jobs(dy)
+            sums = new_sums(jobs, dy.c)
+            self.plan.launch(kernels.sum_gradients, jobs, z, dy, self.post_op, self.statistics.mean, sums, dz, per_job)
         gradients = [*map(self._gradient_of, self.params[:2])]
         gradients = gradients if self.has_scale else [NULL, *gradients]
         arguments = self.channels, sums, dy.c, count, self.post_op.scale, self.statistics, *gradients

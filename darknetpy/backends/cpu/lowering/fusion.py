@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from darknetpy.backends.cpu.kernels import activations
 from darknetpy.graph.graph import Graph, Node, Tensor
@@ -36,6 +37,10 @@ class FusedOp:
     activation: tuple[int, float] = LINEAR  # the kernels' activation code, and the slope of LEAKY_RELU
     residual: Tensor | None = None
     pooled: bool = False
+    feeds_depthwise: bool = False  # The next op applies this one's batch norm and activation, as it reads z.
+
+    def uses_batch_statistics(self, graph: Graph) -> bool:
+        return graph.training and self.norm is not None and isinstance(self.norm.op, BatchNorm) and not self.norm.op.is_frozen
 
 
 def _native_activation(node: Node) -> tuple[int, float] | None:
@@ -57,7 +62,27 @@ def fuse(graph: Graph) -> list[FusedOp | Node]:
         first = pending[-1]
         is_fusable = isinstance(first.op, Convolution | BatchNorm | Scale | Bias) or _native_activation(first)
         items.append(_take_fused_op(pending, readers) if is_fusable else pending.pop())
+    differentiable = graph.differentiable() if graph.training else set()
+    for first, second in pairwise(items):
+        if isinstance(first, FusedOp) and isinstance(second, FusedOp) and second.input is first.output:
+            is_private = readers[first.output] == 1 and first.output in differentiable
+            first.feeds_depthwise = is_private and _train_together(graph, first, second)
     return items
+
+
+def is_common_depthwise(node: Node) -> bool:
+    """Return whether this is a depthwise convolution of size 3 with padding 1, and stride 1 or 2."""
+    op = node.op
+    if not isinstance(op, Convolution) or not 1 < op.groups == op.filters == node.inputs[0].shape.c:
+        return False
+    return (op.size, op.padding, op.dilation) == ((3, 3), (1, 1), 1) and op.stride in ((1, 1), (2, 2)) and not op.links
+
+
+def _train_together(graph: Graph, first: FusedOp, second: FusedOp) -> bool:
+    normalized = all(op.conv and op.uses_batch_statistics(graph) and not op.pooled for op in (first, second))
+    plain = first.activation[0] == activations.LEAKY_RELU and first.residual is None
+    conv = second.conv
+    return normalized and plain and conv is not None and is_common_depthwise(conv) and conv.params[0].trainable
 
 
 def _take_fused_op(pending: list[Node], readers: Counter[Tensor]) -> FusedOp:

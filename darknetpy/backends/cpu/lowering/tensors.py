@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from darknetpy.backends.cpu.kernels.depthwise_training import RawOutput
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
+from darknetpy.backends.cpu.kernels.normalization import Sums
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Plan
@@ -50,6 +52,9 @@ class Tensors(BaseTensors[TensorView]):
         self._values: dict[Tensor, TensorView] = {}
         self._gradients: dict[Tensor, TensorView] = {}
         self._written: dict[Tensor, np.ndarray] = {}  # which channels of a gradient have been written
+        # A tensor that feeds a fused depthwise convolution is never stored, and its reader also sums its gradient.
+        self.raw_outputs: dict[Tensor, RawOutput] = {}
+        self.gradient_sums: dict[Tensor, Sums] = {}
         self._find_views()
 
     def _find_views(self) -> None:
