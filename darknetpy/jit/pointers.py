@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from darknetpy.jit.emit import FLOAT, INT, LONG, call, is_set, members, variable
+from darknetpy.jit.emit import FLOAT, INT, LONG, call, in_register, is_set, members, variable
 from darknetpy.jit.kernel import Kind, primitive
 from darknetpy.jit.target import TARGET
 
@@ -24,6 +24,12 @@ def floats_at(b: ir.IRBuilder, location: Any) -> Any:
 @primitive(Kind.LONGS, Kind.LONG)
 def longs_at(b: ir.IRBuilder, location: Any) -> Any:
     return b.inttoptr(location, LONG.as_pointer())
+
+
+@primitive(Kind.FLOATS, Kind.FLOATS)
+def pinned(b: ir.IRBuilder, pointer: Any) -> Any:
+    """Return the pointer, hidden from the optimizer, which would precompute and spill each address derived from it."""
+    return in_register(b, pointer)
 
 
 @primitive(Kind.BOOL, None)

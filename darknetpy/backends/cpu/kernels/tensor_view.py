@@ -7,7 +7,7 @@ from darknetpy.jit.simd import Vec, load_first, prefetch, store, store_first
 from darknetpy.jit.target import LANES
 
 _PIXELS_AHEAD = 32
-_CACHE_FLOATS = 1 << 20
+_CACHE_FLOATS = 1 << 17
 
 
 class TensorView(NamedTuple):

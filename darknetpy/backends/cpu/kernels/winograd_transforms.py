@@ -7,7 +7,7 @@ so that those outside the image can point at zeros or at a buffer that is never 
 """
 
 from darknetpy.jit.kernel import Floats, Longs, inline
-from darknetpy.jit.pointers import floats_at
+from darknetpy.jit.pointers import floats_at, pinned
 from darknetpy.jit.simd import Vec, Vecs, load, store
 
 
@@ -48,7 +48,8 @@ def _load3(p: Floats, step: int) -> Vecs:
 
 @inline
 def _load6(p: Floats, step: int) -> Vecs:
-    return _load3(p, step) + _load3(p + 3 * step, step)
+    p = pinned(p)
+    return _load3(p, step) + _load3(pinned(p + 3 * step), step)
 
 
 @inline
@@ -57,13 +58,17 @@ def _gather2(pixels: Longs, step: int, channel: int) -> Vecs:
 
 
 @inline
-def _store6(p: Floats, step: int, v: Vecs) -> None:
+def _store3(p: Floats, step: int, v: Vecs) -> Floats:
     store(p, v[0])
     store(p + step, v[1])
     store(p + 2 * step, v[2])
-    store(p + 3 * step, v[3])
-    store(p + 4 * step, v[4])
-    store(p + 5 * step, v[5])
+    return pinned(p + 3 * step)
+
+
+@inline
+def _store6(p: Floats, step: int, v: Vecs) -> Floats:
+    """Store a row of a tile in six planes, and return the next plane."""
+    return _store3(_store3(p, step, v[:3]), step, v[3:])
 
 
 @inline
@@ -75,12 +80,12 @@ def _input_column(pixels: Longs, channel: int) -> Vecs:
 def transform_input(target: Floats, plane: int, pixels: Longs, channel: int) -> None:
     a, b, c = _input_column(pixels, channel), _input_column(pixels + 1, channel), _input_column(pixels + 2, channel)
     d, e, f = _input_column(pixels + 3, channel), _input_column(pixels + 4, channel), _input_column(pixels + 5, channel)
-    _store6(target, plane, _bt(a[0], b[0], c[0], d[0], e[0], f[0]))
-    _store6(target + 6 * plane, plane, _bt(a[1], b[1], c[1], d[1], e[1], f[1]))
-    _store6(target + 12 * plane, plane, _bt(a[2], b[2], c[2], d[2], e[2], f[2]))
-    _store6(target + 18 * plane, plane, _bt(a[3], b[3], c[3], d[3], e[3], f[3]))
-    _store6(target + 24 * plane, plane, _bt(a[4], b[4], c[4], d[4], e[4], f[4]))
-    _store6(target + 30 * plane, plane, _bt(a[5], b[5], c[5], d[5], e[5], f[5]))
+    target = _store6(pinned(target), plane, _bt(a[0], b[0], c[0], d[0], e[0], f[0]))
+    target = _store6(target, plane, _bt(a[1], b[1], c[1], d[1], e[1], f[1]))
+    target = _store6(target, plane, _bt(a[2], b[2], c[2], d[2], e[2], f[2]))
+    target = _store6(target, plane, _bt(a[3], b[3], c[3], d[3], e[3], f[3]))
+    target = _store6(target, plane, _bt(a[4], b[4], c[4], d[4], e[4], f[4]))
+    _store6(target, plane, _bt(a[5], b[5], c[5], d[5], e[5], f[5]))
 
 
 @inline
@@ -92,23 +97,23 @@ def _gradient_column(pixels: Longs, channel: int) -> Vecs:
 def transform_output_gradient(target: Floats, plane: int, pixels: Longs, channel: int) -> None:
     a, b = _gradient_column(pixels, channel), _gradient_column(pixels + 1, channel)
     c, d = _gradient_column(pixels + 2, channel), _gradient_column(pixels + 3, channel)
-    _store6(target, plane, _a(a[0], b[0], c[0], d[0]))
-    _store6(target + 6 * plane, plane, _a(a[1], b[1], c[1], d[1]))
-    _store6(target + 12 * plane, plane, _a(a[2], b[2], c[2], d[2]))
-    _store6(target + 18 * plane, plane, _a(a[3], b[3], c[3], d[3]))
-    _store6(target + 24 * plane, plane, _a(a[4], b[4], c[4], d[4]))
-    _store6(target + 30 * plane, plane, _a(a[5], b[5], c[5], d[5]))
+    target = _store6(pinned(target), plane, _a(a[0], b[0], c[0], d[0]))
+    target = _store6(target, plane, _a(a[1], b[1], c[1], d[1]))
+    target = _store6(target, plane, _a(a[2], b[2], c[2], d[2]))
+    target = _store6(target, plane, _a(a[3], b[3], c[3], d[3]))
+    target = _store6(target, plane, _a(a[4], b[4], c[4], d[4]))
+    _store6(target, plane, _a(a[5], b[5], c[5], d[5]))
 
 
 @inline
 def transform_filter(target: Floats, plane: int, w: Floats, tap: int) -> None:
     a, b, c = _g(*_load3(w, 3 * tap)), _g(*_load3(w + tap, 3 * tap)), _g(*_load3(w + 2 * tap, 3 * tap))
-    _store6(target, plane, _g(a[0], b[0], c[0]))
-    _store6(target + 6 * plane, plane, _g(a[1], b[1], c[1]))
-    _store6(target + 12 * plane, plane, _g(a[2], b[2], c[2]))
-    _store6(target + 18 * plane, plane, _g(a[3], b[3], c[3]))
-    _store6(target + 24 * plane, plane, _g(a[4], b[4], c[4]))
-    _store6(target + 30 * plane, plane, _g(a[5], b[5], c[5]))
+    target = _store6(pinned(target), plane, _g(a[0], b[0], c[0]))
+    target = _store6(target, plane, _g(a[1], b[1], c[1]))
+    target = _store6(target, plane, _g(a[2], b[2], c[2]))
+    target = _store6(target, plane, _g(a[3], b[3], c[3]))
+    target = _store6(target, plane, _g(a[4], b[4], c[4]))
+    _store6(target, plane, _g(a[5], b[5], c[5]))
 
 
 @inline
