@@ -1,7 +1,7 @@
 import click
 
 from darknetpy.cli.messages import show, show_table
-from darknetpy.cli.options import Number, dialect_option, threads_option
+from darknetpy.cli.options import Number, dialect_option, precision_option, threads_option
 
 
 @click.command(short_help="Time each layer of a net on this machine.")
@@ -9,15 +9,22 @@ from darknetpy.cli.options import Number, dialect_option, threads_option
 @click.option("--train", "training", is_flag=True, help="Time training (forward and backward), not inference.")
 @click.option("--batch", type=click.IntRange(1, 4096), metavar="N", help="Batch size.  [default: 1, or 8 with --train]")
 @click.option("--seconds", type=Number(0, 3600), default=2.0, show_default=True, help="How long to measure.")
+@precision_option()
 @dialect_option
 @threads_option
 def bench(
-    cfg: str, training: bool, batch: int | None, seconds: float, dialect: str | None, threads: int | None
+    cfg: str,
+    training: bool,
+    batch: int | None,
+    seconds: float,
+    precision: str | None,
+    dialect: str | None,
+    threads: int | None,
 ) -> None:
     """Time each layer of CFG with random weights. CFG is a cfg file, a run folder or the name of a bundled cfg.
 
-    FLOPs are counted as for direct convolution, so a layer that uses Winograd's algorithm can appear to exceed the
-    processor's peak FLOP rate.
+    FLOPs are counted as for direct convolution, so a layer that uses Winograd's algorithm or mixed precision can
+    appear to exceed the processor's peak float32 rate.
     """
     from darknetpy.formats.cfg import read_cfg
     from darknetpy.network.model import build_model
@@ -26,7 +33,7 @@ def bench(
 
     model = build_model(read_cfg(find_cfg(cfg)), dialect)
     batch = batch or (8 if training else 1) * model.options.time_steps
-    result = profile(model, batch, training, threads, seconds)
+    result = profile(model, batch, training, threads, seconds, precision or "float32")
 
     def figures(layer: LayerTime) -> list[str]:
         if not layer.seconds:

@@ -10,7 +10,7 @@ import click
 
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list
 from darknetpy.cli.messages import printable, say, show
-from darknetpy.cli.options import Number, json_option, names_option, net_options, split_model
+from darknetpy.cli.options import Number, json_option, names_option, net_options, precision_option, split_model
 from darknetpy.cli.progress import showing_progress
 from darknetpy.errors import DarknetError, warn
 
@@ -60,6 +60,7 @@ out_option = click.option(
 @click.option("--save-labels", is_flag=True, help="Save the detections as Darknet labels, in labels/ under --out.")
 @out_option
 @json_option
+@precision_option()
 @net_options
 def detect(
     arguments: Sequence[str],

@@ -94,6 +94,11 @@ json_option = click.option(
 names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="One class name per line.")
 
 
+def precision_option(default: str = "float32") -> Callable[[Command], Command]:
+    text = f"mixed multiplies in 16 bits where that is faster, with errors of about 0.1%.  [default: {default}]"
+    return click.option("--precision", type=click.Choice(["float32", "mixed"]), help=text)
+
+
 def net_options(command: Command) -> Command:
     return dialect_option(threads_option(device_option(command)))
 

@@ -8,7 +8,14 @@ import click
 from darknetpy.cli.detect import DEFAULT_OUT, out_option, predict_and_report, thresh_option
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list, write_json
 from darknetpy.cli.messages import say
-from darknetpy.cli.options import check_json_target, json_option, names_option, net_options, split_model
+from darknetpy.cli.options import (
+    check_json_target,
+    json_option,
+    names_option,
+    net_options,
+    precision_option,
+    split_model,
+)
 from darknetpy.cli.progress import showing_progress
 from darknetpy.errors import DarknetError
 
@@ -36,6 +43,7 @@ if TYPE_CHECKING:
 @names_option
 @out_option
 @json_option
+@precision_option()
 @net_options
 def test(
     arguments: Sequence[str],

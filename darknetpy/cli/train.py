@@ -10,10 +10,11 @@ from click.core import ParameterSource
 
 from darknetpy import clock
 from darknetpy.cli.messages import say
-from darknetpy.cli.options import Number, net_options, overrides_option
+from darknetpy.cli.options import Number, net_options, overrides_option, precision_option
 from darknetpy.errors import DarknetError
 
 LIMITS = ("max_batches", "epochs", "minutes")
+NET_KEYS = ("patience", "precision")  # options that set the [net] key of the same name
 WITH_RESUME = ("resume", "device", "threads")
 POSITIVE = Number(0, min_open=True)
 
@@ -57,6 +58,7 @@ POSITIVE = Number(0, min_open=True)
     help="Seed for weight initialisation, shuffling and augmentation.  [default: 0]",
 )
 @click.option("--resume", metavar="RUN", help="Resume the stopped run in this folder.")
+@precision_option("the cfg's, or mixed in the fast recipe")
 @net_options
 @click.pass_context
 def train(ctx: click.Context, resume: str | None, device: str, threads: int | None, **run: Any) -> None:
@@ -82,8 +84,9 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
         if is_model(Path(run["cfg"])):
             raise click.UsageError(f"{run['cfg']} is a model, not a dataset. Give DATA after it.")
         run |= {"cfg": None, "data": run["cfg"]}
-    if (patience := run.pop("patience")) is not None:
-        run["overrides"]["net.patience"] = patience
+    for key in NET_KEYS:
+        if (value := run.pop(key)) is not None:
+            run["overrides"][f"net.{key}"] = value
     chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None
     try:
         with joined() as ranks, showing_progress("step") as show:

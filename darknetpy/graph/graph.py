@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
-Precision = Literal["float32", "mixed"]  # "mixed" lets a back end multiply in 16 bits wherever that is faster
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 F = TypeVar("F", bound=Callable[..., Any])
+
+FLOAT32, MIXED = PRECISIONS = "float32", "mixed"  # MIXED lets a back end multiply in 16 bits where that is faster
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -122,7 +122,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)  # these can be read, and given gradients
     layer: int = 0  # the cfg layer that new nodes belong to
-    precision: Precision = "float32"
+    precision: str = FLOAT32
 
     def apply(self, op: Op, *inputs: Tensor, params: Sequence[Param] = ()) -> Tensor:
         output = op.output(inputs)

@@ -48,13 +48,14 @@ def load(
     dialect: str | None = None,
     device: str = "cpu",
     threads: int | None = None,
+    precision: str | None = None,
     seed: int = 0,
 ) -> Net:
     """Load a cfg file, a bundled cfg by its name, or a run folder with its best weights.
 
     Without weights, the network is initialized randomly from `seed`. `weights="pretrained"` downloads the
     published ones. `names` is a .names file or a list; by default it is the file beside the weights or the cfg that
-    has one name for each class.
+    has one name for each class. `precision="mixed"` multiplies in 16 bits where that is faster.
     """
     keyword = keyword_of(weights)
     path, weights = find_cfg(cfg), None if weights is None or keyword else Path(weights)
@@ -66,7 +67,8 @@ def load(
         weights = weights_to_run(model)
     if names is None:
         names = find_names(model.classes, path, weights)
-    net = Net(model, weights, names=_class_names(model, names), device=device, threads=threads, seed=seed)
+    class_names = _class_names(model, names)
+    net = Net(model, weights, names=class_names, device=device, threads=threads, precision=precision, seed=seed)
     if weights is not None:
         net.run_folder = find_run_folder(weights, path)
     return net

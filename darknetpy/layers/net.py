@@ -4,7 +4,7 @@ from dataclasses import replace
 from enum import Enum
 from functools import cached_property
 
-from darknetpy.graph.graph import Shape
+from darknetpy.graph.graph import PRECISIONS, Shape
 from darknetpy.layers.options import Dialect, Options, Source, option, parse_options
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
@@ -92,6 +92,11 @@ class NetOptions(Options):
     B2: float = option(0.999, "Adam's beta2", minimum=0, maximum=0.9999999)
     eps: float = option(1e-6, "Adam's epsilon", minimum=0, pjreddie=1e-7)
     ema_alpha: float = option(0.0, "Decay of the weights' moving average (EMA); 0 is off", minimum=0, maximum=1)
+    precision: str = option(
+        "float32",
+        "The arithmetic of training; `mixed` uses 16 bits where that is faster; our own key",
+        choices=PRECISIONS,
+    )
 
     solver: str = option("darknet", "Darknet's solver, or one of Caffe's; our own key", choices=SOLVERS)
     momentum2: float = option(0.999, "Beta2 of `solver=adam`; our own key", minimum=0, maximum=1)

@@ -14,7 +14,7 @@ from darknetpy.backends.base import OnLayer, Store
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
-from darknetpy.graph.graph import Graph, Param, Tensor
+from darknetpy.graph.graph import FLOAT32, PRECISIONS, Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
 from darknetpy.layers.base import Layer
 from darknetpy.layers.heads.base import Head, LossContext
@@ -50,9 +50,13 @@ class Network:
         names: Sequence[str] = (),
         device: str = "cpu",
         threads: int | None = None,
+        precision: str | None = None,
         seed: int = 0,
     ) -> None:
-        self.model = model
+        """Without a `precision`, inference is in float32, and training in the cfg's precision."""
+        if precision not in (None, *PRECISIONS):
+            raise DarknetError(f"precision must be {' or '.join(PRECISIONS)}, not {precision!r}")
+        self.model, self._precision = model, precision
         self.names = tuple(names)  # empty if they are not known
         self.run_folder: Path | None = None  # the run that trained the weights, if `load` found it
         self.seen = 0  # images trained on
@@ -227,6 +231,7 @@ class Network:
         key = (*shape, training, self.model.tracer.frozen_layers(step))
         if key not in self._compiled:
             trace = self.model.trace(shape[0], *shape[2:], training=training, step=step)
+            trace.graph.precision = self._precision or (self.model.options.precision if training else FLOAT32)
             if len(self._compiled) == CACHED_PROGRAMS:
                 self._compiled.popitem(last=False)
             self._compiled[key] = Compiled(trace, self.store)

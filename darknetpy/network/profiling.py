@@ -31,9 +31,10 @@ class Profile:
     peak_flops: float
 
 
-def profile(model: Model, batch: int, training: bool, threads: int | None, seconds: float) -> Profile:
+def profile(model: Model, batch: int, training: bool, threads: int | None, seconds: float, precision: str) -> Profile:
     """Measure each layer's median time on random weights and input, without the losses or the optimizer step."""
     store, graph = CpuStore(model.graph, threads), model.trace(batch, training=training).graph
+    graph.precision = precision
     initialize(model, store, seed=0)
     program, x = store.compile(graph), np.random.default_rng(0).random((batch, *model.input_shape), np.float32)
     program.timed_pass(x)

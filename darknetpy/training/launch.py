@@ -74,6 +74,7 @@ def train(
     dialect: str | None = None,
     device: str = "cpu",
     threads: int | None = None,
+    precision: str | None = None,
 ) -> Run:
     """Train as `darknetpy train` does: `train(data)` fine-tunes the default model, and `train(cfg, data)` any cfg.
 
@@ -83,6 +84,8 @@ def train(
     if data is None:
         raise DarknetError("train needs a dataset; call train(data) or train(cfg, data)")
     limit = Limit(max_batches, epochs, minutes)
+    if precision is not None:
+        overrides = {**(overrides or {}), "net.precision": precision}
     try:
         with joined() as ranks:
             return Launcher(device, threads, ranks=ranks).start(

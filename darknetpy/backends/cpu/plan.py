@@ -8,7 +8,7 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.memory import Address, Buffer, aligned_zeros
-from darknetpy.graph.graph import Precision, ceil_div
+from darknetpy.graph.graph import FLOAT32, MIXED, ceil_div
 from darknetpy.jit.kernel import Kernel
 from darknetpy.jit.target import TARGET
 
@@ -46,9 +46,9 @@ Step = Launch | NumpyStep
 
 
 class Plan:
-    def __init__(self, threads: int, precision: Precision = "float32") -> None:
+    def __init__(self, threads: int, precision: str = FLOAT32) -> None:
         self.threads = threads
-        self.pairs = precision == "mixed" and TARGET.fast_pairs  # whether GEMMs may take 16-bit operands
+        self.pairs = precision == MIXED and TARGET.fast_pairs  # whether GEMMs may take 16-bit operands
         self.prepack_steps: list[Step] = []  # weight prepacking, run only when the parameters have changed
         self.steps: list[Step] = []
         self.scratch = 0  # floats per thread: the most that any kernel needs

@@ -13,8 +13,8 @@ from darknetpy.network.model_files import BUNDLED, is_model
 # The bundled cfgs that the fast recipe improves. They are recognised by their keys, not by their paths, because people
 # edit cfg/ in place, and an edited cfg is their own.
 FAST_BY_DEFAULT = {
-    "resnet18-classifier": "5fd39267a2a5aa73",
-    "resnet18-detector": "3cdb61dd12876c26",
+    "resnet18-classifier": "aef4fd5c9ed72f61",
+    "resnet18-detector": "5c85f996a6a379e1",
     "yolov2-tiny": "b14c21443ec45bc6",
     "yolov3-tiny": "8ba2c5aeda9c6fac",
     "yolov4-tiny": "4cfdc762be2665fc",

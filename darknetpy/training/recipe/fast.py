@@ -8,6 +8,7 @@ import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.formats.cfg import Cfg
+from darknetpy.graph.graph import MIXED
 from darknetpy.layers.options import keys_of
 from darknetpy.network.model import Model
 from darknetpy.training.recipe.adapt import CLASSIFIER_BATCH, DETECTOR_BATCH
@@ -19,7 +20,7 @@ Settings = Mapping[str, object]
 
 # The warm-up is stated for a run of 1,000 steps, and is then stretched to the real length.
 SCHEDULE: Settings = {"policy": "sgdr", "max_batches": 1000, "burn_in": 50, "power": 1}
-SOLVER: Settings = {"adam": 1, "decay": 0.0005}
+SOLVER: Settings = {"adam": 1, "decay": 0.0005, "precision": MIXED}
 # The recipe removes these keys, which would conflict with its own.
 OTHER_SCHEDULE_KEYS = ("lr_policy", "steps", "scales", "step", "scale", "gamma", "stepsize", "stepvalue", "sgdr_cycle")
 OTHER_SOLVER_KEYS = ("solver", "iter_size", "ema_alpha")

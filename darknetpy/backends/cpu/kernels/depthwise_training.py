@@ -97,7 +97,9 @@ def depthwise_forward(
 
 
 @inline
-def _gradient_row(target: Floats, width: int, stride: int, y: RawOutput, z: Floats, dy: TensorView, given: Floats) -> None:
+def _gradient_row(
+    target: Floats, width: int, stride: int, y: RawOutput, z: Floats, dy: TensorView, given: Floats
+) -> None:
     """Write a row of the gradient at z to every `stride`-th pixel of a row of the ring."""
     post_op, statistics = y.post_op, y.statistics
     for c in range(0, dy.c, LANES):
@@ -118,7 +120,9 @@ def _add_taps(dw: Vecs, x: Vec, dz: Floats) -> Vecs:
 
 
 @inline
-def _weight_gradient_row(dw: Floats, window: Window, x: RawOutput, source: Floats, c: int, ahead: tuple[Floats, Floats, int]) -> None:
+def _weight_gradient_row(
+    dw: Floats, window: Window, x: RawOutput, source: Floats, c: int, ahead: tuple[Floats, Floats, int]
+) -> None:
     scale, shift, slope = load(x.post_op.scale + c), load(x.post_op.shift + c), splat(x.post_op.slope)
     (top, middle, bottom), (next_z, next_dy, step) = _nine(dw), ahead
     for _ in range(x.z.w):
@@ -134,7 +138,16 @@ def _weight_gradient_row(dw: Floats, window: Window, x: RawOutput, source: Float
 
 
 @inline
-def _data_gradient_row(dx: TensorView, window: Window, taps: Floats, x: RawOutput, source: Floats, c: int, sums: Sums, ahead: tuple[Floats, Floats]) -> None:
+def _data_gradient_row(
+    dx: TensorView,
+    window: Window,
+    taps: Floats,
+    x: RawOutput,
+    source: Floats,
+    c: int,
+    sums: Sums,
+    ahead: tuple[Floats, Floats],
+) -> None:
     scale, shift, mean = load(x.post_op.scale + c), load(x.post_op.shift + c), load(x.statistics.mean + c)
     w, total, weighted, target = _nine(taps), load(sums.data), load(sums.data + sums.pitch), dx.data
     next_x, next_dx = ahead
@@ -193,4 +206,6 @@ def depthwise_backward(
             _weight_gradient_row(dw + 9 * c, window, x, source + c, c, ahead)
             line = TensorView(target + c, 1, 1, dx.w, dx.c, dx.pitch)
             next_row = source + dx.w * x.z.pitch + done, target + dx.w * dx.pitch + done
-            _data_gradient_row(line, window, weights + 9 * c, x, source + c, c, Sums(totals + c, 1, sums.pitch), next_row)
+            _data_gradient_row(
+                line, window, weights + 9 * c, x, source + c, c, Sums(totals + c, 1, sums.pitch), next_row
+            )

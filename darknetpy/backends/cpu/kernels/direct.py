@@ -165,7 +165,9 @@ def convolve(
             operands = (c, y.pixels, pitch, a, strips.pixels, strips.patch + k, b, count, size, columns)
             post_op_arguments = (scale, post_op.shift + channel, post_op.slope)
             upcoming = b + size * weights.width if grid.block_major else ahead + (panel - first_panel) * steps * step
-            call_at(ukernel.address, (*operands, epilogue.accumulate + block, *post_op_arguments, upcoming, step, scales))
+            call_at(
+                ukernel.address, (*operands, epilogue.accumulate + block, *post_op_arguments, upcoming, step, scales)
+            )
         if epilogue.pooled:
             _pool_rows(out, y.pitch, c, weights.width, rows, strips.w, columns)
         elif gemm.needs_epilogue_pass(epilogue):

@@ -89,7 +89,9 @@ def _column_lengths(values: Floats, pitch: int, rows: int) -> Vec:
 
 
 @inline
-def pair_columns(target: Floats, source: Floats, pitch: int, columns: int, blocks: int, rows: int, distance: int) -> int:
+def pair_columns(
+    target: Floats, source: Floats, pitch: int, columns: int, blocks: int, rows: int, distance: int
+) -> int:
     """Pair each row with the one `distance` below it, within each of `blocks` blocks of `rows` rows.
 
     Return the number of rows written. One more row follows them, with the scales. `target` may be `source`.

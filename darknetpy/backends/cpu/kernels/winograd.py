@@ -105,7 +105,9 @@ def _transform_tiles(
             if x.scales:
                 lengths = staging + PLANES * channels
                 pairs.measure_rows(lengths, staging, channels, PLANES, channels)
-                pairs.pair_rows((row, x.plane), (planes + x.scales + t, x.plane), (staging, channels), lengths, PLANES, channels)
+                pairs.pair_rows(
+                    (row, x.plane), (planes + x.scales + t, x.plane), (staging, channels), lengths, PLANES, channels
+                )
 
 
 @inline
@@ -153,10 +155,16 @@ _filter_plane = inline(filter_plane)
 
 
 @kernel
-def transform_filters(job: int, scratch: Floats, weights: PackedWeights, block: int, paired: bool, target: Floats) -> None:
+def transform_filters(
+    job: int, scratch: Floats, weights: PackedWeights, block: int, paired: bool, target: Floats
+) -> None:
     """Transform the filters into [panel][block of channels][plane][channel][panel width]."""
     blocks, width = ceil_div(weights.channels, block), weights.width
-    channel, plane, floats = job % blocks * block, _filter_plane(block, width, paired), _filter_plane(block, width, False)
+    channel, plane, floats = (
+        job % blocks * block,
+        _filter_plane(block, width, paired),
+        _filter_plane(block, width, False),
+    )
     count, planes = min(block, weights.channels - channel), target + job * PLANES * plane
     _transform_filters(scratch if paired else planes, floats, weights, job // blocks, channel, count)
     for e in range(PLANES if paired else 0):
@@ -268,7 +276,10 @@ def convolve_tiles(
     group, first_panel = gemm.locate_job(grid, job)
     first = group * tiles.per_group
     count, width, blocks = min(tiles.per_group, tiles.end - first), weights.width, ceil_div(weights.channels, x.block)
-    m_plane, u_plane = tiles.per_group * width + LANES, _filter_plane(x.block, width, ukernel.paired and not_null(filters))
+    m_plane, u_plane = (
+        tiles.per_group * width + LANES,
+        _filter_plane(x.block, width, ukernel.paired and not_null(filters)),
+    )
     m = scratch + width
     own_filters = m + PLANES * m_plane
     v = x.shared + group * blocks * PLANES * x.plane
@@ -299,7 +310,9 @@ def convolve_tiles(
                     call, calls = (panel * blocks + block) * PLANES + e, weights.panels * blocks * PLANES
                     _prefetch_tiles(x.source, 2 - x.padding, tiles, first + count, count, call, calls)
                     _prefetch_tiles(y, 0, tiles, first, count, call, calls)
-                scaled_matmul(ukernel, c, (a, x.offsets, iota), a + x.scales, b, (count, words, width), block, (ahead, step))
+                scaled_matmul(
+                    ukernel, c, (a, x.offsets, iota), a + x.scales, b, (count, words, width), block, (ahead, step)
+                )
         span = (panel * width, min(width, weights.filters - panel * width))
         moments = moments_of(epilogue.moments, group) + span[0]
         if not_null(epilogue.moments.data):

@@ -25,7 +25,11 @@ _WEIGHT_BLOCK = 96 << 10
 _GRADIENT_ROWS = 8 << 10
 _ALIASING_PITCH = 256  # pixels this far apart fall into the same few cache sets
 _FEW_PIXELS = 256
-_MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = 64, 48, 48  # Below these, pairing costs more than it saves.
+_MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = (
+    64,
+    48,
+    48,
+)  # Below these, pairing costs more than it saves.
 _RUNS = (6, 5)  # only those of common windows, since each length compiles its own microkernels
 
 
@@ -104,7 +108,14 @@ def _panel_blocks(plan: Plan, packed: PackedWeights, max_parts: int) -> tuple[in
 
 
 def convolve(
-    plan: Plan, g: Geometry, x: TensorView, weights: Any, y: TensorView, epilogue: Epilogue, prepack: bool = False, phase: Pair = (1, 1)
+    plan: Plan,
+    g: Geometry,
+    x: TensorView,
+    weights: Any,
+    y: TensorView,
+    epilogue: Epilogue,
+    prepack: bool = False,
+    phase: Pair = (1, 1),
 ) -> Epilogue:
     """Plan a convolution into every `phase`-th pixel of y. Return the epilogue, with any moments that it asked for."""
     flat = g.pointwise and not epilogue.pooled and phase == (1, 1) and g.output == (x.h, x.w)

@@ -40,7 +40,12 @@ class FusedOp:
     feeds_depthwise: bool = False  # The next op applies this one's batch norm and activation, as it reads z.
 
     def uses_batch_statistics(self, graph: Graph) -> bool:
-        return graph.training and self.norm is not None and isinstance(self.norm.op, BatchNorm) and not self.norm.op.is_frozen
+        return (
+            graph.training
+            and self.norm is not None
+            and isinstance(self.norm.op, BatchNorm)
+            and not self.norm.op.is_frozen
+        )
 
 
 def _native_activation(node: Node) -> tuple[int, float] | None:

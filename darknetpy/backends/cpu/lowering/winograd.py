@@ -134,7 +134,10 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
     tiles = tiles._replace(per_group=ceil_div(count, groups))
     inputs, outputs = _layout(plan, x, 6, g.padding[0], block, tiles), _layout(plan, dy, 4, 0, packed.width, tiles)
     sums = PLANES * (block * packed.width + LANES)
-    iota, ukernel = plan.table((block, 1)), get_microkernel(packed.width, paired=_pairs_pay(plan, g.filters) and not small)
+    iota, ukernel = (
+        plan.table((block, 1)),
+        get_microkernel(packed.width, paired=_pairs_pay(plan, g.filters) and not small),
+    )
 
     def launch(v: Transformed, m: Transformed, tiles: Tiles, target: Any, parts: int, scratch: int) -> None:
         arguments = ukernel, v, m, tiles, packed._replace(data=target), parts, iota, parts == 1
