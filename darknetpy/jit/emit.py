@@ -68,7 +68,7 @@ def first_lanes(b: ir.IRBuilder, count: Any) -> Any:
 def each_mask(b: ir.IRBuilder, count: Any) -> Iterator[Any]:
     """Yield masks for the first `count` lanes, each with the builder in the branch where it applies.
 
-    In AVX2, AMD's masked stores take about 20 cycles, so a whole vector, half of one and none get branches of their own.
+    AMD's masked stores are slow in AVX2, so a whole vector, half of one and none get branches of their own.
     """
     if MASKS_ARE_FREE:
         yield first_lanes(b, count)

@@ -6,7 +6,7 @@ import numpy as np
 
 from darknetpy.backends.memory import round_up
 from darknetpy.backends.reference.store import ReferenceStore
-from darknetpy.graph.graph import Graph, Param, Shape, Tensor
+from darknetpy.graph.graph import FLOAT32, Graph, Param, Shape, Tensor
 from darknetpy.graph.ops import Activate, Activation, BatchNorm, Bias, Convolution
 
 GUARD = 128  # floats
@@ -85,13 +85,14 @@ def run(store, graph, seed):
     return results
 
 
-def check(ways, build, batch, shape, seed=0, tolerance=1e-4):
+def check(ways, build, batch, shape, seed=0, tolerance=1e-4, precision=FLOAT32):
     """`build(builder, x)` returns the outputs. `ways(graph, seed)` gives results, for inference and for training."""
     for training in (False, True):
         builder = Builder(batch, shape, training)
         outputs = build(builder, builder.x)
         graph = builder.graph
         graph.outputs = outputs if isinstance(outputs, list) else [outputs]
+        graph.precision = precision
         expected = run(ReferenceStore(graph, np.float64), graph, seed)
         for results in ways(graph, seed):
             for name, wanted in expected.items():

@@ -92,7 +92,7 @@ def test_neighbours_share_a_vector_where_filters_are_few(seed, monkeypatch):
 )
 def test_narrow_microkernels_address_runs_of_a_window_at_once(shape, filters, size, stride, run, monkeypatch):
     asked, get_microkernel = set(), direct.get_microkernel
-    monkeypatch.setattr(direct, "get_microkernel", lambda *args: asked.update(args[2:]) or get_microkernel(*args))
+    monkeypatch.setattr(direct, "get_microkernel", lambda *args: asked.update(args[2:3]) or get_microkernel(*args))
     monkeypatch.setattr(direct, "_WEIGHT_BLOCK", 1024)
     check(lambda b, x: b.activate(b.bias(b.conv(b.bias(x), filters, size, stride)), "tanh"), 3, shape)
     assert {(1, run), (run, 1)} <= asked or LANES < 16

@@ -1,4 +1,4 @@
-"""Kernels on packed weights: transposing them for the data gradient, pairing and masking them, and summing gradients."""
+"""Kernels that transpose, pair and mask packed weights, and that sum their gradients."""
 
 from darknetpy.backends.cpu.kernels.gemm import PackedWeights, matmul
 from darknetpy.backends.cpu.kernels.pairs import pair_columns

@@ -48,11 +48,12 @@ def measure_rows(lengths: Floats, source: Floats, pitch: int, rows: int, columns
     for row in range(rows):
         values = source + row * pitch
         squares = sum_lanes(_plain_squares(values, LANES, columns // LANES))
-        length = math.sqrt(squares)
-        if not _LOW < squares < _HIGH:
+        if _LOW < squares < _HIGH:
+            lengths[row] = math.sqrt(squares)
+        else:
             factor = _RESCALE if squares < 1 else np.float32(1) / _RESCALE
-            length = math.sqrt(sum_lanes(_squares(values, LANES, columns // LANES, splat(factor)))) / factor + _SHORTEST
-        lengths[row] = length
+            squares = sum_lanes(_squares(values, LANES, columns // LANES, splat(factor)))
+            lengths[row] = math.sqrt(squares) / factor + _SHORTEST
 
 
 @inline

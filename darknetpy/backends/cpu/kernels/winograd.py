@@ -88,7 +88,7 @@ def _list_pixels(
 def _transform_tiles(
     target: Floats, staging: Floats, x: Transformed, tiles: Tiles, first: int, rows: Range, blocks: Range
 ) -> None:
-    """Transform some blocks of channels of some tiles, in the group that starts at `first`. Paired ones go through `staging`."""
+    """Transform some blocks of some tiles, in the group that starts at `first`. Paired ones go through `staging`."""
     pixels = stack_longs()
     for t in range(rows[0], rows[1]):
         image, top, left = _locate(tiles, first + t)
@@ -160,11 +160,8 @@ def transform_filters(
 ) -> None:
     """Transform the filters into [panel][block of channels][plane][channel][panel width]."""
     blocks, width = ceil_div(weights.channels, block), weights.width
-    channel, plane, floats = (
-        job % blocks * block,
-        _filter_plane(block, width, paired),
-        _filter_plane(block, width, False),
-    )
+    channel, plane = job % blocks * block, _filter_plane(block, width, paired)
+    floats = _filter_plane(block, width, False)
     count, planes = min(block, weights.channels - channel), target + job * PLANES * plane
     _transform_filters(scratch if paired else planes, floats, weights, job // blocks, channel, count)
     for e in range(PLANES if paired else 0):
@@ -276,10 +273,8 @@ def convolve_tiles(
     group, first_panel = gemm.locate_job(grid, job)
     first = group * tiles.per_group
     count, width, blocks = min(tiles.per_group, tiles.end - first), weights.width, ceil_div(weights.channels, x.block)
-    m_plane, u_plane = (
-        tiles.per_group * width + LANES,
-        _filter_plane(x.block, width, ukernel.paired and not_null(filters)),
-    )
+    m_plane = tiles.per_group * width + LANES
+    u_plane = _filter_plane(x.block, width, ukernel.paired and not_null(filters))
     m = scratch + width
     own_filters = m + PLANES * m_plane
     v = x.shared + group * blocks * PLANES * x.plane

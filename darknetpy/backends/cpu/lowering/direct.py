@@ -25,11 +25,8 @@ _WEIGHT_BLOCK = 96 << 10
 _GRADIENT_ROWS = 8 << 10
 _ALIASING_PITCH = 256  # pixels this far apart fall into the same few cache sets
 _FEW_PIXELS = 256
-_MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = (
-    64,
-    48,
-    48,
-)  # Below these, pairing costs more than it saves.
+# Below these, pairing costs more than it saves.
+_MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = 64, 48, 48
 _RUNS = (6, 5)  # only those of common windows, since each length compiles its own microkernels
 
 

@@ -68,10 +68,10 @@ def fuse(graph: Graph) -> list[FusedOp | Node]:
         is_fusable = isinstance(first.op, Convolution | BatchNorm | Scale | Bias) or _native_activation(first)
         items.append(_take_fused_op(pending, readers) if is_fusable else pending.pop())
     differentiable = graph.differentiable() if graph.training else set()
-    for first, second in pairwise(items):
-        if isinstance(first, FusedOp) and isinstance(second, FusedOp) and second.input is first.output:
-            is_private = readers[first.output] == 1 and first.output in differentiable
-            first.feeds_depthwise = is_private and _train_together(graph, first, second)
+    for earlier, later in pairwise(items):
+        if isinstance(earlier, FusedOp) and isinstance(later, FusedOp) and later.input is earlier.output:
+            is_private = readers[earlier.output] == 1 and earlier.output in differentiable
+            earlier.feeds_depthwise = is_private and _train_together(graph, earlier, later)
     return items
 
 

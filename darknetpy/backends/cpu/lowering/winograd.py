@@ -99,8 +99,9 @@ def convolve(
 ) -> Epilogue:
     """Plan a convolution. With `prepack`, the transformed filters may be kept until the weights change."""
     plain = epilogue.post_op.activation == LEAKY_RELU and epilogue.residual is NULL and not epilogue.pooled
-    packed, tiles = g.filters.packed(weights), _tiles(plan, g, y.n, allow_canvas=plain)
-    paired = _pairs_pay(plan, g.filters) and packed.channels % (2 * LANES) == 0
+    paired = _pairs_pay(plan, g.filters) and g.filters.channels % (2 * LANES) == 0
+    # A tile of a canvas can span two images. In inference, one image must not set the scale of the other's pairs.
+    packed, tiles = g.filters.packed(weights), _tiles(plan, g, y.n, allow_canvas=plain and not (paired and prepack))
     ukernel, count = get_microkernel(packed.width, paired=paired), tiles.end
     if packed.channels * packed.filters >= _LARGE_WEIGHTS or count <= _LARGE_WEIGHTS_TILES:
         most = _PAIRED_TILES if paired else _LARGE_WEIGHTS_TILES
@@ -134,10 +135,8 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
     tiles = tiles._replace(per_group=ceil_div(count, groups))
     inputs, outputs = _layout(plan, x, 6, g.padding[0], block, tiles), _layout(plan, dy, 4, 0, packed.width, tiles)
     sums = PLANES * (block * packed.width + LANES)
-    iota, ukernel = (
-        plan.table((block, 1)),
-        get_microkernel(packed.width, paired=_pairs_pay(plan, g.filters) and not small),
-    )
+    iota = plan.table((block, 1))
+    ukernel = get_microkernel(packed.width, paired=_pairs_pay(plan, g.filters) and not small)
 
     def launch(v: Transformed, m: Transformed, tiles: Tiles, target: Any, parts: int, scratch: int) -> None:
         arguments = ukernel, v, m, tiles, packed._replace(data=target), parts, iota, parts == 1
