@@ -74,10 +74,12 @@ def _strip_floats(strips: Strips) -> int:
     return strips.planes * strips.size + 2 * LANES
 
 
-def _pairs_pay(plan: Plan, g: Geometry, pixels: int) -> bool:
+def _pairs_pay(plan: Plan, g: Geometry, pixels: int, prepack: bool = False) -> bool:
+    """Weights that are paired only once pay with any number of pixels, since there is half as much to read."""
     depth, columns = g.filters.taps * g.filters.channels, g.filters.taps * g.filters.filters
-    large = depth >= _MIN_PAIRED_DEPTH and columns >= _MIN_PAIRED_COLUMNS and pixels >= _MIN_PAIRED_PIXELS
-    return plan.pairs and large and not g.planar and g.filters.channels % (2 * LANES) == 0
+    large = depth >= _MIN_PAIRED_DEPTH and columns >= _MIN_PAIRED_COLUMNS
+    reused = prepack or pixels >= _MIN_PAIRED_PIXELS
+    return plan.pairs and large and reused and not g.planar and g.filters.channels % (2 * LANES) == 0
 
 
 def _paired_weights(plan: Plan, packed: PackedWeights, prepack: bool) -> PackedWeights:
@@ -120,7 +122,7 @@ def convolve(
         x, y = _column(x), _column(y)
         g = replace(g, output=(y.h, 1))
     packed, (h, w) = g.filters.packed(weights), g.output
-    if paired := _pairs_pay(plan, g, y.n * h * w):
+    if paired := _pairs_pay(plan, g, y.n * h * w, prepack):
         packed = _paired_weights(plan, packed, prepack)
     ukernel = get_microkernel(packed.width, g.filters.depthwise, NO_RUNS, paired)
     blocks, per_block = _panel_blocks(plan, packed, y.n * h * w // ukernel.mr)
