@@ -8,8 +8,9 @@ CUDA_HEADERS := 'nvidia-cuda-runtime<14' 'nvidia-cuda-crt<14' 'nvidia-cuda-cccl<
 # A run folder is never overwritten, so each demo gets its own.
 RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
 
-# Other people's cfgs, which `make bench` times too where they are at hand.
-MORE_CFGS ?= $(wildcard ../shared/real/stock-cfgs/alexeyab/yolov4.cfg ../shared/real/darknet-models/yolo-fastest-1.1/*.cfg)
+# `make bench` times other people's cfgs too, where they are at hand. YOLOv4 is too large to train in every mode.
+CFGS ?= cfg/yolov1-tiny.cfg cfg/yolov3-tiny.cfg cfg/yolov4-tiny.cfg $(wildcard ../shared/real/darknet-models/yolo-fastest-1.1/*.cfg)
+LARGE_CFGS ?= $(wildcard ../shared/real/stock-cfgs/alexeyab/yolov4.cfg)
 
 .PHONY: demo test lint bench test-gpu bench-gpu
 
@@ -30,7 +31,8 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
-	$(BIN)/python benchmarks/speed.py $(FLAGS) cfg/yolov1-tiny.cfg cfg/yolov3-tiny.cfg cfg/yolov4-tiny.cfg $(MORE_CFGS)
+	$(BIN)/python benchmarks/speed.py --only forward $(FLAGS) $(CFGS) $(LARGE_CFGS)
+	$(BIN)/python benchmarks/speed.py --only train $(FLAGS) $(CFGS)
 
 test-gpu: $(WITH_CUDA)
 	$(BIN)/pytest --gpu -k cuda

@@ -1,4 +1,4 @@
-"""Time darknetpy on a cfg: ours.py CFG forward|train [THREADS]. Prints milliseconds per image."""
+"""Time darknetpy on a cfg: ours.py CFG forward|train [mixed]. Prints milliseconds per image."""
 
 import sys
 from pathlib import Path
@@ -14,12 +14,13 @@ from darknetpy.network.network import Network
 BOXES_PER_IMAGE = 7  # the mean in COCO
 
 
-def sgd_net(cfg_path: Path, threads: int | None = None, batch: int = TRAINING_BATCH, device: str = "cpu") -> Network:
+def sgd_net(cfg_path: Path, batch: int = TRAINING_BATCH, **options: str) -> Network:
     """Build the net with the same optimizer and batch size as the PyTorch benchmark."""
     cfg = read_cfg(cfg_path)
     for key, value in {"batch": batch, "subdivisions": 1, "adam": 0, "learning_rate": 1e-5}.items():
         cfg.sections[0].set(key, str(value))
-    return Network(build_model(cfg, quiet=True), device=device, threads=threads)
+    cfg.sections[0].remove("precision")
+    return Network(build_model(cfg, quiet=True), **options)
 
 
 def random_targets(rng: np.random.Generator, classes: int, images: int = TRAINING_BATCH) -> list[np.ndarray]:
@@ -31,14 +32,17 @@ def random_targets(rng: np.random.Generator, classes: int, images: int = TRAININ
 
 def measure(net: Network, mode: str) -> float:
     rng = np.random.default_rng(0)
-    x = rng.random((TRAINING_BATCH if mode == "train" else 1, *net.model.input_shape), np.float32)
     if mode == "train":
+        crop, (channels, height, width) = net.model.options.train_crop, net.model.input_shape
+        x = rng.random((TRAINING_BATCH, channels, crop or height, crop or width), np.float32)
         trainer, targets = Trainer(net), random_targets(rng, net.model.classes)
         return training_ms(lambda: trainer.step(x, targets))
+    x = rng.random((1, *net.model.input_shape), np.float32)
     assert np.isfinite(net.forward(x)).all()
     return inference_ms(lambda: net.forward(x))
 
 
 if __name__ == "__main__":
-    cfg, mode, *threads = sys.argv[1:]
-    report(mode, measure(sgd_net(Path(cfg), *map(int, threads)), mode))
+    cfg, mode, *precision = sys.argv[1:]
+    options = {"precision": precision[0]} if precision else {}
+    report(mode, measure(sgd_net(Path(cfg), **options), mode))

@@ -1,7 +1,8 @@
-"""Time another framework on a cfg: peers.py CFG openvino|ort|ncnn|torch-train. Prints milliseconds per image.
+"""Time another framework on a cfg: peers.py CFG MODE, with a mode from PEERS. Prints milliseconds per image.
 
-All run in float32 on all cores. They stop at the heads' inputs, so they do a little less than darknetpy.
-Freed memory is kept, as a tuned allocator would, which speeds PyTorch up. A last argument of --frugal turns that off.
+All run on all cores, in float32 unless the mode says otherwise. They stop at the heads' inputs, so they do a little
+less than darknetpy. Freed memory is kept, as a tuned allocator would, which speeds PyTorch up. A last argument of
+--frugal turns that off.
 """
 
 import ctypes
@@ -9,6 +10,7 @@ import os
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,14 +23,17 @@ THREADS = len(os.sched_getaffinity(0))
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
-def torch_training(net: TorchNet, x: np.ndarray, folder: Path) -> float:
+def torch_training(net: TorchNet, x: np.ndarray, folder: Path, bfloat16: bool = False, compiled: bool = False) -> float:
     net = net.to(memory_format=torch.channels_last)
     batch = torch.rand(TRAINING_BATCH, *x.shape[1:]).to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(net.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
+    forward = torch.compile(net) if compiled else net
 
     def step() -> None:
         optimizer.zero_grad()
-        sum(y.square().mean() for y in net(batch)).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            outputs = forward(batch)
+        sum(y.float().square().mean() for y in outputs).backward()
         optimizer.step()
 
     return training_ms(step)
@@ -49,12 +54,17 @@ def onnx_runtime(net: TorchNet, x: np.ndarray, folder: Path) -> float:
     return inference_ms(lambda: session.run(None, {"x": x}))
 
 
-def open_vino(net: TorchNet, x: np.ndarray, folder: Path) -> float:
-    sys.modules["openvino_telemetry"] = None  # or it reports over the network
+def open_vino(net: TorchNet, x: np.ndarray, folder: Path, precision: str = "f32") -> float:
+    sys.modules["openvino_telemetry"], os.environ["NNCF_CI"] = None, "1"  # or they report over the network
     import openvino
 
-    compiled = openvino.Core().compile_model(_exported(net, x, folder), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    request = compiled.create_infer_request()
+    model = openvino.Core().read_model(_exported(net, x, folder))
+    if precision == "int8":
+        import nncf
+
+        model = nncf.quantize(model, nncf.Dataset([x, x]), subset_size=2)
+    settings = {"INFERENCE_PRECISION_HINT": "f32"} if precision == "f32" else {}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return inference_ms(lambda: request.infer([x]))
 
 
@@ -75,7 +85,17 @@ def tencent_ncnn(net: TorchNet, x: np.ndarray, folder: Path) -> float:
     return inference_ms(run)
 
 
-PEERS = {"openvino": open_vino, "ort": onnx_runtime, "ncnn": tencent_ncnn, "torch-train": torch_training}
+PEERS = {
+    "openvino": open_vino,
+    "openvino-default": partial(open_vino, precision="default"),
+    "openvino-int8": partial(open_vino, precision="int8"),
+    "ort": onnx_runtime,
+    "ncnn": tencent_ncnn,
+    "torch-train": torch_training,
+    "torch-train-compile": partial(torch_training, compiled=True),
+    "torch-train-bf16": partial(torch_training, bfloat16=True),
+    "torch-train-bf16-compile": partial(torch_training, bfloat16=True, compiled=True),
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

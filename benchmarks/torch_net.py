@@ -1,5 +1,6 @@
 """Builds a PyTorch module from a cfg, up to the heads' inputs, for the other frameworks to run."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.graph import ops
-from darknetpy.graph.graph import Node, Tensor
+from darknetpy.graph.graph import Node
 from darknetpy.network.model import build_model
 
 ACTIVATIONS = {"leaky": lambda: nn.LeakyReLU(0.1, True), "relu": lambda: nn.ReLU(True), "mish": nn.Mish}
@@ -25,12 +26,16 @@ class TorchNet(nn.Module):
         self.results = [model.single.outputs[index - 1] for index in model.heads]
         biased = {node.inputs[0] for node in self.nodes if isinstance(node.op, ops.Bias)}
         self.parts = nn.ModuleList(_module(node, node.output in biased) for node in self.nodes)
+        # Tensors are numbered, because torch.compile cannot trace a dictionary that has them as keys.
+        numbers = {tensor: n for n, tensor in enumerate([self.source, *(node.output for node in self.nodes)])}
+        self.steps = [(_function(node), [numbers[tensor] for tensor in node.inputs]) for node in self.nodes]
+        self.returned = [numbers[tensor] for tensor in self.results]
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        values: dict[Tensor, torch.Tensor] = {self.source: x}
-        for node, part in zip(self.nodes, self.parts, strict=True):
-            values[node.output] = _apply(node, part, [values[tensor] for tensor in node.inputs])
-        return tuple(values[tensor] for tensor in self.results)
+        values = [x]
+        for (function, inputs), part in zip(self.steps, self.parts, strict=True):
+            values.append((part if function is None else function)(*[values[number] for number in inputs]))
+        return tuple(values[number] for number in self.returned)
 
 
 def _module(node: Node, bias: bool) -> nn.Module:
@@ -57,17 +62,17 @@ def _module(node: Node, bias: bool) -> nn.Module:
     raise SystemExit(f"this benchmark does not support {type(op).__name__}")
 
 
-def _apply(node: Node, part: nn.Module, inputs: list[torch.Tensor]) -> torch.Tensor:
-    op, x = node.op, inputs[0]
-    match op:
+def _function(node: Node) -> Callable[..., torch.Tensor] | None:
+    """Return the function that computes the node, or None if its module does."""
+    match node.op:
         case ops.Pool(size=(2, 2), stride=(1, 1)):
-            return functional.max_pool2d(functional.pad(x, (0, 1, 0, 1), value=-1e30), 2, 1)
-        case ops.Pool():
-            return functional.max_pool2d(x, op.size, op.stride, op.before)
+            return lambda x: functional.max_pool2d(functional.pad(x, (0, 1, 0, 1), value=-1e30), 2, 1)
+        case ops.Pool(size=size, stride=stride, before=before):
+            return lambda x: functional.max_pool2d(x, size, stride, before)
         case ops.Concat():
-            return torch.cat(inputs, 1)
-        case ops.Slice():
-            return x[:, op.start : op.start + op.count]
+            return lambda *inputs: torch.cat(inputs, 1)
+        case ops.Slice(start=start, count=count):
+            return lambda x: x[:, start : start + count]
         case ops.Add():
-            return x + inputs[1]
-    return part(x)
+            return torch.add
+    return None
