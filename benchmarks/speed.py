@@ -56,7 +56,7 @@ class Comparison:
         trials["float32"] = partial(self.run, "ours.py", cfg, mode)
         trials["mixed"] = partial(self.run, "ours.py", cfg, mode, "mixed")
         rounds = [{name: trial() for name, trial in trials.items()} for _ in range(self.rounds)]
-        click.echo(f"{cfg.stem} {mode}: {({name: [each[name].ms for each in rounds] for name in trials})}", err=True)
+        click.echo(f"{cfg.stem} {mode}: { ({name: [each[name].ms for each in rounds] for name in trials}) }", err=True)
         return {name: min(each[name] for each in rounds) for name in trials}
 
     def row(self, cfg: Path, mode: str) -> dict[str, str]:

@@ -62,6 +62,11 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= MAX_QUOTE_LENGTH else text[:MAX_QUOTE_LENGTH] + "...")
 
 
+def printable(text: str) -> str:
+    """Escape control characters, which a name or path from a user's file could use to control the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
 class _Groups:
     """Counts how often each message occurs, and keeps its first few occurrences."""
 

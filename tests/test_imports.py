@@ -10,8 +10,9 @@ import darknetpy
 
 ROOT = Path(darknetpy.__file__).parent
 TOP_DOWN = [
-    *("__main__", "cli", "training", "convert", "evaluation", "inference", "zoo", "network", "data", "layers"),
-    *("backends", "jit", "graph", "formats", "boxes", "system", "locks", "clock", "extras", "diagnostics", "errors"),
+    *("__main__", "cli", "darknet", "training", "convert", "evaluation", "inference", "zoo", "network", "data"),
+    *("layers", "backends", "jit", "graph", "formats", "boxes", "system", "locks", "clock", "extras", "diagnostics"),
+    "errors",
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

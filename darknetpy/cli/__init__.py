@@ -6,6 +6,7 @@ import click
 
 from darknetpy import __version__
 from darknetpy.cli import bench, check, convert, detect, diff, dump, info, models, sample, test, train
+from darknetpy.cli.darknet_calls import check_argument_order, is_darknet_call, with_command_first
 from darknetpy.cli.messages import say, showing_log
 from darknetpy.cli.progress import showing_progress
 from darknetpy.cli.streams import guarded_streams
@@ -38,6 +39,19 @@ class Commands(click.Group):
         with guarded_streams():
             return super().main(*args, **kwargs)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_command_first(args))
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        check_argument_order(args)
+        if not is_darknet_call(ctx.info_name or "", args):
+            return super().resolve_command(ctx, args)
+        from darknetpy.darknet.commands import COMMANDS
+
+        return args[0], COMMANDS[args[0]], args[1:]
+
     def invoke(self, ctx: click.Context) -> Any:
         token = DOWNLOAD_BAR.set(showing_progress)
         try:
@@ -67,6 +81,7 @@ def _explain(error: Exception) -> str:
 @click.group(
     cls=Commands,
     commands=[*EVERYDAY_COMMANDS, *DEVELOPER_COMMANDS],
+    epilog="Darknet's own commands work too, with its arguments: detector, classifier, detect and partial.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="darknetpy")

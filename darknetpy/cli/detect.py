@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list
-from darknetpy.cli.messages import printable, say, show
+from darknetpy.cli.messages import say, show
 from darknetpy.cli.options import Number, json_option, names_option, net_options, precision_option, split_model
 from darknetpy.cli.progress import showing_progress
+from darknetpy.diagnostics import printable
 from darknetpy.errors import DarknetError, warn
 
 if TYPE_CHECKING:
@@ -97,6 +99,20 @@ def detect(
     _, height, width = net.model.input_shape
     size = (tile_size, max(tile_size * height // width, 1)) if tile_size else (width, height) if tile else None
     predict_and_report(Predictor(net, thresh, nms, size), paths, out, json_target, save_labels)
+    if _is_also_darknets_command(arguments):
+        from darknetpy.darknet.images import copy_to_predictions
+
+        copy_to_predictions(paths[0], DEFAULT_OUT)
+
+
+def _is_also_darknets_command(arguments: Sequence[str]) -> bool:
+    """Darknet's scripts say `detect CFG WEIGHTS IMAGE` too, and then look for the picture in Darknet's place."""
+    from darknetpy.data.images import is_image_name
+
+    ctx = click.get_current_context()
+    given = [name for name in ctx.params if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+    is_cfg, image = arguments[0].lower().endswith(".cfg"), Path(arguments[-1])
+    return len(given) == 1 and len(arguments) == 3 and is_cfg and image.is_file() and is_image_name(image.name)
 
 
 def predict_and_report(

@@ -5,14 +5,10 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from darknetpy.diagnostics import printable
 from darknetpy.errors import log
 
 UNLIMITED_WIDTH = 10_000  # a truncated number would mislead, so let the terminal wrap long rows
-
-
-def printable(text: str) -> str:
-    """Escape control characters, which a name or path from a user's file could use to control the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def say(text: str) -> None:

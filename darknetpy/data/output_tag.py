@@ -8,13 +8,14 @@ from pathlib import Path
 
 OUTPUT_TAG = "Drawn by darknetpy"
 _SEARCH_BYTES = 512  # a JPEG or a PNG has its comment at the start, and an MP4 at the end
+_HEADER_BYTES = {".avi": 8192, ".mkv": 2048}  # these have it after a longer header
 
 
 def is_our_output(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                start = file.read(_SEARCH_BYTES)
+                start = file.read(_HEADER_BYTES.get(path.suffix.lower(), _SEARCH_BYTES))
                 file.seek(max(file.seek(0, os.SEEK_END) - _SEARCH_BYTES, 0))
                 return OUTPUT_TAG.encode() in start + file.read()
     return False

@@ -1,4 +1,4 @@
-"""Reads a video's frames, and writes an MP4 with the same timing. Both need the video extra."""
+"""Reads a video's frames, and writes a video with the same timing. Both need the video extra."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +24,7 @@ _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 MAX_PIXEL_ASPECT = 8  # a larger stated aspect ratio is assumed to be wrong, and is ignored
 _TIME_BASE = Fraction(1, 60_000)
 _DEFAULT_FRAME_RATE = Fraction(25)
+_WRITTEN_FORMATS = {".avi": "avi", ".mkv": "matroska", ".mov": "mov"}  # any other name gets MP4
 
 
 class Frame(NamedTuple):
@@ -35,19 +36,19 @@ def is_video_name(name: str) -> bool:
     return Path(name).suffix.lower() in VIDEO_SUFFIXES
 
 
-def _av() -> Any:
+def pyav() -> Any:
     with needing("video", "reading a video"):
         import av
     return av
 
 
 class Video:
-    def __init__(self, path: Path, container: Any) -> None:
+    def __init__(self, path: Path | str, container: Any) -> None:
         if not container.streams.video:
             raise UnreadableError("the file holds no images; give a video", path)
         self.path, self._container, self._stream = path, container, container.streams.video[0]
         self.rate: Fraction = self._stream.guessed_rate or _DEFAULT_FRAME_RATE
-        self.length: int = self._stream.frames or round((container.duration or 0) / _av().time_base * self.rate)
+        self.length: int = self._stream.frames or round((container.duration or 0) / pyav().time_base * self.rate)
         self._stream.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_000_000)}
 
     def frames(self) -> Iterator[Frame]:
@@ -58,7 +59,7 @@ class Video:
                 first = seconds if first is None else first
                 yield Frame(self._display_pixels(frame), seconds - first)
                 count += 1
-        except _av().FFmpegError as error:
+        except pyav().FFmpegError as error:
             message = f"cannot decode frame {count} ({error.strerror}); copy or export the video again"
             raise UnreadableError(message, self.path) from None
         if not count:
@@ -81,7 +82,7 @@ class Video:
 
 @contextmanager
 def open_video(path: Path) -> Iterator[Video]:
-    av = _av()
+    av = pyav()
     try:
         file = path.open("rb")
     except OSError as error:
@@ -101,10 +102,13 @@ class VideoWriter:
     def __init__(self, container: Any, rate: Fraction) -> None:
         self._container = container
         self._container.metadata["comment"] = OUTPUT_TAG
-        has_h264 = "libx264" in _av().codecs_available  # some builds of FFmpeg leave it out
+        # AVI has no time stamps, and its players expect MPEG-4. Some builds of FFmpeg leave H.264 out.
+        is_avi = container.format.name == "avi"
+        has_h264 = "libx264" in pyav().codecs_available and not is_avi
         codec, options = ("libx264", {"preset": "veryfast"}) if has_h264 else ("mpeg4", {"b": "8M"})
         self._stream = self._container.add_stream(codec, rate, options)
-        self._stream.codec_context.time_base = _TIME_BASE
+        self._time_base = (1 / rate).limit_denominator(_TIME_BASE.denominator) if is_avi else _TIME_BASE
+        self._stream.codec_context.time_base = self._time_base
         self._last_tick = -1
 
     def add(self, pixels: np.ndarray, seconds: float) -> None:
@@ -112,9 +116,9 @@ class VideoWriter:
         even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # yuv420p needs even sides
         if self._last_tick < 0:
             self._stream.height, self._stream.width, self._stream.pix_fmt = *even.shape[:2], "yuv420p"
-        frame = _av().VideoFrame.from_ndarray(even, format="rgb24")
-        frame.pts = self._last_tick = max(round(seconds / _TIME_BASE), self._last_tick + 1)
-        frame.time_base = _TIME_BASE
+        frame = pyav().VideoFrame.from_ndarray(even, format="rgb24")
+        frame.pts = self._last_tick = max(round(seconds / self._time_base), self._last_tick + 1)
+        frame.time_base = self._time_base
         self._container.mux(self._stream.encode(frame))
 
     def flush(self) -> None:
@@ -123,7 +127,8 @@ class VideoWriter:
 
 @contextmanager
 def writing_video(path: Path, rate: Fraction) -> Iterator[VideoWriter]:
-    with atomic_write(path) as file, _av().open(file, "w", format="mp4") as container:
+    written = _WRITTEN_FORMATS.get(path.suffix.lower(), "mp4")
+    with atomic_write(path) as file, pyav().open(file, "w", format=written) as container:
         writer = VideoWriter(container, rate)
         yield writer
         writer.flush()

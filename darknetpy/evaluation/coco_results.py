@@ -23,6 +23,7 @@ _CATEGORIES = """
 _CATEGORY_IDS = {
     name: number for number, names in enumerate(_CATEGORIES.split(), 1) if names != "-" for name in names.split("/")
 }
+COCO_IDS = sorted(set(_CATEGORY_IDS.values()))
 _COCO_STEM = re.compile(r"(COCO_[a-z]+\d{4}_)?0{6}\d{6}")
 
 
@@ -57,8 +58,7 @@ class CocoResults:
 
 def _official_categories(names: Sequence[str], classes: int) -> list[int]:
     """Return COCO's id for each class if these are its 80, or else []. Unnamed classes are taken in COCO's order."""
-    all_ids = sorted(set(_CATEGORY_IDS.values()))
-    if classes == len(all_ids) and all(name.isdecimal() for name in names):
-        return all_ids
+    if classes == len(COCO_IDS) and all(name.isdecimal() for name in names):
+        return COCO_IDS
     ids = [_CATEGORY_IDS.get(re.sub("[ _-]", "", name.lower()), 0) for name in names]
-    return ids if sorted(ids) == all_ids else []
+    return ids if sorted(ids) == COCO_IDS else []

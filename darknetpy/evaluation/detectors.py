@@ -144,7 +144,7 @@ def _class_score(
         return ClassScore(class_id, name, 0, None, None, precision, None)
     by_level = [_average_precision(_at_level(outcomes, bit)[0], boxes, rule) for bit in LEVEL_BITS]
     recall, best = int(confident.sum()) / boxes, _best_threshold(correct, scores, boxes)
-    curve = _precision_at(RECALL_LEVELS, _at_level(outcomes, LEVEL_BITS[0])[0], boxes).tolist()
+    curve = precision_at(RECALL_LEVELS, _at_level(outcomes, LEVEL_BITS[0])[0], boxes).tolist()
     return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, best, curve)
 
 
@@ -156,10 +156,10 @@ def _at_level(outcomes: np.ndarray, bit: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _average_precision(correct: np.ndarray, boxes: int, rule: str) -> float:
     levels = {"coco": RECALL_LEVELS, "voc07": VOC07_LEVELS, "voc": np.arange(1, boxes + 1) / boxes}[rule]
-    return float(_precision_at(levels, correct, boxes).mean())
+    return float(precision_at(levels, correct, boxes).mean())
 
 
-def _precision_at(recalls: np.ndarray, correct: np.ndarray, boxes: int) -> np.ndarray:
+def precision_at(recalls: np.ndarray, correct: np.ndarray, boxes: int) -> np.ndarray:
     """Return the interpolated precision: the highest precision at each recall or any higher one."""
     ranks = np.flatnonzero(correct) + 1
     hits = np.arange(1, len(ranks) + 1)

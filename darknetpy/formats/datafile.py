@@ -14,8 +14,8 @@ LIMIT_MB = 1
 LIST_LIMIT_MB = 512
 
 _READ = ("classes", "train", "valid", "test", "names", "labels")
-# These tell C Darknet where to write and what to print.
-_UNUSED = ("backup", "results", "eval", "top", "map", "tree", "leaves", "difficult", "saveweights", "savelast")
+# These tell Darknet's commands where to write and what to print.
+_SETTINGS = ("backup", "results", "eval", "top", "map", "tree", "leaves", "difficult", "saveweights", "savelast")
 _ALIASES = {"val": "valid", "validation": "valid"}
 _SETTING = re.compile(r"(\w+)\s*[=:](.*)")
 _COMMENT = re.compile(r"\s#(\s|$)")
@@ -30,6 +30,7 @@ class Entry(NamedTuple):
 class DataFile:
     classes: int | None
     paths: dict[str, Entry]  # by key: train, valid, test, names, labels
+    settings: dict[str, Entry]
 
 
 def read_data_file(path: Path) -> DataFile:
@@ -44,14 +45,15 @@ def read_data_file(path: Path) -> DataFile:
             diagnostics.warn(
                 "this key is given twice, and the first is used", where, f"{key} (line {entries[key].line})"
             )
-        elif key in _READ and value:
+        elif key in _READ + _SETTINGS and value:
             entries[key] = Entry(value, line.line)
-        elif key not in _READ + _UNUSED:
+        elif key not in _READ + _SETTINGS:
             hint = "".join(f"; did you mean {near}?" for near in get_close_matches(key[:20], _READ, n=1))
             diagnostics.warn(f"this key is unknown and is ignored{hint}", where, quote(key))
     diagnostics.report()
     classes = entries.pop("classes", None)
-    return DataFile(_class_count(path, classes) if classes else None, entries)
+    settings = {key: entries.pop(key) for key in _SETTINGS if key in entries}
+    return DataFile(_class_count(path, classes) if classes else None, entries, settings)
 
 
 def read_list(path: Path) -> list[Entry]:

@@ -67,7 +67,7 @@ def load(
         weights = weights_to_run(model)
     if names is None:
         names = find_names(model.classes, path, weights)
-    class_names = _class_names(model, names)
+    class_names = class_names_for(model, names)
     net = Net(model, weights, names=class_names, device=device, threads=threads, precision=precision, seed=seed)
     if weights is not None:
         net.run_folder = find_run_folder(weights, path)
@@ -86,7 +86,7 @@ def _check_trained(weights: Path) -> None:
         )
 
 
-def _class_names(model: Model, names: str | Path | Sequence[str] | None) -> Sequence[str]:
+def class_names_for(model: Model, names: str | Path | Sequence[str] | None) -> Sequence[str]:
     if names is None:
         return ()
     path, found = (Path(names), read_names(Path(names))) if isinstance(names, str | Path) else (None, tuple(names))

@@ -64,7 +64,7 @@ class Predictor:
         source, size = (file, image_size(file)) if file.is_file() else decode(file)  # a pipe can be read only once
         found = self._find(source)
         if target:
-            save_image(_drawn(read_for_display(source), found), target)
+            save_image(with_predictions(read_for_display(source), found), target)
         return Result(file, *size, found)
 
     def _video(self, file: Path, target: Path | None) -> Iterator[Result]:
@@ -72,7 +72,7 @@ class Predictor:
             for number, (pixels, seconds) in enumerate(video.frames()):
                 found = self._find(pixels)
                 if writer:
-                    writer.add(np.asarray(_drawn(read_for_display(pixels), found)), seconds)
+                    writer.add(np.asarray(with_predictions(read_for_display(pixels), found)), seconds)
                 yield Result(file, pixels.shape[1], pixels.shape[0], found, number, seconds, video.length)
 
     def _find(self, image: ImageSource) -> Sequence[Prediction]:
@@ -97,7 +97,7 @@ def is_labelled(path: Path, net: Net) -> bool:
     return in_class_folders or discover(path, classification=True).names_file is not None
 
 
-def _drawn(pixels: np.ndarray, found: Sequence[Prediction]) -> Image.Image:
+def with_predictions(pixels: np.ndarray, found: Sequence[Prediction]) -> Image.Image:
     boxes = sorted((item for item in found if isinstance(item, Detection)), key=lambda item: item.score)
     if boxes:
         return draw_boxes(pixels, [(b.class_id, f"{b.name[:MAX_CAPTION_LENGTH]} {b.score:.0%}", b.box) for b in boxes])

@@ -1,6 +1,6 @@
 """The files that describe a dataset, Darknet's .data and Ultralytics' data.yaml: finding what their paths mean."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from darknetpy.data.datasets.files import absolute, images_among, is_file, walk
@@ -8,30 +8,37 @@ from darknetpy.data.datasets.inventory import SPLITS, Inventory, readable_splits
 from darknetpy.data.datasets.paths import Finder, as_moved, as_written, listed_images, not_found, written_path
 from darknetpy.errors import DarknetError, Location, log
 from darknetpy.formats.data_yaml import DataYaml
-from darknetpy.formats.datafile import Entry, read_data_file
+from darknetpy.formats.datafile import DataFile, Entry, read_data_file
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
 
+def locate_in_data_file(path: Path, data: DataFile, key: str) -> Path:
+    """Find the file that a key names. The working folder is tried last, since it may be another project's."""
+    entry, home = data.paths[key], absolute(path).parent
+    where, setting, written = Location(path, entry.line), f"{key} = {entry.text!r}", written_path(entry.text)
+    moved = list(as_moved(written, [home]))
+    places = [*as_written(written, [home]), *moved, Path.cwd() / written]
+    found = [(index, each) for index, each in enumerate(map(Finder().find, places)) if each]
+    for index, file in found:
+        if is_file(file):
+            if len(places) - 1 - len(moved) <= index < len(places) - 1:
+                log.info(f"{where}: {setting}: using {file}")
+            return file
+    if found and key in SPLITS:
+        raise DarknetError(f"{setting}: this is a folder; name a file that lists the images, one to a line", where)
+    raise DarknetError(f"{setting}: {not_found(path)}", where)
+
+
+def images_in_data_file(path: Path, data: DataFile, split: str) -> list[Path]:
+    if split not in data.paths:
+        raise DarknetError(f"this file names no such list; add a line `{split} = LIST`", path)
+    return listed_images(locate_in_data_file(path, data, split), absolute(path).parent)
+
+
 def data_file_inventory(path: Path) -> Inventory:
-    data, home, finder = read_data_file(path), absolute(path).parent, Finder()
-
-    def locate(key: str) -> Path:
-        """Find the file that a key names. The working folder is tried last, since it may be another project's."""
-        entry = data.paths[key]
-        where, setting, written = Location(path, entry.line), f"{key} = {entry.text!r}", written_path(entry.text)
-        moved = list(as_moved(written, [home]))
-        places = [*as_written(written, [home]), *moved, Path.cwd() / written]
-        found = [(index, each) for index, each in enumerate(map(finder.find, places)) if each]
-        for index, file in found:
-            if is_file(file):
-                if len(places) - 1 - len(moved) <= index < len(places) - 1:
-                    log.info(f"{where}: {setting}: using {file}")
-                return file
-        if found and key in SPLITS:
-            raise DarknetError(f"{setting}: this is a folder; name a file that lists the images, one to a line", where)
-        raise DarknetError(f"{setting}: {not_found(path)}", where)
-
+    data, home = read_data_file(path), absolute(path).parent
+    locate = partial(locate_in_data_file, path, data)
     images_of = cache(lambda image_list: listed_images(image_list, home))  # One list often serves two splits.
     splits, missing = readable_splits(data.paths, lambda split: images_of(locate(split)))
     if not splits:

@@ -51,7 +51,7 @@ def adapt_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
         return []
     heads = dict(sorted(anchored_heads(model).items(), key=lambda item: -model.shapes[item[0]].w))
     counts = [len(head.own_anchors) for head in heads.values()]
-    anchors = _cluster(_sampled(sizes), sum(counts))
+    anchors = cluster_anchors(sizes, sum(counts))
     new = _summary(size_iou(_sampled(sizes)[:, None], anchors).max(axis=1))
     if new.mean_iou < old.mean_iou + MIN_GAIN and new.poor > old.poor - MIN_GAIN:
         return []
@@ -75,8 +75,9 @@ def _unit(model: Model, index: int) -> np.ndarray:
     return np.ones(2) if isinstance(model.layers[index], YoloBase) else np.array([width / columns, height / rows])
 
 
-def _cluster(sizes: np.ndarray, count: int) -> np.ndarray:
+def cluster_anchors(sizes: np.ndarray, count: int) -> np.ndarray:
     """Run k-means with IoU, starting from area quantiles to need no seed. Return whole pixels, smallest first."""
+    sizes = _sampled(sizes)
     sizes = sizes[np.argsort(sizes.prod(axis=1), kind="stable")]
     anchors = sizes[(np.arange(0.5, count) / count * len(sizes)).astype(int)]
     for _ in range(KMEANS_ROUNDS):

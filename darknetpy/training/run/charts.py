@@ -14,7 +14,7 @@ from darknetpy.network.model import build_model
 from darknetpy.network.model_files import find_cfg
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.schedule import check_schedule, learning_rate
-from darknetpy.training.run.metrics import SCORE_TITLES, MetricsLog
+from darknetpy.training.run.metrics import MetricsLog
 
 MEAN_POINTS = 100
 RAW_POINTS = 2000
@@ -75,9 +75,9 @@ def _draw_loss(axes: Axes, updates: np.ndarray, losses: np.ndarray) -> None:
 def _draw_scores(axes: Axes, metrics: MetricsLog) -> None:
     axes.set_title("Validation", loc="left")
     axes.set_ylim(0, 1.02)
-    for column, name in enumerate(metrics.score_names):
+    for column, title in enumerate(metrics.titles):
         scores = [pair[column] for pair in metrics.scores.values()]
-        label = f"{SCORE_TITLES[name]} (best {max(scores):.3f})" if scores else SCORE_TITLES[name]
+        label = f"{title} (best {max(scores):.3f})" if scores else title
         axes.plot(list(metrics.scores), scores, f"C{column + 1}o-", markersize=4, label=label, clip_on=False)
     axes.legend(frameon=False)
 

@@ -21,6 +21,7 @@ LIMIT_MB = 1024
 class MetricsLog:
     def __init__(self, is_detector: bool) -> None:
         self.score_names = ("map50", "map50_95") if is_detector else ("top1", "top5")
+        self.titles = [SCORE_TITLES[name] for name in self.score_names]
         self.scores: dict[int, Sequence[float]] = {}  # by step
         self._cells = array("d")  # the table, flattened row by row
         self._settled = 0  # rows that are in the file and will not change
@@ -38,8 +39,7 @@ class MetricsLog:
         return np.array(self._cells[-last * WIDTH :][COLUMNS.index(name) :: WIDTH])
 
     def describe(self, scores: Sequence[float]) -> str:
-        pairs = zip(self.score_names, scores, strict=True)
-        return ", ".join(f"{SCORE_TITLES[name]} {score:.3f}" for name, score in pairs)
+        return ", ".join(f"{title} {score:.3f}" for title, score in zip(self.titles, scores, strict=True))
 
     def stage(self, path: Path, staged: Path) -> None:
         """Stage the rows that `path` lacks. The last row is rewritten next time, since it may still get scores."""

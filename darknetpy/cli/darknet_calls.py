@@ -1,0 +1,47 @@
+"""Recognising a command line that was written for C Darknet, which `darknet/commands.py` then runs."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from darknetpy.cli.options import WEIGHTS_SUFFIXES
+
+DARKNET_ONLY = ("detector", "classifier", "partial")
+GLOBAL_FLAGS = {"-i": 2, "-nogpu": 1}  # each with its number of words
+
+
+def with_command_first(args: list[str]) -> list[str]:
+    """Darknet takes its choice of GPU before the command too."""
+    count = GLOBAL_FLAGS.get(args[0], 0) if args else 0
+    return args[count : count + 1] + args[:count] + args[count + 1 :]
+
+
+def is_darknet_call(program: str, args: list[str]) -> bool:
+    """`detect` is in both programs. It is Darknet's if the program's name, a flag or the lack of an image says so."""
+    command, *rest = args
+    if command != "detect":
+        return command in DARKNET_ONLY
+    if any(word.startswith("--") or word == "-h" for word in rest):
+        return False
+    has_flag = any(word.startswith("-") and word != "-" for word in rest)
+    lacks_image = len(rest) == 2 and rest[0].lower().endswith(".cfg") and rest[1].lower().endswith(WEIGHTS_SUFFIXES)
+    return has_flag or lacks_image or Path(program).stem.lower() == "darknet"
+
+
+def check_argument_order(args: list[str]) -> None:
+    """Show the right command to someone who gives one of ours a .data file and then a cfg, as Darknet wants them."""
+    if len(args) < 3 or args[0] not in ("train", "test", "detect"):
+        return
+    command, data, cfg, *rest = args
+    if data.lower().endswith(".data") and cfg.lower().endswith(".cfg"):
+        weights = [word for word in rest[:1] if not word.startswith("-")]
+        if command == "train":
+            ours = ["train", cfg, data, *(["--weights", *weights] if weights else [])]
+        elif images := [word for word in rest[1:2] if weights and not word.startswith("-")]:
+            ours = ["detect", cfg, *weights, *images]
+        else:
+            ours = ["test", cfg, *(weights or ["WEIGHTS"]), data]
+        theirs = ["detector", "train" if command == "train" else "test", data, cfg, *rest]
+        lines = [shlex.join(["darknetpy", *words]) for words in (ours, theirs)]
+        raise click.UsageError("The cfg comes first:\n  {}\nOr keep Darknet's order and flags:\n  {}".format(*lines))

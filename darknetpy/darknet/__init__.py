@@ -1,0 +1,41 @@
+"""Stands in for AlexeyAB's Darknet. This module has the functions of its `darknet.py`, and `commands` its commands."""
+
+from darknetpy.darknet.api import (
+    IMAGE,
+    bbox2points,
+    class_colors,
+    copy_image_from_bytes,
+    detect_image,
+    draw_boxes,
+    free_image,
+    free_network_ptr,
+    load_image,
+    load_meta,
+    load_net,
+    load_net_custom,
+    load_network,
+    make_image,
+    network_height,
+    network_width,
+    print_detections,
+)
+
+__all__ = [
+    "IMAGE",
+    "bbox2points",
+    "class_colors",
+    "copy_image_from_bytes",
+    "detect_image",
+    "draw_boxes",
+    "free_image",
+    "free_network_ptr",
+    "load_image",
+    "load_meta",
+    "load_net",
+    "load_net_custom",
+    "load_network",
+    "make_image",
+    "network_height",
+    "network_width",
+    "print_detections",
+]
