@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from darknetpy import DarknetError
-from darknetpy.convert.conversion import Conversion, Request, convert, plan
+from darknetpy.converters.conversion import Conversion, Request, convert, plan
 from darknetpy.errors import log
 from darknetpy.formats.cfg import parse_cfg
 from darknetpy.graph.ops import BatchNorm

@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from darknetpy import DarknetError
-from darknetpy.convert.onnx.exporting import export
-from darknetpy.convert.onnx.verify import own_outputs, run_file
+from darknetpy.converters.onnx.exporting import export
+from darknetpy.converters.onnx.verify import own_outputs, run_file
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model
 from darknetpy.network.network import Network
-from tests.convert.onnx.cases import CASES, LIMIT, conformance_case, real_models
+from tests.converters.onnx.cases import CASES, LIMIT, conformance_case, real_models
 from tests.test_conformance import error
 
 

@@ -11,8 +11,8 @@ import click
 import numpy as np
 
 import darknetpy
-from darknetpy.convert.conversion import Request, convert
-from darknetpy.convert.yolo_versions import VERSIONS
+from darknetpy.converters.conversion import Request, convert
+from darknetpy.converters.yolo_versions import VERSIONS
 
 TARGETS = [[(0, 0.4, 0.6, 0.3, 0.2)], [(1, 0.5, 0.3, 0.6, 0.5)]]
 

@@ -10,7 +10,7 @@ import darknetpy
 
 ROOT = Path(darknetpy.__file__).parent
 TOP_DOWN = [
-    *("__main__", "cli", "darknet", "training", "convert", "evaluation", "inference", "zoo", "network", "data"),
+    *("__main__", "cli", "darknet", "training", "converters", "evaluation", "inference", "zoo", "network", "data"),
     *("layers", "backends", "jit", "graph", "formats", "boxes", "system", "locks", "clock", "extras", "diagnostics"),
     "errors",
 ]

@@ -9,7 +9,7 @@ from darknetpy.cli.messages import show
 from darknetpy.cli.options import WEIGHTS_SUFFIXES, Number, names_option, net_options
 
 if TYPE_CHECKING:
-    from darknetpy.convert.report import Report
+    from darknetpy.converters.report import Report
 
 TARGETS = ("pjreddie", "alexeyab", "hank-ai", "yolov1", "yolov2", "yolov3", "yolov4", "onnx", "darknetpy")
 EDITS = ("classes", "size", "layers", "fold")
@@ -80,7 +80,7 @@ def convert(
       darknetpy convert net.cfg net.weights --classes 3 --size 608x352 --out edited
       darknetpy convert net.prototxt net.caffemodel --to darknetpy --out imported
     """
-    from darknetpy.convert import conversion
+    from darknetpy.converters import conversion
 
     has_edits = any(options[name] for name in EDITS)
     if cfg.lower().endswith((*WEIGHTS_SUFFIXES, ".caffemodel")):

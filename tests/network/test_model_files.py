@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import darknetpy
-from darknetpy.convert.conversion import Request, plan
+from darknetpy.converters.conversion import Request, plan
 from darknetpy.network.model_files import find_run_folder
 
 STORED = Path(__file__).parent.parent / "training/run/stored"

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import darknetpy
 from darknetpy.cli import main
-from darknetpy.convert.onnx.metadata import describe
+from darknetpy.converters.onnx.metadata import describe
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.evaluation.detectors import DetectorTally
 from darknetpy.inference.predict import apply_nms

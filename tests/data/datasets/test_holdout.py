@@ -11,7 +11,7 @@ from PIL import Image
 
 import darknetpy
 from darknetpy import DarknetError
-from darknetpy.convert.conversion import Request, convert
+from darknetpy.converters.conversion import Request, convert
 from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.datasets.duplicates import report_duplicates, source_name, unedited_name
 from darknetpy.data.datasets.holdout import as_version_1, with_validation_split, without_leaks

@@ -11,7 +11,7 @@ import pytest
 
 import darknetpy
 from darknetpy import DarknetError
-from darknetpy.convert.caffe.importing import import_model
+from darknetpy.converters.caffe.importing import import_model
 from darknetpy.formats.caffe.state import State, read_state, write_state
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model

@@ -9,8 +9,8 @@ from PIL import Image
 
 import darknetpy
 from darknetpy import DarknetError
-from darknetpy.convert.conversion import Request, convert
-from darknetpy.convert.onnx.verify import own_outputs, run_file
+from darknetpy.converters.conversion import Request, convert
+from darknetpy.converters.onnx.verify import own_outputs, run_file
 from darknetpy.formats.cfg import parse_cfg, read_cfg
 from darknetpy.network.model_files import BUNDLED
 from darknetpy.training.launch import Launcher

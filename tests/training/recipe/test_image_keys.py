@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from darknetpy import DarknetError
-from darknetpy.convert.onnx.metadata import describe
+from darknetpy.converters.onnx.metadata import describe
 from darknetpy.data.drawing import label_sheet
 from darknetpy.inference.load import Net
 from darknetpy.inference.predictor import Predictor

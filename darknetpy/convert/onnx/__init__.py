@@ -1,3 +1,0 @@
-"""Export to ONNX. Each operation and each detector head has a rule, so layers need none of their own."""
-
-from darknetpy.convert.onnx import activations, arithmetic, conv, movement, normalization, pooling  # noqa: F401

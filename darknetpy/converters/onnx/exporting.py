@@ -1,0 +1,106 @@
+"""Export a network to model.onnx."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from darknetpy.converters.onnx.builder import OPSET, Builder, Value, concatenate
+from darknetpy.converters.onnx.heads import DECODERS
+from darknetpy.converters.onnx.metadata import describe
+from darknetpy.converters.onnx.rules import RULES, Call, refusal_reason
+from darknetpy.converters.onnx.verify import verify_file
+from darknetpy.converters.report import Report
+from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.run_files import ONNX_FILE
+from darknetpy.graph.graph import Tensor
+from darknetpy.graph.ops import BinaryConvolution
+from darknetpy.network.model import Model
+from darknetpy.network.network import Network
+
+MAX_MB = 2000  # a protobuf message cannot exceed 2 GiB
+
+
+def export(net: Network, folder: Path) -> Report:
+    """Write model.onnx and verify it in ONNX Runtime. The file is removed if verification fails."""
+    _check_exportable(net.model)
+    path = folder / ONNX_FILE
+    signature = _write(net, path)
+    try:
+        verification = verify_file(net, path)
+    except BaseException as error:
+        path.unlink()
+        binary = [node.layer for node in net.model.graph.nodes if isinstance(node.op, BinaryConvolution)]
+        if binary and isinstance(error, DarknetError):
+            raise _refusal(net.model, binary[0], f"xnor=1 lets rounding errors flip signs, and {error}") from None
+        raise
+    notes = [f"{ONNX_FILE} (opset {OPSET}) {signature}"]
+    if pixel_range := net.model.options.pixel_range:
+        low, high = pixel_range
+        notes.append(f"Scale images of more than 8 bits so that {low:g} is 0 and {high:g} is 1, as the metadata says")
+    if net.model.is_detector and not net.names:
+        notes.append("The metadata has no class names; --names FILE adds them")
+    if any(getattr(head, "hierarchy", None) for head in net.model.detector_heads.values()):
+        notes.append("The model scores every node of the class tree, whereas `detect` picks one node for each box")
+    return Report(notes=notes, verification=verification)
+
+
+def _check_exportable(model: Model) -> None:
+    for node in model.graph.nodes:
+        if reason := refusal_reason(node.op):
+            raise _refusal(model, node.layer, reason)
+    megabytes = 4 * sum(param.size for node in model.graph.nodes for param in node.params) // 10**6
+    if megabytes > MAX_MB:
+        largest = max(model.graph.params(), key=lambda param: param.size)
+        reason = f"the weights take {megabytes:,} MB, and the limit is {MAX_MB:,}; shrink this layer, the largest"
+        raise _refusal(model, largest.layer, reason)
+
+
+def _refusal(model: Model, layer: int, reason: str) -> DarknetError:
+    name = f"layer {layer} [{model.layers[layer].kind}]"
+    return model.tracer.sources[layer].error(None, f"{name} cannot go to ONNX: {reason}")
+
+
+def _write(net: Network, path: Path) -> str:
+    """Write the file, and return a description of its input and outputs."""
+    model, builder = net.model, Builder()
+    values = _add_layers(net, builder)
+    if model.is_detector:
+        _add_decoding(model, builder, values)
+    else:
+        y, shape = values[model.single.outputs[-1]], model.shapes[-1]
+        builder.output("output", *((y.reshape(shape.size), [shape.size]) if model.has_flat_output else (y, shape)))
+    result = builder.model
+    result.producer_name, result.producer_version = "darknetpy", version("darknetpy")
+    for key, value in describe(net).items():
+        result.metadata_props.add(key=key, value=value)
+    with atomic_write(path) as file:
+        file.write(result.SerializeToString())
+    first, *outputs = (
+        f"{each.name} ({', '.join(str(side.dim_param or side.dim_value) for side in each.type.tensor_type.shape.dim)})"
+        for each in (*result.graph.input, *result.graph.output)
+    )
+    return f"takes {first} and gives {' and '.join(outputs)}"
+
+
+def _add_layers(net: Network, builder: Builder) -> dict[Tensor, Value]:
+    model, graph = net.model, net.model.graph
+    values = {graph.input: builder.input("input", model.input_shape)}
+    for node in graph.nodes:
+        builder.scope = f"{node.layer}_{model.layers[node.layer].kind}"
+        inputs, shapes = [values[x] for x in node.inputs], [x.shape for x in node.inputs]
+        call = Call(inputs, [net.store.read(param) for param in node.params], shapes, node.output.shape)
+        values[node.output] = RULES[type(node.op)](node.op, call)
+    return values
+
+
+def _add_decoding(model: Model, builder: Builder, values: dict[Tensor, Value]) -> None:
+    boxes, scores, predictions = [], [], 0
+    for index, head in model.detector_heads.items():
+        builder.scope, y = f"{index}_{head.kind}", model.single.outputs[index]
+        decoded = DECODERS[type(head)](head, values[y], y.shape, model.input_shape[1:])
+        boxes.append(decoded.boxes)
+        scores.append(decoded.scores.pad((0, 0, 0), (0, 0, model.classes - head.classes)))
+        predictions += decoded.predictions
+    builder.scope = "outputs"
+    builder.output("boxes", concatenate(boxes, axis=1), (predictions, 4))
+    builder.output("scores", concatenate(scores, axis=1), (predictions, model.classes))

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.convert.onnx.cases import TREE
-
-
-@pytest.fixture
-def tree(tmp_path, monkeypatch):
-    (tmp_path / "tree").write_text("".join(f"n{node} {parent}\n" for node, parent in enumerate(TREE)))
-    monkeypatch.chdir(tmp_path)
