@@ -6,19 +6,27 @@ from typing import TYPE_CHECKING
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
+    from darknetpy.converters.api import convert
     from darknetpy.evaluation.scoring import evaluate
+    from darknetpy.inference.draw import draw
     from darknetpy.inference.load import load
     from darknetpy.inference.predict import Detection
+    from darknetpy.inference.results import Result
     from darknetpy.training.launch import train
+    from darknetpy.training.recipe.check import check
     from darknetpy.training.trainer import Trainer
 
 __version__ = "0.2.0"
-__all__ = ["DarknetError", "Detection", "Trainer", "evaluate", "load", "train"]
+__all__ = ["DarknetError", "Detection", "Result", "Trainer", "check", "convert", "draw", "evaluate", "load", "train"]
 
 # Imported on first use, so that `darknetpy --help` does not wait for NumPy and Numba.
 _MODULES = {
     "Detection": "inference.predict",
+    "Result": "inference.results",
     "Trainer": "training.trainer",
+    "check": "training.recipe.check",
+    "convert": "converters.api",
+    "draw": "inference.draw",
     "evaluate": "evaluation.scoring",
     "load": "inference.load",
     "train": "training.launch",

@@ -11,7 +11,20 @@ import darknetpy
 ROOT = Path(darknetpy.__file__).parent
 TOP_DOWN = [
     *("__main__", "cli", "darknet", "training", "converters", "evaluation", "inference", "zoo", "network", "data"),
-    *("layers", "backends", "jit", "graph", "formats", "boxes", "system", "locks", "clock", "extras", "diagnostics"),
+    *(
+        "layers",
+        "backends",
+        "jit",
+        "graph",
+        "formats",
+        "boxes",
+        "system",
+        "signals",
+        "locks",
+        "clock",
+        "extras",
+        "diagnostics",
+    ),
     "errors",
 ]
 MODULES = {

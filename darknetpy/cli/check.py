@@ -42,7 +42,7 @@ def check(
     """
     from darknetpy.training.recipe import check
 
-    findings = check.check(cfg if data else None, data or Path(cfg), overrides, dialect)
+    findings = check.check(cfg, data, overrides=overrides, dialect=dialect)
     report = findings.as_json()
     if json_target:
         write_json(json_target, report)

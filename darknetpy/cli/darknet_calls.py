@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from darknetpy.cli.options import WEIGHTS_SUFFIXES
+from darknetpy.formats.addresses import may_be_address
 
 DARKNET_ONLY = ("detector", "classifier", "partial")
 GLOBAL_FLAGS = {"-i": 2, "-nogpu": 1}  # each with its number of words
@@ -13,7 +14,9 @@ GLOBAL_FLAGS = {"-i": 2, "-nogpu": 1}  # each with its number of words
 
 def with_command_first(args: list[str]) -> list[str]:
     """Darknet takes its choice of GPU before the command too."""
-    count = GLOBAL_FLAGS.get(args[0], 0) if args else 0
+    count = 0
+    while count < len(args) and args[count] in GLOBAL_FLAGS:
+        count += GLOBAL_FLAGS[args[count]]
     return args[count : count + 1] + args[:count] + args[count + 1 :]
 
 
@@ -33,7 +36,7 @@ def check_argument_order(args: list[str]) -> None:
     """Show the right command to someone who gives one of ours a .data file and then a cfg, as Darknet wants them."""
     if len(args) < 3 or args[0] not in ("train", "test", "detect"):
         return
-    command, data, cfg, *rest = args
+    command, data, cfg, *rest = ("ADDRESS" if may_be_address(word) else word for word in args)
     if data.lower().endswith(".data") and cfg.lower().endswith(".cfg"):
         weights = [word for word in rest[:1] if not word.startswith("-")]
         if command == "train":

@@ -27,6 +27,7 @@ _OUR_STARTS = (
     r"\{\n" + _fields(2, "images", "boxes", "dropped_boxes", "background_images"),
     r'\{\n  "input": \[[\s\d,]+\],\n' + _fields(2, "classes", "parameters", "flops", "weights_bytes"),
     r'\[\n  \{"image_id": .+, "category_id": .+, "bbox": \[[^]]+\], "score": [^,]+\},?\n',
+    r'\{"image": .+, "width": \d+, "height": \d+, "detections": \[',
     r"(\[\]\n)?\Z",  # an empty file, as from mktemp, has nothing to lose
 )
 
@@ -62,6 +63,22 @@ def json_list(target: str | None, indent: int | None = 2) -> Iterator[Callable[[
         yield add
         if write:
             write("\n]\n")
+
+
+@contextmanager
+def json_lines(target: str) -> Iterator[Callable[[object], None]]:
+    """Yield a function that writes an item as one line, at once, so that another program can follow the file."""
+    with ExitStack() as stack:
+        file = sys.stdout if target == STANDARD_OUTPUT else None
+
+        def add(item: object) -> None:
+            nonlocal file
+            if file is None:
+                Path(target).parent.mkdir(parents=True, exist_ok=True)
+                file = stack.enter_context(Path(target).open("w", encoding="utf-8", newline="\n"))
+            print(json.dumps(item), file=file, flush=True)
+
+        yield add
 
 
 @contextmanager

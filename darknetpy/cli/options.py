@@ -10,6 +10,7 @@ import click
 
 from darknetpy.cli.json_files import STANDARD_OUTPUT, is_our_json
 from darknetpy.errors import DarknetError
+from darknetpy.formats.addresses import may_be_address
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.system import gpu_index
 from darknetpy.zoo.catalog import PRETRAINED, is_detector_name, keyword_of
@@ -105,6 +106,8 @@ def net_options(command: Command) -> Command:
 
 def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str], list[Path]]:
     """Split the arguments into MODEL (a run folder, a pretrained model, or a cfg and weights) and the later paths."""
+    if may_be_address(arguments[0]):  # An error about a missing file would show its password.
+        raise click.UsageError(f"Give the model first, and then {what_follows}.")
     if len(arguments) > 1 and is_detector_name(arguments[0]) and not _gives_weights(arguments):
         return [arguments[0], PRETRAINED], [Path(argument) for argument in arguments[1:]]
     is_folder = Path(arguments[0]).is_dir()
@@ -112,7 +115,7 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
     has_weights = len(arguments) > 1 and _is_weights_name(arguments[1])
     length = 1 if is_folder and not has_weights else 2
-    if len(arguments) <= length:
+    if len(arguments) <= length or may_be_address(arguments[length - 1]):
         if Path(arguments[0]).is_file():
             read_cfg(arguments[0])  # raises a more helpful error for another framework's model or a zipped run
         problem = f"{arguments[0]} is not a folder, so it is read as a cfg. " if not is_folder else ""
@@ -130,8 +133,10 @@ def _gives_weights(arguments: Sequence[str]) -> bool:
         return _is_weights_name(arguments[1])
     from darknetpy.data.images import is_image_name
     from darknetpy.data.video import is_video_name
+    from darknetpy.inference.sources import LIST_SUFFIXES, source_of
 
     second = Path(arguments[1])
+    is_list, is_live = second.suffix.lower() in LIST_SUFFIXES, not isinstance(source_of(arguments[1]), Path)
     return _is_weights_name(arguments[1]) or not (
-        second.is_dir() or is_image_name(second.name) or is_video_name(second.name)
+        second.is_dir() or is_image_name(second.name) or is_video_name(second.name) or is_list or is_live
     )

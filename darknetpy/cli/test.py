@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknetpy.cli.detect import DEFAULT_OUT, out_option, predict_and_report, thresh_option
+from darknetpy.cli.detect import DEFAULT_OUT, out_option, thresh_option
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_list, write_json
 from darknetpy.cli.messages import say
 from darknetpy.cli.options import (
@@ -18,6 +18,7 @@ from darknetpy.cli.options import (
 )
 from darknetpy.cli.progress import showing_progress
 from darknetpy.errors import DarknetError
+from darknetpy.formats.addresses import may_be_address
 
 if TYPE_CHECKING:
     from darknetpy.data.datasets.sample import Sample
@@ -60,22 +61,28 @@ def test(
     MODEL is a run folder, the name of a pretrained model such as yolov4-tiny, or two arguments: CFG WEIGHTS.
 
     Reports mAP and precision-recall curves for a detector, top-1 and top-5 accuracy for a classifier, and a confusion
-    matrix for both. --thresh affects precision, recall and the matrix, but not mAP. Given images without labels, it
-    does the same as detect.
+    matrix for both. report.html also shows the worst images. --thresh affects precision, recall and the mistakes, but
+    not mAP. Given images without labels, it does the same as detect.
     """
     model, paths = split_model(arguments, "DATA")
+    if any(map(may_be_address, arguments)):
+        raise click.UsageError("A stream has no labels to score; use detect.")
     if coco_json and json_target and os.path.realpath(coco_json) == os.path.realpath(json_target):
         raise click.UsageError("--json and --coco-json cannot write to the same file; name another file.")
 
+    from darknetpy.cli.detect_outputs import Outputs, predict_and_report
+    from darknetpy.evaluation.scoring import is_labelled
     from darknetpy.inference.load import load
-    from darknetpy.inference.predictor import Predictor, is_labelled
+    from darknetpy.inference.predictor import Predictor
 
     net = load(*model, **loading)
     if coco_json and not net.model.is_detector:
         raise DarknetError("a classifier finds no boxes; leave out --coco-json", net.model.cfg.path)
     if split is None and not coco_json and not any(is_labelled(path, net) for path in paths):
         say("These images are not a labelled dataset, so they are predicted and not scored")
-        predict_and_report(Predictor(net, thresh), paths, out, json_target)
+        predict_and_report(
+            Predictor(net, thresh), paths, Outputs(out or DEFAULT_OUT, bool(out or not json_target), json_target)
+        )
         return
     if len(paths) > 1:
         raise click.UsageError("Scoring takes one DATA; use detect for images with boxes on them.")
@@ -88,9 +95,11 @@ def test(
         show_score(score)
     if out or not json_target:
         from darknetpy.evaluation.charts import draw_scores
+        from darknetpy.evaluation.report import write_report
 
-        if drawn := draw_scores(score, out or DEFAULT_OUT):
-            say(f"Drew {' and '.join(map(str, drawn))}")
+        charts = draw_scores(score, out or DEFAULT_OUT)
+        report = write_report(score, charts, f"{' '.join(model)} on {paths[0]}", out or DEFAULT_OUT)
+        say(f"Drew {', '.join(map(str, charts))}. " * bool(charts) + f"To see the mistakes, open {report}")
 
 
 def _score(

@@ -118,6 +118,8 @@ def detect_image(
     names, model = class_names.names if isinstance(class_names, Metadata) else class_names, network.model
     if len(names) < model.classes:
         raise DarknetError(f"{len(names)} names for {model.classes} classes; give one for each class", model.cfg.path)
+    if not isinstance(image, IMAGE):
+        raise DarknetError(f"the image is a {type(image).__name__}; make it with load_image or make_image")
     check_hier(model, hier_thresh)
     ((found, size),) = find_candidates(network, [image.pixels], threshold_of(network, thresh))
     # The original's commands follow the head's nms_kind, but this function does not.

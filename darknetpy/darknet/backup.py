@@ -7,6 +7,7 @@ are committed there together with their state, and then moved out as NAME_last.w
 import filecmp
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -20,7 +21,7 @@ from darknetpy.training.run.folder import RunFolder
 from darknetpy.training.run.metrics import MetricsLog
 from darknetpy.training.trainer import Trainer
 
-CHECKSUM_FILE = "last.sha256"
+CHECKSUM_FILE = "last.sha256"  # of the weights, and then of the optimizer state
 
 
 class Backup:
@@ -29,6 +30,9 @@ class Backup:
         self.state = RunFolder(folder / f"{name}_state")
         self.last, self.best, self.final = map(self.weights, ("last", "best", "final"))
         self._outdated: list[Path] = []  # an earlier run's files, which stay in place until this run first saves
+        self._input: Path | None = None
+        self._earlier: Path | None = None
+        self._is_best_inherited = False
 
     def weights(self, suffix: str | int) -> Path:
         return self.folder / f"{self.name}_{suffix}.weights"
@@ -50,29 +54,29 @@ class Backup:
         """Return whether these weights, or a copy of them, are among this cfg's files."""
         return weights is not None and any(filecmp.cmp(weights, file, shallow=False) for file in self._weights_files())
 
-    def start_anew(self) -> None:
-        self._outdated = [*self._weights_files(), *self._state_files()]
+    def start_anew(self, weights: Path | None) -> None:
+        self._input, self._outdated = weights, [*self._weights_files(), *self._state_files()]
 
     def resume(self, weights: Path, trainer: Trainer, metrics: MetricsLog) -> None:
         """Go on from weights that the folder holds. What was saved after them is outdated, except for the best."""
-        files, record = self._weights_files(), self.state.path / CHECKSUM_FILE
+        files, record, self._input = self._weights_files(), self.state.path / CHECKSUM_FILE, weights
         self._outdated = [file for file, step in files.items() if step > trainer.update or file == self.final]
-        if record.is_file() and record.read_bytes() == file_checksum(weights).encode():
+        self._is_best_inherited = self.best.exists()
+        saved = record.read_bytes().split() if record.is_file() else []
+        if saved[:1] != _checksums(weights):
+            log.info(f"No optimizer state was saved with {weights}, so the optimizer starts anew")
+        elif not self.state.solver.is_file() or saved[1:] != _checksums(self.state.solver):
+            warn("this file is missing or damaged, so the optimizer starts anew", self.state.solver)
+        else:
             try:
                 load_solver(self.state, trainer)
             except DarknetError:
-                warn(
-                    "the batch size or the solver has changed, so the optimizer starts anew", trainer.net.model.cfg.path
-                )
+                cfg = trainer.net.model.cfg.path
+                warn("the batch size or the solver has changed, so the optimizer starts anew", cfg)
             else:
                 metrics.read(self.state.metrics, trainer.update)
                 return
-        else:
-            log.info(f"No optimizer state was saved with {weights}, so the optimizer starts anew")
-        self._outdated += [file for file in (self.last, *self._state_files()) if file.exists()]
-
-    def outdate(self, file: Path) -> None:
-        self._outdated.append(file)
+        self._outdated += [self.last, *self._state_files()]
 
     def save_last(self, trainer: Trainer, metrics: MetricsLog) -> None:
         self._move_outdated()
@@ -82,11 +86,13 @@ class Backup:
             save_solver(staged.solver, trainer)
             metrics.stage(self.state.metrics, staged.metrics)
             with atomic_write(path / CHECKSUM_FILE) as file:
-                file.write(file_checksum(staged.last).encode())
+                file.write(b"\n".join(_checksums(staged.last, staged.solver)))
         self.state.last.replace(self.last)
         log.info(f"Saving weights to {self.last}")
 
     def save(self, trainer: Trainer, path: Path) -> None:
+        if path == self.best and self._is_best_inherited:  # It may have been the best on other images.
+            self._outdated, self._is_best_inherited = [*self._outdated, self.best], False
         self._move_outdated()
         trainer.net.save(path)
         log.info(f"Saving weights to {path}")
@@ -104,9 +110,17 @@ class Backup:
         if not (files := list(filter(Path.exists, dict.fromkeys(self._outdated)))):
             return
         names = (self.folder / f"{self.name}_earlier-{number}" for number in count(1))
-        earlier = next(name for name in names if not os.path.lexists(name))
+        self._earlier = self._earlier or next(name for name in names if not os.path.lexists(name))
         for file in files:
-            (target := earlier / file.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
-            file.rename(target)
+            (target := self._earlier / file.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
+            if self._input and self._input.exists() and file.samefile(self._input):  # The command may be run again.
+                with atomic_write(target) as copy, file.open("rb") as original:
+                    shutil.copyfileobj(original, copy)
+            else:
+                file.rename(target)
         self._outdated = []
-        log.info(f"Moved {len(files)} earlier file(s), which this run would replace, to {earlier}")
+        log.info(f"Kept {len(files)} earlier file(s), which this run would replace, in {self._earlier}")
+
+
+def _checksums(*files: Path) -> list[bytes]:
+    return [file_checksum(file).encode() for file in files]

@@ -8,24 +8,32 @@ import click
 
 from darknetpy.darknet.flags import DarknetCommand, Flags
 from darknetpy.darknet.images import classify_images, detect_in_images, head_lines
-from darknetpy.darknet.models import Settings, check_hier, check_kind, names_in, open_net, validation_samples
+from darknetpy.darknet.models import (
+    Settings,
+    check_hier,
+    check_kind,
+    coco_data_names,
+    names_in,
+    open_net,
+    validation_samples,
+)
 from darknetpy.darknet.output import show
 from darknetpy.data.datasets.dataset import Dataset, open_dataset
 from darknetpy.data.datasets.descriptions import images_in_data_file
 from darknetpy.errors import DarknetError, warn
+from darknetpy.formats.addresses import UNSUPPORTED, is_address, may_be_address
 from darknetpy.formats.datafile import read_data_file
 from darknetpy.formats.names import read_names
 from darknetpy.inference.load import Net
 from darknetpy.network.model_files import find_names, is_model
 
-COCO_DATA = Path("cfg/coco.data")  # where Darknet's `detect` finds its class names
 DETECTOR_USAGE = {
     "train": "DATA CFG [WEIGHTS]",
     "test": "DATA CFG WEIGHTS [IMAGE]",
     "demo": "DATA CFG WEIGHTS [VIDEO]",
     "map": "DATA CFG WEIGHTS",
     "valid": "DATA CFG WEIGHTS",
-    "calc_anchors": "DATA",
+    "calc_anchors": "DATA [CFG] [WEIGHTS]",  # Some scripts give all three, and the original ignores the last two.
 }
 CLASSIFIER_USAGE = {"train": "DATA CFG [WEIGHTS]", "valid": "DATA CFG WEIGHTS", "predict": "DATA CFG WEIGHTS [IMAGE]"}
 
@@ -36,6 +44,9 @@ def _arguments(words: list[str], command: str, usage: str) -> dict[str, str]:
     if not sum("[" not in name for name in names) <= len(words) <= len(names):
         raise click.UsageError(f"{command} takes {usage}, but was given {len(words)} argument(s).")
     given = {name.strip("[]"): word for name, word in zip(names, words, strict=False)}
+    for name in (name for name, word in given.items() if may_be_address(word)):
+        if not (name == "VIDEO" and is_address(given[name])):
+            raise click.UsageError(f"{command} takes {usage}; only a VIDEO may be an address, and {UNSUPPORTED}.")
     if is_model(Path(given.get("DATA", "-"))):
         raise click.UsageError(f"{given['DATA']} is a model, but {command} takes the .data file first: {usage}.")
     return given
@@ -149,8 +160,7 @@ def detect(words: list[str], flags: Flags) -> None:
     """Run Darknet's `detect`. The class names are those of cfg/coco.data, or else those beside the model."""
     given = _arguments(words, "detect", "CFG WEIGHTS [IMAGE]")
     net = _net(given, None, flags)
-    names = names_in(COCO_DATA) if COCO_DATA.is_file() else ()
-    if len(names) != net.model.classes:
+    if not (names := coco_data_names(net.model)):
         beside = find_names(net.model.classes, net.model.cfg.path, Path(given["WEIGHTS"]))
         names = read_names(beside) if beside else ()
     net.names = names

@@ -1,5 +1,7 @@
 """`detector demo`: running a detector on a video, a stream or a camera."""
 
+import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -12,14 +14,15 @@ from darknetpy.darknet.images import box_text, objects_of
 from darknetpy.darknet.models import shown_objects
 from darknetpy.darknet.output import make_way, show, writing_json
 from darknetpy.data.drawing import save_image
-from darknetpy.data.images import ImageSize, read_for_display
-from darknetpy.data.live import is_address, open_live
+from darknetpy.data.images import ImageSize
+from darknetpy.data.live import Live, open_live
 from darknetpy.data.video import open_video, writing_video
 from darknetpy.diagnostics import printable
 from darknetpy.errors import UnreadableError
+from darknetpy.formats.addresses import is_address
+from darknetpy.inference.draw import draw
 from darknetpy.inference.load import Net
 from darknetpy.inference.predict import as_detections, class_name
-from darknetpy.inference.predictor import with_predictions
 from darknetpy.layers.heads.base import Candidates
 
 
@@ -28,12 +31,13 @@ def demo(net: Net, source: str | None, flags: Flags) -> None:
     stop, count = None, 0
     with ExitStack() as stack:
         if source is None or is_address(source):
-            video = stack.enter_context(open_live(source or flags.camera))
+            video = stack.enter_context(open_live(Live(source or flags.camera), threading.Event(), reconnects=False))
         else:
             video = stack.enter_context(open_video(Path(source)))
         show(f"Webcam index: {flags.camera}" if source is None else f"video file: {printable(str(video.path))}")
         add_to_json = stack.enter_context(writing_json(flags.json_file_output, net))
-        writer = flags.out_filename and stack.enter_context(writing_video(make_way(flags.out_filename), video.rate))
+        target = flags.out_filename if flags.out_filename != Path(os.devnull) else None
+        writer = target and stack.enter_context(writing_video(make_way(target), video.rate))
         start = previous = time.perf_counter()
         try:
             for count, (pixels, seconds) in enumerate(video.frames(), 1):
@@ -41,7 +45,7 @@ def demo(net: Net, source: str | None, flags: Flags) -> None:
                 add_to_json(found, None)
                 if writer or flags.prefix:
                     boxes = [] if flags.dontdraw_bbox else as_detections(net, found, size)
-                    drawn = with_predictions(read_for_display(pixels), boxes)
+                    drawn = draw(pixels, boxes)
                     if writer:
                         writer.add(np.asarray(drawn), seconds)
                     if flags.prefix:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
@@ -12,6 +13,8 @@ from typing import Any
 import click
 
 from darknetpy.errors import DarknetError, log
+from darknetpy.formats.addresses import may_be_address
+from darknetpy.signals import handling_stop_signals
 
 MAX_POINTS, MAX_CLUSTERS, MAX_SIDE = 100_000, 1000, 100_000
 # These concern the original's windows, servers and debugging. Each has the number of values that follow it.
@@ -142,7 +145,8 @@ class DarknetCommand(click.Command):
         def callback(words: tuple[str, ...], **values: Any) -> None:
             flags = Flags(**values)
             _check_outputs(words, flags)
-            run(list(words), flags)
+            with _interrupted_by_signals():
+                run(list(words), flags)
 
         params = [click.Argument(["words"], nargs=-1, metavar=usage), *_options(thresh)]
         super().__init__(run.__name__, callback=callback, params=params, help=run.__doc__)
@@ -155,21 +159,43 @@ class DarknetCommand(click.Command):
         words = (word.rstrip("\r") for word in args)  # A script with Windows' line ends passes the CR along.
         for word in filter(None, words):
             if word.startswith("-") and word not in values:
-                raise click.NoSuchOption(word, possibilities=get_close_matches(word[:40], values, 1), ctx=ctx)
+                name = word.partition("=")[0]
+                raise click.NoSuchOption(name, possibilities=get_close_matches(name[:40], values, 1), ctx=ctx)
             group = [word, *islice(words, values.get(word, 0))]
             if word in IGNORED:
                 ignored.append(word)
+            elif any(map(may_be_address, group[1:])):  # click's error would show its password.
+                raise click.UsageError(f"{word} does not take an address; give that after the weights.", ctx)
             else:
                 kept += group
         if ignored:
             log.info(
-                f"Ignoring {', '.join(ignored)}: darknetpy has none of Darknet's windows, servers or debugging aids"
+                f"Ignoring {', '.join(ignored)}: this command has none of Darknet's windows, servers or debugging aids"
             )
         return super().parse_args(ctx, kept)
 
 
+@contextmanager
+def _interrupted_by_signals() -> Iterator[None]:
+    """Scripts end a recording with `timeout` or `kill`, which must leave its files as whole as Ctrl-C does."""
+    received = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    try:
+        with handling_stop_signals(interrupt):
+            yield
+    except KeyboardInterrupt:
+        if not received:
+            raise
+        raise click.exceptions.Exit(128 + received[0]) from None
+
+
 def _check_outputs(words: tuple[str, ...], flags: Flags) -> None:
-    inputs = {os.path.realpath(word) for word in words[1:]}
+    taken = {os.path.realpath(word) for word in words[1:]}
     for output in filter(None, (flags.out, flags.out_filename, flags.json_file_output)):
-        if os.path.realpath(output) in inputs:
-            raise click.UsageError(f"{output} is an input; give the output another name.")
+        if (real := os.path.realpath(output)) in taken and not output.is_char_device():
+            raise click.UsageError(f"{output} is an input or another output; give this output another name.")
+        taken.add(real)

@@ -1,6 +1,7 @@
 """`detector test`, `detect` and `classifier predict`: running a net on one image, or on the paths of standard input."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,13 +11,13 @@ import click
 from darknetpy.darknet.models import shown_objects
 from darknetpy.darknet.output import make_way, show, writing_json
 from darknetpy.data.drawing import save_image
-from darknetpy.data.images import ImageSize, read_for_display
+from darknetpy.data.images import ImageSize
 from darknetpy.diagnostics import printable
 from darknetpy.errors import DarknetError, UnreadableError, warn
 from darknetpy.formats.atomic import atomic_write
+from darknetpy.inference.draw import draw
 from darknetpy.inference.load import Net
 from darknetpy.inference.predict import as_detections, class_name
-from darknetpy.inference.predictor import with_predictions
 from darknetpy.inference.writers import drawn_names
 from darknetpy.layers.heads.base import Candidates
 
@@ -40,7 +41,7 @@ def detect_in_images(
         found, size = shown_objects(net, name, thresh)
         lines = [*head_lines(net), _timing(name, began), *_object_lines(net, found, size, with_boxes)]
         # The files come first, since a script may open them as soon as it has read the lines.
-        save_image(with_predictions(read_for_display(name), as_detections(net, found, size)), make_way(PREDICTIONS))
+        save_image(draw(name, as_detections(net, found, size)), make_way(PREDICTIONS))
         add_to_json(found, name)
         if save_labels and not _save_labels(path := label_path(Path(name)), found):
             kept.append(path)
@@ -108,6 +109,8 @@ def _each_image(image: str | None, run: Callable[[str], None]) -> int:
 
 
 def _prompted_paths() -> Iterator[str]:
+    if sys.stdin is None:
+        raise DarknetError("there is no IMAGE, and standard input is closed; give one of them")
     with click.open_file("-", encoding="utf-8-sig", errors="surrogateescape") as lines:
         paths = filter(None, map(str.strip, lines))
         while True:

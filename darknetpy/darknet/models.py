@@ -22,6 +22,7 @@ from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import find_cfg, with_run_settings
 from darknetpy.network.network import Network
 
+COCO_DATA = Path("cfg/coco.data")
 HIDDEN_PREFIX = "dont_show"  # Darknet reports no class whose name starts with this.
 
 
@@ -53,6 +54,14 @@ def names_in(path: Path, data: DataFile | None = None) -> tuple[str, ...]:
     if not (key := next((key for key in ("names", "labels") if key in data.paths), None)):
         raise DarknetError("this file does not name the classes; add a line `names = FILE`", path)
     return read_names(locate_in_data_file(path, data, key))
+
+
+def coco_data_names(model: Model) -> tuple[str, ...]:
+    """Return the class names that Darknet's `detect` would use, if they are there and fit the model."""
+    names: tuple[str, ...] = ()
+    with collecting():  # The user did not name this file, so do not report its problems.
+        names = names_in(COCO_DATA)
+    return names if len(names) == model.classes else ()
 
 
 class Settings:

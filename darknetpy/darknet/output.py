@@ -16,6 +16,7 @@ from darknetpy.network.network import Network
 
 _JSON_START = r'\[\s*(\{\s*"frame_id":|\]\s*\Z|\Z)'
 _START_BYTES = 1024
+_MODEL_SUFFIXES = (".cfg", ".data", ".names")
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -32,8 +33,8 @@ def make_way(path: Path, results: str | None = None) -> Path:
         path = path.resolve()
     if not path.exists() or is_our_output(path):
         return path
-    if not path.is_file():
-        raise DarknetError("this is not a file, so the results cannot replace it; choose another name", path)
+    if not path.is_file() or path.suffix.lower() in _MODEL_SUFFIXES:
+        raise DarknetError("results cannot take the place of this; choose another name for them", path)
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
     if start and not (results and re.match(results.encode(), start)):
@@ -63,7 +64,8 @@ def writing_json(path: Path | None, net: Network) -> Iterator[Callable[[Candidat
         frames += 1
         file.write(((", \n" if frames > 1 else "") + _json_entry(net, found, frames, name)).encode())
 
-    with atomic_write(make_way(path, _JSON_START)) as file:
+    is_stream = path.is_char_device() or path.is_fifo()  # such as /dev/stdout
+    with path.open("wb", buffering=0) if is_stream else atomic_write(make_way(path, _JSON_START)) as file:
         file.write(b"[\n")
         try:
             yield add

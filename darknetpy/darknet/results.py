@@ -15,6 +15,7 @@ from darknetpy.evaluation.coco_results import COCO_IDS
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.inference.load import Net
 from darknetpy.inference.predict import find_candidates, per_class_nms
+from darknetpy.inference.writers import safe_name
 
 MIN_SCORE, NMS = 0.001, 0.6
 _COCO_START = r'\[\s*(\{"image_id":|\]\s*\Z)'
@@ -65,8 +66,7 @@ def _write_coco(net: Net, images: Sequence[Path], path: Path) -> None:
 
 
 def _write_voc(net: Net, images: Sequence[Path], folder: Path, prefix: str) -> None:
-    # A class's name must not lead out of the folder. Classes that end up with the same name share a file.
-    names = [re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name) for name in net.names]
+    names = list(map(safe_name, net.names))  # Classes that end up with the same name share a file.
     texts = {name: bytearray() for name in names}
     for image, rows in zip(images, _rows(net, images, 1), strict=True):
         for class_id, score, corners in rows:

@@ -64,7 +64,7 @@ def train(data: Path, cfg: Path, weights: Path | None, is_detector: bool, flags:
         if weights and is_own:
             run.resume(weights)
         else:
-            backup.start_anew()
+            backup.start_anew(weights)
         run.train(dataset.split("train"))
 
 
@@ -92,14 +92,14 @@ class _Run:
         if self.validation and self.backup.best.exists():
             try:
                 best = Network(self.net.model, self.backup.best)
-            except DarknetError:
-                self.backup.outdate(self.backup.best)  # It belongs to another cfg.
+            except DarknetError:  # It belongs to another cfg.
                 return
             if self.is_detector:
                 self.best = DetectorReport(best, self.validation, self.flags.iou_thresh).mean
             else:
                 self.best = float(running_accuracies(best, self.validation, self.top)[-1, 0])
             log.info(f"The score to beat is {self.best:f}, that of {self.backup.best}")
+            self.best = math.nextafter(self.best, math.inf)  # Within a run, as in Darknet, the later one wins a tie.
 
     def train(self, samples: Sequence[Sample]) -> None:
         trainer, options, sizes = self.trainer, self.options, InputSizes(self.net.model, SEED)

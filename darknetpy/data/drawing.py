@@ -3,9 +3,10 @@
 import colorsys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -23,20 +24,30 @@ if TYPE_CHECKING:
 Rgb = tuple[int, int, int]
 
 JPEG_QUALITY = 92
-MAX_CAPTION_LENGTH = 60
+MIN_CAPTION_LENGTH, MAX_CAPTION_LENGTH = 4, 60
+MIN_FONT_SIZE = 10
+CAPTION_OVERHANG = 1.3  # A caption may be this many times as wide as its box.
+WHITE = (255, 255, 255)
 _GOLDEN_ANGLE = 0.381966  # in turns; it gives consecutive class ids very different hues
 COLUMNS, MAX_IMAGES = 4, 16
 CELL, GAP = 400, 4
 SHEET_BACKGROUND = (40, 40, 40)
 
 
-def draw_boxes(pixels: np.ndarray, boxes: Sequence[tuple[int, str, Sequence[float]]]) -> Image.Image:
-    """Draw rows of (class id, caption, (left, top, width, height)) on a copy of uint8 HWC pixels, the last on top."""
+class Box(NamedTuple):
+    class_id: int
+    name: str
+    box: Sequence[float]  # left, top, width and height
+    detail: str = ""  # follows the name, if the box is wide enough
+
+
+def draw_boxes(pixels: np.ndarray, boxes: Sequence[Box]) -> Image.Image:
+    """Draw on a copy of uint8 HWC pixels, the last box on top. A caption is sized to its box, and covers no outline."""
     canvas = _Canvas(pixels)
-    for class_id, _, box in boxes:
-        canvas.outline(box, _colour(class_id))
-    for class_id, caption, box in boxes:
-        canvas.caption(caption, box[0], box[1] - canvas.line_height, _colour(class_id))
+    for each in boxes:
+        canvas.label(each)
+    for each in boxes:
+        canvas.outline(each.box, _colour(each.class_id))
     return canvas.image
 
 
@@ -44,7 +55,7 @@ def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
     """Draw lines of text in the top left corner of a copy of the image."""
     canvas = _Canvas(image)
     for index, line in enumerate(lines):
-        canvas.caption(line[:MAX_CAPTION_LENGTH], 0, index * canvas.line_height, (255, 255, 255))
+        canvas.caption(line[:MAX_CAPTION_LENGTH], 0, index * _line_height(canvas.font_size), WHITE, canvas.font_size)
     return canvas.image
 
 
@@ -66,29 +77,53 @@ def _colour(class_id: int) -> Rgb:
     return red, green, blue
 
 
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+def _line_height(font_size: int) -> int:
+    return font_size * 4 // 3
+
+
+def _plain(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 class _Canvas:
     def __init__(self, pixels: np.ndarray) -> None:
         self.image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
-        font_size = max(min(self.image.size) // 32, 10)
-        self.line_height = font_size * 4 // 3
-        self._thickness = font_size // 5
-        self._font = ImageFont.load_default(font_size)
+        self.font_size = max(min(self.image.size) // 32, MIN_FONT_SIZE)
         self._draw = ImageDraw.Draw(self.image)
 
-    def outline(self, box: Sequence[float], colour: Rgb) -> None:
+    def _corners(self, box: Sequence[float]) -> list[float]:
         left, top, width, height = box
         last = (self.image.width - 1, self.image.height - 1) * 2
-        corners = np.nan_to_num([left, top, left + width, top + height]).clip(0, last)
-        self._draw.rectangle(corners.tolist(), outline=colour, width=self._thickness)
+        return list(np.nan_to_num([left, top, left + width, top + height]).clip(0, last))
 
-    def caption(self, text: str, left: float, top: float, colour: Rgb) -> None:
+    def outline(self, box: Sequence[float], colour: Rgb) -> None:
+        left, top, right, bottom = corners = self._corners(box)
+        thickness = min(self.font_size // 5, max(int(min(right - left, bottom - top)) // 16, 1))
+        self._draw.rectangle(corners, outline=colour, width=thickness)
+
+    def label(self, box: Box) -> None:
+        """Write the longest caption that is not much wider than the box. A tiny box has only its colour."""
+        left, top, right, bottom = self._corners(box.box)
+        name, room = _plain(box.name[:MAX_CAPTION_LENGTH]), CAPTION_OVERHANG * (right - left)
+        for text in (name + box.detail, name, name[:MIN_CAPTION_LENGTH]):
+            fitting = self.font_size * room / max(_font(self.font_size).getlength(text), 1)
+            if (size := int(min(fitting, self.font_size, max((bottom - top) / 2, MIN_FONT_SIZE)))) >= MIN_FONT_SIZE:
+                self.caption(text, left, top - _line_height(size), _colour(box.class_id), size)
+                return
+
+    def caption(self, text: str, left: float, top: float, colour: Rgb, size: int) -> None:
         """Draw text on a filled rectangle, shifted if necessary to stay inside the image."""
-        text = "".join(letter if letter.isprintable() else " " for letter in text)
-        width = self._draw.textlength(text, self._font) + 2 * self._thickness
+        text, margin, height = _plain(text), size // 5, _line_height(size)
+        width = _font(size).getlength(text) + 2 * margin
         left = max(0, min(self.image.width - width, left))
-        top = max(0, min(self.image.height - self.line_height, top))
-        self._draw.rectangle((left, top, left + width, top + self.line_height), fill=colour)
-        self._draw.text((left + self._thickness, top + self.line_height / 2), text, "black", self._font, anchor="lm")
+        top = max(0, min(self.image.height - height, top))
+        self._draw.rectangle((left, top, left + width, top + height), fill=colour)
+        self._draw.text((left + margin, top + height / 2), text, "black", _font(size), anchor="lm")
 
 
 def label_sheet(samples: Sequence[Sample], names: Sequence[str]) -> Image.Image | None:
@@ -128,7 +163,7 @@ def _draw_labels(sample: Sample, names: Sequence[str]) -> Image.Image:
     sides = boxes[:, 3:] * canvas.image.size
     corners = np.hstack([boxes[:, 1:3] * canvas.image.size - sides / 2, sides]).tolist()
     for class_id, box in zip(boxes[:, 0].astype(int).tolist(), corners, strict=True):
+        canvas.label(Box(class_id, names[class_id], box))
         canvas.outline(box, _colour(class_id))
-        canvas.caption(names[class_id][:MAX_CAPTION_LENGTH], box[0], box[1] - canvas.line_height, _colour(class_id))
-    canvas.caption(sample.image.name[:MAX_CAPTION_LENGTH], 0, canvas.image.height, (255, 255, 255))
+    canvas.caption(sample.image.name[:MAX_CAPTION_LENGTH], 0, canvas.image.height, WHITE, canvas.font_size)
     return canvas.image

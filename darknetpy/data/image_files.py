@@ -37,10 +37,11 @@ def decoding(where: Where | None) -> Iterator[None]:
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[ImageFile]:
-    """Open an image file, reading only its header."""
+def open_image(source: Path | bytes) -> Iterator[ImageFile]:
+    """Open an image file, or the content of one, reading only its header."""
+    path = None if isinstance(source, bytes) else source
     try:
-        file = path.open("rb")
+        file: IO[bytes] = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UnreadableError(f"cannot read the image: {reason}; check the path and the file", path) from None

@@ -11,7 +11,7 @@ from darknetpy.data import contrast, image_files
 from darknetpy.data.image_files import check_size, decoding, has_deep_colour, load_deep_colour
 from darknetpy.errors import DarknetError
 
-ImageSource = str | PathLike[str] | Image.Image | np.ndarray
+ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray  # Bytes are the content of an image file.
 ImageSize = tuple[int, int]  # width, height
 
 IMAGE_SUFFIXES = frozenset(
@@ -88,9 +88,9 @@ def read_for_display(source: ImageSource, min_side: int | None = None) -> np.nda
     return ImageReader(3, min_side, pixel_range, blend_alpha=True).convert(image)
 
 
-def image_size(path: Path) -> ImageSize:
+def image_size(source: Path | bytes) -> ImageSize:
     """Return the upright width and height, reading only the header."""
-    with image_files.open_image(path) as image, decoding(path):
+    with image_files.open_image(source) as image, decoding(None if isinstance(source, bytes) else source):
         return image_files.upright_size(image)
 
 
@@ -112,10 +112,12 @@ def decode(
                 return decode(load_deep_colour(source))
             upright = ImageOps.exif_transpose(source)
             return _in_plain_mode(upright), upright.size
-    if not isinstance(source, str | PathLike):
-        raise DarknetError(f"an image is a path, a PIL image or a uint8 array, not a {type(source).__name__}")
-    with image_files.open_image(Path(source)) as image, decoding(source):
-        check_size(source, *image.size)
+    if not isinstance(source, str | PathLike | bytes):
+        kinds = "a path, an image file's bytes, a PIL image or a uint8 array"
+        raise DarknetError(f"an image is {kinds}, not a {type(source).__name__}")
+    where = None if isinstance(source, bytes) else source
+    with image_files.open_image(source if isinstance(source, bytes) else Path(source)) as image, decoding(where):
+        check_size(where, *image.size)
         if with_deep_colour and has_deep_colour(image):
             return decode(load_deep_colour(image))
         size = image_files.upright_size(image)

@@ -1,95 +1,135 @@
 """Reads a camera or a network stream. A live source does not wait, so frames that come too fast are dropped."""
 
 import errno
-import re
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from queue import Empty, Queue
 from typing import Any
 
 from darknetpy.data.video import Frame, Video, pyav
-from darknetpy.errors import UnreadableError
+from darknetpy.errors import UnreadableError, log, warn
+from darknetpy.formats.addresses import SCHEMES, without_secrets
 
-SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps")
 TIMEOUT_SECONDS = 10
+SECONDS_BETWEEN_ATTEMPTS = 0.5
+_POLL_SECONDS = 0.1
 # `file` is left out, so that a server cannot make FFmpeg read this machine's files. RTSP over UDP would open ports.
-_STREAM_OPTIONS = {"protocol_whitelist": ",".join([*SCHEMES, "tcp", "tls", "crypto"]), "rtsp_transport": "tcp"}
+_STREAM_OPTIONS = {
+    "protocol_whitelist": ",".join([*SCHEMES, "tcp", "tls", "crypto"]),
+    "rtsp_transport": "tcp",
+    "analyzeduration": "1000000",  # microseconds to inspect before the first frame; the default is five seconds
+}
 _CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}"), "win32": ("vfwcap", "{}")}
 
 
-def is_address(source: str) -> bool:
-    return source.lower().startswith(tuple(f"{scheme}://" for scheme in SCHEMES))
+@dataclass(frozen=True)
+class Live:
+    """A stream by its address, or a camera by its number."""
 
+    source: str | int = field(repr=False)
 
-def without_secrets(address: str) -> str:
-    """Return the scheme and the host. Cameras take passwords before the host, in the path and in the query."""
-    scheme, _, rest = address.partition("://")
-    # A password may itself hold any of @, / and ?, so the host is certain only if no @ follows it.
-    host, *tail = re.split(r"[/?#]", rest, maxsplit=1)
-    return f"{scheme}://..." if "@" in "".join(tail) else f"{scheme}://{host.rpartition('@')[2]}"
+    @property
+    def name(self) -> str:
+        return f"camera {self.source}" if isinstance(self.source, int) else without_secrets(self.source)
+
+    def connect(self) -> Any:
+        av, driver, target, options = pyav(), None, self.source, _STREAM_OPTIONS
+        if isinstance(target, int):
+            driver, device = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
+            target, options = device.format(target), {"framerate": "30"} if driver == "avfoundation" else {}
+        try:
+            return av.open(
+                target, format=driver, container_options=options, timeout=TIMEOUT_SECONDS, metadata_errors="replace"
+            )
+        except (av.FFmpegError, OSError, ValueError) as error:  # Its own text would repeat the whole address.
+            reason = getattr(error, "strerror", None) or "this build of PyAV has no driver for it"
+        raise UnreadableError(f"cannot open it: {reason}; check that it is connected and on", self.name)
 
 
 class LiveVideo(Video):
-    """Decodes in a thread of its own, and keeps only the newest frame."""
+    """Decodes in a thread that owns the connection, and keeps only the newest frame. Times are those of arrival."""
 
-    def __init__(self, name: str, container: Any) -> None:
-        super().__init__(name, container)
-        self._newest: Queue[Frame] = Queue()
-        self._failure: Exception | None = None
-        self._is_stopped = self._has_frames = False
-        self._reader = threading.Thread(target=self._read, name="darknetpy-video", daemon=True)
+    def __init__(self, live: Live, container: Any, stop: threading.Event, reconnects: bool) -> None:
+        super().__init__(live.name, container)
+        self._live, self._stop, self._reconnects = live, stop, reconnects
+        self._newest: Queue[tuple[Any, float]] = Queue()
+        self._has_frames = self._has_failed = self._is_closed = False
+        self._reader = threading.Thread(target=self._read, args=(container,), name="darknetpy-video", daemon=True)
         self._reader.start()
 
-    def _read(self) -> None:
-        try:
-            for frame in super().frames():
-                if self._is_stopped:
-                    return
-                with suppress(Empty):
-                    self._newest.get_nowait()
-                self._newest.put(frame)
-                self._has_frames = True
-        except Exception as error:  # `frames` reports it in the caller's thread.
-            self._failure = error
+    def _read(self, container: Any) -> None:
+        while container:
+            with container:
+                is_clean_end = self._read_until_lost(container)
+            if self._is_closed or not (self._reconnects and self._has_frames):
+                self._has_failed = not (is_clean_end and self._has_frames)
+                return
+            warn("the connection is lost, and is being tried again", self.path)
+            container = self._reconnect()
 
-    def frames(self) -> Iterator[Frame]:
-        while self._reader.is_alive() or not self._newest.empty():
-            with suppress(Empty):
-                yield self._newest.get(timeout=0.1)
-        # A stream has no other end than a closed connection, which FFmpeg reports as an input error.
-        is_closed = self._failure and getattr(self._failure.__context__, "errno", None) == errno.EIO
-        if self._failure and not (is_closed and self._has_frames):
+    def _read_until_lost(self, container: Any) -> bool:
+        av = pyav()
+        try:
+            for packet in container.demux(self.first_stream(container)):
+                if self._is_closed:
+                    break
+                with suppress(av.InvalidDataError):  # One damaged packet costs only its own frame.
+                    for frame in packet.decode():
+                        with suppress(Empty):
+                            self._newest.get_nowait()
+                        self._newest.put((frame, time.monotonic()))
+                        self._has_frames = True
+        except (av.FFmpegError, OSError, UnreadableError) as error:
+            # A stream has no other end than a closed connection, which FFmpeg reports as an input error.
+            return getattr(error, "errno", None) == errno.EIO
+        return True
+
+    def _reconnect(self) -> Any:
+        while not self._is_closed:
+            time.sleep(SECONDS_BETWEEN_ATTEMPTS)
+            with suppress(UnreadableError):
+                container = self._live.connect()
+                log.info(f"{self.path}: connected again")
+                return container
+        return None
+
+    def frames(self) -> Generator[Frame, None, None]:
+        first = None
+        while not self._stop.is_set() and (self._reader.is_alive() or not self._newest.empty()):
+            try:
+                frame, arrival = self._newest.get(timeout=_POLL_SECONDS)
+            except Empty:
+                continue
+            first = first or arrival
+            yield Frame(self._display_pixels(frame), arrival - first)
+        if self._has_failed:
             raise UnreadableError("the video broke off; check the connection", self.path)
 
-    def stop(self) -> None:
-        self._is_stopped = True
-        self._reader.join()
+    @contextmanager
+    def reading_ahead(self) -> Iterator[Iterator[Frame]]:
+        """A frame that waited for its turn would be stale."""
+        yield self.frames()
+
+    def close(self) -> None:
+        """A silent connection keeps the reader until its timeout, which the caller need not wait for."""
+        self._is_closed = True
+        self._reader.join(2 * SECONDS_BETWEEN_ATTEMPTS)
 
 
 @contextmanager
-def open_live(source: str | int) -> Iterator[Video]:
-    """Open an address, or a camera by its number. A file on a web server has a length, and gives every frame."""
-    av = pyav()
-    if isinstance(source, int):
-        name, (driver, device) = f"camera {source}", _CAMERAS.get(sys.platform, _CAMERAS["linux"])
-        target, options = device.format(source), {"framerate": "30"} if driver == "avfoundation" else {}
-    else:
-        name, driver, target, options = without_secrets(source), None, source, _STREAM_OPTIONS
+def open_live(live: Live, stop: threading.Event, reconnects: bool = True) -> Iterator[Video]:
+    """A file on a web server has a length. It gives every frame, and ends."""
+    container = live.connect()
+    if container.duration or not container.streams.video:
+        with container:
+            yield Video(live.name, container)
+        return
+    video = LiveVideo(live, container, stop, reconnects)
     try:
-        container = av.open(
-            target, format=driver, container_options=options, timeout=TIMEOUT_SECONDS, metadata_errors="replace"
-        )
-    except (av.FFmpegError, OSError, ValueError) as error:  # Its own text would repeat the whole address.
-        reason = getattr(error, "strerror", None) or "this build of PyAV has no driver for it"
-        raise UnreadableError(f"cannot open it: {reason}; check that it is connected and on", name) from None
-    with container:
-        if container.duration:
-            yield Video(name, container)
-            return
-        video = LiveVideo(name, container)
-        try:
-            yield video
-        finally:
-            video.stop()
+        yield video
+    finally:
+        video.close()

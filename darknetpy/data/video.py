@@ -1,7 +1,8 @@
 """Reads a video's frames, and writes a video with the same timing. Both need the video extra."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,14 +45,33 @@ def pyav() -> Any:
 
 class Video:
     def __init__(self, path: Path | str, container: Any) -> None:
-        if not container.streams.video:
-            raise UnreadableError("the file holds no images; give a video", path)
-        self.path, self._container, self._stream = path, container, container.streams.video[0]
+        self.path, self._container = path, container
+        self._stream = self.first_stream(container)
         self.rate: Fraction = self._stream.guessed_rate or _DEFAULT_FRAME_RATE
         self.length: int = self._stream.frames or round((container.duration or 0) / pyav().time_base * self.rate)
-        self._stream.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_000_000)}
+        self._aspect = self._stream.sample_aspect_ratio or 1
 
-    def frames(self) -> Iterator[Frame]:
+    def first_stream(self, container: Any) -> Any:
+        if not container.streams.video:
+            raise UnreadableError("the file holds no images; give a video", self.path)
+        stream = container.streams.video[0]
+        stream.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_000_000)}
+        return stream
+
+    @contextmanager
+    def reading_ahead(self) -> Iterator[Iterator[Frame]]:
+        """Yield the frames, each decoded in the background while the caller works on the one before."""
+
+        def ahead() -> Iterator[Frame]:
+            pending = pool.submit(next, frames, None)
+            while frame := pending.result():
+                pending = pool.submit(next, frames, None)
+                yield frame
+
+        with closing(self.frames()) as frames, ThreadPoolExecutor(1, "darknetpy-decoder") as pool:
+            yield ahead()
+
+    def frames(self) -> Generator[Frame, None, None]:
         count, first = 0, None
         try:
             for frame in self._container.decode(self._stream):
@@ -66,7 +86,7 @@ class Video:
             raise UnreadableError("the video has no frames; copy or export it again", self.path)
 
     def _display_pixels(self, frame: Any) -> np.ndarray:
-        aspect = self._stream.sample_aspect_ratio or 1
+        aspect = self._aspect
         width = round(frame.width * aspect) if 1 / MAX_PIXEL_ASPECT <= aspect <= MAX_PIXEL_ASPECT else frame.width
         check_size(self.path, width, frame.height)
         pixel_format = frame.format.name if frame.format.name.startswith("gray16") else "rgb24"

@@ -1,10 +1,20 @@
 """Top-1 and top-5 accuracy, and the confusion matrix."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
+
+from darknetpy.data.datasets.sample import Sample
+from darknetpy.evaluation.mistakes import (
+    WRONG_CLASS,
+    ImageMistakes,
+    Mistake,
+    examples_as_json,
+    suspect_images,
+    worst_images,
+)
 
 MAX_CLASSES_IN_MATRIX = 1024
 
@@ -24,9 +34,14 @@ class ClassifierScore:
     images: int
     classes: list[ClassAccuracy]
     confusion: list[list[int]] | None  # [true class][predicted class]; None for too many classes
+    images_with_mistakes: int
+    worst_images: list[ImageMistakes] = field(repr=False, compare=False)
+    suspect_images: list[ImageMistakes] = field(repr=False, compare=False)
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        fields = asdict(replace(self, worst_images=[], suspect_images=[]))
+        del fields["suspect_images"]
+        return fields | examples_as_json(self.worst_images, self.suspect_images)
 
 
 class ClassifierTally:
@@ -36,14 +51,22 @@ class ClassifierTally:
         self.correct = np.zeros(len(names), np.int64)
         self.in_top5 = 0
         self.confusion = np.zeros((len(names),) * 2, np.int64) if len(names) <= MAX_CLASSES_IN_MATRIX else None
+        self.faulty: list[ImageMistakes] = []
 
-    def add(self, scores: np.ndarray, labels: np.ndarray) -> None:
+    def add(self, scores: np.ndarray, samples: Sequence[Sample]) -> None:
         """Count one batch. Equal scores are ranked by class id."""
+        labels = np.array([sample.label for sample in samples], np.intp)
         best = np.argsort(-scores, axis=1, kind="stable")[:, :5]
         hits = best == labels[:, None]
         np.add.at(self.images, labels, 1)
         np.add.at(self.correct, labels, hits[:, 0])
         self.in_top5 += int(hits.sum())
+        for row in np.flatnonzero(~hits[:, 0]).tolist():
+            predicted = int(best[row, 0])
+            score = float(np.nan_to_num(scores[row, predicted]))
+            self.faulty.append(
+                ImageMistakes(samples[row], [Mistake(WRONG_CLASS, samples[row].label, predicted, score, None)])
+            )
         if self.confusion is not None:
             np.add.at(self.confusion, (labels, best[:, 0]), 1)
 
@@ -54,4 +77,7 @@ class ClassifierTally:
             for class_id, (name, images, correct) in enumerate(rows)
         ]
         total, confusion = int(self.images.sum()), None if self.confusion is None else self.confusion.tolist()
-        return ClassifierScore(int(self.correct.sum()) / total, self.in_top5 / total, total, classes, confusion)
+        examples = len(self.faulty), worst_images(self.faulty), suspect_images(self.faulty)
+        return ClassifierScore(
+            int(self.correct.sum()) / total, self.in_top5 / total, total, classes, confusion, *examples
+        )

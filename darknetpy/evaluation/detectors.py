@@ -1,29 +1,40 @@
-"""Computes a detector's average precision (AP), precision-recall curves, best thresholds and confusion matrix."""
+"""Computes a detector's average precision (AP), curves, best thresholds, confusion matrix and mistakes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.evaluation.classifiers import MAX_CLASSES_IN_MATRIX
 from darknetpy.evaluation.matching import (
     LEVEL_BITS,
     ImageGroundTruth,
     Overlaps,
-    confusions,
     find_overlaps,
     match_coco,
     match_voc,
 )
-from darknetpy.evaluation.threshold import choose_threshold
+from darknetpy.evaluation.mistakes import (
+    KINDS,
+    MISSED,
+    WRONG_CLASS,
+    ImageMistakes,
+    examples_as_json,
+    find_mistakes,
+    suspect_images,
+    worst_images,
+)
+from darknetpy.evaluation.threshold import choose_threshold, f1_at
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.net import DEFAULT_THRESH
 
 MIN_SCORE = 0.005
 RULES = ("coco", "voc", "voc07")
 RECALL_LEVELS = np.linspace(0, 1, 101)
+F1_THRESHOLDS = np.arange(1, 100) / 100
 VOC07_LEVELS = np.arange(11) / 10
 
 # What is stored for each detection. `correct` and `ignored` have one bit for each IoU level.
@@ -50,6 +61,9 @@ class ClassScore:
     ap50_95: float | None
     precision: float | None
     recall: float | None
+    tp: int
+    fp: int
+    fn: int
     best: Threshold | None = None  # the one with the highest F1
     curve: list[float] = field(default_factory=list, repr=False)  # precision at RECALL_LEVELS
 
@@ -65,12 +79,19 @@ class DetectorScore:
     thresh: float  # of precision, recall and the confusion matrix
     classes: list[ClassScore]
     confusion: list[list[int]] | None = field(repr=False)  # [true][predicted], the last being background
+    best: Threshold | None  # the one with the highest F1 of all classes together
+    f1_curve: list[float] = field(repr=False)  # at F1_THRESHOLDS
+    mistakes: dict[str, int]  # by kind
+    images_with_mistakes: int
+    worst_images: list[ImageMistakes] = field(repr=False, compare=False)
+    suspect_images: list[ImageMistakes] = field(repr=False, compare=False)
 
     def as_json(self) -> dict[str, Any]:
-        fields = asdict(self)
+        fields = asdict(replace(self, worst_images=[], suspect_images=[]))
         for row in fields["classes"]:
             del row["curve"]
-        return fields
+        del fields["suspect_images"]
+        return fields | examples_as_json(self.worst_images, self.suspect_images)
 
 
 class DetectorTally:
@@ -80,6 +101,8 @@ class DetectorTally:
         self.outcomes: list[np.ndarray] = []  # of each image, after NMS within each class, as AP requires
         self.shown: list[np.ndarray] = []  # the same for the detections of `detect`
         self.confusion = np.zeros((len(names) + 1,) * 2, np.int64) if len(names) <= MAX_CLASSES_IN_MATRIX else None
+        self.mistakes = dict.fromkeys(KINDS, 0)
+        self.faulty: list[ImageMistakes] = []
 
     def add(
         self,
@@ -88,10 +111,12 @@ class DetectorTally:
         difficult: np.ndarray,
         crowds: np.ndarray = _NO_CROWDS,
         shown: Candidates | None = None,
+        sample: Sample | None = None,
     ) -> None:
         """Add one image: its detections, best first, and its ground truth as rows of (class, x, y, w, h).
 
-        `shown` are the detections of `detect`, if its NMS differs from the one within each class.
+        `shown` are the detections of `detect`, if its NMS differs from the one within each class. With its
+        `sample`, the image can be listed among the worst.
         """
         ground_truth = ImageGroundTruth.of(boxes, difficult, crowds)
         np.add.at(self.boxes, ground_truth.class_id[~ground_truth.optional], 1)
@@ -100,9 +125,18 @@ class DetectorTally:
         if shown is not None:
             outcomes, overlaps = self._match(shown, ground_truth)
         self.shown.append(outcomes)
+        count = int((outcomes["score"] > self.thresh).sum())
+        confident = (found if shown is None else shown).take(slice(count))
+        correct, ignored = (outcomes[flags][:count] & LEVEL_BITS[0] != 0 for flags in ("correct", "ignored"))
+        mistakes, unseen = find_mistakes(confident, correct, ignored, overlaps, ground_truth)
+        for mistake in mistakes:
+            self.mistakes[mistake.kind] += 1
+        if mistakes and sample:
+            self.faulty.append(ImageMistakes(sample, mistakes, confident.take(correct)))
         if self.confusion is not None:
-            predicted = outcomes["class_id"][outcomes["score"] > self.thresh].tolist()
-            for pair in confusions(predicted, overlaps, ground_truth, len(self.names)):
+            # Every wrong class on an object counts, also if the object was found under its right class too.
+            wrong = [(m.true if m.kind == WRONG_CLASS else -1, m.predicted) for m in mistakes if m.kind != MISSED]
+            for pair in (*((i, i) for i in confident.class_id[correct]), *wrong, *((i, -1) for i in unseen)):
                 self.confusion[pair] += 1
 
     def _match(self, found: Candidates, ground_truth: ImageGroundTruth) -> tuple[np.ndarray, Overlaps]:
@@ -131,7 +165,17 @@ class DetectorTally:
         map50 = fmean([row.ap50 for row in classes if row.ap50 is not None] or [0])
         map50_95 = fmean([row.ap50_95 for row in classes if row.ap50_95 is not None] or [0])
         confusion = None if self.confusion is None else self.confusion.tolist()
-        return DetectorScore(map50, map50_95, len(self.outcomes), self.rule, self.thresh, classes, confusion)
+        correct, scores = _at_level(np.concatenate(self.shown), LEVEL_BITS[0])
+        order, boxes = np.argsort(-scores, kind="stable"), int(self.boxes.sum())
+        return DetectorScore(
+            *(map50, map50_95, len(self.outcomes), self.rule, self.thresh, classes, confusion),
+            best=_best_threshold(correct[order], scores[order], boxes),
+            f1_curve=f1_at(F1_THRESHOLDS, correct, scores, boxes)[0].tolist(),
+            mistakes=dict(self.mistakes),
+            images_with_mistakes=len(self.faulty),
+            worst_images=worst_images(self.faulty),
+            suspect_images=suspect_images(self.faulty),
+        )
 
 
 def _class_score(
@@ -140,12 +184,13 @@ def _class_score(
     correct, scores = _at_level(shown, LEVEL_BITS[0])
     confident = correct[scores > thresh]
     precision = float(confident.mean()) if len(confident) else None
+    counts = (tp := int(confident.sum())), len(confident) - tp, boxes - tp
     if not boxes:
-        return ClassScore(class_id, name, 0, None, None, precision, None)
+        return ClassScore(class_id, name, 0, None, None, precision, None, *counts)
     by_level = [_average_precision(_at_level(outcomes, bit)[0], boxes, rule) for bit in LEVEL_BITS]
-    recall, best = int(confident.sum()) / boxes, _best_threshold(correct, scores, boxes)
+    recall, best = tp / boxes, _best_threshold(correct, scores, boxes)
     curve = precision_at(RECALL_LEVELS, _at_level(outcomes, LEVEL_BITS[0])[0], boxes).tolist()
-    return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, best, curve)
+    return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, *counts, best, curve)
 
 
 def _at_level(outcomes: np.ndarray, bit: int) -> tuple[np.ndarray, np.ndarray]:

@@ -95,24 +95,3 @@ def match_voc(overlaps: Overlaps, detections: int) -> Matches:
         else:
             ignored[detection] = excused | (best.levels if best else 0)
     return correct, ignored
-
-
-def confusions(
-    predicted: list[int], overlaps: Overlaps, truth: ImageGroundTruth, background: int
-) -> list[tuple[int, int]]:
-    """Return (true class, predicted class) pairs at IoU 0.5. Matches within a class are made first."""
-    free, pairs = np.ones(len(truth.box), bool), []
-    left = list(range(len(predicted)))
-    for same_class in (True, False):
-        waiting, left = left, []
-        for detection in waiting:
-            eligible = [o for o in overlaps.get(detection, ()) if free[o.row] and o.is_same_class == same_class]
-            if not eligible:
-                left.append(detection)
-                continue
-            best = max(eligible, key=lambda overlap: (overlap.is_required, overlap.iou))
-            free[best.row] = best.is_crowd
-            if best.is_required:
-                pairs.append((int(truth.class_id[best.row]), predicted[detection]))
-    missed = truth.class_id[free & ~truth.optional].tolist()
-    return pairs + [(background, predicted[i]) for i in left] + [(true, background) for true in missed]

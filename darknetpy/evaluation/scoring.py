@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 
 from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import Dataset, are_numbers, open_dataset
+from darknetpy.data.datasets.discover import discover, has_labels
+from darknetpy.data.datasets.files import find_images
 from darknetpy.data.datasets.holdout import find_split_record, scored_samples
+from darknetpy.data.datasets.idx import find_idx_files
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError, UnreadableError, warn
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
@@ -32,6 +37,18 @@ def evaluate(
     if not isinstance(net, Network):
         raise DarknetError(f"evaluate takes a net, not a {type(net).__name__}; pass darknetpy.load(...)")
     return score_samples(net, *open_for_scoring(net, data, split), rule, thresh)
+
+
+def is_labelled(path: Path, net: Network) -> bool:
+    """Return whether `path` is a labelled dataset for this net, rather than unlabelled images or a video."""
+    if is_video_name(path.name) and not path.is_dir():
+        return False
+    if (path.is_dir() and find_idx_files(path)) or has_labels(path):
+        return True
+    if net.model.is_detector or not path.is_dir():
+        return False
+    in_class_folders = any(image.parent != path for image in find_images(path))
+    return in_class_folders or discover(path, classification=True).names_file is not None
 
 
 def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None) -> tuple[Dataset, list[Sample]]:

@@ -1,7 +1,7 @@
 """Runs a net over labelled images, and counts its correct and wrong predictions."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -41,9 +41,9 @@ def tally_samples(
     known, progress = net.names or names, progress or (lambda done: None)
     all_names = [*known, *(class_name(net, class_id) for class_id in range(len(known), net.model.classes))]
     if not net.model.is_detector:
-        counts, labels = ClassifierTally(all_names), iter(sample.label for sample in samples)
+        counts, rest = ClassifierTally(all_names), iter(samples)
         for scores in class_scores(net, [sample.source for sample in samples], leaves_only=True):
-            counts.add(scores, np.fromiter(labels, np.intp, len(scores)))
+            counts.add(scores, list(islice(rest, len(scores))))
             progress(len(scores))
         return counts
     model, tally = net.model, DetectorTally(all_names, rule, threshold_of(net, thresh))
@@ -56,7 +56,7 @@ def tally_samples(
             best, shown = clipped(per_class_nms(model, found, DEFAULT_NMS, limit).take(slice(total)), size), None
             if model.options.agnostic_nms:
                 shown = clipped(apply_nms(model, found, DEFAULT_NMS, limit).take(slice(total)), size)
-            tally.add(best, sample.boxes, sample.difficult, sample.crowds, shown)
+            tally.add(best, sample.boxes, sample.difficult, sample.crowds, shown, sample)
             if on_detections:
                 on_detections(sample, best, size)
             progress(1)

@@ -13,15 +13,22 @@ MIN_F1 = 0.03  # below this, the hits are luck
 MAX_DETECTIONS_PER_OBJECT = 1.15
 
 
+def f1_at(
+    thresholds: np.ndarray, correct: np.ndarray, scores: np.ndarray, objects: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the F1 at each threshold, and the number of detections above it."""
+    shown, hits = (
+        len(part) - np.searchsorted(np.sort(part), thresholds, "right") for part in (scores, scores[correct])
+    )
+    return 2 * hits / np.maximum(shown + objects, 1), shown
+
+
 def choose_threshold(correct: np.ndarray, scores: np.ndarray, objects: int) -> float:
     """Return the threshold with the best F1, given each detection's score and whether it is correct.
 
     On a few images the F1 curve has spikes and plateaus. Smoothing it picks the middle of the broadest peak.
     """
-    shown, hits = (
-        len(part) - np.searchsorted(np.sort(part), THRESHOLDS, "right") for part in (scores, scores[correct])
-    )
-    f1 = 2 * hits / np.maximum(shown + objects, 1)
+    f1, shown = f1_at(THRESHOLDS, correct, scores, objects)
     allowed = shown <= MAX_DETECTIONS_PER_OBJECT * objects
     allowed[-1] = True
     best = f1[allowed].max()

@@ -1,8 +1,10 @@
 """Loading a network from a cfg and weights, a run folder or the name of a bundled cfg."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Sequence
+from os import PathLike, fspath
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,36 +14,70 @@ from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import RECORD_FILE
 from darknetpy.formats.weights import open_weights
-from darknetpy.inference.predict import Detection, Prediction, classify, detect
+from darknetpy.inference.predict import DEFAULT_NMS, Detection, Prediction, classify
+from darknetpy.inference.predictor import Classes, Predictor
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_settings
 from darknetpy.network.network import Network
 from darknetpy.zoo.catalog import PRETRAINED, keyword_of
 from darknetpy.zoo.pretrained import weights_to_run
 
+if TYPE_CHECKING:
+    from darknetpy.inference.results import Result, Source
+
 
 class Net(Network):
-    """The network that `load` returns. It adds `detect` and `classify`, which take images."""
+    """The network that `load` returns. It adds `detect`, `classify` and `stream`, which take images."""
 
     def detect(
-        self, image: ImageSource, thresh: float | None = None, nms: float = 0.45, *, bgr: bool = False
+        self,
+        image: ImageSource,
+        thresh: float | None = None,
+        nms: float = DEFAULT_NMS,
+        *,
+        bgr: bool = False,
+        classes: Classes | None = None,
+        max_detections: int | None = None,
+        tile: bool | int = False,
     ) -> list[Detection]:
         """Return the objects in an image, highest score first. `thresh` defaults to the cfg's, or else to 0.25.
 
-        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
+        The image is a path, an image file's bytes, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for
+        an array from OpenCV. `classes` are the names or ids to keep. `tile` is True or a tile's width in pixels.
         """
-        return detect(self, _bgr_to_rgb(image) if bgr else image, thresh, nms)
+        predictor = Predictor.of(self, thresh, nms, tile, classes, max_detections)
+        return predictor.detect(_bgr_to_rgb(image) if bgr else image)
+
+    def stream(
+        self,
+        source: "Source | Iterable[Source]",
+        thresh: float | None = None,
+        nms: float = DEFAULT_NMS,
+        *,
+        classes: Classes | None = None,
+        max_detections: int | None = None,
+        tile: bool | int = False,
+    ) -> "Generator[Result, None, None]":
+        """Yield a result for each image and video frame, as they are asked for. The options are those of `detect`.
+
+        A source is an image, a folder, a video, a list file, a stream's address or a camera's number.
+        """
+        from darknetpy.inference.results import stream  # imported late, since one image needs none of it
+
+        is_one = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
+        predictor = Predictor.of(self, thresh, nms, tile, classes, max_detections)
+        return stream(predictor, cast("Iterable[Source]", [source] if is_one else source))
 
     def classify(self, image: ImageSource, top: int = 5, *, bgr: bool = False) -> list[Prediction]:
         """Return an image's most likely classes, highest score first.
 
-        The image is a path, a PIL image or an HWC uint8 array in RGB order. Pass `bgr=True` for an array from OpenCV.
+        The image is given as for `detect`.
         """
         return classify(self, _bgr_to_rgb(image) if bgr else image, top)
 
 
 def load(
-    cfg: str | Path,
+    cfg: str | PathLike[str],
     weights: str | Path | None = None,
     *,
     names: str | Path | Sequence[str] | None = None,
@@ -58,7 +94,7 @@ def load(
     has one name for each class. `precision="mixed"` multiplies in 16 bits where that is faster.
     """
     keyword = keyword_of(weights)
-    path, weights = find_cfg(cfg), None if weights is None or keyword else Path(weights)
+    path, weights = find_cfg(fspath(cfg)), None if weights is None or keyword else Path(weights)
     if weights is None and not keyword and path.parent == Path(cfg):
         weights = best_weights(path.parent)
         _check_trained(weights)

@@ -41,21 +41,27 @@ class Detection(Prediction):
 
     box: tuple[float, float, float, float]
 
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        """The box as (left, top, right, bottom)."""
+        left, top, width, height = self.box
+        return left, top, left + width, top + height
+
     def as_json(self) -> dict[str, Any]:
         return {**super().as_json(), "box": list(self.box)}
 
 
 def detect(net: Network, image: ImageSource, thresh: float | None = None, nms: float = DEFAULT_NMS) -> list[Detection]:
-    ((found, size),) = find_objects(net, [image], threshold_of(net, thresh), _fraction("nms", nms))
+    ((found, size),) = find_objects(net, [image], threshold_of(net, thresh), checked_fraction("nms", nms))
     return as_detections(net, found, size)
 
 
 def threshold_of(net: Network, given: float | None) -> float:
     """Return the score threshold that the user gave, or else the model's own."""
-    return net.model.options.thresh if given is None else _fraction("thresh", given)
+    return net.model.options.thresh if given is None else checked_fraction("thresh", given)
 
 
-def _fraction(name: str, value: float) -> float:
+def checked_fraction(name: str, value: float) -> float:
     if not (isinstance(value, Real) and 0 <= value <= 1):
         raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
     return value

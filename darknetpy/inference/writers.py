@@ -1,19 +1,24 @@
 """Names and writes the output files of `detect`. A user's file is never replaced."""
 
 import os
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import count
+from math import ceil, floor
 from pathlib import Path
 
-from darknetpy.data.datasets.files import absolute
-from darknetpy.data.output_tag import is_replaceable
-from darknetpy.data.video import is_video_name
-from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import atomic_write
-from darknetpy.formats.names import read_names, write_names
-from darknetpy.inference.predict import Detection
+from PIL import Image
 
+from darknetpy.data.drawing import save_image
+from darknetpy.data.images import read_for_display
+from darknetpy.data.output_tag import free_output_path, is_replaceable
+from darknetpy.data.video import is_video_name
+from darknetpy.inference.results import Result
+
+CROPS = "crops"
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)  # Windows reserves these.
 MAX_STEM_BYTES = 200  # a whole file name may have 255
 
 
@@ -38,36 +43,39 @@ def drawn_names(files: Sequence[Path], out: Path) -> Iterator[str]:
         yield name
 
 
-class LabelWriter:
-    """Writes Darknet labels, mirroring the images' subfolders. It keeps existing files, which may have been edited."""
+def safe_name(text: str) -> str:
+    """Return a name that is allowed on every system, and that is neither hidden nor leads out of its folder."""
+    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$', "_", os.fsdecode(os.fsencode(text)[:MAX_STEM_BYTES]))
+    return f"_{name}" if not name or _DEVICE_NAME.match(name) else name
 
-    def __init__(self, folder: Path, given: Sequence[Path], names: Sequence[str]) -> None:
-        self.folder, self.written, self.existing = folder, 0, 0
-        self.name_clashes: list[Path] = []  # such as a.png after a.jpg
-        self._suffixes: dict[str, str] = {}  # by label file, the suffix of its image
-        self._root = Path(os.path.commonpath([absolute(path if path.is_dir() else path.parent) for path in given]))
-        self._names, self._names_file = names, folder / "classes.names"
-        if names and self._names_file.exists() and read_names(self._names_file) != tuple(names):
-            raise DarknetError("the labels here are of other classes; choose another --out", self._names_file)
 
-    def write(self, image: Path, size: tuple[int, int], found: Iterable[Detection]) -> None:
-        path = self.folder / absolute(image).relative_to(self._root).with_suffix(".txt")
-        if self._suffixes.setdefault(str(path), sys.intern(image.suffix)) != image.suffix:
-            self.name_clashes.append(image)
+class CropWriter:
+    """Saves each detection as an image, in a folder for its class. Such folders are a classifier's dataset."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._stem = folder, ""
+        self._uses: Counter[str] = Counter()  # of each stem, since different folders may hold the same name
+
+    def write(self, result: Result) -> None:
+        if not result.frame:
+            source = result.source
+            stem = safe_name(source.stem) if isinstance(source, Path) else live_stem(str(source))
+            self._uses[stem.casefold()] += 1
+            self._stem = stem if (uses := self._uses[stem.casefold()]) == 1 else f"{stem}({uses})"
+        if not result.detections:
             return
-        if os.path.lexists(path):
-            self.existing += 1
-            return
-        if self._names and not os.path.lexists(self._names_file):
-            write_names(self._names_file, self._names)
-        with atomic_write(path) as file:
-            file.write("".join(_line(detection, *size) for detection in found).encode())
-        self.written += 1
+        picture = Image.fromarray(read_for_display(result.image))
+        frame = "" if result.frame is None else f"-frame{result.frame}"
+        for number, found in enumerate(result.detections, 1):
+            left, top, right, bottom = found.corners
+            crop = picture.crop(
+                (floor(left), floor(top), min(ceil(right), picture.width), min(ceil(bottom), picture.height))
+            )
+            save_image(
+                crop, free_output_path(self.folder / safe_name(found.name) / f"{self._stem}{frame}-{number}.jpg")
+            )
 
 
-def _line(detection: Detection, width: int, height: int) -> str:
-    """Return the detection's line in a label file, or "" if its box is outside the image."""
-    x, y, w, h = detection.box
-    left, top, right, bottom = max(x / width, 0), max(y / height, 0), min((x + w) / width, 1), min((y + h) / height, 1)
-    values = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
-    return f"{detection.class_id} {' '.join(f'{value:.6f}' for value in values)}\n" if min(values[2:]) > 1e-5 else ""
+def live_stem(name: str) -> str:
+    """What a camera saw cannot be seen again, so the names of its files have the time, and replace no others."""
+    return f"{safe_name(name.split('://')[-1])}-{datetime.now():%Y%m%d-%H%M%S}"

@@ -1,15 +1,12 @@
 """Deferring Ctrl-C, SIGTERM and SIGHUP to a point between steps, where the run can be saved."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import FrameType
 
+from darknetpy.signals import handling_stop_signals
 from darknetpy.training.distributed.communicator import Ranks
-
-TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 class Interrupted(KeyboardInterrupt):
@@ -23,32 +20,15 @@ class Interrupted(KeyboardInterrupt):
         return f"stopped at step {self.update} and saved in {self.folder}"
 
 
-@contextmanager
-def handling(number: int, handler: signal.Handlers | Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():  # only the main thread receives signals
-        yield
-        return
-    previous = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, previous)
-
-
 class Interrupts:
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
         self.received = 0  # the number of the first signal
         self._allowed = False
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Record signals without acting on them. A signal that is ignored, as under nohup, stays ignored."""
-        wanted = [number for number in TERMINATING if signal.getsignal(number) not in (signal.SIG_IGN, None)]
-        with ExitStack() as stack:
-            for number in (signal.SIGINT, *wanted):
-                stack.enter_context(handling(number, self._receive))
-            yield
+    def held(self) -> AbstractContextManager[None]:
+        """Record signals without acting on them."""
+        return handling_stop_signals(self._receive)
 
     @contextmanager
     def allowed(self) -> Iterator[None]:

@@ -72,23 +72,32 @@ def train(
     overrides: Mapping[str, object] | None = None,
     seed: int = 0,
     dialect: str | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    resume: PathName | None = None,
+    progress: Callable[[Progress], object] | None = None,
 ) -> Run:
     """Train as `darknetpy train` does: `train(data)` fine-tunes the default model, and `train(cfg, data)` any cfg.
 
-    `overrides` has the form {"net.batch": 16}.
+    `overrides` has the form {"net.batch": 16}. `train(resume=folder)` goes on with a stopped run. `progress` is called
+    after a step, up to 40 times a second.
     """
     cfg, data = (None, cfg) if data is None else (cfg, data)
-    if data is None:
-        raise DarknetError("train needs a dataset; call train(data) or train(cfg, data)")
+    settings = data, weights, out, max_batches, epochs, minutes, recipe, overrides, seed or None, dialect, precision
+    if resume is not None and any(value is not None for value in settings):
+        raise DarknetError("resume takes its settings from the run folder; give only device, threads and progress")
     limit = Limit(max_batches, epochs, minutes)
     if precision is not None:
         overrides = {**(overrides or {}), "net.precision": precision}
     try:
         with joined() as ranks:
-            return Launcher(device, threads, ranks=ranks).start(
+            launcher = Launcher(device, threads, progress or (lambda _: None), ranks=ranks)
+            if resume is not None:
+                return launcher.resume(resume)
+            if data is None:
+                raise DarknetError("train needs a dataset; call train(data) or train(cfg, data)")
+            return launcher.start(
                 cfg,
                 data,
                 limit,
@@ -199,7 +208,7 @@ class Launcher:
                 log.info("\n  ".join([f"Adapted {path.name} to this run and saved it as {folder.cfg}:", *recipe.notes]))
             return self._run(folder, checkpoints, recipe.dataset)
 
-    def resume(self, path: PathName) -> None:
+    def resume(self, path: PathName) -> Run:
         folder, ranks = RunFolder(Path(path)), self.ranks
         if ranks.is_root and not folder.holds_run:
             with suppress(OSError), folder.path.open("rb") as file:
@@ -210,7 +219,7 @@ class Launcher:
             record = read_record(folder.record, folder.restart_hint(folder.last))
             if record.finished:
                 log.info(f"{folder.path} has already finished; to train further, {folder.restart_hint(folder.last)}")
-                return
+                return Run(folder.path, record.update, next(iter(record.best_scores), 0.0))
             check_files(folder, record)
             record.device, record.threads = self.device or record.device, self.threads or record.threads
             resources = resources_of(ranks, record.device, record.threads)
@@ -233,7 +242,7 @@ class Launcher:
             check_data(folder, record, dataset)
             check_same_run(ranks, trainer.net, record)
             log.info(f"Resuming {folder.path} at step {trainer.update}")
-            self._run(folder, Checkpoints(trainer, record, metrics, splits), dataset)
+            return self._run(folder, Checkpoints(trainer, record, metrics, splits), dataset)
 
     def _run(self, folder: RunFolder, checkpoints: Checkpoints, dataset: Dataset) -> Run:
         trainer, record, ranks = checkpoints.trainer, checkpoints.record, self.ranks

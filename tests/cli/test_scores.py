@@ -77,4 +77,4 @@ def test_a_classifier_gets_its_matrix_and_json_alone_draws_nothing(cli, classifi
     cli("test", classifier / "run", classifier / "data", "--json", "-")
     assert not list(Path().iterdir())
     cli("test", classifier / "run", classifier / "data", "--out", "charts")
-    assert [path.name for path in Path("charts").iterdir()] == ["confusion.png"]
+    assert {path.name for path in Path("charts").iterdir()} == {"confusion.png", "report.html"}

@@ -83,7 +83,7 @@ def test_charts_are_tagged_and_replace_only_our_own(cli, detector):
         assert cli("info", "lenet5", "--plot", "ours.png").exit_code == 0
     assert theirs.items() <= files().items()
     ours = {path.name for path in files() if is_our_output(path)}
-    assert ours == {"confusion-2.png", "precision-recall.png", "label-sheet-2.jpg", "ours.png"}
+    assert ours == {"confusion-2.png", "precision-recall.png", "f1.png", "report.html", "label-sheet-2.jpg", "ours.png"}
     assert is_our_output(detector / "run/chart.png")
 
 

@@ -1,12 +1,9 @@
 """`detector demo`, on a file and on a stream that is served on the loopback interface."""
 
-import io
 import json
-import threading
+import signal
 import time
-from contextlib import contextmanager
 from fractions import Fraction
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import av
@@ -15,10 +12,11 @@ import pytest
 from PIL import Image
 
 from darknetpy.darknet import demo
-from darknetpy.data.live import without_secrets
 from darknetpy.data.video import writing_video
 from darknetpy.errors import UnreadableError
+from darknetpy.formats.addresses import without_secrets
 from tests.darknet.conftest import run
+from tests.streams import camera
 
 DEMO = "detector demo data/obj.data net.cfg backup/net_final.weights"
 
@@ -37,29 +35,6 @@ def video(project):
     with writing_video(Path("test.mp4"), Fraction(10)) as writer:
         for number in range(6):
             writer.add(np.asarray(picture()), number / 10)
-
-
-@contextmanager
-def camera(frames):
-    """Serve motion JPEG, as a phone's webcam app does."""
-    picture().save(jpeg := io.BytesIO(), "JPEG")
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if "video" in self.path else 401)
-            self.send_header("Content-Type", "multipart/x-mixed-replace;boundary=frame")
-            self.end_headers()
-            for _ in range(frames if "video" in self.path else 0):
-                head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg.getvalue())
-                self.wfile.write(head + jpeg.getvalue() + b"\r\n")
-
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://admin:secret@127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.mark.parametrize("name", ["res.avi", "res.mp4", "res.mkv", "res.mov"])
@@ -89,7 +64,7 @@ def test_an_early_end_leaves_whole_files(video, monkeypatch, error, status):
 def test_a_stream_drops_frames_and_hides_its_password(project, monkeypatch):
     shown_objects = demo.shown_objects
     monkeypatch.setattr(demo, "shown_objects", lambda *arguments: time.sleep(0.1) or shown_objects(*arguments))
-    with camera(200) as address:
+    with camera(picture(), 200) as address:
         result, refused = run(DEMO, f"{address}/video?key=secret"), run(DEMO, f"{address}/other", status=1)
     assert 0 < result.stdout.count("green: ") < 100
     assert "401" in refused.stderr and "secret" not in result.output + refused.output
@@ -107,6 +82,29 @@ def test_a_stream_drops_frames_and_hides_its_password(project, monkeypatch):
 )
 def test_addresses_are_shown_without_secrets(address):
     assert "cret" not in without_secrets(address) and "me:" not in without_secrets(address)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{DEMO} srt://cam?passphrase=secret",
+        f"{DEMO} -c rtsp://me:secret@cam",
+        f"{DEMO} -src=rtsp://me:secret@cam",
+        "detector demo data/obj.data net.cfg rtsp://me:secret@cam",
+        "detect data/obj.data net.cfg x.weights rtsp://me:secret@cam",
+        "detect net.cfg rtsp://me:secret@cam a.jpg",
+        "detect rtsp://me:secret@cam net.cfg a.jpg",
+        "test net.cfg backup/net_final.weights rtsp://me:secret@cam",
+    ],
+)
+def test_an_address_in_the_wrong_place_is_refused_without_its_password(project, line):
+    assert "secret" not in run(line, status=2).output
+
+
+def test_sigterm_leaves_whole_files(video, monkeypatch):
+    monkeypatch.setattr(demo, "show", lambda text: "FPS" in text and signal.raise_signal(signal.SIGTERM))
+    run(DEMO, "test.mp4", "-out_filename", "res.avi", "-json_file_output", "r.json", status=143)
+    assert frames_in("res.avi") == len(json.loads(Path("r.json").read_text())) == 1
 
 
 def test_a_camera_that_is_not_there(project):

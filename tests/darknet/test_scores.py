@@ -61,7 +61,7 @@ def test_valid_writes_voc_and_coco_results_without_labels(project):
         label.unlink()
     Path("data/obj.names").write_text("red\n../green\nblue\n")
     run(f"detector valid {FILES}")
-    rows = np.loadtxt("results/comp4_det_test_.._green.txt")
+    rows = np.loadtxt("results/comp4_det_test__._green.txt")
     _, score, *corners = rows[rows[:, 0] == 25][0]
     np.testing.assert_allclose(corners, np.array([x - 7.5, y - 6, x + 7.5, y + 6]) + 1, atol=3)
     add_setting("eval = coco")

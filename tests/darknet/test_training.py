@@ -82,6 +82,27 @@ def test_a_new_run_moves_the_earlier_weights_aside(project, start):
     assert {file.stem for file in Path("backup").glob("*.weights")} == {"net_last", "net_final", "net_v2_last"}
 
 
+def test_the_weights_that_a_run_starts_from_stay_where_they_are(project):
+    set_length(2)
+    for _ in range(2):
+        run(TRAIN, "backup/net_best.weights", "-clear")
+
+
+def test_fine_tuning_on_other_labels_keeps_the_earlier_best(project):
+    earlier = contents()
+    for label in Path("data/obj").rglob("*.txt"):
+        label.write_text(f"{(int(label.read_text()[0]) + 1) % 3}{label.read_text()[1:]}")
+    set_length(1100)
+    assert "New best" in run(TRAIN, "backup/net_best.weights", "-map").stdout
+    assert earlier < contents()
+
+
+def test_a_damaged_optimizer_state_is_a_warning(project):
+    Path("backup/net_state/solver.npz").write_bytes(b"PK")
+    set_length(1001)
+    assert "solver.npz: this file is missing or damaged" in run(TRAIN, "backup/net_last.weights").stderr
+
+
 def test_going_on_from_a_numbered_file_keeps_the_later_ones(project):
     with Path("data/obj.data").open("a") as file:
         file.write("saveweights = 2\n")

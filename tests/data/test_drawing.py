@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.drawing import draw_boxes, draw_captions
+from darknetpy.data.drawing import Box, draw_boxes, draw_captions
 from darknetpy.data.images import read_image
 from darknetpy.data.synthetic import draw_samples
 from darknetpy.errors import DarknetError
@@ -59,7 +59,7 @@ def test_sample_leaves_a_users_files_alone(tmp_path, target, cause):
 
 
 def detection(box, name="cat"):
-    return 1, f"{name} 50%", box
+    return Box(1, name, box, " 50%")
 
 
 def test_a_box_is_drawn_where_it_is_on_a_copy():
@@ -71,8 +71,17 @@ def test_a_box_is_drawn_where_it_is_on_a_copy():
 
 
 @pytest.mark.parametrize("box", [(-50, -50, 1e30, 1e30), (500, 500, 0, 0), (-np.inf, 0, np.inf, 5), (np.nan,) * 4])
-def test_wild_boxes_and_names_still_get_a_caption(box):
+def test_wild_boxes_and_names_are_still_drawn(box):
     assert np.asarray(draw_boxes(np.zeros((20, 20, 3), np.uint8), [detection(box, "猫\n\0" * 999)])).any()
+
+
+@pytest.mark.parametrize("side", [6, 20, 60, 200])
+def test_a_caption_is_sized_to_its_box_and_hides_no_outline(side):
+    image, neighbour = np.zeros((1000, 1000, 3), np.uint8), Box(0, "", (400, 390, 5, 5))
+    drawn = np.asarray(draw_boxes(image, [neighbour, detection((400, 400, side, side), "jellyfish")]))
+    columns = np.flatnonzero(drawn.any(axis=(0, 2)))
+    assert columns.max() - columns.min() <= 1.5 * side + 1 and drawn[396:400].any() == (side > 6)
+    assert (drawn[390, 400:405] == np.asarray(draw_boxes(image, [neighbour]))[390, 400:405]).all()
 
 
 def test_captions_are_stacked_in_the_corner():

@@ -106,4 +106,4 @@ def test_the_confusion_matrix():
     truths = np.array([(0, *place) for place in places[:4]], np.float32)
     guesses = [(1, 0.9, *places[0]), (0, 0.5, *places[0]), (1, 0.9, *places[1]), (0, 0.1, *places[2])]
     image = candidates([*guesses, (0, 0.9, *places[3]), (2, 0.9, *places[4])]), truths, np.arange(4) == 3
-    assert score_of([image]).confusion == [[1, 1, 0, 0, 1], *[[0] * 5] * 3, [0, 1, 1, 0, 0]]
+    assert score_of([image]).confusion == [[1, 2, 0, 0, 1], *[[0] * 5] * 3, [0, 0, 1, 0, 0]]

@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from darknetpy import DarknetError, evaluate, load
+from darknetpy.data.datasets.sample import Sample
 from darknetpy.evaluation.classifiers import ClassifierTally
 from tests.layers.heads.fixed import colour_classifier, constant_detector
 
@@ -34,7 +36,7 @@ def test_a_detector(tmp_path, monkeypatch):
     dog = {"class_id": 1, "name": "dog", "boxes": 3, "ap50": 1, "ap50_95": 0.3, "precision": None, "recall": 0}
     row = json.loads(json.dumps(score.as_json()))["classes"][1]
     assert row.pop("best") == pytest.approx({"thresh": 0.0525, "precision": 1, "recall": 1, "f1": 1})
-    assert row == pytest.approx(dog)
+    assert row == pytest.approx(dog | {"tp": 0, "fp": 0, "fn": 3})
 
 
 def test_detections_on_a_background_image_are_false(tmp_path):
@@ -95,6 +97,6 @@ def test_a_classifier(tmp_path, monkeypatch):
 @pytest.mark.parametrize("scores", [-np.arange(2000), np.ones(2000), np.full(2000, np.nan)])
 def test_ties_earn_nothing_and_many_classes_get_no_matrix(scores):
     tally = ClassifierTally([str(class_id) for class_id in range(2000)])
-    tally.add(np.tile(scores, (4, 1)), np.array([0, 4, 5, 1999]))
+    tally.add(np.tile(scores, (4, 1)), [Sample(Path(), label=label) for label in (0, 4, 5, 1999)])
     score = tally.score()
     assert (score.top1, score.top5, score.confusion) == (0.25, 0.5, None)

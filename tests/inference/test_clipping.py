@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from darknetpy.cli.detect import predict_and_report
+from darknetpy.cli.detect_outputs import Outputs, predict_and_report
 from darknetpy.inference.predict import as_detections, find_objects, pixel_boxes
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.tiling import find_in_tiles
@@ -23,7 +23,9 @@ def test_users_and_scores_get_the_same_clipped_box(tmp_path):
 def test_json_and_saved_labels_are_clipped(tmp_path):
     net, image = constant_detector(tmp_path, [(0.1, 0.9, 0.4, 0.4, 1, 1, 0)]), tmp_path / "a.png"
     Image.fromarray(IMAGE).save(image)
-    predict_and_report(Predictor(net), [image], tmp_path / "out", str(tmp_path / "found.json"), save_labels=True)
+    predict_and_report(
+        Predictor(net), [image], Outputs(tmp_path / "out", json=str(tmp_path / "found.json"), labels=True)
+    )
     (result,) = json.loads((tmp_path / "found.json").read_text())
     assert result["detections"][0]["box"] == pytest.approx((0, 70, 60, 30))
     assert np.loadtxt(tmp_path / "out/labels/a.txt") == pytest.approx((0, 0.15, 0.85, 0.3, 0.3))

@@ -13,6 +13,7 @@ from darknetpy.errors import DarknetError, log
 from darknetpy.formats.run_files import CFG_FILE, CHART_FILE, NAMES_FILE, RECORD_FILE
 
 LABELS = "labels"
+PREDICTED_YAML = "data.yaml"
 IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
@@ -118,11 +119,21 @@ def _own_output(is_folder: dict[str, bool], current: Path, is_top: bool) -> set[
     """Find the files of a run, and labels that `detect` predicted, which could be mistaken for ground truth."""
     if is_folder.keys() >= _RUN_FILES:
         return _RUN_FILES_LIKE_DATA if is_top else {name for name in is_folder if not is_folder[name]}
+    if not is_top and PREDICTED_YAML in is_folder and is_predicted_dataset(current):
+        log.info(
+            f"{current} is left out, as a model labelled it; once you have checked it, delete its {PREDICTED_YAML}"
+        )
+        return set(is_folder)
     if is_top or [name for name in is_folder if is_folder[name]] != [LABELS]:
         return set()
     images = [current / name for name in is_folder if is_image_name(name)]
     is_ours = all(map(is_our_output, images)) if images else is_file(current / LABELS / "classes.names")
     return {LABELS} if is_ours or (not images and current.name == "predictions") else set()
+
+
+def is_predicted_dataset(folder: Path) -> bool:
+    """Tell whether `detect --save-labels` wrote this dataset."""
+    return is_our_output(folder / PREDICTED_YAML)
 
 
 def composed(name: str) -> str:

@@ -17,6 +17,7 @@ import numpy as np
 
 from darknetpy.errors import DarknetError, UnreadableError, log
 from darknetpy.extras import needing
+from darknetpy.signals import handling
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.distributed.environment import (
     end_other_machines_at_exit,
@@ -24,7 +25,7 @@ from darknetpy.training.distributed.environment import (
     launched_processes,
     leave_unless_first_on_machine,
 )
-from darknetpy.training.interrupts import Interrupted, handling
+from darknetpy.training.interrupts import Interrupted
 
 MAX_REPORT = 1 << 16  # bytes
 FAILED, INTERRUPTED = 1, 130

@@ -1,5 +1,6 @@
 """The `check` command: everything that `train` does before its first step, with the problems collected."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,13 +25,20 @@ from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.overrides import apply_overrides, naming_overrides
 from darknetpy.training.recipe.prepare import adapt_to_data, draft_of, open_for
 
+PathName = str | os.PathLike[str]
+
 
 @dataclass
 class Findings:
     problems: list[Problem] = field(default_factory=list)
-    dataset: Dataset | None = None  # None if it could not be read
-    model: Model | None = None  # as adapted to the dataset; None if the cfg has an error
+    dataset: Dataset | None = field(default=None, repr=False)  # None if it could not be read
+    model: Model | None = field(default=None, repr=False)  # as adapted; None if the cfg has an error
     changes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Whether training can start. There may still be warnings."""
+        return not any(problem.is_error for problem in self.problems)
 
     def as_json(self) -> dict[str, Any]:
         dataset, whole = self.dataset, {"images": 0, "boxes": 0, "dropped_boxes": 0, "background_images": 0}
@@ -44,7 +52,20 @@ class Findings:
         }
 
 
-def check(cfg_name: str | None, data: Path, overrides: Mapping[str, object], dialect: str | None) -> Findings:
+def check(
+    cfg: PathName,
+    data: PathName | None = None,
+    *,
+    overrides: Mapping[str, object] | None = None,
+    dialect: str | None = None,
+) -> Findings:
+    """Look for problems as `darknetpy check` does: `check(data)` for the default model, or `check(cfg, data)`."""
+    return _check(
+        None if data is None else os.fspath(cfg), Path(cfg if data is None else data), overrides or {}, dialect
+    )
+
+
+def _check(cfg_name: str | None, data: Path, overrides: Mapping[str, object], dialect: str | None) -> Findings:
     found = Findings()
     with collecting() as problems:
         cfg = read_cfg(default_cfg(data) if cfg_name is None else find_cfg(cfg_name))

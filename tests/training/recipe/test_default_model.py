@@ -51,9 +51,9 @@ def test_sizes_follow_the_images_and_their_objects(tmp_path, sizes, box, expecte
         (folder := tmp_path / ("train" if number < 2 else "valid")).mkdir(exist_ok=True)
         Image.new("L", sizes[number % len(sizes)], 60 * number).save(folder / f"{number}.jpg")
         (folder / f"{number}.txt").write_text(f"0 0.5 0.5 {box} {box}")
-    options = check(None, tmp_path, {}, None).model.options
+    options = check(tmp_path).model.options
     assert (options.width, options.height, options.train_crop) == expected
-    assert check(None, tmp_path, {"net.width": 96, "net.height": 96}, None).model.options.train_crop == 96
+    assert check(tmp_path, overrides={"net.width": 96, "net.height": 96}).model.options.train_crop == 96
 
 
 @pytest.mark.parametrize("name", FAST_BY_DEFAULT)

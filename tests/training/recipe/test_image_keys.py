@@ -12,6 +12,7 @@ from darknetpy.converters.onnx.metadata import describe
 from darknetpy.data.drawing import label_sheet
 from darknetpy.inference.load import Net
 from darknetpy.inference.predictor import Predictor
+from darknetpy.inference.results import results_of
 from darknetpy.network.inputs import preprocess
 from darknetpy.network.model_files import find_cfg
 from darknetpy.network.network import Network
@@ -130,7 +131,11 @@ def test_a_bad_range_is_refused(text):
 def test_drawings_show_the_image(tmp_path, pixels):
     recipe = recipe_for(tmp_path, pixels.repeat(8, axis=0).repeat(8, axis=1))
     sample = recipe.dataset.split("train")[0]
-    list(Predictor(Net(model_of(*LAYERS, net=NET))).results([sample.image], tmp_path / "out"))
+    list(
+        results_of(
+            Predictor(Net(model_of(*LAYERS, net=NET))), sample.image, tmp_path / "out" / f"{sample.image.stem}.jpg"
+        )
+    )
     for drawn in (Image.open(tmp_path / "out/0.jpg"), label_sheet([sample], ["cat", "dog"])):
         assert np.ptp(np.asarray(drawn.resize((16, 16)))[5:15, 1:15]) > 120
 
