@@ -61,7 +61,7 @@ def _curves(score: DetectorScore) -> Figure:
     mean = np.mean([row.curve for row in rows] or [[0.0] * len(RECALL_LEVELS)], axis=0)
     axes.plot(RECALL_LEVELS, mean, "k", linewidth=2.5, label=f"{score.map50:.3f}  all classes")
     axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="recall", ylabel="precision")
-    axes.set_title("Precision and recall at IoU 0.5; a dot marks the best threshold", loc="left")
+    axes.set_title("Precision and recall at IoU 0.5; a dot marks detect at its best threshold", loc="left")
     axes.grid(alpha=0.3)
     figure.legend(title="AP@0.5", loc="outside right upper", frameon=False, ncols=columns)
     return figure

@@ -92,7 +92,7 @@ def train(
         overrides = {**(overrides or {}), "net.precision": precision}
     try:
         with joined() as ranks:
-            launcher = Launcher(device, threads, progress or (lambda _: None), ranks=ranks)
+            launcher = Launcher(device, threads, report=progress or (lambda _: None), ranks=ranks)
             if resume is not None:
                 return launcher.resume(resume)
             if data is None:

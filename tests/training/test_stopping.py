@@ -81,9 +81,8 @@ def test_any_other_failure_saves_the_run_too(tmp_path, boxes, run, monkeypatch, 
             raise error
 
     monkeypatch.setattr("darknetpy.training.loop.SECONDS_BETWEEN_REPORTS", 0)
-    monkeypatch.setattr("darknetpy.training.launch.Launcher", lambda *a, **k: Launcher(*a, report=report, **k))
     with pytest.raises(error):
-        darknetpy.train(write_cfg(tmp_path), boxes, out=run)
+        darknetpy.train(write_cfg(tmp_path), boxes, out=run, progress=report)
     assert (last_net(run).seen, len(metrics(run))) == (12, 3)
 
 
