@@ -1,4 +1,7 @@
-"""The clock that times a run. It stands still during work that is done once for all runs, such as a download."""
+"""The clock that times a run. It stands still during work that is done once for all runs, such as a download.
+
+It is not `time.monotonic`, which on Windows before Python 3.13 ticks every 15.6 ms, longer than a small net's step.
+"""
 
 import threading
 import time
@@ -12,9 +15,9 @@ _stopped_at = 0.0
 
 
 def now() -> float:
-    """Return seconds from an arbitrary start, like `time.monotonic`, but without the pauses."""
+    """Return seconds from an arbitrary start, like `time.perf_counter`, but without the pauses."""
     with _lock:
-        return (_stopped_at if _pauses else time.monotonic()) - _behind
+        return (_stopped_at if _pauses else time.perf_counter()) - _behind
 
 
 @contextmanager
@@ -22,7 +25,7 @@ def paused() -> Iterator[None]:
     global _pauses, _behind, _stopped_at
     with _lock:
         if not _pauses:
-            _stopped_at = time.monotonic()
+            _stopped_at = time.perf_counter()
         _pauses += 1
     try:
         yield
@@ -30,4 +33,4 @@ def paused() -> Iterator[None]:
         with _lock:
             _pauses -= 1
             if not _pauses:
-                _behind += time.monotonic() - _stopped_at
+                _behind += time.perf_counter() - _stopped_at

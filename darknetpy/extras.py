@@ -12,5 +12,5 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        remedy = f"in darknetpy's source folder, run: pip install '.[{extra}]'"
+        remedy = f'in darknetpy\'s source folder, run: pip install ".[{extra}]"'
         raise DarknetError(f"{purpose} needs the {extra} extra, and {error.name} is missing; {remedy}") from None

@@ -1,14 +1,16 @@
-"""Device names, and the machine's cores and memory. The command line uses this before NumPy is loaded."""
+"""Device names, and the machine's cores, memory and shell. The command line uses this before NumPy is loaded."""
 
+import ctypes
 import math
 import os
 import re
+import shlex
+import sys
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
 
 CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
-ASSUMED_MEMORY = 8 << 30
 MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -37,8 +39,26 @@ def usable_cores() -> int:
 
 
 def machine_memory() -> int:
-    if not hasattr(os, "sysconf"):  # Windows
-        return ASSUMED_MEMORY
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(
+            64
+        )  # MEMORYSTATUSEX: its own size in the first word, and the total in the second
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = MEMORY_LIMIT.read_text().strip() if MEMORY_LIMIT.exists() else "max"
     return memory if limit == "max" else min(memory, int(limit))
+
+
+def command_line(*words: object) -> str:
+    """Return a darknetpy command for the user to paste into this system's shell."""
+    texts = ["darknetpy", *map(str, words)]
+    return " ".join(map(_quoted_for_cmd, texts)) if sys.platform == "win32" else shlex.join(texts)
+
+
+def _quoted_for_cmd(word: str) -> str:
+    """cmd.exe keeps single quotes. It expands %NAME% even inside double ones, so each % is escaped between them."""
+    if re.fullmatch(r"[\w./\\:=+-]+", word):
+        return word
+    parts = (re.sub(r"(\\+)$", r"\1\1", part).replace('"', '""') for part in word.split("%"))
+    return "^%".join(f'"{part}"' for part in parts)

@@ -7,7 +7,7 @@ from darknetpy import clock
 
 def test_overlapping_pauses_count_once_and_end_on_an_error(monkeypatch):
     seconds = [0.0]
-    monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
+    monkeypatch.setattr(time, "perf_counter", lambda: seconds[0])
     began = clock.now()
     with pytest.raises(OSError, match="cut"), clock.paused():
         seconds[0] += 10

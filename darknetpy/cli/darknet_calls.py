@@ -1,12 +1,12 @@
 """Recognising a command line that was written for C Darknet, which `darknet/commands.py` then runs."""
 
-import shlex
 from pathlib import Path
 
 import click
 
 from darknetpy.cli.options import WEIGHTS_SUFFIXES
 from darknetpy.formats.addresses import may_be_address
+from darknetpy.system import command_line
 
 DARKNET_ONLY = ("detector", "classifier", "partial")
 GLOBAL_FLAGS = {"-i": 2, "-nogpu": 1}  # each with its number of words
@@ -46,5 +46,5 @@ def check_argument_order(args: list[str]) -> None:
         else:
             ours = ["test", cfg, *(weights or ["WEIGHTS"]), data]
         theirs = ["detector", "train" if command == "train" else "test", data, cfg, *rest]
-        lines = [shlex.join(["darknetpy", *words]) for words in (ours, theirs)]
+        lines = [command_line(*words) for words in (ours, theirs)]
         raise click.UsageError("The cfg comes first:\n  {}\nOr keep Darknet's order and flags:\n  {}".format(*lines))

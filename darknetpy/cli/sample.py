@@ -1,9 +1,9 @@
-import shlex
 from pathlib import Path
 
 import click
 
 from darknetpy.cli.messages import say
+from darknetpy.system import command_line
 
 
 @click.command(short_help="Generate a small labelled dataset for a first training run.")
@@ -13,5 +13,5 @@ def sample(folder: Path) -> None:
     from darknetpy.data.synthetic import draw_samples
 
     images = draw_samples(folder)
-    command = shlex.join(["darknetpy", "train", "yolov1-tiny", str(folder), "--minutes", "3"])
+    command = command_line("train", "yolov1-tiny", folder, "--minutes", 3)
     say(f"Drew {images} labelled images in {folder}. To train on them:\n  {command}")

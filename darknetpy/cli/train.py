@@ -1,6 +1,5 @@
 """The `darknetpy train` command."""
 
-import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from darknetpy import clock
 from darknetpy.cli.messages import say
 from darknetpy.cli.options import Number, net_options, overrides_option, precision_option
 from darknetpy.errors import DarknetError
+from darknetpy.system import command_line
 
 LIMITS = ("max_batches", "epochs", "minutes")
 NET_KEYS = ("patience", "precision")  # options that set the [net] key of the same name
@@ -122,4 +122,4 @@ def _check_usage(ctx: click.Context) -> None:
 
 
 def _resume_command(folder: Path) -> str:
-    return shlex.join(["darknetpy", "train", "--resume", str(folder)])
+    return command_line("train", "--resume", folder)

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, log, warn
-from darknetpy.formats.atomic import atomic_commit, atomic_write
+from darknetpy.formats.atomic import atomic_commit, atomic_write, when_free
 from darknetpy.training.run.checkpoint import load_solver, save_solver
 from darknetpy.training.run.checksums import file_checksum
 from darknetpy.training.run.folder import RunFolder
@@ -44,7 +44,7 @@ class Backup:
         try:
             with self.state.owned():
                 if self.state.last.exists():
-                    self.state.last.replace(self.last)
+                    when_free(self.state.last.replace, self.last)
                 yield
         finally:
             with suppress(OSError):
@@ -87,7 +87,7 @@ class Backup:
             metrics.stage(self.state.metrics, staged.metrics)
             with atomic_write(path / CHECKSUM_FILE) as file:
                 file.write(b"\n".join(_checksums(staged.last, staged.solver)))
-        self.state.last.replace(self.last)
+        when_free(self.state.last.replace, self.last)
         log.info(f"Saving weights to {self.last}")
 
     def save(self, trainer: Trainer, path: Path) -> None:
@@ -117,7 +117,7 @@ class Backup:
                 with atomic_write(target) as copy, file.open("rb") as original:
                     shutil.copyfileobj(original, copy)
             else:
-                file.rename(target)
+                when_free(file.rename, target)
         self._outdated = []
         log.info(f"Kept {len(files)} earlier file(s), which this run would replace, in {self._earlier}")
 

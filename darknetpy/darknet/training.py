@@ -65,7 +65,7 @@ def train(data: Path, cfg: Path, weights: Path | None, is_detector: bool, flags:
             run.resume(weights)
         else:
             backup.start_anew(weights)
-        run.train(dataset.split("train"))
+        run.train(dataset.split("train"), resources.device)
 
 
 class _Run:
@@ -101,13 +101,13 @@ class _Run:
             log.info(f"The score to beat is {self.best:f}, that of {self.backup.best}")
             self.best = math.nextafter(self.best, math.inf)  # Within a run, as in Darknet, the later one wins a tie.
 
-    def train(self, samples: Sequence[Sample]) -> None:
+    def train(self, samples: Sequence[Sample], device: str) -> None:
         trainer, options, sizes = self.trainer, self.options, InputSizes(self.net.model, SEED)
         trainer.seed(SEED)
         trainer.reserve(*sizes.largest())
         show(printable(self.backup.name))
         show(f"Learning Rate: {options.learning_rate:g}, Momentum: {options.momentum:g}, Decay: {options.decay:g}")
-        with open_loader(samples, sizes, self.net.seen, Ranks()) as loader, self._interrupts.held():
+        with open_loader(samples, sizes, self.net.seen, Ranks(), device) as loader, self._interrupts.held():
             validator = Validator(self.net, loader, [], Ranks())
             try:
                 while trainer.updates_left > 0:

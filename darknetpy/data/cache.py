@@ -1,6 +1,9 @@
 """Decodes every image once before training, and keeps as many in memory as the budget allows."""
 
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +13,9 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader, check_channels, decode, read_image
 from darknetpy.diagnostics import report_each
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import MEGABYTE
+from darknetpy.system import usable_cores
 
-BUDGET_MB = 512
+_FILES_PER_JOB = 16
 _MEAN_GRID = 32  # the mean colour is estimated from about this many rows and columns
 _OVERHEAD_BYTES = 700  # the Python objects of one entry, which are larger than a thumbnail's pixels
 
@@ -25,13 +28,17 @@ class CachedImage(NamedTuple):
 class ImageCache:
     """Filled once and never changed, so it is thread-safe. With shuffled epochs, eviction would not add hits."""
 
-    def __init__(self, samples: Sequence[Sample], reader: ImageReader, budget_mb: int = BUDGET_MB) -> None:
+    def __init__(self, samples: Sequence[Sample], reader: ImageReader, budget: int, threads: int = 1) -> None:
+        """`budget` is in bytes."""
         check_channels(reader.channels)
         self._reader = reader
         self._images: dict[Path, CachedImage] = {}
-        self._free_bytes = budget_mb * MEGABYTE
-        files = dict.fromkeys(sample.image for sample in samples if sample.pixels is None)
-        errors = {path: error for path in files if (error := self._add(path))}
+        self._free_bytes, self._lock = budget, threading.Lock()
+        files = list(dict.fromkeys(sample.image for sample in samples if sample.pixels is None))
+        jobs = (files[first : first + _FILES_PER_JOB] for first in range(0, len(files), _FILES_PER_JOB))
+        with ThreadPoolExecutor(threads, "darknetpy-scan") as pool:
+            errors = dict(chain.from_iterable(pool.map(self._add_all, jobs)))
+        self.has_all = len(self._images) + len(errors) == len(files)
         self.samples = [sample for sample in samples if not (errors and sample.image in errors)]
         heading = f"none of the {len(samples)} images can be decoded"
         if self.samples:
@@ -45,12 +52,16 @@ class ImageCache:
             return CachedImage(read_image(sample.pixels, self._reader.channels), [])
         return self._images.get(sample.image) or self._read(sample.image)
 
+    def _add_all(self, paths: Sequence[Path]) -> list[tuple[Path, DarknetError]]:
+        return [(path, error) for path in paths if (error := self._add(path))]
+
     def _add(self, path: Path) -> DarknetError | None:
         """Decode the image, and cache it if there is room. Return the error if it cannot be decoded."""
         try:
             if self._free_bytes > 0:
                 self._images[path] = image = self._read(path)
-                self._free_bytes -= image.pixels.nbytes + _OVERHEAD_BYTES
+                with self._lock:
+                    self._free_bytes -= image.pixels.nbytes + _OVERHEAD_BYTES
             else:
                 decode(path, 1, with_deep_colour=False)  # a JPEG is decoded much faster at an eighth of its size
         except DarknetError as error:
@@ -65,4 +76,4 @@ class ImageCache:
 
 def readable_samples(samples: Sequence[Sample]) -> list[Sample]:
     """Return the samples whose images can be decoded, and give one warning for the rest."""
-    return ImageCache(samples, ImageReader(), budget_mb=0).samples
+    return ImageCache(samples, ImageReader(), 0, usable_cores()).samples

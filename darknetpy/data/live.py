@@ -81,7 +81,7 @@ class LiveVideo(Video):
                     for frame in packet.decode():
                         with suppress(Empty):
                             self._newest.get_nowait()
-                        self._newest.put((frame, time.monotonic()))
+                        self._newest.put((frame, time.perf_counter()))
                         self._has_frames = True
         except (av.FFmpegError, OSError, UnreadableError) as error:
             # A stream has no other end than a closed connection, which FFmpeg reports as an input error.

@@ -1,10 +1,10 @@
-"""Prepares training mini-batches on a background thread while the net works on the previous one."""
+"""Prepares training mini-batches in background threads while the net works on the previous one."""
 
 import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -20,6 +20,15 @@ from darknetpy.data.transforms.crops import CropSampler
 from darknetpy.data.transforms.resize import to_floats
 from darknetpy.data.transforms.rng import make_rng
 from darknetpy.errors import warn
+
+
+class LoaderResources(NamedTuple):
+    cache_bytes: int = 512 << 20
+    threads: int = 1
+    shares_cores: bool = True  # whether the net runs on the same cores, which is not so for a GPU
+
+
+_DEFAULT_RESOURCES = LoaderResources()
 
 
 class Batch(NamedTuple):
@@ -45,6 +54,7 @@ class Loader:
         classes: int,
         seed: int,
         reader: ImageReader | None = None,
+        resources: LoaderResources = _DEFAULT_RESOURCES,
         start: int = 0,
         shuffle: bool = True,
         size_at: Callable[[int], tuple[int, int]] | None = None,
@@ -53,7 +63,7 @@ class Loader:
     ) -> None:
         self._channels, height, width = shape
         side = max(height, width)
-        images = ImageCache(samples, reader or ImageReader(self._channels))
+        images = ImageCache(samples, reader or ImageReader(self._channels), resources.cache_bytes, resources.threads)
         self.samples = images.samples
         if augmentation.cutmix and self.samples[0].label is None:
             warn("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the closest alternative")
@@ -73,6 +83,9 @@ class Loader:
         self._labels = np.array([sample.label for sample in self.samples] if is_ready else [])
         self._buffers = deque(np.empty(0, np.float32) for _ in range(2))
         self._thread = ThreadPoolExecutor(1, "darknetpy-loader")
+        # One thread keeps ahead of a net on the CPU if it has nothing to decode, and more would only interrupt the net.
+        self._threads = 1 if images.has_all and resources.shares_cores else min(resources.threads, batch)
+        self._helpers = ThreadPoolExecutor(max(self._threads - 1, 1), "darknetpy-loader")
         self._prefetched: Future[Batch] | None = None
 
     def __enter__(self) -> Self:
@@ -80,6 +93,7 @@ class Loader:
 
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown(cancel_futures=True)
+        self._helpers.shutdown()
 
     def __iter__(self) -> Self:
         return self
@@ -97,7 +111,7 @@ class Loader:
 
     def first_inputs(self, size: tuple[int, int]) -> Iterator[np.ndarray]:
         """Yield the stream's mini-batches from its start, at this (height, width), without moving the position."""
-        buffer = np.empty((self._batch + 1, self._channels, *size), np.float32)
+        buffer = np.empty((self._batch + self._threads, self._channels, *size), np.float32)
         for first in itertools.count(0, self._batch):
             yield self._fill(self._augmenter, first, buffer).x
 
@@ -126,7 +140,7 @@ class Loader:
     def _start_next(self) -> Future[Batch]:
         first = self._position
         self._advance()
-        shape = (self._batch + 1, self._channels, *self._size_at(first))  # the extra image is scratch space
+        shape = (self._batch + self._threads, self._channels, *self._size_at(first))  # each thread has a scratch image
         self._buffers.rotate()
         if self._buffers[0].size < (count := math.prod(shape)):
             self._buffers[0] = np.empty(count, np.float32)
@@ -134,13 +148,31 @@ class Loader:
         return self._thread.submit(self._fill, augmenter, first, self._buffers[0][:count].reshape(shape))
 
     def _fill(self, augmenter: Augmenter, first: int, buffer: np.ndarray) -> Batch:
-        x, scratch = buffer[:-1], buffer[-1]
-        targets = []
-        for number, out in enumerate(x, first):
-            sample = self.samples[self._index(number)]
-            targets.append(augmenter.draw(make_rng(self._seed, "image", number), sample, out, scratch))
+        x, own_scratch, *other_scratch = buffer[: self._batch], *buffer[self._batch :]
+        pending = deque((row, self.samples[self._index(first + row)]) for row in range(self._batch))
+        targets: list[Target] = [0] * self._batch
+
+        def draw_pending(scratch: np.ndarray) -> None:
+            while job := _next_job(pending):
+                row, sample = job
+                targets[row] = augmenter.draw(make_rng(self._seed, "image", first + row), sample, x[row], scratch)
+
+        helpers = [self._helpers.submit(draw_pending, scratch) for scratch in other_scratch]
+        try:
+            draw_pending(own_scratch)
+        finally:
+            wait(helpers)
+        for helper in helpers:
+            helper.result()
         return Batch(x, targets)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         seed = make_rng(self._seed, "order", epoch).getrandbits(64)
         return np.random.default_rng(seed).permutation(len(self.samples))
+
+
+def _next_job(pending: deque[tuple[int, Sample]]) -> tuple[int, Sample] | None:
+    try:
+        return pending.popleft()
+    except IndexError:  # Another thread may take the last job between a test for one and this call.
+        return None

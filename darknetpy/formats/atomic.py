@@ -15,16 +15,20 @@ import io
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, warn
+from darknetpy.formats.run_files import CHART_FILE, METRICS_FILE
 
 STAGED, COMMITTED = ".saving", ".saved"
 STARTING = ".starting-"
 TAIL = ".tail-at-"
+DISPENSABLE = (CHART_FILE, METRICS_FILE)  # No result depends on these.
+SECONDS_TO_WAIT = 30 if sys.platform == "win32" else 0
 
 
 class WriteError(DarknetError):
@@ -69,7 +73,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                         raise raw.failure
                 file.flush()
                 raw.sync()
-            partial.replace(path)
+            when_free(partial.replace, path)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -83,7 +87,7 @@ def atomic_folder(path: Path, staged_name: str = "") -> Iterator[Path]:
     ):
         yield staged
         _sync_folder(staged)
-        staged.rename(path)
+        when_free(staged.rename, path)
         _sync_folder(path.parent)
 
 
@@ -129,13 +133,37 @@ def move_files(staged: Path, folder: Path) -> None:
         for file in sorted(staged.iterdir(), key=lambda file: (TAIL not in file.name, file.name)):
             name, _, offset = file.name.partition(TAIL)
             with _writing(folder / name):
-                if offset:
-                    _write_tail(folder / name, int(offset), file.read_bytes())
-                    file.unlink()
+                if name in DISPENSABLE:
+                    _move_or_drop(file, folder / name, offset)
                 else:
-                    file.replace(folder / name)
+                    when_free(file.replace, folder / name)
         _sync_folder(folder)
         staged.rmdir()
+
+
+def when_free(move: Callable[[Path], object], target: Path) -> None:
+    """Call `move(target)`. Windows refuses while another program has either file open, as a virus scanner does."""
+    deadline = time.monotonic() + SECONDS_TO_WAIT
+    while True:
+        try:
+            move(target)
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.1)
+
+
+def _move_or_drop(staged: Path, target: Path, offset: str) -> None:
+    """A viewer or a spreadsheet may hold the file for hours. The next save then writes all that it missed."""
+    try:
+        if offset:
+            _write_tail(target, int(offset), staged.read_bytes())
+        else:
+            staged.replace(target)
+    except PermissionError:
+        warn("this file cannot be updated, so the run goes on without it; close the program that has it open", target)
+    staged.unlink(missing_ok=True)
 
 
 @contextmanager

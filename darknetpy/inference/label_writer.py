@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -31,13 +32,13 @@ class LabelWriter:
         self.name_clashes: list[Path] = []  # such as a.png after a.jpg
         self.is_dataset = is_predicted_dataset(out) or all(map(_is_ours, out.glob("[!.]*")))
         self._suffixes: dict[str, str] = {}  # by label file, the suffix of its image
-        self._root = Path(os.path.commonpath([absolute(folder) for folder in folders]))
+        self._root = Path(os.path.commonpath([_on_one_tree(folder) for folder in folders]))
         self._names, self._names_file = tuple(names or map(str, range(classes))), self.folder / "classes.names"
         if self._names_file.exists() and read_names(self._names_file) != self._names:
             raise DarknetError("the labels here are of other classes; choose another --out", self._names_file)
 
     def write(self, image: Path, size: tuple[int, int], found: Iterable[Detection]) -> None:
-        relative = absolute(image).relative_to(self._root)
+        relative = _on_one_tree(image).relative_to(self._root)
         path, copy = self.folder / relative.with_suffix(".txt"), self.out / IMAGES / relative
         if self._suffixes.setdefault(str(path), sys.intern(image.suffix)) != image.suffix:
             self.name_clashes.append(image)
@@ -63,6 +64,12 @@ class LabelWriter:
             fields = {"train": IMAGES, "names": dict(enumerate(self._names))}
             text = yaml.safe_dump(fields, allow_unicode=True, sort_keys=False)
             _write(path, f"# {OUTPUT_TAG}: a model predicted these labels.\n{text}".encode(errors="replace"))
+
+
+def _on_one_tree(path: Path) -> Path:
+    """Make Windows' drives folders of one root, so that any two paths have a common folder."""
+    drive, *rest = absolute(path).parts
+    return Path(os.sep, re.sub(r"\W+", "", drive), *rest)
 
 
 def _is_ours(path: Path) -> bool:

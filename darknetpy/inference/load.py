@@ -1,6 +1,5 @@
 """Loading a network from a cfg and weights, a run folder or the name of a bundled cfg."""
 
-import shlex
 from collections.abc import Generator, Iterable, Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -19,6 +18,7 @@ from darknetpy.inference.predictor import Classes, Predictor
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_settings
 from darknetpy.network.network import Network
+from darknetpy.system import command_line
 from darknetpy.zoo.catalog import PRETRAINED, keyword_of
 from darknetpy.zoo.pretrained import weights_to_run
 
@@ -114,7 +114,7 @@ def _check_trained(weights: Path) -> None:
     """Refuse a run that was killed before its first checkpoint, since it holds only its initial weights."""
     folder = weights.parent
     if (folder / RECORD_FILE).exists() and find_run_folder(weights) and not open_weights(weights).header.seen:
-        command = shlex.join(["darknetpy", "train", "--resume", str(folder)])
+        command = command_line("train", "--resume", folder)
         raise DarknetError(
             f"this run has not trained yet, so it holds only the weights that it started from; "
             f"wait for its first checkpoint, or resume it with: {command}",

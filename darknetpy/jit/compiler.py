@@ -124,8 +124,9 @@ def _entry(kinds: list[Kind], takes_scratch: bool, callee_name: str, callee_modu
     arguments, job, scratch = entry.args
     addresses = [builder.gep(arguments, [LONG(index)], source_etype=LONG) for index in range(len(slots))]
     values = [builder.load(address, typ=slot) for address, slot in zip(addresses, slots, strict=True)]
-    # Numba's calling convention puts a result pointer and an exception pointer first.
-    values = [builder.alloca(POINTER), builder.alloca(POINTER), job, *([scratch] if takes_scratch else []), *values]
+    # Numba's calling convention puts a result pointer and an exception pointer first. Each gets the room of an
+    # integer, because the llvmlite of Numba 0.62 cannot allocate an opaque pointer.
+    values = [builder.alloca(LONG), builder.alloca(LONG), job, *([scratch] if takes_scratch else []), *values]
     builder.call(ir.Function(module, ir.FunctionType(INT, [value.type for value in values]), callee_name), values)
     builder.ret_void()
     return module

@@ -1,6 +1,5 @@
 """What a finished run says: why it scored poorly, where its numbers show a cause, and which command to try next."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.model import Model
+from darknetpy.system import command_line
 from darknetpy.training.recipe.box_stats import seen_boxes, spread
 from darknetpy.training.recipe.data_warnings import class_counts
 
@@ -138,4 +138,4 @@ def _how_to_try(run: FinishedRun) -> str:
 def _command(*words: str | Path) -> str:
     """Quote the words for a shell. A path that starts with a dash must not be taken for an option."""
     texts = (f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word) for word in words)
-    return shlex.join(["darknetpy", *texts])
+    return command_line(*texts)

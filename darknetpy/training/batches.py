@@ -6,7 +6,7 @@ from dataclasses import fields
 from statistics import fmean
 
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.loader import Loader
+from darknetpy.data.loader import Loader, LoaderResources
 from darknetpy.data.transforms import multiscale
 from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.errors import DarknetError, log
@@ -15,10 +15,12 @@ from darknetpy.layers.net import ResizeMode
 from darknetpy.layers.options import Dialect
 from darknetpy.network.inputs import reader_of
 from darknetpy.network.model import Model
+from darknetpy.system import gpu_index, machine_memory
 from darknetpy.training.distributed.communicator import Ranks
 
 SAMPLED_UPDATES = 200
 FIXED_COST = 0.15  # the fraction of a full-size step's time that does not depend on the input size
+CACHE_SHARE = 0.15  # of the memory, for decoded images; the net may take 0.6
 
 
 class InputSizes:
@@ -121,13 +123,21 @@ def _describe(augmentation: AugmentationConfig, input_sizes: InputSizes) -> str:
     return ", ".join([flip, *(f"{key}={value:g}" for key, value in values.items())])
 
 
-def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, ranks: Ranks) -> Loader:
+def open_loader(
+    samples: Sequence[Sample],
+    input_sizes: InputSizes,
+    start: int,
+    ranks: Ranks,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> Loader:
     """Create the loader of this rank's mini-batches. `start` is the number of images already trained on."""
     model, mosaic_until = input_sizes.model, input_sizes.model.options.mosaic_until
     batch, passes = model.options.mini_batch, model.options.passes_per_update
     own_passes = ranks.share(passes)
     augmentation = augmentation_of(model)
     log.info(f"Augmentation: {_describe(augmentation, input_sizes)}")
+    cache_bytes = int(CACHE_SHARE * machine_memory() / ranks.place.local_size)
     return Loader(
         samples,
         augmentation,
@@ -136,6 +146,7 @@ def open_loader(samples: Sequence[Sample], input_sizes: InputSizes, start: int, 
         classes=model.classes,
         seed=input_sizes.seed,
         reader=reader_of(model),
+        resources=LoaderResources(cache_bytes, threads or ranks.place.cores, gpu_index(device) is None),
         start=start,
         shuffle=model.options.shuffle,
         size_at=lambda image: input_sizes.at(image // model.options.images_per_update),

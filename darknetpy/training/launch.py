@@ -250,7 +250,9 @@ class Launcher:
         sizes = InputSizes(trainer.net.model, record.seed)
         trainer.seed(record.seed)
         trainer.reserve(*sizes.largest())
-        with open_loader(dataset.split("train"), sizes, trainer.net.seen, ranks) as loader:
+        with open_loader(
+            dataset.split("train"), sizes, trainer.net.seen, ranks, record.device, record.threads
+        ) as loader:
             validator = Validator(trainer.net, loader, readable_samples(dataset.split("valid")), ranks)
             validator.images = record.validation_images or validator.images
             length = f"{record.minutes:g} min" if record.minutes else f"{trainer.updates_left} steps"

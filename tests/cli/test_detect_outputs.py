@@ -71,7 +71,7 @@ def test_a_bad_video_is_named_and_the_rest_is_done(cli, detector, content):
 
 def test_a_video_needs_the_extra(cli, detector, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    assert "pip install '.[video]'" in cli("detect", detector / "run", "clip.mp4").stderr
+    assert 'pip install ".[video]"' in cli("detect", detector / "run", "clip.mp4").stderr
 
 
 def test_tiles_find_what_is_too_small_for_one_look(cli, detector):

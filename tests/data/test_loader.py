@@ -9,7 +9,7 @@ from PIL import Image
 from darknetpy.data.cache import ImageCache, readable_samples
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
-from darknetpy.data.loader import Loader
+from darknetpy.data.loader import Loader, LoaderResources
 from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.multiscale import scaled_size, square_classifier_size, square_detector_size
 from darknetpy.errors import DarknetError
@@ -43,6 +43,14 @@ def plain(tmp_path):
 def draw(samples, settings, count, *, shape=SHAPE, batch=4, seed=0, **options):
     with Loader(samples, settings, shape=shape, batch=batch, classes=3, seed=seed, **options) as loader:
         return list(islice(((i.copy(), t) for x, truths in loader for i, t in zip(x, truths, strict=True)), count))
+
+
+@pytest.mark.parametrize("resources", [LoaderResources(0, 3), LoaderResources(1 << 20, 9, shares_cores=False)])
+def test_threads_and_the_cache_do_not_change_the_batches(marked, resources):
+    expected, found = draw(marked, EVERYTHING, 40), draw(marked, EVERYTHING, 40, resources=resources)
+    for (x, boxes), (other_x, other_boxes) in zip(expected, found, strict=True):
+        np.testing.assert_array_equal(x, other_x)
+        np.testing.assert_array_equal(boxes, other_boxes)
 
 
 def boxes_of(drawn):
@@ -223,7 +231,7 @@ def test_undecodable_images_are_left_out_with_their_boxes(marked, caplog):
 
 
 def test_images_past_the_budget_are_read_again_and_are_the_same(marked):
-    cached, uncached = ImageCache(marked, ImageReader(3, 30)), ImageCache(marked, ImageReader(3, 30), budget_mb=0)
+    cached, uncached = (ImageCache(marked, ImageReader(3, 30), budget) for budget in (1 << 20, 0))
     first = marked[0]
     np.testing.assert_array_equal(cached[first].pixels, uncached[first].pixels)
     first.image.unlink()

@@ -62,7 +62,7 @@ def test_the_clock_stands_still_while_a_kernel_compiles(tmp_path, monkeypatch):
         return native.binding.parse_assembly("define void @entry() { ret void }")
 
     seconds = [0.0]
-    monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
+    monkeypatch.setattr(time, "perf_counter", lambda: seconds[0])
     monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path))
     began = clock.now()
     assert native.address_of("slow_to_compile", Path(__file__), build)

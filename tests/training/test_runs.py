@@ -31,7 +31,7 @@ def slow_updates(monkeypatch):
         now[0] += seconds
         return result
 
-    monkeypatch.setattr(time, "monotonic", lambda: taking(1e-4, now[0]))
+    monkeypatch.setattr(time, "perf_counter", lambda: taking(1e-4, now[0]))
     monkeypatch.setattr(Trainer, "learn", lambda *arguments: taking(1, learn(*arguments)))
     monkeypatch.setattr(validation, "tally_samples", lambda net, images: taking(len(images) / 10, score(net, images)))
     return now

@@ -195,7 +195,7 @@ def open_binary(name: str) -> Any:
             raise DarknetError(
                 "--device cuda: no NVIDIA driver is installed; install one, or use --device cpu"
             ) from None
-    remedy = "in darknetpy's source folder, run: pip install '.[cuda]'"
+    remedy = 'in darknetpy\'s source folder, run: pip install ".[cuda]"'
     try:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except DynamicLibNotFoundError:

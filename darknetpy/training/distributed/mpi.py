@@ -5,6 +5,7 @@ Only raw buffers are sent, because mpi4py's lower-case methods would unpickle wh
 """
 
 import signal
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -98,7 +99,7 @@ def _load_mpi(processes: int) -> Any:
     except (ImportError, RuntimeError) as error:
         raise DarknetError(
             f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]}); "
-            "load your cluster's MPI module, or run: pip install mpich"
+            f"load your cluster's MPI module, or run: pip install {'impi-rt' if sys.platform == 'win32' else 'mpich'}"
         ) from None
     return MPI
 

@@ -93,6 +93,16 @@ def raise_max_boxes(cfg: Cfg, model: Model, boxes: int, pinned: PinnedKeys) -> l
     return notes
 
 
+def share_batch(cfg: Cfg, model: Model, ranks: int) -> list[str]:
+    """Give each rank a whole number of mini-batches."""
+    options, net, reason = model.options, cfg.sections[0], f"to share among {ranks} ranks"
+    if options.passes_per_update % ranks == 0:
+        return []
+    return change(net, "batch", options.batch + -options.batch % ranks, reason) + change(
+        net, "subdivisions", ranks, reason
+    )
+
+
 def check_shareable(model: Model, ranks: int, can_edit: bool = True) -> None:
     """Refuse a batch that the ranks cannot share. Subdivisions affect batch norm, so the user must change them."""
     options, net = model.options, model.cfg.sections[0]

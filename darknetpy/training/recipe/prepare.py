@@ -16,6 +16,7 @@ from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.cfg import Cfg, read_cfg
 from darknetpy.layers.options import MAX_INTEGER
 from darknetpy.network.model import Model, build_model
+from darknetpy.network.model_files import BUNDLED
 from darknetpy.system import machine_memory
 from darknetpy.training.batches import InputSizes
 from darknetpy.training.optim.caffe_solver import apply_solver_file
@@ -124,6 +125,8 @@ def adapt_to_data(
     notes += adapt_image_keys(cfg, model, training, pinned_net)
     notes += adapt_agnostic_nms(cfg, model, training, pinned_net)
     notes += adapt.adapt_batch(cfg, model, pinned_net)
+    if memory and cfg.path.resolve().parent == BUNDLED.resolve() and not pinned_net & {"batch", "subdivisions"}:
+        notes += adapt.share_batch(cfg, model, memory.ranks)
     boxes = seen_boxes(model, training) if model.is_detector else None
     notes += adapt.raise_max_boxes(cfg, model, max((len(sample.boxes) for sample in training), default=0), pinned)
     if boxes is not None and not any(key in ("anchors", "mask", "num") for _, key in pinned):

@@ -112,7 +112,7 @@ Loop.run = learn_and_save"""  # fmt: skip
 
 def test_a_timed_run_follows_one_clock_and_ctrl_c_saves_it(tmp_path, boxes, run):
     words = write_net(tmp_path), boxes, "--minutes", 10, "--set", "net.snapshot=5", "--out", run
-    fast_clock = "import time; now = time.monotonic; time.monotonic = lambda: 1000 * now()"
+    fast_clock = "import time; now = time.perf_counter; time.perf_counter = lambda: 1000 * now()"
     with subprocess.Popen(
         command(("", *words), (fast_clock, *words)), cwd=ROOT, stderr=subprocess.PIPE, text=True
     ) as job:
