@@ -12,7 +12,7 @@ RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
 CFGS ?= cfg/yolov1-tiny.cfg cfg/yolov3-tiny.cfg cfg/yolov4-tiny.cfg $(wildcard ../shared/real/darknet-models/yolo-fastest-1.1/*.cfg)
 LARGE_CFGS ?= $(wildcard ../shared/real/stock-cfgs/alexeyab/yolov4.cfg)
 
-.PHONY: demo test lint bench test-gpu bench-gpu
+.PHONY: demo test test-windows test-arm lint bench test-gpu bench-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/darknetpy train cfg/yolov1-tiny.cfg data/ --minutes $(MINUTES) --out $(RUN)
@@ -23,6 +23,14 @@ demo: $(INSTALLED)
 # Idle BLAS threads would spin, and take time from the other worker.
 test: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+PORTABLE_TESTS := -m pytest --numprocesses 2 --dist worksteal -p no:cacheprovider -k 'not cuda' @tests/platforms/portable.txt
+
+test-windows: $(INSTALLED)
+	tests/platforms/windows.sh $(PORTABLE_TESTS)
+
+test-arm: $(INSTALLED)
+	tests/platforms/arm.sh $(PORTABLE_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -42,7 +50,7 @@ bench-gpu: $(WITH_CUDA)
 	$(BIN)/python benchmarks/gpu.py $(FLAGS) cfg/yolov4-tiny.cfg
 
 $(WITH_CUDA): $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[cuda]' $(CUDA_HEADERS)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[cuda13]' $(CUDA_HEADERS)
 	touch $@
 
 $(INSTALLED): pyproject.toml

@@ -1,6 +1,5 @@
-"""Compare GPU training with eager PyTorch on cuDNN, in strict float32 and in TF32, as a Markdown table."""
+"""Compare GPU training with eager PyTorch on cuDNN, in float32 and in mixed precision (TF32), as a Markdown table."""
 
-import os
 from pathlib import Path
 
 import click
@@ -15,8 +14,8 @@ from darknetpy import Trainer
 STEPS_PER_CALL = 5  # so that one step's copies can overlap the step before
 
 
-def ours(cfg: Path, device: str, x: np.ndarray, seconds: float) -> float:
-    net = sgd_net(cfg, batch=len(x), device=device)
+def ours(cfg: Path, device: str, x: np.ndarray, seconds: float, precision: str) -> float:
+    net = sgd_net(cfg, batch=len(x), device=device, precision=precision)
     trainer, targets = Trainer(net), random_targets(np.random.default_rng(0), net.model.classes, len(x))
 
     def steps() -> None:
@@ -52,15 +51,14 @@ def theirs(cfg: Path, device: str, x: np.ndarray, seconds: float, layout: torch.
 def main(cfg: Path, batch: int, device: str, seconds: float) -> None:
     net = sgd_net(cfg, device=device)
     if device != "cpu" and not torch.cuda.is_available():
-        raise click.ClickException(f"PyTorch {torch.__version__} cannot use the GPU; install a build for CUDA 13")
+        raise click.ClickException(f"PyTorch {torch.__version__} cannot use the GPU; install a build for CUDA")
     x = np.random.default_rng(0).random((batch, *net.model.input_shape), np.float32)
     click.echo(f"{cfg.stem} at batch {batch}, {net.store.layout}, PyTorch {torch.__version__}\n")
     click.echo("| ms per step | PyTorch | darknetpy | Speed |\n|---|---|---|---|")
     torch.backends.cudnn.benchmark = True
-    for name, tf32 in {"float32": False, "TF32": True}.items():
-        os.environ["DARKNETPY_TF32"] = str(int(tf32))
+    for name, tf32 in {"float32": False, "mixed": True}.items():
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
-        own = ours(cfg, device, x, seconds)
+        own = ours(cfg, device, x, seconds, name)
         peer = min(theirs(cfg, device, x, seconds, layout) for layout in (torch.contiguous_format, torch.channels_last))
         torch.cuda.empty_cache()
         click.echo(f"| {name} | {peer:.1f} | {own:.1f} | **{peer / own:.2f}x** |")

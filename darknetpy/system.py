@@ -22,6 +22,12 @@ def gpu_index(device: str) -> int | None:
 
 
 def allowed_cores() -> list[int]:
+    if sys.platform == "darwin":
+        # Apple's efficiency cores are several times slower, so every step would end with a wait for them.
+        count, size = ctypes.c_int(os.cpu_count() or 1), ctypes.c_size_t(4)  # macOS 11 leaves the count as it is
+        sysctl = ctypes.CDLL(None).sysctlbyname
+        sysctl(b"hw.perflevel0.logicalcpu", ctypes.pointer(count), ctypes.pointer(size), None, ctypes.c_size_t(0))
+        return list(range(count.value))
     return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
@@ -40,9 +46,8 @@ def usable_cores() -> int:
 
 def machine_memory() -> int:
     if sys.platform == "win32":
-        status = (ctypes.c_uint64 * 8)(
-            64
-        )  # MEMORYSTATUSEX: its own size in the first word, and the total in the second
+        # This is a MEMORYSTATUSEX, with its own size in the first word and the total in the second.
+        status = (ctypes.c_uint64 * 8)(64)
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
         return int(status[1])
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -15,8 +15,11 @@ def create_store(device: str, graph: Graph, threads: int | None = None) -> Store
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
         raise DarknetError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     if (index := gpu_index(device)) is not None:
+        from darknetpy.backends.cuda.gpu import open_gpu
+        from darknetpy.backends.cuda.self_check import check_against_cpu
         from darknetpy.backends.cuda.store import CudaStore
 
+        check_against_cpu(open_gpu(index), index)
         return CudaStore(graph, index)
     if device == "cpu":
         from darknetpy.backends.cpu.store import CpuStore

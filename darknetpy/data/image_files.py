@@ -21,6 +21,7 @@ MAX_MEGAPIXELS = 250
 # Only these formats are tried, so that Pillow never runs an external program on a file, as it would for EPS.
 _FORMATS = ("JPEG", "PNG", "BMP", WebPImagePlugin.WebPImageFile.format, "TIFF", "GIF", "PPM")
 Image.preinit()  # registers the plugins of the formats that are not imported above
+_READ_BYTES = 1 << 20  # Between reads, a decoder waits for the GIL, which the loader's other threads may hold.
 _TRANSPOSED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _HEADER_ERRORS = (SyntaxError, IndexError, TypeError, struct.error)
 _DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, Image.DecompressionBombError)
@@ -76,6 +77,7 @@ def upright_size(image: ImageFile) -> tuple[int, int]:
 def load_upright(image: ImageFile, min_side: int | None = None) -> Image.Image:
     """Decode an image from `open_image`. With `min_side`, a JPEG may be decoded smaller, but not below that."""
     file = image.fp
+    image.decodermaxblock = _READ_BYTES
     if min_side:
         image.draft(None, (min_side, min_side))
     if image.format == "TIFF":  # Pillow would apply its own limit on the size when it allocates the pixels

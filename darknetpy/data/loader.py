@@ -83,8 +83,7 @@ class Loader:
         self._labels = np.array([sample.label for sample in self.samples] if is_ready else [])
         self._buffers = deque(np.empty(0, np.float32) for _ in range(2))
         self._thread = ThreadPoolExecutor(1, "darknetpy-loader")
-        # One thread keeps ahead of a net on the CPU if it has nothing to decode, and more would only interrupt the net.
-        self._threads = 1 if images.has_all and resources.shares_cores else min(resources.threads, batch)
+        self._threads, self._shares_cores = min(resources.threads, batch), resources.shares_cores
         self._helpers = ThreadPoolExecutor(max(self._threads - 1, 1), "darknetpy-loader")
         self._prefetched: Future[Batch] | None = None
 
@@ -157,7 +156,9 @@ class Loader:
                 row, sample = job
                 targets[row] = augmenter.draw(make_rng(self._seed, "image", first + row), sample, x[row], scratch)
 
-        helpers = [self._helpers.submit(draw_pending, scratch) for scratch in other_scratch]
+        # One thread keeps ahead of a net on the CPU if it has nothing to decode, and more would only interrupt the net.
+        needs_help = not (augmenter.images.has_all and self._shares_cores)
+        helpers = [self._helpers.submit(draw_pending, scratch) for scratch in other_scratch if needs_help]
         try:
             draw_pending(own_scratch)
         finally:

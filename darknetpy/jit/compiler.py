@@ -9,7 +9,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from darknetpy.jit.emit import FLOAT, INT, LONG, POINTER, VECTOR, splat
+from darknetpy.jit.emit import FLOAT, INT, LONG, POINTER, VECTOR, advanced, retyped, splat
 from darknetpy.jit.kernel import NEW_PRIMITIVES, Kind, Primitive, hints_of, kinds_in
 from darknetpy.jit.native import ENTRY
 from darknetpy.jit.target import LANES
@@ -51,7 +51,8 @@ def _type_pointer_sum(context: Any) -> Callable[..., Any]:
 
 @lower_builtin(operator.add, types.CPointer, types.Integer)
 def _pointer_sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.int64)])
+    count = context.cast(builder, args[1], signature.args[1], types.int64)
+    return advanced(builder, args[0], count, context.get_data_type(signature.args[0].dtype))
 
 
 def _converted(context: Any, b: ir.IRBuilder, value: Any, actual: Any, wanted: Any) -> Any:
@@ -69,6 +70,8 @@ def _register(primitive: Primitive) -> None:
     def lower(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Any:
         values = [_converted(context, b, *triple) for triple in zip(args, signature.args, wanted, strict=True)]
         value = primitive.function(b, *values)
+        if isinstance(signature.return_type, types.CPointer):
+            return retyped(value, context.get_value_type(signature.return_type))
         return context.get_dummy_value() if value is None else value
 
     type_callable(primitive.function)(lambda context: typer)
@@ -122,7 +125,7 @@ def _entry(kinds: list[Kind], takes_scratch: bool, callee_name: str, callee_modu
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, LONG, POINTER]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     arguments, job, scratch = entry.args
-    addresses = [builder.gep(arguments, [LONG(index)], source_etype=LONG) for index in range(len(slots))]
+    addresses = [advanced(builder, arguments, LONG(index), LONG) for index in range(len(slots))]
     values = [builder.load(address, typ=slot) for address, slot in zip(addresses, slots, strict=True)]
     # Numba's calling convention puts a result pointer and an exception pointer first. Each gets the room of an
     # integer, because the llvmlite of Numba 0.62 cannot allocate an opaque pointer.

@@ -15,6 +15,18 @@ HALF = ir.VectorType(ir.IntType(1), LANES)([lane < LANES // 2 for lane in range(
 MASKS_ARE_FREE = TARGET.name == "avx512"
 
 
+def retyped(pointer: Any, pointer_type: ir.Type = POINTER) -> Any:
+    """Return the same pointer with another of llvmlite's types. Ours are opaque, and Numba's may still be typed.
+
+    LLVM has only one pointer type, so this emits nothing. `bitcast` would return its argument unchanged.
+    """
+    return ir.FormattedConstant(pointer_type, pointer.get_reference())
+
+
+def advanced(b: ir.IRBuilder, pointer: Any, count: Any, element: ir.Type = FLOAT) -> Any:
+    return b.gep(pointer, [count], source_etype=element)
+
+
 def call(b: ir.IRBuilder, name: str, result: ir.Type, *args: Any) -> Any:
     function = b.module.globals.get(name)
     return b.call(function or ir.Function(b.module, ir.FunctionType(result, [arg.type for arg in args]), name), args)
@@ -46,6 +58,10 @@ def splat(b: ir.IRBuilder, scalar: Any) -> Any:
     return b.shuffle_vector(first, first, ir.Constant(INT_VECTOR, None))
 
 
+def splat_lane(b: ir.IRBuilder, vector: Any, lane: int) -> Any:
+    return b.shuffle_vector(vector, vector, INT_VECTOR(lane))
+
+
 def multiply_add(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
     return call(b, f"llvm.fmuladd.v{LANES}f32", VECTOR, x, y, z)
 
@@ -59,6 +75,13 @@ def multiply_add_pairs(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
 def maximum(b: ir.IRBuilder, x: Any, y: Any) -> Any:
     """Return the maximum as x86's own instruction does: `y` if either is NaN."""
     return b.select(b.fcmp_ordered(">", x, y), x, y)
+
+
+def leaky(b: ir.IRBuilder, x: Any, slope: Any) -> Any:
+    """Return max(x, slope * x). NEON's own maximum needs no register for a mask, and agrees here about NaN."""
+    if TARGET.name == "neon":
+        return call(b, f"llvm.maximum.v{LANES}f32", VECTOR, x, b.fmul(x, slope))
+    return maximum(b, x, b.fmul(x, slope))
 
 
 def first_lanes(b: ir.IRBuilder, count: Any) -> Any:
@@ -85,23 +108,23 @@ def each_mask(b: ir.IRBuilder, count: Any) -> Iterator[Any]:
 
 def load(b: ir.IRBuilder, pointer: Any, mask: Any = None) -> Any:
     """Load a vector. Lanes outside the mask are not read, and are 0."""
-    pointer = b.bitcast(pointer, VECTOR.as_pointer())
+    pointer = retyped(pointer)
     if mask is None:
-        return b.load(pointer, align=4)
+        return b.load(pointer, align=4, typ=VECTOR)
     return call(b, f"llvm.masked.load.v{LANES}f32.p0", VECTOR, pointer, INT(4), mask, ZERO)
 
 
 def store(b: ir.IRBuilder, pointer: Any, value: Any, mask: Any = None) -> None:
-    pointer = b.bitcast(pointer, VECTOR.as_pointer())
+    pointer = retyped(pointer)
     if mask is None:
         b.store(value, pointer, align=4)
     elif mask is HALF:
         half = b.shuffle_vector(value, value, ir.VectorType(INT, LANES // 2)(list(range(LANES // 2))))
-        b.store(half, b.bitcast(pointer, half.type.as_pointer()), align=4)
+        b.store(half, pointer, align=4)
     else:
         call(b, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, INT(4), mask)
 
 
 def prefetch(b: ir.IRBuilder, pointer: Any) -> None:
     """Prefetch into the L2 cache. Any address is safe."""
-    call(b, "llvm.prefetch.p0", ir.VoidType(), b.bitcast(pointer, FLOAT.as_pointer()), INT(0), INT(2), INT(1))
+    call(b, "llvm.prefetch.p0", ir.VoidType(), retyped(pointer), INT(0), INT(2), INT(1))

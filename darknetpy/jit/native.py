@@ -5,9 +5,7 @@ as long as a whole detection. This one holds plain object files, named by a hash
 """
 
 import hashlib
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from itertools import count
@@ -17,8 +15,8 @@ import llvmlite
 from llvmlite import binding
 
 from darknetpy import clock
-from darknetpy.errors import DarknetError, log
-from darknetpy.formats.atomic import atomic_write
+from darknetpy.errors import log
+from darknetpy.formats.cache_files import cache_folder, read_cached, write_cached
 from darknetpy.jit.target import TARGET, Target
 from darknetpy.locks import fork_safe_lock
 
@@ -31,11 +29,6 @@ SHARED_FOLDERS = _HERE, _BACKENDS, _BACKENDS / "cpu", _BACKENDS / "cpu" / "kerne
 _lock = fork_safe_lock(inner=True)
 _addresses: dict[str, int] = {}
 _compilations = count()
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "darknetpy")
-    return Path(os.path.expanduser(os.environ.get("DARKNETPY_CACHE") or default))  # noqa: PTH111 (never raises)
 
 
 @cache
@@ -92,23 +85,13 @@ def address_of(name: str, source: Path, build: Callable[[], binding.ModuleRef]) 
     with _lock:
         if symbol not in _addresses:
             path = cache_folder() / f"{symbol}.o"
-            code = _read_cached(path)
+            code = read_cached(path)
             if code is None:
                 _announce_compiling()
                 with clock.paused():  # a run's time limit does not count compiling
                     code = machine_code(build(), symbol)
-                with suppress(DarknetError), atomic_write(path) as file:  # a read-only home only costs time
-                    file.write(hashlib.sha256(code).digest() + code)
+                write_cached(path, code)
             _engine().add_object_file(binding.ObjectFileRef.from_data(code))
             _engine().finalize_object()
             _addresses[symbol] = _engine().get_function_address(symbol)
         return _addresses[symbol]
-
-
-def _read_cached(path: Path) -> bytes | None:
-    """Return the cached code, or None if it is missing or fails the checksum that precedes it."""
-    with suppress(OSError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[32:]).digest() == content[:32]:
-            return content[32:]
-    return None

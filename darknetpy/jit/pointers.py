@@ -1,10 +1,11 @@
 """Kernel primitives for raw memory: addresses, stack space, indirect calls and atomics."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
 
-from darknetpy.jit.emit import FLOAT, INT, LONG, call, in_register, is_set, members, variable
+from darknetpy.jit.emit import INT, LONG, POINTER, call, in_register, is_set, members, retyped, variable
 from darknetpy.jit.kernel import Kind, primitive
 from darknetpy.jit.target import TARGET
 
@@ -18,12 +19,12 @@ def address(b: ir.IRBuilder, pointer: Any) -> Any:
 
 @primitive(Kind.FLOATS, Kind.LONG)
 def floats_at(b: ir.IRBuilder, location: Any) -> Any:
-    return b.inttoptr(location, FLOAT.as_pointer())
+    return b.inttoptr(location, POINTER)
 
 
 @primitive(Kind.LONGS, Kind.LONG)
 def longs_at(b: ir.IRBuilder, location: Any) -> Any:
-    return b.inttoptr(location, LONG.as_pointer())
+    return b.inttoptr(location, POINTER)
 
 
 @primitive(Kind.FLOATS, Kind.FLOATS)
@@ -48,12 +49,14 @@ def call_at(b: ir.IRBuilder, location: Any, arguments: Any) -> None:
     """Call a C function with the values of a tuple."""
     values = members(b, arguments)
     function_type = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-    b.call(b.inttoptr(location, function_type.as_pointer()), values)
+    # llvmlite takes a call's signature from its callee, and an opaque pointer has none.
+    callee = SimpleNamespace(function_type=function_type, get_reference=b.inttoptr(location, POINTER).get_reference)
+    b.call(callee, values)
 
 
 @primitive(Kind.LONG, Kind.LONGS)
 def atomic_load(b: ir.IRBuilder, pointer: Any) -> Any:
-    return b.load_atomic(pointer, "seq_cst", 8)
+    return b.load_atomic(pointer, "seq_cst", 8, typ=LONG)
 
 
 @primitive(Kind.LONG, Kind.LONGS, Kind.LONG)
@@ -78,6 +81,6 @@ def swap_mxcsr(b: ir.IRBuilder, mode: Any) -> Any:
     if not TARGET.is_x86:
         return mode
     old, new = variable(b, INT(0)), variable(b, b.trunc(mode, INT))
-    call(b, "llvm.x86.sse.stmxcsr", ir.VoidType(), old)
-    call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), new)
+    call(b, "llvm.x86.sse.stmxcsr", ir.VoidType(), retyped(old))
+    call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), retyped(new))
     return b.zext(b.load(old), LONG)

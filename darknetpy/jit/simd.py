@@ -116,10 +116,9 @@ def transpose_block(b: ir.IRBuilder, source: Any, target: Any) -> None:
 
     def rows_of(side: Any) -> list[tuple[Any, Any]]:
         pointer, pitch, rows, columns = emit.members(b, side)
-        return [
-            (b.gep(pointer, [b.mul(pitch, LONG(i))]), b.select(b.icmp_signed(">", rows, LONG(i)), columns, LONG(0)))
-            for i in range(LANES)
-        ]
+        starts = [emit.advanced(b, pointer, b.mul(pitch, LONG(i))) for i in range(LANES)]
+        counts = [b.select(b.icmp_signed(">", rows, LONG(i)), columns, LONG(0)) for i in range(LANES)]
+        return list(zip(starts, counts, strict=True))
 
     rows = [load_first(b, *row) for row in rows_of(source)]
     distance = 1

@@ -16,6 +16,12 @@ class Target(NamedTuple):
     lanes: int  # float32 values in a vector register
     microkernel_rows: tuple[int, ...]  # MR of the microkernel that is 1, 2, ... vectors wide
     fast_pairs: bool = False  # whether it multiplies pairs of 16-bit integers faster than float32
+    by_element: bool = False  # whether it can multiply a vector by one lane of another, with no broadcast
+    cache_kb: int = 1024  # of L2 cache for each core
+
+    def fitted(self, floats: int) -> int:
+        """Scale a block size that suits 1 MB of L2 cache to this processor's."""
+        return floats * self.cache_kb // 1024
 
     @property
     def is_x86(self) -> bool:
@@ -29,7 +35,10 @@ class Target(NamedTuple):
         )
 
 
-NEON = Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 4, (12, 8, 8, 6))
+# Each row of a NEON microkernel holds a register of A too. The cache is that of a Raspberry Pi 4, the smallest in
+# common use: 1 MB for four cores. Apple's performance cores have 12 MB or more for four, or 16 MB for six.
+NEON = Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 4, (10, 8, 6, 5), by_element=True, cache_kb=256)
+APPLE_CACHE_KB = 2048
 
 
 def runnable_targets() -> list[Target]:
@@ -46,7 +55,7 @@ def runnable_targets() -> list[Target]:
             features = "+avx2,+fma,-slow-unaligned-mem-32" + (",+avxvnni,+fast-dpwssd" if has.get("avxvnni") else "")
             targets.append(Target("avx2", triple, "x86-64", features, 8, (8, 6), True))
     elif triple.startswith(("aarch64", "arm64")):
-        targets.append(NEON._replace(triple=triple))
+        targets.append(NEON._replace(triple=triple, cache_kb=APPLE_CACHE_KB if "apple" in triple else NEON.cache_kb))
     return [*targets, Target("generic", triple, "", "", 4, (8, 6), triple.startswith("x86_64"))]
 
 

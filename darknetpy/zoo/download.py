@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknetpy.errors import DarknetError, log, warn
 from darknetpy.formats.atomic import WriteError, atomic_write
-from darknetpy.jit.native import cache_folder
+from darknetpy.formats.cache_files import cache_folder
 from darknetpy.zoo.catalog import Published
 from darknetpy.zoo.progress import DOWNLOAD_BAR
 

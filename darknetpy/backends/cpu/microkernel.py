@@ -6,13 +6,15 @@ for m < count and j < columns <= NR. B is a packed panel. A is read through offs
 express im2col or a transpose without a copy. With `accumulate`, the sums start from C instead of 0.
 With `scale`, the epilogue stores a sum s as max(t, slope * t), where t = s * scale[j] + shift[j].
 Unless `prefetch_step` is 0, each k also prefetches from `prefetch`, which then advances by that many floats.
-The depthwise microkernel loads a vector from A where the others broadcast a scalar.
+The depthwise microkernel loads a vector from A where the others broadcast a scalar. A target that multiplies
+`by_element` loads the scalars of several k as one vector, as far as their offsets are consecutive.
 
 The operands are float32, or `paired`: words of two 16-bit integers (`kernels/pairs.py`). Those are summed as 32-bit
 integers, and each sum is then multiplied by a_scales[m], and by B's scale b[depth * NR + j].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,16 +24,15 @@ from llvmlite import binding, ir
 
 import darknetpy.jit.emit as emit
 from darknetpy.graph.graph import ceil_div
-from darknetpy.jit.emit import FLOAT, INT, INT_VECTOR, LONG, VECTOR, ZERO
+from darknetpy.jit.emit import FLOAT, INT, INT_VECTOR, LONG, POINTER, VECTOR, ZERO, advanced
 from darknetpy.jit.native import ENTRY, address_of
 from darknetpy.jit.target import LANES, TARGET
 
-_FLOATS, _INTS = FLOAT.as_pointer(), INT.as_pointer()
 _PARAMETERS = {
-    **{"c": _FLOATS, "c_rows": _INTS, "c_pitch": LONG, "a": _FLOATS, "a_rows": _INTS, "a_columns": _INTS},
-    **{"b": _FLOATS, "count": LONG, "depth": LONG, "columns": LONG, "accumulate": LONG},
-    **{"scale": _FLOATS, "shift": _FLOATS, "slope": FLOAT, "prefetch": _FLOATS, "prefetch_step": LONG},
-    "a_scales": _FLOATS,
+    **{"c": POINTER, "c_rows": POINTER, "c_pitch": LONG, "a": POINTER, "a_rows": POINTER, "a_columns": POINTER},
+    **{"b": POINTER, "count": LONG, "depth": LONG, "columns": LONG, "accumulate": LONG},
+    **{"scale": POINTER, "shift": POINTER, "slope": FLOAT, "prefetch": POINTER, "prefetch_step": LONG},
+    "a_scales": POINTER,
 }
 
 
@@ -60,6 +61,14 @@ def _max_rows(vectors: int, runs: Runs) -> int:
     return ceil_div(TARGET.microkernel_rows[vectors - 1], runs.rows)
 
 
+@contextmanager
+def _loop(b: ir.IRBuilder, start: Any, stop: Any, step: int) -> Iterator[Any]:
+    from numba.core.cgutils import for_range  # imported here, since cached code needs no Numba
+
+    with for_range(b, b.sdiv(b.sub(stop, start), LONG(step))) as loop:
+        yield b.add(start, b.mul(loop.index, LONG(step)))
+
+
 class _Emitter:
     def __init__(self, vectors: int, depthwise: bool, runs: Runs, paired: bool) -> None:
         self.vectors, self.depthwise, self.runs, self.paired = vectors, depthwise, runs, paired
@@ -67,9 +76,21 @@ class _Emitter:
         function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), list(_PARAMETERS.values())), ENTRY)
         self.b = b = ir.IRBuilder(function.append_basic_block())
         self.args = SimpleNamespace(**dict(zip(_PARAMETERS, function.args, strict=True)))
-        self.prefetch = emit.variable(b, self.args.prefetch)
+        self.prefetch = emit.variable(b, b.ptrtoint(self.args.prefetch, LONG))
+        self.vector_depth = self._consecutive_columns() if TARGET.by_element and not depthwise else None
         self._all_rows(_max_rows(vectors, runs))
         b.ret_void()
+
+    def _consecutive_columns(self) -> Any:
+        """Return how many of A's first columns lie in whole vectors of consecutive offsets."""
+        b, whole = self.b, self.b.and_(self.args.depth, LONG(-LANES))
+        found = emit.variable(b, whole)
+        with _loop(b, LONG(0), whole, LANES) as k:
+            offsets = b.load(advanced(b, self.args.a_columns, k, INT), align=4, typ=INT_VECTOR)
+            differs = b.icmp_signed("!=", offsets, b.add(emit.splat_lane(b, offsets, 0), INT_VECTOR([*range(LANES)])))
+            is_gap, so_far = emit.is_set(b, b.bitcast(differs, ir.IntType(LANES))), b.load(found)
+            b.store(b.select(b.and_(is_gap, b.icmp_signed("<", k, so_far)), k, so_far), found)
+        return b.load(found)
 
     def _all_rows(self, max_rows: int) -> None:
         b, run = self.b, self.runs.rows
@@ -93,22 +114,24 @@ class _Emitter:
         b.position_at_end(end)
 
     def _offset(self, table: Any, index: Any) -> Any:
-        return self.b.sext(self.b.load(self.b.gep(table, [index])), LONG)
+        return self.b.sext(self.b.load(advanced(self.b, table, index, INT), typ=INT), LONG)
 
     def _block(self, first: Any, height: int) -> None:
-        from numba.core.cgutils import for_range  # imported here, since cached code needs no Numba
-
         b, args = self.b, self.args
         zero = INT_VECTOR(None) if self.paired else ZERO
         sums = [[emit.variable(b, zero) for _ in range(self.vectors)] for _ in range(height)]
         if not self.paired:
             self._accumulate(first, sums)
         starts = range(0, height, self.runs.rows)
-        rows = [b.gep(args.a, [self._offset(args.a_rows, b.add(first, LONG(m)))]) for m in starts]
+        rows = [advanced(b, args.a, self._offset(args.a_rows, b.add(first, LONG(m)))) for m in starts]
         with b.if_else(emit.is_set(b, args.prefetch_step)) as branches:
             for branch, prefetching in zip(branches, (True, False), strict=True):
-                with branch, for_range(b, b.sdiv(args.depth, LONG(self.runs.columns))) as run:
-                    self._steps(b.mul(run.index, LONG(self.runs.columns)), rows, sums, prefetching)
+                with branch:
+                    if self.vector_depth:
+                        with _loop(b, LONG(0), self.vector_depth, LANES) as k:
+                            self._steps_by_element(k, rows, sums, prefetching)
+                    with _loop(b, self.vector_depth or LONG(0), args.depth, self.runs.columns) as k:
+                        self._steps(k, rows, sums, prefetching)
         if self.paired:
             sums = self._dequantized(first, sums)
             self._accumulate(first, sums)
@@ -129,33 +152,42 @@ class _Emitter:
         b, result = self.b, []
         b_scales = self._panel_row(self.args.depth)
         for m, totals in enumerate(sums):
-            a_scale = emit.splat(b, b.load(b.gep(self.args.a_scales, [b.add(first, LONG(m))])))
+            a_scale = self._operand(advanced(b, self.args.a_scales, b.add(first, LONG(m))))
             scaled = [b.fmul(b.sitofp(b.load(total), VECTOR), s) for total, s in zip(totals, b_scales, strict=True)]
             result.append([emit.variable(b, b.fmul(value, a_scale)) for value in scaled])
         return result
 
     def _panel_row(self, k: Any) -> list[Any]:
         b = self.b
-        row = b.gep(self.args.b, [b.mul(k, LONG(self.vectors * LANES))])
-        return [emit.load(b, b.gep(row, [LONG(n * LANES)])) for n in range(self.vectors)]
+        row = advanced(b, self.args.b, b.mul(k, LONG(self.vectors * LANES)))
+        return [emit.load(b, advanced(b, row, LONG(n * LANES))) for n in range(self.vectors)]
 
     def _steps(self, k: Any, rows: list[Any], sums: list[list[Any]], prefetching: bool) -> None:
         b, column = self.b, self._offset(self.args.a_columns, k)
-        starts = [b.gep(row, [column]) for row in rows]
+        starts = [advanced(b, row, column) for row in rows]
         if self.runs != NO_RUNS:
             starts = [emit.in_register(b, start) for start in starts]
         for step in range(self.runs.columns):
-            pointers = [b.gep(start, [LONG(step + m)]) for start in starts for m in range(self.runs.rows)]
-            self._step(b.add(k, LONG(step)), pointers, sums, prefetching)
+            pointers = [advanced(b, start, LONG(step + m)) for start in starts for m in range(self.runs.rows)]
+            self._step(b.add(k, LONG(step)), map(self._operand, pointers), sums, prefetching)
 
-    def _step(self, k: Any, pointers: list[Any], sums: list[list[Any]], prefetching: bool) -> None:
+    def _operand(self, pointer: Any) -> Any:
+        return emit.load(self.b, pointer) if self.depthwise else emit.splat(self.b, self.b.load(pointer, typ=FLOAT))
+
+    def _steps_by_element(self, k: Any, rows: list[Any], sums: list[list[Any]], prefetching: bool) -> None:
+        b, column = self.b, self._offset(self.args.a_columns, k)
+        vectors = [emit.load(b, advanced(b, row, column)) for row in rows]
+        for lane in range(LANES):
+            self._step(b.add(k, LONG(lane)), [emit.splat_lane(b, x, lane) for x in vectors], sums, prefetching)
+
+    def _step(self, k: Any, operands: Iterable[Any], sums: list[list[Any]], prefetching: bool) -> None:
         b, args, weights = self.b, self.args, self._panel_row(k)
         multiply_add = emit.multiply_add_pairs if self.paired else emit.multiply_add
         if prefetching:
-            emit.prefetch(b, b.load(self.prefetch))
-            b.store(b.gep(b.load(self.prefetch), [args.prefetch_step]), self.prefetch)
-        for pointer, totals in zip(pointers, sums, strict=True):
-            x = emit.load(b, pointer) if self.depthwise else emit.splat(b, b.load(pointer))
+            location = b.load(self.prefetch)
+            emit.prefetch(b, b.inttoptr(location, POINTER))
+            b.store(b.add(location, b.mul(args.prefetch_step, LONG(4))), self.prefetch)
+        for x, totals in zip(operands, sums, strict=True):
             for weight, total in zip(weights, totals, strict=True):
                 b.store(multiply_add(b, x, weight, b.load(total)), total)
 
@@ -163,19 +195,19 @@ class _Emitter:
         b, args = self.b, self.args
         slope = emit.splat(b, args.slope)
         for n in range(self.vectors):
-            scale, shift = (emit.load(b, b.gep(values, [LONG(n * LANES)])) for values in (args.scale, args.shift))
+            scale, shift = (emit.load(b, advanced(b, values, LONG(n * LANES))) for values in (args.scale, args.shift))
             for totals in sums:
                 value = emit.multiply_add(b, b.load(totals[n]), scale, shift)
-                b.store(emit.maximum(b, value, b.fmul(value, slope)), totals[n])
+                b.store(emit.leaky(b, value, slope), totals[n])
 
     def _each_output(self, first: Any, sums: list[list[Any]], access: Callable[[Any, Any, Any], Any]) -> None:
         b, args = self.b, self.args
 
         def visit(vectors: range, mask: Any) -> None:
             for m, totals in enumerate(sums):
-                row = b.gep(args.c, [b.mul(self._offset(args.c_rows, b.add(first, LONG(m))), args.c_pitch)])
+                row = advanced(b, args.c, b.mul(self._offset(args.c_rows, b.add(first, LONG(m))), args.c_pitch))
                 for n in vectors:
-                    access(b.gep(row, [LONG(n * LANES)]), totals[n], mask)
+                    access(advanced(b, row, LONG(n * LANES)), totals[n], mask)
 
         with b.if_else(b.icmp_signed(">=", args.columns, LONG(self.vectors * LANES))) as (whole, part):
             with whole:

@@ -2,12 +2,16 @@
 
 import ctypes
 import sys
+from contextlib import suppress
 from enum import IntEnum
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 from darknetpy.errors import DarknetError
 from darknetpy.extras import needing
+
+INSTALL_LIBRARIES = 'in darknetpy\'s source folder, run: pip install ".[cuda12]", or ".[cuda13]" for a recent GPU'
 
 # p is any pointer, handle or device address. Every function returns a status, which is 0 for success.
 ARGUMENT_TYPES = {
@@ -195,13 +199,23 @@ def open_binary(name: str) -> Any:
             raise DarknetError(
                 "--device cuda: no NVIDIA driver is installed; install one, or use --device cpu"
             ) from None
-    remedy = 'in darknetpy\'s source folder, run: pip install ".[cuda]"'
     try:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except DynamicLibNotFoundError:
-        raise MissingLibraryError(f"--device cuda needs the cuda extra, and {name} is missing; {remedy}") from None
+        if name == "cudnn" and (cudnn := _installed_cudnn()):
+            return cudnn
+        raise MissingLibraryError(f"--device cuda needs {name}, which is missing; {INSTALL_LIBRARIES}") from None
     except RuntimeError as error:  # it is there, but damaged
-        raise DarknetError(f"--device cuda cannot load {name} ({error}); {remedy}") from None
+        raise DarknetError(f"--device cuda cannot load {name} ({error}); {INSTALL_LIBRARIES}") from None
+
+
+def _installed_cudnn() -> ctypes.CDLL | None:
+    """Load NVIDIA's package or the system's library. Colab has cuda-pathfinder 1.6, which does not know cuDNN."""
+    folder, file = ("bin", "cudnn64_9.dll") if sys.platform == "win32" else ("lib", "libcudnn.so.9")
+    for path in (*(str(Path(root, "nvidia", "cudnn", folder, file)) for root in sys.path if root), file):
+        with suppress(OSError):
+            return ctypes.CDLL(path)
+    return None
 
 
 @cache

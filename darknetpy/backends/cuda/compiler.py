@@ -72,7 +72,7 @@ def machine_code(architecture: int) -> bytes:
         cause = fetch("ProgramLog").decode(errors="replace").strip("\0\n")
         raise DarknetError(
             f"NVRTC cannot compile for compute capability {architecture / 10} ({cause}); install NVIDIA's libraries in "
-            "a version that supports this GPU, or use --device cpu"
+            "a version that supports this GPU (CUDA 12 for those below 7.5), or use --device cpu"
         ) from None
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

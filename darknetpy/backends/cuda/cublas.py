@@ -25,5 +25,5 @@ def matmul(plan: Plan, c: View, a: View, b: View, accumulate: bool = False) -> N
     (count, rows, columns), depth = c.shape, a.shape[2]
     (first_form, first), (second_form, second), (_, result) = map(_operand, (b, a, c))
     alpha, beta = (ctypes.addressof(_FACTORS[factor]) for factor in (True, accumulate))
-    problem = plan.gpu.cublas_handle, first_form, second_form, columns, rows, depth
+    problem = plan.gpu.cublas_handle(plan.tf32), first_form, second_form, columns, rows, depth
     plan.call(plan.gpu.cublas.cublasSgemmStridedBatched, *problem, alpha, *first, *second, beta, *result, count)

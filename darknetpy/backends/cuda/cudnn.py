@@ -5,7 +5,15 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Literal, NamedTuple, TypeVar
 
-from darknetpy.backends.cuda.api import Algorithm, Constant, CudaError, MissingLibraryError, library, result_of
+from darknetpy.backends.cuda.api import (
+    INSTALL_LIBRARIES,
+    Algorithm,
+    Constant,
+    CudaError,
+    MissingLibraryError,
+    library,
+    result_of,
+)
 from darknetpy.backends.cuda.gpu import Gpu
 from darknetpy.errors import log
 from darknetpy.graph.ops import Convolution
@@ -15,6 +23,7 @@ _RANKED_ALGORITHMS = 16
 
 Operand = TypeVar("Operand")
 Dims = tuple[int, ...]
+Shapes = tuple[Dims, Dims, Dims]  # of x, the weights and y
 
 
 # The three directions of a convolution, by cuDNN's names. They compute y, dx and the weights' gradient.
@@ -43,15 +52,28 @@ class Cudnn:
     """A cuDNN handle and the algorithm chosen for each shape. Descriptors are small, so they are never freed."""
 
     def __init__(self, gpu: Gpu) -> None:
-        self._api, self._tf32 = library("cudnn"), gpu.tf32
+        self._api = library("cudnn")
+        self._reported: set[Convolution] = set()
         self._handle = result_of(self._api.cudnnCreate)
         self._api.cudnnSetStream(self._handle, gpu.compute)
         self.choose = cache(self._choose)
 
-    def _choose(self, direction: Direction, op: Convolution, x: Dims, weights: Dims, y: Dims) -> Choice | None:
+    def _choose(self, direction: Direction, op: Convolution, shapes: Shapes, tf32: bool) -> Choice | None:
+        choice = self._best(direction, op, shapes, tf32)
+        if not choice and op not in self._reported:
+            self._reported.add(op)
+            layer = f"{op.size[1]}x{op.size[0]} convolution with {op.filters} filters on an input of shape {shapes[0]}"
+            log.warning(
+                f"cuDNN has no deterministic algorithm within {MAX_WORKSPACE_BYTES >> 30} GB for a {layer}, so it runs "
+                "on cuBLAS, one image at a time, which is slower; more subdivisions may help"
+            )
+        return choice
+
+    def _best(self, direction: Direction, op: Convolution, shapes: Shapes, tf32: bool) -> Choice | None:
         """Return cuDNN's top-ranked deterministic algorithm. Benchmarking could choose differently in each run."""
+        x, weights, y = shapes
         a, b, result = operands(direction, self._tensor(x), self._filters(weights), self._tensor(y))
-        problem = self._handle, a, b, self._convolution(op), result
+        problem = self._handle, a, b, self._convolution(op, tf32), result
         ranked, found, size = (Algorithm * _RANKED_ALGORITHMS)(), ctypes.c_int(), ctypes.c_size_t()
         rank, workspace = (
             getattr(self._api, f"cudnnGetConvolution{direction}{name}") for name in ("Algorithm_v7", "WorkspaceSize")
@@ -102,12 +124,12 @@ class Cudnn:
         self._api.cudnnSetFilter4dDescriptor(descriptor, Constant.CUDNN_DATA_FLOAT, Constant.CUDNN_TENSOR_NCHW, *shape)
         return descriptor
 
-    def _convolution(self, op: Convolution) -> int:
+    def _convolution(self, op: Convolution, tf32: bool) -> int:
         api, descriptor = self._api, result_of(self._api.cudnnCreateConvolutionDescriptor)
         kind = Constant.CUDNN_CROSS_CORRELATION, Constant.CUDNN_DATA_FLOAT
         api.cudnnSetConvolution2dDescriptor(descriptor, *op.padding, *op.stride, op.dilation, op.dilation, *kind)
         api.cudnnSetConvolutionGroupCount(descriptor, op.groups)
-        math_type = Constant.CUDNN_DEFAULT_MATH if self._tf32 else Constant.CUDNN_FMA_MATH
+        math_type = Constant.CUDNN_DEFAULT_MATH if tf32 else Constant.CUDNN_FMA_MATH
         api.cudnnSetConvolutionMathType(descriptor, math_type)
         return descriptor
 
@@ -117,7 +139,5 @@ def cudnn_on(gpu: Gpu) -> Cudnn | None:
     try:
         return Cudnn(gpu)
     except MissingLibraryError:
-        log.warning(
-            "cuDNN is not installed, so convolutions run on cuBLAS, one image at a time; install the cuda extra"
-        )
+        log.warning(f"cuDNN is not installed, so convolutions run on cuBLAS, one image at a time; {INSTALL_LIBRARIES}")
         return None

@@ -52,9 +52,9 @@ def gpu_count() -> int:
 class Gpu:
     """Call its methods inside `with gpu.current()`. They queue work on the `compute` stream."""
 
-    def __init__(self, index: int, tf32: bool) -> None:
+    def __init__(self, index: int, always_tf32: bool) -> None:
         self.driver = driver = library("driver")
-        self.tf32, self._lock, self._process = tf32, threading.RLock(), os.getpid()
+        self.always_tf32, self._lock, self._process = always_tf32, threading.RLock(), os.getpid()
         self._unused: list[tuple[Any, int]] = []  # (release function, handle) pairs to free
         _check_driver_version()
         device = result_of(driver.cuDeviceGet, index, kind=ctypes.c_int)
@@ -73,11 +73,15 @@ class Gpu:
             self._kernels = {
                 name: result_of(driver.cuModuleGetFunction, module, name.encode()) for name in signatures()
             }
-            self.cublas = cublas = library("cublas")
-            self.cublas_handle = result_of(cublas.cublasCreate_v2)
-            cublas.cublasSetStream_v2(self.cublas_handle, self.compute)
-            math = Constant.CUBLAS_TF32_TENSOR_OP_MATH if tf32 else Constant.CUBLAS_DEFAULT_MATH
-            cublas.cublasSetMathMode(self.cublas_handle, math)
+        self.cublas = library("cublas")
+        self.cublas_handle = cache(self._new_cublas_handle)
+
+    def _new_cublas_handle(self, tf32: bool) -> int:
+        handle = result_of(self.cublas.cublasCreate_v2)
+        self.cublas.cublasSetStream_v2(handle, self.compute)
+        math = Constant.CUBLAS_TF32_TENSOR_OP_MATH if tf32 else Constant.CUBLAS_DEFAULT_MATH
+        self.cublas.cublasSetMathMode(handle, math)
+        return handle
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -174,13 +178,13 @@ def _check_driver_version() -> None:
     if supported < needed:
         raise DarknetError(
             f"--device cuda: the NVIDIA driver runs CUDA {supported}, and the installed libraries need {needed}; "
-            "update the driver, or use --device cpu"
+            "update the driver, install the libraries for its version (docs/gpu.md), or use --device cpu"
         )
 
 
 @cache
-def shared_gpu(index: int, tf32: bool) -> Gpu:
-    return Gpu(index, tf32)
+def shared_gpu(index: int, always_tf32: bool) -> Gpu:
+    return Gpu(index, always_tf32)
 
 
 def open_gpu(index: int) -> Gpu:
@@ -190,7 +194,7 @@ def open_gpu(index: int) -> Gpu:
         choices = "cuda:0" if count == 1 else f"cuda:0 to cuda:{count - 1}"
         raise DarknetError(f"--device cuda:{index}: there is no such GPU, only {count}; choose {choices}")
     if (tf32 := os.environ.get("DARKNETPY_TF32") or "0") not in ("0", "1"):
-        raise DarknetError(f"DARKNETPY_TF32={tf32}: set it to 1 for TF32, or to 0 for strict float32")
+        raise DarknetError(f"DARKNETPY_TF32={tf32}: set it to 1 for TF32, or to 0 to follow --precision")
     try:
         return shared_gpu(index, tf32 == "1")
     except MemoryError:  # no smaller batch would help

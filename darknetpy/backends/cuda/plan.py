@@ -11,6 +11,7 @@ import numpy as np
 from darknetpy.backends.cuda.gpu import FLOAT_BYTES, Allocation, Call, Gpu
 from darknetpy.backends.cuda.views import View, dense, new_view
 from darknetpy.backends.memory import Address, Buffer
+from darknetpy.graph.graph import FLOAT32, MIXED
 
 NULL = 0
 BUSY_THREADS = 1 << 18  # enough to keep the largest GPUs busy
@@ -54,8 +55,10 @@ def threads_per_sum(sums: int, terms: int) -> int:
 
 
 class Plan:
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, precision: str = FLOAT32) -> None:
         self.gpu, self.layer = gpu, 0
+        # TF32 runs on the tensor cores. Unlike float16 it has float32's range, so no gradient needs scaling.
+        self.tf32 = precision == MIXED or gpu.always_tf32
         self.steps: list[Step] = []
 
     def launch(self, kernel: str, threads: int, *arguments: Any) -> None:

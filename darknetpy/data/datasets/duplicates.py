@@ -12,6 +12,7 @@ from PIL import Image
 
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import read_for_display
+from darknetpy.data.scan import scan
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError
 
@@ -56,15 +57,19 @@ def unedited_name(name: str, names: Container[str] = ()) -> str:
     return name
 
 
-def content_digest(sample: Sample) -> bytes:
-    """Hash the image's bytes. An unreadable file, which decoding reports, is known by its path instead."""
-    if sample.pixels is not None:
-        return hashlib.sha256(sample.pixels.tobytes()).digest()
+def content_digests(samples: Sequence[Sample]) -> list[bytes]:
+    """Hash each image's bytes. An unreadable file, which decoding reports, is known by its path instead."""
+    files = iter(scan("sha256", [sample.image for sample in samples if sample.pixels is None], _file_digest, size=32))
+    digests = (next(files) if s.pixels is None else hashlib.sha256(s.pixels.tobytes()).digest() for s in samples)
+    return [digest or hashlib.sha256(bytes(s.image)).digest() for s, digest in zip(samples, digests, strict=True)]
+
+
+def _file_digest(path: Path) -> bytes | None:
     try:
-        with sample.image.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             return hashlib.file_digest(file, "sha256").digest()
     except OSError:
-        return hashlib.sha256(bytes(sample.image)).digest()
+        return None
 
 
 def identities(splits: Mapping[str, Sequence[Sample]]) -> Keys:
@@ -126,7 +131,9 @@ def _content_keys(samples: Sequence[Sample]) -> Keys:
     """Give files with the same bytes the same key. Only files of equal size are read."""
     sizes = {sample: _file_size(sample) for sample in samples}
     counts = Counter(sizes.values())
-    return {s: content_digest(s) if size and counts[size] > 1 else s.image for s, size in sizes.items()}
+    suspects = [sample for sample, size in sizes.items() if size and counts[size] > 1]
+    digests = dict(zip(suspects, content_digests(suspects), strict=True))
+    return {sample: digests.get(sample) or sample.image for sample in sizes}
 
 
 def _name_keys(samples: Sequence[Sample]) -> tuple[Keys, Keys]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from darknetpy.data.images import is_image_name
 from darknetpy.data.output_tag import is_our_output
+from darknetpy.data.scan import scan
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.run_files import CFG_FILE, CHART_FILE, NAMES_FILE, RECORD_FILE
@@ -42,7 +43,9 @@ def _users_images(files: list[Path], folder: Path) -> list[Path]:
     _warn_of_unread_formats(files, images)
     if not images:
         raise DarknetError("no images found in this folder; check the path", folder)
-    return [image for image in images if not (is_our_output(image) or image.parts[-2:] in _UNTAGGED_CHARTS)] or images
+    tags = scan("drawn", images, lambda image: bytes([is_our_output(image)]), size=1, threads=1)
+    untagged = [image for image, tag in zip(images, tags, strict=True) if tag == b"\0"]
+    return [image for image in untagged if image.parts[-2:] not in _UNTAGGED_CHARTS] or images
 
 
 def leave_out(images: list[Path], copies: list[Path]) -> list[Path]:

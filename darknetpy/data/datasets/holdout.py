@@ -91,7 +91,7 @@ def find_split_record(run: Path | None, dataset: Dataset) -> SplitRecord | None:
         return None
     # A version 1 run's splits can be worked out again, provided that this is the dataset that it trained on.
     as_trained = as_version_1(dataset)
-    if data_checksum(as_trained) != record.data_checksum:
+    if data_checksum(as_trained, record.version) != record.data_checksum:
         if absolute(dataset.source) not in (data := absolute(Path(record.data)), *data.glob("*")):
             return None
         cause = f"the dataset has changed since {run} trained on it, and a version 1 run does not record its images"

@@ -16,7 +16,7 @@ from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.duplicates import (
     MIN_CORRELATION,
     THUMBNAIL_SIDE,
-    content_digest,
+    content_digests,
     make_thumbnails,
     source_name,
 )
@@ -24,6 +24,7 @@ from darknetpy.data.datasets.files import absolute
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.run_record import VERSION
 
 _THUMBNAIL = np.dtype([("name", "<u8"), ("pixels", "<f2", THUMBNAIL_SIDE**2)])
 
@@ -96,21 +97,31 @@ class SplitRecord:
         return found
 
 
-def data_checksum(dataset: Dataset) -> str:
-    """Return each split's size and a digest of its images and labels. Paths are left out, so the dataset may move."""
+def data_checksum(dataset: Dataset, version: int = VERSION) -> str:
+    """Return each split's size and a digest of its images and labels. Paths are left out, so the dataset may move.
+
+    A version 1 run folder's checksum covers the images' bytes, and a later one's their digests, which are cached.
+    """
     parts = []
     for split in ("train", "valid"):
         digest, samples = hashlib.sha256(), dataset.split(split)
-        for sample in samples:
+        contents = map(_content, samples) if version == 1 else content_digests(samples)
+        for sample, content in zip(samples, contents, strict=True):
             digest.update(sample.boxes.tobytes() if sample.label is None else b"%d" % sample.label)
-            with suppress(OSError):  # the loader reports it
-                digest.update(sample.image.read_bytes() if sample.pixels is None else sample.pixels.tobytes())
+            digest.update(content)
         parts.append(f"{len(samples)}:{digest.hexdigest()[:16]}")
     return " ".join(parts)
 
 
-def _hashes(samples: Iterable[Sample]) -> np.ndarray:
-    digests = (content_digest(sample)[:8] + _location_digest(sample.image)[:8] for sample in samples)
+def _content(sample: Sample) -> bytes:
+    with suppress(OSError):  # the loader reports it
+        return sample.image.read_bytes() if sample.pixels is None else sample.pixels.tobytes()
+    return b""
+
+
+def _hashes(samples: Sequence[Sample]) -> np.ndarray:
+    pairs = zip(samples, content_digests(samples), strict=True)
+    digests = (content[:8] + _location_digest(sample.image)[:8] for sample, content in pairs)
     return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
 
 

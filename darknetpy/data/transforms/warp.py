@@ -155,8 +155,7 @@ def _locate(source: _Source, affine: Affine, row: int, column: int, count: int, 
 
 @primitive(Kind.LONG, Kind.BYTES)
 def _load_unaligned(builder: ir.IRBuilder, pointer: Any) -> Any:
-    long = ir.IntType(8 * LOAD_BYTES)
-    return builder.load(builder.bitcast(pointer, long.as_pointer()), align=1, typ=long)
+    return builder.load(pointer, align=1, typ=ir.IntType(8 * LOAD_BYTES))
 
 
 @primitive(Kind.NOTHING, Kind.BYTES)

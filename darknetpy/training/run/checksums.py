@@ -16,7 +16,7 @@ def file_checksum(path: Path) -> str:
 
 
 def check_data(folder: RunFolder, record: RunRecord, dataset: Dataset) -> None:
-    found = data_checksum(dataset)
+    found = data_checksum(dataset, record.version)
     splits = zip(("training", "validation"), record.data_checksum.split(), found.split(), strict=False)
     for split, recorded, current in splits:
         if recorded != current:

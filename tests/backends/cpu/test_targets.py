@@ -4,13 +4,12 @@ import hashlib
 import os
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from darknetpy.backends.cpu import microkernel
-from darknetpy.formats.atomic import WriteError, atomic_write
+from darknetpy.formats.cache_files import cache_folder, read_cached, write_cached
 from darknetpy.jit import native
 from darknetpy.jit.target import TARGET, runnable_targets
 
@@ -51,13 +50,12 @@ def test_kernels_at_another_vector_width(name):
 def compiled_for_neon():
     """Compiling takes most of a minute, so the result is kept in the kernel cache, under the kernels' own key."""
     key = hashlib.sha256((native.fingerprint(Path(microkernel.__file__)) + COMPILE_FOR_NEON).encode()).hexdigest()
-    cached = native.cache_folder() / f"neon_{key[:24]}.txt"
-    if cached.exists():
-        return cached.read_text()
+    cached = cache_folder() / f"neon_{key[:24]}.txt"
+    if counts := read_cached(cached):
+        return counts.decode()
     done = python("-c", COMPILE_FOR_NEON)
     assert done.returncode == 0, done.stderr
-    with suppress(WriteError), atomic_write(cached) as file:
-        file.write(done.stdout.encode())
+    write_cached(cached, done.stdout.encode())
     return done.stdout
 
 

@@ -13,6 +13,7 @@ import pytest
 from darknetpy.backends.cuda import api
 from darknetpy.backends.cuda.cudnn import cudnn_on
 from darknetpy.backends.cuda.gpu import shared_gpu
+from darknetpy.backends.cuda.self_check import check_against_cpu
 from tests.backends.cuda.simulated_driver import Driver, Nvrtc
 from tests.backends.cuda.simulated_libraries import Cublas, Cudnn
 
@@ -38,7 +39,7 @@ def _as_c_function(library, name, arguments, faults):
 
 
 def _forget_libraries():
-    for cached in (api.library, shared_gpu, cudnn_on):
+    for cached in (api.library, shared_gpu, cudnn_on, check_against_cpu):
         cached.cache_clear()
 
 

@@ -16,7 +16,7 @@ from darknetpy.backends.cuda.api import Constant
 from darknetpy.backends.cuda.store import CudaStore
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.cli import main
-from darknetpy.graph.ops import Concat, GlobalAverage, Upsample
+from darknetpy.graph.ops import Concat, Dense, GlobalAverage, Upsample
 from darknetpy.training.launch import Launcher
 from tests.backends import judging
 from tests.backends.cuda.simulator import simulated
@@ -136,17 +136,46 @@ def test_no_order_of_the_streams_changes_a_result(eager):
 
 
 @pytest.mark.parametrize(
-    ("setting", "modes"),
-    [
-        ("", (Constant.CUBLAS_DEFAULT_MATH, Constant.CUDNN_FMA_MATH)),
-        ("1", (Constant.CUBLAS_TF32_TENSOR_OP_MATH, Constant.CUDNN_DEFAULT_MATH)),
-    ],
+    ("setting", "precision", "uses_tensor_cores"), [("", "float32", False), ("", "mixed", True), ("1", "float32", True)]
 )
-def test_tf32_is_used_only_on_request(tmp_path, monkeypatch, setting, modes):
+def test_tf32_is_used_only_on_request(monkeypatch, setting, precision, uses_tensor_cores):
     monkeypatch.setenv("DARKNETPY_TF32", setting)
+    b = Builder(2, (3, 6, 7), training=True)
+    b.graph.precision, b.graph.outputs = precision, [b(Dense(2), b.conv(b.x, 4), params=[b.param((2, 168))])]
     with simulated() as machine:
-        darknetpy.load(write_cfg(tmp_path), device="cuda").forward(np.ones((1, 3, 32, 32)))
-        assert (*machine.cublas.modes, *machine.cudnn.modes) == modes
+        judging.run(CudaStore(b.graph), b.graph, seed=0)
+    strict = Constant.CUBLAS_DEFAULT_MATH, Constant.CUDNN_FMA_MATH
+    tf32 = Constant.CUBLAS_TF32_TENSOR_OP_MATH, Constant.CUDNN_DEFAULT_MATH
+    assert (*machine.cublas.modes, *machine.cudnn.modes) == (tf32 if uses_tensor_cores else strict)
+
+
+@pytest.mark.parametrize("factor", [1.05, np.nan])
+@pytest.mark.parametrize("library", ["cudnn", "cublas"])
+def test_a_gpu_that_computes_wrongly_is_refused_at_first_use(tmp_path, boxes, library, factor):
+    with simulated() as machine:
+        faulty = getattr(machine, library)
+        add = faulty.add
+        faulty.add = lambda *arguments: add(*arguments[:-1], lambda: arguments[-1]() * factor)
+        message = refusal(tmp_path, boxes)
+    assert "a test step in float32 precision" in message and "use --device cpu" in message
+
+
+def test_the_cudnn_of_a_package_is_found_where_pathfinder_does_not_know_it(tmp_path, monkeypatch):
+    def unknown(name):
+        raise LookupError(name)
+
+    def load(path):
+        if not path.startswith(str(tmp_path / "nvidia/cudnn")):
+            raise OSError(path)
+        return "the package's"
+
+    finder = SimpleNamespace(DynamicLibNotFoundError=LookupError, load_nvidia_dynamic_lib=unknown)
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", finder)
+    monkeypatch.setattr(ctypes, "CDLL", load)
+    with pytest.raises(api.MissingLibraryError, match="cuda12"):
+        api.open_binary("cudnn")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert api.open_binary("cudnn") == "the package's"
 
 
 def test_without_cudnn_there_is_a_warning_and_the_same_result(tmp_path, caplog):
@@ -158,12 +187,13 @@ def test_without_cudnn_there_is_a_warning_and_the_same_result(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("refusal", [0, Constant.CUDNN_STATUS_NOT_SUPPORTED, Constant.CUDNN_STATUS_NOT_SUPPORTED + 10])
-def test_5x5_filters_avoid_winograd_and_what_cudnn_refuses_goes_to_cublas(refusal):
+def test_5x5_filters_avoid_winograd_and_what_cudnn_refuses_goes_to_cublas(refusal, caplog):
     b = Builder(2, (3, 6, 7), training=True)
     b.graph.outputs = [b.conv(b.x, 4, (5, 5))]
     with simulated() as machine:
         machine.cudnn.refusal = refusal
         results = judging.run(CudaStore(b.graph), b.graph, seed=0)
+    assert caplog.text.count("5x5 convolution with 4 filters") == bool(refusal)
     for name, wanted in judging.run(ReferenceStore(b.graph), b.graph, seed=0).items():
         np.testing.assert_allclose(results[name], wanted, atol=1e-4)
 
@@ -177,8 +207,9 @@ def test_5x5_filters_avoid_winograd_and_what_cudnn_refuses_goes_to_cublas(refusa
 )
 def test_cudnns_lack_of_memory_is_told_from_its_other_failures(tmp_path, status, message):
     with simulated() as machine, pytest.raises(DarknetError, match=message):
+        net = darknetpy.load(write_cfg(tmp_path), device="cuda")
         machine.cudnn.refusal = status
-        darknetpy.load(write_cfg(tmp_path), device="cuda").forward(np.ones((1, 3, 32, 32)))
+        net.forward(np.ones((1, 3, 32, 32)))
 
 
 def test_a_tensor_beyond_32_bit_offsets_is_refused_however_large_the_gpu():
@@ -225,12 +256,11 @@ def test_a_run_moves_between_devices(tmp_path, boxes, monkeypatch, fast_device):
     assert metrics(run)[-1]["update"] == "6"
 
 
-@pytest.mark.parametrize(("tf32", "tolerance"), [("0", 1e-3), ("1", 5e-2)])
-def test_a_full_sized_net_on_hardware(hardware, monkeypatch, tf32, tolerance):
-    monkeypatch.setenv("DARKNETPY_TF32", tf32)
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("mixed", 5e-2)])
+def test_a_full_sized_net_on_hardware(hardware, precision, tolerance):
     x = np.random.default_rng(0).random((8, 3, 416, 416), np.float32)
     losses = []
-    for device in ("cuda", "cpu"):
-        trainer = darknetpy.Trainer(darknetpy.load("yolov4-tiny", device=device))
+    for settings in ({"device": "cuda", "precision": precision}, {"precision": "float32"}):
+        trainer = darknetpy.Trainer(darknetpy.load("cfg/yolov4-tiny.cfg", **settings))
         losses.append([trainer.step(x, [BOX] * 8) for _ in range(3)])
     np.testing.assert_allclose(*losses, rtol=tolerance)

@@ -26,7 +26,7 @@ def needs(*patterns):
     )
 
 
-pytestmark = needs("../cuda/pathfinder", "cu13/include/nvrtc.h", "cu13/include/cublas_v2.h", "cudnn/include/cudnn.h")
+pytestmark = needs("../cuda/pathfinder", "*/include/nvrtc.h", "*/include/cublas_v2.h", "cudnn/include/cudnn.h")
 
 DESCRIBE = """
 #include <cstddef>
@@ -49,7 +49,7 @@ int main() {
 """
 
 
-@needs("cu13/include/cuda.h", "cu13/include/crt", "cu13/include/nv/target")
+@needs("*/include/cuda.h", "*/include/crt", "*/include/nv/target")
 def test_prototypes_constants_and_structs_are_those_of_the_headers(tmp_path):
     expected = {
         f"Letters<decltype({name})>::text": f"i{letters}"
@@ -92,9 +92,9 @@ def test_the_libraries_have_our_functions_and_their_failures_get_names():
 
 def test_cudnn_reads_our_descriptors_as_we_mean_them():
     cudnn = object.__new__(Cudnn)  # a handle would need a GPU
-    cudnn._api, cudnn._tf32 = library("cudnn"), False
+    cudnn._api = library("cudnn")
     op, sides = Convolution(8, (2, 5), (3, 1), (4, 0), dilation=2, groups=2), [ctypes.c_int() for _ in range(4)]
-    descriptors = cudnn._convolution(op), cudnn._tensor((7, 6, 31, 19)), cudnn._filters((8, 3, 2, 5))
+    descriptors = cudnn._convolution(op, tf32=False), cudnn._tensor((7, 6, 31, 19)), cudnn._filters((8, 3, 2, 5))
     ask = cudnn._api.cudnnGetConvolution2dForwardOutputDim
     assert ask(*map(ctypes.c_void_p, descriptors), *map(ctypes.byref, sides)) == 0
     assert [side.value for side in sides] == [7, *op.output_shape(Shape(6, 31, 19))]

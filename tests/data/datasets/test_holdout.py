@@ -171,7 +171,7 @@ def test_a_version_1_run_is_scored_on_what_it_held_out(tmp_path, train):
     with pytest.raises(DarknetError, match=r"splits\.npz: .*missing or damaged"):
         scored(run, data)
     assert len(scored(run, data, "all")) == 30
-    write_record(run / "run.json", RunRecord(str(data), 0, data_checksum(dataset), version=1))
+    write_record(run / "run.json", RunRecord(str(data), 0, data_checksum(dataset, 1), version=1))
     assert json.loads((run / "run.json").read_text())["version"] == 1
     assert (
         scored(run, data.rename(tmp_path / "moved"))

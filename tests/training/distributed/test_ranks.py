@@ -86,6 +86,14 @@ def test_the_fast_recipe_gives_each_rank_a_mini_batch(boxes):
     assert (options.batch, options.subdivisions) == (24, 3)
 
 
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("name", ["yolov1-tiny", "yolov3-tiny", "lenet5"])
+def test_bundled_cfgs_are_shared_without_a_flag(boxes, folders, name, ranks):
+    data, memory = folders if name == "lenet5" else boxes, MemoryBudget(ranks, PLENTY)
+    options = prepare(BUNDLED / f"{name}.cfg", data, {}, Limit(5), None, memory=memory).model.options
+    assert options.passes_per_update % ranks == 0 and options.batch % options.subdivisions == 0
+
+
 @pytest.mark.parametrize("least", [1, 200, 10**6])
 def test_a_bucket_is_complete_when_the_backward_pass_says_so(device, least):
     convolution = "conv filters=4 size=3 pad=1 activation=linear"

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from darknetpy.jit.kernel import Floats, inline
 from darknetpy.jit.simd import Vec, load_first, prefetch, store, store_first
-from darknetpy.jit.target import LANES
+from darknetpy.jit.target import LANES, TARGET
 
 _PIXELS_AHEAD = 32
-_CACHE_FLOATS = 1 << 17
+_CACHE_FLOATS = TARGET.fitted(1 << 17)
 
 
 class TensorView(NamedTuple):

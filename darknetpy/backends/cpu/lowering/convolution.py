@@ -19,10 +19,10 @@ from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.memory import aligned_zeros
 from darknetpy.graph.graph import Node
 from darknetpy.graph.ops import Convolution
-from darknetpy.jit.target import LANES
+from darknetpy.jit.target import LANES, TARGET
 
 _FEW_CHANNELS = 8
-_DEPTHWISE_JOB_FLOATS = 32 << 10
+_DEPTHWISE_JOB_FLOATS = TARGET.fitted(32 << 10)
 
 
 class ConvLowering:

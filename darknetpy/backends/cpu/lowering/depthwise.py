@@ -15,10 +15,10 @@ from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.memory import round_up, temporary
 from darknetpy.graph.graph import Node
 from darknetpy.graph.ops import Convolution
-from darknetpy.jit.target import LANES
+from darknetpy.jit.target import LANES, TARGET
 
 # A band's output stays in the cache until its moments are taken. The backward pass has no such limit.
-_FORWARD_FLOATS, _BACKWARD_FLOATS = 48 << 10, 160 << 10
+_FORWARD_FLOATS, _BACKWARD_FLOATS = TARGET.fitted(48 << 10), TARGET.fitted(160 << 10)
 _MIN_ROWS = 4  # Neighbouring bands both compute the rows at their border.
 
 

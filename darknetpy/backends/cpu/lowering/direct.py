@@ -18,11 +18,11 @@ from darknetpy.graph.graph import ceil_div
 from darknetpy.graph.ops import Pair
 from darknetpy.jit.target import LANES, TARGET
 
-# Block sizes in floats, chosen to fit an L2 cache of 1 MB together.
-_STRIP = 24 << 10
-_STRIP_WITH_LARGE_WEIGHTS = 64 << 10
-_WEIGHT_BLOCK = 96 << 10
-_GRADIENT_ROWS = 8 << 10
+# Block sizes in floats, chosen to fit the L2 cache together.
+_STRIP = TARGET.fitted(24 << 10)
+_STRIP_WITH_LARGE_WEIGHTS = TARGET.fitted(64 << 10)
+_WEIGHT_BLOCK = TARGET.fitted(96 << 10)
+_GRADIENT_ROWS = 8 << 10  # for the L1 cache, which has 32 kB or more everywhere
 _ALIASING_PITCH = 256  # pixels this far apart fall into the same few cache sets
 _FEW_PIXELS = 256
 # Below these, pairing costs more than it saves.

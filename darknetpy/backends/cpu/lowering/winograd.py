@@ -14,14 +14,14 @@ from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import NULL, Plan
 from darknetpy.backends.memory import aligned_zeros, round_up, temporary
 from darknetpy.graph.graph import ceil_div
-from darknetpy.jit.target import LANES
+from darknetpy.jit.target import LANES, TARGET
 
 _MIN_CHANNELS = 16
 _CANVAS_FRACTION = 0.97  # a canvas is slower to address, so it must cut the tiles to this fraction
 _FILTER_TRANSFORM_COST = 200  # in multiply-adds
 _LARGE_WEIGHTS = 256 * 256  # channels * filters; from this size, each job transforms its filters in the cache
 _SMALL_GRADIENT = 64 * 64  # channels * filters; up to this size, each weight gradient job transforms its own tiles
-_GROUP_FLOATS = 3 << 10  # of one plane of a job's own tiles
+_GROUP_FLOATS = TARGET.fitted(3 << 10)  # of one plane of a job's own tiles
 _LARGE_WEIGHTS_TILES = 48
 _LARGE_WEIGHTS_BLOCK = 32
 _PAIRED_BLOCK = 128

@@ -16,7 +16,7 @@ from darknetpy.graph.ops import Convolution, Deconvolution, Dense, Local
 def _convolve(plan: Plan, direction: Direction, op: Convolution, x: View, weights: View, y: View, add: bool) -> None:
     """Plan one direction of a convolution with cuDNN or, if it has no algorithm, as im2col and GEMM per image."""
     cudnn = cudnn_on(plan.gpu)
-    if choice := cudnn and cudnn.choose(direction, op, x.shape, weights.shape, y.shape):
+    if choice := cudnn and cudnn.choose(direction, op, (x.shape, weights.shape, y.shape), plan.tf32):
         workspace = new_view(choice.workspace_bytes // FLOAT_BYTES + 1)
         plan.call(choice.run, *operands(direction, x, weights, y), workspace, add)
         return

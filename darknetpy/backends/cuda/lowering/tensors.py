@@ -22,7 +22,7 @@ class Tensors(BaseTensors[View]):
 
     def __init__(self, graph: Graph, parameters: Parameters, uploader: Uploader) -> None:
         super().__init__(graph, np.uint32)
-        self.parameters, self.uploader, self.plan = parameters, uploader, Plan(parameters.gpu)
+        self.parameters, self.uploader, self.plan = parameters, uploader, Plan(parameters.gpu, graph.precision)
         self._values: dict[Tensor, View] = {}
         self._gradients: dict[Tensor, View] = {}
 
