@@ -48,7 +48,8 @@ def test_a_file_that_was_just_written_is_not_trusted(files, monkeypatch):
     assert examined(files) == examined(files) == set(files)
 
 
-def test_a_damaged_or_unwritable_cache_only_costs_time(files, tmp_path):
+def test_a_damaged_or_unwritable_cache_only_costs_time(files, tmp_path, monkeypatch):
+    monkeypatch.setattr("darknetpy.formats.atomic.SECONDS_TO_WAIT", 0)
     examined(files)
     (table,) = (tmp_path / "cache/scans").iterdir()
     table.write_bytes(table.read_bytes()[:-1] + b"\xff")

@@ -11,7 +11,7 @@ export OPENBLAS_NUM_THREADS=1
 install_wheels() {
     local folder=$1
     shift
-    "$host_python" -m pip freeze --exclude-editable | grep == >"$folder.versions"
+    "$host_python" -m pip freeze --exclude-editable | grep '==' >"$folder.versions"
     "$host_python" -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
         <"$checkout/pyproject.toml" >"$folder.wanted"
     "$host_python" -m pip install --quiet --disable-pip-version-check --target "$folder" --upgrade --only-binary :all: \

@@ -1,7 +1,10 @@
 """A labelled dataset, however it is arranged on disk."""
 
+import io
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -10,11 +13,14 @@ import numpy as np
 from darknetpy.data.datasets.classification import label_classes
 from darknetpy.data.datasets.detection import label_boxes
 from darknetpy.data.datasets.discover import discover
+from darknetpy.data.datasets.duplicates import Keys, identities
 from darknetpy.data.datasets.idx import find_idx_files, read_idx_splits
 from darknetpy.data.datasets.inventory import SPLITS, split_name
+from darknetpy.data.datasets.memo import remembered
+from darknetpy.data.datasets.packed_samples import pack_splits, unpack_splits
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, Location
 
 _UNREAD_SPLIT = (
     "this file assigns images to splits in a form that is not read; replace it with train.txt, val.txt and test.txt "
@@ -36,6 +42,11 @@ class Dataset:
     @property
     def names_validation_split(self) -> bool:
         return "valid" in self.splits or "valid" in self.missing
+
+    @cached_property
+    def identities(self) -> Keys:
+        """A key for each sample, which it shares with the other copies of its image."""
+        return identities(self.splits)
 
     def split(self, name: str) -> Sequence[Sample]:
         """Return the samples of one split. The split "all" has each image once."""
@@ -64,6 +75,11 @@ def open_dataset(
             raise DarknetError("IDX files hold no boxes; use a classifier's cfg, such as lenet5", path)
         own, splits = read_idx_splits(path, idx_files, model_names)
         return Dataset(path, own, True, splits, is_idx=True)
+    question = "dataset", model_names, classification
+    return remembered(path, question, lambda: _read(path, model_names, classification), _encode, _decode)
+
+
+def _read(path: Path, model_names: tuple[str, ...] | None, classification: bool) -> Dataset:
     inventory = discover(path, classification)
     own, samples = (label_classes if classification else label_boxes)(inventory, model_names)
     if not samples:
@@ -75,6 +91,23 @@ def open_dataset(
     splits = {split: [samples[i] for i in images if i in samples] for split, images in inventory.splits.items()}
     is_guessed = not (model_names or inventory.names_file or are_numbers(own))
     return Dataset(inventory.source, own, classification, splits, inventory.missing, is_order_guessed=is_guessed)
+
+
+def _encode(dataset: Dataset) -> bytes:
+    missing = {
+        split: (error.message, error.path and str(error.path), error.line) for split, error in dataset.missing.items()
+    }
+    facts = str(dataset.source), dataset.names, dataset.is_classification, missing, dataset.is_order_guessed
+    np.savez(file := io.BytesIO(), facts=json.dumps(facts), **pack_splits(dataset.splits))
+    return file.getvalue()
+
+
+def _decode(content: bytes) -> Dataset:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        source, names, is_classification, reasons, is_guessed = json.loads(str(arrays["facts"]))
+        splits = unpack_splits(arrays)
+    missing = {split: DarknetError(why, file and Location(file, line)) for split, (why, file, line) in reasons.items()}
+    return Dataset(Path(source), tuple(names), is_classification, splits, missing, is_order_guessed=is_guessed)
 
 
 def are_numbers(names: Sequence[str]) -> bool:

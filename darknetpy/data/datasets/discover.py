@@ -13,6 +13,7 @@ from darknetpy.data.datasets.descriptions import YAML_SUFFIXES, data_file_invent
 from darknetpy.data.datasets.files import absolute, copy_folders, images_among, is_file, leave_out, read_start, walk
 from darknetpy.data.datasets.inventory import Inventory, Splits
 from darknetpy.data.datasets.label_files import LABEL_FOLDER, looks_like_labels, pair_labels, usual_label_files
+from darknetpy.data.datasets.memo import remembered
 from darknetpy.data.datasets.paths import Finder
 from darknetpy.data.datasets.split_files import folder_splits, in_order, listed_splits
 from darknetpy.data.datasets.tables import TABLE_SUFFIXES, Tables, read_table, read_tables, without_other_tasks
@@ -59,6 +60,10 @@ def has_labels(path: Path) -> bool:
 
 def is_classification(path: Path) -> bool:
     """Tell whether a dataset gives each image a class, rather than boxes."""
+    return remembered(path, "kind", lambda: _is_classification(path), lambda answer: b"1" * answer, bool)
+
+
+def _is_classification(path: Path) -> bool:
     with collecting():  # Problems are reported when the dataset is read.
         if path.is_dir() and not has_labels(path):
             return True

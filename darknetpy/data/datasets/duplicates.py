@@ -180,9 +180,8 @@ def _thumbnail(sample: Sample) -> np.ndarray:
     return centred / max(np.linalg.norm(centred), 1)
 
 
-def report_duplicates(splits: Mapping[str, Sequence[Sample]], diagnostics: Diagnostics) -> None:
+def report_duplicates(splits: Mapping[str, Sequence[Sample]], keys: Keys, diagnostics: Diagnostics) -> None:
     """Warn of each image that is in two splits, or twice in one that is scored."""
-    keys = identities(splits)
     first: dict[Hashable, tuple[str, Path]] = {}
     for split, samples in splits.items():
         for sample, times in Counter(samples).items():

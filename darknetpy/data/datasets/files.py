@@ -19,7 +19,7 @@ IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _UNSUPPORTED_FORMATS = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".dcm")
-_RUN_FILES = {CFG_FILE, RECORD_FILE}
+RUN_FILES = {CFG_FILE, RECORD_FILE}
 _RUN_FILES_LIKE_DATA = {CHART_FILE, NAMES_FILE, RECORD_FILE}
 _UNTAGGED_CHARTS = {("predictions", "confusion.png"), ("predictions", "precision-recall.png")}  # of version 0.1
 _COPY_FOLDER = re.compile(r"mask|segment|thumb|preview|label|annot|trimap|depth|ground.?truth|^(?:seg|gt)s?$", re.I)
@@ -120,7 +120,7 @@ def _is_shown(name: str) -> bool:
 
 def _own_output(is_folder: dict[str, bool], current: Path, is_top: bool) -> set[str]:
     """Find the files of a run, and labels that `detect` predicted, which could be mistaken for ground truth."""
-    if is_folder.keys() >= _RUN_FILES:
+    if is_folder.keys() >= RUN_FILES:
         return _RUN_FILES_LIKE_DATA if is_top else {name for name in is_folder if not is_folder[name]}
     if not is_top and PREDICTED_YAML in is_folder and is_predicted_dataset(current):
         log.info(

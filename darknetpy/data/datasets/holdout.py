@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.duplicates import MAX_COMPARED, copy_groups, identities, make_thumbnails
+from darknetpy.data.datasets.duplicates import MAX_COMPARED, copy_groups, make_thumbnails
 from darknetpy.data.datasets.files import absolute
 from darknetpy.data.datasets.inventory import split_name
 from darknetpy.data.datasets.sample import Sample
@@ -47,7 +47,7 @@ def without_leaks(dataset: Dataset) -> Dataset:
 
     If a test or validation split repeats over half of the training images, those count as training images instead.
     """
-    keys = identities(dataset.splits)
+    keys = dataset.identities
     train, splits = {keys[sample] for sample in dataset.split("train")}, dict(dataset.splits)
     taken: set[Hashable] = set()
     for name in filter(splits.get, ("test", "valid")):

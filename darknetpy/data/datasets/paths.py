@@ -4,7 +4,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, fold_name, is_file
@@ -15,6 +16,19 @@ from darknetpy.formats.datafile import Entry, read_list
 
 MAX_PATH_PARTS = 64
 MAX_PATH_SHOWN = 200
+
+_lookups: ContextVar[dict[Path, bool] | None] = ContextVar("lookups", default=None)
+
+
+@contextmanager
+def recording_lookups() -> Iterator[dict[Path, bool]]:
+    """Collect the paths that any Finder is asked for, and whether each was found."""
+    lookups: dict[Path, bool] = {}
+    token = _lookups.set(lookups)
+    try:
+        yield lookups
+    finally:
+        _lookups.reset(token)
 
 
 class Finder:
@@ -36,10 +50,16 @@ class Finder:
         return [folder / name for names in self.listing(folder).values() for name in names if name[0] != "."]
 
     def find(self, path: Path) -> Path | None:
+        found = self._find(path)
+        if (lookups := _lookups.get()) is not None:
+            lookups[found or path] = found is not None
+        return found
+
+    def _find(self, path: Path) -> Path | None:
         if os.path.exists(path):  # noqa: PTH110
             plain = absolute(path) if ".." in path.parts else path
             return plain if plain is path or os.path.realpath(plain) == os.path.realpath(path) else path
-        if len(path.parts) > MAX_PATH_PARTS or path.parent == path or not (folder := self.find(path.parent)):
+        if len(path.parts) > MAX_PATH_PARTS or path.parent == path or not (folder := self._find(path.parent)):
             return None
         names = self.listing(folder).get(fold_name(path.name), [])
         return folder / names[0] if len(names) == 1 else None

@@ -20,7 +20,6 @@ from darknetpy.data.datasets.duplicates import (
     make_thumbnails,
     source_name,
 )
-from darknetpy.data.datasets.files import absolute
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
@@ -126,7 +125,8 @@ def _hashes(samples: Sequence[Sample]) -> np.ndarray:
 
 
 def _location_digest(image: Path) -> bytes:
-    return hashlib.sha256(bytes(absolute(image.parent / image.stem))).digest()
+    without_suffix = os.path.splitext(os.path.abspath(image))[0]  # noqa: PTH100, PTH122 (pathlib takes five times as long)
+    return hashlib.sha256(os.fsencode(without_suffix)).digest()
 
 
 def _name_hash(sample: Sample) -> int:

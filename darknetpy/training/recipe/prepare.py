@@ -96,7 +96,7 @@ def prepare(
 
 def open_for(draft: Model, data: Path) -> Dataset:
     dataset, diagnostics = open_dataset(data, classification=not draft.is_detector), Diagnostics()
-    report_duplicates(dataset.splits, diagnostics)
+    report_duplicates(dataset.splits, dataset.identities, diagnostics)
     diagnostics.report()
     return dataset
 

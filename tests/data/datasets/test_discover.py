@@ -1,4 +1,5 @@
 import logging
+import re
 import shutil
 
 import pytest
@@ -111,11 +112,13 @@ def test_linked_folders_are_followed_but_not_round_a_loop(tmp_path):
     write(tmp_path, {"store/a.jpg": IMAGE, "set/labels/a.txt": BOX})
     (tmp_path / "set/images").symlink_to(tmp_path / "store")
     (tmp_path / "set/again").symlink_to(tmp_path / "set")
+    if not (tmp_path / "set/again").is_symlink():
+        pytest.skip("wine makes no links")
     assert rows(open_dataset(tmp_path / "set")) == [ROW]
 
 
 def test_empty_folder_and_empty_list(tmp_path):
-    with pytest.raises(DarknetError, match=f"{tmp_path}: no images found"):
+    with pytest.raises(DarknetError, match=re.escape(f"{tmp_path}: no images found")):
         open_dataset(tmp_path)
     write(tmp_path, {"obj.data": "train = train.txt", "train.txt": "\n"})
     with pytest.raises(DarknetError, match=r"train\.txt: no images found"):

@@ -194,7 +194,7 @@ def test_a_split_word_by_chance_makes_no_split(tmp_path):
         (pair("check/b"), "check: these labelled images are in no split"),
         (
             {f"fold{i}/train.txt": "train/a.jpg" for i in (1, 2)},
-            r"fold1/train\.txt: this list and .*fold2/train\.txt both list",
+            r"fold1.train\.txt: this list and .*fold2.train\.txt both list",
         ),
     ],
 )

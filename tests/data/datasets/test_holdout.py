@@ -225,7 +225,8 @@ def test_copies_of_a_validation_image_are_not_trained_on(tmp_path):
     save(tmp_path / "valid", range(4), "{}_jpg.rf.bb.png")
     save(tmp_path / "valid", range(4, 8), "{}_jpg.rf.cc.png", lambda number: photo(number + 100))
     assert stems(for_training(tmp_path).split("train")) == {f"{number}_jpg.rf.aa" for number in range(4, 20)}
-    report_duplicates(open_dataset(tmp_path, classification=True).splits, diagnostics := Diagnostics())
+    dataset = open_dataset(tmp_path, classification=True)
+    report_duplicates(dataset.splits, dataset.identities, diagnostics := Diagnostics())
     with collecting() as problems:
         diagnostics.report()
     assert ["4 in all" in problem.message for problem in problems] == [True]

@@ -117,7 +117,9 @@ def test_xml_is_in_the_encoding_that_it_declares(tmp_path, encoding, name):
     ],
 )
 def test_boxes_in_a_form_that_is_not_read_stop_the_run(tmp_path, name, text):
-    with pytest.raises(DarknetError, match=f"{name}: this file holds boxes in a form that is not read"):
+    with pytest.raises(
+        DarknetError, match=f"{name.replace('/', '.')}: this file holds boxes in a form that is not read"
+    ):
         open_dataset(write(tmp_path, NAMES | {"a.jpg": IMAGE, "b.jpg": IMAGE, "b.txt": TEXT, name: text}))
 
 

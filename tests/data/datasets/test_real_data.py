@@ -56,7 +56,7 @@ def test_users_data_files_are_read_and_their_absent_lists_named(real, caplog, fi
     data = read_data_file(real / "user-files" / file)
     assert data.classes == classes and data.paths["train"].text.endswith(train)
     assert not warnings(caplog)
-    with pytest.raises(DarknetError, match=rf"{file}:2: train = '.*{train}': there is no such file"):
+    with pytest.raises(DarknetError, match=rf"{file.replace('/', '.')}:2: train = '.*{train}': there is no such file"):
         open_dataset(real / "user-files" / file)
 
 
