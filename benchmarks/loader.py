@@ -31,10 +31,11 @@ def images_per_second(folder: Path, threads: int) -> float:
 def main(photo: Path, threads: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         picture = Image.open(photo).convert("RGB").resize((1920, 1080))
+        Path(name, "classes.txt").write_text("object\n")
         for number in range(IMAGES):
             picture.save(Path(name, f"{number}.jpg"), quality=90)
             Path(name, f"{number}.txt").write_text("0 0.5 0.5 0.2 0.2\n")
-        rounds = [[images_per_second(Path(name), count) for count in (1, threads)] for _ in range(3)]
+        rounds = [[images_per_second(Path(name), count) for count in (1, threads)] for _ in range(5)]
     one, several = map(max, zip(*rounds, strict=True))
     click.echo(f"{one:.0f} images a second with one thread, and {several:.0f} with {threads}: {several / one:.2f}x")
 

@@ -2,10 +2,13 @@
 
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import click
 from timing import run_python, step_times
+
+from darknetpy.data.scan import SETTLED_SECONDS
 
 SAMPLES = sorted((Path(__file__).parent.parent / "data/train").glob("*.jpg"))
 SMALL_NET = ("--set", "net.width=192", "--set", "net.height=192")
@@ -13,12 +16,13 @@ THRESH = 0.6  # the net is untrained, and would find thousands of boxes at the d
 
 
 def fill(folder: Path, count: int) -> Path:
-    """Fill `folder` with links to the sample dataset's files, under new names."""
+    """Fill `folder` with copies of the sample dataset's files. A number after each image's end makes it unique."""
     folder.mkdir(parents=True)
+    contents = [(image.read_bytes(), image.with_suffix(".txt").read_bytes()) for image in SAMPLES]
     for number in range(count):
-        image = SAMPLES[number % len(SAMPLES)]
-        for source in (image, image.with_suffix(".txt")):
-            (folder / f"{number}{source.suffix}").symlink_to(source.resolve())
+        image, labels = contents[number % len(contents)]
+        (folder / f"{number}.jpg").write_bytes(image + b"%d" % number)
+        (folder / f"{number}.txt").write_bytes(labels)
     return folder
 
 
@@ -29,9 +33,10 @@ def peak_mb(*arguments: object) -> int:
 def report_training(root: Path, count: int) -> None:
     fill(root / "data/train", count)
     (root / "data/valid").symlink_to(SAMPLES[0].parent.with_name("valid").resolve())
-    memory = peak_mb("train", "yolov4-tiny", root / "data", "--max-batches", 2, *SMALL_NET, "--out", root / "run")
-    seconds = step_times(root / "run")[0]
-    click.echo(f"train on {count} images: first step after {seconds:.1f} s, peak {memory} MB")
+    time.sleep(SETTLED_SECONDS)
+    for attempt, run in (("first", root / "run"), ("second", root / "again")):
+        memory = peak_mb("train", "yolov4-tiny", root / "data", "--max-batches", 2, *SMALL_NET, "--out", run)
+        click.echo(f"{attempt} run on {count} images: first step after {step_times(run)[0]:.1f} s, peak {memory} MB")
 
 
 @click.command(help=__doc__)

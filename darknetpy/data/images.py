@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from darknetpy.data import contrast, image_files
 from darknetpy.data.image_files import check_size, decoding, has_deep_colour, load_deep_colour
+from darknetpy.data.transforms.pixels import pixels_of
 from darknetpy.errors import DarknetError
 
 ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray  # Bytes are the content of an image file.
@@ -63,7 +64,7 @@ class ImageReader(NamedTuple):
             image = image.convert(_MODES[self.channels])
         if (factor := self.factor(*image.size)) > 1:
             image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
-        return np.asarray(image).reshape(image.height, image.width, self.channels)
+        return pixels_of(image)
 
 
 def is_image_name(name: str) -> bool:
