@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 OTHER_TARGETS = [target.name for target in runnable_targets() if target != TARGET]
 
 COMPILE_FOR_NEON = """
-import importlib, pkgutil
+import importlib, pkgutil, re
 from darknetpy.jit import target
 target.TARGET, target.LANES = target.NEON, target.NEON.lanes
 from darknetpy.backends.cpu import kernels, microkernel
@@ -29,7 +29,27 @@ for found in pkgutil.iter_modules(kernels.__path__, kernels.__name__ + "."):
     modules |= {each.name: each.module() for each in values if isinstance(each, jit.Kernel)}
 for name, module in modules.items():
     machine = target.NEON.machine()
-    print(name, machine.emit_assembly(native.optimized(module, name, machine)).count("fmla"))
+    code = machine.emit_assembly(native.optimized(module, name, machine))
+    print(name, code.count("fmla"))
+    if name == "gemm":
+        print("by_last_lane", len(re.findall(r"fmla.*s.3.", code)))
+        print("spills", len(re.findall(r"st[rp]\\s+q.*sp", code)))
+"""
+
+# Numba itself still asks for typed pointers, so only our own calls are refused.
+WITH_OPAQUE_POINTERS = """
+import sys
+from llvmlite import ir
+typed = ir.Type.as_pointer
+def as_pointer(self, *arguments):
+    assert not sys._getframe(1).f_globals["__name__"].startswith("darknetpy")
+    return typed(self, *arguments)
+ir.Type.as_pointer = as_pointer
+from darknetpy.backends.cpu import microkernel
+from darknetpy.backends.cpu.kernels.worker import worker_loop
+worker_loop.module().verify()
+ir.Type.as_pointer = lambda self, addrspace=0: ir.PointerType()
+microkernel.microkernel_module(1).verify()
 """
 
 
@@ -61,9 +81,14 @@ def compiled_for_neon():
 
 def test_every_kernel_compiles_for_neon():
     multiply_adds = {name: int(count) for name, count in map(str.split, compiled_for_neon().splitlines())}
-    assert multiply_adds["gemm"] >= 24
+    assert multiply_adds["gemm"] >= 80 and multiply_adds["by_last_lane"] >= 20 and multiply_adds["spills"] < 10
     assert multiply_adds["convolve_tiles"] > 0
     assert "worker_loop" in multiply_adds
+
+
+def test_the_microkernel_and_a_kernel_need_no_typed_pointers():
+    done = python("-c", WITH_OPAQUE_POINTERS)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_width_that_the_processor_lacks_is_refused():

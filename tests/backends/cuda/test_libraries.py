@@ -70,8 +70,11 @@ def test_prototypes_constants_and_structs_are_those_of_the_headers(tmp_path):
     assert dict(zip(expected, found, strict=True)) == expected
 
 
-@pytest.mark.parametrize("architecture", [75, 90, 120])
+@pytest.mark.parametrize("architecture", [61, 70, 75, 87, 90, 120])
 def test_every_kernel_compiles(architecture):
+    major = result_of(library("nvrtc").nvrtcVersion, ctypes.byref(ctypes.c_int()), kind=ctypes.c_int)
+    if architecture in (61, 70, 87) and major > 12:
+        pytest.skip("this GPU is used with CUDA 12")
     code = machine_code(architecture)
     assert code.startswith(b"\x7fELF")
     assert [name for name in signatures() if f".text.{name}\0".encode() not in code] == []

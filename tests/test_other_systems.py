@@ -1,14 +1,17 @@
-"""What Windows does differently, simulated."""
+"""What Windows and macOS do differently, simulated."""
 
+import ctypes
+import os
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import darknetpy
 from darknetpy.formats import atomic
-from darknetpy.system import command_line
+from darknetpy.system import allowed_cores, command_line
 from tests.training.tiny import metrics, write_cfg, write_squares
 
 
@@ -68,3 +71,15 @@ def test_a_timed_run_does_not_need_a_fine_monotonic_clock(train, monkeypatch):
 def test_commands_are_quoted_for_cmd(monkeypatch, word, quoted):
     monkeypatch.setattr(sys, "platform", "win32")
     assert command_line("train", word) == f"darknetpy train {quoted}"
+
+
+@pytest.mark.parametrize(("known", "cores"), [({b"hw.perflevel0.logicalcpu": 6}, 6), ({}, 10)])
+def test_a_mac_uses_its_performance_cores(monkeypatch, known, cores):
+    def sysctlbyname(name, value, *_):
+        value[0] = known.get(name, value[0])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "darwin")
+        patch.setattr(os, "cpu_count", lambda: 10)
+        patch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(sysctlbyname=sysctlbyname))
+        assert len(allowed_cores()) == cores
