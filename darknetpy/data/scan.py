@@ -32,9 +32,10 @@ def scan(
     if len(paths) < MIN_REMEMBERED:
         return _in_parallel(examine, paths, threads)
     names = [os.fsencode(path) for path in paths]
-    # Each dataset has its own files, which are named after the start that its paths share.
-    home = os.fsencode(Path.cwd()) * (not paths[0].is_absolute()) + os.path.commonprefix(names)  # noqa: RUF071
-    file = cache_folder() / "scans" / hashlib.sha256(question.encode() + b"\0" + home).hexdigest()[:32]
+    # Each dataset has its own file, which is named after the folders that its first and last paths share.
+    first, last = (Path(os.fsdecode(name)).absolute().parts for name in (min(names), max(names)))
+    shared = [part for part, other in zip(first, last, strict=False) if part == other]
+    file = cache_folder() / "scans" / hashlib.sha256(ascii((question, shared)).encode()).hexdigest()[:32]
     known = dict(np.frombuffer(read_cached(file) or b"", f"V{_KEY},V{_STAMP + size}").tolist())
     keys = [hashlib.blake2b(name, digest_size=_KEY).digest() for name in names]
     settled = time.time_ns() - SETTLED_SECONDS * 10**9
