@@ -11,6 +11,7 @@ from darknetpy.data.output_tag import is_our_output
 from darknetpy.data.scan import scan
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, log
+from darknetpy.formats.read_log import noting_failure
 from darknetpy.formats.run_files import CFG_FILE, CHART_FILE, NAMES_FILE, RECORD_FILE
 
 LABELS = "labels"
@@ -104,7 +105,7 @@ def walk(folder: Path) -> Iterator[Path]:
         if (real := current.resolve()) in above:
             continue
         try:
-            with os.scandir(current) as entries:
+            with noting_failure(), os.scandir(current) as entries:
                 listed = sorted((entry.name, entry.is_dir()) for entry in entries if _is_shown(entry.name))
         except OSError as error:
             raise DarknetError(f"cannot read the folder: {error.strerror}; check the path", current) from None
@@ -154,7 +155,7 @@ def read_start(path: Path, size: int) -> str:
     if not is_file(path):
         return ""
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with noting_failure(), path.open(encoding="utf-8-sig", errors="replace") as file:
             return file.read(size)
     except OSError:
         return ""

@@ -18,11 +18,12 @@ from typing import Any, TypeVar
 
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, RUN_FILES, absolute, is_file
 from darknetpy.data.datasets.inventory import split_name
-from darknetpy.data.datasets.paths import Finder, recording_lookups
+from darknetpy.data.datasets.paths import Finder
 from darknetpy.data.scan import SETTLED_SECONDS
 from darknetpy.diagnostics import is_collecting
 from darknetpy.errors import log
 from darknetpy.formats.cache_files import cache_folder, read_cached, write_cached
+from darknetpy.formats.read_log import recording_reads
 
 SLOW_SECONDS = 2.0
 _DESCRIPTIONS = (".data", ".yaml", ".yml")
@@ -51,10 +52,15 @@ def remembered(
                 log.log(level, message)
             return decode(body)
     began = time.time()
-    with recording_lookups() as lookups, _recording_messages() as messages:
+    with recording_reads() as reads, _recording_messages() as messages:
         answer = find_out()
-    if (seconds := time.time() - began) >= SLOW_SECONDS:
-        outside = {place: found for place, found in lookups.items() if not _is_watched(place, home)}
+    if (seconds := time.time() - began) >= SLOW_SECONDS and not reads.has_failure:
+        unwatched = {folder for folder in {place.parent for place in reads.lookups} - {home} if _is_run(folder)}
+        outside = {
+            place: is_found
+            for place, is_found in reads.lookups.items()
+            if place.parent in unwatched or not _is_watched(place, home)
+        }
         if not any(outside.values()) and (files := _files_digest(home, began - SETTLED_SECONDS, seconds)):
             facts: dict[str, Any] = {"code": _code_digest(), "files": files, "seconds": seconds, "messages": messages}
             write_cached(file, json.dumps(facts | {"missing": [*map(str, outside)]}).encode() + b"\n" + encode(answer))
@@ -67,6 +73,10 @@ def _home(path: Path) -> Path | None:
         return None
     home = absolute(path).parent if is_file(path) else absolute(path)
     return None if home.name.lower() in IMAGE_FOLDERS or split_name(home.name) or ".." in path.parts else home
+
+
+def _is_run(folder: Path) -> bool:
+    return all(is_file(folder / name) for name in RUN_FILES)
 
 
 def _is_watched(place: Path, home: Path) -> bool:
@@ -89,9 +99,11 @@ def _files_digest(home: Path, changed_before: float, seconds: float) -> str | No
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing if entry.name[0] != "."}
-            is_run = bool(above) and entries.keys() >= RUN_FILES  # Its files are not read, and change at every save.
+            is_run = bool(above) and entries.keys() >= RUN_FILES  # A run's files change at every save.
             if not is_run and os.stat(folder).st_mtime >= changed_before:  # noqa: PTH116
                 return None
+            if not entries:  # Any other folder shows in its files' paths.
+                digest.update(os.fsencode(f"{folder}\0"))
             for _, entry in sorted(entries.items()):
                 if entry.is_dir():
                     pending.append((entry.path, above | {real}))

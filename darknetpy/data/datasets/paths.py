@@ -4,8 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, fold_name, is_file
@@ -13,22 +12,10 @@ from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, Location, log
 from darknetpy.formats.datafile import Entry, read_list
+from darknetpy.formats.read_log import note_lookup, noting_failure
 
 MAX_PATH_PARTS = 64
 MAX_PATH_SHOWN = 200
-
-_lookups: ContextVar[dict[Path, bool] | None] = ContextVar("lookups", default=None)
-
-
-@contextmanager
-def recording_lookups() -> Iterator[dict[Path, bool]]:
-    """Collect the paths that any Finder is asked for, and whether each was found."""
-    lookups: dict[Path, bool] = {}
-    token = _lookups.set(lookups)
-    try:
-        yield lookups
-    finally:
-        _lookups.reset(token)
 
 
 class Finder:
@@ -41,7 +28,7 @@ class Finder:
         """Return the names in a folder, grouped by `fold_name`."""
         if folder not in self._listings:
             names = self._listings.setdefault(folder, {})
-            with suppress(OSError, ValueError):
+            with suppress(OSError, ValueError), noting_failure():
                 for name in sorted(os.listdir(folder)):  # noqa: PTH208
                     names.setdefault(fold_name(name), []).append(name)
         return self._listings[folder]
@@ -51,8 +38,7 @@ class Finder:
 
     def find(self, path: Path) -> Path | None:
         found = self._find(path)
-        if (lookups := _lookups.get()) is not None:
-            lookups[found or path] = found is not None
+        note_lookup(found or path, found is not None)
         return found
 
     def _find(self, path: Path) -> Path | None:

@@ -48,7 +48,6 @@ ir.Type.as_pointer = as_pointer
 from darknetpy.backends.cpu import microkernel
 from darknetpy.backends.cpu.kernels.worker import worker_loop
 worker_loop.module().verify()
-ir.Type.as_pointer = lambda self, addrspace=0: ir.PointerType()
 microkernel.microkernel_module(1).verify()
 """
 

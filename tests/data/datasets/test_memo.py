@@ -1,8 +1,11 @@
 """A remembered dataset equals a freshly read one, and any change that matters is noticed."""
 
+import errno
 import json
+import os
 import shutil
 from dataclasses import astuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,3 +134,37 @@ def test_check_and_fresh_files_are_always_read(tmp_path, reads, monkeypatch):
     monkeypatch.setattr(memo, "SETTLED_SECONDS", 3600)
     open_dataset(fresh := in_folders(tmp_path / "fresh")), open_dataset(fresh)
     assert len(reads) == 4
+
+
+def in_yaml(home):
+    (in_folders(home) / "data.yaml").write_text("names: [cat, dog]\ntrain: train\nval: images/valid\n")
+    return home
+
+
+def test_a_read_that_failed_once_is_not_remembered(tmp_path, reads, monkeypatch):
+    home, scandir, failures = in_yaml(tmp_path / "set"), os.scandir, [OSError(errno.EIO, "Input/output error")]
+
+    def unreliable(folder):
+        if Path(folder).name == "valid" and failures:
+            raise failures.pop()
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", unreliable)
+    assert ["valid" in open_dataset(home / "data.yaml").splits for _ in range(2)] == [False, True]
+
+
+def test_an_empty_folder_is_noticed_when_it_goes(tmp_path, reads):
+    (empty := in_yaml(tmp_path / "set") / "images/valid").mkdir(parents=True)
+    assert "valid" not in open_dataset(tmp_path / "set/data.yaml").splits
+    empty.rmdir()
+    assert "valid" in open_dataset(tmp_path / "set/data.yaml").splits
+
+
+def test_names_in_a_run_folder_are_noticed(tmp_path, reads):
+    path = in_lists(tmp_path / "set")
+    path.write_text("train=all.txt\nnames=run/model.names\n")
+    (run := path.with_name("run")).mkdir()
+    (run / "run.json").touch(), (run / "model.cfg").touch()
+    for names in (("cat", "dog"), ("dog", "cat")):
+        (run / "model.names").write_text("\n".join(names))
+        assert open_dataset(path).names == names
