@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.14"]
+        python: ["3.11", "3.14"]  # h5py and ONNX Runtime have no wheels for 3.15
     steps:
       - uses: actions/checkout@v4
         with:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from queue import Empty, Queue
 from typing import Any
 
-from darknetpy.data.video import Frame, Video, pyav
+from darknetpy.data.video import Frame, Video, open_container, pyav
 from darknetpy.errors import UnreadableError, log, warn
 from darknetpy.formats.addresses import SCHEMES, without_secrets
 
@@ -42,9 +42,7 @@ class Live:
             driver, device = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
             target, options = device.format(target), {"framerate": "30"} if driver == "avfoundation" else {}
         try:
-            return av.open(
-                target, format=driver, container_options=options, timeout=TIMEOUT_SECONDS, metadata_errors="replace"
-            )
+            return open_container(target, format=driver, container_options=options, timeout=TIMEOUT_SECONDS)
         except (av.FFmpegError, OSError, ValueError) as error:  # Its own text would repeat the whole address.
             reason = getattr(error, "strerror", None) or "this build of PyAV has no driver for it"
         raise UnreadableError(f"cannot open it: {reason}; check that it is connected and on", self.name)

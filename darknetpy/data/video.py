@@ -43,6 +43,13 @@ def pyav() -> Any:
     return av
 
 
+def open_container(source: Any, **options: Any) -> Any:
+    """Open a video even if its title is not UTF-8. PyAV needs an option for that before version 19, and then drops it."""
+    av = pyav()
+    leniency = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    return av.open(source, **options, **leniency)
+
+
 class Video:
     def __init__(self, path: Path | str, container: Any) -> None:
         self.path, self._container = path, container
@@ -109,7 +116,7 @@ def open_video(path: Path) -> Iterator[Video]:
         raise UnreadableError(f"cannot read the video: {error.strerror}; check the path", path) from None
     with file:
         try:
-            container = av.open(file, container_options=_OPTIONS, metadata_errors="replace")
+            container = open_container(file, container_options=_OPTIONS)
         except (av.FFmpegError, OSError):
             file.seek(0)
             unknown = "cannot decode this file as a video; replace it, or save it as MP4"
@@ -135,7 +142,8 @@ class VideoWriter:
         height, width, _ = pixels.shape
         even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # yuv420p needs even sides
         if self._last_tick < 0:
-            self._stream.height, self._stream.width, self._stream.pix_fmt = *even.shape[:2], "yuv420p"
+            codec = self._stream.codec_context
+            codec.height, codec.width, codec.pix_fmt = *even.shape[:2], "yuv420p"
         frame = pyav().VideoFrame.from_ndarray(even, format="rgb24")
         frame.pts = self._last_tick = max(round(seconds / self._time_base), self._last_tick + 1)
         frame.time_base = self._time_base

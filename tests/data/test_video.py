@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from darknetpy.data.video import is_video_name, open_video
+from darknetpy.data.video import is_video_name, open_video, writing_video
 from darknetpy.errors import DarknetError
 
 FRAME = np.zeros((96, 128, 3), np.uint8)  # x265 overruns its memory on much smaller frames
@@ -88,3 +88,11 @@ def test_a_file_that_is_no_video_is_named_for_what_it_is(tmp_path):
     (tmp_path / "a.mp4").write_text("<!DOCTYPE html><html></html>")
     with pytest.raises(DarknetError, match="an HTML page, not a video"):
         frames_of(tmp_path / "a.mp4")
+
+
+def test_a_title_in_another_encoding_is_no_obstacle(tmp_path):
+    with writing_video(path := tmp_path / "a.mp4", Fraction(25)) as writer:
+        writer.add(np.zeros((16, 16, 3), np.uint8), 0)
+    assert path.read_bytes().count(b"Drawn") == 1
+    path.write_bytes(path.read_bytes().replace(b"Drawn", b"Dr\xe4wn"))
+    assert len(frames_of(path)) == 1
