@@ -20,7 +20,6 @@ _POLL_SECONDS = 0.1
 # `file` is left out, so that a server cannot make FFmpeg read this machine's files. RTSP over UDP would open ports.
 _STREAM_OPTIONS = {
     "protocol_whitelist": ",".join([*SCHEMES, "tcp", "tls", "crypto"]),
-    "rtsp_transport": "tcp",
     "analyzeduration": "1000000",  # microseconds to inspect before the first frame; the default is five seconds
 }
 _CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}"), "win32": ("vfwcap", "{}")}
@@ -41,6 +40,8 @@ class Live:
         if isinstance(target, int):
             driver, device = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
             target, options = device.format(target), {"framerate": "30"} if driver == "avfoundation" else {}
+        elif target.lower().startswith("rtsp"):
+            options = options | {"rtsp_transport": "tcp"}
         try:
             return open_container(target, format=driver, container_options=options, timeout=TIMEOUT_SECONDS)
         except (av.FFmpegError, OSError, ValueError) as error:  # Its own text would repeat the whole address.

@@ -44,7 +44,7 @@ def pyav() -> Any:
 
 
 def open_container(source: Any, **options: Any) -> Any:
-    """Open a video even if its title is not UTF-8. PyAV needs an option for that before version 19, and then drops it."""
+    """Open a video even if its title is not UTF-8. PyAV needs an option for that until version 19, which has none."""
     av = pyav()
     leniency = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     return av.open(source, **options, **leniency)

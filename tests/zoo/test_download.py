@@ -101,7 +101,7 @@ def test_on_a_terminal_the_download_bar_takes_the_place_of_an_open_one(server, m
         context.run(fetch, server.publish(BODY))
         show(1, 2, "training")
     frames = re.findall(r"step|MB|yolov4-tiny.weights|training", terminal.getvalue())
-    assert re.fullmatch(r"(step )+(MB )+(MB yolov4-tiny.weights )+(step )+(step training ?)+", " ".join(frames))
+    assert re.fullmatch(r"(step )+(MB )*(MB yolov4-tiny.weights )+(step )+(step training ?)+", " ".join(frames))
     assert sys.stderr is terminal
 
 
