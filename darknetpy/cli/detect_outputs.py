@@ -18,7 +18,7 @@ from darknetpy.data.live import Live
 from darknetpy.data.output_tag import numbered_paths
 from darknetpy.data.video import is_video_name
 from darknetpy.diagnostics import printable
-from darknetpy.errors import DarknetError, warn
+from darknetpy.errors import DarknetError
 from darknetpy.inference.label_writer import LabelWriter
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.results import Result, all_results
@@ -48,7 +48,7 @@ def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outpu
     if outputs.labels and has_video:
         raise click.UsageError("--save-labels works only on image files; for a video, use --json.")
     folders = {path for path in given if isinstance(path, Path) and path.is_dir()}.union(file.parent for file in files)
-    labels = LabelWriter(outputs.folder, folders, net.names, net.model.classes) if outputs.labels else None
+    labels = LabelWriter(outputs.folder, files, folders, predictor) if outputs.labels else None
     if not net.names:
         say("Classes are shown by number; use --names FILE to show their names")
     failures, done, signals = [], 0, []
@@ -145,15 +145,7 @@ def _summarize(
     if outputs.crops and done:
         say(f"The crops are in {outputs.folder / CROPS}")
     if labels:
-        rest = f". With {labels.out / 'images'} they are the dataset {labels.out}" if labels.is_dataset else ""
-        say(f"Wrote {labels.written} label file(s) in {labels.folder}{rest}")
-        if not labels.is_dataset:
-            say(f"{labels.out} has other files, so the images were not copied; a new --out gets a whole dataset")
-        if labels.existing:
-            warn(f"{labels.existing} label file(s) already exist, and are left as they are", labels.folder)
-        if clashes := labels.name_clashes:
-            cause = "not labelled, because the dataset has another image of this name"
-            warn(f"{cause}; rename it ({len(clashes)} in all)", clashes[0])
+        labels.report()
     if failures:
         count = [f"{len(failures)} of {total} {kind}s could not be read"] if total > 1 else []
         raise DarknetError("\n  ".join(count + failures[:MAX_FAILURES_SHOWN]))

@@ -127,8 +127,7 @@ def test_drawings_replace_earlier_drawings_and_no_other_file(cli, detector):
     assert ((out / "a.jpg").read_text(), (out / "clip.mp4").read_text()) == ("a photograph", "a film")
 
 
-def test_pictures_of_one_stem_cannot_share_labels_or_coco_ids(cli, detector):
+def test_pictures_of_one_stem_cannot_share_coco_ids(cli, detector):
     write(Path("set"), {"a.jpg": IMAGE, "a.png": IMAGE, "a.txt": BOX})
-    assert "a.png: not labelled" in cli("detect", detector / "run", "set", "--save-labels").stderr
     result = cli("test", detector / "run", "set", "--split", "all", "--coco-json", "found.json", "--json", "-")
     assert "the same image_id as" in result.stderr

@@ -109,6 +109,7 @@ def test_saved_labels_are_a_dataset_that_is_kept_out_of_others_until_it_is_check
     more = Path("data/train/more")
     assert yaml.safe_load((more / "data.yaml").read_text()) == {
         "train": "images",
+        "val": "images",
         "names": dict(enumerate(["red", "green", "blue"])),
     }
     assert (more / "labels/classes.txt").read_text() == "red\ngreen\nblue\n"
