@@ -39,22 +39,25 @@ def collecting() -> Iterator[list[Problem]]:
     The block continues past errors that go through this module, such as bad labels. Any other DarknetError ends it.
     """
     problems: list[Problem] = []
-
-    def intercept(record: logging.LogRecord) -> bool:
-        if is_warning := record.levelno >= logging.WARNING:
-            text = record.getMessage()
-            problems.append(Problem(False, text, text, *path_and_line(getattr(record, "where", None))))
-        return not is_warning
-
     token = _collected.set(problems)
-    log.addFilter(intercept)
     try:
         yield problems
     except DarknetError as error:
         problems.append(Problem.from_error(error, str(error), is_error=True))
     finally:
-        log.removeFilter(intercept)
         _collected.reset(token)
+
+
+def _intercept(record: logging.LogRecord) -> bool:
+    """Give a warning to the list of the thread that logs it, if that thread has one."""
+    if (problems := _collected.get()) is None or record.levelno < logging.WARNING:
+        return True
+    text = record.getMessage()
+    problems.append(Problem(False, text, text, *path_and_line(getattr(record, "where", None))))
+    return False
+
+
+log.addFilter(_intercept)
 
 
 def is_collecting() -> bool:

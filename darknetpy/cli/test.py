@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Measure a model's accuracy on a labelled dataset.")
 @click.argument("arguments", nargs=-1, required=True, metavar="MODEL DATA|IMAGE...")
-@click.option("--split", metavar="NAME", help="The split to score: train, valid, test or all.  [default: valid]")
+@click.option(
+    "--split", metavar="NAME", help="The split to score: train, valid, test or all.  [default: test, or else valid]"
+)
 @click.option(
     "--rule",
     type=click.Choice(["coco", "voc", "voc07"]),
@@ -96,9 +98,11 @@ def test(
     if out or not json_target:
         from darknetpy.evaluation.charts import draw_scores
         from darknetpy.evaluation.report import write_report
+        from darknetpy.evaluation.tables import split_title
 
         charts = draw_scores(score, out or DEFAULT_OUT)
-        report = write_report(score, charts, f"{' '.join(model)} on {paths[0]}", out or DEFAULT_OUT)
+        title = f"{' '.join(model)} on {paths[0]}, {split_title(score.split)}"
+        report = write_report(score, charts, title, out or DEFAULT_OUT)
         say(f"Drew {', '.join(map(str, charts))}. " * bool(charts) + f"To see the mistakes, open {report}")
 
 
@@ -108,7 +112,7 @@ def _score(
     from darknetpy.evaluation.coco_results import CocoResults
     from darknetpy.evaluation.scoring import open_for_scoring, score_samples
 
-    dataset, samples = open_for_scoring(net, data, split)
+    dataset, split, samples = open_for_scoring(net, data, split)
     results = CocoResults(samples, net.names or dataset.names, net.model.classes) if coco_json else None
     done, entries, total = 0, 0, len(samples)
     with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as progress:
@@ -124,7 +128,7 @@ def _score(
                 add_entry(entry)
                 entries += 1
 
-        score = score_samples(net, dataset, samples, rule, thresh, progress=advance, on_detections=add_results)
+        score = score_samples(net, dataset, split, samples, rule, thresh, progress=advance, on_detections=add_results)
     if coco_json and not entries:
         write_json(coco_json, [])
     return score

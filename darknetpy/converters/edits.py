@@ -9,9 +9,9 @@ from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.weights import Header
 from darknetpy.layers.base import LAYERS
 from darknetpy.layers.heads.base import DetectorHead
-from darknetpy.layers.heads.yolo_v1 import YoloV1
 from darknetpy.layers.options import Dialect, Source, parse_options
 from darknetpy.network.model import MAX_PARAMETERS
+from darknetpy.network.weights import matching_rows
 
 NEW = -1  # a row that has no counterpart in the source
 SIZE_KEYS = {"convolutional": "filters", "connected": "output"}
@@ -81,14 +81,7 @@ def _set_detector_classes(draft: Draft, part: Part, classes: int) -> Part:
     head, prediction_layer = part.layer, prediction_layer_of(draft, part)
     assert isinstance(head, DetectorHead)
     _check_rows(draft, prediction_layer, head.inputs_needed(classes))
-    old = np.arange(head.inputs_needed(head.classes))
-    if head.class_layout:
-        predictions, entries = head.class_layout
-        kept = old.reshape(predictions, -1)[:, :entries]
-        rows = np.pad(kept, ((0, 0), (0, classes)), constant_values=NEW).ravel()
-    else:
-        assert isinstance(head, YoloV1)
-        rows = np.pad(old[head.side**2 * head.classes :], (head.side**2 * classes, 0), constant_values=NEW)
+    rows = matching_rows(head.row_classes(classes), head.row_classes(head.classes), {})
     take_rows(draft, prediction_layer, rows)
     draft.set(part.section, "classes", classes, "inference")
     if part.section.get("tree") and part.layer.kind == "region":

@@ -26,6 +26,7 @@ from darknetpy.training.batches import InputSizes, open_loader
 from darknetpy.training.distributed.communicator import Ranks, resources_of
 from darknetpy.training.interrupts import Interrupts
 from darknetpy.training.optim.schedule import learning_rate
+from darknetpy.training.recipe.transfer import is_whole_net, load_start
 from darknetpy.training.run.metrics import MetricsLog
 from darknetpy.training.trainer import DivergenceError, MiniBatch, Trainer
 from darknetpy.training.validation import Validator
@@ -49,8 +50,10 @@ def train(data: Path, cfg: Path, weights: Path | None, is_detector: bool, flags:
     backup = Backup(Path(written_path(settings.text("backup", "backup"))), cfg.name.partition(".")[0])
     net = Network(model, names=dataset.names, device=resources.device, threads=resources.threads, seed=SEED)
     with backup.owned():
-        if weights or model.options.pretrained != NONE:
-            net.load_weights(weights or weights_to_train_from(model), partial=True)
+        if weights and backup.holds(weights):
+            net.load_weights(weights, partial=True)
+        elif weights or model.options.pretrained != NONE:
+            load_start(net, weights or weights_to_train_from(model))
         net.seen = 0 if flags.clear or not weights else net.seen - net.seen % model.options.images_per_update
         run = _Run(Trainer(net), backup, settings, validation, flags)
         is_own = net.seen > 0 and backup.holds(weights)
@@ -65,6 +68,8 @@ def train(data: Path, cfg: Path, weights: Path | None, is_detector: bool, flags:
             run.resume(weights)
         else:
             backup.start_anew(weights)
+        if weights and validation and is_whole_net(model, weights):
+            run.score_start()
         run.train(dataset.split("train"), resources.device)
 
 
@@ -94,12 +99,22 @@ class _Run:
                 best = Network(self.net.model, self.backup.best)
             except DarknetError:  # It belongs to another cfg.
                 return
-            if self.is_detector:
-                self.best = DetectorReport(best, self.validation, self.flags.iou_thresh).mean
-            else:
-                self.best = float(running_accuracies(best, self.validation, self.top)[-1, 0])
-            log.info(f"The score to beat is {self.best:f}, that of {self.backup.best}")
-            self.best = math.nextafter(self.best, math.inf)  # Within a run, as in Darknet, the later one wins a tie.
+            self._set_score_to_beat(self._quiet_score(best), self.backup.best)
+
+    def score_start(self) -> None:
+        """Keep the starting weights as the best, until a step beats them."""
+        if (score := self._quiet_score(self.net)) > max(self.best, 0):
+            self.backup.save(self.trainer, self.backup.best)
+            self._set_score_to_beat(score, "the starting weights")
+
+    def _quiet_score(self, net: Network) -> float:
+        if self.is_detector:
+            return DetectorReport(net, self.validation, self.flags.iou_thresh).mean
+        return float(running_accuracies(net, self.validation, self.top)[-1, 0])
+
+    def _set_score_to_beat(self, score: float, owner: object) -> None:
+        log.info(f"The score to beat is {score:f}, that of {owner}")
+        self.best = math.nextafter(score, math.inf)  # Within a run, as in Darknet, the later one wins a tie.
 
     def train(self, samples: Sequence[Sample], device: str) -> None:
         trainer, options, sizes = self.trainer, self.options, InputSizes(self.net.model, SEED)
@@ -208,7 +223,7 @@ class _Run:
         self._saved = self.trainer.update
         if is_end or time.perf_counter() - self._drawn_at >= SECONDS_BETWEEN_CHARTS:
             try:
-                draw_chart(chart := make_way(self.backup.folder / CHART), self.metrics)
+                draw_chart(chart := make_way(self.backup.folder / CHART), self.metrics, [self.best] * (self.best >= 0))
                 for name in (CHART, f"chart_{self.backup.name}.png"):  # Darknet draws these in the working folder.
                     with atomic_write(make_way(Path(name))) as file:
                         file.write(chart.read_bytes())

@@ -21,7 +21,7 @@ def open_for_training(data: Path, cfg_path: Path, is_detector: bool, memory: int
     cfg = read_cfg(find_cfg(cfg_path))
     draft = draft_of(cfg, None)
     check_kind(draft, is_detector)
-    dataset = open_for(draft, data)
+    dataset = open_for(draft, data, "and stays in both, as in Darknet, so scores on it are too high")
     _check_classes(cfg, draft, dataset)
     model, training = build_model(cfg, quiet=True), dataset.split("train")
     model.check_trainable()

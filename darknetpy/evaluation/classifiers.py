@@ -37,6 +37,7 @@ class ClassifierScore:
     images_with_mistakes: int
     worst_images: list[ImageMistakes] = field(repr=False, compare=False)
     suspect_images: list[ImageMistakes] = field(repr=False, compare=False)
+    split: str = "valid"  # the one that was scored
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(replace(self, worst_images=[], suspect_images=[]))

@@ -1,6 +1,7 @@
 """Scoring a net on a dataset."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from darknetpy.data.datasets.holdout import find_split_record, scored_samples
 from darknetpy.data.datasets.idx import find_idx_files
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.video import is_video_name
-from darknetpy.errors import DarknetError, UnreadableError, warn
+from darknetpy.errors import DarknetError, UnreadableError, log, warn
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
+from darknetpy.evaluation.tables import split_title
 from darknetpy.evaluation.tally import DetectionCallback, Progress, tally_samples
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.model import Model
@@ -31,7 +33,7 @@ def evaluate(
     rule: str = "coco",
     thresh: float | None = None,
 ) -> Score:
-    """Score a net on the validation split or, if there is none, on every image that the net was not trained on."""
+    """Score a net on the test split, or else the validation split, or else every image that it was not trained on."""
     if rule not in RULES:
         raise DarknetError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
     if not isinstance(net, Network):
@@ -51,20 +53,22 @@ def is_labelled(path: Path, net: Network) -> bool:
     return in_class_folders or discover(path, classification=True).names_file is not None
 
 
-def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None) -> tuple[Dataset, list[Sample]]:
-    """Return the dataset, with its classes numbered as the net's are, and the samples to score."""
+def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None) -> tuple[Dataset, str, list[Sample]]:
+    """Return the dataset, with its classes numbered as the net's are, and the split and samples to score."""
     dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector)
     _check_classes(net.model, dataset)
     record = None if split and split.lower() == "all" else find_split_record(net.run_folder, dataset)
-    samples = scored_samples(dataset, split, record)
+    split, samples = scored_samples(dataset, split, record)
     if not samples:
-        raise DarknetError(f"the {split or 'valid'} split has no images; choose another split", dataset.source)
-    return dataset, samples
+        raise DarknetError(f"the {split} split has no images; choose another split", dataset.source)
+    log.info(f"Scoring {len(samples)} images of {split_title(split)}")
+    return dataset, split, samples
 
 
 def score_samples(
     net: Network,
     dataset: Dataset,
+    split: str,
     samples: Sequence[Sample],
     rule: str,
     thresh: float | None = None,
@@ -91,7 +95,7 @@ def score_samples(
         score = tally_samples(net, samples, None, dataset.names, rule, watch_once, thresh).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         warn(f"these {len(samples)} images have no boxes, so mAP is 0; check the labels", dataset.source)
-    return score
+    return replace(score, split=split)
 
 
 def _check_classes(model: Model, dataset: Dataset) -> None:

@@ -11,6 +11,10 @@ def headline(score: DetectorScore | ClassifierScore) -> str:
     return f"mAP@0.5 {score.map50:.3f}, mAP@0.5:0.95 {score.map50_95:.3f} on {score.images} images{rule}"
 
 
+def split_title(split: str) -> str:
+    return "the whole dataset" if split == "all" else f"the {split} split"
+
+
 def class_table(score: DetectorScore | ClassifierScore) -> tuple[list[str], list[list[str]]]:
     """Return the header, and a row for each class."""
     if isinstance(score, ClassifierScore):

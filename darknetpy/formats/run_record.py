@@ -10,7 +10,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import read_text
 
-VERSION = 2  # version 1 has no splits.npz, and splits its dataset by other rules
+VERSION = 3  # Version 2 has no parent. Version 1 has no splits.npz either, and splits its dataset by other rules.
 EDITABLE = ("data", "data_checksum")
 
 
@@ -26,6 +26,8 @@ class RunRecord:
     kept: list[str] = field(default_factory=list)  # the pinned keys of [net], which are never adapted
     by_epochs: bool = False  # validate after each epoch
     from_random: bool = False  # whether the run started without pretrained weights
+    parent: str = ""  # the run folder or the weights file that it continues; a backbone is none
+    start_scores: list[float] = field(default_factory=list)  # of the parent's weights, on this run's validation images
     update: int = 0
     seconds: float = 0.0
     validation_images: int = 0  # how many a timed run validates on; 0 until it has decided
@@ -45,7 +47,7 @@ def write_record(path: Path, record: RunRecord) -> None:
 def read_record(path: Path, remedy: str) -> RunRecord:
     try:
         saved = json.loads(read_text(path, "run", limit_mb=1))
-        if saved["version"] not in (1, VERSION):
+        if saved["version"] not in range(1, VERSION + 1):
             raise DarknetError("a later version of darknetpy wrote this; upgrade to open the run", path)
         if saved.pop("checksum") == _checksum(saved) and all(isinstance(saved.get(key, ""), str) for key in EDITABLE):
             return RunRecord(**saved)

@@ -12,6 +12,7 @@ from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import RECORD_FILE
+from darknetpy.formats.run_record import read_record
 from darknetpy.formats.weights import open_weights
 from darknetpy.inference.predict import DEFAULT_NMS, Detection, Prediction, classify
 from darknetpy.inference.predictor import Classes, Predictor
@@ -19,7 +20,7 @@ from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_settings
 from darknetpy.network.network import Network
 from darknetpy.system import command_line
-from darknetpy.zoo.catalog import PRETRAINED, keyword_of
+from darknetpy.zoo.catalog import PRETRAINED, keyword_for
 from darknetpy.zoo.pretrained import weights_to_run
 
 if TYPE_CHECKING:
@@ -89,11 +90,12 @@ def load(
 ) -> Net:
     """Load a cfg file, a bundled cfg by its name, or a run folder with its best weights.
 
-    Without weights, the network is initialized randomly from `seed`. `weights="pretrained"` downloads the
-    published ones. `names` is a .names file or a list; by default it is the file beside the weights or the cfg that
-    has one name for each class. `precision="mixed"` multiplies in 16 bits where that is faster.
+    The name of a pretrained detector, such as "yolov4-tiny", loads its published weights. Any other cfg without
+    weights, or `weights="none"`, is initialized randomly from `seed`. `names` is a .names file or a list; by default it
+    is the file beside the weights or the cfg that has one name for each class. `precision="mixed"` multiplies in 16
+    bits where that is faster.
     """
-    keyword = keyword_of(weights)
+    keyword = keyword_for(cfg, weights)
     path, weights = find_cfg(fspath(cfg)), None if weights is None or keyword else Path(weights)
     if weights is None and not keyword and path.parent == Path(cfg):
         weights = best_weights(path.parent)
@@ -113,7 +115,8 @@ def load(
 def _check_trained(weights: Path) -> None:
     """Refuse a run that was killed before its first checkpoint, since it holds only its initial weights."""
     folder = weights.parent
-    if (folder / RECORD_FILE).exists() and find_run_folder(weights) and not open_weights(weights).header.seen:
+    is_initial = (folder / RECORD_FILE).exists() and find_run_folder(weights) and not open_weights(weights).header.seen
+    if is_initial and not read_record(folder / RECORD_FILE, "name a weights file after the folder").best_scores:
         command = command_line("train", "--resume", folder)
         raise DarknetError(
             f"this run has not trained yet, so it holds only the weights that it started from; "

@@ -136,12 +136,14 @@ def names_beside(classes: int, *beside: Path) -> Path | None:
     A file with the same stem wins. Otherwise, all the candidates in a folder must list the same names.
     """
     for path in beside:
-        candidates = {}
+        candidates, stems = {}, {other.stem for other in beside}
+        if (path.parent / CFG_FILE).is_file() and path.name in (BEST_WEIGHTS, LAST_WEIGHTS):
+            stems.add(Path(CFG_FILE).stem)
         for file in sorted(path.parent.glob("[!.]*")):
             if file.suffix.lower() in NAMES_SUFFIXES or file.name.lower() == "classes.txt":
                 with collecting():  # the user did not name this file, so do not report its problems
                     if len(names := read_names(file)) == classes:
-                        if file.stem in (other.stem for other in beside):
+                        if file.stem in stems:
                             return file
                         candidates[names] = file
         if len(candidates) == 1:

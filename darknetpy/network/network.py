@@ -99,8 +99,9 @@ class Network:
         with self.lock:
             read_parameters(model, self.store, file, contents, skipped, same_classes)
             if contents.classes:
-                which = "the other classes" if same_classes else "the classes"
-                log.info(f"{path} was trained for {contents.classes} classes, not {model.classes}; {which} start anew")
+                if same_classes is None:  # A caller that matches the classes says how they start.
+                    counts = f"{contents.classes} classes, not {model.classes}"
+                    log.info(f"{path} was trained for {counts}; their scores start anew, and all else is kept")
             elif (loaded := len(contents.layers)) < len(model.layers):
                 log.info(f"{path} is a backbone: loaded the first {loaded} of {len(model.layers)} layers")
             else:

@@ -139,7 +139,7 @@ def read_parameters(
     `same_classes` maps some of the model's classes to the file's. The other classes keep their initial weights.
     """
     is_renumbered = contents.classes or same_classes is not None
-    resized = prediction_layer_sizes(model, contents.classes or model.classes) if is_renumbered else {}
+    sources = _source_rows(model, contents.classes or model.classes, same_classes or {}) if is_renumbered else {}
     start, non_finite = 0, set()
     for index, arrays in enumerate(contents.layers):
         for stored in arrays:
@@ -149,8 +149,11 @@ def read_parameters(
                 continue
             if not np.isfinite(values).all():
                 non_finite.add(index)
-            if index in resized:
-                values = _transfer_rows(model, index, store.read(stored.param), values, same_classes or {})
+            if (rows := sources.get(index)) is not None and len(rows) == stored.param.shape[0]:
+                values, found = store.read(stored.param), values
+                values[rows >= 0] = found[rows[rows >= 0]]
+            elif rows is not None and contents.classes:
+                continue  # Its rows are not the head's outputs, as in [local], so none can be picked out.
             elif values.shape != stored.param.shape:
                 current = store.read(stored.param)  # `numload` gives only the first filters
                 values = np.concatenate([values[: len(current)], current[len(values) :]])
@@ -176,22 +179,20 @@ def _read(file: WeightsFile, start: int, stored: Stored) -> np.ndarray:
     return (values.reshape(-1, stored.shape[0]).T if stored.transposed else values).reshape(stored.shape)
 
 
-def _transfer_rows(
-    model: Model, prediction_layer: int, current: np.ndarray, found: np.ndarray, same_classes: Mapping[int, int]
-) -> np.ndarray:
-    """From a layer trained for other classes, copy the rows for boxes, objectness and the classes in common."""
-    head = model.detector_heads.get(prediction_layer + 1)
-    if not model.is_detector and len(current) == model.classes:
-        anchors, entries = 1, 0
-    elif head and head.class_layout:
-        anchors, entries = head.class_layout
-    else:
-        return current
-    merged, found = (
-        current.reshape(anchors, len(current) // anchors, -1),
-        found.reshape(anchors, len(found) // anchors, -1),
-    )
-    merged[:, :entries] = found[:, :entries]
-    for model_class, file_class in same_classes.items():
-        merged[:, entries + model_class] = found[:, entries + file_class]
-    return merged.reshape(current.shape)
+def _source_rows(model: Model, file_classes: int, same_classes: Mapping[int, int]) -> dict[int, np.ndarray]:
+    """For each layer whose rows are a head's outputs, return the result of `matching_rows` for the file."""
+    heads = {index: head.row_classes for index, head in model.detector_heads.items()}
+    sources = {}
+    for head, row_classes in (heads or {len(model.layers): np.arange}).items():
+        rows = matching_rows(row_classes(model.classes), row_classes(file_classes), same_classes)
+        if (first := model.prediction_layer(head)) is not None:
+            sources |= dict.fromkeys(range(first, head), rows)  # A [batchnorm] or a [scale] may follow it.
+    return sources
+
+
+def matching_rows(ours: np.ndarray, theirs: np.ndarray, same_classes: Mapping[int, int]) -> np.ndarray:
+    """Given two results of a head's `row_classes`, return their row for each of ours, or -1 for a new class."""
+    rows = np.full(len(ours), -1)
+    for our_class, their_class in {-1: -1, **same_classes}.items():
+        rows[ours == our_class] = np.flatnonzero(theirs == their_class)
+    return rows

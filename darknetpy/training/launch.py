@@ -34,7 +34,7 @@ from darknetpy.training.recipe.adapt import MemoryBudget, check_shareable
 from darknetpy.training.recipe.defaults import check_has_classes, default_cfg, default_recipe, describe_choice
 from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.prepare import Limit, Recipe, prepare
-from darknetpy.training.recipe.transfer import match_classes
+from darknetpy.training.recipe.transfer import is_whole_net, load_start
 from darknetpy.training.run.checkpoint import Checkpoints, load_solver
 from darknetpy.training.run.checksums import check_data, check_files
 from darknetpy.training.run.folder import RunFolder, new_run
@@ -179,6 +179,7 @@ class Launcher:
             log.info(f"Continuing from step {state.iteration} of {os.fspath(solver_state)}")
         else:
             trainer.start_at(0)  # the count in pretrained weights would skip the warm-up, or the whole run
+        is_whole = weights is not None and is_whole_net(recipe.model, Path(weights))
         record = RunRecord(
             data=str(Path(data).absolute()),
             data_checksum=data_checksum(recipe.dataset),
@@ -190,6 +191,7 @@ class Launcher:
             kept=sorted(recipe.pinned),
             by_epochs=limit.epochs is not None,
             from_random=weights is None,
+            parent=str(earlier_run or Path(weights).absolute()) if weights and is_whole else "",
         )
         checkpoints = Checkpoints(trainer, record, MetricsLog(recipe.model.is_detector), recipe.splits)
         check_same_run(ranks, trainer.net, record)
@@ -264,7 +266,11 @@ class Launcher:
             Loop(folder, checkpoints, loader, validator, budget).run(self.report)
         best = checkpoints.metrics.describe(record.best_scores)
         log.info(f"Finished {trainer.update} steps in {duration(budget.elapsed)}")
-        log.info(f"Best: {best}, at step {record.best_update}. The run is in {path}")
+        is_start = record.start_scores and record.best_update not in checkpoints.metrics.scores
+        when = (
+            "those of the starting weights, which no step has beaten" if is_start else f"at step {record.best_update}"
+        )
+        log.info(f"Best: {best}, {when}. The run is in {path}")
         if ranks.is_root:
             run = FinishedRun(
                 path, trainer.net.model, dataset, record, checkpoints.metrics.scores, validator.class_scores
@@ -280,12 +286,10 @@ def _create_net(
     net = Network(
         recipe.model, names=recipe.dataset.names, device=resources.device, threads=resources.threads, seed=seed
     )
-    if weights is not None:
-        same, note = (None, "") if is_continued else match_classes(net.model, net.names, Path(weights), names)
-        if note:
-            recipe.notes.append(note)
-            net.model.cfg.preamble.append(f"# {note}")
-        net.load_weights(Path(weights), partial=not is_continued, same_classes=same)
+    if weights is not None and is_continued:
+        net.load_weights(Path(weights))
+    elif weights is not None:
+        load_start(net, Path(weights), names)
     elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
         cfg, last = net.model.cfg, frozen[-1]
         warn(

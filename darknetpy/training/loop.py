@@ -32,6 +32,8 @@ class Loop:
     def run(self, report: Callable[[Progress], object]) -> None:
         trainer = self.trainer
         with self._interrupts.held(), self._saving_if_stopped():
+            if self.record.parent and not (self.record.best_scores or len(self.metrics)):
+                self._score_start()
             if self._last_validated < trainer.update and trainer.updates_left > 0 and self._ends_epoch():
                 self._validate_and_save()  # the run was interrupted before this epoch's validation had finished
             while trainer.updates_left > 0 and not self.record.finished:
@@ -44,6 +46,18 @@ class Loop:
             if not self.record.finished:
                 self._finish()
             self._interrupts.check()  # a program that was told to end must not go on to its next run
+
+    def _score_start(self) -> None:
+        """Make the starting weights the best so far, exactly as they were given."""
+        record, checkpoints = self.record, self.checkpoints
+        with self._interrupts.allowed():
+            self.budget.measure_costs()
+            record.start_scores = self.validator.scores()
+        record.best_scores, record.best_update = record.start_scores, self.trainer.update
+        log.info(f"The starting weights: {self.metrics.describe(record.start_scores)}")
+        checkpoints.thresh = self.validator.thresh
+        self._save()
+        checkpoints.has_tried = False  # Nothing has been learned yet, so a failed run can still be removed.
 
     def _step(self) -> None:
         trainer, began = self.trainer, clock.now()

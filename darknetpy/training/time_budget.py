@@ -52,7 +52,7 @@ class TimeBudget:
         self._recent: deque[float] = deque(maxlen=RECENT_UPDATES)  # seconds per step, scaled to the full input size
         self._estimated_seconds = 0.0  # seconds per step, used until a step has been timed
         self._timed_seconds = 0.0
-        self._has_forecast = False
+        self._has_forecast = self._has_shrunk = False
 
     @property
     def elapsed(self) -> float:
@@ -71,7 +71,8 @@ class TimeBudget:
         validator, record, all_images = self.validator, self.record, self.validator.final_images
         validator.measure_cost()
         self._estimated_seconds = validator.seconds_per_batch * len(self.trainer.passes) * FORWARD_PASSES_PER_UPDATE
-        if record.minutes:
+        if record.minutes and not self._has_shrunk:
+            self._has_shrunk = True
             total = 60 * record.minutes
             is_cheap = MIN_VALIDATIONS * validator.final_cost <= VALIDATION_SHARE * total
             validator.shrink_to((FINAL_SHARE if is_cheap else QUICK_SHARE) * total, FINAL_SHARE * total)

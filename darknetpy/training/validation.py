@@ -62,10 +62,13 @@ class Validator:
         _, height, width = self.net.model.input_shape
         per_rank = max(min(PIXELS_PER_BATCH // (height * width), MAX_BATCH), MIN_TIMED_IMAGES)
         few = self._validation[: per_rank * self.ranks.size]
+        statistics = RollingStatistics(self.net)
+        rolling = statistics.read()
         for _ in range(2):
             self.recalibrate_batch_norm(1)
             self._tallies.clear()
             self._score(few)
+        statistics.write(rolling)
 
     def shrink_to(self, seconds: float, final_seconds: float) -> None:
         """Use fewer images, so that a validation takes at most `seconds`, and the last one `final_seconds`."""

@@ -1,11 +1,14 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from darknetpy.diagnostics import collecting
+from darknetpy.errors import warn
 from tests.data.files import BOX, png, write
 from tests.training.tiny import BACKBONE, HEADS, NET, contents
 
@@ -167,3 +170,10 @@ def test_training_images_that_are_all_in_no_class(cli):
     files = {"set/train/a.png": png(), "set/test/cat/b.png": png(), "set/test/dog/c.png": png()}
     write(Path(), files | {"net.cfg": NET + BACKBONE + HEADS["softmax"]})
     assert "a.png: this image is in no class's folder" in cli("check", "net.cfg", "set").stderr
+
+
+def test_a_check_takes_no_warning_of_another_thread(caplog):
+    with collecting() as problems, ThreadPoolExecutor(1) as pool:
+        pool.submit(warn, "another thread's").result()
+        warn("this thread's")
+    assert ([problem.message for problem in problems], caplog.messages) == (["this thread's"], ["another thread's"])

@@ -78,3 +78,17 @@ def test_a_classifier_gets_its_matrix_and_json_alone_draws_nothing(cli, classifi
     assert not list(Path().iterdir())
     cli("test", classifier / "run", classifier / "data", "--out", "charts")
     assert {path.name for path in Path("charts").iterdir()} == {"confusion.png", "report.html"}
+
+
+@pytest.mark.parametrize(("test_split", "scored"), [("labelled", "test"), ("unlabelled", "valid"), (None, "valid")])
+def test_test_prefers_a_labelled_test_split_and_says_which_it_scored(cli, detector, test_split, scored):
+    shutil.copytree(detector / "data", "data")
+    if test_split:
+        Path("data/test").mkdir()
+        Image.open("data/valid/24.png").transpose(Image.Transpose.ROTATE_180).save("data/test/new.png")
+    if test_split == "labelled":
+        Path("data/test/new.txt").write_text("0 0.5 0.5 0.2 0.2")
+    result = cli("test", detector / "run", "data", "--json", "s.json", "--out", "out")
+    score = json.loads(Path("s.json").read_text())
+    assert (score["split"], score["images"]) == (scored, 1 if scored == "test" else 9)
+    assert all(f"the {scored} split" in text for text in (result.stdout, Path("out/report.html").read_text()))

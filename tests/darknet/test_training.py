@@ -192,3 +192,19 @@ def test_a_classifier_trains_resumes_scores_and_predicts(classifier_project):
     lines = run(f"classifier predict {files} data/obj/valid/green/25.png -t 2").stdout.splitlines()
     assert len(lines) == 4 and re.fullmatch(r"green: 0\.9\d{5}", lines[2])
     assert "use the command `classifier`" in run(f"detector test {files} x.png", status=1).stderr
+
+
+def test_an_image_of_both_lists_is_said_to_stay_in_both(project):
+    set_length(1)
+    with Path("data/valid.txt").open("a") as file:
+        file.write("data/obj/train/0.png\n")
+    result = run(TRAIN, "-map")
+    assert "also in the train split, and stays in both" in result.stderr and "unique_truth_count = 10" in result.stdout
+
+
+def test_starting_weights_stay_the_best_until_a_step_beats_them(project):
+    start = Path(shutil.move("backup/net_best.weights", "start.weights")).read_bytes()
+    shutil.rmtree("backup")
+    Path("net.cfg").write_text(Path("net.cfg").read_text().replace("=0.01", "=1").replace("=1000", "=3"))
+    assert "New best" not in run(TRAIN, "start.weights", "-map", "-clear").stdout
+    assert Path("backup/net_best.weights").read_bytes()[20:] == start[20:]

@@ -147,13 +147,16 @@ def test_fine_tuning_keeps_all_but_the_class_filters(classes, path, device):
     ],
     ids=["classifier", "yolov1"],
 )
-def test_fine_tuning_starts_other_last_layers_anew(ending, path):
+def test_fine_tuning_starts_only_the_class_scores_anew(ending, path):
     source, net = network_of("conv filters=7", *ending(10), seed=1), network_of("conv filters=7", *ending(3))
     source.save(path)
     fresh = values_of(net, 1)["weights"]
     net.load_weights(path, partial=True)
     assert_array_equal(values_of(net, 0)["weights"], values_of(source, 0)["weights"])
-    assert_array_equal(values_of(net, 1)["weights"], fresh)
+    scores = 4 * 3 if net.model.is_detector else 3  # YOLOv1's boxes follow its four cells' class scores.
+    found, theirs = (values_of(each, 1)["weights"] for each in (net, source))
+    assert_array_equal(found[:scores], fresh[:scores])
+    assert_array_equal(found[scores:], theirs[scores // 3 * 10 :])
 
 
 def test_flipped_filters_are_stored_transposed(path):

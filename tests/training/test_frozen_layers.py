@@ -92,7 +92,8 @@ def test_a_whole_run_leaves_it_alone(key, tmp_path, folders, run):
     darknetpy.train(tmp_path / "net.cfg", folders, weights=tmp_path / "start.weights", out=run)
     for name in ("best.weights", "last.weights"):
         net = darknetpy.load(run / "model.cfg", run / name)
-        assert [stored(net, layer) == before[layer] for layer in range(3)] == [True, True, False]
+        assert [stored(net, layer) == before[layer] for layer in range(3)] == [True, True, not net.seen]
+    assert net.seen
 
 
 def test_an_input_that_fails_leaves_the_old_statistics():

@@ -180,7 +180,9 @@ def _thumbnail(sample: Sample) -> np.ndarray:
     return centred / max(np.linalg.norm(centred), 1)
 
 
-def report_duplicates(splits: Mapping[str, Sequence[Sample]], keys: Keys, diagnostics: Diagnostics) -> None:
+def report_duplicates(
+    splits: Mapping[str, Sequence[Sample]], keys: Keys, effect: str, diagnostics: Diagnostics
+) -> None:
     """Warn of each image that is in two splits, or twice in one that is scored."""
     first: dict[Hashable, tuple[str, Path]] = {}
     for split, samples in splits.items():
@@ -189,5 +191,5 @@ def report_duplicates(splits: Mapping[str, Sequence[Sample]], keys: Keys, diagno
                 diagnostics.warn(f"the {split} split lists this image more than once; it is scored once", sample.image)
             other_split, other = first.setdefault(keys[sample], (split, sample.image))
             if other_split != split:
-                message = f"this {split} image is also in the {other_split} split, and training uses it in one only"
+                message = f"this {split} image is also in the {other_split} split, {effect}"
                 diagnostics.warn(message, sample.image, "" if other == sample.image else f"the same as {other}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.duplicates import MAX_COMPARED, copy_groups, make_thumbnails
 from darknetpy.data.datasets.files import absolute
-from darknetpy.data.datasets.inventory import split_name
+from darknetpy.data.datasets.inventory import SPLITS, split_name
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
@@ -99,16 +99,22 @@ def find_split_record(run: Path | None, dataset: Dataset) -> SplitRecord | None:
     return SplitRecord.of(as_trained)
 
 
-def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | None) -> list[Sample]:
-    """Return the images to score. Unless "train" or "all" is asked for, those that were trained on are left out."""
-    name = (split_name(split) or split) if split else None
-    if name not in (None, "train", "valid", "test"):
-        return list(dict.fromkeys(dataset.split(name)))
+def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | None) -> tuple[str, list[Sample]]:
+    """Return the split to score, and its images. Except in "train" and "all", those trained on are left out."""
+    name = (split_name(split) or split) if split else _default_split(dataset, record)
+    if name not in SPLITS:
+        return name.lower(), list(dict.fromkeys(dataset.split(name)))
     is_unsplit = set(dataset.splits) == {"train"} and not dataset.missing
-    if name == "test" and is_unsplit and named_split(absolute(dataset.source).parts[-2:]) == "test":
-        name = "valid"  # the folder itself is a test split
-    if name is None:
-        name = "valid" if dataset.names_validation_split or not _scores_test_split(dataset, record) else "test"
+    if name != "train" and is_unsplit and named_split(absolute(dataset.source).parts[-2:]) == "test":
+        return "test", _unseen(dataset, "valid", record)  # the folder itself is a test split
+    samples = _unseen(dataset, name, record)
+    if name == "test" and record and (chosen := record.among(samples, "valid")):
+        warn(f"{len(chosen)} of these images also chose the best weights, so new ones may score lower", dataset.source)
+    is_whole = name == "valid" and is_unsplit and len(samples) == len(set(dataset.splits["train"]))
+    return "all" if is_whole else name, samples
+
+
+def _unseen(dataset: Dataset, name: str, record: SplitRecord | None) -> list[Sample]:
     train_includes_valid = name != "test" and not dataset.names_validation_split and "train" in dataset.splits
     samples = list(dict.fromkeys(dataset.split("train" if train_includes_valid else name)))
     trained = record.among(samples, "train") if record else set()
@@ -133,14 +139,14 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
     return samples
 
 
-def _scores_test_split(dataset: Dataset, record: SplitRecord | None) -> bool:
-    """Return whether to score the test split rather than the images that the run held out.
-
-    An IDX dataset, such as MNIST, has a standard test split, so that is preferred.
-    """
-    if "test" not in dataset.splits:
-        return False
-    return dataset.is_idx or not (record and record.among(dataset.splits.get("train", ()), "valid"))
+def _default_split(dataset: Dataset, record: SplitRecord | None) -> str:
+    """Prefer a labelled test split, since validation images have chosen the best weights and the threshold."""
+    samples = dataset.splits.get("test", ())
+    if not dataset.splits.keys() - {"test"}:
+        return "test"
+    if not any(sample.label is not None or len(sample.boxes) for sample in samples):
+        return "valid"
+    return "valid" if record and record.among(samples, "train").issuperset(samples) else "test"
 
 
 def _hold_out(

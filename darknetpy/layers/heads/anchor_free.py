@@ -48,9 +48,8 @@ class AnchorFree(DetectorHead):
     def inputs_needed(self, classes: int) -> int:
         return EDGES + classes
 
-    @property
-    def class_layout(self) -> tuple[int, int]:
-        return 1, EDGES
+    def row_classes(self, classes: int) -> np.ndarray:
+        return np.arange(-EDGES, classes).clip(-1)
 
     def init_biases(self) -> np.ndarray:
         return np.array([log(INITIAL_DISTANCE)] * EDGES + [-log(1 / INITIAL_SCORE - 1)] * self.classes, np.float32)

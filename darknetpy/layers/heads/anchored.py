@@ -55,9 +55,8 @@ class AnchoredHead(DetectorHead):
     def inputs_needed(self, classes: int) -> int:
         return len(self.own_anchors) * (self.objectness + 1 + classes)
 
-    @property
-    def class_layout(self) -> tuple[int, int]:
-        return len(self.own_anchors), self.objectness + 1
+    def row_classes(self, classes: int) -> np.ndarray:
+        return np.tile(np.arange(-self.objectness - 1, classes).clip(-1), len(self.own_anchors))
 
     def init_biases(self) -> np.ndarray:
         """Return the prediction layer's initial biases. A low prior helps, since most predictions are background."""

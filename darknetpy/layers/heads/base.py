@@ -76,10 +76,9 @@ class DetectorHead(Head):
         """Return the value of `size_key` that the prediction layer needs for this many classes."""
         raise NotImplementedError
 
-    @property
-    def class_layout(self) -> tuple[int, int] | None:
-        """The predictions per cell, and the entries before the classes in each; None for another layout."""
-        return None
+    def row_classes(self, classes: int) -> np.ndarray:
+        """Return the class that each output of the prediction layer scores, or -1 for a box's or an objectness."""
+        raise NotImplementedError
 
     def init_biases(self) -> np.ndarray:
         """Return the prediction layer's initial biases."""

@@ -59,6 +59,10 @@ class YoloV1(DetectorHead):
     def inputs_needed(self, classes: int) -> int:
         return self.side**2 * (classes + 5 * self.num)
 
+    def row_classes(self, classes: int) -> np.ndarray:
+        cells = self.side**2
+        return np.r_[np.tile(np.arange(classes), cells), np.full(5 * self.num * cells, -1)]
+
     def resolve(self, source: Source, dialect: Dialect) -> "YoloV1":
         for key in ("joint", "objectness", "background"):
             if source.section.get(key):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from darknetpy.data.datasets.dataset import Dataset, open_dataset
 from darknetpy.data.datasets.duplicates import report_duplicates
+from darknetpy.data.datasets.files import is_predicted_dataset
 from darknetpy.data.datasets.holdout import find_split_record, with_validation_split, without_leaks
 from darknetpy.data.datasets.split_record import SplitRecord
 from darknetpy.diagnostics import Diagnostics
@@ -31,6 +32,7 @@ from darknetpy.training.recipe.finetune import apply_fine_tuning
 from darknetpy.training.recipe.image_keys import adapt_image_keys
 from darknetpy.training.recipe.mirroring import adapt_flip
 from darknetpy.training.recipe.overrides import PinnedKeys, apply_overrides, naming_overrides, net_keys
+from darknetpy.training.recipe.transfer import recount_classes
 from darknetpy.zoo.catalog import NONE
 
 DEFAULT_TIMED_UPDATES = 1000  # the first plan of a timed run whose cfg has no max_batches
@@ -88,15 +90,20 @@ def prepare(
         earlier = find_split_record(earlier_run, declared)
         dataset = with_validation_split(without_leaks(declared), earlier)
         model, notes = adapt_to_data(cfg, draft, dataset, pinned, dialect, fast, memory)
+        if earlier_run and earlier_run == path.absolute().parent:
+            notes += recount_classes(cfg, model, dataset, earlier_run, pinned)
         schedule = {key: getattr(model.options, key) for key in SCHEDULE_KEYS}
         notes += _adapt_length(cfg, model, limit, len(dataset.split("train")), pinned_net, done)
         model = build_model(cfg, dialect, quiet=True)
         return Recipe(model, dataset, pinned_net, schedule, notes, SplitRecord.of(dataset, earlier))
 
 
-def open_for(draft: Model, data: Path) -> Dataset:
+def open_for(draft: Model, data: Path, effect: str = "and training uses it in one only") -> Dataset:
+    """`effect` says what becomes of an image that is in two splits."""
     dataset, diagnostics = open_dataset(data, classification=not draft.is_detector), Diagnostics()
-    report_duplicates(dataset.splits, dataset.identities, diagnostics)
+    if is_predicted_dataset(dataset.source.parent):  # Its `val` repeats `train` only because Ultralytics needs one.
+        dataset = replace(dataset, splits={"train": dataset.splits["train"]})
+    report_duplicates(dataset.splits, dataset.identities, effect, diagnostics)
     diagnostics.report()
     return dataset
 

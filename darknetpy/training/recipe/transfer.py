@@ -1,40 +1,71 @@
-"""Fine-tuning: matching the dataset's classes by name to those of the pretrained weights."""
+"""Fine-tuning: loading the starting weights, with their classes matched to the dataset's by name."""
 
 from pathlib import Path
 
 from darknetpy.data.datasets.class_names import Names, ids_by_name
+from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.diagnostics import quote
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.names import read_names
+from darknetpy.formats.run_files import NAMES_FILE
 from darknetpy.formats.weights import open_weights
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import names_beside
+from darknetpy.network.network import Network
 from darknetpy.network.weights import match
-from darknetpy.training.recipe.anchors import anchored_heads
+from darknetpy.training.recipe.adapt import change
+from darknetpy.training.recipe.data_warnings import class_counts
+from darknetpy.training.recipe.overrides import PinnedKeys
 
 NAMES_SHOWN = 10
 
 
-def match_classes(model: Model, names: Names, weights: Path, given: Path | None) -> tuple[dict[int, int] | None, str]:
-    """Return a map from our class ids to those of the weights, and a note. None means that classes match by number.
+def load_start(net: Network, weights: Path, names_file: Path | None = None) -> None:
+    """Load a backbone or a whole net. The latter's names are in `names_file`, or else in a file beside it."""
+    model, same_classes = net.model, None
+    if is_whole_net(model, weights):
+        count = match(model, open_weights(weights), partial=True).classes or model.classes
+        if file := names_file or names_beside(count, weights):
+            if len(theirs := read_names(file)) != count:
+                message = f"{len(theirs)} names for the {count} classes of {weights}; give their own .names file"
+                raise DarknetError(message, file)
+            same_classes, note = _match_classes(net.names, theirs, file)
+            if note:
+                log.info(note)
+                model.cfg.preamble.append(f"# {note}")
+        elif count == model.classes > 1:
+            log.info(f"No .names file lies beside {weights}, so its classes are matched by number")
+    net.load_weights(weights, partial=True, same_classes=same_classes)
 
-    The weights' names come from `given`, or else from the only .names file beside them that has the right length.
-    """
-    contents = match(model, open_weights(weights), partial=True)
-    count = contents.classes or model.classes
-    if len(contents.layers) < len(model.layers) or (model.is_detector and not anchored_heads(model)):
-        return None, ""
-    file = given or names_beside(count, weights)
-    if file is None:
-        return None, ""
-    if len(theirs := read_names(file)) != count:
-        raise DarknetError(
-            f"{len(theirs)} names for the {count} classes of {weights}; give their own .names file", file
-        )
-    pairs = {ours: found for ours, found in enumerate(ids_by_name(names, theirs)) if found is not None}
-    if count == len(names) and all(ours == found for ours, found in pairs.items()):
-        return None, ""  # the others may be the same classes under new names
-    shown = ", ".join([quote(names[ours]) for ours in pairs][:NAMES_SHOWN])
-    more = ", ..." if len(pairs) > NAMES_SHOWN else ""
-    note = f"{len(pairs)} of {len(names)} classes are in {quote(file.name)} and start from their weights"
-    return pairs, f"{note}: {shown}{more}" if pairs else note
+
+def is_whole_net(model: Model, weights: Path) -> bool:
+    return len(match(model, open_weights(weights), partial=True).layers) == len(model.layers)
+
+
+def recount_classes(cfg: Cfg, model: Model, dataset: Dataset, run: Path, pinned: PinnedKeys) -> list[str]:
+    """A run's cfg counts its classes in that run's order, so count them again if the dataset has another."""
+    if not (run / NAMES_FILE).is_file() or read_names(run / NAMES_FILE) == dataset.names:
+        return []
+    counts, key = class_counts(dataset, "train"), "counters_per_class"
+    text = ",".join(str(counts[class_id]) for class_id in range(len(dataset.names)))
+    heads = [index + 1 for index in model.detector_heads if (index + 1, key) not in pinned]
+    return [note for head in heads if cfg.sections[head].get(key) for note in change(cfg.sections[head], key, text)]
+
+
+def _match_classes(ours: Names, theirs: Names, file: Path) -> tuple[dict[int, int] | None, str]:
+    """Return the weights' id for each of our classes that they know, or None if nothing has to move, and a note."""
+    pairs = {own: found for own, found in enumerate(ids_by_name(ours, theirs)) if found is not None}
+    others = [own for own in range(len(ours)) if own not in pairs]
+    if len(ours) == len(theirs) and all(own == found for own, found in pairs.items()):
+        # The others may be the same classes under new names.
+        renamed = _listed([f"{quote(ours[own])} from {quote(theirs[own])}" for own in others])
+        note = f"{len(others)} of {len(ours)} classes are not in {quote(file.name)}"
+        return None, f"{note}, and start from the class of their number: {renamed}" if others else ""
+    note = f"{len(pairs)} of {len(ours)} classes are in {quote(file.name)} and start from their weights"
+    kept, new = (_listed([quote(ours[own]) for own in part]) for part in (pairs, others))
+    return pairs, note + f": {kept}" * bool(pairs) + f". These start anew: {new}" * bool(others)
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:NAMES_SHOWN]) + (", ..." if len(items) > NAMES_SHOWN else "")

@@ -1,5 +1,6 @@
 """Charts of a run's loss, scores and learning rate, and of the learning rate that a cfg plans."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +22,14 @@ RAW_POINTS = 2000
 PLANNED_POINTS = 10_000
 
 
-def draw_chart(path: Path, metrics: MetricsLog) -> None:
+def draw_chart(path: Path, metrics: MetricsLog, best: Sequence[float]) -> None:
+    """`best` are the scores of the best weights, as the run reports them."""
     figure = Figure(figsize=(8, 8), dpi=100)
     figure.subplots_adjust(left=0.1, right=0.96, bottom=0.07, top=0.95, hspace=0.25)
     loss, scores, rate = figure.subplots(3, sharex=True, height_ratios=(3, 3, 2))
     updates = metrics.column("update")
     _draw_loss(loss, updates, metrics.column("loss"))
-    _draw_scores(scores, metrics)
+    _draw_scores(scores, metrics, best)
     _draw_rate(rate, updates, metrics.column("learning_rate"))
     _save(figure, path)
 
@@ -72,12 +74,12 @@ def _draw_loss(axes: Axes, updates: np.ndarray, losses: np.ndarray) -> None:
         axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0, 0)))
 
 
-def _draw_scores(axes: Axes, metrics: MetricsLog) -> None:
+def _draw_scores(axes: Axes, metrics: MetricsLog, best: Sequence[float]) -> None:
     axes.set_title("Validation", loc="left")
     axes.set_ylim(0, 1.02)
     for column, title in enumerate(metrics.titles):
         scores = [pair[column] for pair in metrics.scores.values()]
-        label = f"{title} (best {max(scores):.3f})" if scores else title
+        label = f"{title} (best weights: {best[column]:.3f})" if column < len(best) else title
         axes.plot(list(metrics.scores), scores, f"C{column + 1}o-", markersize=4, label=label, clip_on=False)
     axes.legend(frameon=False)
 

@@ -61,11 +61,17 @@ class Checkpoints:
     def add_scores(self, scores: list[float], margin: float = 0) -> bool:
         """Record the scores and return whether they are the best so far, or within `margin` of it.
 
-        The second score breaks a tie.
+        The second score breaks a tie. No margin lets weights win that are worse than the starting ones.
         """
         self.metrics.scores[self.trainer.update] = scores
-        if is_best := [scores[0] + margin, *scores[1:]] > self.record.best_scores:
-            self.record.best_scores, self.record.best_update = scores, self.trainer.update
+        record = self.record
+        if record.best_scores and record.best_scores == record.start_scores:
+            is_best = scores >= record.start_scores  # Weights that have seen this dataset win a tie.
+        else:
+            floor = record.start_scores if record.best_scores else []
+            is_best = [scores[0] + margin, *scores[1:]] > record.best_scores and scores >= floor
+        if is_best:
+            record.best_scores, record.best_update = scores, self.trainer.update
         return is_best
 
     def save(self, folder: RunFolder, *, last: bool = False) -> None:
@@ -124,7 +130,7 @@ class Checkpoints:
 
         began = clock.now()
         try:
-            draw_chart(path, self.metrics)
+            draw_chart(path, self.metrics, self.record.best_scores)
         except Exception as error:  # a failed chart must not cost the checkpoint
             log.warning(f"cannot draw {path.name}, so the run goes on without it: {error}")
         self._drawn_at = clock.now()

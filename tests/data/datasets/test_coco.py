@@ -68,7 +68,7 @@ def test_images_of_one_name_go_by_folder_or_are_an_error(tmp_path):
 def test_a_file_named_as_validation_is_scored_whole(tmp_path):
     saved(tmp_path, {"annotations/val.json": coco("a.jpg", "b.jpg", "c.jpg")}, "i/a.jpg", "i/b.jpg", "i/c.jpg")
     for source in (tmp_path, tmp_path / "annotations/val.json"):
-        assert len(scored_samples(open_dataset(source), None, None)) == 3
+        assert len(scored_samples(open_dataset(source), None, None)[1]) == 3
 
 
 def test_roboflows_own_category_is_no_class_but_an_unused_one_is(tmp_path):

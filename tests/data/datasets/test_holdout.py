@@ -44,7 +44,7 @@ def stems(samples):
 
 
 def scored(run, data, split=None):
-    return stems(open_for_scoring(darknetpy.load(run), data, split)[1])
+    return stems(open_for_scoring(darknetpy.load(run), data, split)[2])
 
 
 @pytest.fixture
@@ -226,7 +226,7 @@ def test_copies_of_a_validation_image_are_not_trained_on(tmp_path):
     save(tmp_path / "valid", range(4, 8), "{}_jpg.rf.cc.png", lambda number: photo(number + 100))
     assert stems(for_training(tmp_path).split("train")) == {f"{number}_jpg.rf.aa" for number in range(4, 20)}
     dataset = open_dataset(tmp_path, classification=True)
-    report_duplicates(dataset.splits, dataset.identities, diagnostics := Diagnostics())
+    report_duplicates(dataset.splits, dataset.identities, "and is used once", diagnostics := Diagnostics())
     with collecting() as problems:
         diagnostics.report()
     assert ["4 in all" in problem.message for problem in problems] == [True]

@@ -106,7 +106,7 @@ def test_resuming_a_finished_run_says_so_and_writes_nothing(train, run, caplog):
         ("solver.npz", flip_a_bit),
         ("solver.npz", lambda data: data[: len(data) // 2]),
         ("run.json", lambda data: data[:20]),
-        ("run.json", lambda data: data.replace(b'"version": 2', b'"version": 3')),
+        ("run.json", lambda data: data.replace(b'"version": 3', b'"version": 4')),
         ("run.json", lambda data: data.replace(b'"seed": 0', b'"seed": 1')),
         ("model.cfg", lambda data: data.replace(b"batch=4", b"batch=2")),
         ("model.cfg", lambda data: data.replace(b"adam=1", b"adam=0")),
