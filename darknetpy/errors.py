@@ -2,11 +2,20 @@
 
 import logging
 from collections.abc import Iterable
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from darknetpy.redaction import redact
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), None
+    return True
+
+
 log = logging.getLogger("darknetpy")
+log.addFilter(_redact_record)
 
 
 class Location(NamedTuple):
@@ -24,18 +33,18 @@ Where = Location | str | PathLike[str]
 
 def path_and_line(where: Where | None) -> tuple[Path | None, int | None]:
     path, line = where if isinstance(where, Location) else (where, None)
-    return None if path is None else Path(path), line if isinstance(line, int) else None
+    return None if path is None else Path(redact(fspath(path))), line if isinstance(line, int) else None
 
 
 class DarknetError(Exception):
     """Bad input or a failed run. `message` gives the cause and the remedy, and the text puts the location first.
 
-    `path` and `line` are None where they do not apply.
+    `path` and `line` are None where they do not apply. The password of any address is hidden.
     """
 
     def __init__(self, message: str, where: Where | None = None) -> None:
-        super().__init__(message if where is None else f"{where}: {message}")
-        self.message, self.where = message, where
+        super().__init__(redact(message) if where is None else f"{redact(str(where))}: {redact(message)}")
+        self.message, self.where = redact(message), where
         self.path, self.line = path_and_line(where)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -26,6 +26,7 @@ TOP_DOWN = [
         "diagnostics",
     ),
     "errors",
+    "redaction",
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -1,5 +1,7 @@
 """The command line. Each command imports its heavy dependencies only when it runs, so that --help is fast."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -11,6 +13,7 @@ from darknetpy.cli.messages import say, showing_log
 from darknetpy.cli.progress import showing_progress
 from darknetpy.cli.streams import guarded_streams
 from darknetpy.errors import DarknetError
+from darknetpy.redaction import redact
 from darknetpy.training.distributed.environment import leave_unless_first_on_machine
 from darknetpy.zoo.progress import DOWNLOAD_BAR
 
@@ -40,7 +43,8 @@ class Commands(click.Group):
             return super().main(*args, **kwargs)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, with_command_first(args))
+        with _redacting_usage_errors():
+            return super().parse_args(ctx, with_command_first(args))
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -55,7 +59,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         token = DOWNLOAD_BAR.set(showing_progress)
         try:
-            with showing_log():
+            with showing_log(), _redacting_usage_errors():
                 return super().invoke(ctx)
         except click.UsageError as error:
             if ctx.invoked_subcommand == "train":
@@ -68,6 +72,16 @@ class Commands(click.Group):
             ctx.exit(FAILED)
         finally:
             DOWNLOAD_BAR.reset(token)
+
+
+@contextmanager
+def _redacting_usage_errors() -> Iterator[None]:
+    """click prints these itself, and quotes the argument that it refuses."""
+    try:
+        yield
+    except click.ClickException as error:
+        vars(error)["message"] = redact(error.message)  # click marks the attribute as final
+        raise
 
 
 def _explain(error: Exception) -> str:

@@ -7,18 +7,19 @@ from contextlib import contextmanager
 
 from darknetpy.diagnostics import printable
 from darknetpy.errors import log
+from darknetpy.redaction import redact
 
 UNLIMITED_WIDTH = 10_000  # a truncated number would mislead, so let the terminal wrap long rows
 
 
 def say(text: str) -> None:
     """Print a status message to standard error."""
-    print(printable(text), file=sys.stderr, flush=True)
+    print(printable(redact(text)), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
     """Print a result to standard output."""
-    print(printable(text), flush=True)
+    print(printable(redact(text)), flush=True)
 
 
 def show_table(
