@@ -30,6 +30,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make lint test
       - run: .ci/check-install
+        if: matrix.python == '3.11'  # The oldest dependencies have no wheels for a newer Python.
 
   portable:
     runs-on: ${{ matrix.system }}

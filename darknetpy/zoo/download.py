@@ -2,8 +2,10 @@
 
 import hashlib
 import math
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, log, warn
@@ -13,8 +15,7 @@ from darknetpy.zoo.catalog import Published
 from darknetpy.zoo.progress import DOWNLOAD_BAR
 
 HUB_FILE = "model.safetensors"
-CONNECT_SECONDS = 5
-MIN_READ_SECONDS = 30
+HUB = "https://huggingface.co"
 MB = 1_000_000
 
 
@@ -25,22 +26,26 @@ def models_folder() -> Path:
 def url_of(published: Published) -> str:
     if published.url:
         return published.url
-    from huggingface_hub import hf_hub_url
-
-    return hf_hub_url(published.repository, HUB_FILE)
+    endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or HUB
+    if not endpoint.lower().startswith(("http://", "https://")):
+        raise DarknetError("HF_ENDPOINT must start with https:// or http://; correct it, or unset it")
+    return f"{endpoint}/{published.repository}/resolve/main/{HUB_FILE}"
 
 
 def find_cached(published: Published) -> Path | None:
     """Return an intact copy of the file from our cache, or else from Hugging Face's."""
-    if _is_intact(path := models_folder() / published.file, published):
-        return path
-    if published.repository:
-        from huggingface_hub import try_to_load_from_cache
+    copies = chain([models_folder() / published.file], _hub_copies(published.repository))
+    return next((path for path in copies if _is_intact(path, published)), None)
 
-        found = try_to_load_from_cache(published.repository, HUB_FILE)
-        if isinstance(found, str) and _is_intact(Path(found), published):
-            return Path(found)
-    return None
+
+def _hub_copies(repository: str) -> Iterator[Path]:
+    """Follow the cache's documented layout, so that no version of huggingface_hub is forced on the user."""
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+    # Path.expanduser raises an error for a user who has no home folder, as in many containers.
+    folder = Path(os.path.expandvars(os.path.expanduser(cache)), f"models--{repository.replace('/', '--')}")  # noqa: PTH111
+    with suppress(OSError):
+        yield from (path for path in folder.glob(f"snapshots/*/{HUB_FILE}") if os.access(path, os.R_OK))
 
 
 def fetch(published: Published) -> Path:
@@ -91,11 +96,15 @@ def _is_intact(path: Path, published: Published) -> bool:
 
 
 def _download(published: Published, path: Path) -> None:
+    from darknetpy.zoo.transfer import body_of
+
     url, total = url_of(published), math.ceil(published.size / MB)
-    log.info(f"Downloading {url} ({published.size / MB:.0f} MB) to {path}")
     digest, size = hashlib.sha256(), 0
     try:
-        with atomic_write(path) as file, DOWNLOAD_BAR.get()("MB") as report, closing(_chunks(url)) as chunks:
+        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
+            raise DarknetError("HF_HUB_OFFLINE forbids downloads")
+        log.info(f"Downloading {url} ({published.size / MB:.0f} MB) to {path}")
+        with atomic_write(path) as file, DOWNLOAD_BAR.get()("MB") as report, closing(body_of(url)) as chunks:
             for chunk in chunks:
                 if (size := size + len(chunk)) > published.size:
                     raise DarknetError(f"the server sent more than the file's {published.size:,} bytes")
@@ -111,21 +120,3 @@ def _download(published: Published, path: Path) -> None:
         raise DarknetError(
             f"cannot download {published.file}: {error}. Try again, or download\n  {url}\nand save it as\n  {path}"
         ) from None
-
-
-def _chunks(url: str) -> Generator[bytes, None, None]:
-    """Yield the response's body. `hf_hub_download` is not used, because it keeps retrying without a network."""
-    import httpx2
-    from huggingface_hub import constants, get_session
-    from huggingface_hub.errors import OfflineModeIsEnabled
-
-    timeout = httpx2.Timeout(max(constants.HF_HUB_DOWNLOAD_TIMEOUT, MIN_READ_SECONDS), connect=CONNECT_SECONDS)
-    try:
-        with get_session().stream("GET", url, timeout=timeout) as response:
-            if not response.is_success:
-                raise DarknetError(f"the server answered {response.status_code} {response.reason_phrase}")
-            yield from response.iter_bytes()
-    except OfflineModeIsEnabled:
-        raise DarknetError("HF_HUB_OFFLINE forbids downloads") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise DarknetError(f"the connection failed ({error})") from None

@@ -1,33 +1,37 @@
 import hashlib
+import os
 import socket
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from huggingface_hub import constants
 
-from darknetpy.zoo import catalog, download
+from darknetpy.zoo import catalog, download, transfer
 from tests.cli.conftest import cli  # noqa: F401
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
-        if self.path == "/moved":  # GitHub and Hugging Face both redirect to the file
+        if self.path == "/moved.weights":  # GitHub and Hugging Face both redirect to the file
             self.send_response(302)
             self.send_header("Location", "/file")
             self.end_headers()
             return
         server.requests.append(self.path)
-        self.send_response(server.status)
-        self.send_header("Content-Length", str(len(server.body)))
+        server.headers = self.headers
+        mishap = server.mishaps.pop(0) if server.mishaps else None
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.takes_ranges else 0
+        body = server.body[start:]
+        self.send_response(mishap if isinstance(mishap, int) else 206 if start else server.status)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        half = len(server.body) // 2
-        self.wfile.write(server.body[:half])
+        half = len(body) // 2
+        self.wfile.write(body[:half])
         server.half_sent.set()
-        if server.may_finish.wait(30) and not server.cuts:
-            self.wfile.write(server.body[half:])
+        if server.may_finish.wait(30) and not server.cuts and mishap != "cut":
+            self.wfile.write(body[half:])
 
     def log_message(self, *arguments):
         pass
@@ -36,11 +40,12 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     """A local stand-in for the makers' servers. It answers every path with `body`."""
 
-    body, status, cuts = b"", 200, False
+    body, status, cuts, takes_ranges = b"", 200, False, False
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.requests = f"http://127.0.0.1:{self.server_port}", []
+        self.mishaps = []  # a status or "cut", for each of the next requests
         self.half_sent, self.may_finish = threading.Event(), threading.Event()
         self.may_finish.set()
 
@@ -69,12 +74,16 @@ def server(cache, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         for table in (catalog.DETECTORS, catalog.BACKBONES):
             for name, published in table.items():
-                monkeypatch.setitem(table, name, replace(published, url=published.url and f"{server.url}/moved"))
-        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+                monkeypatch.setitem(
+                    table, name, replace(published, url=published.url and f"{server.url}/moved.weights")
+                )
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(transfer.RETRY, "backoff_factor", 0)
         assert all(download.url_of(p).startswith(server.url) for p in (catalog.DETECTORS | catalog.BACKBONES).values())
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_HUB_OFFLINE", "0")
         yield server
         server.may_finish.set()
         server.shutdown()

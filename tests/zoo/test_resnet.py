@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
 from safetensors.numpy import load_file, save
 
 import darknetpy
@@ -36,7 +35,7 @@ def model_of(text):
 def timm_file():
     """The real weights. This is the only download that the tests make."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(constants, "HF_HUB_OFFLINE", False)
+        patch.setenv("HF_HUB_OFFLINE", "0")
         try:
             return fetch(BACKBONES["resnet18"])
         except DarknetError as error:
