@@ -18,7 +18,7 @@ TARGETS = [[(0, 0.4, 0.6, 0.3, 0.2)], [(1, 0.5, 0.3, 0.6, 0.5)]]
 
 
 def losses_after(old: str, new: str, updates: int, folder: Path) -> list[float]:
-    darknetpy.load(f"{old}-tiny").save(folder / "old.weights")
+    darknetpy.load(f"{old}-tiny", "none").save(folder / "old.weights")
     convert(Request(f"{old}-tiny", folder / "old.weights", new), folder)
     cfg = folder / "model.cfg"
     cfg.write_text(cfg.read_text().replace("batch=8", f"batch={len(TARGETS)}"))

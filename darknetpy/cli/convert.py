@@ -71,8 +71,8 @@ def convert(
     """Convert or edit a model, and verify the result against the original.
 
     CFG is a cfg file, a run folder or the name of a bundled cfg, and WEIGHTS is its weights file. The command writes
-    model.cfg and model.weights, or model.onnx, and never overwrites a file. WEIGHTS may be 'pretrained' for a
-    model's published weights, which is the default with --to onnx.
+    model.cfg and model.weights, or model.onnx, and never overwrites a file. The name of a pretrained model brings its
+    published weights, unless WEIGHTS is 'none'.
 
     \b
     Examples:

@@ -47,9 +47,14 @@ def info(
     if solver and not plot:
         raise click.UsageError("--solver changes only the schedule, which --plot shows; add --plot.")
 
+    from darknetpy.formats.cfg import read_cfg
+    from darknetpy.network.model import build_model
+    from darknetpy.network.model_files import find_cfg
     from darknetpy.network.summary import summarize
+    from darknetpy.zoo.pretrained import weights_file
 
-    summary = summarize(cfg, weights, dialect)
+    model = build_model(read_cfg(find_cfg(cfg)), dialect)
+    summary = summarize(model, weights and weights_file(model, weights))
     if json_target:
         write_json(json_target, summary)
     if json_target != STANDARD_OUTPUT:

@@ -13,7 +13,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.addresses import may_be_address
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.system import gpu_index
-from darknetpy.zoo.catalog import PRETRAINED, is_detector_name, keyword_of
+from darknetpy.zoo.catalog import is_detector_name, keyword_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -106,10 +106,10 @@ def net_options(command: Command) -> Command:
 
 def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str], list[Path]]:
     """Split the arguments into MODEL (a run folder, a pretrained model, or a cfg and weights) and the later paths."""
-    if may_be_address(arguments[0]):  # An error about a missing file would show its password.
+    if may_be_address(arguments[0]):
         raise click.UsageError(f"Give the model first, and then {what_follows}.")
     if len(arguments) > 1 and is_detector_name(arguments[0]) and not _gives_weights(arguments):
-        return [arguments[0], PRETRAINED], [Path(argument) for argument in arguments[1:]]
+        return [arguments[0]], [Path(argument) for argument in arguments[1:]]
     is_folder = Path(arguments[0]).is_dir()
     if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")

@@ -26,7 +26,7 @@ from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import find_cfg, find_names, find_run_folder, find_weights, with_run_settings
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
-from darknetpy.zoo.catalog import PRETRAINED, is_detector_name, keyword_of
+from darknetpy.zoo.catalog import PRETRAINED, keyword_for
 from darknetpy.zoo.pretrained import weights_to_run
 
 PARTIAL_WEIGHTS_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
@@ -81,7 +81,7 @@ def import_caffe(
 
 def plan(request: Request) -> Conversion:
     """Make every edit in memory, or raise an error. This runs no net, and without weights it allocates little."""
-    keyword = keyword_of(request.weights)
+    keyword = keyword_for(request.cfg, request.weights)
     path, weights, report = find_cfg(request.cfg), None if keyword else request.weights, Report()
     if request.weights is None and path.parent == Path(request.cfg):
         weights = find_weights(path.parent)
@@ -91,8 +91,7 @@ def plan(request: Request) -> Conversion:
     if request.classes:
         edits.undo_class_edit(cfg)
     source = build_model(with_run_settings(cfg, weights), request.dialect)
-    needs_weights = request.target == "onnx" and request.weights is None  # any other target can take a cfg alone
-    if keyword == PRETRAINED or (needs_weights and is_detector_name(str(request.cfg))):
+    if keyword == PRETRAINED:
         weights = weights_to_run(source)
         header = open_weights(weights).header
     values = _read_values(source, weights, request.layers) if weights else verify.random_values(source)

@@ -3,18 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from darknetpy.formats.cfg import Section, read_cfg
+from darknetpy.formats.cfg import Section
 from darknetpy.formats.weights import open_weights
 from darknetpy.network.memory import FLOAT_BYTES, parameter_count, training_bytes
-from darknetpy.network.model import Model, build_model
-from darknetpy.network.model_files import find_cfg
+from darknetpy.network.model import Model
 from darknetpy.network.weights import match
 
 MAX_SETTINGS_LENGTH = 24
 
 
-def summarize(cfg: str, weights: Path | None, dialect: str | None) -> dict[str, Any]:
-    model = build_model(read_cfg(find_cfg(cfg)), dialect)
+def summarize(model: Model, weights: Path | None) -> dict[str, Any]:
     summary = {
         "input": list(model.input_shape),
         "classes": model.classes,

@@ -78,6 +78,11 @@ def keyword_of(weights: str | os.PathLike[str] | None) -> str | None:
     return None if any(file.is_file() for file in files) else word
 
 
+def keyword_for(cfg: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> str | None:
+    """Return the keyword that a model stands for. A detector's name alone always means its published weights."""
+    return PRETRAINED if weights is None and is_detector_name(os.fspath(cfg)) else keyword_of(weights)
+
+
 def is_detector_name(cfg: str) -> bool:
     """Return whether `cfg` names a pretrained detector, and not a file or a run folder of the user's."""
     return cfg.removesuffix(".cfg") in DETECTORS and not (Path(cfg).is_file() or Path(cfg, CFG_FILE).is_file())

@@ -7,7 +7,7 @@ from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.names import write_names
 from darknetpy.network.model import Model
 from darknetpy.zoo.architecture import bundled_model, differing_layers
-from darknetpy.zoo.catalog import COCO_NAMES, DETECTORS, NONE
+from darknetpy.zoo.catalog import COCO_NAMES, DETECTORS, NONE, keyword_of
 from darknetpy.zoo.download import fetch, locked_cache
 from darknetpy.zoo.resnet import backbone_for
 
@@ -15,6 +15,13 @@ from darknetpy.zoo.resnet import backbone_for
 def weights_to_train_from(model: Model) -> Path:
     """Return the backbone that the cfg names, or else the weights of the detector with its layers and any classes."""
     return backbone_for(model) if model.options.pretrained != NONE else _fetch_detector(_detector_like(model))
+
+
+def weights_file(model: Model, weights: Path) -> Path | None:
+    """Return the file that `weights` stands for, which may be a keyword. None means random weights."""
+    if not (keyword := keyword_of(weights)):
+        return weights
+    return None if keyword == NONE else weights_to_run(model)
 
 
 def weights_to_run(model: Model) -> Path:

@@ -142,7 +142,7 @@ def test_names_must_cover_the_classes(run_folder, caplog):
 
 def test_bundled_cfgs_and_what_is_not_found(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert darknetpy.load("yolov4-tiny", device="reference").model.is_detector
+    assert darknetpy.load("yolov4-tiny", "none", device="reference").model.is_detector
     for cfg, message in (("yolov9", "name a bundled one: .*yolov1-tiny"), (tmp_path, "holds no model.cfg")):
         with pytest.raises(DarknetError, match=message):
             darknetpy.load(cfg)

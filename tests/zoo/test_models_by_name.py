@@ -25,7 +25,7 @@ SMALL = (BUNDLED / "yolov4-tiny.cfg").read_text().replace("=416", "=32")
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
     path = tmp_path_factory.mktemp("published") / "published.weights"
-    net = darknetpy.load("yolov4-tiny", device="reference", seed=7)
+    net = darknetpy.load("yolov4-tiny", "none", device="reference", seed=7)
     for head in net.model.heads:  # the first head's first anchor sees dogs everywhere, and the others see nothing
         biases = np.full(255, -10, np.float32)
         biases[:4], biases[[4, 5 + 16]] = 0, 10 if head == net.model.heads[0] else -10
@@ -78,18 +78,28 @@ def test_models_lists_sizes_and_licences(cli, server):
     assert not server.requests
 
 
-def test_load_downloads_only_when_asked(published, weights, tmp_path):
-    assert darknetpy.load("yolov4-tiny", device="reference").names == () and not published.requests
-    net = darknetpy.load("yolov4-tiny", weights="pretrained", device="reference")
+@pytest.mark.parametrize("model", [["yolov4-tiny"], [BUNDLED / "yolov4-tiny.cfg", "pretrained"]])
+def test_load_takes_a_name_for_the_published_model(published, weights, tmp_path, model):
+    for random in (["yolov4-tiny", "none"], [BUNDLED / "yolov4-tiny.cfg"]):
+        assert darknetpy.load(*random, device="reference").names == () and not published.requests
+    net = darknetpy.load(*model, device="reference")
     net.save(tmp_path / "saved.weights")
     assert (tmp_path / "saved.weights").read_bytes() == weights and tuple(net.names) == COCO_NAMES
 
 
-def test_convert_takes_the_published_weights_if_asked_or_for_onnx(cli, published, weights):
+def test_info_and_darknets_commands_take_the_keywords(cli, published):
+    Image.new("RGB", (40, 30), "red").save("a.jpg")
+    assert cli("info", "yolov4-tiny").stdout == cli("info", "yolov4-tiny", "none").stdout and not published.requests
+    assert "holds the whole net" in cli("info", "yolov4-tiny", "pretrained").stdout
+    Path("mine.cfg").write_text(SMALL)
+    assert "\ndog: " in cli("detect", "mine.cfg", "pretrained", "a.jpg", "-dont_show").stdout
+
+
+def test_convert_takes_a_name_for_the_published_model(cli, published, weights):
     words = "--layers", 1, "--device", "reference", "--out"
-    assert cli("convert", "yolov4-tiny", *words, "bare").exit_code == 0
+    assert cli("convert", "yolov4-tiny", "none", *words, "bare").exit_code == 0
     assert not published.requests and not Path("bare/model.weights").exists()
-    assert cli("convert", "yolov4-tiny", "pretrained", *words, "full").exit_code == 0
+    assert cli("convert", "yolov4-tiny", *words, "full").exit_code == 0
     assert Path("full/model.weights").read_bytes()[20:1000] == weights[20:1000]
     assert "random" not in cli("convert", "yolov4-tiny", "--to", "onnx", *words, "a").output
     assert "random" in cli("convert", "yolov4-tiny", "none", "--to", "onnx", *words, "b").output
@@ -100,7 +110,7 @@ def test_a_copy_of_the_cfg_trains_from_them_and_keeps_shared_classes(cli, publis
     (write_squares(Path("data"), classifier=False) / "colours.names").write_text("red\ndog\nblue")
     result = cli("train", "mine.cfg", "data", "--weights", "pretrained", "--max-batches", 1, "--set", "net.batch=2")
     assert result.exit_code == 0
-    assert "trained for 80 classes, not 3" in result.stderr and "1 of 3 classes are in" in result.stderr
+    assert "1 of 3 classes are in" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -121,10 +131,10 @@ def test_a_cfg_that_would_give_wrong_boxes_is_refused_before_any_download(server
 @pytest.mark.parametrize(
     ("words", "model"),
     [
-        ("yolov4-tiny data.yaml", "yolov4-tiny pretrained"),
-        ("yolov4-tiny a.JPG b.jpg", "yolov4-tiny pretrained"),
-        ("yolov4-tiny a.mp4 b.jpg", "yolov4-tiny pretrained"),
-        ("yolov4-tiny photos b.jpg", "yolov4-tiny pretrained"),
+        ("yolov4-tiny data.yaml", "yolov4-tiny"),
+        ("yolov4-tiny a.JPG b.jpg", "yolov4-tiny"),
+        ("yolov4-tiny a.mp4 b.jpg", "yolov4-tiny"),
+        ("yolov4-tiny photos b.jpg", "yolov4-tiny"),
         ("yolov4-tiny pretrained b.jpg", "yolov4-tiny pretrained"),
         ("yolov4-tiny mine.weights b.jpg", "yolov4-tiny mine.weights"),
         ("yolov4-tiny mine.bin b.jpg", "yolov4-tiny mine.bin"),

@@ -27,7 +27,7 @@ def test_layer_or_head(layers, tmp_path, tree):
 
 @pytest.mark.parametrize("name", ["yolov1-tiny", "yolov2-tiny", "yolov3-tiny", "yolov4-tiny"])
 def test_bundled_detector(name, tmp_path):
-    net = darknetpy.load(name)
+    net = darknetpy.load(name, "none")
     check(net, tmp_path, inputs_for(net.model))
 
 
