@@ -7,12 +7,12 @@ import numpy as np
 
 from darknetpy.backends.cpu.peak import peak_flops
 from darknetpy.backends.cpu.store import CpuStore
+from darknetpy.graph.graph import Graph
 from darknetpy.jit.target import TARGET
 from darknetpy.network.model import Model
 from darknetpy.network.weights import initialize
 
 MIN_PASSES = 3
-GEMMS_IN_TRAINING = 3  # forward, the data gradient and the weight gradient
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,16 @@ class Profile:
     peak_flops: float
 
 
+def flops_run(graph: Graph, layers: int) -> list[int]:
+    """Return each layer's operations per image: the forward product, and one more for each gradient that is needed."""
+    totals, differentiable = [0] * layers, graph.differentiable() if graph.training else set()
+    for node in graph.nodes:
+        if flops := node.op.flops(node.inputs[0].shape, node.output.shape):
+            gradients = node.params[0].trainable + (node.inputs[0] in differentiable)
+            totals[node.layer] += node.output.batch * flops * (1 + gradients * (node.output in differentiable))
+    return [total // graph.input.batch for total in totals]
+
+
 def profile(model: Model, batch: int, training: bool, threads: int | None, seconds: float, precision: str) -> Profile:
     """Measure each layer's median time on random weights and input, without the losses or the optimizer step."""
     store, graph = CpuStore(model.graph, threads), model.trace(batch, training=training).graph
@@ -42,7 +52,6 @@ def profile(model: Model, batch: int, training: bool, threads: int | None, secon
     while len(passes) < MIN_PASSES or time.perf_counter() < end:
         times = program.timed_pass(x)
         passes.append([times.get(index, 0.0) / batch for index in range(len(model.layers))])
-    gemms = [GEMMS_IN_TRAINING - (index == 0) if training else 1 for index in range(len(model.layers))]
-    flops = np.multiply(model.flops, gemms).tolist()
+    flops = flops_run(graph, len(model.layers))
     layers = [LayerTime(*pair) for pair in zip(np.median(passes, axis=0).tolist(), flops, strict=True)]
     return Profile(layers, TARGET.name, store.threads, peak_flops(store.threads))
