@@ -5,19 +5,18 @@ from pathlib import Path
 import click
 
 from darknetpy.cli.options import WEIGHTS_SUFFIXES
-from darknetpy.formats.addresses import may_be_address
 from darknetpy.system import command_line
 
 DARKNET_ONLY = ("detector", "classifier", "partial")
-GLOBAL_FLAGS = {"-i": 2, "-nogpu": 1}  # each with its number of words
+AS_OPTIONS = {"help": "--help", "version": "--version"}  # These are commands in hank-ai's Darknet.
 
 
 def with_command_first(args: list[str]) -> list[str]:
-    """Darknet takes its choice of GPU before the command too."""
-    count = 0
-    while count < len(args) and args[count] in GLOBAL_FLAGS:
-        count += GLOBAL_FLAGS[args[count]]
-    return args[count : count + 1] + args[:count] + args[count + 1 :]
+    """Darknet takes its flags before the command too."""
+    if not (args and args[0].startswith("-")):
+        return [*(AS_OPTIONS.get(word, word) for word in args[:1]), *args[1:]]
+    at = next((at for at, word in enumerate(args) if word in (*DARKNET_ONLY, "detect")), 0)
+    return args if args[0] in ("-h", *AS_OPTIONS.values()) else [args[at], *args[:at], *args[at + 1 :]]
 
 
 def is_darknet_call(program: str, args: list[str]) -> bool:
@@ -36,7 +35,7 @@ def check_argument_order(args: list[str]) -> None:
     """Show the right command to someone who gives one of ours a .data file and then a cfg, as Darknet wants them."""
     if len(args) < 3 or args[0] not in ("train", "test", "detect"):
         return
-    command, data, cfg, *rest = ("ADDRESS" if may_be_address(word) else word for word in args)
+    command, data, cfg, *rest = args
     if data.lower().endswith(".data") and cfg.lower().endswith(".cfg"):
         weights = [word for word in rest[:1] if not word.startswith("-")]
         if command == "train":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from darknetpy.darknet.flags import DarknetCommand, Flags
+from darknetpy.darknet.flags import DarknetCommand, Flags, key_of
 from darknetpy.darknet.images import classify_images, detect_in_images, head_lines
 from darknetpy.darknet.models import (
     Settings,
@@ -26,6 +26,7 @@ from darknetpy.formats.datafile import read_data_file
 from darknetpy.formats.names import read_names
 from darknetpy.inference.load import Net
 from darknetpy.network.model_files import find_names, is_model
+from darknetpy.zoo.pretrained import weights_file
 
 DETECTOR_USAGE = {
     "train": "DATA CFG [WEIGHTS]",
@@ -47,22 +48,27 @@ def _arguments(words: list[str], command: str, usage: str) -> dict[str, str]:
     for name in (name for name, word in given.items() if may_be_address(word)):
         if not (name == "VIDEO" and is_address(given[name])):
             raise click.UsageError(f"{command} takes {usage}; only a VIDEO may be an address, and {UNSUPPORTED}.")
+    if given.get("DATA", "").lower().endswith(".cfg") and given.get("CFG", "").lower().endswith(".data"):
+        given["DATA"], given["CFG"] = given["CFG"], given["DATA"]  # hank-ai's Darknet goes by the extensions
     if is_model(Path(given.get("DATA", "-"))):
         raise click.UsageError(f"{given['DATA']} is a model, but {command} takes the .data file first: {usage}.")
     return given
 
 
 def _operation(words: list[str], command: str, usages: dict[str, str]) -> tuple[str, dict[str, str]]:
-    if not words or words[0] not in usages:
+    operation = next((name for name in usages if words and key_of(name) == key_of(words[0])), None)
+    if not operation:
         problem = f"`{command} {words[0]}` is not supported" if words else "The operation is missing"
         raise click.UsageError(f"{problem}; give one of {', '.join(usages)}.")
-    return words[0], _arguments(words[1:], f"{command} {words[0]}", usages[words[0]])
+    return operation, _arguments(words[1:], f"{command} {operation}", usages[operation])
 
 
 def _net(given: dict[str, str], names: tuple[str, ...] | None, flags: Flags, is_detector: bool = True) -> Net:
     net = open_net(Path(given["CFG"]), Path(given["WEIGHTS"]), names, flags.device(), flags.letter_box)
     check_kind(net.model, is_detector)
     check_hier(net.model, flags.hier)
+    net.nms = flags.nms
+    net.skipped = frozenset(i for i in range(net.model.classes) if any(i in part for part in flags.skip_classes))
     return net
 
 
@@ -161,7 +167,7 @@ def detect(words: list[str], flags: Flags) -> None:
     given = _arguments(words, "detect", "CFG WEIGHTS [IMAGE]")
     net = _net(given, None, flags)
     if not (names := coco_data_names(net.model)):
-        beside = find_names(net.model.classes, net.model.cfg.path, Path(given["WEIGHTS"]))
+        beside = find_names(net.model.classes, net.model.cfg.path, weights_file(net.model, Path(given["WEIGHTS"])))
         names = read_names(beside) if beside else ()
     net.names = names
     detect_in_images(net, given.get("IMAGE"), flags.thresh, flags.ext_output, flags.out, flags.save_labels)

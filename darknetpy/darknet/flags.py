@@ -2,18 +2,21 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
-from darknetpy.errors import DarknetError, log
+from darknetpy.darknet.devices import device_for
+from darknetpy.darknet.output import make_way
+from darknetpy.errors import log
 from darknetpy.formats.addresses import may_be_address
+from darknetpy.inference.predict import DEFAULT_NMS
 from darknetpy.signals import handling_stop_signals
 
 MAX_POINTS, MAX_CLUSTERS, MAX_SIDE = 100_000, 1000, 100_000
@@ -21,7 +24,20 @@ MAX_POINTS, MAX_CLUSTERS, MAX_SIDE = 100_000, 1000, 100_000
 IGNORED = {
     **dict.fromkeys(("-show", "-show_imgs", "-fullscreen", "-benchmark_layers", "-dontuse_opencv"), 0),
     **dict.fromkeys(("-mjpeg_port", "-json_port", "-http_post_host", "-chart", "-avgframes", "-s"), 1),
-    "-cuda_debug_sync": 0,
+    **dict.fromkeys(("-cuda_debug_sync", "-verbose", "-trace", "-colour", "-nocolour", "-heatmaps", "-random"), 0),
+    **dict.fromkeys(("-fuse", "-dontfuse"), 0),
+    **dict.fromkeys(("-avg", "-fps", "-w"), 1),
+}
+ALIASES = {
+    "camera": "-c",
+    "color": "-colour",
+    "heatmap": "-heatmaps",
+    "nmsthresh": "-nms",
+    "nocolor": "-nocolour",
+    "nofuse": "-dontfuse",
+    "noshow": "-dont_show",
+    "showdetails": "-verbose",
+    "threshold": "-thresh",
 }
 
 
@@ -30,6 +46,10 @@ class Flags:
     thresh: float
     iou_thresh: float
     hier: float
+    nms: float
+    skip_classes: list[range]
+    log_file: Path | None
+    saveweights: int
     points: int
     letter_box: bool
     ext_output: bool
@@ -55,20 +75,16 @@ class Flags:
     nogpu: bool
 
     def device(self) -> str:
-        """Return the GPU that was asked for or, like a Darknet that was built without CUDA, the CPU."""
         index = self.gpus[0] if self.gpus else self.gpu
-        if self.nogpu or index is None or index < 0:
-            return "cpu"
-        from darknetpy.training.distributed.communicator import Ranks, resources_of
-
-        try:
-            device = resources_of(Ranks(), f"cuda:{index}", None).device
-        except DarknetError as error:
-            log.info(f"Running on the CPU, because GPU {index} cannot be used: {error}")
-            return "cpu"
-        if len(self.gpus) > 1:
+        device = device_for(-1 if self.nogpu else index, "add -i 0 to use it, or -nogpu to stay on the CPU")
+        if device != "cpu" and len(self.gpus) > 1:
             log.info(f"Only GPU {index} is used; to use several, run `darknetpy train` under mpiexec")
         return device
+
+
+def key_of(word: str) -> str:
+    """hank-ai's Darknet ignores the case of a flag, and its dashes and underscores."""
+    return word.lower().replace("-", "").replace("_", "")
 
 
 def _fraction(ctx: click.Context, param: click.Parameter, value: float) -> float:
@@ -87,6 +103,14 @@ def _gpu_list(ctx: click.Context, param: click.Parameter, text: str | None) -> l
     if text is not None and not re.fullmatch(r"\d{1,3}(,\d{1,3})*,?", text):
         raise click.BadParameter(f"{text!r} is not a list of numbers, such as 0,1.")
     return [int(part) for part in (text or "").split(",") if part]
+
+
+def _class_ranges(ctx: click.Context, param: click.Parameter, text: str | None) -> list[range]:
+    parts = [] if text is None else text.replace(" ", "").split(",")
+    if not all(re.fullmatch(r"\d{1,9}(-\d{1,9})?", part) for part in parts):
+        raise click.BadParameter(f"{text!r} is not a list of class numbers, such as 2,5-8.")
+    ends = ([int(end) for end in part.split("-")] for part in parts)
+    return [range(min(each), max(each) + 1) for each in ends]
 
 
 def _options(default_thresh: float) -> list[click.Parameter]:
@@ -112,6 +136,9 @@ def _options(default_thresh: float) -> list[click.Parameter]:
         whole(
             "-points", text="map: recall points; 0 is the whole curve.", most=MAX_POINTS, default=0, callback=_points
         ),
+        fraction("-nms", DEFAULT_NMS, "test, demo: the IoU above which a weaker box is suppressed."),
+        option("-skip_classes", text="test, demo: classes to leave out.", metavar="2,5-8", callback=_class_ranges),
+        option("-log", "log_file", text="Print to this file.", type=click.Path(path_type=Path), metavar="FILE"),
         switch("-letter_box", "Keep the images' aspect ratio."),
         switch("-ext_output", "Print each box."),
         switch("-save_labels", "test: write a label file for each image that has none."),
@@ -120,6 +147,7 @@ def _options(default_thresh: float) -> list[click.Parameter]:
         whole("-mAP_epochs", "map_epochs", text="Epochs between those scores.", default=4),
         switch("-topk", "classifier train: score the net as it trains, and keep the best weights."),
         whole("-t", "top", text="predict: how many classes to print.", default=0),
+        whole("-saveweights", text="train: steps between numbered weights files.", default=0),
         switch("-clear", "train: start from step 0."),
         whole("-c", "camera", text="demo: the camera to read.", default=0),
         file("-out_filename", "demo: write a video."),
@@ -145,7 +173,7 @@ class DarknetCommand(click.Command):
         def callback(words: tuple[str, ...], **values: Any) -> None:
             flags = Flags(**values)
             _check_outputs(words, flags)
-            with _interrupted_by_signals():
+            with _interrupted_by_signals(), _printing_to(flags.log_file):
                 run(list(words), flags)
 
         params = [click.Argument(["words"], nargs=-1, metavar=usage), *_options(thresh)]
@@ -155,24 +183,39 @@ class DarknetCommand(click.Command):
         """Look up the flags here, because click would read an unknown one as a run of one-letter flags."""
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         values = {name: int(not option.is_flag) for option in options for name in option.opts} | IGNORED
+        names = {key_of(name): name for name in values} | ALIASES
         kept, ignored = [], []
-        words = (word.rstrip("\r") for word in args)  # A script with Windows' line ends passes the CR along.
-        for word in filter(None, words):
-            if word.startswith("-") and word not in values:
-                name = word.partition("=")[0]
-                raise click.NoSuchOption(name, possibilities=get_close_matches(name[:40], values, 1), ctx=ctx)
-            group = [word, *islice(words, values.get(word, 0))]
-            if word in IGNORED:
-                ignored.append(word)
-            elif any(map(may_be_address, group[1:])):  # click's error would show its password.
-                raise click.UsageError(f"{word} does not take an address; give that after the weights.", ctx)
+        words = deque(filter(None, (word.rstrip("\r") for word in args)))  # Windows' line ends leave a CR in a script.
+        while words:
+            if not (word := words.popleft()).startswith("-"):
+                kept.append(word)
+                continue
+            written, equals, value = word.partition("=")
+            if not (name := names.get(key_of(written))) or (equals and not values[name]):
+                raise click.NoSuchOption(written, possibilities=get_close_matches(written[:40], values, 1), ctx=ctx)
+            is_height = name == "-h" and bool(words) and words[0].isdecimal()  # pjreddie's, for the camera
+            given = [value] if equals else [words.popleft()] if words and (values[name] or is_height) else []
+            if name in IGNORED or is_height:
+                ignored.append(name)
+            elif any(map(may_be_address, given)):
+                raise click.UsageError(f"{name} does not take an address; give that after the weights.", ctx)
             else:
-                kept += group
+                kept += [name, *given]
         if ignored:
             log.info(
                 f"Ignoring {', '.join(ignored)}: this command has none of Darknet's windows, servers or debugging aids"
             )
         return super().parse_args(ctx, kept)
+
+
+@contextmanager
+def _printing_to(path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    target = path if path.is_char_device() or path.is_fifo() else make_way(path)
+    with target.open("w", encoding="utf-8") as file, redirect_stdout(file):
+        yield
 
 
 @contextmanager
@@ -195,7 +238,7 @@ def _interrupted_by_signals() -> Iterator[None]:
 
 def _check_outputs(words: tuple[str, ...], flags: Flags) -> None:
     taken = {os.path.realpath(word) for word in words[1:]}
-    for output in filter(None, (flags.out, flags.out_filename, flags.json_file_output)):
+    for output in filter(None, (flags.out, flags.out_filename, flags.json_file_output, flags.log_file)):
         if (real := os.path.realpath(output)) in taken and not output.is_char_device():
             raise click.UsageError(f"{output} is an input or another output; give this output another name.")
         taken.add(real)

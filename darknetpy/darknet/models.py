@@ -11,6 +11,7 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageSize, ImageSource
 from darknetpy.diagnostics import collecting
 from darknetpy.errors import DarknetError, Location, warn
+from darknetpy.formats.addresses import may_be_address
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.datafile import DataFile, read_data_file
 from darknetpy.formats.names import read_names
@@ -21,19 +22,27 @@ from darknetpy.layers.heads.region import TREE_THRESH
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import find_cfg, with_run_settings
 from darknetpy.network.network import Network
+from darknetpy.zoo.pretrained import weights_file
 
 COCO_DATA = Path("cfg/coco.data")
 HIDDEN_PREFIX = "dont_show"  # Darknet reports no class whose name starts with this.
 
 
+class DarknetNet(Net):
+    """As in hank-ai's Darknet, the net holds the settings that its boxes are reported with."""
+
+    nms: float = DEFAULT_NMS
+    skipped: frozenset[int] = frozenset()  # class numbers
+
+
 def open_net(
     cfg_path: Path, weights: Path, names: Sequence[str] | None, device: str = "cpu", letter_box: bool = False
-) -> Net:
+) -> DarknetNet:
     cfg = with_run_settings(read_cfg(find_cfg(cfg_path)), weights)
     if letter_box:
         cfg.sections[0].set("letter_box", "1")
     model = build_model(cfg)
-    return Net(model, weights, names=class_names_for(model, names), device=device)
+    return DarknetNet(model, weights_file(model, weights), names=class_names_for(model, names), device=device)
 
 
 def check_kind(model: Model, is_detector: bool) -> None:
@@ -73,7 +82,10 @@ class Settings:
             self._entries = read_data_file(path).settings
 
     def text(self, key: str, default: str = "") -> str:
-        return self._entries[key].text.strip("\"'") if key in self._entries else default
+        text = self._entries[key].text.strip("\"'") if key in self._entries else default
+        if may_be_address(text):
+            raise DarknetError(f"{key} cannot be an address; results are written to this machine", self.where(key))
+        return text
 
     def count(self, key: str, default: int) -> int:
         text = self.text(key, str(default))
@@ -95,6 +107,7 @@ def validation_samples(dataset: Dataset) -> Sequence[Sample]:
 def shown_objects(net: Network, image: ImageSource, thresh: float) -> tuple[Candidates, ImageSize]:
     """Return an image's detections, best first. As in Darknet, the boxes are not clipped to the image."""
     ((found, size),) = find_candidates(net, [image], thresh)
-    found = apply_nms(net.model, found, DEFAULT_NMS)
-    hidden = [class_name(net, class_id).startswith(HIDDEN_PREFIX) for class_id in found.class_id.tolist()]
+    nms, skipped = (net.nms, net.skipped) if isinstance(net, DarknetNet) else (DEFAULT_NMS, frozenset())
+    found = apply_nms(net.model, found, nms)
+    hidden = [i in skipped or class_name(net, i).startswith(HIDDEN_PREFIX) for i in found.class_id.tolist()]
     return found.take(~np.array(hidden, bool)), size

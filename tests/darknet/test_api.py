@@ -1,6 +1,7 @@
 """`from darknetpy import darknet`."""
 
 import ctypes
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,3 +56,33 @@ def test_draw_boxes_draws_on_the_array_itself():
 def test_the_wrong_number_of_bytes_is_an_error():
     with pytest.raises(DarknetError, match="takes 48 bytes, not 12"):
         darknet.copy_image_from_bytes(darknet.make_image(4, 4, 3), bytes(12))
+
+
+def test_the_scripts_from_before_2020(project):
+    net, meta = darknet.load_net(b"net.cfg", b"backup/net_final.weights", 0), darknet.load_meta(b"data/obj.data")
+    ((label, score, box),) = found = darknet.detect(net, meta, IMAGE.encode())
+    assert label == b"green" and 0.5 < score <= 1
+    np.testing.assert_allclose(box, np.loadtxt("data/obj/valid/25.txt")[1:] * (40, 32, 40, 32), atol=3)
+    bgr = np.array(Image.open(IMAGE))[..., ::-1]
+    planes = darknet.c_array(darknet.c_float, bgr.transpose(2, 0, 1).ravel() / 255)
+    for image in (darknet.array_to_image(bgr)[0], darknet.IMAGE(40, 32, 3, planes)):
+        darknet.rgbgr_image(image)
+        assert (image.pixels == bgr[..., ::-1]).all() and darknet.detect_image(net, meta, image) == found
+    files = "net.cfg", "backup/net_final.weights", "data/obj.data"
+    assert darknet.performDetect(IMAGE, 0.5, *files, showImage=False) == [("green", score, box)]
+    assert darknet.performDetect(IMAGE, 0.5, *files)["image"].shape == (32, 40, 3)
+    darknet.add_skipped_class(net, 1)
+    assert darknet.detect(net, meta, IMAGE) == []
+
+
+def test_classify(classifier_project):
+    net, meta = darknet.load_net("net.cfg", "backup/net_final.weights", 0), darknet.load_meta("data/obj.data")
+    image = darknet.load_image(next(Path("data/obj/valid/green").iterdir()), 0, 0)
+    labels, scores = zip(*darknet.classify(net, meta, image), strict=True)
+    assert labels[0] == b"green" and scores[0] == darknet.predict_image(net, image)[1]
+    assert sum(scores) == pytest.approx(1)
+
+
+def test_letterbox_image_centres_the_image_on_grey():
+    boxed = darknet.letterbox_image(darknet.make_image(40, 20, 3), 8, 8)
+    assert boxed.pixels[:, 0, 0].tolist() == [128, 128, 0, 0, 0, 0, 128, 128]

@@ -190,15 +190,13 @@ def result_of(function: Any, *arguments: Any, kind: Any = ctypes.c_void_p) -> in
 
 
 def open_binary(name: str) -> Any:
+    if name == "driver":  # It needs no extra, so that a GPU can be noticed without one.
+        with suppress(OSError):
+            return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     with needing("cuda", "--device cuda"):
         from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
     if name == "driver":
-        try:
-            return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        except OSError:
-            raise DarknetError(
-                "--device cuda: no NVIDIA driver is installed; install one, or use --device cpu"
-            ) from None
+        raise DarknetError("--device cuda: no NVIDIA driver is installed; install one, or use --device cpu")
     try:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except DynamicLibNotFoundError:
