@@ -1,6 +1,9 @@
 """report.html."""
 
+import base64
+import hashlib
 import json
+import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -17,7 +20,8 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.text = [], ""
-        self.feed(Path(path).read_text(encoding="utf-8"))
+        self.source = Path(path).read_text(encoding="utf-8")
+        self.feed(self.source)
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -32,6 +36,9 @@ class Page(HTMLParser):
         links = [value for _, own in self.tags for key, value in own.items() if key in ("src", "href")]
         assert links and all(link.startswith(("data:image/", "#")) for link in links)
         assert len(self.all("script")) == 1 and not self.all("link")
+        script = re.search("<script>(.*)</script>", self.source, re.DOTALL)[1]
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        assert self.all("meta")[1]["content"].endswith(f"script-src 'sha256-{digest}'")
 
 
 def mislabelled(detector):
