@@ -66,7 +66,7 @@ def test_other_text_is_unchanged(text):
         "train a.data a.cfg {}",
         "check lenet5 {} --json -",
         "check lenet5 a.data --json -",
-        "convert lenet5 --to alexeyab --out out --names {}",
+        "convert yolov2-tiny --layers 1 --out out --names {}",
         "detector {}",
     ],
 )
