@@ -40,6 +40,7 @@ def binary_convolution(op: BinaryConvolution, call: Call) -> Result:
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray | None]:
         dx, d_weights = plain_backward(dy)
+        assert dx is not None
         return (np.abs(x) < 1) * dx, d_weights
 
     return y, backward
