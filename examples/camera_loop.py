@@ -14,7 +14,7 @@ net = darknetpy.load(model)
 was_in_view = False
 for result in net.stream(source, classes=[wanted]):
     if result.detections and not was_in_view:
-        path = f"sighting-{datetime.now():%Y%m%d-%H%M%S}-{result.frame}.jpg"
+        path = f"sighting-{datetime.now():%Y%m%d-%H%M%S.%f}-{result.frame}.jpg"
         darknetpy.draw(result.image, result.detections).save(path)
         print(f"{result.seconds:.1f} s: {len(result.detections)} in view, saved as {path}", flush=True)
     was_in_view = bool(result.detections)

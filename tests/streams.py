@@ -35,3 +35,36 @@ def camera(picture, frames, seconds_each=0.0, port=0):
         finally:
             is_over.set()
             server.shutdown()
+
+
+@contextmanager
+def server(answer, context=None):
+    """Yield the port of a server that calls `answer(handler)` for each request. With a `context`, it speaks TLS."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            with suppress(OSError):
+                answer(self)
+
+        do_CONNECT = do_OPTIONS = do_GET
+
+        def reply(self, body=b"", status=200, **headers):
+            self.send_response(status)
+            for name, value in ({"Content_Length": len(body)} | headers).items():
+                if value is not None:
+                    self.send_header(name.replace("_", "-"), value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
+        made.handle_error = lambda *arguments: None
+        if context:
+            made.socket = context.wrap_socket(made.socket, server_side=True)
+        threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield made.server_port
+        finally:
+            made.shutdown()

@@ -68,7 +68,7 @@ out_option = click.option(
     "--json-lines",
     metavar="FILE",
     callback=check_json_target,
-    help="Write each result as a line of JSON, as soon as it is known. Give - for standard output.",
+    help="Append each result as a line of JSON, as soon as it is known. Give - for standard output.",
 )
 @precision_option()
 @net_options
@@ -120,11 +120,11 @@ def detect(
     predictor = Predictor.of(net, thresh, nms, tile_size or tile, wanted, max_detections)
     draws = bool(out or not (json_target or json_lines or show))
     outputs = Outputs(out or DEFAULT_OUT, draws, json_target, json_lines, save_labels, save_crops, show)
-    predict_and_report(predictor, list(map(source_of, arguments[-len(paths) :])), outputs)
-    if is_darknets:
+    drawn = predict_and_report(predictor, list(map(source_of, arguments[-len(paths) :])), outputs)
+    if is_darknets and drawn and drawn.suffix == ".jpg":
         from darknetpy.darknet.images import copy_to_predictions
 
-        copy_to_predictions(paths[0], DEFAULT_OUT)
+        copy_to_predictions(drawn)
 
 
 def _is_also_darknets_command(arguments: Sequence[str]) -> bool:

@@ -1,12 +1,12 @@
 """Runs `detect` over its sources, and hands each result to the outputs that were asked for."""
 
-import os
 import signal
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,20 +14,21 @@ import click
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_lines, json_list
 from darknetpy.cli.messages import say, show
 from darknetpy.cli.progress import showing_progress
-from darknetpy.data.live import Live
-from darknetpy.data.output_tag import numbered_paths
+from darknetpy.data.connections import Live
 from darknetpy.data.video import is_video_name
 from darknetpy.diagnostics import printable
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, warn
 from darknetpy.inference.label_writer import LabelWriter
 from darknetpy.inference.predictor import Predictor
-from darknetpy.inference.results import Result, all_results
+from darknetpy.inference.results import Result, results_of
 from darknetpy.inference.sources import files_in
-from darknetpy.inference.writers import CROPS, CropWriter, drawn_names, live_stem
+from darknetpy.inference.writers import CROPS, CopyWriter, CropWriter
 from darknetpy.signals import handling_stop_signals
 
 MAX_LISTED = 8  # an image with more detections gets a count per class instead of a list
 MAX_FAILURES_SHOWN = 5
+
+Sink = Callable[[Result], object]
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Outputs:
     window: bool = False
 
 
-def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outputs: Outputs) -> None:
+def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outputs: Outputs) -> Path | None:
+    """Return the last copy that was drawn."""
     sources = [each for source in given for each in ([source] if isinstance(source, Live) else files_in(source))]
     files, net, stop = [source for source in sources if isinstance(source, Path)], predictor.net, threading.Event()
     has_video = any(isinstance(source, Live) or is_video_name(source.name) for source in sources)
@@ -52,33 +54,36 @@ def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outpu
     if not net.names:
         say("Classes are shown by number; use --names FILE to show their names")
     failures, done, signals = [], 0, []
+    copies = CopyWriter(outputs.folder, files)
     with ExitStack() as stack:
-        if len(files) < len(sources):
+        if has_video:
             signals = stack.enter_context(_stopping_on_signals(stop))
-        sinks = _open_sinks(stack, outputs, labels, stop)
+        sinks = _open_sinks(stack, outputs, stack.enter_context(copies), labels, net.names)
+        should_stop = _open_window(stack, sinks, stop) if outputs.window else stop.is_set
         has_bar = bool(files) and (has_video or len(files) > 1)
         unit = "frame" if has_video else "image"
         progress = stack.enter_context(showing_progress(unit) if has_bar else nullcontext(lambda *_: None))
-        jobs = zip(sources, _targets(sources, files, outputs), strict=True)
-        for result in stack.enter_context(closing(all_results(predictor, jobs, stop))):
+        draws = outputs.draws or outputs.crops or outputs.window
+        for result in stack.enter_context(closing(results_of(predictor, sources, should_stop, draws))):
             if isinstance(result, DarknetError):
                 failures.append(str(result))
                 continue
             for sink in sinks:
                 sink(result)
             done += not result.frame
-            if result.frame is None:
+            if result.frame is None or not has_video:
                 progress(done + len(failures), len(files), "")
             elif isinstance(result.source, Path):
                 progress(result.frame + 1, max(result.frames, result.frame + 1), printable(result.source.name))
     _summarize(outputs, labels, "file" if has_video else "image", done, failures, len(sources))
     if signals:
         raise click.exceptions.Exit(128 + signals[0])
+    return copies.last
 
 
 @contextmanager
 def _stopping_on_signals(stop: threading.Event) -> Iterator[list[int]]:
-    """A live source has no end of its own, so the first signal ends it between frames, and the files stay whole."""
+    """The first signal ends a video or a live source between frames, so that its files are finished."""
     received: list[int] = []
 
     def receive(number: int, frame: object) -> None:
@@ -91,41 +96,44 @@ def _stopping_on_signals(stop: threading.Event) -> Iterator[list[int]]:
         yield received
 
 
-def _targets(sources: Sequence[Path | Live], files: Sequence[Path], outputs: Outputs) -> Iterator[Path | None]:
-    names = drawn_names(files, outputs.folder)
-    for source in sources:
-        if not outputs.draws:
-            yield None
-        elif isinstance(source, Path):
-            yield outputs.folder / next(names)
-        else:
-            paths = numbered_paths(outputs.folder / f"{live_stem(source.name)}.mp4")
-            yield next(path for path in paths if not os.path.lexists(path))
-
-
 def _open_sinks(
-    stack: ExitStack, outputs: Outputs, labels: LabelWriter | None, stop: threading.Event
-) -> list[Callable[[Result], object]]:
-    sinks: list[Callable[[Result], object]] = []
+    stack: ExitStack, outputs: Outputs, copies: CopyWriter, labels: LabelWriter | None, names: Sequence[str]
+) -> list[Sink]:
+    sinks: list[Sink] = [copies.write] if outputs.draws else []
     if outputs.json:
-        add_entry = stack.enter_context(json_list(outputs.json))
+        add_entry = stack.enter_context(json_list(outputs.json, grows=True))
         sinks.append(lambda result: add_entry(result.as_json()))
     if outputs.json_lines:
         add_line = stack.enter_context(json_lines(outputs.json_lines))
         sinks.append(lambda result: add_line(result.as_json()))
     if labels:
-        sinks.append(
-            lambda result: labels.write(Path(str(result.source)), (result.width, result.height), result.detections)
-        )
+        sinks.append(partial(_label, labels))
     if outputs.crops:
-        sinks.append(CropWriter(outputs.folder / CROPS).write)
+        sinks.append(CropWriter(outputs.folder / CROPS, names).write)
     if STANDARD_OUTPUT not in (outputs.json, outputs.json_lines):
         sinks.append(lambda result: show(_describe(result)))
-    if outputs.window:
-        from darknetpy.cli.window import showing_results
-
-        sinks.append(stack.enter_context(showing_results(stop)))
     return sinks
+
+
+def _label(labels: LabelWriter, result: Result) -> None:
+    if not result.frame:
+        labels.write(Path(str(result.source)), (result.width, result.height), result.detections)
+    elif result.frame == 1:
+        warn("only its first frame is labelled, since a dataset reads no other", result.source)
+
+
+def _open_window(stack: ExitStack, sinks: list[Sink], stop: threading.Event) -> Callable[[], bool]:
+    """Return a function that tells whether to stop. It reads the keys, so Q works while a connection is lost."""
+    from darknetpy.cli.window import showing_results
+
+    show_result, handle_events = stack.enter_context(showing_results(stop))
+    sinks.append(show_result)
+
+    def should_stop() -> bool:
+        handle_events()
+        return stop.is_set()
+
+    return should_stop
 
 
 def _describe(result: Result) -> str:
@@ -140,8 +148,8 @@ def _describe(result: Result) -> str:
 def _summarize(
     outputs: Outputs, labels: LabelWriter | None, kind: str, done: int, failures: list[str], total: int
 ) -> None:
-    if outputs.draws and (drawn := min(done, total - len(failures))):
-        say(f"Drew {drawn} {kind}{'s' if drawn > 1 else ''} in {outputs.folder}")
+    if outputs.draws and done:
+        say(f"Drew {done} {kind}{'s' if done > 1 else ''} in {outputs.folder}")
     if outputs.crops and done:
         say(f"The crops are in {outputs.folder / CROPS}")
     if labels:

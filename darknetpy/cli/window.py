@@ -17,8 +17,11 @@ SECONDS_BETWEEN_EVENTS = 0.02
 
 
 @contextmanager
-def showing_results(stop: threading.Event) -> Iterator[Callable[["Result"], None]]:
-    """Yield a function that shows a result. A still image waits for a key. Q, Esc or closing the window sets `stop`."""
+def showing_results(stop: threading.Event) -> Iterator[tuple[Callable[["Result"], None], Callable[[], None]]]:
+    """Yield a function that shows a result, and one that handles the window's events while no result comes.
+
+    A still image waits for a key. Q, Esc or closing the window sets `stop`.
+    """
     try:
         import tkinter
 
@@ -44,13 +47,13 @@ def showing_results(stop: threading.Event) -> Iterator[Callable[["Result"], None
         photo = ImageTk.PhotoImage(picture, master=window)
         label.configure(image=photo)
         shown[:] = [photo]
-        window.title(printable(f"{result.source}: " + "any key goes on, " * (result.frame is None) + "Q quits"))
+        window.title(printable(f"{result.source}: " + "any key goes on, " * (not result.rate) + "Q quits"))
         is_pressed.clear()
         window.update()
-        while result.frame is None and not (stop.is_set() or is_pressed.wait(SECONDS_BETWEEN_EVENTS)):
+        while not result.rate and not (stop.is_set() or is_pressed.wait(SECONDS_BETWEEN_EVENTS)):
             window.update()
 
     try:
-        yield show
+        yield show, window.update
     finally:
         window.destroy()

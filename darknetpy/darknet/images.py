@@ -10,6 +10,7 @@ import click
 
 from darknetpy.darknet.models import shown_objects
 from darknetpy.darknet.output import make_way, show, writing_json
+from darknetpy.data.animations import warn_of_frames
 from darknetpy.data.drawing import save_image
 from darknetpy.data.images import ImageSize
 from darknetpy.diagnostics import printable
@@ -18,7 +19,6 @@ from darknetpy.formats.atomic import atomic_write
 from darknetpy.inference.draw import draw
 from darknetpy.inference.load import Net
 from darknetpy.inference.predict import as_detections, class_name
-from darknetpy.inference.writers import drawn_names
 from darknetpy.layers.heads.base import Candidates
 
 PREDICTIONS = Path("predictions.jpg")
@@ -54,11 +54,10 @@ def detect_in_images(
     _check_all_read(failures)
 
 
-def copy_to_predictions(image: Path, folder: Path) -> None:
-    """Copy the picture that our own `detect` has just drawn in `folder`."""
-    drawn = (folder / next(drawn_names([image], folder))).read_bytes()
+def copy_to_predictions(drawn: Path) -> None:
+    """Copy the picture that our own `detect` has just drawn."""
     with atomic_write(make_way(PREDICTIONS)) as file:
-        file.write(drawn)
+        file.write(drawn.read_bytes())
 
 
 def classify_images(net: Net, image: str | None, top: int) -> None:
@@ -99,6 +98,7 @@ def _each_image(image: str | None, run: Callable[[str], None]) -> int:
     failures = 0
     for name in _prompted_paths() if image is None else [image]:
         try:
+            warn_of_frames(name)
             run(name)
         except UnreadableError as error:
             if image is not None:

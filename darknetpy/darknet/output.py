@@ -1,20 +1,22 @@
 """Darknet's fixed output files, and its JSON. Scripts expect these names, so a file in the way is moved, never lost."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
-from darknetpy.data.output_tag import is_our_output, numbered_paths
-from darknetpy.errors import DarknetError, log
+from darknetpy.data.output_tag import LIVE_TAG, set_aside, tag_of
+from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.growing import GrowingFile
 from darknetpy.inference.predict import class_name
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.network import Network
 
 _JSON_START = r'\[\s*(\{\s*"frame_id":|\]\s*\Z|\Z)'
+_JSON_END = b"\n]"
 _START_BYTES = 1024
 _MODEL_SUFFIXES = (".cfg", ".data", ".names")
 
@@ -27,22 +29,19 @@ def show(text: str, end: str = "\n") -> None:
 def make_way(path: Path, results: str | None = None) -> Path:
     """Return `path`, ready to be replaced. A file there is renamed, unless it is an earlier output of this kind.
 
-    `results` is a pattern for the start of such an output. Images and videos carry our tag instead.
+    `results` is a pattern for the start of such an output. Images and videos carry our tag instead. What a live
+    source gave cannot be made again, so it is kept.
     """
     if path.is_symlink():
         path = path.resolve()
-    if not path.exists() or is_our_output(path):
+    if not path.exists() or tag_of(path) not in (None, LIVE_TAG):
         return path
     if not path.is_file() or path.suffix.lower() in _MODEL_SUFFIXES:
         raise DarknetError("results cannot take the place of this; choose another name for them", path)
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
     if start and not (results and re.match(results.encode(), start)):
-        kept = next(
-            name for name in numbered_paths(path.with_stem(f"{path.stem}-earlier")) if not os.path.lexists(name)
-        )
-        path.rename(kept)
-        log.info(f"{path} was in the way, and is kept as {kept}")
+        set_aside(path)
     return path
 
 
@@ -52,28 +51,33 @@ def write_text(path: Path, text: str, results: str) -> None:
 
 
 @contextmanager
-def writing_json(path: Path | None, net: Network) -> Iterator[Callable[[Candidates, str | None], None]]:
-    """Yield a function that adds an image's detections, and its file name. Ctrl-C keeps those added so far."""
+def writing_json(
+    path: Path | None, net: Network, is_live: bool = False
+) -> Iterator[Callable[[Candidates, str | None], None]]:
+    """Yield a function that adds an image's detections, and its file name. A file is whole after each of them."""
     if path is None:
         yield lambda found, name: None
         return
-    frames, interrupt = 0, None
+    frames = 0
 
     def add(found: Candidates, name: str | None) -> None:
         nonlocal frames
         frames += 1
-        file.write(((", \n" if frames > 1 else "") + _json_entry(net, found, frames, name)).encode())
+        append(((", \n" if frames > 1 else "[\n") + _json_entry(net, found, frames, name)).encode())
 
-    is_stream = path.is_char_device() or path.is_fifo()  # such as /dev/stdout
-    with path.open("wb", buffering=0) if is_stream else atomic_write(make_way(path, _JSON_START)) as file:
-        file.write(b"[\n")
-        try:
+    with ExitStack() as stack:
+        append: Callable[[bytes], object]
+        if path.is_char_device() or path.is_fifo():  # such as /dev/stdout
+            append = stack.enter_context(path.open("wb", buffering=0)).write
+            stack.callback(lambda: append(_JSON_END if frames else b"[\n" + _JSON_END))
             yield add
-        except KeyboardInterrupt as error:
-            interrupt = error
-        file.write(b"\n]")
-    if interrupt:
-        raise interrupt
+        else:
+            # This JSON does not name its source, so a live one takes whatever is there for an earlier recording's.
+            file = stack.enter_context(GrowingFile(make_way(path, None if is_live else _JSON_START)))
+            append = partial(file.append, ending=_JSON_END)
+            yield add
+            if not frames:
+                append(b"[\n")
 
 
 def _json_entry(net: Network, found: Candidates, frame: int, name: str | None) -> str:

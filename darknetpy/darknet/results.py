@@ -1,6 +1,7 @@
 """`detector valid`: the results files that the evaluation servers of COCO and Pascal VOC take. It needs no labels."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from darknetpy.evaluation.coco_results import COCO_IDS
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.inference.load import Net
 from darknetpy.inference.predict import find_candidates, per_class_nms
-from darknetpy.inference.writers import safe_name
+from darknetpy.inference.writers import class_file_names
 
 MIN_SCORE, NMS = 0.001, 0.6
 _COCO_START = r'\[\s*(\{"image_id":|\]\s*\Z)'
@@ -53,6 +54,12 @@ def _coco_image_id(image: Path) -> int:
 
 def _write_coco(net: Net, images: Sequence[Path], path: Path) -> None:
     image_ids, classes, separator = list(map(_coco_image_id, images)), net.model.classes, "\n"
+    owners: dict[int, Path] = {}
+    for image_id, image in zip(image_ids, images, strict=True):
+        if (owner := owners.setdefault(image_id, image)) != image:
+            raise DarknetError(
+                f"its number for COCO's results is also that of {owner}; rename it, or use eval=voc", image
+            )
     categories = COCO_IDS if classes <= len(COCO_IDS) else range(1, classes + 1)
     with atomic_write(make_way(path, _COCO_START)) as file:
         file.write(b"[")
@@ -66,12 +73,13 @@ def _write_coco(net: Net, images: Sequence[Path], path: Path) -> None:
 
 
 def _write_voc(net: Net, images: Sequence[Path], folder: Path, prefix: str) -> None:
-    names = list(map(safe_name, net.names))  # Classes that end up with the same name share a file.
+    names, stems = class_file_names(net.names), Counter(image.stem for image in set(images))
     texts = {name: bytearray() for name in names}
     for image, rows in zip(images, _rows(net, images, 1), strict=True):
+        image_id = image.stem if stems[image.stem] == 1 else image.as_posix()
         for class_id, score, corners in rows:
             numbers = " ".join(f"{value:f}" for value in (score, *corners))
-            texts[names[class_id]] += f"{image.stem} {numbers}\n".encode(errors="surrogateescape")
+            texts[names[class_id]] += f"{image_id} {numbers}\n".encode(errors="surrogateescape")
     for name, text in texts.items():
         with atomic_write(make_way(folder / f"{prefix}{name}.txt", _VOC_START)) as file:
             file.write(text)

@@ -15,7 +15,7 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import read_for_display
 from darknetpy.data.output_tag import OUTPUT_TAG
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.atomic import Place, atomic_write
 from darknetpy.graph.graph import ceil_div
 
 if TYPE_CHECKING:
@@ -59,9 +59,9 @@ def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
     return canvas.image
 
 
-def save_image(image: Image.Image, path: Path) -> None:
-    with atomic_write(path) as file:
-        image.save(file, "JPEG", quality=JPEG_QUALITY, comment=OUTPUT_TAG)
+def save_image(image: Image.Image, path: Path, tag: str = OUTPUT_TAG, place: Place | None = None) -> None:
+    with atomic_write(path, place) as file:
+        image.save(file, "JPEG", quality=JPEG_QUALITY, comment=tag)
 
 
 def save_chart(figure: "Figure", path: Path) -> None:

@@ -1,34 +1,71 @@
-"""Tags each image and video that darknetpy draws with a comment, so that a user's own files are never replaced."""
+"""Tags each image and video that darknetpy draws with a comment, so that a user's own files are never replaced.
 
+The tag of a copy also says what it was made from, so that the copy of one input never replaces that of another.
+"""
+
+import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+from darknetpy.errors import log
+
 OUTPUT_TAG = "Drawn by darknetpy"
-_SEARCH_BYTES = 512  # a JPEG or a PNG has its comment at the start, and an MP4 at the end
-_HEADER_BYTES = {".avi": 8192, ".mkv": 2048}  # these have it after a longer header
+LIVE_TAG = f"{OUTPUT_TAG} from a live source"  # What a camera saw cannot be seen again, so nothing replaces it.
+_TAG = re.compile(rf"{LIVE_TAG}|{OUTPUT_TAG}( from [0-9a-f]{{16}})?".encode())
+_SEARCH_BYTES = 512  # a JPEG or a PNG has its comment at the start, and a finished MP4 at the end
+_VIDEO_HEADER_BYTES = 8192
+_VIDEO_START = re.compile(rb"....ftyp|RIFF....AVI |\x1aE\xdf\xa3", re.DOTALL)
 
 
-def is_our_output(path: Path) -> bool:
+def tag_for(*origin: object) -> str:
+    return f"{OUTPUT_TAG} from {hashlib.sha256(ascii(origin).encode()).hexdigest()[:16]}"
+
+
+def tag_of(path: Path) -> str | None:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                start = file.read(_HEADER_BYTES.get(path.suffix.lower(), _SEARCH_BYTES))
+                start = file.read(_SEARCH_BYTES)
+                start += file.read(_VIDEO_HEADER_BYTES if _VIDEO_START.match(start) else 0)
                 file.seek(max(file.seek(0, os.SEEK_END) - _SEARCH_BYTES, 0))
-                return OUTPUT_TAG.encode() in start + file.read()
-    return False
+                if found := _TAG.search(start + file.read()):
+                    return found[0].decode()
+    return None
 
 
-def is_replaceable(path: Path) -> bool:
-    return not os.path.lexists(path) or is_our_output(path)
+def is_our_output(path: Path) -> bool:
+    return tag_of(path) is not None
 
 
-def numbered_paths(path: Path) -> Iterator[Path]:
-    return (path if number == 1 else path.with_stem(f"{path.stem}-{number}") for number in count(1))
+def is_replaceable(path: Path, tag: str = OUTPUT_TAG) -> bool:
+    """Return whether an output with this tag may take the place of whatever is at `path`."""
+    return not os.path.lexists(path) or tag_of(path) in {tag, OUTPUT_TAG} - {LIVE_TAG}
+
+
+def numbered_paths(path: Path, first: int = 1) -> Iterator[Path]:
+    return (path if number == 1 else path.with_stem(f"{path.stem}-{number}") for number in count(first))
 
 
 def free_output_path(path: Path) -> Path:
-    """Return the first of `path`, NAME-2, NAME-3 and so on that is not a user's file."""
+    """Return the first of `path`, NAME-2, NAME-3 and so on that is neither a user's file nor the copy of an input."""
     return next(filter(is_replaceable, numbered_paths(path)))
+
+
+def claim(path: Path, tag: str) -> bool:
+    """Return whether the caller may now put a file at `path`. A free name is taken at once, against other processes."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return is_replaceable(path, tag)
+    return True
+
+
+def set_aside(path: Path) -> None:
+    """Rename a file that must not be lost, for an output that must have its name."""
+    kept = next(name for name in numbered_paths(path.with_stem(f"{path.stem}-earlier")) if not os.path.lexists(name))
+    path.rename(kept)
+    log.info(f"{path} was in the way, and is kept as {kept}")

@@ -1,19 +1,21 @@
 """Reads a video's frames, and writes a video with the same timing. Both need the video extra."""
 
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from darknetpy.data.decoding import Decoder
+from darknetpy.data.ffmpeg import open_container, pyav
 from darknetpy.data.image_files import MAX_MEGAPIXELS, check_size
 from darknetpy.data.output_tag import OUTPUT_TAG
+from darknetpy.data.read_ahead import reading_ahead
 from darknetpy.errors import UnreadableError
-from darknetpy.extras import needing
-from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.atomic import Place
+from darknetpy.formats.growing import GrowingFile
 from darknetpy.formats.signatures import START_BYTES, misnamed
 
 _CONTAINERS = ".mp4 .m4v .mov .3gp .avi .mkv .webm .mpg .mpeg .vob .ts .mts .m2ts .wmv .asf .flv .ogv .mxf"
@@ -26,6 +28,14 @@ MAX_PIXEL_ASPECT = 8  # a larger stated aspect ratio is assumed to be wrong, and
 _TIME_BASE = Fraction(1, 60_000)
 _DEFAULT_FRAME_RATE = Fraction(25)
 _WRITTEN_FORMATS = {".avi": "avi", ".mkv": "matroska", ".mov": "mov"}  # any other name gets MP4
+# Each second is written in a form that plays without the file's end. A finished MP4 becomes an ordinary one.
+_FRAGMENTS = {"movflags": "hybrid_fragmented+empty_moov", "frag_duration": "1000000"}
+_MUXER_OPTIONS = {"mp4": _FRAGMENTS, "mov": _FRAGMENTS, "matroska": {"cluster_time_limit": "1000"}, "avi": {}}
+_MAX_PLACES_SHOWN = 3
+
+
+class DamagedError(UnreadableError):
+    """A part of a video could not be read. It is raised after all the other frames."""
 
 
 class Frame(NamedTuple):
@@ -37,22 +47,9 @@ def is_video_name(name: str) -> bool:
     return Path(name).suffix.lower() in VIDEO_SUFFIXES
 
 
-def pyav() -> Any:
-    with needing("video", "reading a video"):
-        import av
-    return av
-
-
-def open_container(source: Any, **options: Any) -> Any:
-    """Open a video even if its title is not UTF-8. PyAV needs an option for that until version 19, which has none."""
-    av = pyav()
-    leniency = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    return av.open(source, **options, **leniency)
-
-
 class Video:
-    def __init__(self, path: Path | str, container: Any) -> None:
-        self.path, self._container = path, container
+    def __init__(self, path: Path | str | None, container: Any, file: BinaryIO | None = None) -> None:
+        self.path, self._container, self._file = path, container, file
         self._stream = self.first_stream(container)
         self.rate: Fraction = self._stream.guessed_rate or _DEFAULT_FRAME_RATE
         self.length: int = self._stream.frames or round((container.duration or 0) / pyav().time_base * self.rate)
@@ -62,42 +59,33 @@ class Video:
         if not container.streams.video:
             raise UnreadableError("the file holds no images; give a video", self.path)
         stream = container.streams.video[0]
+        if stream.codec_context is None:
+            raise UnreadableError("there is no decoder for this video; save it as H.264", self.path)
         stream.codec_context.options = {"max_pixels": str(MAX_MEGAPIXELS * 1_000_000)}
+        stream.codec_context.thread_count = 1  # A forked process would wait for ever for FFmpeg's threads to end.
         return stream
 
-    @contextmanager
-    def reading_ahead(self) -> Iterator[Iterator[Frame]]:
-        """Yield the frames, each decoded in the background while the caller works on the one before."""
-
-        def ahead() -> Iterator[Frame]:
-            pending = pool.submit(next, frames, None)
-            while frame := pending.result():
-                pending = pool.submit(next, frames, None)
-                yield frame
-
-        with closing(self.frames()) as frames, ThreadPoolExecutor(1, "darknetpy-decoder") as pool:
-            yield ahead()
+    def reading_ahead(self) -> AbstractContextManager[Iterator[Frame]]:
+        return reading_ahead(self.frames())
 
     def frames(self) -> Generator[Frame, None, None]:
-        count, first = 0, None
-        try:
-            for frame in self._container.decode(self._stream):
-                seconds = float(count / self.rate) if frame.time is None else frame.time
-                first = seconds if first is None else first
-                yield Frame(self._display_pixels(frame), seconds - first)
-                count += 1
-        except pyav().FFmpegError as error:
-            message = f"cannot decode frame {count} ({error.strerror}); copy or export the video again"
-            raise UnreadableError(message, self.path) from None
+        decoder, count = Decoder(self._container, self._stream, self.rate, self._file), 0
+        for frame, seconds in decoder.frames():
+            yield Frame(self._display_pixels(frame), seconds)
+            count += 1
         if not count:
-            raise UnreadableError("the video has no frames; copy or export it again", self.path)
+            raise UnreadableError("cannot decode any frame of the video; copy or export it again", self.path)
+        if places := [f"{seconds} s" for seconds in dict.fromkeys(map(round, decoder.damage))]:
+            shown = ", ".join(places[:_MAX_PLACES_SHOWN] + ["..."] * (len(places) > _MAX_PLACES_SHOWN))
+            cause = f"the video is damaged or cut short near {shown}, and {count} frames could be read"
+            raise DamagedError(f"{cause}; copy or export it again", self.path)
 
     def _display_pixels(self, frame: Any) -> np.ndarray:
         aspect = self._aspect
         width = round(frame.width * aspect) if 1 / MAX_PIXEL_ASPECT <= aspect <= MAX_PIXEL_ASPECT else frame.width
         check_size(self.path, width, frame.height)
         pixel_format = frame.format.name if frame.format.name.startswith("gray16") else "rgb24"
-        pixels = np.atleast_3d(frame.to_ndarray(format=pixel_format, width=width, height=frame.height))
+        pixels = np.atleast_3d(frame.to_ndarray(format=pixel_format, width=width, height=frame.height, threads=1))
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return pixels
         # The stored pixel (x, y) is shown at (ax + cy, bx + dy).
@@ -122,21 +110,21 @@ def open_video(path: Path) -> Iterator[Video]:
             unknown = "cannot decode this file as a video; replace it, or save it as MP4"
             raise UnreadableError(misnamed(file.read(START_BYTES), "a video") or unknown, path) from None
         with container:
-            yield Video(path, container)
+            yield Video(path, container, file)
 
 
 class VideoWriter:
-    def __init__(self, container: Any, rate: Fraction) -> None:
-        self._container = container
-        self._container.metadata["comment"] = OUTPUT_TAG
+    def __init__(self, file: GrowingFile, container: Any, rate: Fraction) -> None:
+        self._file, self._container = file, container
         # AVI has no time stamps, and its players expect MPEG-4. Some builds of FFmpeg leave H.264 out.
         is_avi = container.format.name == "avi"
         has_h264 = "libx264" in pyav().codecs_available and not is_avi
-        codec, options = ("libx264", {"preset": "veryfast"}) if has_h264 else ("mpeg4", {"b": "8M"})
+        x264 = {"preset": "veryfast", "tune": "zerolatency"}  # It would otherwise hold back dozens of frames.
+        codec, options = ("libx264", x264) if has_h264 else ("mpeg4", {"b": "8M"})
         self._stream = self._container.add_stream(codec, rate, options)
         self._time_base = (1 / rate).limit_denominator(_TIME_BASE.denominator) if is_avi else _TIME_BASE
         self._stream.codec_context.time_base = self._time_base
-        self._last_tick = -1
+        self._last_tick, self._header_bytes = -1, 0
 
     def add(self, pixels: np.ndarray, seconds: float) -> None:
         height, width, _ = pixels.shape
@@ -144,19 +132,39 @@ class VideoWriter:
         if self._last_tick < 0:
             codec = self._stream.codec_context
             codec.height, codec.width, codec.pix_fmt = *even.shape[:2], "yuv420p"
+            self._container.start_encoding()
+            self._header_bytes = self._file.tell()
         frame = pyav().VideoFrame.from_ndarray(even, format="rgb24")
         frame.pts = self._last_tick = max(round(seconds / self._time_base), self._last_tick + 1)
         frame.time_base = self._time_base
         self._container.mux(self._stream.encode(frame))
+        if self._file.failure or self._file.tell() > self._header_bytes:
+            self._file.keep()
 
-    def flush(self) -> None:
-        self._container.mux(self._stream.encode())
+    def finish(self) -> None:
+        if self._last_tick >= 0:
+            self._container.mux(self._stream.encode())
+            with (
+                self._file.overwriting_last()
+            ):  # MP4 hides its fragments before it writes the index that replaces them.
+                self._container.close()
+            self._file.keep()
 
 
 @contextmanager
-def writing_video(path: Path, rate: Fraction) -> Iterator[VideoWriter]:
+def writing_video(
+    path: Path, rate: Fraction, tag: str = OUTPUT_TAG, place: Place | None = None
+) -> Iterator[VideoWriter]:
+    """Whatever ends the block or the process, the file plays up to its last second."""
     written = _WRITTEN_FORMATS.get(path.suffix.lower(), "mp4")
-    with atomic_write(path) as file, pyav().open(file, "w", format=written) as container:
-        writer = VideoWriter(container, rate)
-        yield writer
-        writer.flush()
+    options = {"flush_packets": "1", **_MUXER_OPTIONS[written]}
+    with (
+        GrowingFile(path, place) as file,
+        pyav().open(file, "w", format=written, container_options=options) as container,
+    ):
+        container.metadata["comment"] = tag
+        writer = VideoWriter(file, container, rate)
+        try:
+            yield writer
+        finally:
+            writer.finish()

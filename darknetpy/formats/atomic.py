@@ -30,6 +30,8 @@ TAIL = ".tail-at-"
 DISPENSABLE = (CHART_FILE, METRICS_FILE)  # No result depends on these.
 SECONDS_TO_WAIT = 30 if sys.platform == "win32" else 0
 
+Place = Callable[[Path], Path]  # chooses a file's name at the last moment, given the name that was wanted
+
 
 class WriteError(DarknetError):
     def __init__(self, path: Path, reason: str | None) -> None:
@@ -57,11 +59,15 @@ class _WatchedFile(io.FileIO):
         os.fsync(super().fileno())
 
 
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{os.urandom(8).hex()}.partial")  # `path`'s own name may be too long to extend
+
+
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, place: Place | None = None) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` once it is complete. A failure to write raises WriteError."""
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")  # `path`'s own name may be too long to extend
-    with _writing(path):
+    partial = partial_path(path)
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         raw = _WatchedFile(partial, "x")
         try:
@@ -73,7 +79,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                         raise raw.failure
                 file.flush()
                 raw.sync()
-            when_free(partial.replace, path)
+            when_free(partial.replace, place(path) if place else path)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -82,7 +88,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def atomic_folder(path: Path, staged_name: str = "") -> Iterator[Path]:
     """Yield an empty folder beside `path`, and rename it to `path` once it is filled."""
     with (
-        _writing(path),
+        writing(path),
         staging_folder(path.parent / (staged_name or f".{path.name}{STARTING}{os.getpid()}")) as staged,
     ):
         yield staged
@@ -113,7 +119,7 @@ def staging_folder(staged: Path) -> Iterator[Path]:
     """Create the temporary folder `staged`, and remove whatever is left of it afterwards."""
     shutil.rmtree(staged, ignore_errors=True)  # a killed process may have had our process id, as in a container
     try:
-        with _writing(staged.parent):
+        with writing(staged.parent):
             staged.mkdir(parents=True)
         yield staged
     finally:
@@ -127,12 +133,12 @@ def tail_of(staged_file: Path, offset: int) -> Path:
 
 def move_files(staged: Path, folder: Path) -> None:
     """Move every file of `staged` into `folder`, and remove `staged`."""
-    with _writing(folder):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # Tails go first. Only they need disk space, so if the disk is full, the old files are still consistent.
         for file in sorted(staged.iterdir(), key=lambda file: (TAIL not in file.name, file.name)):
             name, _, offset = file.name.partition(TAIL)
-            with _writing(folder / name):
+            with writing(folder / name):
                 if name in DISPENSABLE:
                     _move_or_drop(file, folder / name, offset)
                 else:
@@ -167,7 +173,7 @@ def _move_or_drop(staged: Path, target: Path, offset: str) -> None:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from darknetpy.data.images import ImageSize, ImageSource
-from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, to_floats
+from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, resize_to_input, to_floats
 from darknetpy.errors import DarknetError
 from darknetpy.inference.nms import best_classes, class_agnostic_nms, non_max_suppression
 from darknetpy.layers.heads.base import Candidates
@@ -21,6 +21,16 @@ from darknetpy.network.network import Network
 DEFAULT_NMS = 0.45
 PIXELS_PER_BATCH = 1 << 18  # a net with a small input runs several images at once
 MAX_BATCH = 64
+
+
+class Prepared(NamedTuple):
+    """An image that has already been read with the model's settings. `size` is that before any shrinking."""
+
+    pixels: np.ndarray
+    size: ImageSize
+
+
+Input = ImageSource | Prepared
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Detection(Prediction):
         return {**super().as_json(), "box": list(self.box)}
 
 
-def detect(net: Network, image: ImageSource, thresh: float | None = None, nms: float = DEFAULT_NMS) -> list[Detection]:
+def detect(net: Network, image: Input, thresh: float | None = None, nms: float = DEFAULT_NMS) -> list[Detection]:
     ((found, size),) = find_objects(net, [image], threshold_of(net, thresh), checked_fraction("nms", nms))
     return as_detections(net, found, size)
 
@@ -88,7 +98,7 @@ def as_detections(net: Network, found: Candidates, size: ImageSize) -> list[Dete
     ]
 
 
-def classify(net: Network, image: ImageSource, top: int = 5) -> list[Prediction]:
+def classify(net: Network, image: Input, top: int = 5) -> list[Prediction]:
     if not isinstance(top, Integral) or top < 1:
         raise DarknetError(f"top must be a whole number of 1 or more, not {top!r}")
     ((scores,),) = class_scores(net, [image])
@@ -103,16 +113,14 @@ def class_name(net: Network, class_id: int) -> str:
 
 
 def find_objects(
-    net: Network, images: Sequence[ImageSource], thresh: float, nms: float
+    net: Network, images: Sequence[Input], thresh: float, nms: float
 ) -> Iterator[tuple[Candidates, ImageSize]]:
     """Yield each image's detections after NMS, best first and in fractional coordinates, with the image's size."""
     for found, size in find_candidates(net, images, thresh):
         yield clipped(apply_nms(net.model, found, nms), size), size  # Darknet also clips after NMS
 
 
-def find_candidates(
-    net: Network, images: Sequence[ImageSource], thresh: float
-) -> Iterator[tuple[Candidates, ImageSize]]:
+def find_candidates(net: Network, images: Sequence[Input], thresh: float) -> Iterator[tuple[Candidates, ImageSize]]:
     """Yield each image's boxes before NMS, with the image's size."""
     model = net.model
     if not model.is_detector:
@@ -143,7 +151,7 @@ def per_class_nms(model: Model, found: Candidates, nms: float, max_per_class: in
     return non_max_suppression(found, nms or np.inf, last.distance_power, max_per_class)
 
 
-def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool = False) -> Iterator[np.ndarray]:
+def class_scores(net: Network, images: Sequence[Input], leaves_only: bool = False) -> Iterator[np.ndarray]:
     """Yield batches of class scores, a row per image. In a class tree, a score is the product along its path."""
     model = net.model
     if model.is_detector:
@@ -156,7 +164,7 @@ def class_scores(net: Network, images: Sequence[ImageSource], leaves_only: bool 
         yield scores
 
 
-def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
+def _batches(model: Model, images: Sequence[Input]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
     """Yield input batches in one reused buffer. The last is padded with old rows, to avoid compiling a second size."""
     shape = model.input_shape
     batch = max(min(PIXELS_PER_BATCH // (shape.h * shape.w), MAX_BATCH, len(images)), 1)
@@ -169,4 +177,11 @@ def _batches(model: Model, images: Sequence[ImageSource]) -> Iterator[tuple[np.n
             to_floats(np.array(sources), x[: len(sources)])  # converting thumbnails one by one is slower than the net
             yield x, [(shape.w, shape.h)] * len(sources)
         else:
-            yield x, [preprocess(model, source, row) for row, source in zip(x, sources, strict=False)]
+            yield x, [_fill(model, source, row) for row, source in zip(x, sources, strict=False)]
+
+
+def _fill(model: Model, image: Input, row: np.ndarray) -> ImageSize:
+    if not isinstance(image, Prepared):
+        return preprocess(model, image, row)
+    resize_to_input(image.pixels, row, model.resize_mode, image.size)
+    return image.size

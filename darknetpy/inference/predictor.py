@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral
 
-from darknetpy.data.images import ImageSource
+from darknetpy.data.animations import warn_of_frames
+from darknetpy.data.images import ImageReader
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
 from darknetpy.inference.predict import (
     DEFAULT_NMS,
     Detection,
+    Input,
     Prediction,
+    Prepared,
     as_detections,
     checked_fraction,
     classify,
@@ -60,14 +63,20 @@ class Predictor:
         class_ids = None if classes is None else _class_ids(net, classes)
         return cls(net, threshold_of(net, thresh), checked_fraction("nms", nms), size, class_ids, max_detections)
 
-    def predict(self, image: ImageSource) -> Sequence[Prediction]:
+    @property
+    def reader(self) -> ImageReader:
+        reader = reader_of(self.net.model)
+        return reader._replace(min_side=None) if self.tile else reader
+
+    def predict(self, image: Input) -> Sequence[Prediction]:
         return self.detect(image) if self.net.model.is_detector else classify(self.net, image)
 
-    def detect(self, image: ImageSource) -> list[Detection]:
+    def detect(self, image: Input) -> list[Detection]:
         """Classes are filtered after NMS, so that an object never takes a wanted class that is only its second best."""
         net = self.net
+        warn_of_frames(image)
         if self.tile:
-            pixels, size = reader_of(net.model)._replace(min_side=None).read(image)
+            pixels, size = image if isinstance(image, Prepared) else self.reader.read(image)
             thresh = threshold_of(net, self.thresh)
             found = as_detections(net, find_in_tiles(net, pixels, thresh, self.nms, self.tile), size)
         else:

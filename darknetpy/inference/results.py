@@ -1,27 +1,20 @@
-"""Runs a predictor over images, videos and live sources, and saves copies with the predictions drawn on them.
-
-Decoding, inference and encoding of a video each have a thread, and all three release the GIL.
-"""
+"""Runs a predictor over images, videos and live sources. The next image or frame is decoded in the background."""
 
 import os
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from darknetpy.data.drawing import save_image
-from darknetpy.data.images import ImageSource, decode, image_size
-from darknetpy.data.live import Live, open_live
-from darknetpy.data.video import is_video_name, open_video, writing_video
-from darknetpy.errors import UnreadableError
-from darknetpy.inference.draw import draw
-from darknetpy.inference.predict import Detection, Prediction
+from darknetpy.data.animations import Animation, has_frames
+from darknetpy.data.connections import Live
+from darknetpy.data.images import ImageSource, decode, image_size, read_for_display
+from darknetpy.data.live import open_live
+from darknetpy.data.video import DamagedError, Video, is_video_name, open_video
+from darknetpy.errors import UnreadableError, warn
+from darknetpy.inference.predict import Detection, Prediction, Prepared
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.sources import files_in, source_of
 
@@ -40,6 +33,7 @@ class Result:
     frame: int | None = None
     seconds: float = 0.0
     frames: int = 0  # the video's length, or 0 if it is unknown
+    rate: Fraction | None = None  # the video's frames per second; a TIFF's pages have none
 
     @property
     def detections(self) -> list[Detection]:
@@ -52,68 +46,86 @@ class Result:
 
 
 def stream(predictor: Predictor, sources: Iterable[Source]) -> Generator[Result, None, None]:
-    for given in sources:
-        if not isinstance(given, str | int | os.PathLike):
+    """An iterator is not read ahead, since it may wait for a camera, or write each image to the same file."""
+    is_known = isinstance(sources, list | tuple) and all(isinstance(each, str | os.PathLike) for each in sources)
+    for group in [sources] if is_known else ([each] for each in sources):
+        if is_known or isinstance(given := next(iter(group)), str | int | os.PathLike):
+            results = results_of(predictor, _expanded(group))
+        elif isinstance(given, bytes) and has_frames(given):
+            results = _catching(_frames(predictor, Animation(None, given)))
+        else:
             found = predictor.predict(given)
             yield Result(None, given, *(image_size(given) if isinstance(given, bytes) else decode(given)[1]), found)
-        elif isinstance(source := source_of(given), Live):
-            yield from results_of(predictor, source)
-        else:
-            for file in files_in(source):
-                yield from results_of(predictor, file)
+            continue
+        with closing(results):
+            for result in results:
+                if isinstance(result, DamagedError):
+                    warn(result.message, result.where)
+                elif isinstance(result, UnreadableError):
+                    raise result
+                else:
+                    yield result
+
+
+def _expanded(names: Iterable[Any]) -> Iterator[Path | Live]:
+    for source in map(source_of, names):
+        yield from [source] if isinstance(source, Live) else files_in(source)
 
 
 def results_of(
-    predictor: Predictor, source: Path | Live, target: Path | None = None, stop: threading.Event | None = None
-) -> Iterator[Result]:
-    """Yield the results of one source, and save its copy as `target`. Setting `stop` ends a video early but whole."""
-    stop = stop or threading.Event()
-    if isinstance(source, Path) and not is_video_name(source.name):
-        image, size = (source, image_size(source)) if source.is_file() else decode(source)  # A pipe is read only once.
-        found = predictor.predict(image)
-        if target:
-            save_image(draw(image, found), target)
-        yield Result(source, image, *size, found)
-        return
-    with ExitStack() as stack:
-        video = stack.enter_context(open_video(source) if isinstance(source, Path) else open_live(source, stop))
-        frames, recorder = stack.enter_context(video.reading_ahead()), None
-        for number, (pixels, seconds) in enumerate(frames):
-            height, width, _ = pixels.shape
-            result = Result(video.path, pixels, width, height, predictor.predict(pixels), number, seconds, video.length)
-            if target:
-                recorder = recorder or stack.enter_context(_recording(target, video.rate))
-                recorder(result)
-            yield result
-            if stop.is_set():
-                return
-
-
-def all_results(
-    predictor: Predictor, sources: Iterable[tuple[Path | Live, Path | None]], stop: threading.Event
+    predictor: Predictor, sources: Iterable[Path | Live], should_stop: Callable[[], bool] = bool, draws: bool = False
 ) -> Generator[Result | UnreadableError, None, None]:
-    """Take each source with its target. For an unreadable one, yield its error and go on."""
-    for source, target in sources:
-        try:
-            yield from results_of(predictor, source, target, stop)
-        except UnreadableError as error:
-            yield error
-        if stop.is_set():
+    """For an unreadable source, yield its error and go on. If the caller `draws`, each `image` is already decoded."""
+
+    def still(name: Path | str | None, image: ImageSource) -> Result:
+        return Result(name, read_for_display(image) if draws else image, *decode(image)[1], predictor.predict(image))
+
+    def read(source: Path | Live) -> Iterator[Result]:
+        if (
+            isinstance(source, Path)
+            and not is_video_name(source.name)
+            and not (source.is_file() and has_frames(source))
+        ):
+            yield still(source, source if source.is_file() else decode(source)[0])  # A pipe is read only once.
+            return
+        with open_frames(source, should_stop) as video:
+            if isinstance(video, Animation) and not has_frames(video.source):
+                yield still(video.path, video.source)
+            else:
+                yield from _frames(predictor, video, should_stop)
+
+    for source in sources:
+        yield from _catching(read(source))
+        if should_stop():
             return
 
 
-@contextmanager
-def _recording(path: Path, rate: Fraction) -> Iterator[Callable[[Result], None]]:
-    """Yield a function that draws and encodes a result in the background. It waits for the result before."""
-    pending: Future[None] | None = None
+def open_frames(
+    source: Path | Live, should_stop: Callable[[], bool] = bool, reconnects: bool = True
+) -> AbstractContextManager[Video]:
+    if isinstance(source, Live):
+        return open_live(source, should_stop, reconnects)
+    is_animation = not is_video_name(source.name) and os.path.isfile(source) and has_frames(source)  # noqa: PTH113
+    return nullcontext(Animation(source, source)) if is_animation else open_video(source)
 
-    def record(result: Result) -> None:
-        nonlocal pending
-        if pending:
-            pending.result()
-        pending = pool.submit(lambda: writer.add(np.asarray(draw(result.image, result.predictions)), result.seconds))
 
-    with writing_video(path, rate) as writer, ThreadPoolExecutor(1, "darknetpy-encoder") as pool:
-        yield record
-        if pending:
-            pending.result()
+def _catching(results: Iterator[Result]) -> Generator[Result | UnreadableError, None, None]:
+    try:
+        yield from results
+    except UnreadableError as error:
+        yield error
+
+
+def _frames(predictor: Predictor, video: Video, should_stop: Callable[[], bool] = bool) -> Iterator[Result]:
+    rate = None if isinstance(video, Animation) and video.has_pages else video.rate
+    with video.reading_ahead() as frames:
+        for number, (pixels, seconds) in enumerate(frames):
+            height, width, _ = pixels.shape
+            if isinstance(video, Animation):  # Its frames may have any depth, or be transparent, as an image may.
+                found = predictor.predict(Prepared(predictor.reader.convert(pixels), (width, height)))
+                pixels = read_for_display(pixels)
+            else:
+                found = predictor.predict(pixels)
+            yield Result(video.path, pixels, width, height, found, number, seconds, video.length, rate)
+            if should_stop():
+                return

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+from darknetpy.data.connections import Live
 from darknetpy.data.datasets.files import find_images, walk
 from darknetpy.data.datasets.paths import locate_entries, written_path
 from darknetpy.data.images import is_image_name
-from darknetpy.data.live import Live
 from darknetpy.data.output_tag import is_our_output
 from darknetpy.data.video import is_video_name
 from darknetpy.errors import DarknetError, Location, log

@@ -1,81 +1,163 @@
-"""Names and writes the output files of `detect`. A user's file is never replaced."""
+"""Names and writes the output files of `detect`. None replaces a user's file, or the output of another input."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from fractions import Fraction
+from functools import partial
+from importlib.util import find_spec
 from itertools import count
 from math import ceil, floor
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from darknetpy.data.drawing import save_image
-from darknetpy.data.images import read_for_display
-from darknetpy.data.output_tag import free_output_path, is_replaceable
-from darknetpy.data.video import is_video_name
+from darknetpy.data.images import ImageSource, read_for_display
+from darknetpy.data.output_tag import LIVE_TAG, claim, numbered_paths, tag_for
+from darknetpy.data.video import writing_video
+from darknetpy.formats.atomic import Place
+from darknetpy.inference.draw import draw
+from darknetpy.inference.predict import Prediction
 from darknetpy.inference.results import Result
 
 CROPS = "crops"
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)  # Windows reserves these.
 MAX_STEM_BYTES = 200  # a whole file name may have 255
 
-
-def drawn_names(files: Sequence[Path], out: Path) -> Iterator[str]:
-    """Yield a unique name for each file's annotated copy. It is never the name of an input or of a user's file."""
-    folder = Path(os.path.realpath(out))
-    real = os.path.realpath  # if an input is a symbolic link, both the link and its target count
-    originals = (path for file in files for path in (Path(real(file)), Path(real(file.parent), file.name)))
-    taken = {path.name.casefold() for path in originals if path.parent == folder}
-    ending = "-predicted" if taken else ""
-    last_number: dict[str, int] = {}
-    for file in files:
-        stem = os.fsdecode(os.fsencode(file.stem)[:MAX_STEM_BYTES]) + ending
-        suffix = ".mp4" if is_video_name(file.name) else ".jpg"
-        for number in count(last_number.get(stem + suffix, 1)):
-            name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
-            if name.casefold() not in taken and is_replaceable(out / name):
-                break
-        if number > 1:
-            last_number[stem + suffix] = number
-        taken.add(name.casefold())
-        yield name
+Record = Callable[[ImageSource, Iterable[Prediction], float], None]  # a frame, what to draw on it, and its time
 
 
 def safe_name(text: str) -> str:
     """Return a name that is allowed on every system, and that is neither hidden nor leads out of its folder."""
-    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$', "_", os.fsdecode(os.fsencode(text)[:MAX_STEM_BYTES]))
+    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$', "_", _shortened(text))
     return f"_{name}" if not name or _DEVICE_NAME.match(name) else name
+
+
+def class_file_names(names: Sequence[str]) -> list[str]:
+    """Return a safe name for each class. Those that would be the same, in any letter case, are numbered."""
+    chosen, taken = list(map(safe_name, names)), set[str]()
+    wanted = {name.casefold() for name in chosen}
+    for class_id in sorted(range(len(names)), key=lambda each: chosen[each] != names[each]):
+        if (name := chosen[class_id]).casefold() in taken:
+            numbered = (f"{name}-{number}" for number in count(2))
+            chosen[class_id] = next(each for each in numbered if not {each.casefold()} & (taken | wanted))
+        taken.add(chosen[class_id].casefold())
+    return chosen
+
+
+def _shortened(text: str) -> str:
+    encoded = os.fsencode(text)
+    return text if len(encoded) <= MAX_STEM_BYTES else encoded[:MAX_STEM_BYTES].decode(errors="ignore")
+
+
+def _live_stem(name: object) -> str:
+    return f"{safe_name(str(name).split('://')[-1])}-{datetime.now():%Y%m%d-%H%M%S}"
+
+
+def _tag(source: object, folder: Path, *part: object) -> str:
+    """An input is known by its path from the output folder, which stays the same when both are moved together."""
+    if not isinstance(source, Path):
+        return LIVE_TAG
+    origin = os.path.realpath(source) if source.is_file() else str(source)  # A pipe has a new real name each time.
+    with suppress(ValueError):  # On Windows, no path leads to another drive.
+        origin = os.path.relpath(origin, os.path.realpath(folder))
+    return tag_for(origin, *part)
+
+
+class CopyWriter(ExitStack):
+    """Saves each image and video with its predictions drawn on it. No copy takes the name of one of the `inputs`."""
+
+    def __init__(self, folder: Path, inputs: Sequence[Path]) -> None:
+        super().__init__()
+        real = os.path.realpath  # if an input is a symbolic link, both the link and its target count
+        originals = (path for file in inputs for path in (Path(real(file)), Path(real(file.parent), file.name)))
+        real_folder = Path(real(folder))
+        self._taken = {path.name.casefold() for path in originals if path.parent == real_folder}
+        self._folder, self._ending, self._stem = folder, "-predicted" if self._taken else "", ""
+        self._last_number: dict[str, int] = {}
+        self._record: Record | None = None
+        self.last: Path | None = None
+
+    def write(self, result: Result) -> None:
+        source = result.source
+        if not result.frame:
+            self.close()
+            self._stem = _shortened(source.stem) + self._ending if isinstance(source, Path) else _live_stem(source)
+            self._record = None
+            if result.rate and find_spec("av"):  # Without the video extra, an animation is saved frame by frame.
+                path, tag = self._folder / f"{self._stem}.mp4", _tag(source, self._folder)
+                self._record = self.enter_context(recording(path, result.rate, tag, partial(self._place, tag)))
+        if self._record:
+            self._record(result.image, result.predictions, result.seconds)
+        else:
+            path, tag = self._folder / f"{self._stem}{_frame(result)}.jpg", _tag(source, self._folder, result.frame)
+            save_image(draw(result.image, result.predictions), path, tag, partial(self._place, tag))
+
+    def _place(self, tag: str, wanted: Path) -> Path:
+        first = self._last_number.get(wanted.name, 1)
+        number, self.last = next(
+            (number, path)
+            for number, path in enumerate(numbered_paths(wanted, first), first)
+            if path.name.casefold() not in self._taken and claim(path, tag)
+        )
+        if number > 1:
+            self._last_number[wanted.name] = number
+        self._taken.add(self.last.name.casefold())
+        return self.last
+
+
+@contextmanager
+def recording(path: Path, rate: Fraction, tag: str, place: Place | None = None) -> Iterator[Record]:
+    """Yield a function that draws and encodes a frame in the background. It waits for the frame before."""
+    pending: Future[None] | None = None
+
+    def record(image: ImageSource, predictions: Iterable[Prediction], seconds: float) -> None:
+        nonlocal pending
+        if pending:
+            pending.result()
+        pending = pool.submit(lambda: writer.add(np.asarray(draw(image, predictions)), seconds))
+
+    with writing_video(path, rate, tag, place) as writer, ThreadPoolExecutor(1, "darknetpy-encoder") as pool:
+        yield record
+        if pending:
+            pending.result()
 
 
 class CropWriter:
     """Saves each detection as an image, in a folder for its class. Such folders are a classifier's dataset."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._stem = folder, ""
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self.folder, self._class_folders, self._stem = folder, class_file_names(names), ""
         self._uses: Counter[str] = Counter()  # of each stem, since different folders may hold the same name
 
     def write(self, result: Result) -> None:
         if not result.frame:
             source = result.source
-            stem = safe_name(source.stem) if isinstance(source, Path) else live_stem(str(source))
+            stem = safe_name(source.stem) if isinstance(source, Path) else _live_stem(source)
             self._uses[stem.casefold()] += 1
             self._stem = stem if (uses := self._uses[stem.casefold()]) == 1 else f"{stem}({uses})"
         if not result.detections:
             return
         picture = Image.fromarray(read_for_display(result.image))
-        frame = "" if result.frame is None else f"-frame{result.frame}"
         for number, found in enumerate(result.detections, 1):
             left, top, right, bottom = found.corners
             crop = picture.crop(
                 (floor(left), floor(top), min(ceil(right), picture.width), min(ceil(bottom), picture.height))
             )
-            save_image(
-                crop, free_output_path(self.folder / safe_name(found.name) / f"{self._stem}{frame}-{number}.jpg")
-            )
+            folder = self.folder / (self._class_folders[found.class_id] if self._class_folders else found.name)
+            tag = _tag(result.source, self.folder, result.frame, number)
+            save_image(crop, folder / f"{self._stem}{_frame(result)}-{number}.jpg", tag, partial(_first_claimed, tag))
 
 
-def live_stem(name: str) -> str:
-    """What a camera saw cannot be seen again, so the names of its files have the time, and replace no others."""
-    return f"{safe_name(name.split('://')[-1])}-{datetime.now():%Y%m%d-%H%M%S}"
+def _first_claimed(tag: str, wanted: Path) -> Path:
+    return next(path for path in numbered_paths(wanted) if claim(path, tag))
+
+
+def _frame(result: Result) -> str:
+    return "" if result.frame is None else f"-frame{result.frame}"

@@ -93,6 +93,6 @@ def test_a_file_that_is_no_video_is_named_for_what_it_is(tmp_path):
 def test_a_title_in_another_encoding_is_no_obstacle(tmp_path):
     with writing_video(path := tmp_path / "a.mp4", Fraction(25)) as writer:
         writer.add(np.zeros((16, 16, 3), np.uint8), 0)
-    assert path.read_bytes().count(b"Drawn") == 1
+    assert b"Drawn" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"Drawn", b"Dr\xe4wn"))
     assert len(frames_of(path)) == 1

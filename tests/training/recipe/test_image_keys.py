@@ -131,12 +131,8 @@ def test_a_bad_range_is_refused(text):
 def test_drawings_show_the_image(tmp_path, pixels):
     recipe = recipe_for(tmp_path, pixels.repeat(8, axis=0).repeat(8, axis=1))
     sample = recipe.dataset.split("train")[0]
-    list(
-        results_of(
-            Predictor(Net(model_of(*LAYERS, net=NET))), sample.image, tmp_path / "out" / f"{sample.image.stem}.jpg"
-        )
-    )
-    for drawn in (Image.open(tmp_path / "out/0.jpg"), label_sheet([sample], ["cat", "dog"])):
+    (result,) = results_of(Predictor(Net(model_of(*LAYERS, net=NET))), [sample.image], draws=True)
+    for drawn in (Image.fromarray(result.image), label_sheet([sample], ["cat", "dog"])):
         assert np.ptp(np.asarray(drawn.resize((16, 16)))[5:15, 1:15]) > 120
 
 
