@@ -6,12 +6,16 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from darknetpy.data.animations import Animation, has_frames
 from darknetpy.data.connections import Live
-from darknetpy.data.images import ImageSource, decode, image_size, read_for_display
+from darknetpy.data.image_files import has_deep_colour, open_image
+from darknetpy.data.images import ImageReader, ImageSource, decode, image_size, read_for_display
 from darknetpy.data.live import open_live
+from darknetpy.data.read_ahead import reading_ahead
 from darknetpy.data.video import DamagedError, Video, is_video_name, open_video
 from darknetpy.errors import UnreadableError, warn
 from darknetpy.inference.predict import Detection, Prediction, Prepared
@@ -77,27 +81,36 @@ def results_of(
 ) -> Generator[Result | UnreadableError, None, None]:
     """For an unreadable source, yield its error and go on. If the caller `draws`, each `image` is already decoded."""
 
-    def still(name: Path | str | None, image: ImageSource) -> Result:
-        return Result(name, read_for_display(image) if draws else image, *decode(image)[1], predictor.predict(image))
+    def read(source: Path | Live) -> _Still | UnreadableError | None:
+        # A pipe is left for its turn, since it may never be written to.
+        if isinstance(source, Live) or is_video_name(source.name) or not os.path.isfile(source) or has_frames(source):  # noqa: PTH113
+            return None
+        try:
+            return _read_still(source, predictor.reader, draws)
+        except UnreadableError as error:
+            return error
 
-    def read(source: Path | Live) -> Iterator[Result]:
-        if (
-            isinstance(source, Path)
-            and not is_video_name(source.name)
-            and not (source.is_file() and has_frames(source))
-        ):
-            yield still(source, source if source.is_file() else decode(source)[0])  # A pipe is read only once.
+    def read_in_turn(source: Path | Live) -> Iterator[Result]:
+        if isinstance(source, Path) and not is_video_name(source.name) and not os.path.isfile(source):  # noqa: PTH113
+            image, _ = decode(source)  # A pipe is read only once.
+            yield _read_still(image, predictor.reader, draws).result(predictor, source)
             return
         with open_frames(source, should_stop) as video:
             if isinstance(video, Animation) and not has_frames(video.source):
-                yield still(video.path, video.source)
+                yield _read_still(video.source, predictor.reader, draws).result(predictor, video.path)
             else:
                 yield from _frames(predictor, video, should_stop)
 
-    for source in sources:
-        yield from _catching(read(source))
-        if should_stop():
-            return
+    with reading_ahead((source, read(source)) for source in sources) as ahead:
+        for source, still in ahead:
+            if isinstance(still, UnreadableError):
+                yield still
+            elif still and isinstance(source, Path):
+                yield still.result(predictor, source)
+            else:
+                yield from _catching(read_in_turn(source))
+            if should_stop():
+                return
 
 
 def open_frames(
@@ -129,3 +142,24 @@ def _frames(predictor: Predictor, video: Video, should_stop: Callable[[], bool] 
             yield Result(video.path, pixels, width, height, found, number, seconds, video.length, rate)
             if should_stop():
                 return
+
+
+class _Still(NamedTuple):
+    prepared: Prepared
+    image: ImageSource
+
+    def result(self, predictor: Predictor, name: Path | str | None) -> Result:
+        return Result(name, self.image, *self.prepared.size, predictor.predict(self.prepared))
+
+
+def _read_still(source: ImageSource, reader: ImageReader, draws: bool) -> _Still:
+    """One decoding serves the net and the drawing, unless the net reads the file at a lower size or depth."""
+    image, size = decode(source, reader.min_side, with_deep_colour=bool(reader.pixel_range))
+    prepared = Prepared(reader.convert(image), size)
+    if not draws:
+        return _Still(prepared, source)
+    is_whole = isinstance(image, np.ndarray) or image.size == size
+    if is_whole and not reader.pixel_range and isinstance(source, Path | bytes):
+        with open_image(source) as header:
+            is_whole = not has_deep_colour(header)
+    return _Still(prepared, read_for_display(image if is_whole else source))

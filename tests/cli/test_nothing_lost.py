@@ -18,6 +18,7 @@ import pytest
 from PIL import Image
 
 import darknetpy
+from darknetpy.data import image_files
 from darknetpy.data.output_tag import is_our_output
 from darknetpy.data.video import writing_video
 from darknetpy.formats.atomic import WriteError
@@ -215,3 +216,26 @@ def test_q_quits_while_the_connection_is_lost(cli, model, monkeypatch):
     with camera(Image.fromarray(cell(1, noise=90)), 3) as address:
         assert cli("detect", *model, f"{address}/video", "--show").exit_code == 0
     assert is_destroyed.is_set() and all(closed_in_time)
+
+
+def test_an_image_is_decoded_once_and_the_next_is_read_meanwhile(cli, model, monkeypatch):
+    load_upright, threads = image_files.load_upright, []
+
+    def noting(*arguments):
+        threads.append(threading.current_thread())
+        return load_upright(*arguments)
+
+    put("in/a.png"), put("in/b.jpg")
+    monkeypatch.setattr(image_files, "load_upright", noting)
+    assert cli("detect", *model, "in", "--save-crops").exit_code == 0
+    assert len(threads) == 2 and threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("name", ["large.jpg", "large.png"])
+def test_an_image_that_is_read_ahead_gives_what_detect_does(cli, model, name):
+    Path("m.cfg").write_text(Path("m.cfg").read_text().replace("[net]", "[net]\nantialias=1"))
+    Image.fromarray(cell(3)).resize((901, 603)).save(name)
+    net = darknetpy.load(*model)
+    (result,), (entry,) = net.stream(name), json.loads(cli("detect", *model, name, "--json", "-", "--out", "o").stdout)
+    assert result.detections == net.detect(name) != [] and result.as_json() == entry and result.image == Path(name)
+    assert Image.open("o/large.jpg").size == (result.width, result.height) == (901, 603)
