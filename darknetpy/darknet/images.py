@@ -37,6 +37,7 @@ def detect_in_images(
     kept: list[Path] = []
 
     def run(name: str) -> None:
+        warn_of_frames(name)
         began = time.perf_counter()
         found, size = shown_objects(net, name, thresh)
         lines = [*head_lines(net), _timing(name, began), *_object_lines(net, found, size, with_boxes)]
@@ -98,7 +99,6 @@ def _each_image(image: str | None, run: Callable[[str], None]) -> int:
     failures = 0
     for name in _prompted_paths() if image is None else [image]:
         try:
-            warn_of_frames(name)
             run(name)
         except UnreadableError as error:
             if image is not None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darknetpy.data.animations import warn_of_frames
 from darknetpy.data.images import ImageSize, ImageSource
 from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, resize_to_input, to_floats
 from darknetpy.errors import DarknetError
@@ -101,6 +102,7 @@ def as_detections(net: Network, found: Candidates, size: ImageSize) -> list[Dete
 def classify(net: Network, image: Input, top: int = 5) -> list[Prediction]:
     if not isinstance(top, Integral) or top < 1:
         raise DarknetError(f"top must be a whole number of 1 or more, not {top!r}")
+    warn_of_frames(image)
     ((scores,),) = class_scores(net, [image])
     if not np.isfinite(scores).all():
         raise DarknetError("the net's output is not finite; load trained weights", net.model.cfg.path)
