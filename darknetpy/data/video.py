@@ -11,7 +11,7 @@ import numpy as np
 from darknetpy.data.decoding import Decoder
 from darknetpy.data.ffmpeg import open_container, pyav
 from darknetpy.data.image_files import MAX_MEGAPIXELS, check_size
-from darknetpy.data.output_tag import OUTPUT_TAG
+from darknetpy.data.output_tag import LIVE_TAG, OUTPUT_TAG
 from darknetpy.data.read_ahead import reading_ahead
 from darknetpy.errors import UnreadableError
 from darknetpy.formats.atomic import Place
@@ -114,12 +114,13 @@ def open_video(path: Path) -> Iterator[Video]:
 
 
 class VideoWriter:
-    def __init__(self, file: GrowingFile, container: Any, rate: Fraction) -> None:
+    def __init__(self, file: GrowingFile, container: Any, rate: Fraction, is_live: bool) -> None:
         self._file, self._container = file, container
         # AVI has no time stamps, and its players expect MPEG-4. Some builds of FFmpeg leave H.264 out.
         is_avi = container.format.name == "avi"
         has_h264 = "libx264" in pyav().codecs_available and not is_avi
-        x264 = {"preset": "veryfast", "tune": "zerolatency"}  # It would otherwise hold back dozens of frames.
+        # In fragments, B-frames shift the times. Looking ahead saves space, but holds back dozens of frames.
+        x264 = {"preset": "veryfast", "bf": "0"} | ({"tune": "zerolatency"} if is_live else {})
         codec, options = ("libx264", x264) if has_h264 else ("mpeg4", {"b": "8M"})
         self._stream = self._container.add_stream(codec, rate, options)
         self._time_base = (1 / rate).limit_denominator(_TIME_BASE.denominator) if is_avi else _TIME_BASE
@@ -155,7 +156,7 @@ class VideoWriter:
 def writing_video(
     path: Path, rate: Fraction, tag: str = OUTPUT_TAG, place: Place | None = None
 ) -> Iterator[VideoWriter]:
-    """Whatever ends the block or the process, the file plays up to its last second."""
+    """Whatever ends the block or the process, the file plays up to its last second or so."""
     written = _WRITTEN_FORMATS.get(path.suffix.lower(), "mp4")
     options = {"flush_packets": "1", **_MUXER_OPTIONS[written]}
     with (
@@ -163,7 +164,7 @@ def writing_video(
         pyav().open(file, "w", format=written, container_options=options) as container,
     ):
         container.metadata["comment"] = tag
-        writer = VideoWriter(file, container, rate)
+        writer = VideoWriter(file, container, rate, tag == LIVE_TAG)
         try:
             yield writer
         finally:

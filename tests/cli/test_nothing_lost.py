@@ -19,7 +19,7 @@ from PIL import Image
 
 import darknetpy
 from darknetpy.data import image_files
-from darknetpy.data.output_tag import is_our_output
+from darknetpy.data.output_tag import LIVE_TAG, is_our_output
 from darknetpy.data.video import writing_video
 from darknetpy.formats.atomic import WriteError
 from darknetpy.inference import writers
@@ -42,7 +42,7 @@ def put(path, column=0):
 
 
 def record(path, frames, after=lambda: None):
-    with writing_video(path, Fraction(25)) as writer:
+    with writing_video(path, Fraction(25), LIVE_TAG) as writer:
         for number in range(frames):
             writer.add(cell(number, noise=90), number / 25)
         after()
@@ -68,10 +68,14 @@ def test_a_recording_plays_whenever_it_is_cut_off(cli, name):
     assert playable_frames(path) == 7 and not list(Path().glob(".*"))
 
 
-def test_a_finished_mp4_states_its_frames(cli):
-    record(Path("a.mp4"), 60)
+@pytest.mark.parametrize("frames", [1, 26, 60])
+def test_a_finished_mp4_states_its_frames_and_keeps_their_times(cli, frames):
+    with writing_video(Path("a.mp4"), Fraction(25)) as writer:
+        for number in range(frames):
+            writer.add(cell(0), number / 25)
     with av.open("a.mp4") as container:
-        assert container.streams.video[0].frames == 60
+        assert container.streams.video[0].frames == frames
+        assert [round(25 * frame.time) for frame in container.decode()] == list(range(frames))
 
 
 def test_a_killed_command_leaves_its_recording_and_its_json(model):
