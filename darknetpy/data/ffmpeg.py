@@ -34,10 +34,11 @@ def logged_errors() -> Iterator[list[tuple[int, str, str]]]:
     global _listeners
     logging = pyav().logging
     with _lock:
-        if logging.get_level() is None:
+        # The way back is to PANIC, since a change to None makes PyAV fail in any thread that is logging just then.
+        if (level := logging.get_level() or logging.PANIC) < logging.ERROR:
             _log_settings.enter_context(logging.Capture(local=False))  # Other threads stay silent.
             _log_settings.callback(logging.set_skip_repeated, logging.get_skip_repeated())
-            _log_settings.callback(logging.set_level, None)
+            _log_settings.callback(logging.set_level, level)
             logging.set_skip_repeated(False)
             logging.set_level(logging.ERROR)
         _listeners += 1

@@ -90,7 +90,7 @@ def test_damage_is_reported_only_for_the_video_that_has_it(tmp_path):
     (bad := tmp_path / "bad.mkv").write_bytes(whole[: len(whole) // 2])
     with ThreadPoolExecutor(4) as pool:
         assert [bool(report) for _, report in pool.map(read, [good, bad] * 8)] == [False, True] * 8
-    assert av.logging.get_level() is None
+    assert av.logging.get_level() == av.logging.PANIC
 
 
 def test_stream_warns_of_damage_and_goes_on(net, caplog):
