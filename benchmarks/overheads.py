@@ -14,9 +14,7 @@ from ours import random_targets
 from timing import step_times
 
 import darknetpy
-from darknetpy.training.launch import Launcher
-from darknetpy.training.recipe.prepare import Limit
-from darknetpy.training.time_budget import Progress
+from darknetpy.training.progress import Progress
 
 COMMAND = Path(sys.executable).with_name("darknetpy")
 File = click.Path(exists=True, path_type=Path)
@@ -86,8 +84,9 @@ def memory(cfg: str, data: Path, updates: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # Without max_delta, Darknet's CIoU gradient can make a randomly initialised net diverge.
         overrides = {"yolo.random": 1, "yolo.max_delta": 2, "net.batch": 8, "net.subdivisions": 1}
-        settings = {"overrides": overrides, "seed": 0, "dialect": None}
-        Launcher(report=report).start(cfg, data, Limit(updates), weights=None, out=folder, **settings)
+        darknetpy.train(
+            cfg, data, weights="none", max_batches=updates, out=folder, overrides=overrides, progress=report
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from darknetpy.data.datasets.holdout import MAX_HELD_OUT
-from darknetpy.data.datasets.idx import find_idx_files
+from darknetpy.data.datasets.layouts.idx import find_idx_files
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.idx import read_idx
 
@@ -60,7 +60,7 @@ def classify(net: nn.Module, x: torch.Tensor) -> torch.Tensor:
 
 def main(folder: Path, epochs: int) -> None:
     torch.manual_seed(0)
-    files, net = find_idx_files(folder), lenet()
+    files, net = find_idx_files(sorted(folder.iterdir())), lenet()
     (x, labels), (test_x, test_labels) = read_split(files["train"]), read_split(files["test"])
     x, valid_x, labels = x[:-MAX_HELD_OUT], x[-MAX_HELD_OUT:], labels[:-MAX_HELD_OUT]
     batches = list(zip(x.split(BATCH), (1.6 * functional.one_hot(labels) - 0.8).split(BATCH), strict=True))

@@ -60,10 +60,6 @@ def _intercept(record: logging.LogRecord) -> bool:
 log.addFilter(_intercept)
 
 
-def is_collecting() -> bool:
-    return _collected.get() is not None
-
-
 def quote(text: str) -> str:
     """Quote a user's text for a message, shortened and with control characters escaped."""
     return repr(text if len(text) <= MAX_QUOTE_LENGTH else text[:MAX_QUOTE_LENGTH] + "...")

@@ -56,6 +56,10 @@ class UnreadableError(DarknetError):
     """One image or video cannot be read. The caller may go on with the next."""
 
 
+class UnlabelledError(DarknetError):
+    """A path holds plain images, with nothing that gives them boxes or classes."""
+
+
 def combine_errors(errors: Iterable[DarknetError]) -> DarknetError:
     """Return one error with a line for each distinct error, and with the location of the first."""
     first, *others = {str(error): error for error in errors}.values()

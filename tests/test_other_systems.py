@@ -46,7 +46,7 @@ def test_a_save_waits_for_weights_that_are_open(train, monkeypatch):
 
 def test_an_open_chart_or_log_does_not_end_the_run_and_catches_up(train, monkeypatch, caplog):
     steps = [0]
-    monkeypatch.setattr("darknetpy.training.loop.SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr("darknetpy.training.loop.SECONDS_BETWEEN_TICKS", 0)
     hold_open(monkeypatch, ["chart.png", "metrics.csv"], lambda: steps[-1] < 5)
     run = train(overrides={"net.snapshot": 1}, progress=lambda progress: steps.append(progress.update))
     assert [row["update"] for row in metrics(run.path)] == list("123456") and (run.path / "chart.png").exists()

@@ -15,6 +15,7 @@ from darknetpy.cli.json_files import STANDARD_OUTPUT, json_lines, json_list
 from darknetpy.cli.messages import say, show
 from darknetpy.cli.progress import showing_progress
 from darknetpy.data.connections import Live
+from darknetpy.data.output_tag import CROPS
 from darknetpy.data.video import is_video_name
 from darknetpy.diagnostics import printable
 from darknetpy.errors import DarknetError, warn
@@ -22,7 +23,7 @@ from darknetpy.inference.label_writer import LabelWriter
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.results import Result, results_of
 from darknetpy.inference.sources import files_in
-from darknetpy.inference.writers import CROPS, CopyWriter, CropWriter
+from darknetpy.inference.writers import CopyWriter, CropWriter
 from darknetpy.signals import handling_stop_signals
 
 MAX_LISTED = 8  # an image with more detections gets a count per class instead of a list

@@ -3,7 +3,7 @@
 from darknetpy.cli.messages import show, show_table
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import DetectorScore
-from darknetpy.evaluation.tables import class_table, headline, split_title
+from darknetpy.evaluation.tables import class_table, headline
 
 MAX_CLASSES_IN_MATRIX = 20
 
@@ -13,7 +13,6 @@ def show_score(score: DetectorScore | ClassifierScore) -> None:
         _show_detector(score)
     else:
         _show_classifier(score)
-    show(f"These are the scores of {split_title(score.split)}")
     show(headline(score))
 
 

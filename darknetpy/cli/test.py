@@ -17,10 +17,11 @@ from darknetpy.cli.options import (
     split_model,
 )
 from darknetpy.cli.progress import showing_progress
-from darknetpy.errors import DarknetError
+from darknetpy.errors import DarknetError, UnlabelledError
 from darknetpy.formats.addresses import may_be_address
 
 if TYPE_CHECKING:
+    from darknetpy.data.datasets.dataset import Dataset
     from darknetpy.data.datasets.sample import Sample
     from darknetpy.evaluation.scoring import Score
     from darknetpy.layers.heads.base import Candidates
@@ -73,14 +74,14 @@ def test(
         raise click.UsageError("--json and --coco-json cannot write to the same file; name another file.")
 
     from darknetpy.cli.detect_outputs import Outputs, predict_and_report
-    from darknetpy.evaluation.scoring import is_labelled
     from darknetpy.inference.load import load
     from darknetpy.inference.predictor import Predictor
 
     net = load(*model, **loading)
     if coco_json and not net.model.is_detector:
         raise DarknetError("a classifier finds no boxes; leave out --coco-json", net.model.cfg.path)
-    if split is None and not coco_json and not any(is_labelled(path, net) for path in paths):
+    opened = (_open(net, path, split, must_be_labelled=bool(split or coco_json)) for path in paths)
+    if not (labelled := next(filter(None, opened), None)):
         say("These images are not a labelled dataset, so they are predicted and not scored")
         predict_and_report(
             Predictor(net, thresh), paths, Outputs(out or DEFAULT_OUT, bool(out or not json_target), json_target)
@@ -88,7 +89,7 @@ def test(
         return
     if len(paths) > 1:
         raise click.UsageError("Scoring takes one DATA; use detect for images with boxes on them.")
-    score = _score(net, paths[0], split, rule, thresh, coco_json)
+    score = _score(net, *labelled, rule, thresh, coco_json)
     if json_target:
         write_json(json_target, score.as_json())
     if STANDARD_OUTPUT not in (json_target, coco_json):
@@ -106,13 +107,35 @@ def test(
         say(f"Drew {', '.join(map(str, charts))}. " * bool(charts) + f"To see the mistakes, open {report}")
 
 
+def _open(
+    net: "Network", path: Path, split: str | None, must_be_labelled: bool
+) -> "tuple[Dataset, str, list[Sample]] | None":
+    """Return None for plain images or a video."""
+    from darknetpy.data.video import is_video_name
+    from darknetpy.evaluation.scoring import open_for_scoring
+
+    if is_video_name(path.name) and not (path.is_dir() or must_be_labelled):
+        return None
+    try:
+        return open_for_scoring(net, path, split)
+    except UnlabelledError:
+        if must_be_labelled:
+            raise
+        return None
+
+
 def _score(
-    net: "Network", data: Path, split: str | None, rule: str, thresh: float | None, coco_json: str | None
+    net: "Network",
+    dataset: "Dataset",
+    split: str,
+    samples: "list[Sample]",
+    rule: str,
+    thresh: float | None,
+    coco_json: str | None,
 ) -> "Score":
     from darknetpy.evaluation.coco_results import CocoResults
-    from darknetpy.evaluation.scoring import open_for_scoring, score_samples
+    from darknetpy.evaluation.scoring import score_samples
 
-    dataset, split, samples = open_for_scoring(net, data, split)
     results = CocoResults(samples, net.names or dataset.names, net.model.classes) if coco_json else None
     done, entries, total = 0, 0, len(samples)
     with json_list(coco_json, indent=None) as add_entry, showing_progress("image") as progress:

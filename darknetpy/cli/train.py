@@ -13,7 +13,6 @@ from darknetpy.cli.options import Number, net_options, overrides_option, precisi
 from darknetpy.errors import DarknetError
 from darknetpy.system import command_line
 
-LIMITS = ("max_batches", "epochs", "minutes")
 NET_KEYS = ("patience", "precision")  # options that set the [net] key of the same name
 WITH_RESUME = ("resume", "device", "threads")
 POSITIVE = Number(0, min_open=True)
@@ -41,10 +40,9 @@ POSITIVE = Number(0, min_open=True)
 @click.option("--minutes", type=POSITIVE, metavar="M", help="Finish within M minutes, including validation and saving.")
 @click.option(
     "--recipe",
-    "recipe_name",
     type=click.Choice(["cfg", "fast"]),
     help="'cfg' uses the cfg's own settings; 'fast' adapts them to learn the most in a short time.  "
-    "[default: fast for the bundled cfgs, and cfg for yours]",
+    "[default: the cfg's `recipe` key, or else cfg]",
 )
 @click.option("--patience", type=click.IntRange(0), metavar="N", help="Stop after N validations without improvement.")
 @overrides_option
@@ -77,7 +75,7 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     from darknetpy.training.distributed.mpi import joined
     from darknetpy.training.interrupts import Interrupted
     from darknetpy.training.launch import Launcher
-    from darknetpy.training.recipe.prepare import Limit
+    from darknetpy.training.request import TrainRequest, UsageError
     from darknetpy.training.run.checkpoint import ResumableError
 
     if resume is None and run["data"] is None:
@@ -89,14 +87,17 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
             run["overrides"][f"net.{key}"] = value
     chosen = device if ctx.get_parameter_source("device") is ParameterSource.COMMANDLINE else None
     try:
+        request = TrainRequest(**run) if resume is None else None
         with joined() as ranks, showing_progress("step") as show:
             launcher = Launcher(
                 chosen, threads, lambda now: show(now.update, now.updates, now.details()), started, ranks
             )
-            if resume is not None:
-                launcher.resume(resume)
+            if request:
+                launcher.start(request)
             else:
-                launcher.start(limit=Limit(*(run.pop(name) for name in LIMITS)), **run)
+                launcher.resume(resume or "")
+    except UsageError as error:
+        raise click.UsageError(f"{error.with_flags}.") from None
     except Interrupted as stop:
         with suppress(OSError):  # after SIGHUP there is no terminal
             say(f"Stopped at step {stop.update} and saved. To go on:\n  {_resume_command(stop.folder)}")
@@ -113,12 +114,6 @@ def _check_usage(ctx: click.Context) -> None:
             raise click.UsageError(f"--resume takes its settings from the run folder; leave out {name}.")
     elif ctx.params["cfg"] is None:
         raise click.UsageError("Give DATA, CFG and DATA, or --resume RUN.")
-    if ctx.params["recipe_name"] == "fast" and (ctx.params["solver"] or ctx.params["solver_state"]):
-        raise click.UsageError("--recipe fast sets the solver; leave out either it, or --solver and --solver-state.")
-    if ctx.params["weights_names"] and not ctx.params["weights"]:
-        raise click.UsageError("--weights-names describes pretrained weights; give --weights too.")
-    if len(limits := [param.opts[0] for param in given if param.name in LIMITS]) > 1:
-        raise click.UsageError(f"{' and '.join(limits)} each set the length of the run; give one of them.")
 
 
 def _resume_command(folder: Path) -> str:

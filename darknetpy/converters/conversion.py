@@ -27,7 +27,7 @@ from darknetpy.network.model_files import find_cfg, find_names, find_run_folder,
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 from darknetpy.zoo.catalog import PRETRAINED, keyword_for
-from darknetpy.zoo.pretrained import weights_to_run
+from darknetpy.zoo.pretrained import if_available, weights_to_run
 
 PARTIAL_WEIGHTS_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
 
@@ -85,15 +85,16 @@ def plan(request: Request) -> Conversion:
     path, weights, report = find_cfg(request.cfg), None if keyword else request.weights, Report()
     if request.weights is None and path.parent == Path(request.cfg):
         weights = find_weights(path.parent)
-    header = open_weights(weights).header if weights else None
     cfg = legacy_cfg.read_modernized(path, request.dialect, request.as_of, report)
     fork = Dialect(request.target) if request.target in list(Dialect) else None
     if request.classes:
         edits.undo_class_edit(cfg)
     source = build_model(with_run_settings(cfg, weights), request.dialect)
-    if keyword == PRETRAINED:
+    if keyword == PRETRAINED and request.weights is None and request.target != "onnx":
+        weights = if_available(lambda: weights_to_run(source), "only the cfg is converted")
+    elif keyword == PRETRAINED:
         weights = weights_to_run(source)
-        header = open_weights(weights).header
+    header = open_weights(weights).header if weights else None
     values = _read_values(source, weights, request.layers) if weights else verify.random_values(source)
     draft = Draft(source, values, header, report)
 

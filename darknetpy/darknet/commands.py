@@ -129,7 +129,7 @@ def detector(words: list[str], flags: Flags) -> None:
 def _map(given: dict[str, str], flags: Flags) -> None:
     from darknetpy.darknet.scores import DetectorReport
 
-    dataset, settings = open_dataset(given["DATA"]), Settings(Path(given["DATA"]))
+    dataset, settings = open_dataset(given["DATA"], needs_training=False), Settings(Path(given["DATA"]))
     net, samples = _net_to_score(given, dataset, flags), validation_samples(dataset)
     if settings.text("difficult"):
         remedy = "for Pascal VOC's own scores, give its XML labels, which mark those objects"

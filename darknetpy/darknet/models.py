@@ -99,9 +99,9 @@ class Settings:
 
 def validation_samples(dataset: Dataset) -> Sequence[Sample]:
     """Return the `valid` list as it is written or, as Darknet does without one, the `train` list."""
-    if not dataset.names_validation_split:
+    if not (has_list := "valid" in {*dataset.splits, *dataset.missing}):
         warn("there is no `valid` list, so the training images are scored; new ones will score lower", dataset.source)
-    return dataset.split("valid" if dataset.names_validation_split else "train")
+    return dataset.split("valid" if has_list else "train")
 
 
 def shown_objects(net: Network, image: ImageSource, thresh: float) -> tuple[Candidates, ImageSize]:

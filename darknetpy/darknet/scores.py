@@ -18,6 +18,7 @@ from darknetpy.inference.predict import DEFAULT_NMS, class_name, class_scores, f
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.network import Network
 
+MAX_CANDIDATES = 100_000  # of each head and image; an untrained net would give every cell in every class
 MATCH = np.dtype([("class_id", np.int32), ("score", np.float32), ("iou", np.float32)])  # A false positive's IoU is 0.
 
 
@@ -45,7 +46,7 @@ class DetectorReport:
     def __init__(self, net: Network, samples: Sequence[Sample], iou_thresh: float, points: int = 0) -> None:
         self.net, self.iou_thresh, self.points = net, iou_thresh, points
         self.boxes, parts = np.zeros(net.model.classes, np.int64), []
-        results = find_candidates(net, [sample.source for sample in samples], MIN_SCORE)
+        results = find_candidates(net, [sample.source for sample in samples], MIN_SCORE, MAX_CANDIDATES)
         for sample, (found, _) in zip(samples, results, strict=True):
             np.add.at(self.boxes, sample.boxes[~sample.difficult, 0].astype(np.intp), 1)
             parts.append(match(per_class_nms(net.model, found, DEFAULT_NMS, None), sample, iou_thresh))

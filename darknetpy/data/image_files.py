@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import AvifImagePlugin, ExifTags, Image, ImageOps, JpegImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ImageFile import ImageFile
 
 from darknetpy.data.jpeg import with_end_marker
@@ -19,12 +19,21 @@ from darknetpy.formats.signatures import START_BYTES, misnamed
 MAX_MEGAPIXELS = 250
 
 # Only these formats are tried, so that Pillow never runs an external program on a file, as it would for EPS.
-_FORMATS = ("JPEG", "PNG", "BMP", WebPImagePlugin.WebPImageFile.format, "TIFF", "GIF", "PPM")
+_FORMATS = (
+    "JPEG",
+    "PNG",
+    "BMP",
+    WebPImagePlugin.WebPImageFile.format,
+    "TIFF",
+    "GIF",
+    AvifImagePlugin.AvifImageFile.format,
+    "PPM",
+)
 Image.preinit()  # registers the plugins of the formats that are not imported above
 _READ_BYTES = 1 << 20  # Between reads, a decoder waits for the GIL, which the loader's other threads may hold.
-_TRANSPOSED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+TRANSPOSED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _HEADER_ERRORS = (SyntaxError, IndexError, TypeError, struct.error)
-_DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, Image.DecompressionBombError)
+_DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, RuntimeError, Image.DecompressionBombError)
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
@@ -68,10 +77,15 @@ def check_size(where: Where | None, width: int, height: int) -> None:
 def upright_size(image: ImageFile) -> tuple[int, int]:
     """Return the width and height after the EXIF orientation is applied."""
     width, height = _stored_size(image)
+    return (height, width) if orientation_of(image) in TRANSPOSED else (width, height)
+
+
+def orientation_of(image: ImageFile) -> int:
+    """Return the EXIF orientation, from 1 to 8. An image that is stored upright has 1."""
     # A PNG's own getexif would decode every pixel, in case metadata follows them.
     is_header_enough = image.format == "PNG" and not _has_late_metadata(image)
-    exif = Image.Image.getexif(image) if is_header_enough else image.getexif()
-    return (height, width) if exif.get(ExifTags.Base.Orientation) in _TRANSPOSED else (width, height)
+    value = (Image.Image.getexif(image) if is_header_enough else image.getexif()).get(ExifTags.Base.Orientation, 1)
+    return int(value) if value in range(1, 9) else 1
 
 
 def load_upright(image: ImageFile, min_side: int | None = None) -> Image.Image:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.ImageFile import ImageFile
 
 from darknetpy.data import contrast, image_files
 from darknetpy.data.image_files import check_size, decoding, has_deep_colour, load_deep_colour
@@ -16,7 +17,7 @@ ImageSource = str | PathLike[str] | bytes | Image.Image | np.ndarray  # Bytes ar
 ImageSize = tuple[int, int]  # width, height
 
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".pnm"}
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm", ".pnm"}
 )
 _MODES = {1: "L", 3: "RGB"}
 
@@ -84,7 +85,11 @@ def read_image(source: ImageSource, channels: int = 3, *, min_side: int | None =
 
 def read_for_display(source: ImageSource, min_side: int | None = None) -> np.ndarray:
     """Return RGB pixels for display. An image of more than 8 bits is scaled to its own range of values."""
-    image, _ = decode(source, min_side)
+    return for_display(decode(source, min_side)[0], min_side)
+
+
+def for_display(image: Image.Image | np.ndarray, min_side: int | None = None) -> np.ndarray:
+    """Convert a result of `decode` as `read_for_display` does."""
     pixel_range = contrast.find_range([image]) if isinstance(image, np.ndarray) and image.dtype != np.uint8 else ()
     return ImageReader(3, min_side, pixel_range, blend_alpha=True).convert(image)
 
@@ -119,10 +124,17 @@ def decode(
     where = None if isinstance(source, bytes) else source
     with image_files.open_image(source if isinstance(source, bytes) else Path(source)) as image, decoding(where):
         check_size(where, *image.size)
-        if with_deep_colour and has_deep_colour(image):
-            return decode(load_deep_colour(image))
-        size = image_files.upright_size(image)
-        return _in_plain_mode(image_files.load_upright(image, min_side)), size
+        return decode_opened(image, min_side, with_deep_colour)
+
+
+def decode_opened(
+    image: ImageFile, min_side: int | None = None, with_deep_colour: bool = True
+) -> tuple[Image.Image | np.ndarray, ImageSize]:
+    """Decode an image from `open_image`, as `decode` does."""
+    if with_deep_colour and has_deep_colour(image):
+        return decode(load_deep_colour(image))
+    size = image_files.upright_size(image)
+    return _in_plain_mode(image_files.load_upright(image, min_side)), size
 
 
 def _in_plain_mode(image: Image.Image) -> Image.Image | np.ndarray:

@@ -63,8 +63,8 @@ class Loader:
     ) -> None:
         self._channels, height, width = shape
         side = max(height, width)
-        images = ImageCache(samples, reader or ImageReader(self._channels), resources.cache_bytes, resources.threads)
-        self.samples = images.samples
+        images = ImageCache(samples, reader or ImageReader(self._channels), resources.cache_bytes)
+        self.samples = samples
         if augmentation.cutmix and self.samples[0].label is None:
             warn("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the closest alternative")
         crops = CropSampler(self.samples, augmentation, (width, height)) if augmentation.train_crop else None

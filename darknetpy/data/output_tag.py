@@ -15,7 +15,9 @@ from darknetpy.errors import log
 
 OUTPUT_TAG = "Drawn by darknetpy"
 LIVE_TAG = f"{OUTPUT_TAG} from a live source"  # What a camera saw cannot be seen again, so nothing replaces it.
-_TAG = re.compile(rf"{LIVE_TAG}|{OUTPUT_TAG}( from [0-9a-f]{{16}})?".encode())
+CROP_MARK = ", as a crop"  # It ends the tag of an image that has nothing drawn on it.
+CROPS = "crops"
+_TAG = re.compile(rf"({LIVE_TAG}|{OUTPUT_TAG}( from [0-9a-f]{{16}})?)({CROP_MARK})?".encode())
 _SEARCH_BYTES = 512  # a JPEG or a PNG has its comment at the start, and a finished MP4 at the end
 _VIDEO_HEADER_BYTES = 8192
 _VIDEO_START = re.compile(rb"....ftyp|RIFF....AVI |\x1aE\xdf\xa3", re.DOTALL)
@@ -32,9 +34,13 @@ def tag_of(path: Path) -> str | None:
                 start = file.read(_SEARCH_BYTES)
                 start += file.read(_VIDEO_HEADER_BYTES if _VIDEO_START.match(start) else 0)
                 file.seek(max(file.seek(0, os.SEEK_END) - _SEARCH_BYTES, 0))
-                if found := _TAG.search(start + file.read()):
-                    return found[0].decode()
+                return tag_in(start + file.read(), len(start) + _SEARCH_BYTES)
     return None
+
+
+def tag_in(content: bytes, end: int = _SEARCH_BYTES) -> str | None:
+    found = _TAG.search(content, 0, end)
+    return found[0].decode() if found else None
 
 
 def is_our_output(path: Path) -> bool:
@@ -43,7 +49,7 @@ def is_our_output(path: Path) -> bool:
 
 def is_replaceable(path: Path, tag: str = OUTPUT_TAG) -> bool:
     """Return whether an output with this tag may take the place of whatever is at `path`."""
-    return not os.path.lexists(path) or tag_of(path) in {tag, OUTPUT_TAG} - {LIVE_TAG}
+    return not os.path.lexists(path) or tag_of(path) in {tag, OUTPUT_TAG} - {LIVE_TAG, LIVE_TAG + CROP_MARK}
 
 
 def numbered_paths(path: Path, first: int = 1) -> Iterator[Path]:

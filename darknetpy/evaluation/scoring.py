@@ -3,22 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 
-from darknetpy.data.cache import readable_samples
-from darknetpy.data.datasets.dataset import Dataset, are_numbers, open_dataset
-from darknetpy.data.datasets.discover import discover, has_labels
-from darknetpy.data.datasets.files import find_images
+from darknetpy.data.datasets.class_names import are_numbers
+from darknetpy.data.datasets.copies import report_copies, same_images
+from darknetpy.data.datasets.dataset import Dataset, open_dataset
 from darknetpy.data.datasets.holdout import find_split_record, scored_samples
-from darknetpy.data.datasets.idx import find_idx_files
-from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.video import is_video_name
-from darknetpy.errors import DarknetError, UnreadableError, log, warn
+from darknetpy.data.datasets.sample import Sample, readable_samples
+from darknetpy.data.datasets.splits import split_name
+from darknetpy.errors import DarknetError, log, warn
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import RULES, DetectorScore
 from darknetpy.evaluation.tables import split_title
 from darknetpy.evaluation.tally import DetectionCallback, Progress, tally_samples
-from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
@@ -41,26 +37,18 @@ def evaluate(
     return score_samples(net, *open_for_scoring(net, data, split), rule, thresh)
 
 
-def is_labelled(path: Path, net: Network) -> bool:
-    """Return whether `path` is a labelled dataset for this net, rather than unlabelled images or a video."""
-    if is_video_name(path.name) and not path.is_dir():
-        return False
-    if (path.is_dir() and find_idx_files(path)) or has_labels(path):
-        return True
-    if net.model.is_detector or not path.is_dir():
-        return False
-    in_class_folders = any(image.parent != path for image in find_images(path))
-    return in_class_folders or discover(path, classification=True).names_file is not None
-
-
 def open_for_scoring(net: Network, data: str | PathLike[str], split: str | None) -> tuple[Dataset, str, list[Sample]]:
     """Return the dataset, with its classes numbered as the net's are, and the split and samples to score."""
-    dataset = open_dataset(data, names=net.names or None, classification=not net.model.is_detector)
+    needs_training = split is not None and split_name(split) not in ("valid", "test")
+    kind = not net.model.is_detector
+    dataset = open_dataset(data, names=net.names or None, classification=kind, needs_training=needs_training)
     _check_classes(net.model, dataset)
     record = None if split and split.lower() == "all" else find_split_record(net.run_folder, dataset)
     split, samples = scored_samples(dataset, split, record)
     if not samples:
         raise DarknetError(f"the {split} split has no images; choose another split", dataset.source)
+    report_copies({split: samples}, same_images({split: samples}), "")
+    samples = _without_broken_images(samples, net, dataset)
     log.info(f"Scoring {len(samples)} images of {split_title(split)}")
     return dataset, split, samples
 
@@ -75,27 +63,20 @@ def score_samples(
     progress: Progress | None = None,
     on_detections: DetectionCallback | None = None,
 ) -> Score:
-    """Score the net on these samples. An unreadable image is an error, unless training has left it out already."""
-    watched: set[Sample] = set()
-
-    def watch_once(sample: Sample, found: Candidates, size: tuple[int, int]) -> None:
-        if on_detections and sample not in watched:
-            watched.add(sample)
-            on_detections(sample, found, size)
-
-    try:
-        score = tally_samples(net, samples, progress, dataset.names, rule, watch_once, thresh).score()
-    except UnreadableError:
-        # A file that was broken before the model existed was not picked to suit it, so it cannot flatter the score.
-        record = find_split_record(net.run_folder, dataset)
-        unchanged = record.unchanged(samples) if record else []
-        if not (broken := set(unchanged).difference(readable_samples(unchanged))):
-            raise
-        samples = [sample for sample in samples if sample not in broken]
-        score = tally_samples(net, samples, None, dataset.names, rule, watch_once, thresh).score()
+    score = tally_samples(net, samples, progress, dataset.names, rule, on_detections, thresh).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         warn(f"these {len(samples)} images have no boxes, so mAP is 0; check the labels", dataset.source)
     return replace(score, split=split)
+
+
+def _without_broken_images(samples: list[Sample], net: Network, dataset: Dataset) -> list[Sample]:
+    """An unreadable image is an error, unless the run had the same broken file. That cannot flatter the score."""
+    if broken := [sample for sample in samples if sample.facts.error]:
+        record = find_split_record(net.run_folder, dataset)
+        known = set(record.unchanged(broken) if record else ())
+        if error := next((sample.facts.error for sample in broken if sample not in known), None):
+            raise error
+    return readable_samples(samples)
 
 
 def _check_classes(model: Model, dataset: Dataset) -> None:

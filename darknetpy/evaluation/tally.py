@@ -23,6 +23,8 @@ from darknetpy.layers.heads.base import Candidates
 from darknetpy.network.network import Network
 
 COCO_MAX_PER_CLASS = 100  # detections in one image
+# An untrained head scores above MIN_SCORE at every cell and class, which would take NMS seconds for each image.
+CANDIDATES_PER_DETECTION = 300
 
 Progress = Callable[[int], object]  # called with the number of images just finished
 DetectionCallback = Callable[[Sample, Candidates, ImageSize], object]  # called with each image's detections
@@ -49,7 +51,7 @@ def tally_samples(
     model, tally = net.model, DetectorTally(all_names, rule, threshold_of(net, thresh))
     for limit, alike in groupby(sorted(samples, key=_max_per_class), _max_per_class):
         group = list(alike)
-        results = find_candidates(net, [sample.source for sample in group], MIN_SCORE)
+        results = find_candidates(net, [sample.source for sample in group], MIN_SCORE, CANDIDATES_PER_DETECTION * limit)
         for sample, (found, size) in zip(group, results, strict=True):
             # Limit the total too, because an untrained net reaches a dense image's limit in every class.
             total = COCO_MAX_PER_CLASS * len(all_names) + 2 * len(sample.boxes)

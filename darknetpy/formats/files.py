@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, Location
-from darknetpy.formats.read_log import noting_failure
 from darknetpy.formats.signatures import START_BYTES, misnamed
 
 MEGABYTE = 1 << 20
@@ -14,7 +13,7 @@ MEGABYTE = 1 << 20
 def read_text(path: Path, kind: str, limit_mb: int) -> str:
     """Return the file's UTF-8 text, with LF line ends and no byte-order mark. `kind`, such as "cfg", is for errors."""
     try:
-        with noting_failure(), path.open("rb") as file:
+        with path.open("rb") as file:
             check_signature(path, file.peek(START_BYTES), f"a {kind} file")
             if os.fstat(file.fileno()).st_size > limit_mb * MEGABYTE:
                 raise DarknetError(f"a {kind} file may be {limit_mb} MB at most; check that it is the right file", path)

@@ -32,7 +32,8 @@ _SIGNATURES = [
         (rb"%PDF-\d", "a PDF document", "export its pages as PNG, or check the file's name"),
         (rb"(?i)(\xef\xbb\xbf)?\s*(?=<).*<(!doctype html|html|head|body|error><code)\b", "an HTML page", _RAW_FILE),
         (rb"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
-        (rb"\x00\x00..ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])", "a HEIC or AVIF photo", "convert it to JPEG or PNG"),
+        (rb"\x00\x00..ftyp(hei[cxms]|hev[cx]|m[is]f1)", "a HEIC photo", "convert it to JPEG or PNG"),
+        (rb"\x00\x00..ftypavi[fs]", "an image", _MIX_UP),
         (rb"\x00\x00..ftyp|\x1a\x45\xdf\xa3|RIFF.{4}AVI ", "a video", _MIX_UP),
         (rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP|II\*\x00|MM\x00\*|BM.{4}\x00{4}", "an image", _MIX_UP),
     )

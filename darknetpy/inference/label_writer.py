@@ -12,14 +12,13 @@ import yaml
 from darknetpy.data.datasets.class_names import Names, ids_by_name
 from darknetpy.data.datasets.contents import Contents, contents_of
 from darknetpy.data.datasets.files import LABELS, PREDICTED_YAML, absolute, fold_name, is_predicted_dataset
-from darknetpy.data.output_tag import OUTPUT_TAG, is_our_output, numbered_paths
+from darknetpy.data.output_tag import CROPS, OUTPUT_TAG, is_our_output, numbered_paths
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, log, warn
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.names import write_names
 from darknetpy.inference.predict import Detection
 from darknetpy.inference.predictor import Predictor
-from darknetpy.inference.writers import CROPS
 
 IMAGES = "images"
 NAMES = "classes.names"

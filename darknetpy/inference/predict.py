@@ -122,19 +122,22 @@ def find_objects(
         yield clipped(apply_nms(net.model, found, nms), size), size  # Darknet also clips after NMS
 
 
-def find_candidates(net: Network, images: Sequence[Input], thresh: float) -> Iterator[tuple[Candidates, ImageSize]]:
-    """Yield each image's boxes before NMS, with the image's size."""
+def find_candidates(
+    net: Network, images: Sequence[Input], thresh: float, limit: int | None = None
+) -> Iterator[tuple[Candidates, ImageSize]]:
+    """Yield each image's boxes before NMS, with the image's size. Each head gives at most its best `limit`."""
     model = net.model
     if not model.is_detector:
         raise DarknetError("this net has no detection head; use classify, or load a detector", model.cfg.path)
-    _, height, width = model.input_shape
+    (_, height, width), heads = model.input_shape, model.detector_heads.items()
     for x, sizes in _batches(model, images):
         outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
-        parts = [head.decode(outputs[index], (height, width), thresh) for index, head in model.detector_heads.items()]
-        candidates = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
-        usable = np.isfinite(candidates.box).all(axis=1) & np.isfinite(candidates.score)
         for image, size in enumerate(sizes):
-            found = candidates.take(usable & (candidates.image == image))
+            parts = [
+                head.decode(outputs[index][image : image + 1], (height, width), thresh, limit) for index, head in heads
+            ]
+            found = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+            found = found.take(np.isfinite(found.box).all(axis=1) & np.isfinite(found.score))
             found = found._replace(box=boxes_to_image(found.box, size, (width, height), model.resize_mode))
             centres, sides = found.box[:, :2], found.box[:, 2:]
             yield found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1)), size

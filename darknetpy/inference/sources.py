@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from darknetpy.data.connections import Live
-from darknetpy.data.datasets.files import find_images, walk
+from darknetpy.data.datasets.files import Listing
 from darknetpy.data.datasets.paths import locate_entries, written_path
+from darknetpy.data.datasets.photos import photos_among
 from darknetpy.data.images import is_image_name
 from darknetpy.data.output_tag import is_our_output
 from darknetpy.data.video import is_video_name
@@ -35,13 +36,13 @@ def files_in(path: Path) -> list[Path]:
 
 def _folder_files(folder: Path) -> list[Path]:
     """Return the images or, if there are none, the videos. A phone's folder has a short video beside each photo."""
-    files = list(walk(folder))
+    files = list(Listing().walk(folder))
     videos = [file for file in files if is_video_name(file.name) and not is_our_output(file)]
     if videos and not any(is_image_name(file.name) and not is_our_output(file) for file in files):
         return videos
     if videos:
         log.info(f"{folder} has images, so its {len(videos)} video(s) are left out; name those to run on them")
-    return find_images(folder)
+    return photos_among(files, folder)
 
 
 def _listed_files(path: Path) -> list[Path]:
@@ -51,4 +52,4 @@ def _listed_files(path: Path) -> list[Path]:
     if address := next((entry for entry in entries if may_be_address(entry.text)), None):
         raise DarknetError("a list holds only files; give a stream as an argument", Location(path, address.line))
     written = (Path(written_path(entry.text)) for entry in entries)
-    return [found or each for found, each in zip(locate_entries(path, entries), written, strict=True)]
+    return [found or each for found, each in zip(locate_entries(Listing(), path, entries), written, strict=True)]

@@ -19,14 +19,13 @@ from PIL import Image
 
 from darknetpy.data.drawing import save_image
 from darknetpy.data.images import ImageSource, read_for_display
-from darknetpy.data.output_tag import LIVE_TAG, claim, numbered_paths, tag_for
+from darknetpy.data.output_tag import CROP_MARK, LIVE_TAG, claim, numbered_paths, tag_for
 from darknetpy.data.video import writing_video
 from darknetpy.formats.atomic import Place
 from darknetpy.inference.draw import draw
 from darknetpy.inference.predict import Prediction
 from darknetpy.inference.results import Result
 
-CROPS = "crops"
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)  # Windows reserves these.
 MAX_STEM_BYTES = 200  # a whole file name may have 255
 
@@ -151,7 +150,7 @@ class CropWriter:
                 (floor(left), floor(top), min(ceil(right), picture.width), min(ceil(bottom), picture.height))
             )
             folder = self.folder / (self._class_folders[found.class_id] if self._class_folders else found.name)
-            tag = _tag(result.source, self.folder, result.frame, number)
+            tag = _tag(result.source, self.folder, result.frame, number) + CROP_MARK
             save_image(crop, folder / f"{self._stem}{_frame(result)}-{number}.jpg", tag, partial(_first_claimed, tag))
 
 

@@ -11,6 +11,7 @@ POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sg
 CAFFE_POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
 SOLVERS = ("darknet", "sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam")
 STATE_FORMS = ("none", "binaryproto", "hdf5")
+RECIPES = ("cfg", "fast")
 BACKBONES = ("none", "resnet18")
 MAX_SIDE = 1 << 14
 MAX_BATCH = 1 << 20
@@ -73,6 +74,7 @@ class NetOptions(Options):
     input_shift: tuple[float, ...] = option((0.0,), "Added after scaling, to all or each channel; our own key")
     init: str = option("darknet", "Weight initialization; our own key", choices=("darknet", "xavier"))
     pretrained: str = option("none", "The backbone that training starts from; our own key", choices=BACKBONES)
+    recipe: str = option("cfg", "`fast` lets `train` choose the training settings; our own key", choices=RECIPES)
 
     batch: int = option(1, "Batch size: images in one training step", minimum=1, maximum=MAX_BATCH)
     subdivisions: int = option(1, "Mini-batches that a batch is split into", minimum=1, maximum=MAX_BATCH)

@@ -5,7 +5,7 @@ whether it holds the whole model, a backbone (the first layers), or the same mod
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import prod
@@ -181,8 +181,10 @@ def _read(file: WeightsFile, start: int, stored: Stored) -> np.ndarray:
 
 def _source_rows(model: Model, file_classes: int, same_classes: Mapping[int, int]) -> dict[int, np.ndarray]:
     """For each layer whose rows are a head's outputs, return the result of `matching_rows` for the file."""
-    heads = {index: head.row_classes for index, head in model.detector_heads.items()}
-    sources = {}
+    heads: dict[int, Callable[[int], np.ndarray]] = {
+        index: head.row_classes for index, head in model.detector_heads.items()
+    }
+    sources: dict[int, np.ndarray] = {}
     for head, row_classes in (heads or {len(model.layers): np.arange}).items():
         rows = matching_rows(row_classes(model.classes), row_classes(file_classes), same_classes)
         if (first := model.prediction_layer(head)) is not None:

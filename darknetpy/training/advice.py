@@ -6,9 +6,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.images import image_size
 from darknetpy.diagnostics import quote
-from darknetpy.errors import DarknetError
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.model import Model
@@ -93,10 +91,7 @@ def _small_objects(run: FinishedRun) -> str | None:
     share = int((sides < SMALL_SIDE).sum()) / max(len(sides), 1)
     if share < SMALL_SHARE:
         return None
-    try:
-        sizes = [image_size(sample.image) for sample in spread(samples, 25)]
-    except DarknetError:  # training has already reported the unreadable image
-        return None
+    sizes = [sample.size for sample in spread(samples, 25) if sample.size]
     # An input larger than the images would show the net nothing new.
     pick = max if model.resize_mode is ResizeMode.LETTERBOX else fmean
     growth = min(median(pick((w / width, h / height)) for w, h in sizes), MAX_GROWTH)

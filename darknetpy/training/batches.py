@@ -57,19 +57,10 @@ class InputSizes:
         spread = range(0, self.updates, max(self.updates // SAMPLED_UPDATES, 1))
         return max(self.at(update) for update in (self.updates - 1, *spread, *range(0, 40 * SAMPLED_UPDATES, 40)))
 
-    def relative_cost(self, update: int) -> float:
-        """Estimate a step's time under `grow_from`, as a fraction of the time at full size."""
-        if self.model.options.grow_from == 1:
-            return 1.0
-        size = self.full_size
-        return FIXED_COST + (1 - FIXED_COST) * math.prod(self._grown(size, update)) / math.prod(size)
-
     def mean_cost(self, start: int, stop: int) -> float:
-        return fmean(self.relative_cost(start + (stop - start) * part // 32) for part in range(1, 32, 2))
-
-    def mean_area(self, start: int, stop: int) -> float:
-        updates = range(start, max(stop, start + 1), max((stop - start) // SAMPLED_UPDATES, 1))
-        return fmean(height * width for height, width in map(self._multiscale_size, updates))
+        """Estimate the time of a step in this range, as a fraction of the time at full size."""
+        sizes = (self.at(start + (stop - start) * part // 32) for part in range(1, 32, 2))
+        return FIXED_COST + (1 - FIXED_COST) * fmean(map(math.prod, sizes)) / math.prod(self.full_size)
 
     def _grown(self, size: tuple[int, int], update: int) -> tuple[int, int]:
         options = self.model.options

@@ -122,7 +122,7 @@ class Trainer:
             try:
                 cost = self._accumulate(mini_batches)
                 if not math.isfinite(cost):
-                    raise self.divergence("the loss is", self.update + 1)
+                    raise self._divergence("the loss is", self.update + 1)
             except BaseException:
                 for param in net.model.graph.params():  # partial gradients must not leak into the next step
                     net.store.write(param, np.zeros(param.shape, np.float32), "gradients")
@@ -142,7 +142,11 @@ class Trainer:
                 self.net.store.lerp("values", "average", 1.0)
                 self.is_averaging = False
 
-    def divergence(self, subject: str, step: int) -> DivergenceError:
+    def check_finite(self) -> None:
+        if not self.net.store.is_finite():
+            raise self._divergence("the weights are", self.update)
+
+    def _divergence(self, subject: str, step: int) -> DivergenceError:
         lower = self.options.learning_rate / 10
         return DivergenceError(
             f"{subject} NaN or infinite at step {step}, so training stopped; "

@@ -1,8 +1,9 @@
 """Choosing the pretrained weights that fit a model."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from darknetpy.errors import DarknetError, Location
+from darknetpy.errors import DarknetError, Location, warn
 from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.names import write_names
 from darknetpy.network.model import Model
@@ -22,6 +23,15 @@ def weights_file(model: Model, weights: Path) -> Path | None:
     if not (keyword := keyword_of(weights)):
         return weights
     return None if keyword == NONE else weights_to_run(model)
+
+
+def if_available(fetch_weights: Callable[[], Path], instead: str) -> Path | None:
+    """Fetch the weights that a model's name only implies, for a job that can also be done without them."""
+    try:
+        return fetch_weights()
+    except DarknetError as error:
+        warn(f"{instead}, because the published weights cannot be used: {error}")
+        return None
 
 
 def weights_to_run(model: Model) -> Path:

@@ -104,7 +104,12 @@ def test_every_problem_is_listed_and_the_rest_is_still_counted(check):
     assert [place for place in places(report) if place[1] not in ("set", "x.data")] == [
         place for place in errors + warned if place[1] != "set"
     ]
-    assert (report["images"], report["boxes"], report["dropped_boxes"], report["background_images"]) == (4, 5, 1, 2)
+    assert (report["images"], report["boxes"], report["dropped_boxes"], report["background_images"]) == (
+        3,
+        5,
+        1,
+        1,
+    )  # as in training
     assert report["classes"] == [{"class_id": 0, "name": "café", "boxes": 5, "splits": {"train": 4, "valid": 1}}]
 
 
@@ -115,6 +120,7 @@ def test_train_gives_the_same_warnings_before_its_first_step(cli, check):
     trained = cli("train", "net.cfg", "set", "--max-batches", 1, "--set", "yolo.max=3").stderr
     expected = [
         "a.png: this valid image is also in",
+        "too few images to hold any out",
         "'b': the training split has no example",
         "leaves out 2 in each epoch; --set yolo.max=5",
         "100% of the boxes are under 2",

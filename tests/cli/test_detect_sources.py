@@ -114,7 +114,8 @@ def test_saved_labels_are_a_dataset_that_is_kept_out_of_others_until_it_is_check
     }
     assert (more / "labels/classes.txt").read_text() == "red\ngreen\nblue\n"
     report = json.loads(cli("check", detector / "tiny.cfg", more, "--json", "-").stdout)
-    assert (report["images"], report["problems"]) == (9, []) and report["boxes"] >= 8
+    assert all("validation split has no example" in problem["message"] for problem in report["problems"])
+    assert report["images"] == 9 and report["boxes"] >= 8
     assert cli("train", detector / "tiny.cfg", more).exit_code == 0
     assert len(open_dataset("data").split("train")) == 24
     (more / "data.yaml").unlink()

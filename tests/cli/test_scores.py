@@ -91,4 +91,4 @@ def test_test_prefers_a_labelled_test_split_and_says_which_it_scored(cli, detect
     result = cli("test", detector / "run", "data", "--json", "s.json", "--out", "out")
     score = json.loads(Path("s.json").read_text())
     assert (score["split"], score["images"]) == (scored, 1 if scored == "test" else 9)
-    assert all(f"the {scored} split" in text for text in (result.stdout, Path("out/report.html").read_text()))
+    assert all(f"the {scored} split" in text for text in (result.stderr, Path("out/report.html").read_text()))

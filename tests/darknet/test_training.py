@@ -84,8 +84,10 @@ def test_a_new_run_moves_the_earlier_weights_aside(project, start):
 
 def test_the_weights_that_a_run_starts_from_stay_where_they_are(project):
     set_length(2)
+    before = Path("backup/net_best.weights").read_bytes()
     for _ in range(2):
         run(TRAIN, "backup/net_best.weights", "-clear")
+        assert Path("backup/net_best.weights").read_bytes() == before
 
 
 def test_fine_tuning_on_other_labels_keeps_the_earlier_best(project):

@@ -5,6 +5,9 @@ import io
 import numpy as np
 from PIL import Image
 
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.errors import UnlabelledError
+
 BOX = "0 0.5 0.5 0.25 0.5\n"
 
 
@@ -45,3 +48,11 @@ def guarded(shape):
     """A float32 array between guard values, and a check that they are still there."""
     whole = np.full(np.prod(shape) + 128, -7, np.float32)
     return whole[64:-64].reshape(shape), lambda: (whole[:64] == -7).all() and (whole[-64:] == -7).all()
+
+
+def has_labels(path):
+    """Whether `test` would score a detector on this path."""
+    try:
+        return bool(open_dataset(path))
+    except UnlabelledError:
+        return False

@@ -25,7 +25,7 @@ def test_the_data_folder_is_what_sample_draws(tmp_path, caplog):
     for one, other in zip(ours.split("valid"), drawn.split("valid"), strict=True):
         assert np.abs(read_image(one.image).astype(int) - read_image(other.image)).mean() < 1  # JPEG encoders differ
     assert sum(map(len, contents(DATA).values())) < 3_000_000
-    assert ours.names_validation_split and not warnings(caplog)
+    assert "valid" in ours.splits and not warnings(caplog)
 
 
 def test_generated_boxes_are_tight_and_apart(tmp_path):

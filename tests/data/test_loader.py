@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from darknetpy.data.cache import ImageCache, readable_samples
+from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.data.images import ImageReader
 from darknetpy.data.loader import Loader, LoaderResources
 from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.multiscale import scaled_size, square_classifier_size, square_detector_size
 from darknetpy.errors import DarknetError
-from tests.data.files import png, warnings, write
+from tests.data.files import png, write
 
 SHAPE = (3, 48, 64)
 EVERYTHING = AugmentationConfig(
@@ -217,17 +217,6 @@ def test_sizes_change_and_buffers_are_reused_but_not_while_lent(marked):
     assert np.shares_memory(batches[0], batches[2]) and not np.shares_memory(batches[0], batches[1])
     assert all(x.flags.c_contiguous for x in batches)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("darknetpy-loader")]
-
-
-def test_undecodable_images_are_left_out_with_their_boxes(marked, caplog):
-    marked[0].image.write_bytes(b"")
-    marked[1].image.write_bytes(marked[1].image.read_bytes()[:60])
-    assert set(boxes_of(draw(marked, AugmentationConfig(mosaic=True), 20))[:, 0]) == {2}
-    (warning,) = warnings(caplog)
-    assert warning.startswith("2 image(s)") and "0.png" in warning and "1.png" in warning
-    assert readable_samples(marked) == marked[2:]
-    with pytest.raises(DarknetError, match="none of the 2 images can be decoded"):
-        readable_samples(marked[:2])
 
 
 def test_images_past_the_budget_are_read_again_and_are_the_same(marked):

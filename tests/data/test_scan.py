@@ -1,14 +1,16 @@
 """Which files a second scan examines again."""
 
+import hashlib
 import os
 
 import pytest
 from PIL import Image
 
-from darknetpy.data import cache, scan
-from darknetpy.data.datasets.duplicates import content_digests
-from darknetpy.data.datasets.sample import Sample
+from darknetpy.data import cache, probe, scan
+from darknetpy.data.datasets.sample import Sample, readable_samples
 from darknetpy.data.images import ImageReader
+from darknetpy.data.probe import ImageFacts
+from darknetpy.errors import DarknetError
 
 
 @pytest.fixture
@@ -30,7 +32,7 @@ def examined(paths, question="size"):
         opened.append(path)
         return len(path.read_bytes()).to_bytes(4, "little")
 
-    assert scan.scan(question, paths, size, 4, threads=3) == [p.stat().st_size.to_bytes(4, "little") for p in paths]
+    assert scan.scan(question, paths, size, threads=3) == [p.stat().st_size.to_bytes(4, "little") for p in paths]
     return set(opened)
 
 
@@ -59,19 +61,31 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(files, tmp_path, monkeypa
     assert examined(files) == set(files)
 
 
-def test_remembered_digests_are_those_of_the_files(files, monkeypatch):
-    samples = [Sample(path) for path in (*files, files[0].with_name("missing.png"))]
-    first, second = content_digests(samples), content_digests(samples)
-    monkeypatch.setattr(scan, "MIN_REMEMBERED", 1000)
-    assert first == second == content_digests(samples) and len(set(first)) == 41
+def probed(paths):
+    (facts := ImageFacts()).probe(paths)
+    return [Sample(path, facts=facts[path]) for path in paths]
 
 
-def test_a_second_run_decodes_only_the_broken_image_and_caches_the_rest_as_they_are_used(files, caplog):
+def test_a_second_probe_gives_the_same_facts_and_reads_only_the_broken_images(files, monkeypatch):
     files[7].write_bytes(b"")
-    samples = [Sample(path) for path in files]
-    first, second = (cache.ImageCache(samples, ImageReader(), 1 << 20, threads=2) for _ in range(2))
-    assert first.samples == second.samples == samples[:7] + samples[8:]
-    assert caplog.text.count("7.png") == 2
-    assert first.has_all and not second.has_all
-    assert [second[sample].pixels[0, 0, 0] for sample in second.samples] == [*range(7), *range(8, 40)]
-    assert second.has_all
+    first, read, facts_of = probed(files), [], probe._facts_of
+    monkeypatch.setattr(probe, "_facts_of", lambda content: read.append(content) or facts_of(content))
+    assert [each.facts[:-1] for each in probed(files)] == [each.facts[:-1] for each in first] and read == [b""]
+    assert [each.digest for each in first] == [hashlib.sha256(file.read_bytes()).digest() for file in files]
+
+
+def test_undecodable_images_are_left_out_with_one_warning(files, caplog):
+    files[0].write_bytes(b"")
+    files[1].write_bytes(files[1].read_bytes()[:50])
+    samples = probed(files)
+    assert readable_samples(samples) == samples[2:]
+    (warning,) = caplog.messages
+    assert warning.startswith("2 image(s)") and "0.png" in warning and "1.png" in warning
+    with pytest.raises(DarknetError, match="none of the 2 images can be decoded"):
+        readable_samples(samples[:2])
+
+
+def test_images_enter_the_cache_as_they_are_used(files):
+    images = cache.ImageCache(samples := probed(files), ImageReader(), 1 << 20)
+    assert not images.has_all
+    assert [images[sample].pixels[0, 0, 0] for sample in samples] == list(range(40)) and images.has_all

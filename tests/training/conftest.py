@@ -35,7 +35,7 @@ def after_update(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def quick_charts(monkeypatch, request):
-    if "chart" not in request.node.name:
+    if not request.node.get_closest_marker("draws_charts"):
         monkeypatch.setattr(Checkpoints, "_draw", lambda self, path: None)
 
 

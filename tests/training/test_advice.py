@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from PIL import Image
 
 from darknetpy.cli import main
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.probe import Facts
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.run_record import RunRecord
 from darknetpy.network.model import build_model
@@ -27,8 +27,8 @@ def causes(tmp_path):
     model = build_model(read_cfg(write_cfg(tmp_path)), quiet=True)
 
     def advise(side=0.8, pixels=100, rare=60, class_scores=(0.4, 0.4), scores=(0.39, 0.4), **changes):
-        Image.new("RGB", (pixels, pixels)).save(image := tmp_path / "a.png")
-        samples = [Sample(image, np.array([(i, 0.5, 0.5, side, side)])) for i in [0] * 60 + [1] * rare]
+        image, facts = tmp_path / "a.png", Facts(width=pixels, height=pixels)
+        samples = [Sample(image, np.array([(i, 0.5, 0.5, side, side)]), facts=facts) for i in [0] * 60 + [1] * rare]
         dataset = Dataset(Path("data"), ("fish", "ray\n"), False, {"train": samples, "valid": samples})
         record = RunRecord("/my data", 0, minutes=3, update=1000, best_update=1000, best_scores=[scores[-1]])
         record = replace(record, **changes)

@@ -85,6 +85,7 @@ def test_no_margin_lets_final_weights_win_that_are_worse_than_the_start(train, t
     assert darknetpy.train(first, boxes, out=tmp_path / "second", epochs=2).best_score == 0.7
 
 
+@pytest.mark.draws_charts
 def test_the_chart_names_the_scores_that_the_run_reports(train, monkeypatch):
     legends = []
     monkeypatch.setattr(Validator, "scores", lambda validator: {24: [0.7, 0.2], 48: [0.6, 0.5]}[validator.net.seen])

@@ -12,7 +12,7 @@ def test_a_lucky_score_on_a_subset_does_not_displace_the_final_weights(
     train, monkeypatch, images, final_score, best_step
 ):
     def scores(validator):
-        validator.images = validator.final_images = images  # of 9
+        validator.images = images  # of 9
         return [{3: 0.7, 6: final_score}[validator.net.seen // 8], 0]
 
     monkeypatch.setattr(Validator, "scores", scores)

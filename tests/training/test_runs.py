@@ -37,6 +37,7 @@ def slow_updates(monkeypatch):
     return now
 
 
+@pytest.mark.draws_charts
 def test_a_run_writes_its_folder_and_chart_and_leaves_the_users_files_alone(tmp_path, boxes, run):
     cfg = write_cfg(tmp_path)
     before = contents(boxes), cfg.read_bytes()
@@ -196,7 +197,7 @@ def test_a_pause_such_as_a_download_is_not_taken_from_the_time_limit(train, tmp_
     assert train(minutes=0.5).updates == unpaused > 20
 
 
-def test_a_costly_validation_is_cut_short_until_the_last(tmp_path, boxes, run, slow_updates, monkeypatch):
+def test_a_costly_validation_keeps_to_one_subset(tmp_path, boxes, run, slow_updates, monkeypatch):
     """Scoring all 72 images would take 3% of the run."""
     data = shutil.copytree(boxes, tmp_path / "data")
     for number in range(63):
@@ -205,9 +206,12 @@ def test_a_costly_validation_is_cut_short_until_the_last(tmp_path, boxes, run, s
         (data / "valid" / f"empty{number}.txt").touch()
     monkeypatch.setattr(validation, "MIN_IMAGES", 8)
     monkeypatch.setattr(validation, "MAX_BATCH", 4)
-    steps = iter(range(1000))  # every validation is the best so far
-    monkeypatch.setattr(Validator, "scores", lambda self, real=Validator.scores: [next(steps), real(self)[1]])
+    counts = []
+    monkeypatch.setattr(
+        Validator, "scores", lambda self, real=Validator.scores: counts.append(self.images) or real(self)
+    )
     result = darknetpy.train(write_cfg(tmp_path), data, out=run, minutes=4)
     assert sum(bool(row["map50"]) for row in metrics(run)) >= 3
     assert slow_updates[0] < 240 and slow_updates[0] - result.updates < 0.06 * 240
-    assert darknetpy.evaluate(darknetpy.load(run), data).map50 == pytest.approx(result.best_score)
+    assert len(set(counts)) == 1 and 8 < counts[0] < 72
+    assert f"{result.best_score:.6f}" in [row["map50"] for row in metrics(run)]

@@ -6,6 +6,9 @@ import numpy as np
 from PIL import Image
 
 import darknetpy
+from darknetpy.training.recipe.adapt import Machine
+from darknetpy.training.recipe.prepare import prepare
+from darknetpy.training.request import TrainRequest
 
 NET = """[net]
 width=32
@@ -65,3 +68,9 @@ def metrics(run):
 
 def contents(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def prepared(cfg, data, overrides=None, *, recipe="cfg", cores=2, memory=1 << 40, ranks=1, **request):
+    return prepare(
+        TrainRequest(data, cfg, overrides=overrides or {}, recipe=recipe, **request), Machine(cores, memory, ranks)
+    )

@@ -87,7 +87,7 @@ def test_the_backbone_ends_at_the_first_layer_that_differs(timm_weights, old, ne
 
 
 def test_a_net_that_shares_no_layer_is_refused_before_any_download(server):
-    with pytest.raises(DarknetError, match=r"net.cfg:7: pretrained=resnet18 fits no layer.*--weights none"):
+    with pytest.raises(DarknetError, match=r"net.cfg:9: pretrained=resnet18 fits no layer.*--weights none"):
         backbone_for(model_of(TINY.replace("size=7", "size=5")))
     assert not server.requests
 

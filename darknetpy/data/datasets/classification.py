@@ -3,103 +3,107 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.datasets.class_names import Names, declared_names, model_ids, sorted_names
-from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, composed, fold_name
-from darknetpy.data.datasets.inventory import Inventory, split_name
+from darknetpy.data.datasets.class_names import Names, model_ids, sorted_names
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, composed, fold_name, folders_of
+from darknetpy.data.datasets.layouts.base import Layout, Search
+from darknetpy.data.datasets.names_files import NamesFile
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.datasets.split_files import named_split
+from darknetpy.data.datasets.splits import Splits, is_split_folder, named_split
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError, log
 
 _DIGIT = re.compile(r"\d")
-_NO_FOLDER = (
-    "this image is in no class's folder; a classifier needs one folder for each class, "
-    "or a .data file whose `labels` occur in the images' paths"
-)
+_NO_FOLDER = "this image is in no class's folder"
+_REMEDY = "a classifier needs one folder for each class, or a .data file whose `labels` occur in the images' paths"
 
 
-def label_classes(inventory: Inventory, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
-    diagnostics = Diagnostics()
-    if inventory.names_file:
-        own = declared_names(inventory, inventory.names_file)
-        labels = declared_names(inventory, inventory.labels_file) if inventory.labels_file else own
-        if len(labels) != len(own):
-            counts = f"this file has {len(labels)} labels, but {inventory.names_file} has {len(own)} names"
-            raise DarknetError(f"{counts}; give each label one name", inventory.labels_file)
-        classes = _classes_from_paths(inventory, _LabelMatcher(labels), diagnostics)
+def label_classes(
+    search: Search, layout: Layout, splits: Splits, model_names: Names | None
+) -> tuple[Names, dict[Path, Sample]]:
+    if layout.names:
+        own, words = layout.names[0].names, next((each.words for each in layout.descriptions), None) or layout.names[0]
+        if len(words.names) != len(own):
+            counts = f"this file has {len(words.names)} labels, but {layout.names[0].path} has {len(own)} names"
+            raise DarknetError(f"{counts}; give each label one name", words.path)
+        classes = _classes_from_paths(splits, words, search.diagnostics)
     else:
-        own, classes = _classes_from_folders(inventory, model_names or (), diagnostics)
-    diagnostics.report()
-    ids = model_ids(own, model_names, inventory.source, numbered=inventory.names_file is not None)
-    return model_names or own, {image: Sample(image, label=ids[index]) for image, index in classes.items()}
+        own, classes = _classes_from_folders(search, layout, splits, model_names or ())
+    ids = model_ids(own, model_names, layout.source, numbered=bool(layout.names))
+    return model_names or own, {i: Sample(i, label=ids[index], facts=search.facts[i]) for i, index in classes.items()}
 
 
 def _classes_from_folders(
-    inventory: Inventory, model_names: Names, diagnostics: Diagnostics
+    search: Search, layout: Layout, splits: Splits, model_names: Names
 ) -> tuple[Names, dict[Path, int]]:
     """Take the first folder in which the paths of a split differ as the class, or the last folder if they never do."""
+    folder_of = {split: dict(zip(images, folders_of(images), strict=True)) for split, images in splits.items()}
+    folders = [list(dict.fromkeys(own.values())) for own in folder_of.values()]
+    known = set(map(fold_name, {*model_names, *(folder.name for own in folders for folder in own)}))
     found: dict[Path, str] = {}
-    root = absolute(inventory.source)
-    tables = [file for file in inventory.unread if file.suffix.lower() in (".csv", ".tsv", ".json")]
-    message = f"{_NO_FOLDER}; classes are not read from {tables[0]}" if tables else _NO_FOLDER
-    known = set(map(fold_name, {*model_names, *(image.parent.name for image in inventory.images)}))
-    for images in (part for split in inventory.splits.values() for part in _parts_of_split(split, known)):
-        depth = len(_common_folder(images).parts)
-        branching = any(len(image.parts) > depth + 1 for image in images)
-        earlier = {fold_name(name): name for name in found.values()}
-        own = {}
-        for image in images:
-            folder = image.parent
-            if len(image.parts) == depth + 1 and (branching or folder == root or _is_no_class(folder.name)):
-                diagnostics.reject(message, image)
-            else:
-                own[image] = composed(image.parts[depth if branching else -2].strip())
+    for part in (part for own in folders for part in _parts_of_split(own, known)):
+        depth, earlier = len(_common_folder(part).parts), {fold_name(name): name for name in found.values()}
         spellings = set(found.values())  # train/Cat and val/cat are one class.
-        found |= {
-            image: name if name in spellings else earlier.get(fold_name(name), name) for image, name in own.items()
-        }
+        for folder in part if len(part) == 1 else (folder for folder in part if len(folder.parts) > depth):
+            name = composed(folder.parts[min(depth, len(folder.parts) - 1)].strip())
+            if folder != search.root and not (_is_no_class(name) and (len(part) == 1 or _are_splits(part, depth))):
+                found[folder] = name if name in spellings else earlier.get(fold_name(name), name)
     names = sorted_names(set(found.values()))
-    if len(names) == 1 and tables:
-        diagnostics.warn("all images are in one folder and so of one class; this file is not read", tables[0])
-    ids = {name: index for index, name in enumerate(names)}
-    return names, {image: ids[name] for image, name in found.items()}
+    ids, images = (
+        {name: index for index, name in enumerate(names)},
+        {i: f for own in folder_of.values() for i, f in own.items()},
+    )
+    if not found or ("train" in splits and found.keys().isdisjoint(folder_of["train"].values())):
+        tables = [file for file in layout.leftovers if file.suffix.lower() in (".csv", ".tsv", ".json")]
+        unread = f"; classes are not read from {tables[0]}" if tables else ""
+        raise DarknetError(f"{_NO_FOLDER}; {_REMEDY}{unread}", next(iter(images)))
+    for image in (image for image, folder in images.items() if folder not in found):
+        search.diagnostics.warn(f"{_NO_FOLDER}, and is left out; {_REMEDY}", image)
+    return names, {image: ids[found[folder]] for image, folder in images.items() if folder in found}
 
 
 def _is_no_class(folder: str) -> bool:
-    return bool(split_name(folder)) or folder.lower() in IMAGE_FOLDERS
+    return is_split_folder(folder) or folder.lower() in IMAGE_FOLDERS
 
 
-def _parts_of_split(images: list[Path], known: set[str]) -> list[list[Path]]:
+def _are_splits(folders: list[Path], depth: int) -> bool:
+    """`train` is a class beside `bus`, but not beside `test`."""
+    return all(_is_no_class(folder.parts[depth]) for folder in folders if len(folder.parts) > depth)
+
+
+def _parts_of_split(folders: list[Path], known: set[str]) -> list[list[Path]]:
     """Divide a split whose class folders lie a level further down, as in train/ and train_aug/, or batch1/ and batch2/.
 
     A folder that is named like a `known` class is never passed over.
     """
-    common = _common_folder(images)
+    common = _common_folder(folders)
     depth, parts = len(common.parts), defaultdict(list)
-    for image in images:
-        parts[image.parts[depth]].append(image)
-    if any(len(image.parts) < depth + 3 for image in images) or not known.isdisjoint(map(fold_name, parts)):
-        return [images]
+    if any(len(folder.parts) < depth + 2 for folder in folders):
+        return [folders]
+    for folder in folders:
+        parts[folder.parts[depth]].append(folder)
+    if not known.isdisjoint(map(fold_name, parts)):
+        return [folders]
     if not all(named_split([name]) for name in parts):
         inner = [
-            {next(filterfalse(_is_no_class, image.parts[depth + 1 : -1]), "") for image in part}
+            {next(filterfalse(_is_no_class, folder.parts[depth + 1 :]), "") for folder in part}
             for part in parts.values()
         ]
         shared, every = set.intersection(*inner), set.union(*inner)
         # In walk/clip1 and run/clip1, it is the numbered folders that are no classes.
         are_clips = all(map(_DIGIT.search, shared)) and not any(map(_DIGIT.search, parts))
         if len(shared) < 2 or 2 * len(shared) <= len(every) or are_clips:
-            return [images]
+            return [folders]
         log.info(f"{common}: its folders hold subfolders of the same names, so those subfolders are the classes")
     return [each for part in parts.values() for each in _parts_of_split(part, known)]
 
 
-def _common_folder(images: list[Path]) -> Path:
-    return Path(os.path.commonpath({image.parent for image in images}))
+def _common_folder(folders: Collection[Path]) -> Path:
+    return Path(os.path.commonpath(list(folders)))
 
 
 class _Match(NamedTuple):
@@ -131,13 +135,12 @@ def _strength(path: str, match: _Match) -> int:
     return (before == after == "/") + (not before.isalnum() and not after.isalnum())
 
 
-def _classes_from_paths(inventory: Inventory, matcher: _LabelMatcher, diagnostics: Diagnostics) -> dict[Path, int]:
-    source = inventory.labels_file or inventory.names_file
-    classes = {}
-    for images in inventory.splits.values():
+def _classes_from_paths(splits: Splits, words: NamesFile, diagnostics: Diagnostics) -> dict[Path, int]:
+    source, matcher, classes = words.path, _LabelMatcher(words.names), {}
+    for images in splits.values():
         # The folders that all paths share say nothing of the classes, unless all the images are of one class.
-        common = _common_folder(images)
-        matches = [matcher.best("/" + image.relative_to(common).as_posix()) for image in images]
+        common = _common_folder(set(folders_of(images)))
+        matches = [matcher.best("/".join(("", *image.parts[len(common.parts) :]))) for image in images]
         if not any(matches):
             matches = [matcher.best(f"/{common.name}/")] * len(images)
         for image, labels in zip(images, matches, strict=True):

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.datasets.class_names import Names, declared_names, with_names
-from darknetpy.data.datasets.dataset import are_numbers, open_dataset
-from darknetpy.data.datasets.discover import discover, has_labels
-from darknetpy.data.datasets.files import absolute, walk
-from darknetpy.data.datasets.inventory import Inventory
-from darknetpy.data.datasets.label_files import pair_labels
+from darknetpy.data.datasets.class_names import Names, are_numbers
+from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.layouts import start_search
+from darknetpy.data.datasets.layouts.described import find_descriptions
+from darknetpy.data.datasets.layouts.labels import find_labels, find_names
+from darknetpy.data.datasets.leftovers import examine
 from darknetpy.data.images import is_image_name
 from darknetpy.data.output_tag import is_our_output
-from darknetpy.diagnostics import Diagnostics, collecting
+from darknetpy.diagnostics import collecting
 from darknetpy.errors import DarknetError
 
 
@@ -22,18 +22,16 @@ class Contents(NamedTuple):
 
 
 def contents_of(folder: Path) -> Contents:
-    root = absolute(folder)
-    files = list(walk(root)) if root.is_dir() else []
-    images = [file for file in files if is_image_name(file.name) and not is_our_output(file)]
-    with collecting() as problems:
-        labelled = set(pair_labels(images, files, Diagnostics())[0])
-        if images and has_labels(root):
-            inventory = discover(root, classification=False)
-            labelled.update(inventory.entries)
-        else:
-            inventory = with_names(Inventory(root, {}), root, files)
-        if inventory.names_file:
-            return Contents(set(images), labelled, declared_names(inventory, inventory.names_file))
-        names = open_dataset(root).names if labelled else ()
-        return Contents(set(images), labelled, () if are_numbers(names) else names)
+    if not folder.is_dir():
+        return Contents(set(), set(), ())
+    search = start_search(folder, classification=False)
+    with collecting() as problems:  # The user has not asked about this dataset's faults.
+        images = [file for file in search.files if is_image_name(file.name) and not is_our_output(file)]
+        search.descriptions = find_descriptions(search) if images else ()
+        labels, rest = find_labels(search, images, search.files, set())
+        labelled = {image for image in images if image in labels}
+        labelled.update(image for each in examine(rest, images) if each.has_boxes for image in each.images)
+        if not (names := find_names(search, rest, labels).names) and labelled:
+            names = () if are_numbers(found := open_dataset(folder).names) else found
+        return Contents(set(images), labelled, names)
     raise DarknetError(problems[-1].message)

@@ -1,16 +1,32 @@
-"""The files that describe a dataset, Darknet's .data and Ultralytics' data.yaml: finding what their paths mean."""
+"""Reading a Darknet .data file or an Ultralytics data.yaml, and finding what its paths mean."""
 
-from functools import cache, partial
+from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from darknetpy.data.datasets.files import absolute, images_among, is_file, walk
-from darknetpy.data.datasets.inventory import SPLITS, Inventory, readable_splits
-from darknetpy.data.datasets.paths import Finder, as_moved, as_written, listed_images, not_found, written_path
-from darknetpy.errors import DarknetError, Location, log
-from darknetpy.formats.data_yaml import DataYaml
+from darknetpy.data.datasets.files import Listing, absolute, is_file, is_predicted_dataset
+from darknetpy.data.datasets.names_files import YAML_SUFFIXES, NamesFile
+from darknetpy.data.datasets.paths import as_moved, as_written, listed_images, not_found, written_path
+from darknetpy.data.datasets.photos import images_among
+from darknetpy.data.datasets.splits import SPLITS, Splits
+from darknetpy.errors import DarknetError, Location, combine_errors, log, warn
+from darknetpy.formats.data_yaml import DataYaml, read_data_yaml
 from darknetpy.formats.datafile import DataFile, Entry, read_data_file
+from darknetpy.formats.names import read_names
 
-YAML_SUFFIXES = (".yaml", ".yml")
+
+class Description(NamedTuple):
+    """A .data or YAML file. A YAML file that only names the classes has no splits."""
+
+    path: Path
+    splits: Splits
+    missing: dict[str, DarknetError]  # why a split that it names cannot be read
+    listed: set[Path]  # the images that a list names one by one
+    lists: set[Path]
+    classes: int | None
+    names: NamesFile | None
+    words: NamesFile | None = None  # what to look for in the paths of a classifier's images
 
 
 def locate_in_data_file(path: Path, data: DataFile, key: str) -> Path:
@@ -19,7 +35,7 @@ def locate_in_data_file(path: Path, data: DataFile, key: str) -> Path:
     where, setting, written = Location(path, entry.line), f"{key} = {entry.text!r}", written_path(entry.text)
     moved = list(as_moved(written, [home]))
     places = [*as_written(written, [home]), *moved, Path.cwd() / written]
-    found = [(index, each) for index, each in enumerate(map(Finder().find, places)) if each]
+    found = [(index, each) for index, each in enumerate(map(Listing().find, places)) if each]
     for index, file in found:
         if is_file(file):
             if len(places) - 1 - len(moved) <= index < len(places) - 1:
@@ -33,53 +49,90 @@ def locate_in_data_file(path: Path, data: DataFile, key: str) -> Path:
 def images_in_data_file(path: Path, data: DataFile, split: str) -> list[Path]:
     if split not in data.paths:
         raise DarknetError(f"this file names no such list; add a line `{split} = LIST`", path)
-    return listed_images(locate_in_data_file(path, data, split), absolute(path).parent)
+    return listed_images(Listing(), locate_in_data_file(path, data, split), absolute(path).parent)
 
 
-def data_file_inventory(path: Path) -> Inventory:
+def read_description(listing: Listing, path: Path) -> Description:
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return _read_data_file(listing, path)
+    if not (data := read_data_yaml(path)):
+        raise DarknetError("this YAML lists no classes; give it `names:`, `train:` and `val:`", path)
+    return _read_yaml(listing, path, data)
+
+
+def _read_data_file(listing: Listing, path: Path) -> Description:
     data, home = read_data_file(path), absolute(path).parent
-    locate = partial(locate_in_data_file, path, data)
-    images_of = cache(lambda image_list: listed_images(image_list, home))  # One list often serves two splits.
-    splits, missing = readable_splits(data.paths, lambda split: images_of(locate(split)))
+
+    def names_in(key: str) -> NamesFile | None:
+        if key not in data.paths:
+            return None
+        names = read_names(file := locate_in_data_file(path, data, key))
+        mismatch = f"this file has {len(names)} name(s), but {path} says classes = {data.classes}"
+        if len(names) < (data.classes or 0):
+            raise DarknetError(f"{mismatch}; add the missing names or correct the count", file)
+        if len(names) > (data.classes or len(names)):
+            warn(f"{mismatch}; the first {data.classes} are used", file)
+        return NamesFile(file, names[: data.classes])
+
+    lists: set[Path] = set()
+
+    @cache  # One list often serves two splits.
+    def images_of(file: Path) -> list[Path]:
+        lists.add(absolute(file))
+        return listed_images(listing, file, home)
+
+    splits, missing = _readable_splits(data.paths, lambda split: images_of(locate_in_data_file(path, data, split)))
     if not splits:
         raise DarknetError("this file names no image list; add a line `train = LIST`", path)
-    names, labels = (locate(key) if key in data.paths else None for key in ("names", "labels"))
-    return Inventory(path, splits, names or labels, labels, data.classes, missing, is_described=True)
+    names, words = names_in("names"), names_in("labels")
+    return Description(path, splits, missing, set().union(*splits.values()), lists, data.classes, names or words, words)
 
 
-def yaml_inventory(path: Path, data: DataYaml) -> Inventory:
-    """Find the images of each split. There are no splits if the YAML only names the classes of its folder."""
-
-    def images_of(split: str) -> list[Path]:
-        found = [_locate(path, data, entry) for entry in data.splits[split]]
-        return [image for each in found for image in images_in(each)]
+def _read_yaml(listing: Listing, path: Path, data: DataYaml) -> Description:
+    listed, lists = set[Path](), set[Path]()
 
     def images_in(part: Path) -> list[Path]:
-        return listed_images(part, *_bases(path, data)) if is_file(part) else images_among(list(walk(part)), part)
+        if not is_file(part):
+            return images_among(list(listing.walk(part)), part)
+        lists.add(part)
+        listed.update(images := listed_images(listing, part, *_bases(listing, path, data)))
+        return images
 
-    splits, missing = readable_splits(data.splits, images_of)
-    return Inventory(
-        path,
-        splits,
-        names_file=path if data.names else None,
-        classes=data.classes,
-        missing=missing,
-        listed_names=data.names,
-        keypoints=data.keypoints,
-        is_described=bool(splits),
-    )
+    def images_of(split: str) -> list[Path]:
+        return [image for entry in data.splits[split] for image in images_in(_locate(listing, path, data, entry))]
+
+    # In the file that we write, `val` repeats `train` only because Ultralytics needs one.
+    is_repeated = is_predicted_dataset(path.parent) and len({own[0].text for own in data.splits.values()}) == 1
+    splits, missing = _readable_splits(list(data.splits)[:1] if is_repeated else data.splits, images_of)
+    names = NamesFile(path, data.names, data.keypoints) if data.names else None
+    return Description(path, splits, missing, listed, lists, data.classes, names)
 
 
-def _bases(path: Path, data: DataYaml) -> list[Path]:
+def _readable_splits(
+    named: Collection[str], images_of: Callable[[str], list[Path]]
+) -> tuple[Splits, dict[str, DarknetError]]:
+    """Return the images of each split, and the errors of the unreadable ones, which are raised only on use."""
+    splits, missing = {}, {}
+    for split in (split for split in SPLITS if split in named):
+        try:
+            splits[split] = images_of(split)
+        except DarknetError as error:
+            missing[split] = error
+    if missing and not splits:
+        raise combine_errors(missing.values())
+    return splits, missing
+
+
+def _bases(listing: Listing, path: Path, data: DataYaml) -> list[Path]:
     """Return the folders that paths start from. `path:` is used only if it exists, as it often is another machine's."""
     home = absolute(path).parent
-    stated = data.root and Finder().find(home / written_path(data.root.text))
+    stated = data.root and listing.find(home / written_path(data.root.text))
     return [stated, home] if stated else [home]
 
 
-def _locate(path: Path, data: DataYaml, entry: Entry) -> Path:
+def _locate(listing: Listing, path: Path, data: DataYaml, entry: Entry) -> Path:
     """Find a split's folder or list. The parent and working folders come late, as they may hold another dataset."""
-    finder, bases, written = Finder(), _bases(path, data), written_path(entry.text)
+    bases, written = _bases(listing, path, data), written_path(entry.text)
     root, parent = written_path(data.root.text if data.root else "."), bases[-1].parent
     # Roboflow starts each split with a ../ too many.
     own = [bases[0].joinpath(*written.parts[1:])] if written.parts[:1] == ("..",) and len(bases) == 1 else []
@@ -88,7 +141,7 @@ def _locate(path: Path, data: DataYaml, entry: Entry) -> Path:
     moved = list(as_moved(written, bases))
     inside = [each for each in moved if any(each.is_relative_to(home) for home in bases)]
     for candidate in [*own, *inside, *elsewhere, *moved]:
-        if found := finder.find(candidate):
+        if found := listing.find(candidate):
             if candidate not in own + elsewhere:
                 log.info(f"{Location(path, entry.line)}: there is no {entry.text!r}, so {found} is used")
             return absolute(found)

@@ -1,172 +1,185 @@
-"""Labelling a detection dataset: numbering the classes of its boxes, and checking and clipping the boxes."""
+"""Labelling a detection dataset: choosing each image's labels, and checking and clipping their boxes."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from darknetpy.data.datasets.class_names import Names, declared_names, ids_by_name, model_ids, sorted_names
-from darknetpy.data.datasets.files import fold_name
-from darknetpy.data.datasets.inventory import Inventory
-from darknetpy.data.datasets.label_files import expected_label_paths
-from darknetpy.data.datasets.label_reading import read_all_labels
+from darknetpy.data.datasets.class_names import Names
+from darknetpy.data.datasets.files import folders_of
+from darknetpy.data.datasets.label_classes import UNKNOWN, Numbering
+from darknetpy.data.datasets.label_geometry import (
+    BOX,
+    CROWD,
+    DIFFICULT,
+    LINE,
+    is_for_a_turned_copy,
+    rows_of,
+    scale_to_fractions,
+)
+from darknetpy.data.datasets.layouts.base import LabelSources, Layout, Search
+from darknetpy.data.datasets.parsed_labels import Header, Labels, parse_label_files, report_remarks
 from darknetpy.data.datasets.sample import CocoIds, Sample
-from darknetpy.data.images import image_size
-from darknetpy.data.output_tag import is_our_output
-from darknetpy.diagnostics import Diagnostics, quote
-from darknetpy.errors import DarknetError, Location, warn
-from darknetpy.formats.labels.ground_truth import Labels
+from darknetpy.diagnostics import Diagnostics, collecting, report_each
+from darknetpy.errors import DarknetError
 
-MAX_UNNAMED_CLASSES = 10_000
 # Below this, a box at the edge would have its centre rounded out of the image in float32.
 _MIN_SIDE = 1e-6
 _ROUNDING = 1e-3  # labels written to three decimals overshoot the edge by less
-_ASPECT_TOLERANCE = 1.05  # a resized copy keeps its aspect to within this factor
+_BOX_TOLERANCE = 0.02  # as a fraction of the image; converters round, and may start a box a pixel apart
 
-LabelsByImage = dict[Path, Labels]
-Ids = dict[int | str, int]  # from a label's class to the model's
-
-
-def label_boxes(inventory: Inventory, model_names: Names | None) -> tuple[Names, dict[Path, Sample]]:
-    diagnostics = Diagnostics()
-    declared = declared_names(inventory, inventory.names_file) if inventory.names_file else None
-    labels = read_all_labels(inventory, declared, diagnostics)
-    images = _without_our_output(inventory.images, labels, diagnostics)
-    _check_stated_sizes(labels, diagnostics)
-    names, ids = _classes(inventory, labels, declared, model_names, diagnostics)
-    coco_ids = _coco_ids(inventory, ids)
-    samples = {
-        image: _sample(image, labels.pop(image), ids, coco_ids.get(image), diagnostics)
-        if image in labels
-        else Sample(image)
-        for image in images
-    }
-    diagnostics.report()
-    if not names:
-        raise DarknetError("no label file holds an object, and there is no .names file; add labels", inventory.source)
-    return names, samples
+Pairs = Sequence[tuple[Path, Labels]]  # images with their labels
 
 
-def _coco_ids(inventory: Inventory, ids: Ids) -> dict[Path, CocoIds]:
-    own = {entry.labels.file: entry.categories for entry in inventory.entries.values()}
-    by_file = {file: {ids[name]: i for i, name in names.items() if name in ids} for file, names in own.items()}
-    return {
-        image: CocoIds(entry.image_id, by_file[entry.labels.file], entry.labels.size)
-        for image, entry in inventory.entries.items()
-        if entry.image_id is not None
-    }
+def label_boxes(
+    search: Search, layout: Layout, sources: LabelSources, images: Sequence[Path], model_names: Names | None
+) -> tuple[Names, dict[Path, Sample]]:
+    """Return the class names of the whole dataset, and a sample for each of `images` that has usable labels."""
+    diagnostics = search.diagnostics
+    chosen, seconds, are_numbers_named = _choose_labels(layout, sources, diagnostics)
+    numbering = Numbering(layout, list(chosen.values()), model_names, diagnostics)
+    pairs = [(image, chosen[image]) for image in images if image in chosen]
+    for image, labels in pairs:
+        if labels.size and is_for_a_turned_copy(labels, search.facts[image]):
+            message = "the labels are for this image turned on its side, so it is left out; label it again"
+            diagnostics.warn(message, image, str(labels.file))
+            del chosen[image]
+    pairs = [pair for pair in pairs if pair[0] in chosen]
+    samples = {sample.image: sample for sample in _samples(search, pairs, numbering, diagnostics)}
+    _add_coco_ids(samples, sources, numbering)
+    seconds = [pair for pair in seconds if pair[0] in samples]
+    with collecting():  # A file that is only compared is not reported on.
+        others = _samples(search, seconds, numbering, Diagnostics(), compares_classes=are_numbers_named)
+    for (image, labels), other in zip(seconds, others, strict=True):
+        if not _agree(samples[image], other, are_numbers_named):
+            _report_disagreement(chosen[image].file, labels.file, layout, diagnostics)
+    if not numbering.names:
+        diagnostics.report()
+        raise DarknetError("no label file holds an object, and there is no .names file; add labels", layout.source)
+    return numbering.names, samples
 
 
-def _without_our_output(images: list[Path], labels: LabelsByImage, diagnostics: Diagnostics) -> list[Path]:
-    """Drop unlabelled images that we drew boxes on. As background, they would teach the net to miss those objects."""
-    drawn = set()
-    for image in (image for image in images if image not in labels):
-        if is_our_output(image):
-            diagnostics.warn("this image was drawn by darknetpy and has no label file, so it is left out", image)
-            drawn.add(image)
-        else:
-            diagnostics.warn(
-                "an image without a label file is taken as background", image, f"tried {expected_label_paths(image)}"
-            )
-    return [image for image in images if image not in drawn]
-
-
-def _check_stated_sizes(labels: LabelsByImage, diagnostics: Diagnostics) -> None:
-    """Warn if a stated size has another aspect ratio than the image, as when a tool ignored the EXIF orientation."""
-    message = (
-        "the labels state a size of another shape than the upright image's; see that the boxes lie on their objects"
+def _choose_labels(
+    layout: Layout, sources: LabelSources, diagnostics: Diagnostics
+) -> tuple[dict[Path, Labels], Pairs, bool]:
+    """Return each image's labels, the further ones that some have, and whether anything names Darknet's class ids."""
+    files = list(dict.fromkeys(file for own in sources.files.values() for file in own))
+    folders = folders_of(files)
+    poses = {folder for folder in set(folders) if (names := layout.names.of(folder)) and names.keypoints}
+    parsed = parse_label_files(
+        [file for file, folder in zip(files, folders, strict=True) if folder not in poses], False
     )
-    for image, (file, boxes, size) in labels.items():
-        if not (boxes and size):
-            continue
-        with suppress(DarknetError):  # decoding reports it
-            width, height = image_size(image)
-            ours, theirs = width * size[1], height * size[0]
-            if max(ours, theirs) > _ASPECT_TOLERANCE * min(ours, theirs):
-                found = f"{size[0]:g}x{size[1]:g}, but {image.name} is {width}x{height}"
-                diagnostics.warn(message, Location(file, boxes[0].line), found)
-
-
-def _classes(
-    inventory: Inventory,
-    labels: LabelsByImage,
-    declared: Names | None,
-    model_names: Names | None,
-    diagnostics: Diagnostics,
-) -> tuple[Names, Ids]:
-    """Return the class names, and the model's id for each class number or class name that the labels use."""
-    files = {box.category: file for file, boxes, _ in labels.values() for box in boxes}
-    numbers = {category for category in files if isinstance(category, int)}
-    named = sorted_names({category for category in files if isinstance(category, str)})
-    if declared:
-        own = declared
-    elif not named:
-        own = model_names or _numbers_as_names(inventory, numbers)
-    elif not numbers:
-        own = named
-        _warn_of_similar_names(named, inventory.source, diagnostics)
-    elif not (own := model_names or ()):
-        remedy = "add a classes.txt that lists the names in the order of the numbers"
-        message = f"this file numbers its classes and {files[named[0]]} names them; {remedy}"
-        raise DarknetError(message, files[min(numbers)])
-    ids = model_ids(own, model_names, inventory.source, numbered=bool(declared))
-    known: Ids = {number: model_id for number, model_id in enumerate(ids)}
-    known |= {name: ids[i] for name, i in zip(own + named, ids_by_name(own + named, own), strict=True) if i is not None}
-    where = inventory.names_file or "the names"
-    remedy = f"correct the label or add the class to {where}"
-    if 0 not in numbers:
-        remedy = "no label uses 0, so the ids may start at 1: subtract 1 from each"
-    for file, boxes, _ in labels.values():
-        for box in (box for box in boxes if box.category not in known):
-            if isinstance(box.category, int):
-                message = f"the id is outside the allowed range 0..{len(ids) - 1}; {remedy}"
-                diagnostics.reject(message, Location(file, box.line), f"class {box.category}")
+    parsed |= parse_label_files([file for file, folder in zip(files, folders, strict=True) if folder in poses], True)
+    found = {image: [(file, parsed[file]) for file in own] for image, own in sources.files.items()}
+    for image, entry in sources.tables.entries.items():
+        found.setdefault(image, []).append((entry.file, entry))
+    # Text labels have only class numbers, so formats with class names are preferred if nothing names the numbers.
+    has_names = any(each.classes for each in layout.descriptions) or any(
+        each.path not in sources.tables.headers for each in layout.names
+    )
+    is_text_first = has_names or any(all(_is_text(file) for file, _ in own) for own in found.values())
+    chosen, seconds, errors, owners = {}, [], [], dict[Path, Path]()
+    for image, own in found.items():
+        (file, labels), *others = sorted(own, key=lambda pair: _is_text(pair[0]) != is_text_first) if own[1:] else own
+        if isinstance(labels, DarknetError):
+            errors.append(labels)
+            labels = Labels(file, Header(), b"")  # `check` goes on
+        chosen[image] = labels
+        if file in parsed:
+            report_remarks(file, labels.header, diagnostics)
+            if (owner := owners.setdefault(file, image)) is not image:
+                diagnostics.warn("two images share this label file; rename one", file, f"{owner.name}, {image.name}")
+        for other_file, other in others:
+            if isinstance(other, DarknetError):
+                message = "this file cannot be read as labels, so the image's other one is used"
+                diagnostics.warn(message, other_file, str(file))
             else:
-                message = f"this class is not in {where}; add it there or correct the label"
-                diagnostics.reject(message, Location(file, box.line), quote(box.category))
-    return model_names or own, known
+                seconds.append((image, other))
+    report_each(f"{len(errors)} label file(s) cannot be read", errors, fatal=True)
+    return chosen, seconds, is_text_first and bool(layout.names)
 
 
-def _numbers_as_names(inventory: Inventory, used: set[int]) -> Names:
-    count = inventory.classes or min(max(used, default=-1) + 1, MAX_UNNAMED_CLASSES)
-    if count:
-        doubt = "" if 0 in used or inventory.classes else "; no label uses 0, so check that the ids do not start at 1"
-        warn(f"there is no .names file, so the classes are named 0 to {count - 1}{doubt}", inventory.source)
-    return tuple(str(index) for index in range(count))
+def _is_text(file: Path) -> bool:
+    return file.name[-4:].lower() == ".txt"
 
 
-def _warn_of_similar_names(names: Names, source: Path, diagnostics: Diagnostics) -> None:
-    spellings: dict[str, str] = {}
-    for name in names:
-        if (first := spellings.setdefault(fold_name(name), name)) != name:
-            message = "these are taken as two classes; to merge them, list each class once in a .names file"
-            diagnostics.warn(message, source, f"{quote(first)} and {quote(name)}")
+@np.errstate(all="ignore")  # A box whose numbers overflow is dropped.
+def _samples(
+    search: Search, pairs: Pairs, numbering: Numbering, diagnostics: Diagnostics, compares_classes: bool = True
+) -> list[Sample]:
+    labels, facts = [each for _, each in pairs], [search.facts[image] for image, _ in pairs]
+    rows, owner = rows_of(labels)
+    scale_to_fractions(rows, owner, labels, facts, diagnostics)
+    classes = numbering.classes(rows, owner, labels) if compares_classes else np.zeros(len(rows), np.intp)
+    centres, sides = np.hsplit(rows[:, BOX], 2)
+    low, high = np.maximum(centres - sides / 2, 0), np.minimum(centres + sides / 2, 1)
+    boxes = np.column_stack([classes, (low + high) / 2, high - low])
+    is_known = classes != UNKNOWN
+    has_area = (high - low >= _MIN_SIDE).all(axis=1) & is_known
+    for index in np.flatnonzero(~is_known):
+        numbering.reject(rows[index], labels[owner[index]])
+    is_readable = np.array([not each.error for each in facts], bool)[owner]
+    for message, is_concerned in (
+        ("a box with no width or height inside the image is dropped", is_known & ~has_area),
+        (
+            "a box that reaches outside the image is clipped to it",
+            has_area & (sides - (high - low) > _ROUNDING).any(axis=1),
+        ),
+        ("this box repeats an earlier one, and counts twice; remove it", has_area & _is_repeat(owner, boxes)),
+    ):
+        for index in np.flatnonzero(is_concerned & is_readable):
+            diagnostics.warn(message, labels[owner[index]].where(rows[index, LINE]))
+    is_crowd, boxes = has_area & (rows[:, CROWD] > 0), boxes.astype(np.float32)
+    is_plain = has_area & ~is_crowd
+    plain, difficult = boxes[is_plain], rows[is_plain, DIFFICULT] > 0
+    ends = np.searchsorted(owner[is_plain], np.arange(len(pairs) + 1)).tolist()
+    samples = [
+        Sample(image, plain[start:end], difficult[start:end], facts=its)
+        for (image, _), its, start, end in zip(pairs, facts, ends, ends[1:], strict=False)
+    ]
+    for index in np.flatnonzero(is_crowd):
+        samples[owner[index]].crowds = np.vstack([samples[owner[index]].crowds, boxes[index]])
+    for index in np.flatnonzero(is_known & ~has_area):
+        samples[owner[index]].dropped += (int(classes[index]),)
+    return samples
 
 
-def _sample(image: Path, labels: Labels, ids: Ids, coco: CocoIds | None, diagnostics: Diagnostics) -> Sample:
-    rows, difficult, crowds, dropped, seen = [], [], [], [], set()
-    for box in (box for box in labels.boxes if box.category in ids):
-        where = Location(labels.file, box.line)
-        (x, w), (y, h) = _clip(box.x, box.w), _clip(box.y, box.h)
-        if not (w >= _MIN_SIDE and h >= _MIN_SIDE):
-            diagnostics.warn("a box with no width or height inside the image is dropped", where)
-            dropped.append(ids[box.category])
-            continue
-        if max(box.w - w, box.h - h) > _ROUNDING:
-            diagnostics.warn("a box that reaches outside the image is clipped to it", where)
-        if (row := (ids[box.category], x, y, w, h)) in seen:
-            diagnostics.warn("this box repeats an earlier one, and counts twice; remove it", where)
-        seen.add(row)
-        if box.crowd:
-            crowds.append(row)
-        else:
-            rows.append(row)
-            difficult.append(box.difficult)
-    regions = {"crowds": np.array(crowds, np.float32)} if crowds else {}
-    boxes = np.array(rows, np.float32) if rows else np.zeros((0, 5), np.float32)
-    return Sample(image, boxes, np.array(difficult, bool), None, None, dropped=tuple(dropped), coco=coco, **regions)
+def _is_repeat(owner: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    order, is_repeat = np.lexsort((*boxes.T, owner)), np.zeros(len(owner), bool)
+    is_repeat[order[1:]] = (owner[order[1:]] == owner[order[:-1]]) & (boxes[order[1:]] == boxes[order[:-1]]).all(axis=1)
+    return is_repeat
 
 
-def _clip(centre: float, size: float) -> tuple[float, float]:
-    low, high = max(centre - size / 2, 0), min(centre + size / 2, 1)
-    return (low + high) / 2, high - low
+def _add_coco_ids(samples: dict[Path, Sample], sources: LabelSources, numbering: Numbering) -> None:
+    categories = {}
+    for file, header in sources.tables.headers.items():
+        ids = numbering.ids_of([name for _, name in header.categories])
+        categories[file] = {i: own for i, (own, _) in zip(ids, header.categories, strict=True) if i != UNKNOWN}
+    for image, entry in sources.tables.entries.items():
+        if entry.id is not None and image in samples:
+            samples[image].coco = CocoIds(entry.id, categories[entry.file], entry.size)
+
+
+def _agree(first: Sample, second: Sample, by_class: bool) -> bool:
+    """Tell whether each has the other's boxes, except for crowds and difficult ones, which converters drop."""
+
+    def corners(boxes: np.ndarray) -> np.ndarray:
+        return np.hstack([boxes[:, :1] * by_class, boxes[:, 1:3] - boxes[:, 3:] / 2, boxes[:, 1:3] + boxes[:, 3:] / 2])
+
+    def covers(sample: Sample, other: Sample) -> bool:
+        needed, found = corners(sample.boxes[~sample.difficult]), corners(np.vstack([other.boxes, other.crowds]))
+        return all((np.abs(found - row).max(axis=1) <= _BOX_TOLERANCE).any() for row in needed)
+
+    is_same = first.boxes.shape == second.boxes.shape and (abs(first.boxes - second.boxes) < _BOX_TOLERANCE / 2).all()
+    return bool(is_same) or (covers(first, second) and covers(second, first))
+
+
+def _report_disagreement(used: Path, other: Path, layout: Layout, diagnostics: Diagnostics) -> None:
+    """Only the user knows which file is right, and a .data or YAML file says so."""
+    if any(each.splits for each in layout.descriptions) or (_is_text(used) and _is_text(other)):
+        diagnostics.warn("these two files give one image different boxes, and the first is used", used, str(other))
+    else:
+        message = (
+            "these two files give one image different boxes; remove the wrong one, or give a .data file to use the .txt"
+        )
+        diagnostics.reject(message, used, str(other))

@@ -3,17 +3,16 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from darknetpy.data.datasets.copies import Groups, Keys, related_groups, same_images
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.duplicates import MAX_COMPARED, copy_groups, make_thumbnails
 from darknetpy.data.datasets.files import absolute
-from darknetpy.data.datasets.inventory import SPLITS, split_name
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.datasets.split_files import named_split
 from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
+from darknetpy.data.datasets.splits import SPLITS, named_split, split_name
 from darknetpy.errors import log, warn
 from darknetpy.formats.run_files import RECORD_FILE, SPLITS_FILE
 from darknetpy.formats.run_record import read_record
@@ -28,26 +27,27 @@ def with_validation_split(dataset: Dataset, earlier: SplitRecord | None = None) 
     `earlier` is the record of the run whose weights training starts from. The images that it held out are chosen
     first, and those that it trained on are chosen only if no others can be.
     """
-    if dataset.names_validation_split or not dataset.splits.get("train"):
+    if "valid" in dataset.splits or not dataset.splits.get("train"):
         return dataset
     samples = list(dict.fromkeys(dataset.splits["train"]))
     trained, preferred = (earlier.among(samples, split) if earlier else set() for split in ("train", "valid"))
-    thumbnails = make_thumbnails(samples) if len(samples) <= MAX_COMPARED and not dataset.is_idx else {}
-    groups = copy_groups(samples, thumbnails)
-    held = _hold_out(groups, trained, preferred) or _hold_out(groups)
+    scenes, photos = related_groups(samples)
+    held = _hold_out(scenes, photos, trained, preferred) or _hold_out(scenes, photos)
     if held:
         log.info(f"{dataset.source}: with no validation split, {len(held)} of {len(samples)} images are held out")
     else:
         warn("there are too few images to hold any out, so validation uses the training ones", dataset.source)
-    return _validating_on(replace(dataset, thumbnails=thumbnails), held)
+    if mixed := [sample for group in scenes if not held.issuperset(group) for sample in group if sample in held]:
+        cause = f"{len(mixed)} held-out images look just like training images, so new ones will score lower"
+        warn(f"{cause}; add photos of other scenes, in a val/ folder", mixed[0].image)
+    return _validating_on(dataset, held)
 
 
-def without_leaks(dataset: Dataset) -> Dataset:
+def without_leaks(dataset: Dataset, keys: Keys) -> Dataset:
     """Keep each image in one split only: test if it is there, or else validation, or else training.
 
     If a test or validation split repeats over half of the training images, those count as training images instead.
     """
-    keys = dataset.identities
     train, splits = {keys[sample] for sample in dataset.split("train")}, dict(dataset.splits)
     taken: set[Hashable] = set()
     for name in filter(splits.get, ("test", "valid")):
@@ -63,19 +63,20 @@ def without_leaks(dataset: Dataset) -> Dataset:
 
 def as_recorded(dataset: Dataset, record: SplitRecord) -> Dataset:
     """Split the dataset as the run with this record did. Images added since then stay in their own split."""
-    dataset = without_leaks(dataset)
-    if dataset.names_validation_split:
+    dataset = without_leaks(dataset, same_images(dataset.splits))
+    if "valid" in dataset.splits:
         return dataset
     return _validating_on(dataset, record.among(dataset.split("train"), "valid"))
 
 
 def as_version_1(dataset: Dataset) -> Dataset:
     """Split the dataset by the rules of version 1 run folders, which hold no record of their splits."""
-    if dataset.names_validation_split or not dataset.splits.get("train"):
+    if "valid" in dataset.splits or not dataset.splits.get("train"):
         return dataset
     if dataset.is_idx and "test" in dataset.splits:
         return replace(dataset, splits={**dataset.splits, "valid": dataset.splits["test"]})
-    return _validating_on(dataset, _hold_out([[sample] for sample in dict.fromkeys(dataset.splits["train"])]))
+    singles = [[sample] for sample in dict.fromkeys(dataset.splits["train"])]
+    return _validating_on(dataset, _hold_out(singles, singles, spares_classes=False))
 
 
 def find_split_record(run: Path | None, dataset: Dataset) -> SplitRecord | None:
@@ -87,7 +88,7 @@ def find_split_record(run: Path | None, dataset: Dataset) -> SplitRecord | None:
     record = read_record(run / RECORD_FILE, "put a copy back, or move the weights to another folder")
     if record.version > 1:
         return SplitRecord.read(run / SPLITS_FILE)
-    if dataset.names_validation_split or not dataset.splits.get("train"):
+    if "valid" in dataset.splits or not dataset.splits.get("train"):
         return None
     # A version 1 run's splits can be worked out again, provided that this is the dataset that it trained on.
     as_trained = as_version_1(dataset)
@@ -104,9 +105,12 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
     name = (split_name(split) or split) if split else _default_split(dataset, record)
     if name not in SPLITS:
         return name.lower(), list(dict.fromkeys(dataset.split(name)))
-    is_unsplit = set(dataset.splits) == {"train"} and not dataset.missing
-    if name != "train" and is_unsplit and named_split(absolute(dataset.source).parts[-2:]) == "test":
-        return "test", _unseen(dataset, "valid", record)  # the folder itself is a test split
+    is_unsplit = set(dataset.splits) == {"train"}
+    if name in dataset.missing and split:
+        dataset.split(name)  # raises the reason
+    own = named_split(absolute(dataset.source).parts[-2:])
+    if is_unsplit and own in ("valid", "test") and name in ("valid", own):  # The folder itself is such a split.
+        return own, _unseen(dataset, "valid", record)
     samples = _unseen(dataset, name, record)
     if name == "test" and record and (chosen := record.among(samples, "valid")):
         warn(f"{len(chosen)} of these images also chose the best weights, so new ones may score lower", dataset.source)
@@ -115,11 +119,12 @@ def scored_samples(dataset: Dataset, split: str | None, record: SplitRecord | No
 
 
 def _unseen(dataset: Dataset, name: str, record: SplitRecord | None) -> list[Sample]:
-    train_includes_valid = name != "test" and not dataset.names_validation_split and "train" in dataset.splits
+    train_includes_valid = name != "test" and "valid" not in dataset.splits and "train" in dataset.splits
     samples = list(dict.fromkeys(dataset.split("train" if train_includes_valid else name)))
     trained = record.among(samples, "train") if record else set()
     if name == "train":
         return [sample for sample in samples if sample in trained or not (trained and train_includes_valid)]
+    training = dataset.unopened or {sample.image for sample in dataset.splits.get("train", ())}
     if 0 < len(trained) < len(samples):
         log.info(f"{dataset.source}: {len(trained)} images were trained on, so only --split all scores them")
         return [sample for sample in samples if sample not in trained]
@@ -130,7 +135,7 @@ def _unseen(dataset: Dataset, name: str, record: SplitRecord | None) -> list[Sam
             f"{dataset.source}: there is no validation split and no record of what the model was trained on, "
             "so every image is scored, training images included if there are any"
         )
-    elif not record and (shared := set(samples).intersection(dataset.splits.get("train", ()))):
+    elif not record and (shared := {sample.image for sample in samples} & training):
         warn(
             f"{len(shared)} of the {len(samples)} scored images are also in the training split, "
             "so the scores are too high if the model was trained on that",
@@ -150,38 +155,47 @@ def _default_split(dataset: Dataset, record: SplitRecord | None) -> str:
 
 
 def _hold_out(
-    groups: Sequence[list[Sample]], trained: Collection[Sample] = (), preferred: Collection[Sample] = ()
+    scenes: Groups,
+    photos: Groups,
+    trained: Collection[Sample] = (),
+    preferred: Collection[Sample] = (),
+    spares_classes: bool = True,
 ) -> set[Sample]:
-    """Choose each class's share of validation images, and never over half a class.
+    """Choose a share of each class, or of a detector's images, and never over half the images of a class.
 
-    A group holds the copies of one photo, and is kept together where possible. Groups in `preferred` are chosen first,
-    and groups with an image in `trained` are never chosen.
+    The images of a scene, or else at least those of a photo, stay together where possible. Groups in `preferred` are
+    chosen first, and groups with an image in `trained` are never chosen.
     """
-    sizes = Counter(sample.label for group in groups for sample in group)
-    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / sizes.total())
-    half = {label: size // 2 for label, size in sizes.items()}
-    wanted = {label: min(max(round(share * size), 1), half[label]) for label, size in sizes.items()}
+    # A sample counts towards its label, which for a detector is None, and towards the classes of its boxes.
+    kinds = {s: {s.label, *s.boxes[:, 0].tolist() * spares_classes} for group in photos for s in group}
+    sizes, labels = Counter(kind for own in kinds.values() for kind in own), {sample.label for sample in kinds}
+    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / len(kinds))
+    half = {kind: size // 2 for kind, size in sizes.items()}
+    wanted = half | {label: min(max(round(share * sizes[label]), 1), half[label]) for label in labels}
     held, taken = set[Sample](), Counter[int | None]()
 
     def take(candidates: Iterable[list[Sample]], limits: dict[int | None, int]) -> None:
         for group in candidates:
-            labels = [sample.label for sample in group]
-            if group[0] not in held and all(taken[each] + labels.count(each) <= limits[each] for each in set(labels)):
-                held.update(group)
-                taken.update(labels)
+            if group[0] not in held and taken[group[0].label] < limits[group[0].label]:
+                counts = Counter(kind for sample in group for kind in kinds[sample])
+                if all(taken[kind] + count <= limits[kind] for kind, count in counts.items()):
+                    held.update(group)
+                    taken.update(counts)
 
     def is_short(label: int | None) -> bool:
         return taken[label] < 0.75 * wanted[label]
 
-    ordered = sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group)))
-    eligible = [group for group in ordered if not any(sample in trained for sample in group)]
-    take(eligible, wanted)
-    # If a class is still short, hold out its smallest groups even beyond its share, and then single images.
-    if any(map(is_short, sizes)):
-        take((group for group in sorted(eligible, key=len) if any(is_short(sample.label) for sample in group)), half)
-        short = set(filter(is_short, sizes))
-        singles = [[sample] for group in eligible for sample in group if sample.label in short]
-        take(sorted(singles, key=_shuffled_position), wanted)
+    short = labels
+    for groups in (scenes, *[photos] * (photos is not scenes)):
+        ordered = sorted(groups, key=lambda group: (group[0] not in preferred, _shuffled_position(group)))
+        eligible = [group for group in ordered if not any(sample in trained for sample in group)]
+        take((group for group in eligible if group[0].label in short), wanted)
+        # If a class is still short, hold out its smallest groups even beyond its share.
+        if any(map(is_short, labels)):
+            take((group for group in sorted(eligible, key=len) if any(is_short(each.label) for each in group)), half)
+        short = set(filter(is_short, labels))
+    singles = [[sample] for group in eligible for sample in group if sample.label in short]
+    take(sorted(singles, key=_shuffled_position), wanted)
     return held
 
 

@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from darknetpy.data.datasets.class_names import is_names_file
-from darknetpy.data.datasets.files import IMAGE_FOLDERS, LABEL_SUFFIXES, composed, fold_name, is_file, read_start
-from darknetpy.data.datasets.paths import Finder, ImageIndex, written_path
-from darknetpy.data.datasets.split_files import named_split
-from darknetpy.data.images import is_image_name
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, Listing, composed, fold_name, folders_of, read_start
+from darknetpy.data.datasets.names_files import is_names_file
+from darknetpy.data.datasets.paths import ImageIndex, written_path
+from darknetpy.data.datasets.splits import named_split
 from darknetpy.diagnostics import Diagnostics
 
+LABEL_SUFFIXES = (".txt", ".xml", ".json")
 LABEL_FOLDER = re.compile(r"label|annot|\b(anns?|xmls?|txts?|jsons?|gt|yolo|voc|bbox(es)?)\b", re.I)
 _LABEL_START = {
     ".txt": re.compile(r"\A\s*\Z|(?:[ \t,]+[-+.\d][-+.\de]*){4}"),
@@ -23,40 +23,38 @@ _LABEL_START = {
 LabelFiles = dict[Path, list[Path]]
 
 
-def usual_label_files(images: list[Path]) -> LabelFiles:
+def usual_label_files(listing: Listing, images: Sequence[Path]) -> LabelFiles:
     """Find label files beside each image, in a Label/ there, and in labels/ or Annotations/ in place of images/."""
-    finder = Finder()
 
     @cache
     def by_stem(image_folder: Path) -> dict[str, list[Path]]:
         found = defaultdict(list)
-        for folder in dict.fromkeys(filter(None, map(finder.find, _label_folders(image_folder)))):
-            for file in finder.files(folder):
-                if file.suffix.lower() in LABEL_SUFFIXES:
-                    found[composed(file.stem)].append(file)
+        for folder in label_folders(listing, image_folder):
+            for name, file in listing[folder].files.items():
+                if name.lower().endswith(LABEL_SUFFIXES):
+                    found[composed(name.rpartition(".")[0])].append(file)
         return found
 
     paired = {}
-    for image in images:
-        near = by_stem(image.parent)
-        files = near.get(composed(image.stem), []) + near.get(composed(image.name), [])
+    for image, folder in zip(images, folders_of(images), strict=True):
+        near, name = by_stem(folder), composed(image.name)
+        files = near.get(name.rpartition(".")[0], []) + near.get(name, [])
         # Cameras and downloaders leave JSON of their own beside images.
-        if files := [
-            file for file in files if (looks_like_labels if file.suffix.lower() == ".json" else is_file)(file)
-        ]:
+        if files := [file for file in files if not file.name.lower().endswith(".json") or looks_like_labels(file)]:
             paired[image] = files
     return paired
 
 
-def pair_labels(images: list[Path], files: list[Path], diagnostics: Diagnostics) -> tuple[LabelFiles, list[Path]]:
-    """Return each image's label files, and those of the dataset's `files` that belong to no image."""
-    all_images = list(dict.fromkeys([*images, *(file for file in files if is_image_name(file.name))]))
-    paired, finder = usual_label_files(all_images), Finder()
-    owned = {file for each in paired.values() for file in each}
-    near = [file for folder in sorted({file.parent for file in owned}) for file in finder.files(folder)]
-    unpaired = [file for file in dict.fromkeys(files + near) if file not in owned and not is_image_name(file.name)]
-    index, image_folders, rest = ImageIndex(images), {image.parent for image in all_images}, []
-    for file in unpaired:
+def label_folders(listing: Listing, image_folder: Path) -> list[Path]:
+    return list(dict.fromkeys(filter(None, map(listing.find, _usual_places(image_folder)))))
+
+
+def label_files_elsewhere(
+    files: Sequence[Path], index: ImageIndex, image_folders: set[Path], diagnostics: Diagnostics
+) -> LabelFiles:
+    """Pair those of `files` that are named after an image of another folder, or under another spelling."""
+    paired = defaultdict(list)
+    for file in files:
         is_label = file.suffix.lower() in LABEL_SUFFIXES and not is_names_file(file)
         namesakes = index.matches(written_path(file.stem)) if is_label else []
         if file.parent in image_folders:
@@ -65,25 +63,23 @@ def pair_labels(images: list[Path], files: list[Path], diagnostics: Diagnostics)
         if len({image.parent for image in owners}) > 1:
             message = "this label file fits several images; put it beside the right one"
             diagnostics.reject(message, file, f"{owners[0]} and {owners[1]}")
-        elif not owners:
-            rest.append(file)
         for image in owners:
-            paired.setdefault(image, []).append(file)
-    return {image: paired[image] for image in images if image in paired}, rest
+            paired[image].append(file)
+    return paired
 
 
 def looks_like_labels(file: Path) -> bool:
     """Tell from its start whether a file holds the labels of one image."""
     start = _LABEL_START.get(file.suffix.lower())
-    return bool(start and is_file(file) and start.search(read_start(file, 2048).replace("\0", "")))
+    return bool(start and start.search(read_start(file, 2048).replace("\0", "")))
 
 
 def expected_label_paths(image: Path) -> str:
-    beside, *others = _label_folders(image.parent)
+    beside, *others = _usual_places(image.parent)
     return " and ".join(str(folder / f"{image.stem}.txt") for folder in [beside, *others[: len(others) > 1]])
 
 
-def _label_folders(folder: Path) -> Iterator[Path]:
+def _usual_places(folder: Path) -> Iterator[Path]:
     yield folder
     if at := max((index for index, name in enumerate(folder.parts) if name.lower() in IMAGE_FOLDERS), default=0):
         for name in ("labels", "Annotations", "annotations"):
@@ -102,5 +98,10 @@ def _closest(file: Path, namesakes: list[Path]) -> list[Path]:
             name for name in extra if not (LABEL_FOLDER.search(name.replace("_", " ")) or named_split([name]))
         ]
         if (len(extra) == 1 or not unexplained) and not (split and its_split and split != its_split):
-            ranks[image] = len(ours & theirs), split == its_split, bool((theirs - ours) & set(IMAGE_FOLDERS))
+            ranks[image] = (
+                len(ours & theirs),
+                split == its_split,
+                bool((theirs - ours) & set(IMAGE_FOLDERS)),
+                theirs <= ours,
+            )
     return [image for image, rank in ranks.items() if rank == max(ranks.values())]

@@ -3,52 +3,19 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
-from darknetpy.data.datasets.files import IMAGE_FOLDERS, absolute, fold_name, is_file
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, MAX_PATH_PARTS, Listing, absolute, file_key, fold_name
 from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics
 from darknetpy.errors import DarknetError, Location, log
 from darknetpy.formats.datafile import Entry, read_list
-from darknetpy.formats.read_log import note_lookup, noting_failure
 
-MAX_PATH_PARTS = 64
 MAX_PATH_SHOWN = 200
-
-
-class Finder:
-    """Finds paths in any letter case, as Windows does. It caches listings, so each dataset needs a new one."""
-
-    def __init__(self) -> None:
-        self._listings: dict[Path, dict[str, list[str]]] = {}
-
-    def listing(self, folder: Path) -> dict[str, list[str]]:
-        """Return the names in a folder, grouped by `fold_name`."""
-        if folder not in self._listings:
-            names = self._listings.setdefault(folder, {})
-            with suppress(OSError, ValueError), noting_failure():
-                for name in sorted(os.listdir(folder)):  # noqa: PTH208
-                    names.setdefault(fold_name(name), []).append(name)
-        return self._listings[folder]
-
-    def files(self, folder: Path) -> list[Path]:
-        return [folder / name for names in self.listing(folder).values() for name in names if name[0] != "."]
-
-    def find(self, path: Path) -> Path | None:
-        found = self._find(path)
-        note_lookup(found or path, found is not None)
-        return found
-
-    def _find(self, path: Path) -> Path | None:
-        if os.path.exists(path):  # noqa: PTH110
-            plain = absolute(path) if ".." in path.parts else path
-            return plain if plain is path or os.path.realpath(plain) == os.path.realpath(path) else path
-        if len(path.parts) > MAX_PATH_PARTS or path.parent == path or not (folder := self._find(path.parent)):
-            return None
-        names = self.listing(folder).get(fold_name(path.name), [])
-        return folder / names[0] if len(names) == 1 else None
+_UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}(-|__)")  # Label Studio puts this before the name of each image.
 
 
 def written_path(text: str) -> PurePosixPath:
@@ -79,17 +46,27 @@ def as_moved(path: PurePosixPath, bases: Sequence[Path], *, is_folder_of_file: b
 
 
 class ImageIndex:
-    """Looks images up by file name, with or without the suffix."""
+    """Looks images up by file name, with or without the suffix. The `doubtful` ones lose a tie."""
 
-    def __init__(self, images: Sequence[Path]) -> None:
-        self._images = defaultdict(list)
-        for image in images:
-            self._images[fold_name(image.name)].append(image)
-            self._images[fold_name(image.stem)].append(image)
+    def __init__(self, images: Sequence[Path], doubtful: Container[Path] = ()) -> None:
+        self._listed, self._doubtful = images, doubtful
+
+    @cached_property
+    def _images(self) -> dict[str, list[Path]]:
+        by_name = defaultdict(list)
+        for image in self._listed:
+            by_name[name := file_key(image.name)].append(image)
+            by_name[name.rpartition(".")[0]].append(image)
+        return by_name
+
+    def named(self, name: str) -> list[Path]:
+        return self._images.get(file_key(name), [])
 
     def matches(self, path: PurePosixPath) -> list[Path]:
         """Return the images of this name that share the most folders with the end of the path."""
-        found = self._images.get(fold_name(path.name), [])
+        if not (found := self.named(path.name)):
+            path = written_path(unquote(f"{path.parent}/{_UPLOAD_PREFIX.sub('', path.name)}"))
+            found = self.named(path.name)
         if len(found) > 1:
             found = [image for image in found if path.name in (image.name, image.stem)] or found
         for count, name in enumerate(reversed(path.parts[:-1]), 2):
@@ -99,7 +76,7 @@ class ImageIndex:
             if not closer:
                 break
             found = closer
-        return found
+        return [image for image in found if image not in self._doubtful] or found
 
 
 def not_found(file: Path) -> str:
@@ -111,30 +88,32 @@ def has_columns(line: str) -> bool:
     return not is_image_name(line) and any(map(is_image_name, re.split(r"[\s,;]+", line)[:-1]))
 
 
-def listed_images(path: Path, *bases: Path) -> list[Path]:
+def listed_images(listing: Listing, path: Path, *bases: Path) -> list[Path]:
     """Return the images that a list names. Its paths may start from its own folder or from one of `bases`."""
     entries = read_list(path)
-    return existing_images(path, entries, locate_entries(path, entries, bases))
+    return existing_images(path, entries, locate_entries(listing, path, entries, bases))
 
 
-def locate_entries(path: Path, entries: list[Entry], bases: Sequence[Path] = ()) -> list[Path | None]:
+def locate_entries(listing: Listing, path: Path, entries: list[Entry], bases: Sequence[Path] = ()) -> list[Path | None]:
     """Find each entry's image. A written folder maps to one real folder, so a lost image is never found elsewhere."""
-    finder, bases = Finder(), list(dict.fromkeys([absolute(path).parent, *bases]))
-    written = [written_path(entry.text) for entry in entries]
-    names = defaultdict(list)
-    for each in written:
-        names[each.parent].append(each.name)
+    bases = list(dict.fromkeys([absolute(path).parent, *bases]))
+    # Each folder is parsed once, since a list may have a million lines.
+    texts = (entry.text.strip("\"'").replace("\\", "/").rpartition("/") for entry in entries)
+    folder_of, names = cache(written_path), defaultdict(list)
+    written = [(folder_of(folder + slash), name) for folder, slash, name in texts]
+    for folder, name in written:
+        names[folder].append(name)
 
     def image(folder: Path | None, name: str) -> Path | None:
-        found = folder and finder.find(folder / name)
-        return found if found and is_file(found) else None
+        found = folder and listing[folder].named(name)
+        return found if folder and found and found.name in listing[folder].files else None
 
     def search(
         folders: Iterable[PurePosixPath], places: Callable[[PurePosixPath], Iterable[Path]]
     ) -> dict[PurePosixPath, Path]:
         real = {}
         for folder in folders:
-            for found in filter(None, map(finder.find, places(folder))):
+            for found in filter(None, map(listing.find, places(folder))):
                 if any(image(found, name) for name in names[folder]):
                     real[folder] = found
                     break
@@ -147,7 +126,7 @@ def locate_entries(path: Path, entries: list[Entry], bases: Sequence[Path] = ())
     for folder, found in list(moved.items())[:1]:
         log.info(f"{path}: the images of {str(folder)[:MAX_PATH_SHOWN]!r} are taken from {found}")
     real = real | moved or search(names, lambda folder: [Path.cwd() / folder])
-    return [image(real.get(each.parent), each.name) for each in written]
+    return [image(real.get(folder), name) for folder, name in written]
 
 
 def existing_images(path: Path, entries: list[Entry], found: list[Path | None]) -> list[Path]:

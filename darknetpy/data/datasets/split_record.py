@@ -12,15 +12,10 @@ from typing import Self
 
 import numpy as np
 
+from darknetpy.data.datasets.copies import MAX_COMPARED, MIN_CORRELATION, source_name, thumbnails_of
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.duplicates import (
-    MIN_CORRELATION,
-    THUMBNAIL_SIDE,
-    content_digests,
-    make_thumbnails,
-    source_name,
-)
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.probe import THUMBNAIL_SIDE
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.run_record import VERSION
@@ -33,8 +28,8 @@ class SplitRecord:
     """`train` and `valid` have a row for each image, with 64-bit hashes of its bytes and of its location.
 
     The first hash identifies an image that was renamed or moved, and the second one that was saved again in place.
-    `thumbnails` identify a training image that was converted into another folder. They are kept only where holding
-    images out has made them anyway.
+    `thumbnails` identify a training image that was converted into another folder. They are kept only for a dataset
+    of up to MAX_COMPARED images.
     """
 
     train: np.ndarray
@@ -45,8 +40,8 @@ class SplitRecord:
     def of(cls, dataset: Dataset, earlier: "SplitRecord | None" = None) -> Self:
         """Record a dataset's splits. If training starts from a run's weights, that run's record is `earlier`."""
         train, valid = (_hashes(dataset.split(split)) for split in ("train", "valid"))
-        made = dataset.thumbnails
-        thumbnails = np.array([(_name_hash(s), made[s]) for s in dataset.split("train") if s in made], _THUMBNAIL)
+        few = dataset.split("train") if len(train) <= MAX_COMPARED and not dataset.is_idx else ()
+        thumbnails = np.array(list(zip(map(_name_hash, few), thumbnails_of(few), strict=True)), _THUMBNAIL)
         if earlier:
             train = np.unique(np.concatenate([train, earlier.train]), axis=0)
             thumbnails = np.unique(np.concatenate([thumbnails, earlier.thumbnails]))
@@ -89,7 +84,8 @@ class SplitRecord:
         names, pixels = self.thumbnails["name"], self.thumbnails["pixels"].astype(np.float32)
         pixels /= np.linalg.norm(pixels, axis=1, keepdims=True).clip(1e-6)
         known, found = set(names.tolist()), set()
-        for sample, thumbnail in make_thumbnails([s for s in samples if known and _name_hash(s) in known]).items():
+        namesakes = [sample for sample in samples if known and _name_hash(sample) in known]
+        for sample, thumbnail in zip(namesakes, thumbnails_of(namesakes), strict=True):
             correlations = pixels @ thumbnail
             if correlations[names == _name_hash(sample)].max() >= max(correlations.max() - 1e-6, MIN_CORRELATION):
                 found.add(sample)
@@ -104,7 +100,7 @@ def data_checksum(dataset: Dataset, version: int = VERSION) -> str:
     parts = []
     for split in ("train", "valid"):
         digest, samples = hashlib.sha256(), dataset.split(split)
-        contents = map(_content, samples) if version == 1 else content_digests(samples)
+        contents = map(_content, samples) if version == 1 else (sample.digest for sample in samples)
         for sample, content in zip(samples, contents, strict=True):
             digest.update(sample.boxes.tobytes() if sample.label is None else b"%d" % sample.label)
             digest.update(content)
@@ -119,8 +115,7 @@ def _content(sample: Sample) -> bytes:
 
 
 def _hashes(samples: Sequence[Sample]) -> np.ndarray:
-    pairs = zip(samples, content_digests(samples), strict=True)
-    digests = (content[:8] + _location_digest(sample.image)[:8] for sample, content in pairs)
+    digests = (sample.digest[:8] + _location_digest(sample.image)[:8] for sample in samples)
     return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
 
 

@@ -15,7 +15,7 @@ def read_labels(path: Path, diagnostics: Diagnostics) -> list[Box]:
 
 def parse_labels(path: Path, text: str, diagnostics: Diagnostics, *, keypoints: bool = False) -> list[Box]:
     """Return the boxes, and reject bad lines through `diagnostics`. `keypoints` after a box are skipped."""
-    boxes = []
+    boxes, remarks = [], dict[str, int]()
     for number, line in enumerate(text.split("\n"), 1):
         if not (words := line.split()):
             continue
@@ -25,12 +25,14 @@ def parse_labels(path: Path, text: str, diagnostics: Diagnostics, *, keypoints: 
             continue
         x, y, w, h = values[1:5]
         if len(values) == 6:
-            diagnostics.warn("a sixth column is taken as a confidence, and is ignored", Location(path, number))
+            remarks.setdefault("a sixth column is taken as a confidence, and is ignored", number)
         elif len(values) > 6:
-            diagnostics.warn("a polygon is read as the box that encloses it", Location(path, number))
+            remarks.setdefault("a polygon is read as the box that encloses it", number)
             left, top, right, bottom = enclosing(values[1:])
             x, y, w, h = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
         boxes.append(Box(int(values[0]), x, y, w, h, number))
+    for remark, number in remarks.items():
+        diagnostics.warn(remark, Location(path, number))
     return boxes
 
 

@@ -2,12 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-
-from darknetpy.diagnostics import Diagnostics
-from darknetpy.errors import Location
 
 LIMIT_MB = 4
 # A box may reach past the image's edge, but not this far.
@@ -15,28 +12,17 @@ MAX_FRACTION = 1.5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # A names file could not hold these.
 
 Id = int | str
-ImageSize = Callable[[], tuple[int, int]]  # gives the width and height, where a label file lacks them
 
 
 class Box(NamedTuple):
-    """One object as its file gives it: a class id or name, then centre and size in fractions of the image."""
+    """One object in Darknet's format: a class id, then centre and size in fractions of the image."""
 
-    category: int | str
+    category: int
     x: float
     y: float
     w: float
     h: float
-    line: int | str
-    difficult: bool = False
-    crowd: bool = False  # a region of many objects
-
-
-class Labels(NamedTuple):
-    """The ground truth of one image."""
-
-    file: Path
-    boxes: list[Box]
-    size: tuple[float, float] | None = None  # the width and height that the file states
+    line: int
 
 
 class PixelBox(NamedTuple):
@@ -44,7 +30,7 @@ class PixelBox(NamedTuple):
     corners: tuple[float, ...]  # left, top, right, bottom
     line: int | str  # or an entry such as annotations[12], since most JSON is one long line
     difficult: bool = False
-    crowd: bool = False
+    crowd: bool = False  # a region of many objects
 
 
 class ListedImage(NamedTuple):
@@ -56,12 +42,16 @@ class ListedImage(NamedTuple):
 
 
 class LabelTable(NamedTuple):
-    """One file with the labels of many images."""
+    """The labels of a file that has boxes in pixels. A file for one image lists that under an empty name."""
 
     path: Path
     images: list[ListedImage]
     names: tuple[str, ...] = ()  # where the file gives the classes an order
     categories: dict[Id, str] | None = None  # by COCO's ids
+
+
+def for_one_image(path: Path, boxes: list[PixelBox], size: tuple[float, float] | None = None) -> LabelTable:
+    return LabelTable(path, [ListedImage("", size, 1, boxes)])
 
 
 def class_name(value: object) -> str:
@@ -74,20 +64,3 @@ def class_name(value: object) -> str:
 def enclosing(points: Sequence[float]) -> tuple[float, ...]:
     """Return the corners of the bounding box of the points x1, y1, x2, y2 and so on."""
     return min(points[0::2]), min(points[1::2]), max(points[0::2]), max(points[1::2])
-
-
-def in_fractions(
-    path: Path, boxes: list[PixelBox], size: tuple[float, float] | None, image_size: ImageSize, diagnostics: Diagnostics
-) -> Labels:
-    if not boxes:
-        return Labels(path, [], size)
-    width, height = size or image_size()
-    if min(width, height) > MAX_FRACTION and 0 < max(max(box.corners) for box in boxes) <= 1:
-        message = "this image's boxes look like fractions; this format has pixels, so multiply by the image's size"
-        diagnostics.warn(message, Location(path, boxes[0].line))
-    scaled = []
-    for name, (left, top, right, bottom), line, difficult, crowd in boxes:
-        x, y = (left + right) / 2 / width, (top + bottom) / 2 / height
-        w, h = abs(right - left) / width, abs(bottom - top) / height  # A box dragged backwards is the same box.
-        scaled.append(Box(name, x, y, w, h, line, difficult, crowd))
-    return Labels(path, scaled, size)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import Location
-from darknetpy.formats.labels.ground_truth import ImageSize, Labels, PixelBox, class_name, enclosing, in_fractions
+from darknetpy.formats.labels.ground_truth import LabelTable, PixelBox, class_name, enclosing, for_one_image
 from darknetpy.formats.labels.parsing import field, numbers, stated_size
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def read_labelme(path: Path, root: object, diagnostics: Diagnostics, image_size: ImageSize) -> Labels | None:
+def read_labelme(path: Path, root: object, diagnostics: Diagnostics) -> LabelTable | None:
     """Read each shape as its bounding box. Return None for JSON of another kind."""
     if not isinstance(shapes := field(root, "shapes"), list):
         return None
@@ -30,4 +30,4 @@ def read_labelme(path: Path, root: object, diagnostics: Diagnostics, image_size:
                 points = [(x - radius, y - radius), (x + radius, y + radius)]
             boxes.append(PixelBox(name, enclosing([value for point in points for value in point]), entry))
     size = stated_size(field(root, "imageWidth"), field(root, "imageHeight"))
-    return in_fractions(path, boxes, size, image_size, diagnostics)
+    return for_one_image(path, boxes, size)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import Location
-from darknetpy.formats.labels.ground_truth import MAX_FRACTION, ImageSize, Labels, PixelBox, class_name, in_fractions
+from darknetpy.formats.labels.ground_truth import MAX_FRACTION, LabelTable, PixelBox, class_name, for_one_image
 from darknetpy.formats.labels.parsing import numbers
 
 
-def read_open_images(path: Path, text: str, diagnostics: Diagnostics, image_size: ImageSize) -> Labels | None:
+def read_open_images(path: Path, text: str, diagnostics: Diagnostics) -> LabelTable | None:
     """Read one image's labels. Return None if the first line is in another format."""
     name, corners = _split(text.lstrip().partition("\n")[0])
     if not name or max(corners) <= MAX_FRACTION:
@@ -22,7 +22,7 @@ def read_open_images(path: Path, text: str, diagnostics: Diagnostics, image_size
         elif line.strip():
             message = "expected `name left top right bottom` in pixels; or else write `class x y w h` in fractions"
             diagnostics.reject(message, Location(path, number), quote(line.strip()))
-    return in_fractions(path, boxes, None, image_size, diagnostics)
+    return for_one_image(path, boxes)
 
 
 def _split(line: str) -> tuple[str, tuple[float, ...]]:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError, Location
-from darknetpy.formats.labels.ground_truth import LIMIT_MB, ImageSize, Labels, PixelBox, class_name, in_fractions
+from darknetpy.formats.labels.ground_truth import LIMIT_MB, LabelTable, PixelBox, class_name, for_one_image
 from darknetpy.formats.labels.parsing import number, read_xml, stated_size
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_annotation(path: Path, diagnostics: Diagnostics, image_size: ImageSize) -> Labels:
+def read_annotation(path: Path, diagnostics: Diagnostics) -> LabelTable:
     root, lines = read_xml(path, LIMIT_MB)
     if root.tag != "annotation":
         raise DarknetError("this is not Pascal VOC XML, which starts with <annotation>; export it as that", path)
@@ -28,4 +28,4 @@ def read_annotation(path: Path, diagnostics: Diagnostics, image_size: ImageSize)
             difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
             boxes.append(PixelBox(name, corners, lines[element], difficult))
     size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
-    return in_fractions(path, boxes, size, image_size, diagnostics)
+    return for_one_image(path, boxes, size)

@@ -13,7 +13,7 @@ import numpy as np
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import HeadActivation
 from darknetpy.layers.base import Context, register
-from darknetpy.layers.heads.base import Candidates, DetectorHead, LossContext, Size
+from darknetpy.layers.heads.base import Candidates, DetectorHead, LossContext, Size, best_above
 from darknetpy.layers.heads.targets import GroundTruth, Targets, ground_truth_of
 from darknetpy.layers.options import option
 
@@ -60,9 +60,9 @@ class AnchorFree(DetectorHead):
         is_score = tuple(channel >= EDGES for channel in range(channels))
         return context.graph.apply(HeadActivation(is_score, (1.0,) * channels, (0.0,) * channels), context.input)
 
-    def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
+    def _decode(self, output: np.ndarray, input_size: Size, thresh: float, limit: int | None) -> Candidates:
         cells = output.transpose(0, 2, 3, 1)
-        image, row, column, class_id = np.nonzero(cells[..., EDGES:] > thresh)
+        image, row, column, class_id = best_above(cells[..., EDGES:], thresh, limit)
         before, after = np.hsplit(_distances(cells[image, row, column, :EDGES]), 2)
         centres = np.stack([column, row], axis=1) + 0.5 + (after - before) / 2
         boxes = np.hstack([centres, before + after]) / np.tile(cells.shape[2:0:-1], 2)

@@ -13,7 +13,7 @@ from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import HeadActivation
 from darknetpy.layers.base import Context
 from darknetpy.layers.heads.assign import PredictionIndex, by_anchor
-from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size
+from darknetpy.layers.heads.base import MAX_ANCHORS, Candidates, DetectorHead, Size, best_above
 from darknetpy.layers.heads.hierarchy import find_file, not_found
 from darknetpy.layers.heads.targets import GroundTruth, Targets, ground_truth_of
 from darknetpy.layers.options import Dialect, Source, option
@@ -131,21 +131,23 @@ class AnchoredHead(DetectorHead):
     def _encode_size(self, ratios: np.ndarray) -> np.ndarray:
         return np.log(ratios)
 
-    def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
+    def _decode(self, output: np.ndarray, input_size: Size, thresh: float, limit: int | None) -> Candidates:
         values = by_anchor(output, len(self.own_anchors))
         predictions = np.nonzero(values[..., self.objectness] > self._min_objectness(thresh))
         entries = values[predictions]
-        prediction, class_id, score = self._scores(entries, thresh)
+        prediction, class_id, score = self._scores(entries, thresh, limit)
         boxes = self.boxes(entries, predictions, self.grid(output, input_size))
         return Candidates(predictions[0][prediction], class_id, score, boxes.T[prediction])
 
     def _min_objectness(self, thresh: float) -> float:
         return thresh
 
-    def _scores(self, entries: np.ndarray, thresh: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _scores(
+        self, entries: np.ndarray, thresh: float, limit: int | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the row, class and score of each class score above `thresh`."""
         scores = entries[:, self.objectness + 1 :] * self._confidence(entries)[:, None]
-        row, class_id = np.nonzero(scores > thresh)
+        row, class_id = best_above(scores, thresh, limit)
         return row, class_id, scores[row, class_id]
 
     def _confidence(self, entries: np.ndarray) -> np.ndarray:

@@ -84,12 +84,12 @@ class DetectorHead(Head):
         """Return the prediction layer's initial biases."""
         return np.zeros(self.inputs_needed(self.classes), np.float32)
 
-    def decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
-        """Return the candidates that score above `thresh`, ordered by image, row, column, anchor and class."""
+    def decode(self, output: np.ndarray, input_size: Size, thresh: float, limit: int | None = None) -> Candidates:
+        """Return the best `limit` candidates above `thresh`, ordered by image, row, column, anchor and class."""
         with np.errstate(all="ignore"):
-            return self._decode(output, input_size, thresh)
+            return self._decode(output, input_size, thresh, limit)
 
-    def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
+    def _decode(self, output: np.ndarray, input_size: Size, thresh: float, limit: int | None) -> Candidates:
         raise NotImplementedError
 
     def _check_input_size(self, context: Context, found: int, formula: str) -> None:
@@ -105,6 +105,15 @@ class DetectorHead(Head):
                 f" {need}; set {self.size_key}={needed}, or correct classes",
             )
         raise context.error("classes", f"the layer before gives {found}, but {need}; resize it, or correct classes")
+
+
+def best_above(scores: np.ndarray, thresh: float, limit: int | None) -> tuple[np.ndarray, ...]:
+    """Return the indices of the scores above `thresh`, as `np.nonzero` does, but only of the best `limit`."""
+    is_above = scores > thresh
+    if limit is None or np.count_nonzero(is_above) <= limit:
+        return np.nonzero(is_above)
+    best = np.argpartition(-scores.ravel(), limit)[:limit]
+    return np.unravel_index(np.sort(best), scores.shape)
 
 
 def sum_of_squares(values: np.ndarray) -> float:

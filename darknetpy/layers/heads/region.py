@@ -80,10 +80,12 @@ class Region(AnchoredHead):
         raw_classes = not (self.softmax or self.tree or self.logistic_classes)
         return -np.inf if raw_classes else thresh  # a raw class value can exceed 1, and so raise the score
 
-    def _scores(self, entries: np.ndarray, thresh: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _scores(
+        self, entries: np.ndarray, thresh: float, limit: int | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """With a class hierarchy, give each box the deepest node whose probability is above TREE_THRESH."""
         if not self.hierarchy:
-            return super()._scores(entries, thresh)
+            return super()._scores(entries, thresh, limit)
         probability = path_probabilities(self.hierarchy, entries[:, CLASSES])
         if self.falls_back_to_root:
             probability = path_probabilities(self.hierarchy, probability)  # pjreddie multiplies along the path twice

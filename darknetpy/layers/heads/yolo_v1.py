@@ -16,6 +16,7 @@ from darknetpy.layers.heads.base import (
     DetectorHead,
     LossContext,
     Size,
+    best_above,
     sum_of_squares,
 )
 from darknetpy.layers.heads.targets import Targets, ground_truth_of
@@ -98,10 +99,10 @@ class YoloV1(DetectorHead):
         sizes = predicted[..., 2:]
         return np.concatenate([predicted[..., :2] / self.side, sizes**2 if self.sqrt else sizes], axis=-1)
 
-    def _decode(self, output: np.ndarray, input_size: Size, thresh: float) -> Candidates:
+    def _decode(self, output: np.ndarray, input_size: Size, thresh: float, limit: int | None) -> Candidates:
         classes, confidences, predicted = self._blocks(output.reshape(len(output), -1))
         scores = confidences[..., None] * classes[:, :, None]
-        image, cell, anchor, class_id = found = np.nonzero(scores > thresh)
+        image, cell, anchor, class_id = found = best_above(scores, thresh, limit)
         box = self._boxes_in_cell(predicted[image, cell, anchor])
         box[:, :2] += np.stack([cell % self.side, cell // self.side], axis=1) / self.side
         return Candidates(image, class_id, scores[found], box)

@@ -6,9 +6,8 @@ import numpy as np
 
 from darknetpy.boxes import box_iou
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.formats.cfg import Cfg
-from darknetpy.network.model import Model
 from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
+from darknetpy.training.recipe.editor import CfgEditor
 
 SAME_OBJECT_IOU = 0.7  # different objects, such as a rider and a bicycle, seldom overlap this much
 NOTABLE_SHARE = 0.05  # of a class's boxes
@@ -16,19 +15,14 @@ MIN_SHARED_BOXES = 3  # fewer may be slips of labelling
 MAX_BOXES = 100  # of each image; a denser one is sampled evenly
 
 
-def adapt_agnostic_nms(cfg: Cfg, model: Model, samples: Sequence[Sample], pinned_net: frozenset[str]) -> list[str]:
-    if not model.is_detector or model.classes == 1 or "agnostic_nms" in pinned_net:
-        return []
-    net = cfg.sections[0]
+def adapt_agnostic_nms(editor: CfgEditor, samples: Sequence[Sample]) -> None:
+    if not (model := editor.model).is_detector or model.classes == 1:
+        return
     if classes_share_boxes(samples, model.classes):
-        if not model.options.agnostic_nms:
-            return []
-        net.set("agnostic_nms", "0")
-        return ["[net] agnostic_nms=0 (the labels put several classes on one box)"]
-    if net.get("agnostic_nms"):
-        return []
-    net.set("agnostic_nms", str(SAME_OBJECT_IOU))
-    return [f"[net] agnostic_nms={SAME_OBJECT_IOU} (detect gives an object only its best class)"]
+        if model.options.agnostic_nms:
+            editor.set("agnostic_nms", 0, "the labels put several classes on one box")
+    elif not editor.get("agnostic_nms"):
+        editor.set("agnostic_nms", SAME_OBJECT_IOU, "detect gives an object only its best class")
 
 
 def classes_share_boxes(samples: Sequence[Sample], classes: int) -> bool:

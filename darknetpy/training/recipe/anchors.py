@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from darknetpy.boxes import size_iou
-from darknetpy.formats.cfg import Cfg
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.yolo_base import YoloBase
 from darknetpy.network.model import Model
-from darknetpy.training.recipe.adapt import change
+from darknetpy.training.recipe.editor import CfgEditor
 
 MIN_MEAN_IOU = 0.5
 POOR_IOU, MAX_POOR = 0.3, 0.05  # at most this fraction of the boxes may match worse than this IoU
@@ -45,28 +44,27 @@ def anchor_fit(model: Model, sizes: np.ndarray) -> AnchorFit | None:
     return _summary(np.max(best, axis=0))
 
 
-def adapt_anchors(cfg: Cfg, model: Model, sizes: np.ndarray) -> list[str]:
+def adapt_anchors(editor: CfgEditor, sizes: np.ndarray) -> None:
     """Replace badly matching anchors. Each head keeps its count, and the finest head gets the smallest."""
-    if not ((old := anchor_fit(model, sizes)) and old.is_bad):
-        return []
+    model, is_pinned = editor.model, any(key in ("anchors", "mask", "num") for _, key in editor.pinned)
+    if is_pinned or not ((old := anchor_fit(model, sizes)) and old.is_bad):
+        return
     heads = dict(sorted(anchored_heads(model).items(), key=lambda item: -model.shapes[item[0]].w))
     counts = [len(head.own_anchors) for head in heads.values()]
     anchors = cluster_anchors(sizes, sum(counts))
     new = _summary(size_iou(_sampled(sizes)[:, None], anchors).max(axis=1))
     if new.mean_iou < old.mean_iou + MIN_GAIN and new.poor > old.poor - MIN_GAIN:
-        return []
-    notes = []
+        return
+    reason = f"mean IoU with the boxes {new.mean_iou:.2f}, was {old.mean_iou:.2f}"
     for (index, head), own in zip(heads.items(), np.split(np.arange(len(anchors)), np.cumsum(counts)), strict=False):
-        section = cfg.sections[index + 1]
         if isinstance(head, YoloBase):
             text = ", ".join(f"{width:.0f},{height:.0f}" for width, height in anchors)
             if head.own_anchors != tuple(own):
-                notes += change(section, "mask", ",".join(map(str, own)))
-            notes += change(section, "num", len(anchors))
+                editor.set("mask", ",".join(map(str, own)), section=index + 1)
+            editor.set("num", len(anchors), section=index + 1)
         else:
             text = ", ".join(f"{width:.3g},{height:.3g}" for width, height in anchors[own] / _unit(model, index))
-        notes += change(section, "anchors", text, f"mean IoU with the boxes {new.mean_iou:.2f}, was {old.mean_iou:.2f}")
-    return notes
+        editor.set("anchors", text, reason, index + 1)
 
 
 def _unit(model: Model, index: int) -> np.ndarray:

@@ -1,14 +1,11 @@
 """Statistics of the training boxes as the net sees them: their sizes in input pixels, and their grid cells."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.images import image_size
-from darknetpy.errors import DarknetError
 from darknetpy.graph.graph import ceil_div
 from darknetpy.layers.heads.assign import cells_of
 from darknetpy.layers.heads.yolo_v1 import YoloV1
@@ -72,15 +69,6 @@ def spread(items: Sequence[Item], limit: int) -> Sequence[Item]:
     return items[:: max(ceil_div(len(items), limit), 1)]
 
 
-def sample_size(sample: Sample) -> tuple[int, int] | None:
-    """Return the image's width and height, or None if it cannot be read."""
-    if sample.pixels is not None:
-        return sample.pixels.shape[1], sample.pixels.shape[0]
-    with suppress(DarknetError):  # the loader reports unreadable images
-        return image_size(sample.image)
-    return None
-
-
 def _aspect(sample: Sample) -> float | None:
-    size = sample_size(sample)
+    size = sample.size
     return size[0] / max(size[1], 1) if size else None

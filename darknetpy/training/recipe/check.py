@@ -1,31 +1,21 @@
 """The `check` command: everything that `train` does before its first step, with the problems collected."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.holdout import with_validation_split
 from darknetpy.diagnostics import Problem, collecting
-from darknetpy.errors import warn
-from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import Model
-from darknetpy.network.model_files import find_cfg
-from darknetpy.training.optim.schedule import check_schedule
+from darknetpy.training.distributed.communicator import Ranks, resources_of
+from darknetpy.training.recipe.adapt import machine_of
 from darknetpy.training.recipe.anchors import anchor_fit
 from darknetpy.training.recipe.box_stats import cell_side, finest_grid, seen_boxes, sharing_a_cell
 from darknetpy.training.recipe.data_warnings import class_counts
-from darknetpy.training.recipe.defaults import check_has_classes, default_cfg, default_recipe
-from darknetpy.training.recipe.fast import Budget
-from darknetpy.training.recipe.overrides import apply_overrides, naming_overrides
-from darknetpy.training.recipe.prepare import adapt_to_data, draft_of, open_for
-
-PathName = str | os.PathLike[str]
+from darknetpy.training.recipe.prepare import prepare
+from darknetpy.training.request import PathName, TrainRequest
 
 
 @dataclass
@@ -60,29 +50,11 @@ def check(
     dialect: str | None = None,
 ) -> Findings:
     """Look for problems as `darknetpy check` does: `check(data)` for the default model, or `check(cfg, data)`."""
-    return _check(
-        None if data is None else os.fspath(cfg), Path(cfg if data is None else data), overrides or {}, dialect
-    )
-
-
-def _check(cfg_name: str | None, data: Path, overrides: Mapping[str, object], dialect: str | None) -> Findings:
-    found = Findings()
+    found, machine = Findings(), machine_of(Ranks(), resources_of(Ranks(), "cpu", None))
     with collecting() as problems:
-        cfg = read_cfg(default_cfg(data) if cfg_name is None else find_cfg(cfg_name))
-        fast = Budget(minutes=None, cores=1) if default_recipe(cfg) == "fast" else None
-        pinned = apply_overrides(cfg, overrides)
-        with naming_overrides(cfg, overrides):
-            draft = draft_of(cfg, dialect)
-            dataset = with_validation_split(open_for(draft, data))
-            if error := dataset.missing.get("test"):  # any other missing split is an error, which comes later
-                warn(error.message, error.where)
-            found.dataset = replace(dataset, missing={})
-            if cfg_name is None:
-                check_has_classes(dataset)
-            readable_samples(found.dataset.split("all"))
-            found.model, found.changes = adapt_to_data(cfg, draft, dataset, pinned, dialect, fast)
-            options = found.model.options  # without max_batches, a flag of `train` will give the length
-            check_schedule(cfg, replace(options, max_batches=options.max_batches or 1))
+        request = TrainRequest(data or cfg, cfg if data else None, overrides=overrides or {}, dialect=dialect)
+        prepared = prepare(request, machine, on_dataset=lambda dataset: setattr(found, "dataset", dataset))
+        found.dataset, found.model, found.changes = prepared.dataset, prepared.model, prepared.notes
     found.problems = list(dict.fromkeys(problems))
     return found
 

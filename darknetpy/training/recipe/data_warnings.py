@@ -14,7 +14,7 @@ NOTABLE_SHARE = 0.1
 
 def warn_of_data(model: Model, dataset: Dataset, boxes: SeenBoxes | None) -> None:
     diagnostics = Diagnostics()
-    _note_unlearned_classes(dataset, diagnostics)
+    _note_classes_without_examples(dataset, diagnostics)
     if boxes is not None:
         _note_excess_boxes(model, dataset, diagnostics)
         _warn_of_no_boxes(dataset)
@@ -33,11 +33,14 @@ def class_counts(dataset: Dataset, split: str) -> Counter[int]:
     return counts
 
 
-def _note_unlearned_classes(dataset: Dataset, diagnostics: Diagnostics) -> None:
-    counts = class_counts(dataset, "train")
-    for class_id, name in enumerate(dataset.names if counts else ()):
-        if not counts[class_id]:
+def _note_classes_without_examples(dataset: Dataset, diagnostics: Diagnostics) -> None:
+    training, validation = (class_counts(dataset, split) for split in ("train", "valid"))
+    for class_id, name in enumerate(dataset.names if training else ()):
+        if not training[class_id]:
             message = "the training split has no example of this class, so it cannot be learned; add some"
+            diagnostics.warn(message, dataset.source, quote(name))
+        elif validation and not validation[class_id]:
+            message = "the validation split has no example of this class, so the scores say nothing of it; add some"
             diagnostics.warn(message, dataset.source, quote(name))
 
 

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.formats.cfg import Cfg
 from darknetpy.graph.graph import MIXED
 from darknetpy.layers.options import keys_of
 from darknetpy.network.model import Model
-from darknetpy.training.recipe.adapt import CLASSIFIER_BATCH, DETECTOR_BATCH
+from darknetpy.training.recipe.adapt import CLASSIFIER_BATCH, DETECTOR_BATCH, Machine
 from darknetpy.training.recipe.box_stats import cell_side, seen_boxes, usual_aspect
 from darknetpy.training.recipe.data_warnings import class_counts
-from darknetpy.training.recipe.overrides import PinnedKeys
+from darknetpy.training.recipe.editor import CfgEditor
 
 Settings = Mapping[str, object]
 
@@ -40,18 +38,10 @@ SMALL_OBJECT_CELLS = 2.0  # the smallest class's median box must span this many 
 MIN_CELLS = 6  # along each side of the coarsest grid
 
 
-class Budget(NamedTuple):
-    minutes: float | None
-    cores: int  # of each rank
-    ranks: int = 1
-
-    def pixels(self, model: Model) -> float:
-        """Estimate how many input pixels one rank has time to train on."""
-        flops_per_pixel = 3 * max(sum(model.flops), 1) / math.prod(model.input_shape[1:])
-        return 60 * (self.minutes or math.inf) * self.cores * FLOPS_PER_CORE / flops_per_pixel
-
-
-def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKeys, budget: Budget) -> list[str]:
+def apply_fast_recipe(editor: CfgEditor, dataset: Dataset, machine: Machine, minutes: float | None) -> None:
+    model = editor.model
+    flops_per_pixel = 3 * max(sum(model.flops), 1) / math.prod(model.input_shape[1:])
+    pixels = 60 * (minutes or math.inf) * machine.cores * FLOPS_PER_CORE / flops_per_pixel  # one rank has time for
     heads = {index: head for index, head in model.detector_heads.items() if head.is_convolutional}
     rates = [head.adam_learning_rate for head in model.detector_heads.values()]
     net = {**SCHEDULE, **SOLVER, **({"learning_rate": min(rates)} if rates else CLASSIFIER)}
@@ -59,25 +49,20 @@ def apply_fast_recipe(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKe
     _, height, width = model.input_shape
     if heads and (step := _size_step(model)):
         net |= {"resize_step": step} if step != model.options.resize_step else {}
-        if budget.minutes and not pinned & {(0, "width"), (0, "height")}:
-            width, height = _input_size(model, dataset, step, budget.ranks * budget.pixels(model))
+        if minutes and not editor.pinned_net & {"width", "height"}:
+            width, height = _input_size(model, dataset, step, machine.ranks * pixels)
             net |= {"width": width, "height": height}
     else:
         net.pop("grow_from", None)
     usual_batch = DETECTOR_BATCH if model.is_detector else CLASSIFIER_BATCH
-    mini_batch = _batch(width * height, budget.pixels(model)) if heads else usual_batch
-    net |= {"batch": mini_batch * budget.ranks, "subdivisions": budget.ranks}
-    for key in OTHER_SCHEDULE_KEYS + OTHER_SOLVER_KEYS:
-        if (0, key) not in pinned:
-            cfg.sections[0].remove(key)
-    notes = set_keys(cfg, 0, net, pinned)
-    counts = class_counts(dataset, "train")
-    counters = ",".join(str(counts[class_id]) for class_id in range(len(dataset.names)))
+    mini_batch = _batch(width * height, pixels) if heads else usual_batch
+    net |= {"batch": mini_batch * machine.ranks, "subdivisions": machine.ranks}
+    editor.set_recipe(dict.fromkeys(OTHER_SCHEDULE_KEYS + OTHER_SOLVER_KEYS) | net)
+    counters = counters_of(dataset)
     head_keys = {**HEAD, **BOX_LOSS, **YOLO_HEAD, "counters_per_class": counters}
     for index, head in heads.items():
         known = keys_of(type(head))
-        notes += set_keys(cfg, index + 1, {key: value for key, value in head_keys.items() if key in known}, pinned)
-    return notes
+        editor.set_recipe({key: value for key, value in head_keys.items() if key in known}, index + 1)
 
 
 def _size_step(model: Model) -> int | None:
@@ -106,11 +91,6 @@ def _batch(area: int, pixels: float) -> int:
     return next(fitting, 8)
 
 
-def set_keys(cfg: Cfg, number: int, settings: Settings, pinned: PinnedKeys) -> list[str]:
-    section, written = cfg.sections[number], []
-    for key, value in settings.items():
-        if (number, key) not in pinned and section.get(key) != str(value):
-            section.set(key, str(value))
-            if key not in ("max_batches", "burn_in"):  # the schedule gets a note of its own
-                written.append(f"{key}={value}")
-    return [f"line {section.line}: [{section.name}] {' '.join(written)} (the fast recipe)"] if written else []
+def counters_of(dataset: Dataset) -> str:
+    counts = class_counts(dataset, "train")
+    return ",".join(str(counts[class_id]) for class_id in range(len(dataset.names)))

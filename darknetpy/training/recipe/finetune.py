@@ -9,11 +9,9 @@ import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.formats.cfg import Cfg
-from darknetpy.network.model import Model
-from darknetpy.training.recipe.box_stats import MAX_IMAGES, sample_size, spread
-from darknetpy.training.recipe.fast import Settings, set_keys
-from darknetpy.training.recipe.overrides import PinnedKeys
+from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
+from darknetpy.training.recipe.editor import CfgEditor
+from darknetpy.training.recipe.fast import Settings
 
 STRIDE = 32
 MIN_SIDE = 64  # Smaller images are enlarged after all, since too little of them would reach the last stage.
@@ -26,16 +24,16 @@ CLASSIFIER_SIDES = (128, 192)  # The backbone learned from large images, so a cl
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
 
 
-def apply_fine_tuning(cfg: Cfg, model: Model, dataset: Dataset, pinned: PinnedKeys, ranks: int) -> list[str]:
-    samples = spread(dataset.split("train"), MAX_IMAGES)
-    sizes = np.array([sample_size(sample) or model.input_shape[:0:-1] for sample in samples], float)
-    given = model.input_shape[:0:-1] if pinned & {(0, "width"), (0, "height")} else None
+def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int) -> None:
+    model, samples = editor.model, spread(dataset.split("train"), MAX_IMAGES)
+    sizes = np.array([sample.size or model.input_shape[:0:-1] for sample in samples], float)
+    given = model.input_shape[:0:-1] if editor.pinned_net & {"width", "height"} else None
     net = dict(_detector_keys(samples, sizes, given) if model.is_detector else _classifier_keys(sizes, given))
     if ranks > 1:
         net |= {"batch": model.options.mini_batch * ranks, "subdivisions": ranks}
     epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
     steps = epochs * len(dataset.split("train")) // (model.options.mini_batch * ranks)
-    return set_keys(cfg, 0, net | {"max_batches": min(max(steps, fewest), most)}, pinned)
+    editor.set_recipe(net | {"max_batches": min(max(steps, fewest), most)})
 
 
 def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None) -> Settings:

@@ -5,8 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from darknetpy.diagnostics import quote
-from darknetpy.formats.cfg import Cfg
-from darknetpy.training.recipe.adapt import change
+from darknetpy.training.recipe.editor import CfgEditor
 
 _SIDED_WORD = re.compile(
     r"""
@@ -29,12 +28,10 @@ _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _CASE_WORDS = {"upper", "lower", "capital", "cap", "caps", "small"}
 
 
-def adapt_flip(cfg: Cfg, names: Sequence[str]) -> list[str]:
+def adapt_flip(editor: CfgEditor, names: Sequence[str]) -> None:
     """Set flip=0 if a class is sided. Unnamed classes count too: their names are numbers, and may be digits."""
-    if cfg.sections[0].get("flip") == "0" or not (name := sided_name(names)):
-        return []
-    reason = f"a mirrored {quote(name)} may be another class; override with --set net.flip=1"
-    return change(cfg.sections[0], "flip", 0, reason)
+    if name := sided_name(names):
+        editor.set("flip", 0, f"a mirrored {quote(name)} may be another class; override with --set net.flip=1")
 
 
 def sided_name(names: Sequence[str]) -> str | None:

@@ -3,20 +3,14 @@
 from pathlib import Path
 
 from darknetpy.data.datasets.class_names import Names, ids_by_name
-from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, log
-from darknetpy.formats.cfg import Cfg
 from darknetpy.formats.names import read_names
-from darknetpy.formats.run_files import NAMES_FILE
 from darknetpy.formats.weights import open_weights
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import names_beside
 from darknetpy.network.network import Network
 from darknetpy.network.weights import match
-from darknetpy.training.recipe.adapt import change
-from darknetpy.training.recipe.data_warnings import class_counts
-from darknetpy.training.recipe.overrides import PinnedKeys
 
 NAMES_SHOWN = 10
 
@@ -41,16 +35,6 @@ def load_start(net: Network, weights: Path, names_file: Path | None = None) -> N
 
 def is_whole_net(model: Model, weights: Path) -> bool:
     return len(match(model, open_weights(weights), partial=True).layers) == len(model.layers)
-
-
-def recount_classes(cfg: Cfg, model: Model, dataset: Dataset, run: Path, pinned: PinnedKeys) -> list[str]:
-    """A run's cfg counts its classes in that run's order, so count them again if the dataset has another."""
-    if not (run / NAMES_FILE).is_file() or read_names(run / NAMES_FILE) == dataset.names:
-        return []
-    counts, key = class_counts(dataset, "train"), "counters_per_class"
-    text = ",".join(str(counts[class_id]) for class_id in range(len(dataset.names)))
-    heads = [index + 1 for index in model.detector_heads if (index + 1, key) not in pinned]
-    return [note for head in heads if cfg.sections[head].get(key) for note in change(cfg.sections[head], key, text)]
 
 
 def _match_classes(ours: Names, theirs: Names, file: Path) -> tuple[dict[int, int] | None, str]:

@@ -54,10 +54,6 @@ class Checkpoints:
         """Whether enough time has passed for another checkpoint. This applies if the cfg has no `snapshot`."""
         return clock.now() - self._saved_at >= max(SECONDS_BETWEEN_SAVES, 20 * self.cost)
 
-    def check_finite(self) -> None:
-        if not self.trainer.net.store.is_finite():
-            raise self.trainer.divergence("the weights are", self.trainer.update)
-
     def add_scores(self, scores: list[float], margin: float = 0) -> bool:
         """Record the scores and return whether they are the best so far, or within `margin` of it.
 
@@ -75,7 +71,7 @@ class Checkpoints:
         return is_best
 
     def save(self, folder: RunFolder, *, last: bool = False) -> None:
-        self.check_finite()
+        self.trainer.check_finite()
         self.has_tried, began, drawing = True, clock.now(), 0.0
         record = self.record
         is_best = record.best_update == self.trainer.update

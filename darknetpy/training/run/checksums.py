@@ -1,12 +1,16 @@
 """Checking, before a run resumes, that its files and its dataset have not changed."""
 
 import hashlib
+import os
+from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.data.datasets.split_record import data_checksum
+from darknetpy.data.datasets.dataset import Dataset, open_dataset
+from darknetpy.data.datasets.holdout import as_recorded, as_version_1
+from darknetpy.data.datasets.split_record import SplitRecord, data_checksum
 from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.run_record import RunRecord
+from darknetpy.network.network import Network
 from darknetpy.training.run.folder import RunFolder
 
 
@@ -15,7 +19,22 @@ def file_checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_data(folder: RunFolder, record: RunRecord, dataset: Dataset) -> None:
+def reopen_dataset(folder: RunFolder, record: RunRecord, net: Network) -> tuple[Dataset, SplitRecord | None]:
+    """Return the run's dataset, split as it was and without the images that cannot be decoded, and its record."""
+    if not os.path.lexists(record.data):
+        raise DarknetError(f"the run's data is gone; put its new path in {folder.record}", record.data)
+    is_old, kind = record.version < 3, not net.model.is_detector
+    dataset = open_dataset(record.data, names=net.names or None, classification=kind, keeps_unlabelled=is_old)
+    splits = SplitRecord.read(folder.splits) if record.version > 1 else None
+    dataset = as_recorded(dataset, splits) if splits else as_version_1(dataset)
+    if is_old and splits:  # Earlier versions passed over some images, such as AVIF files.
+        known = replace(dataset, splits={name: splits.unchanged(own) for name, own in dataset.splits.items()})
+        dataset = known if data_checksum(known) == record.data_checksum else dataset
+    _check_data(folder, record, dataset)
+    return dataset.readable(), splits
+
+
+def _check_data(folder: RunFolder, record: RunRecord, dataset: Dataset) -> None:
     found = data_checksum(dataset, record.version)
     splits = zip(("training", "validation"), record.data_checksum.split(), found.split(), strict=False)
     for split, recorded, current in splits:

@@ -95,4 +95,6 @@ def test_narrow_microkernels_address_runs_of_a_window_at_once(shape, filters, si
     monkeypatch.setattr(direct, "get_microkernel", lambda *args: asked.update(args[2:3]) or get_microkernel(*args))
     monkeypatch.setattr(direct, "_WEIGHT_BLOCK", 1024)
     check(lambda b, x: b.activate(b.bias(b.conv(b.bias(x), filters, size, stride)), "tanh"), 3, shape)
-    assert {(1, run), (run, 1)} <= asked or LANES < 16
+    if LANES < 16:
+        pytest.skip("the results are right, but only AVX-512 has narrow microkernels")
+    assert {(1, run), (run, 1)} <= asked

@@ -1,4 +1,5 @@
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def test_every_pair_keeps_the_backbone_and_trains(old, new):
 
 @pytest.mark.parametrize(("old", "new"), PAIRS)
 def test_the_bundled_nets_convert_to_nets_of_a_usable_size(old, new):
-    model = plan(Request(f"{old}-tiny", target=new)).draft.model
+    model = plan(Request(f"{old}-tiny", Path("none"), target=new)).draft.model
     model.check_trainable()
     assert model.layers[-1].kind == HEADS[new]
     assert sum(param.size for param in model.graph.params()) < 70e6

@@ -44,11 +44,24 @@ def test_folders_follow_the_models_order(tmp_path):
     assert [sample.label for sample in dataset.split("all")] == [2, 0]
 
 
-@pytest.mark.parametrize("others", [[], ["cat/b.jpg", "dog/c.jpg"]])
-@pytest.mark.parametrize("folder", ["", "test/"])
-def test_an_image_in_no_class_folder(tmp_path, folder, others):
-    with pytest.raises(DarknetError, match=r"a\.jpg: this image is in no class's folder"):
-        folders(tmp_path, [f"{folder}a.jpg", *(f"train/{other}" if folder else other for other in others)])
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        (["a.jpg"], "neither boxes nor classes"),
+        (["test/a.jpg"], r"a\.jpg: this image is in no class's folder"),
+        (["train_images/a.jpg", "test_images/b.jpg"], "in no class's folder"),
+        (["Training Set/a.jpg", "Test Set/b.jpg"], "in no class's folder"),
+    ],
+)
+def test_images_without_class_folders(tmp_path, paths, message):
+    with pytest.raises(DarknetError, match=message):
+        folders(tmp_path, paths)
+
+
+@pytest.mark.parametrize(("stray", "home"), [("a.jpg", ""), ("test/a.jpg", "train/")])
+def test_an_image_in_no_class_folder_is_left_out_with_a_warning(tmp_path, caplog, stray, home):
+    assert classes(folders(tmp_path, [stray, f"{home}cat/b.jpg", f"{home}dog/c.jpg"])) == {"b": "cat", "c": "dog"}
+    assert "a.jpg: this image is in no class's folder, and is left out" in caplog.text
 
 
 def test_labels_are_matched_in_the_path(tmp_path):
@@ -117,10 +130,9 @@ PETS = dict.fromkeys([f"{name}/{name}{number}.jpg" for name in ("cat", "dog") fo
     ids=lambda files: next(iter(files)),
 )
 def test_a_file_of_splits_is_never_passed_over_in_silence(tmp_path, files, caplog):
-    with pytest.raises(DarknetError, match=r"assigns images to splits .* only an image's path on each line"):
-        open_dataset(write(tmp_path, PETS | files), classification=True)
-    assert open_dataset(tmp_path, names=["cat", "dog"], classification=True).names == ("cat", "dog")
-    assert "assigns images to splits" in caplog.text
+    caplog.set_level("INFO", "darknetpy")
+    assert open_dataset(write(tmp_path, PETS | files), classification=None).names == ("cat", "dog")
+    assert all(name in caplog.text for name in files) and "this file is not read" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import random
 import pytest
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.datasets.discover import has_labels
 from darknetpy.data.datasets.holdout import scored_samples
 from darknetpy.errors import DarknetError
-from tests.data.files import IMAGE, rows, stems, warnings, write
+from tests.data.files import IMAGE, has_labels, rows, stems, warnings, write
 
 CATEGORIES = [{"id": 7, "name": "dog"}, {"id": 3, "name": "cat"}]
 ROW = [1, 0.5, 0.5, 0.25, 0.5]
@@ -95,9 +94,9 @@ def test_a_missing_size_is_read_from_the_image_and_a_missing_image_is_counted(tm
     assert "1 box(es) are left out" in caplog.text
 
 
-def test_boxes_in_fractions_are_pointed_out(tmp_path, caplog):
-    open_dataset(saved(tmp_path, {"a.json": coco("1.jpg", bbox=[0.1, 0.1, 0.5, 0.5])}, "1.jpg"))
-    assert "look like fractions" in caplog.text
+def test_boxes_in_fractions_are_read_as_fractions(tmp_path, caplog):
+    dataset = open_dataset(saved(tmp_path, {"a.json": coco("1.jpg", bbox=[0.1, 0.1, 0.5, 0.5])}, "1.jpg"))
+    assert rows(dataset) == [[1, 0.35, 0.35, 0.5, 0.5]] and "boxes are fractions" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import shutil
 import pytest
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.datasets.discover import has_labels
 from darknetpy.data.datasets.holdout import scored_samples, with_validation_split
 from darknetpy.errors import DarknetError
-from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
+from tests.data.files import BOX, IMAGE, has_labels, pair, rows, stems, warnings, write
 
 ROW = [0, 0.5, 0.5, 0.25, 0.5]
 LISTED = {
@@ -141,7 +140,7 @@ def test_a_missing_list_spoils_only_its_own_split(tmp_path, gone, line, kept):
     (write(tmp_path, LISTED) / f"data/{gone}.txt").unlink()
     dataset = open_dataset(tmp_path / "data")
     assert dataset.split(kept)
-    for split in (gone, "all"):
+    for split in (gone, *["all"] * (gone == "train")):
         with pytest.raises(DarknetError, match=rf"obj\.data:{line}: {gone} = 'data/{gone}\.txt': there is no such"):
             dataset.split(split)
 

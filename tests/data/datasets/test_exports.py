@@ -50,13 +50,16 @@ def test_labels_without_a_picture_of_their_own_are_counted(tmp_path, caplog, suf
     files |= {f"images/{name}": IMAGE for name in ("a.jpg", "a.png", "unlisted.jpg")}
     files |= {"x.data": "train = x.list\nnames = labels/classes.txt", "x.list": "images/a.jpg\nimages/a.png"}
     open_dataset(write(tmp_path, files | {"labels/classes.txt": "cat", "images/phone.HEIC": "?"}))
-    *_, shared, lost = warnings(caplog)
+    _, lost, shared, _ = warnings(caplog)
     assert "a.jpg, a.png: two images share this label file" in shared
-    assert f"gone.{suffix}: there is no image for this label file, so 2 box(es) are left out" in lost
+    assert (
+        f"gone.{suffix}: there is no image for this label file, so its boxes are left out" in lost
+        and "2 in all" in lost
+    )
 
 
 def test_pictures_of_other_formats_are_counted_unless_they_were_converted(tmp_path, caplog):
-    files = {"cat/a.jpg": IMAGE, "cat/a.heic": "?", "dog/a.HEIC": "?", "dog/b.avif": "?"}
+    files = {"cat/a.jpg": IMAGE, "cat/a.heic": "?", "dog/a.HEIC": "?", "dog/b.jxl": "?"}
     open_dataset(write(tmp_path, files), classification=True)
     (warning,) = warnings(caplog)
     assert "a.HEIC: an image of this format is not read" in warning and "2 in all" in warning
@@ -68,15 +71,10 @@ def test_the_size_from_a_header_is_upright(tmp_path, kind):
     assert image_size(path) == read_image(path).shape[1::-1] == (6, 8)
 
 
-@pytest.mark.parametrize("labels", [{"a.xml": XML}, {"all.json": json.dumps(coco("a.jpg"))}], ids=["voc", "coco"])
-def test_labels_made_without_exif_orientation_are_pointed_out(tmp_path, caplog, labels):
-    open_dataset(write(tmp_path, {"a.jpg": turned("JPEG"), **labels}))
-    assert "8x6, but a.jpg is 6x8" in warnings(caplog)[0]
-
-
-def test_voc_boxes_in_fractions_are_pointed_out(tmp_path, caplog):
-    open_dataset(write(tmp_path, {"a.jpg": IMAGE, "a.xml": annotation(thing(corners=(0, 0, 0.5, 1)), size=(8, 6))}))
-    assert "a.xml:2: this image's boxes look like fractions" in warnings(caplog)[0]
+def test_voc_boxes_in_fractions_are_read_as_fractions(tmp_path, caplog):
+    write(tmp_path, {"a.jpg": IMAGE, "a.xml": annotation(thing(corners=(0, 0, 0.5, 1)), size=(8, 6))})
+    assert rows(open_dataset(tmp_path)) == [[0, 0.25, 0.5, 0.5, 1]]
+    assert "a.xml:2: this format has pixels" in warnings(caplog)[0]
 
 
 def test_a_namesake_in_another_folder_never_takes_an_images_boxes(tmp_path, caplog):

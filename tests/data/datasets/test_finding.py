@@ -6,10 +6,9 @@ import pytest
 from PIL import Image
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.datasets.discover import discover
-from darknetpy.data.datasets.files import find_images
 from darknetpy.data.drawing import save_image
 from darknetpy.errors import DarknetError
+from darknetpy.inference.sources import files_in
 from tests.data.datasets.test_coco import coco
 from tests.data.datasets.test_voc import annotation, thing
 from tests.data.files import BOX, IMAGE, pair, rows, stems, warnings, write
@@ -21,7 +20,9 @@ COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
 
 
 def splits(path, classification=False):
-    return {split: "".join(i.stem for i in images) for split, images in discover(path, classification).splits.items()}
+    return {
+        split: "".join(stems(own)) for split, own in open_dataset(path, classification=classification).splits.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -117,7 +118,7 @@ def test_masks_and_thumbnails_are_no_images(tmp_path, caplog, copy):
 def test_a_labelled_image_is_no_mask_and_a_plain_folder_has_none(tmp_path):
     files = {"images/a.jpg": IMAGE, "labels/a.txt": BOX, "with_mask/images/a.jpg": IMAGE, "with_mask/labels/a.txt": BOX}
     assert rows(open_dataset(write(tmp_path / "set", NAMES | files))) == [ROW] * 2
-    assert len(find_images(write(tmp_path / "plain", {"face.jpg": IMAGE, "face_mask.jpg": IMAGE}))) == 2
+    assert len(files_in(write(tmp_path / "plain", {"face.jpg": IMAGE, "face_mask.jpg": IMAGE}))) == 2
 
 
 def test_mask_may_be_a_class(tmp_path):
@@ -188,16 +189,6 @@ def test_a_split_word_by_chance_makes_no_split(tmp_path):
     assert splits(write(tmp_path, pair("park/c"))) == {"train": "cab"}
 
 
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        (pair("check/b"), "check: these labelled images are in no split"),
-        (
-            {f"fold{i}/train.txt": "train/a.jpg" for i in (1, 2)},
-            r"fold1.train\.txt: this list and .*fold2.train\.txt both list",
-        ),
-    ],
-)
-def test_splits_that_cannot_be_told(tmp_path, files, message):
-    with pytest.raises(DarknetError, match=message):
-        open_dataset(write(tmp_path, pair("train/a") | files))
+def test_lists_of_several_folds_are_refused(tmp_path):
+    with pytest.raises(DarknetError, match=r"fold1.train\.txt: this list and .*fold2.train\.txt both list"):
+        open_dataset(write(tmp_path, pair("train/a") | {f"fold{i}/train.txt": "train/a.jpg" for i in (1, 2)}))

@@ -12,11 +12,11 @@ from PIL import Image
 import darknetpy
 from darknetpy import DarknetError
 from darknetpy.converters.conversion import Request, convert
+from darknetpy.data.datasets.copies import report_copies, same_images, source_name, unedited_name
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.datasets.duplicates import report_duplicates, source_name, unedited_name
 from darknetpy.data.datasets.holdout import as_version_1, with_validation_split, without_leaks
 from darknetpy.data.datasets.split_record import data_checksum
-from darknetpy.diagnostics import Diagnostics, collecting
+from darknetpy.diagnostics import collecting
 from darknetpy.evaluation.scoring import open_for_scoring
 from darknetpy.formats.run_record import RunRecord, write_record
 
@@ -36,7 +36,8 @@ def save(root, numbers, name="{}.png", image=photo):
 
 
 def for_training(root):
-    return with_validation_split(without_leaks(open_dataset(root, classification=True)))
+    dataset = open_dataset(root, classification=True)
+    return with_validation_split(without_leaks(dataset, same_images(dataset.splits)))
 
 
 def stems(samples):
@@ -226,10 +227,9 @@ def test_copies_of_a_validation_image_are_not_trained_on(tmp_path):
     save(tmp_path / "valid", range(4, 8), "{}_jpg.rf.cc.png", lambda number: photo(number + 100))
     assert stems(for_training(tmp_path).split("train")) == {f"{number}_jpg.rf.aa" for number in range(4, 20)}
     dataset = open_dataset(tmp_path, classification=True)
-    report_duplicates(dataset.splits, dataset.identities, "and is used once", diagnostics := Diagnostics())
     with collecting() as problems:
-        diagnostics.report()
-    assert ["4 in all" in problem.message for problem in problems] == [True]
+        report_copies(dataset.splits, same_images(dataset.splits), "and is used once")
+    assert ["also in the train split" in problem.message for problem in problems] == [True] * 4
 
 
 @pytest.mark.parametrize("name", ["{}.bmp", "{}.jpg", "{}_png.rf.ab.jpg"])

@@ -3,15 +3,15 @@
 import copy
 import json
 import random
+import re
 
 import pytest
 
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.datasets.discover import has_labels
 from darknetpy.errors import DarknetError
 from tests.data.datasets.test_coco import coco
 from tests.data.datasets.test_voc import annotation, thing
-from tests.data.files import IMAGE, rows, stems, warnings, write
+from tests.data.files import IMAGE, has_labels, rows, stems, warnings, write
 
 ROW = [1, 0.5, 0.5, 0.25, 0.5]
 NAMES = {"classes.txt": "cat\ndog"}
@@ -116,11 +116,14 @@ def test_xml_is_in_the_encoding_that_it_declares(tmp_path, encoding, name):
         ("ann/a.jpg.json", '{"objects": [{"points": {}}]}'),
     ],
 )
-def test_boxes_in_a_form_that_is_not_read_stop_the_run(tmp_path, name, text):
-    with pytest.raises(
-        DarknetError, match=f"{name.replace('/', '.')}: this file holds boxes in a form that is not read"
-    ):
-        open_dataset(write(tmp_path, NAMES | {"a.jpg": IMAGE, "b.jpg": IMAGE, "b.txt": TEXT, name: text}))
+def test_an_image_whose_boxes_are_not_read_is_no_background_and_has_no_class(tmp_path, caplog, name, text):
+    message = f"{name.replace('/', '.')}: this file holds boxes in a form that is not read"
+    write(tmp_path, NAMES | {"day1/a.jpg": IMAGE, name: text})
+    for classification in (None, False):
+        with pytest.raises(DarknetError, match=message):
+            open_dataset(tmp_path, classification=classification)
+    assert stems(open_dataset(write(tmp_path, {"b.jpg": IMAGE, "b.txt": TEXT})).split("all")) == ["b"]
+    assert re.search(message, caplog.text) and "a.jpg: this image is left out" in caplog.text
 
 
 def test_other_json_is_no_label(tmp_path, caplog):

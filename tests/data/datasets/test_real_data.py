@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from darknetpy.data.cache import readable_samples
 from darknetpy.data.datasets.dataset import open_dataset
+from darknetpy.data.datasets.sample import readable_samples
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data_file
 from darknetpy.formats.names import read_names

@@ -93,14 +93,11 @@ loop.Loop._step = lambda self: step(self) if self.trainer.update < 7 else (
 
 def test_rolling_statistics_are_one_processs_on_every_rank(tmp_path, boxes):
     cfg, save = write_net(tmp_path, batch_norm=True), f"""
-from darknetpy.training.loop import Loop
-def learn_and_save(self, report):
-    self.budget.measure_costs = lambda: None
-    for _ in range(3):
-        self._step()
-    self.trainer.net.save({str(tmp_path)!r} + f"/{{self.ranks.rank}}-of-{{self.ranks.size}}.weights")
-    self._finish()
-Loop.run = learn_and_save"""  # fmt: skip
+from darknetpy.training.run.keeper import RunKeeper
+def save_before_any_validation(self, loop, step):
+    if loop.trainer.update == 3:
+        loop.trainer.net.save({str(tmp_path)!r} + f"/{{loop.ranks.rank}}-of-{{loop.ranks.size}}.weights")
+RunKeeper.on_step = save_before_any_validation"""  # fmt: skip
     for size in (1, 2):
         assert mpiexec(*[(save, cfg, boxes, "--out", tmp_path / f"run-{size}")] * size).returncode == 0
     alone, first, second = (
@@ -207,8 +204,10 @@ def test_ctrl_c_ends_a_rank_that_waits_for_mpi_to_start():
 import subprocess
 if RANK == '1': sys.exit(130)
 subprocess.Popen(f'sleep 1; kill -INT {{os.getpid()}}', shell=True)
-with joined(): pass"""
-    assert script(code)[0] != 0
+print('waiting', file=sys.stderr, flush=True)
+with joined(): print('joined', file=sys.stderr)"""
+    status, printed = script(code)
+    assert status != 0 and "waiting" in printed and "joined\n" not in printed, printed
 
 
 def test_a_script_that_goes_on_after_a_ranks_exit_is_stopped():

@@ -10,11 +10,8 @@ from darknetpy.training.distributed import communicator as ranks_module
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.distributed.data_parallel import buckets_of
 from darknetpy.training.distributed.environment import launched_processes
-from darknetpy.training.recipe.adapt import MemoryBudget
-from darknetpy.training.recipe.fast import Budget
-from darknetpy.training.recipe.prepare import Limit, prepare
 from tests.nets import inputs_for, network_of
-from tests.training.tiny import write_cfg
+from tests.training.tiny import prepared, write_cfg
 
 PLENTY = 1 << 40
 
@@ -64,7 +61,7 @@ def test_ranks_divide_a_machines_cores(monkeypatch, masks, quota, threads):
 def test_a_batch_that_cannot_be_shared_gets_the_counts_that_work(tmp_path, boxes, batch, subdivisions, ranks, advice):
     keys = {"net.batch": batch, "net.subdivisions": subdivisions}
     with pytest.raises(DarknetError) as refusal:
-        prepare(write_cfg(tmp_path), boxes, keys, Limit(), None, memory=MemoryBudget(ranks, PLENTY))
+        prepared(write_cfg(tmp_path), boxes, keys, ranks=ranks, memory=PLENTY)
     assert advice in str(refusal.value)
 
 
@@ -72,7 +69,7 @@ def test_subdivisions_that_are_raised_for_memory_can_still_be_shared(tmp_path, b
     cfg = write_cfg(tmp_path)
     cfg.write_text(cfg.read_text().replace("batch=4", "batch=24\nsubdivisions=3"))
     found = {
-        prepare(cfg, boxes, {}, Limit(), None, memory=MemoryBudget(3, memory)).model.options.subdivisions
+        prepared(cfg, boxes, {}, ranks=3, memory=memory).model.options.subdivisions
         for memory in np.geomspace(200_000, 2_000_000, 12)
     }
     assert found == {3, 6, 12, 24}
@@ -80,17 +77,15 @@ def test_subdivisions_that_are_raised_for_memory_can_still_be_shared(tmp_path, b
 
 def test_the_fast_recipe_gives_each_rank_a_mini_batch(boxes):
     cfg = BUNDLED / "yolov4-tiny.cfg"
-    options = prepare(
-        cfg, boxes, {}, Limit(5), None, fast=Budget(None, 2, 3), memory=MemoryBudget(3, PLENTY)
-    ).model.options
+    options = prepared(cfg, boxes, {}, max_batches=5, recipe="fast", ranks=3, memory=PLENTY).model.options
     assert (options.batch, options.subdivisions) == (24, 3)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("name", ["yolov1-tiny", "yolov3-tiny", "lenet5"])
 def test_bundled_cfgs_are_shared_without_a_flag(boxes, folders, name, ranks):
-    data, memory = folders if name == "lenet5" else boxes, MemoryBudget(ranks, PLENTY)
-    options = prepare(BUNDLED / f"{name}.cfg", data, {}, Limit(5), None, memory=memory).model.options
+    data = folders if name == "lenet5" else boxes
+    options = prepared(BUNDLED / f"{name}.cfg", data, {}, max_batches=5, ranks=ranks).model.options
     assert options.passes_per_update % ranks == 0 and options.batch % options.subdivisions == 0
 
 

@@ -19,7 +19,7 @@ from darknetpy.network.network import Network
 from darknetpy.training.launch import Launcher
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.caffe_state import history_slots, restore_caffe_state, save_caffe_state
-from darknetpy.training.recipe.prepare import Limit
+from darknetpy.training.request import TrainRequest
 from tests.training.tiny import NET, metrics, write_cfg
 
 FILES = {"binaryproto": "last.solverstate", "hdf5": "last.solverstate.h5"}
@@ -29,7 +29,7 @@ CAFFE_NET = NET.replace("adam=1", "lr_policy=multistep\nstepvalue=2,5\ngamma=0.5
 
 def go_on(cfg, data, weights, state, out, limit=None, solver=None, overrides=None):
     settings = {"weights": weights, "solver": solver, "solver_state": state, "out": out, "seed": 0, "dialect": None}
-    return Launcher().start(cfg, data, limit or Limit(), overrides=overrides, **settings)
+    return Launcher().start(TrainRequest(data, cfg, overrides=overrides or {}, **(limit or {}), **settings))
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_going_on_from_a_state_ends_like_resuming(halfway, tmp_path, solver, for
     assert read_state(file).iteration == 6
 
 
-@pytest.mark.parametrize(("limit", "end"), [(Limit(max_batches=8), 8), (Limit(epochs=1), 9)])
+@pytest.mark.parametrize(("limit", "end"), [({"max_batches": 8}, 8), ({"epochs": 1}, 9)])
 def test_a_limit_moves_the_end_and_leaves_a_states_schedule_alone(halfway, tmp_path, limit, end):
     run = go_on(*halfway(), tmp_path / "on", limit)
     assert (run.updates, darknetpy.load(run).model.options.stepvalue) == (end, (2, 5))
@@ -107,7 +107,7 @@ def test_a_state_that_does_not_fit_is_refused_before_a_folder_is_made(halfway, t
     cfg, data, weights, file = halfway()
     out, state = tmp_path / "on", read_state(file)
     faults = {
-        "give --max-batches above 3": lambda: go_on(cfg, data, weights, file, out, Limit(3)),
+        "give --max-batches above 3": lambda: go_on(cfg, data, weights, file, out, {"max_batches": 3}),
         "give the matching --weights": lambda: go_on(cfg, data, None, file, out),
         "20 history blobs.*needs 40": lambda: go_on(cfg, data, weights, file, out, overrides={"net.solver": "adam"}),
         "a weights file, not a Caffe solver state": lambda: go_on(cfg, data, weights, weights, out),
@@ -145,7 +145,7 @@ def test_caffes_lenet_trains_on_from_its_own_solver_and_state(real, tmp_path):
     source, mnist = real / "caffe/lenet-v1", real / "mnist"
     import_model(source / "lenet_train_test.prototxt", source / "lenet_iter_10000.caffemodel", tmp_path)
     cfg, weights, state = tmp_path / "model.cfg", tmp_path / "model.weights", source / "lenet_iter_10000.solverstate"
-    run = go_on(cfg, mnist, weights, state, tmp_path / "run", Limit(10_050), source / "lenet_solver.prototxt")
+    run = go_on(cfg, mnist, weights, state, tmp_path / "run", {"max_batches": 10_050}, source / "lenet_solver.prototxt")
     first = metrics(run.path)[0]
     assert (first["update"], float(first["learning_rate"])) == ("10001", pytest.approx(0.01 * 2**-0.75, rel=1e-5))
     assert run.best_score > 0.988

@@ -15,9 +15,8 @@ from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.schedule import check_schedule, learning_rate
-from darknetpy.training.recipe.prepare import Limit, prepare
 from darknetpy.training.run import charts
-from tests.training.tiny import NET, metrics, write_cfg
+from tests.training.tiny import NET, metrics, prepared, write_cfg
 
 SOLVER = """# gamma: 7 is a comment
 net: "train_test.prototxt"
@@ -70,9 +69,9 @@ def test_a_run_follows_the_file_says_what_it_took_and_repeats_from_its_cfg(tmp_p
 
 def test_set_and_the_limit_win(tmp_path, boxes, solver):
     overrides = {"net.learning_rate": 0.5, "net.burn_in": 3}
-    options = prepare(write_cfg(tmp_path), boxes, overrides, Limit(60), None, solver).model.options
+    options = prepared(write_cfg(tmp_path), boxes, overrides, max_batches=60, solver=solver).model.options
     assert (options.learning_rate, options.burn_in, options.max_batches, options.stepvalue) == (0.5, 3, 60, (20, 40))
-    options = prepare(write_cfg(tmp_path), boxes, {"net.policy": "sgdr"}, Limit(), None, solver).model.options
+    options = prepared(write_cfg(tmp_path), boxes, {"net.policy": "sgdr"}, solver=solver).model.options
     assert (options.policy, options.lr_policy) == ("sgdr", "")
 
 

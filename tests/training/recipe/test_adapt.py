@@ -15,15 +15,14 @@ from darknetpy.training.batches import InputSizes, open_loader
 from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.recipe.anchors import adapt_anchors, anchor_fit
 from darknetpy.training.recipe.box_stats import seen_boxes
-from darknetpy.training.recipe.fast import Budget
-from darknetpy.training.recipe.prepare import Limit, prepare
-from tests.training.tiny import HEADS, NET, last_net, metrics, write_cfg
+from darknetpy.training.recipe.editor import CfgEditor
+from tests.training.tiny import HEADS, NET, last_net, metrics, prepared, write_cfg
 
 
 def refitted(name, sizes):
     cfg = read_cfg(BUNDLED / f"{name}.cfg")
-    notes = adapt_anchors(cfg, build_model(cfg), sizes)
-    return build_model(cfg), notes
+    adapt_anchors(editor := CfgEditor(cfg), sizes)
+    return editor.model, editor.notes
 
 
 @pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny", "yolov4-tiny"])
@@ -47,8 +46,8 @@ def test_boxes_whose_best_anchor_is_in_no_mask_count_as_unlearned():
 def test_new_anchors_are_saved_unless_the_user_sets_them(tmp_path, boxes):
     cfg = write_cfg(tmp_path)
     cfg.write_text(cfg.read_text().replace("anchors=12,12", "anchors=2,30"))
-    assert "anchors=12,12" in prepare(cfg, boxes, {}, Limit(), None).model.cfg.text()
-    assert "anchors=3,30" in prepare(cfg, boxes, {"yolo.anchors": "3,30"}, Limit(), None).model.cfg.text()
+    assert "anchors=12,12" in prepared(cfg, boxes, {}).model.cfg.text()
+    assert "anchors=3,30" in prepared(cfg, boxes, {"yolo.anchors": "3,30"}).model.cfg.text()
 
 
 def test_a_letterbox_shrinks_the_boxes(tmp_path, boxes):
@@ -96,8 +95,7 @@ def test_the_fast_recipe_is_ordinary_keys_that_repeat_the_run(tmp_path, boxes, f
 
 def test_the_fast_recipe_shrinks_the_input_only_for_a_short_time_and_large_objects(boxes):
     def size(minutes, overrides=None):
-        limit = Limit(minutes=minutes)
-        model = prepare(BUNDLED / "yolov4-tiny.cfg", boxes, overrides or {}, limit, None, fast=Budget(minutes, 2)).model
+        model = prepared(BUNDLED / "yolov4-tiny.cfg", boxes, overrides or {}, minutes=minutes, recipe="fast").model
         return model.options.width, model.options.height
 
     assert size(1) == (256, 192)
@@ -108,7 +106,7 @@ def test_the_fast_recipe_shrinks_the_input_only_for_a_short_time_and_large_objec
 
 def test_the_fast_recipe_weighs_classes_by_their_boxes_and_sizes_the_batch_to_the_time(boxes):
     def fitted(minutes):
-        return prepare(BUNDLED / "yolov4-tiny.cfg", boxes, {}, Limit(minutes=minutes), None, fast=Budget(minutes, 2))
+        return prepared(BUNDLED / "yolov4-tiny.cfg", boxes, {}, minutes=minutes, recipe="fast")
 
     short, long = fitted(1), fitted(600)
     counts = np.bincount([int(box[0]) for sample in short.dataset.split("train") for box in sample.boxes])
@@ -117,7 +115,7 @@ def test_the_fast_recipe_weighs_classes_by_their_boxes_and_sizes_the_batch_to_th
 
 
 def test_counters_may_be_set_for_the_datas_classes(boxes):
-    model = prepare(BUNDLED / "yolov4-tiny.cfg", boxes, {"yolo.counters_per_class": [1, 2, 4]}, Limit(1), None).model
+    model = prepared(BUNDLED / "yolov4-tiny.cfg", boxes, {"yolo.counters_per_class": [1, 2, 4]}, max_batches=1).model
     assert [head.class_weights.tolist() for head in model.detector_heads.values()] == [[4, 2, 1]] * 2
 
 
@@ -135,7 +133,7 @@ def test_objectness_starts_at_its_prior(tmp_path):
 
 def test_the_input_grows_to_the_cfgs_size_and_the_mosaic_ends(tmp_path, boxes):
     keys = {"net.grow_from": 0.5, "net.resize_step": 8, "net.mosaic": 1, "net.mosaic_until": 0.5, "yolo.jitter": 0}
-    sizes = InputSizes(prepare(write_cfg(tmp_path), boxes, keys, Limit(20), None).model, seed=0)
+    sizes = InputSizes(prepared(write_cfg(tmp_path), boxes, keys, max_batches=20).model, seed=0)
     with open_loader(open_dataset(boxes).split("train"), sizes, 0, Ranks()) as loader:
         seen = [
             (x.shape[-1], {len(truth) for truth in truths}) for (x, truths), _ in zip(loader, range(20), strict=False)

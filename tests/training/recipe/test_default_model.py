@@ -1,5 +1,6 @@
 """`train DATA` with no cfg. These runs start from random weights, so that they need no download."""
 
+import re
 import shutil
 import signal
 
@@ -11,22 +12,24 @@ import darknetpy
 from darknetpy import DarknetError
 from darknetpy.converters.conversion import Request, convert
 from darknetpy.converters.onnx.verify import own_outputs, run_file
-from darknetpy.formats.cfg import parse_cfg, read_cfg
+from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.network.model_files import BUNDLED
 from darknetpy.training.launch import Launcher
 from darknetpy.training.recipe.check import check
-from darknetpy.training.recipe.defaults import FAST_BY_DEFAULT, default_cfg, default_recipe, fingerprint
+from darknetpy.training.recipe.defaults import default_cfg
 from tests.cli.conftest import cli  # noqa: F401
+from tests.data.files import pair, write
+from tests.training.tiny import prepared
 
 
 def test_the_dataset_decides_between_detector_and_classifier(boxes, folders, tmp_path):
     for kind in ("names", "labels"):
-        (tmp_path / kind).mkdir()
-        (tmp_path / kind / "obj.data").write_text(f"train=a.txt\n{kind}=b.txt\n")
+        files = {"obj.data": f"train=a.txt\n{kind}=b.txt\n", "a.txt": "cat.jpg", "b.txt": "cat\ndog"}
+        write(tmp_path / kind, files | pair("cat"))
     for data in (boxes, tmp_path / "names", tmp_path / "names/obj.data"):
-        assert default_cfg(data).stem == "resnet18-detector"
+        assert default_cfg(open_dataset(data, classification=None)).stem == "resnet18-detector"
     for data in (folders, tmp_path / "labels", tmp_path / "labels/obj.data"):
-        assert default_cfg(data).stem == "resnet18-classifier"
+        assert default_cfg(open_dataset(data, classification=None)).stem == "resnet18-classifier"
 
 
 def test_a_model_or_unlabelled_images_are_no_dataset(folders, tmp_path):
@@ -56,12 +59,16 @@ def test_sizes_follow_the_images_and_their_objects(tmp_path, sizes, box, expecte
     assert check(tmp_path, overrides={"net.width": 96, "net.height": 96}).model.options.train_crop == 96
 
 
-@pytest.mark.parametrize("name", FAST_BY_DEFAULT)
-def test_a_bundled_cfg_gets_the_fast_recipe_until_a_key_is_edited(name):
-    path = BUNDLED / f"{name}.cfg"
-    assert fingerprint(read_cfg(path)) == FAST_BY_DEFAULT[name], "the cfg changed; update FAST_BY_DEFAULT"
-    assert default_recipe(parse_cfg("# mine\n" + path.read_text().replace("=", " = "), "my.cfg")) == "fast"
-    assert default_recipe(parse_cfg(path.read_text().replace("learning_rate=0.0", "learning_rate=0.00"), path)) == "cfg"
+@pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny", "yolov4-tiny", "resnet18-detector"])
+def test_an_edited_copy_of_a_bundled_cfg_keeps_the_fast_recipe_until_its_key_is_changed(name, tmp_path, boxes):
+    def is_fast(text, **options):
+        (cfg := tmp_path / "mine.cfg").write_text(text)
+        run = prepared(cfg, boxes, **{"recipe": None} | options)
+        assert not run.model.cfg.sections[0].get("recipe")  # The run's own cfg repeats the run.
+        return any("the fast recipe" in note for note in run.notes)
+
+    text = re.sub(r"classes=\d+", "classes=3", (BUNDLED / f"{name}.cfg").read_text())
+    assert is_fast(text) and not is_fast(text, recipe="cfg") and not is_fast(text.replace("\nrecipe=fast", ""))
 
 
 def test_the_command_says_what_it_chose(cli, folders):  # noqa: F811

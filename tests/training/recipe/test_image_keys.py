@@ -18,11 +18,9 @@ from darknetpy.network.model_files import find_cfg
 from darknetpy.network.network import Network
 from darknetpy.training.batches import InputSizes, open_loader
 from darknetpy.training.distributed.communicator import Ranks
-from darknetpy.training.recipe.fast import Budget
 from darknetpy.training.recipe.mirroring import sided_name
-from darknetpy.training.recipe.prepare import Limit, prepare
 from tests.nets import cfg_text, model_of
-from tests.training.tiny import write_cfg
+from tests.training.tiny import prepared, write_cfg
 
 NET = "width=16 height=16 channels=3 batch=2 max_crop=16 flip=0 shuffle=0"
 LAYERS = ("connected output=2 activation=linear", "softmax")
@@ -37,7 +35,7 @@ def recipe_for(folder, pixels, valid=None, keys="", suffix="png", overrides=None
             (folder / "data" / split / name).mkdir(parents=True)
             Image.fromarray(each).save(folder / "data" / split / name / f"0.{suffix}")
     (folder / "net.cfg").write_text(cfg_text(*LAYERS, net=f"{NET} {keys}"))
-    return prepare(folder / "net.cfg", folder / "data", overrides or {}, Limit(1), None)
+    return prepared(folder / "net.cfg", folder / "data", overrides or {}, max_batches=1)
 
 
 def in_training(recipe):
@@ -159,7 +157,7 @@ def test_which_names_show_a_side():
         ("own", "cat dog", {}, True),
         ("an earlier run's", "left right", {}, False),
         ("flip=1", "left right", {}, True),
-        ("flip=1", "left right", {"fast": Budget(None, 1)}, False),
+        ("flip=1", "left right", {"recipe": "fast"}, False),
     ],
 )
 def test_which_detectors_mirror(tmp_path, cfg, names, options, flip):
@@ -174,15 +172,15 @@ def test_which_detectors_mirror(tmp_path, cfg, names, options, flip):
         path.write_text(path.read_text().replace("[net]", "[net]\nflip=1"))
     if cfg == "an earlier run's":
         (data / "obj.names").write_text("cat\ndog")
-        path.write_text(prepare(find_cfg("yolov3-tiny"), data, {}, Limit(1), None).model.cfg.text())
+        path.write_text(prepared(find_cfg("yolov3-tiny"), data, {}, max_batches=1).model.cfg.text())
         (data / "obj.names").write_text("\n".join(names.split()))
-    assert prepare(path, data, **{"overrides": {}, **options}, limit=Limit(1), dialect=None).model.options.flip == flip
+    assert prepared(path, data, **options, max_batches=1).model.options.flip == flip
 
 
 def test_our_classifiers_do_not_mirror_and_a_run_says_so(tmp_path, caplog):
     recipe_for(tmp_path, SKETCH)
-    for path, fast in [("classifier-tiny", None), ("lenet5", None), (write_cfg(tmp_path, "softmax"), Budget(None, 1))]:
-        recipe = prepare(find_cfg(path), tmp_path / "data", {}, Limit(1), None, fast=fast)
+    for path, fast in [("classifier-tiny", None), ("lenet5", None), (write_cfg(tmp_path, "softmax"), "fast")]:
+        recipe = prepared(find_cfg(path), tmp_path / "data", {}, max_batches=1, recipe=fast)
         assert not recipe.model.options.flip
     with caplog.at_level(logging.INFO, "darknetpy"):
         in_training(recipe)

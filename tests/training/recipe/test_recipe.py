@@ -11,12 +11,8 @@ from darknetpy.network.model import build_model
 from darknetpy.network.model_files import BUNDLED
 from darknetpy.training.batches import InputSizes, augmentation_of
 from darknetpy.training.recipe import adapt
-from darknetpy.training.recipe.prepare import Limit, prepare
-from tests.training.tiny import NET, write_cfg
-
-
-def fitted(cfg, data, overrides=None, dialect=None, **limit):
-    return prepare(Path(cfg), data, overrides or {}, Limit(**limit), dialect)
+from darknetpy.training.request import TrainRequest
+from tests.training.tiny import NET, prepared, write_cfg
 
 
 @pytest.mark.parametrize(
@@ -24,7 +20,7 @@ def fitted(cfg, data, overrides=None, dialect=None, **limit):
     [("yolo", "filters=8, was 85"), ("region", "filters=8, was 25"), ("detection", "output=637, was 1470")],
 )
 def test_a_detector_is_sized_to_the_classes(tmp_path, boxes, head, change):
-    recipe = fitted(write_cfg(tmp_path, head), boxes)
+    recipe = prepared(write_cfg(tmp_path, head), boxes)
     assert recipe.model.classes == 3
     assert [note for note in recipe.notes if change in note]
     assert len(recipe.notes) == 3
@@ -33,26 +29,26 @@ def test_a_detector_is_sized_to_the_classes(tmp_path, boxes, head, change):
 def test_filters_that_were_forgotten_are_set(tmp_path, boxes):
     cfg = write_cfg(tmp_path)
     cfg.write_text(cfg.read_text().replace("classes=80", "classes=3"))
-    assert fitted(cfg, boxes).notes[:-1] == ["line 33: [convolutional] filters=8, was 85"]
+    assert prepared(cfg, boxes).notes[:-1] == ["line 33: [convolutional] filters=8, was 85"]
 
 
 def test_a_classifier_is_sized_to_the_classes(tmp_path, folders):
-    assert fitted(write_cfg(tmp_path, "softmax"), folders).model.classes == 3
+    assert prepared(write_cfg(tmp_path, "softmax"), folders).model.classes == 3
 
 
 def test_a_saved_cfg_needs_no_more_fitting(tmp_path, boxes):
     saved = tmp_path / "model.cfg"
-    saved.write_text(fitted(write_cfg(tmp_path), boxes, max_batches=50, dialect="pjreddie").model.cfg.text())
-    again = fitted(saved, boxes)
+    saved.write_text(prepared(write_cfg(tmp_path), boxes, max_batches=50, dialect="pjreddie").model.cfg.text())
+    again = prepared(saved, boxes)
     assert (again.notes, again.model.options.max_batches, again.model.options.dialect) == ([], 50, "pjreddie")
 
 
 def test_a_batch_of_one_is_raised_unless_the_user_asks_for_it(tmp_path, boxes):
     cfg = write_cfg(tmp_path, net=NET.replace("batch=4", "batch=1"))
-    recipe = fitted(cfg, boxes)
+    recipe = prepared(cfg, boxes)
     assert recipe.model.options.batch == 8
     assert "--set net.batch=N" in recipe.notes[-1]
-    assert fitted(cfg, boxes, {"net.batch": 1}).model.options.batch == 1
+    assert prepared(cfg, boxes, {"net.batch": 1}).model.options.batch == 1
 
 
 @pytest.mark.parametrize(
@@ -61,29 +57,28 @@ def test_a_batch_of_one_is_raised_unless_the_user_asks_for_it(tmp_path, boxes):
 )
 def test_subdivisions_end_up_dividing_the_batch(tmp_path, boxes, overrides, expected):
     cfg = write_cfg(tmp_path, net=NET.replace("batch=4", "batch=64\nsubdivisions=16"))
-    options = fitted(cfg, boxes, overrides).model.options
+    options = prepared(cfg, boxes, overrides).model.options
     assert (options.batch, options.subdivisions) == expected
 
 
-def test_subdivisions_are_raised_to_fit_the_memory(tmp_path, boxes, monkeypatch):
+def test_subdivisions_are_raised_to_fit_the_memory(tmp_path, boxes):
     cfg = write_cfg(tmp_path, net=NET.replace("batch=4", "batch=64"))
-    room_for_20 = training_bytes(fitted(cfg, boxes).model, 20) / adapt.MEMORY_FRACTION
-    monkeypatch.setattr("darknetpy.training.recipe.prepare.machine_memory", lambda: room_for_20)
-    assert fitted(cfg, boxes).model.options.subdivisions == 4
-    assert fitted(cfg, boxes, {"net.subdivisions": 2}).model.options.subdivisions == 2
+    room_for_20 = training_bytes(prepared(cfg, boxes).model, 20) / adapt.MEMORY_FRACTION
+    assert prepared(cfg, boxes, memory=room_for_20).model.options.subdivisions == 4
+    assert prepared(cfg, boxes, {"net.subdivisions": 2}, memory=room_for_20).model.options.subdivisions == 2
 
 
 def test_epochs_become_updates_and_the_schedule_follows(tmp_path, boxes):
     steps = "burn_in=100\npolicy=steps\nsteps=800,900\nscales=.1,.1\nmax_batches=1000"
     cfg = write_cfg(tmp_path, net=NET.replace("max_batches=6", steps))
-    options = fitted(cfg, boxes, epochs=10).model.options
+    options = prepared(cfg, boxes, epochs=10).model.options
     assert (options.max_batches, options.burn_in, options.steps) == (60, 6, (48, 54))
-    assert fitted(cfg, boxes, {"net.burn_in": 20}, epochs=10).model.options.burn_in == 20
+    assert prepared(cfg, boxes, {"net.burn_in": 20}, epochs=10).model.options.burn_in == 20
 
 
 def test_overrides_reach_a_kind_of_layer_or_one_layer(tmp_path, boxes):
     overrides = {"conv.learning_rate": 0.5, "1.filters": 24, "yolo.anchors": [7, 9], "net.flip": False}
-    model = fitted(write_cfg(tmp_path), boxes, overrides).model
+    model = prepared(write_cfg(tmp_path), boxes, overrides).model
     assert [layer.learning_rate for layer in model.layers] == [0.5, 0.5, 0.5, 0.5, 1]
     assert (model.shapes[1].c, model.layers[-1].anchors, model.options.flip) == (24, (7, 9), False)
 
@@ -97,14 +92,13 @@ def test_overrides_reach_a_kind_of_layer_or_one_layer(tmp_path, boxes):
         ({"net.batch": "many"}, "batch must be a number"),
         ({"net.batch": "2\n[maxpool]"}, "cannot be a line"),
         ({"net.batch": 4, "net.subdivisions": 3}, "does not divide"),
-        ({"net.max_batches": 0}, "does not say how long to train"),
         ({"net.policy": "steps", "net.steps": "1,2,3", "net.scales": 0.1}, "3 steps but 1 scales"),
         ({"net.time_steps": 2}, "darknetpy.Trainer"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(tmp_path, boxes, overrides, message):
     with pytest.raises(DarknetError, match=message):
-        fitted(write_cfg(tmp_path), boxes, overrides)
+        prepared(write_cfg(tmp_path), boxes, overrides)
 
 
 @pytest.mark.parametrize(
@@ -113,12 +107,12 @@ def test_settings_that_cannot_work_are_refused(tmp_path, boxes, overrides, messa
 )
 def test_a_limit_must_be_one_positive_number(limit):
     with pytest.raises(DarknetError, match=next(iter(limit))):
-        Limit(**limit)
+        TrainRequest("data", **limit)
 
 
 def test_augmentation_comes_from_the_net_and_the_last_head(tmp_path, boxes, folders):
     overrides = {"net.mosaic": 1, "net.hue": 0.1, "yolo.resize": 1.5}
-    detector = augmentation_of(fitted(write_cfg(tmp_path), boxes, overrides).model)
+    detector = augmentation_of(prepared(write_cfg(tmp_path), boxes, overrides).model)
     assert (detector.mosaic, detector.hue, detector.resize, detector.jitter, detector.flip) == (
         True,
         0.1,
@@ -126,26 +120,26 @@ def test_augmentation_comes_from_the_net_and_the_last_head(tmp_path, boxes, fold
         0.1,
         True,
     )
-    assert augmentation_of(fitted(write_cfg(tmp_path), boxes, dialect="pjreddie").model).whole_image
-    assert not augmentation_of(fitted(write_cfg(tmp_path, "detection"), boxes, dialect="pjreddie").model).letter_box
-    classifier = augmentation_of(fitted(write_cfg(tmp_path, "softmax"), folders, {"net.label_smooth_eps": 0.1}).model)
+    assert augmentation_of(prepared(write_cfg(tmp_path), boxes, dialect="pjreddie").model).whole_image
+    assert not augmentation_of(prepared(write_cfg(tmp_path, "detection"), boxes, dialect="pjreddie").model).letter_box
+    classifier = augmentation_of(prepared(write_cfg(tmp_path, "softmax"), folders, {"net.label_smooth_eps": 0.1}).model)
     assert (classifier.label_smooth_eps, classifier.min_crop, classifier.max_crop) == (0.1, 32, 64)
 
 
 def test_a_short_run_with_random_is_not_all_at_the_largest_size(boxes):
-    sizes = InputSizes(fitted(BUNDLED / "yolov3-tiny.cfg", boxes, {"yolo.random": 1}, max_batches=100).model, seed=0)
+    sizes = InputSizes(prepared(BUNDLED / "yolov3-tiny.cfg", boxes, {"yolo.random": 1}, max_batches=100).model, seed=0)
     assert sizes.at(0) == sizes.at(99) == sizes.largest() == (608, 608)
     assert len({sizes.at(update) for update in range(100)}) > 3
 
 
 def test_random_sizes_that_the_net_cannot_take_are_refused_before_training(boxes):
     with pytest.raises(DarknetError, match="resize_step"):
-        fitted(BUNDLED / "yolov3-tiny.cfg", boxes, {"yolo.random": 1, "net.resize_step": 16})
+        prepared(BUNDLED / "yolov3-tiny.cfg", boxes, {"yolo.random": 1, "net.resize_step": 16})
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("*.cfg")), ids=lambda path: path.stem)
 def test_bundled_cfgs_fit_a_data_set_without_warnings(path, boxes, folders, caplog):
-    assert fitted(path, boxes if "yolo" in path.name or "detector" in path.name else folders).model.classes == 3
+    assert prepared(path, boxes if "yolo" in path.name or "detector" in path.name else folders).model.classes == 3
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
@@ -165,5 +159,5 @@ def test_bundled_cfgs_have_the_stock_architectures(real, stock):
 def test_an_error_about_an_override_names_the_flag_and_keeps_its_file_and_line(tmp_path, boxes):
     cfg = write_cfg(tmp_path)
     with pytest.raises(DarknetError, match=r"tiny\.cfg:5: .*\(with --set net.batch=many\)$") as refusal:
-        prepare(cfg, boxes, {"net.width": 64, "net.batch": "many"}, Limit(), None)
+        prepared(cfg, boxes, {"net.width": 64, "net.batch": "many"})
     assert (refusal.value.path, refusal.value.line) == (cfg, 5)

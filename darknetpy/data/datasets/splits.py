@@ -6,17 +6,31 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from darknetpy.data.datasets.files import IMAGE_FOLDERS, read_start
-from darknetpy.data.datasets.inventory import SPLITS, Splits, split_name
+from darknetpy.data.datasets.files import IMAGE_FOLDERS, Listing, folders_of, read_start
 from darknetpy.data.datasets.paths import ImageIndex, existing_images, has_columns, locate_entries, written_path
 from darknetpy.data.images import is_image_name
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import DarknetError, Location
 from darknetpy.formats.datafile import read_list
 
+Splits = dict[str, list[Path]]
+
+SPLITS = ("train", "valid", "test")
 LIST_SUFFIXES = (".txt", ".list", ".lst")
+_SPLIT = re.compile(r"(?:(train(?:ing)?)|(val(?:id(?:ation)?)?)|(test(?:ing)?))(?:\d{4})?", re.IGNORECASE)
 _ENDING = re.compile(r"(?:sets?|data|dataset|images|imgs?|labels|list)?\d*$")
 _OTHER_WORDS = {"eval": "valid", "evaluation": "valid", "dev": "valid", "holdout": "test"}
+
+
+def split_name(word: str) -> str | None:
+    """Return the split that a folder or a list is named after, such as "valid" for "val2017"."""
+    match = _SPLIT.fullmatch(word)
+    return SPLITS[match.lastindex - 1] if match and match.lastindex else None
+
+
+def is_split_folder(name: str) -> bool:
+    """Tell whether the name means only a split, as "train_images" does and "test_tube" does not."""
+    return bool(split_name(_ENDING.sub("", re.sub("[^a-z0-9]", "", name.lower()))))
 
 
 def named_split(parts: Iterable[str]) -> str | None:
@@ -45,7 +59,7 @@ def folder_splits(root: Path, images: list[Path], classification: bool) -> Split
         odd = (named_split([name]) for name in (names[:-1] if classification else names))
         return plain, plain or next(filter(None, odd), None)
 
-    plain, found = (list(each) for each in zip(*(splits_of(image.parent) for image in images), strict=True))
+    plain, found = (list(each) for each in zip(*map(splits_of, folders_of(images)), strict=True))
     if not any(plain) and (None in found or len(set(found)) < 2):  # Then a word such as "test" is there by chance.
         return {}
     splits = defaultdict(list)
@@ -57,22 +71,21 @@ def folder_splits(root: Path, images: list[Path], classification: bool) -> Split
     return in_order(splits)
 
 
-def listed_splits(root: Path, files: list[Path], images: list[Path], diagnostics: Diagnostics) -> Splits:
-    """Read lists such as Darknet's train.txt, and Pascal VOC's ImageSets. A folder may hold several years of VOC."""
-    index, stems = ImageIndex(images), {image.stem for image in images}
+def listed_splits(
+    listing: Listing, root: Path, files: list[Path], index: ImageIndex, diagnostics: Diagnostics
+) -> tuple[Splits, list[Path]]:
+    """Read lists such as Darknet's train.txt, and Pascal VOC's ImageSets. Return the splits, and the lists seen."""
     lists: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        if file.suffix.lower() not in LIST_SUFFIXES or file.stem in stems:
+        if file.suffix.lower() not in LIST_SUFFIXES or index.named(file.stem):
             continue
         if not (split := named_split([file.stem]) or (_image_sets(file) and "other")):
             continue
-        if has_columns(_first_line(file)):  # `unread_split_files` reports it.
+        if has_columns(_first_line(file)):  # It is reported as a leftover.
             continue
         is_certain = split_name(file.stem) and (file.parent == root or _rank(file, root)[0] < 2)
-        if is_certain or is_plain_list(file, index):
+        if is_certain or _is_plain_list(file, index):
             lists[split].append(file)
-        elif split_name(file.stem) and not _image_sets(file):
-            diagnostics.warn("this file is not read as a split; to use it, write one image's path on each line", file)
     if "other" in lists and not lists.keys() & {"train", "trainval"}:  # CVAT's is default.txt.
         lists["train"] = lists.pop("other")
     best_kind = min((_rank(file, root)[0] for each in lists.values() for file in each), default=0)
@@ -81,14 +94,14 @@ def listed_splits(root: Path, files: list[Path], images: list[Path], diagnostics
         best = min(_rank(file, root) for file in candidates)
         chosen = [file for file in candidates if _rank(file, root) == best and best[0] == best_kind]
         if split != "other":
-            splits[split] = _joined(chosen, index, root, diagnostics)
+            splits[split] = _joined(listing, chosen, index, root, diagnostics)
         for file in candidates:
             if (split == "other" or file not in chosen) and _rank(file, root)[0] in (best_kind, 3):
                 diagnostics.warn("other lists give the splits, so this one is not read; name it in a .data file", file)
-    return in_order(splits)
+    return in_order(splits), [file for each in lists.values() for file in each]
 
 
-def is_plain_list(file: Path, index: ImageIndex) -> bool:
+def _is_plain_list(file: Path, index: ImageIndex) -> bool:
     """Tell whether a file is a list with one image's path or id on each line, judging by its first line."""
     first = written_path(_first_line(file))
     return file.suffix.lower() in LIST_SUFFIXES and bool(is_image_name(first.name) or index.matches(first))
@@ -110,21 +123,21 @@ def _rank(file: Path, root: Path) -> tuple[int, bool, int]:
     return {"main": 0, "imagesets": 1}.get(file.parent.name.lower(), 2), is_odd, 0
 
 
-def _joined(lists: list[Path], index: ImageIndex, root: Path, diagnostics: Diagnostics) -> list[Path]:
+def _joined(listing: Listing, lists: list[Path], index: ImageIndex, root: Path, diagnostics: Diagnostics) -> list[Path]:
     """Concatenate the lists of one split. Lists that overlap, like the folds of a cross-validation, are an error."""
     images: list[Path] = []
     owners: dict[Path, Path] = {}
     for file in lists:
-        for image in _images_of(file, index, root, diagnostics):
+        for image in _images_of(listing, file, index, root, diagnostics):
             if (first := owners.setdefault(image, file)) != file:
                 raise DarknetError(f"this list and {file} both list {image.name}; name one in a .data file", first)
             images.append(image)
     return images
 
 
-def _images_of(file: Path, index: ImageIndex, root: Path, diagnostics: Diagnostics) -> list[Path]:
+def _images_of(listing: Listing, file: Path, index: ImageIndex, root: Path, diagnostics: Diagnostics) -> list[Path]:
     entries, sets = read_list(file), _image_sets(file)
-    if not sets and any(found := locate_entries(file, entries, [root])):
+    if not sets and any(found := locate_entries(listing, file, entries, [root])):
         return existing_images(file, entries, found)
     home, found = sets.parent if sets else root, []
     for entry in entries:

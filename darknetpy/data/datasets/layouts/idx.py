@@ -1,11 +1,12 @@
 """A folder of IDX files, such as MNIST's: a file of images and a file of labels for each split."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from darknetpy.data.datasets.class_names import Names, model_ids
-from darknetpy.data.datasets.inventory import split_name
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.datasets.splits import split_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.idx import read_idx
 from darknetpy.formats.names import read_names
@@ -16,12 +17,12 @@ _KINDS = ("images", "labels")
 IdxFiles = dict[str, dict[str, Path]]  # by split, then by kind
 
 
-def find_idx_files(folder: Path) -> IdxFiles:
+def find_idx_files(files: Sequence[Path]) -> IdxFiles:
     """Find a folder's IDX files. If a file is there both gzipped and unpacked, the unpacked one is used."""
     found: IdxFiles = {}
     sets = set()
-    for file in sorted(folder.glob("[!.]*"), reverse=True):
-        if (match := _NAME.fullmatch(file.name)) and file.is_file():
+    for file in reversed(files):
+        if match := _NAME.fullmatch(file.name):
             prefix, word, kind = (part.lower() for part in match.groups(""))
             if split := "test" if word == "t10k" else split_name(word):
                 found.setdefault(split, {})[kind] = file
@@ -30,7 +31,7 @@ def find_idx_files(folder: Path) -> IdxFiles:
         first, second, *_ = sorted(sets)
         raise DarknetError(
             f"this folder holds IDX files of the datasets {first!r} and {second!r}; give each a folder of its own",
-            folder,
+            files[0].parent,
         )
     return found
 
