@@ -1,11 +1,14 @@
 """Device names, and the machine's cores, memory and shell. The command line uses this before NumPy is loaded."""
 
 import ctypes
+import gc
 import math
 import os
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
@@ -53,6 +56,21 @@ def machine_memory() -> int:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = MEMORY_LIMIT.read_text().strip() if MEMORY_LIMIT.exists() else "max"
     return memory if limit == "max" else min(memory, int(limit))
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Python's collector would search the objects of a large dataset again and again as they are made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():  # This moves them to the oldest generation, which is seldom searched.
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
 
 
 def command_line(*words: object) -> str:

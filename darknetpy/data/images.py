@@ -56,6 +56,9 @@ class ImageReader(NamedTuple):
 
     def convert(self, image: Image.Image | np.ndarray) -> np.ndarray:
         """Convert a result of `decode` to the model's pixels."""
+        return pixels_of(self.converted_image(image))
+
+    def converted_image(self, image: Image.Image | np.ndarray) -> Image.Image:
         if isinstance(image, np.ndarray):
             pixels = image if image.dtype == np.uint8 else contrast.to_eight_bits(image, self.pixel_range)
             image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -65,7 +68,7 @@ class ImageReader(NamedTuple):
             image = image.convert(_MODES[self.channels])
         if (factor := self.factor(*image.size)) > 1:
             image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
-        return pixels_of(image)
+        return image
 
 
 def is_image_name(name: str) -> bool:
@@ -85,13 +88,13 @@ def read_image(source: ImageSource, channels: int = 3, *, min_side: int | None =
 
 def read_for_display(source: ImageSource, min_side: int | None = None) -> np.ndarray:
     """Return RGB pixels for display. An image of more than 8 bits is scaled to its own range of values."""
-    return for_display(decode(source, min_side)[0], min_side)
+    return pixels_of(for_display(decode(source, min_side)[0], min_side))
 
 
-def for_display(image: Image.Image | np.ndarray, min_side: int | None = None) -> np.ndarray:
+def for_display(image: Image.Image | np.ndarray, min_side: int | None = None) -> Image.Image:
     """Convert a result of `decode` as `read_for_display` does."""
     pixel_range = contrast.find_range([image]) if isinstance(image, np.ndarray) and image.dtype != np.uint8 else ()
-    return ImageReader(3, min_side, pixel_range, blend_alpha=True).convert(image)
+    return ImageReader(3, min_side, pixel_range, blend_alpha=True).converted_image(image)
 
 
 def image_size(source: Path | bytes) -> ImageSize:

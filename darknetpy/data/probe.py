@@ -73,7 +73,7 @@ def _facts_of(content: bytes) -> Facts:
 
 def _thumbnail(image: Image.Image | np.ndarray) -> bytes:
     """The dot product of two thumbnails is their correlation. Run folders store some, so keep the method as it is."""
-    small = Image.fromarray(for_display(image, _DECODED_SIDE)).convert("F")
+    small = for_display(image, _DECODED_SIDE).convert("F")
     grey = np.frombuffer(small.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).tobytes(), np.float32)
     centred = grey - grey.sum() / len(grey)
     return (centred / max(float(centred @ centred) ** 0.5, 1)).astype("<f2").tobytes()

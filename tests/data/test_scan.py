@@ -18,6 +18,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.setattr(scan, "cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr(scan, "MIN_REMEMBERED", 2)
     monkeypatch.setattr(scan, "SETTLED_SECONDS", -60)
+    monkeypatch.setattr(scan, "_MIN_THREADED_BYTES", 0)
     paths = [tmp_path / f"{number}.png" for number in range(40)]
     for number, path in enumerate(paths):
         Image.new("RGB", (8, 8), (number, 0, 0)).save(path)
@@ -32,7 +33,7 @@ def examined(paths, question="size"):
         opened.append(path)
         return len(path.read_bytes()).to_bytes(4, "little")
 
-    assert scan.scan(question, paths, size, threads=3) == [p.stat().st_size.to_bytes(4, "little") for p in paths]
+    assert scan.scan(question, paths, size) == [p.stat().st_size.to_bytes(4, "little") for p in paths]
     return set(opened)
 
 

@@ -28,7 +28,7 @@ def contents_of(folder: Path) -> Contents:
     with collecting() as problems:  # The user has not asked about this dataset's faults.
         images = [file for file in search.files if is_image_name(file.name) and not is_our_output(file)]
         search.descriptions = find_descriptions(search) if images else ()
-        labels, rest = find_labels(search, images, search.files, set())
+        labels, rest = find_labels(search, images, set(), search.others)
         labelled = {image for image in images if image in labels}
         labelled.update(image for each in examine(rest, images) if each.has_boxes for image in each.images)
         if not (names := find_names(search, rest, labels).names) and labelled:

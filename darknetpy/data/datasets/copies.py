@@ -34,7 +34,7 @@ Groups = list[list[Sample]]
 def source_name(image: Path) -> str:
     """Return the file's stem without what Roboflow or Augmentor adds to the name of the original."""
     stem = image.stem.casefold()
-    match = _ROBOFLOW.fullmatch(stem) or _AUGMENTOR.fullmatch(stem)
+    match = "." in stem and (_ROBOFLOW.fullmatch(stem) or _AUGMENTOR.fullmatch(stem))
     return match[1] if match else stem
 
 

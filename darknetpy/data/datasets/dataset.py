@@ -20,6 +20,7 @@ from darknetpy.data.images import is_image_name
 from darknetpy.data.output_tag import is_our_output
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, log
+from darknetpy.system import without_garbage_collection
 
 _BACKGROUND_FOLDER = re.compile(r"background|negative|empty|^(bg|neg)s?$", re.I)
 
@@ -56,6 +57,7 @@ class Dataset:
         return replace(self, splits={name: own for name, own in kept.items() if own})
 
 
+@without_garbage_collection()
 def open_dataset(
     path: str | PathLike[str],
     *,

@@ -145,9 +145,9 @@ def _samples(
 
 
 def _is_repeat(owner: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    order, is_repeat = np.lexsort((*boxes.T, owner)), np.zeros(len(owner), bool)
-    is_repeat[order[1:]] = (owner[order[1:]] == owner[order[:-1]]) & (boxes[order[1:]] == boxes[order[:-1]]).all(axis=1)
-    return is_repeat
+    rows = np.column_stack([owner, boxes])
+    first = np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}"), return_index=True)[1]
+    return np.isin(np.arange(len(rows)), first, invert=True)
 
 
 def _add_coco_ids(samples: dict[Path, Sample], sources: LabelSources, numbering: Numbering) -> None:

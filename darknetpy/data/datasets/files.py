@@ -28,30 +28,38 @@ class Folder:
         try:
             with os.scandir(path) as listing:
                 # A broken link stays, to be reported when it is read. Reading a pipe would never end.
-                kept = (each for each in listing if each.is_file() or each.is_dir() or not os.path.exists(each))  # noqa: PTH110
-                entries = sorted((entry.name, entry.is_dir()) for entry in kept)
+                is_folder = {
+                    each.name: each.is_dir()
+                    for each in listing
+                    if each.is_file() or each.is_dir() or not os.path.exists(each)  # noqa: PTH110
+                }
         except (OSError, ValueError) as error:
-            entries, self.error = [], getattr(error, "strerror", None) or str(error)
-        self.files = {name: path / name for name, is_folder in entries if not is_folder}
-        self.folders = {name: path / name for name, is_folder in entries if is_folder}
+            is_folder, self.error = {}, getattr(error, "strerror", None) or str(error)
+        self.folders = {name: path / name for name in sorted(filter(is_folder.get, is_folder))}
+        self.files = {name: path / name for name in sorted(is_folder) if name not in self.folders}
 
     @property
     def shown_files(self) -> list[Path]:
         return [file for name, file in self.files.items() if name[0] != "."]
 
-    def named(self, name: str) -> Path | None:
-        """Return the entry of this name or else, as Windows would, the only one that differs just in its spelling."""
-        if found := self.files.get(name) or self.folders.get(name):
-            return found
-        alike = self._by_key.get(file_key(name), ())
-        return alike[0] if len(alike) == 1 else None
+    def file(self, name: str) -> Path | None:
+        """Return the file of this name or else, as Windows would, the only one that differs just in its spelling."""
+        return self.files.get(name) or self._files_by_key.get(file_key(name))
+
+    def folder(self, name: str) -> Path | None:
+        return self.folders.get(name) or _by_key(self.folders).get(file_key(name))
 
     @cached_property
-    def _by_key(self) -> dict[str, list[Path]]:
-        by_key: dict[str, list[Path]] = {}
-        for name, path in (self.files | self.folders).items():
-            by_key.setdefault(file_key(name), []).append(path)
-        return by_key
+    def _files_by_key(self) -> dict[str, Path | None]:
+        return _by_key(self.files)
+
+
+def _by_key(entries: dict[str, Path]) -> dict[str, Path | None]:
+    found: dict[str, Path | None] = {}
+    for name, path in entries.items():
+        key = file_key(name)
+        found[key] = None if key in found else path
+    return found
 
 
 class Listing(dict[Path, Folder]):
@@ -60,13 +68,13 @@ class Listing(dict[Path, Folder]):
     def __missing__(self, path: Path) -> Folder:
         return self.setdefault(path, Folder(path))
 
-    def find(self, path: Path) -> Path | None:
+    def find(self, path: Path, is_folder: bool = False) -> Path | None:
         if os.path.exists(path):  # noqa: PTH110
             plain = absolute(path) if ".." in path.parts else path
             return plain if plain is path or os.path.realpath(plain) == os.path.realpath(path) else path
-        if len(path.parts) > MAX_PATH_PARTS or path.parent == path or not (folder := self.find(path.parent)):
+        if len(path.parts) > MAX_PATH_PARTS or path.parent == path or not (folder := self.find(path.parent, True)):
             return None
-        return self[folder].named(path.name)
+        return self[folder].folder(path.name) or (None if is_folder else self[folder].file(path.name))
 
     def walk(self, top: Path) -> Iterator[Path]:
         """Yield every file that is not hidden or our own output, in a fixed order. Links are followed, loops not."""

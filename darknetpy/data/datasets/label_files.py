@@ -29,7 +29,8 @@ def usual_label_files(listing: Listing, images: Sequence[Path]) -> LabelFiles:
     @cache
     def by_stem(image_folder: Path) -> dict[str, list[Path]]:
         found = defaultdict(list)
-        for folder in label_folders(listing, image_folder):
+        places = (listing.find(place, is_folder=True) for place in _usual_places(image_folder))
+        for folder in dict.fromkeys(filter(None, places)):
             for name, file in listing[folder].files.items():
                 if name.lower().endswith(LABEL_SUFFIXES):
                     found[composed(name.rpartition(".")[0])].append(file)
@@ -43,10 +44,6 @@ def usual_label_files(listing: Listing, images: Sequence[Path]) -> LabelFiles:
         if files := [file for file in files if not file.name.lower().endswith(".json") or looks_like_labels(file)]:
             paired[image] = files
     return paired
-
-
-def label_folders(listing: Listing, image_folder: Path) -> list[Path]:
-    return list(dict.fromkeys(filter(None, map(listing.find, _usual_places(image_folder)))))
 
 
 def label_files_elsewhere(

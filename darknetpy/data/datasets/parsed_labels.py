@@ -59,7 +59,7 @@ def parse_label_files(files: Sequence[Path], keypoints: bool) -> dict[Path, Labe
     """Parse files that each label one image."""
     errors: dict[Path, DarknetError] = {}
     examine = partial(_examine, partial(_read_label_file, keypoints=keypoints), errors)
-    answers = scan(f"labels 1, keypoints {keypoints}", files, examine, threads=1)
+    answers = scan(f"labels 1, keypoints {keypoints}", files, examine)
     return {
         file: errors[file] if answer is None else _unpack(file, answer)[0]
         for file, answer in zip(files, answers, strict=True)

@@ -105,15 +105,14 @@ def locate_entries(listing: Listing, path: Path, entries: list[Entry], bases: Se
         names[folder].append(name)
 
     def image(folder: Path | None, name: str) -> Path | None:
-        found = folder and listing[folder].named(name)
-        return found if folder and found and found.name in listing[folder].files else None
+        return folder and listing[folder].file(name)
 
     def search(
         folders: Iterable[PurePosixPath], places: Callable[[PurePosixPath], Iterable[Path]]
     ) -> dict[PurePosixPath, Path]:
         real = {}
         for folder in folders:
-            for found in filter(None, map(listing.find, places(folder))):
+            for found in filter(None, (listing.find(place, is_folder=True) for place in places(folder))):
                 if any(image(found, name) for name in names[folder]):
                     real[folder] = found
                     break

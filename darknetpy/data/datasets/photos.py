@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
+from operator import not_
 from pathlib import Path
 
 from darknetpy.data.datasets.files import IMAGE_FOLDERS, folders_of
@@ -17,10 +19,14 @@ _MASK_FOLDER = re.compile(r"mask|segment|thumb|preview|label|annot|trimap|depth|
 _MASK_ENDING = re.compile(r"[-_. ](?:mask|seg|segmentation|gt|thumb|thumbnail)$", re.I)
 
 
-def images_among(files: Sequence[Path], folder: Path) -> list[Path]:
-    """Pick the images from a folder's files, and warn of those in a format that is not read."""
-    images, diagnostics = [file for file in files if is_image_name(file.name)], Diagnostics()
-    unread = [file for file in files if file.name.lower().endswith(_UNREAD_FORMATS)]
+def images_and_others(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    are_images = [is_image_name(file.name) for file in files]
+    return list(compress(files, are_images)), list(compress(files, map(not_, are_images)))
+
+
+def checked_images(images: list[Path], others: Sequence[Path], folder: Path) -> list[Path]:
+    """Return a folder's images, if it has any, and warn of other files that are images in a format that is not read."""
+    unread, diagnostics = [file for file in others if file.name.lower().endswith(_UNREAD_FORMATS)], Diagnostics()
     converted = {image.with_suffix("") for image in images if unread}
     for file in (file for file in unread if file.with_suffix("") not in converted):
         diagnostics.warn("an image of this format is not read, and is left out; save it as JPEG or PNG", file)
@@ -28,6 +34,10 @@ def images_among(files: Sequence[Path], folder: Path) -> list[Path]:
     if not images:
         raise DarknetError("no images found in this folder; check the path", folder)
     return images
+
+
+def images_among(files: Sequence[Path], folder: Path) -> list[Path]:
+    return checked_images(*images_and_others(files), folder)
 
 
 def photos_among(files: Sequence[Path], folder: Path) -> list[Path]:
@@ -50,9 +60,9 @@ def named_like_masks(images: Sequence[Path], root: Path, *, may_be_classes: bool
 
     If folders `may_be_classes`, as `mask` may, the other image must lie beside that folder, or in an images/ there.
     """
-    by_folder = defaultdict[Path, dict[Path, str]](dict)
+    by_folder = defaultdict[Path, list[tuple[Path, str]]](list)
     for image, folder in zip(images, folders_of(images), strict=True):
-        by_folder[folder][image] = image.name.rpartition(".")[0]
+        by_folder[folder].append((image, image.name.rpartition(".")[0]))
     mask_folders = {
         folder: [each for each in (folder, *folder.parents) if root in each.parents and _MASK_FOLDER.search(each.name)]
         for folder in by_folder
@@ -63,14 +73,12 @@ def named_like_masks(images: Sequence[Path], root: Path, *, may_be_classes: bool
         above = (each for each in (folder, *folder.parents) if each.name.lower() in IMAGE_FOLDERS)
         homes += [each.parent for each in above if not any(mask.is_relative_to(each) for mask in mask_folders[folder])]
         for home in homes:
-            originals[home].update(own.values())
+            originals[home].update(stem for _, stem in own)
     found = set()
     for folder, own in by_folder.items():
-        stems, homes = (
-            set(own.values()),
-            [each.parent for each in mask_folders[folder]] + [root] * bool(mask_folders[folder] and not may_be_classes),
-        )
-        for image, whole in own.items():
+        stems, homes = {stem for _, stem in own}, [each.parent for each in mask_folders[folder]]
+        homes += [root] * bool(homes and not may_be_classes)
+        for image, whole in own:
             stem = _MASK_ENDING.sub("", whole)
             if (stem != whole and stem in stems) or (homes and any(stem in originals[home] for home in homes)):
                 found.add(image)

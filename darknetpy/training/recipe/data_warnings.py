@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import numpy as np
+
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.diagnostics import Diagnostics, quote
 from darknetpy.errors import warn
@@ -24,13 +26,11 @@ def warn_of_data(model: Model, dataset: Dataset, boxes: SeenBoxes | None) -> Non
 
 def class_counts(dataset: Dataset, split: str) -> Counter[int]:
     """Count each class's images, or for a detector its labelled boxes, including crowds and empty boxes."""
-    counts: Counter[int] = Counter()
-    for sample in dataset.split(split):
-        if sample.label is None:
-            counts.update(map(int, (*sample.boxes[:, 0].tolist(), *sample.crowds[:, 0].tolist(), *sample.dropped)))
-        else:
-            counts[sample.label] += 1
-    return counts
+    samples = dataset.split(split)
+    if dataset.is_classification:
+        return Counter(sample.label or 0 for sample in samples)
+    boxes = np.concatenate([*(sample.boxes for sample in samples), *(s.crowds for s in samples if len(s.crowds))])
+    return Counter([*boxes[:, 0].astype(int).tolist(), *(number for sample in samples for number in sample.dropped)])
 
 
 def _note_classes_without_examples(dataset: Dataset, diagnostics: Diagnostics) -> None:

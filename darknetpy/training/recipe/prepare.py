@@ -18,6 +18,7 @@ from darknetpy.formats.run_files import NAMES_FILE
 from darknetpy.layers.options import MAX_INTEGER
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import BUNDLED, find_cfg
+from darknetpy.system import without_garbage_collection
 from darknetpy.training.batches import InputSizes
 from darknetpy.training.optim.caffe_solver import apply_solver_file
 from darknetpy.training.optim.schedule import SCHEDULE_KEYS, check_schedule, stretched, write_schedule
@@ -51,6 +52,7 @@ class Prepared(NamedTuple):
     data_checksum: str
 
 
+@without_garbage_collection()
 def prepare(
     request: TrainRequest,
     machine: adapt.Machine,

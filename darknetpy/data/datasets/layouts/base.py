@@ -10,7 +10,7 @@ from darknetpy.data.datasets.descriptions import Description
 from darknetpy.data.datasets.files import Listing, folders_of
 from darknetpy.data.datasets.label_files import LabelFiles
 from darknetpy.data.datasets.names_files import NamesFiles
-from darknetpy.data.datasets.photos import images_among, is_output, named_like_masks
+from darknetpy.data.datasets.photos import checked_images, images_and_others, is_output, named_like_masks
 from darknetpy.data.datasets.splits import Splits, split_name
 from darknetpy.data.datasets.tables import Tables
 from darknetpy.data.probe import ImageFacts
@@ -61,8 +61,17 @@ class Search:
         return list(self.listing.walk(self.root))
 
     @cached_property
+    def _images_and_others(self) -> tuple[list[Path], list[Path]]:
+        return images_and_others(self.files)
+
+    @property
+    def others(self) -> list[Path]:
+        """The files that are not images."""
+        return self._images_and_others[1]
+
+    @cached_property
     def images(self) -> list[Path]:
-        return images_among(self.files, self.path)
+        return checked_images(*self._images_and_others, self.path)
 
     def masks_among(self, images: Sequence[Path], *, may_be_classes: bool) -> set[Path]:
         listed = set[Path]().union(*(each.listed for each in self.descriptions))

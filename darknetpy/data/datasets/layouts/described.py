@@ -12,9 +12,9 @@ from darknetpy.data.datasets.layouts.base import MASK, Layout, Search
 from darknetpy.data.datasets.layouts.labels import find_labels, find_names
 from darknetpy.data.datasets.leftovers import check_no_boxes_are_missed
 from darknetpy.data.datasets.names_files import YAML_SUFFIXES, is_names_file
+from darknetpy.data.datasets.photos import images_and_others
 from darknetpy.data.datasets.splits import SPLITS
 from darknetpy.data.datasets.tables import TABLE_SUFFIXES
-from darknetpy.data.images import is_image_name
 from darknetpy.errors import DarknetError, log, warn
 from darknetpy.formats.data_yaml import read_data_yaml
 
@@ -26,13 +26,13 @@ def described(search: Search) -> Layout | None:
         return None
     splits = {split: [image for each in descriptions for image in each.splits.get(split, ())] for split in SPLITS}
     images = list(dict.fromkeys(image for own in splits.values() for image in own))
-    files = search.files if search.path.is_dir() else _files_around(search, images)
+    present, rest = images_and_others(search.files if search.path.is_dir() else _files_around(search, images))
     # Detectors' .data files have `names`. A classifier's has `labels`, the words to look for in the images' paths.
     has_classes = any(each.words for each in descriptions) if search.classification is None else search.classification
     masks = search.masks_among(images, may_be_classes=has_classes)
-    labels, rest = None, [file for file in files if not is_image_name(file.name)]
+    labels, listed = None, set(images)
     if not has_classes:
-        labels, rest = find_labels(search, images, files, masks)
+        labels, rest = find_labels(search, images, masks, rest, [image for image in present if image not in listed])
         if not labels.are_found:
             check_no_boxes_are_missed(descriptions[0].path, images, rest, are_needed=True)
         masks = {mask for mask in masks if mask not in labels}
@@ -48,7 +48,7 @@ def find_descriptions(search: Search) -> list[Description]:
     """Read the file that the user gave, or the one at the top of the folder, or else those of its subfolders."""
     if not search.path.is_dir():
         return [] if search.path.suffix.lower() in TABLE_SUFFIXES else [read_description(search.listing, search.path)]
-    files = [file for file in search.files if file.name.lower().endswith(SUFFIXES)]
+    files = [file for file in search.others if file.name.lower().endswith(SUFFIXES)]
     top = [file for file in files if file.parent == search.root]
     if len(found := _preferred(top)) > 1:
         message = f"this folder holds both {found[0].name} and {found[1].name}; give the one to use"

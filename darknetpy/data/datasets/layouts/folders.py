@@ -9,7 +9,6 @@ from darknetpy.data.datasets.leftovers import check_no_boxes_are_missed
 from darknetpy.data.datasets.paths import ImageIndex
 from darknetpy.data.datasets.splits import Splits, folder_splits, in_order, listed_splits
 from darknetpy.data.datasets.tables import TABLE_SUFFIXES, read_tables
-from darknetpy.data.images import is_image_name
 from darknetpy.errors import DarknetError, UnlabelledError
 
 
@@ -35,28 +34,27 @@ def labelled_images(search: Search) -> Layout | None:
     if search.classification:
         return None
     masks = search.masks_among(search.images, may_be_classes=False)
-    labels, rest = find_labels(search, search.images, search.files, masks)
+    labels, rest = find_labels(search, search.images, masks, search.others)
     if not labels.are_found:
         check_no_boxes_are_missed(search.path, search.images, rest, are_needed=search.classification is not None)
         return None
     unlabelled = [image for image in search.images if image not in labels]
     images = search.leave_out(search.images, masks.intersection(unlabelled), MASK)
     images = search.leave_out(images, set(search.our_output(search.outside_splits(unlabelled))), DRAWN)
-    kinds = {file.name.rpartition(".")[2].lower() for own in labels.files.values() for file in own}
-    sources = [*(f".{kind} files" for kind in sorted(kinds)), *(file.name for file in labels.tables.headers)]
+    kinds = {file.name.rpartition(".")[2] for own in labels.files.values() for file in own}
+    sources = [*(f".{kind.lower()} files" for kind in sorted(kinds)), *(file.name for file in labels.tables.headers)]
     return _with_splits(search, f"boxes from {_some(sources)}", images, rest, labels)
 
 
 def class_folders(search: Search) -> Layout:
     """A classifier's images, in a folder for each class or with a class's name in each path."""
     images = search.leave_out(search.images, search.masks_among(search.images, may_be_classes=True), MASK)
-    rest = [file for file in search.files if not is_image_name(file.name)]
-    if set(folders_of(images)) == {search.root} and not find_names(search, rest, None):
+    if set(folders_of(images)) == {search.root} and not find_names(search, search.others, None):
         remedy = "label the objects to train a detector, or sort the images into one folder for each class"
         raise UnlabelledError(f"these images have neither boxes nor classes; {remedy}", search.path)
     if len(drawn := set(search.our_output(search.outside_splits(images)))) < len(images):
         images = search.leave_out(images, drawn, DRAWN)
-    return _with_splits(search, "a class for each image", images, rest, None)
+    return _with_splits(search, "a class for each image", images, search.others, None)
 
 
 def _with_splits(

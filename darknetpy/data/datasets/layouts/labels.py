@@ -15,21 +15,27 @@ from darknetpy.errors import DarknetError, warn
 
 
 def find_labels(
-    search: Search, images: list[Path], files: Sequence[Path], masks: set[Path]
+    search: Search, images: list[Path], masks: set[Path], files: Sequence[Path], unlisted: Sequence[Path] = ()
 ) -> tuple[LabelSources, list[Path]]:
-    """Return where the images' labels are, and the leftovers among `files`. `masks` are only named like masks."""
-    every = list(dict.fromkeys([*images, *(file for file in files if is_image_name(file.name))]))
+    """Return where the images' labels are, and the leftovers among `files`, which are not images.
+
+    `masks` are only named like masks. `unlisted` images are not wanted, but keep their label files.
+    """
+    every = [*images, *unlisted]
     paired, is_described = usual_label_files(search.listing, every), any(each.splits for each in search.descriptions)
     owned = {file for image, own in paired.items() if image not in masks for file in own}
-    paired = {image: own for image, own in paired.items() if image not in masks or not owned.issuperset(own)}
+    for mask in [mask for mask in masks if mask in paired and owned.issuperset(paired[mask])]:
+        del paired[mask]
     owned.update(file for image in masks for file in paired.get(image, ()))
     near = [file for folder in sorted(set(folders_of(list(owned)))) for file in search.listing[folder].shown_files]
-    rest = [file for file in dict.fromkeys([*files, *near]) if file not in owned and not is_image_name(file.name)]
+    near = [file for file in near if file not in owned and not is_image_name(file.name)]
+    rest = list(dict.fromkeys([*(file for file in files if file not in owned), *near]))
     index = image_index(search, images, [image for image in images if image not in paired], masks)
-    elsewhere = label_files_elsewhere(rest, index, set(folders_of(every)), search.diagnostics)
+    elsewhere = label_files_elsewhere(rest, index, set(folders_of(every if rest else ())), search.diagnostics)
     owned = {file for own in elsewhere.values() for file in own}
     rest = without_other_tasks([file for file in rest if file not in owned])
-    paired = {image: own for image in images if (own := paired.get(image, []) + elsewhere.get(image, []))}
+    if elsewhere or unlisted:
+        paired = {image: own for image in images if (own := paired.get(image, []) + elsewhere.get(image, []))}
     # Tables are slow to read, and a description's label files were probably converted from them.
     tables = [] if is_described and len(paired) == len(images) else rest
     found = read_tables(search.root, tables, index, search.diagnostics, are_needed=not (paired or is_described))
