@@ -35,7 +35,9 @@ def report_training(root: Path, count: int) -> None:
     (root / "data/valid").symlink_to(SAMPLES[0].parent.with_name("valid").resolve())
     time.sleep(SETTLED_SECONDS)
     for attempt, run in (("first", root / "run"), ("second", root / "again")):
-        memory = peak_mb("train", "yolov4-tiny", root / "data", "--max-batches", 2, *SMALL_NET, "--out", run)
+        memory = peak_mb(
+            "train", "yolov4-tiny", root / "data", "--weights", "none", "--max-batches", 2, *SMALL_NET, "--out", run
+        )
         click.echo(f"{attempt} run on {count} images: first step after {step_times(run)[0]:.1f} s, peak {memory} MB")
 
 

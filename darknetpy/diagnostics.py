@@ -1,35 +1,15 @@
 """Collects errors and warnings over many files or lines, so that one that repeats is reported once."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
 
-from darknetpy.errors import DarknetError, Location, Where, combine_errors, log, path_and_line, warn
+from darknetpy.errors import DarknetError, Location, Problem, Where, collected, combine_errors, warn
 
 MAX_LOCATIONS = 3  # shown for each message
 MAX_CFG_WARNINGS = 20
 MAX_QUOTE_LENGTH = 60
-
-
-class Problem(NamedTuple):
-    """An error or a warning, as `check` lists it."""
-
-    is_error: bool
-    message: str  # the full text, which starts with the location
-    kind: str  # shared by all repeats of the problem
-    path: Path | None
-    line: int | None
-
-    @classmethod
-    def from_error(cls, error: DarknetError, kind: str, *, is_error: bool) -> "Problem":
-        return cls(is_error, str(error), kind, error.path, error.line)
-
-
-_collected: ContextVar[list[Problem] | None] = ContextVar("collected", default=None)
 
 
 @contextmanager
@@ -39,25 +19,13 @@ def collecting() -> Iterator[list[Problem]]:
     The block continues past errors that go through this module, such as bad labels. Any other DarknetError ends it.
     """
     problems: list[Problem] = []
-    token = _collected.set(problems)
+    token = collected.set(problems)
     try:
         yield problems
     except DarknetError as error:
         problems.append(Problem.from_error(error, str(error), is_error=True))
     finally:
-        _collected.reset(token)
-
-
-def _intercept(record: logging.LogRecord) -> bool:
-    """Give a warning to the list of the thread that logs it, if that thread has one."""
-    if (problems := _collected.get()) is None or record.levelno < logging.WARNING:
-        return True
-    text = record.getMessage()
-    problems.append(Problem(False, text, text, *path_and_line(getattr(record, "where", None))))
-    return False
-
-
-log.addFilter(_intercept)
+        collected.reset(token)
 
 
 def quote(text: str) -> str:
@@ -104,7 +72,7 @@ class Diagnostics:
         self._add(message, where, found, is_error=True)
 
     def _add(self, message: str, where: Where, found: str, is_error: bool) -> None:
-        if (problems := _collected.get()) is not None:
+        if (problems := collected.get()) is not None:
             problems.append(Problem.from_error(_occurrence(message, where, found), message, is_error=is_error))
         else:
             (self._errors if is_error else self._warnings).add(message, where, found)
@@ -153,7 +121,7 @@ class Warnings:
 
 def report_each(heading: str, errors: Sequence[DarknetError], *, fatal: bool) -> None:
     """Report unreadable files under one heading: as an error if `fatal`, and otherwise as a warning."""
-    if (problems := _collected.get()) is not None:
+    if (problems := collected.get()) is not None:
         problems += [Problem.from_error(error, heading, is_error=fatal) for error in errors]
     elif errors:
         text = "\n".join([heading, *map(str, errors[:MAX_LOCATIONS])])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from contextvars import ContextVar
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,6 +67,27 @@ def combine_errors(errors: Iterable[DarknetError]) -> DarknetError:
     return DarknetError("\n".join([first.message, *map(str, others)]), first.where)
 
 
+class Problem(NamedTuple):
+    """An error or a warning, as `check` lists it."""
+
+    is_error: bool
+    message: str  # the full text, which starts with the location
+    kind: str  # shared by all repeats of the problem
+    path: Path | None
+    line: int | None
+
+    @classmethod
+    def from_error(cls, error: DarknetError, kind: str, *, is_error: bool) -> "Problem":
+        return cls(is_error, str(error), kind, error.path, error.line)
+
+
+collected: ContextVar[list[Problem] | None] = ContextVar("collected", default=None)  # see `collecting`
+
+
 def warn(message: str, where: Where | None = None) -> None:
-    """Log a warning. Its record carries `where`, so that `check` can report the file and line."""
-    log.warning(message if where is None else f"{where}: {message}", extra={"where": where})
+    """Log a warning, unless this thread is collecting problems."""
+    text = redact(message if where is None else f"{where}: {message}")
+    if (problems := collected.get()) is None:
+        log.warning(text)
+    else:
+        problems.append(Problem(False, text, text, *path_and_line(where)))

@@ -100,11 +100,13 @@ def _explain(error: Exception) -> str:
 )
 @click.version_option(__version__, prog_name="darknetpy")
 def main() -> None:
-    """Train and run Darknet .cfg and .weights models.
+    """Train a detector or a classifier on your own photos, and run Darknet .cfg and .weights models.
 
     \b
-    To try it, generate a small dataset, train a detector on it, and score the result:
-      darknetpy sample shapes
-      darknetpy train yolov1-tiny shapes --minutes 3 --out run
-      darknetpy test run shapes
+    Train the default model on a folder of labelled photos, score it, and use it:
+      darknetpy train my-photos --minutes 3 --out run
+      darknetpy test run my-photos
+      darknetpy detect run new-photo.jpg
+
+    With no photos at hand, `darknetpy sample my-photos` draws some.
     """

@@ -13,7 +13,7 @@ from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
     from darknetpy.data.datasets.dataset import Dataset
-    from darknetpy.diagnostics import Problem
+    from darknetpy.errors import Problem
 
 SHEET = "label-sheet.jpg"
 MAX_PER_KIND = 20

@@ -178,6 +178,13 @@ def test_training_images_that_are_all_in_no_class(cli):
     assert "a.png: this image is in no class's folder" in cli("check", "net.cfg", "set").stderr
 
 
+def test_a_check_finds_warnings_in_a_program_that_has_silenced_the_log(caplog):
+    caplog.set_level("ERROR", "darknetpy")
+    with collecting() as problems:
+        warn("found")
+    assert [problem.message for problem in problems] == ["found"]
+
+
 def test_a_check_takes_no_warning_of_another_thread(caplog):
     with collecting() as problems, ThreadPoolExecutor(1) as pool:
         pool.submit(warn, "another thread's").result()

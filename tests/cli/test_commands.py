@@ -13,7 +13,7 @@ from tests.training.tiny import contents, metrics
 def test_sample_train_and_test_work_from_nothing(cli):
     small = ["--set", "net.width=32", "--set", "net.height=32"]
     assert cli("sample", "d").exit_code == 0
-    trained = cli("train", "yolov4-tiny", "d", "--max-batches", 2, *small)
+    trained = cli("train", "yolov4-tiny", "d", "--weights", "none", "--max-batches", 2, *small)
     assert (trained.exit_code, trained.stdout) == (0, "")
     assert "classes=3, was 80" in trained.stderr
     assert "step 2/2  loss" in trained.stderr

@@ -105,6 +105,24 @@ def test_convert_takes_a_name_for_the_published_model(cli, published, weights):
     assert "random" in cli("convert", "yolov4-tiny", "none", "--to", "onnx", *words, "b").output
 
 
+def test_train_takes_a_name_for_the_published_model(cli, published):
+    (write_squares(Path("data"), classifier=False) / "colours.names").write_text("red\ndog\nblue")
+    words = "train", "yolov4-tiny", "data", "--max-batches", 1, "--set", "net.width=32", "--set", "net.height=32"
+    assert cli(*words, "--weights", "none", "--out", "random").exit_code == 0 and not published.requests
+    assert "1 of 3 classes are in" in cli(*words, "--out", "published").stderr
+
+
+def test_a_job_that_needs_no_weights_goes_on_without_a_download(cli, server):
+    server.status = 404
+    write_squares(Path("data"), classifier=False)
+    words = "train", "yolov4-tiny", "data", "--max-batches", 1, "--set", "net.width=32", "--set", "net.height=32"
+    trained = cli(*words, "--out", "implied")
+    assert trained.exit_code == 0 and "the run starts from random weights" in trained.stderr
+    assert cli(*words, "--weights", "pretrained", "--out", "asked").exit_code == 1
+    assert cli("convert", "yolov4-tiny", "--layers", 1, "--out", "bare").exit_code == 0
+    assert Path("bare/model.cfg").exists() and not Path("bare/model.weights").exists()
+
+
 def test_a_copy_of_the_cfg_trains_from_them_and_keeps_shared_classes(cli, published):
     Path("mine.cfg").write_text(SMALL)
     (write_squares(Path("data"), classifier=False) / "colours.names").write_text("red\ndog\nblue")

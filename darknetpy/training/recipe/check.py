@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from darknetpy.data.datasets.dataset import Dataset
-from darknetpy.diagnostics import Problem, collecting
+from darknetpy.diagnostics import collecting
+from darknetpy.errors import Problem
 from darknetpy.network.model import Model
 from darknetpy.training.distributed.communicator import Ranks, resources_of
 from darknetpy.training.recipe.adapt import machine_of
