@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from darknetpy.training.recipe.check import check
     from darknetpy.training.trainer import Trainer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["DarknetError", "Detection", "Result", "Trainer", "check", "convert", "draw", "evaluate", "load", "train"]
 
 # Imported on first use, so that `darknetpy --help` does not wait for NumPy and Numba.

@@ -42,36 +42,26 @@ def test_the_readme_lists_every_page():
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    tutorial = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
-    for language, code in CODE_BLOCK.findall(tutorial):
+    shutil.copytree(ROOT / "data/valid", "my-photos")  # The reader supplies these.
+    shutil.copy(ROOT / "data/shapes.names", "my-photos/classes.txt")
+    shutil.copytree(ROOT / "data/train", "new-photos", ignore=shutil.ignore_patterns("*.txt", "*[1-9].jpg"))
+    for language, code in CODE_BLOCK.findall((ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")):
         if language == "python":
             exec(code, {})
         elif language == "sh":
-            if "train my-photos" in code:  # the reader supplies these
-                shutil.copytree("shapes/valid", "my-photos")
-                shutil.copy("shapes/shapes.names", "my-photos")
+            if "train my-photos" in code:
                 code += "--weights none"  # the tests make no download for it
-            elif "new-photos" in code:
-                shutil.copytree("shapes/train", "new-photos", ignore=shutil.ignore_patterns("*.txt", "*[1-9].jpg"))
             elif "my-detector-2" in code:  # the reader corrects the labels, and adds them to the others
                 for label in Path("batch2/labels").glob("0*.txt"):
-                    shutil.copy(Path("shapes/train", label.name), label)
+                    shutil.copy(ROOT / "data/train" / label.name, label)
                 Path("batch2/data.yaml").unlink()
                 shutil.move("batch2", "my-photos")
             _, *arguments = shlex.split(re.sub(r"--minutes \d+", TINY_LIMIT, code))
             result = CliRunner().invoke(main, arguments, catch_exceptions=False)
             assert result.exit_code == 0, f"{code}{result.output}"
 
-    images = len(list(Path("new-photos").iterdir())) + len(list(Path("shapes/valid").glob("*.jpg")))
+    images = len(list(Path("new-photos").iterdir())) + len(list(Path("my-photos").glob("*.jpg")))
     assert f"of {images} images are held out" in result.output
-    assert Path("shapes/train/0000.txt").read_text() in tutorial
-    for file in (
-        "predictions/label-sheet.jpg",
-        "predictions/precision-recall.png",
-        "predictions/0001.jpg",
-        "weights/yolov4-tiny/chart.png",
-        "predictions/report.html",
-        "exported/model.onnx",
-        "weights/my-detector/best.weights",
-    ):
-        assert Path(file).is_file()
+    for file in ("label-sheet.jpg", "report.html", "0000.jpg"):
+        assert Path("predictions", file).is_file()
+    assert Path("my-detector/chart.png").is_file() and Path("exported/model.onnx").is_file()

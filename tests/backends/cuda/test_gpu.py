@@ -39,8 +39,9 @@ def hardware(request):
 
 def refusal(tmp_path, boxes, device="cuda"):
     done = CliRunner().invoke(main, ["train", str(write_cfg(tmp_path)), str(boxes), "--device", device])
-    assert (done.exit_code, len(done.stderr.splitlines())) == (1, 1), done.stderr
-    return done.stderr
+    *notes, error = done.stderr.splitlines()
+    assert done.exit_code == 1 and all(": read with " in note for note in notes), done.stderr
+    return error + "\n"
 
 
 @pytest.mark.parametrize(
