@@ -30,8 +30,9 @@ def bench(
     from darknetpy.network.model import build_model
     from darknetpy.network.model_files import find_cfg
     from darknetpy.network.profiling import LayerTime, profile
+    from darknetpy.zoo.imports import imported
 
-    model = build_model(read_cfg(find_cfg(cfg)), dialect)
+    model = build_model(read_cfg(find_cfg(imported(cfg))), dialect)
     batch = batch or (8 if training else 1) * model.options.time_steps
     result = profile(model, batch, training, threads, seconds, precision or "float32")
 

@@ -1,4 +1,3 @@
-import re
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from darknetpy.cli.messages import show
-from darknetpy.cli.options import WEIGHTS_SUFFIXES, Number, names_option, net_options
+from darknetpy.cli.options import WEIGHTS_SUFFIXES, Number, names_option, net_options, parse_size
 
 if TYPE_CHECKING:
     from darknetpy.converters.report import Report
@@ -20,30 +19,22 @@ HEADINGS = {
 }
 
 
-def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text.lower())):
-        raise click.BadParameter(f"{text!r} is not a size; give the width and height, such as 608x352.")
-    return int(match[1]), int(match[2] or match[1])
-
-
 def _means(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, ...]:
     return () if text is None else tuple(Number().convert(item, param, ctx) for item in text.split(","))
 
 
-@click.command(short_help="Convert a model: between Darknet forks or YOLO versions, from Caffe, or to ONNX.")
+@click.command(short_help="Convert a model: between Darknet forks or YOLO versions, from Caffe, or to and from ONNX.")
 @click.argument("cfg")
 @click.argument("weights", required=False, type=click.Path(path_type=Path))
 @click.option(
     "--to",
     "target",
     type=click.Choice(TARGETS, case_sensitive=False),
-    help="A Darknet fork, a YOLO version or onnx. To import a Caffe model, give --to darknetpy.",
+    help="A Darknet fork, a YOLO version or onnx. To import an ONNX or Caffe model, give --to darknetpy.",
 )
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The output folder.")
 @click.option("--classes", type=click.IntRange(1, 1 << 20), metavar="N", help="Resize the heads for N classes.")
-@click.option("--size", callback=_size, metavar="WxH", help="Change the input size.")
+@click.option("--size", callback=parse_size, metavar="WxH", help="Change the input size.")
 @click.option("--layers", type=click.IntRange(1), metavar="N", help="Keep the first N layers, like `darknet partial`.")
 @click.option("--fold-batchnorm", "fold", is_flag=True, help="Fold batch norm into the weights.")
 @click.option(
@@ -81,16 +72,22 @@ def convert(
       darknetpy convert net.prototxt net.caffemodel --to darknetpy --out imported
     """
     from darknetpy.converters import conversion
+    from darknetpy.zoo.imports import is_onnx
 
     has_edits = any(options[name] for name in EDITS)
     if cfg.lower().endswith((*WEIGHTS_SUFFIXES, ".caffemodel")):
         raise click.UsageError(f"{cfg} is a weights file; give the file that describes the net first.")
     if target == "darknetpy":
         if cfg.lower().endswith(".cfg") or Path(cfg).is_dir():
-            raise click.UsageError("--to darknetpy imports from Caffe; give NET.prototxt and NET.caffemodel.")
+            raise click.UsageError("--to darknetpy imports; give NET.onnx, or NET.prototxt and NET.caffemodel.")
         if has_edits or as_of or options["dialect"] or options["names"]:
             raise click.UsageError("--to darknetpy takes no edits, names or dialect; import, then convert the result.")
-        report, files = conversion.import_caffe(Path(cfg), weights, out, scale=scale, mean=mean, bgr=bgr)
+        if not is_onnx(cfg):
+            report, files = conversion.import_caffe(Path(cfg), weights, out, scale=scale, mean=mean, bgr=bgr)
+        elif weights or scale or mean or bgr:
+            raise click.UsageError("An ONNX file takes no weights, --scale, --mean or --bgr; edit the cfg afterwards.")
+        else:
+            report, files = conversion.convert(conversion.Request(cfg, target=target), out)
     else:
         if cfg.lower().endswith(".prototxt") or scale or mean or bgr:
             raise click.UsageError("A prototxt, --scale, --mean and --bgr go with --to darknetpy; import first.")

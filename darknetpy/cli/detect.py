@@ -15,11 +15,11 @@ from darknetpy.cli.options import (
     names_option,
     net_options,
     precision_option,
+    size_option,
     split_model,
 )
 from darknetpy.errors import DarknetError
 
-NMS = 0.45
 DEFAULT_OUT = Path("predictions")  # dataset scans skip folders of this name
 MIN_TILE_SIZE = 32
 GC_THRESHOLD = 50_000
@@ -45,10 +45,8 @@ out_option = click.option(
 @click.option(
     "--nms",
     type=Number(0, 1),
-    default=NMS,
-    show_default=True,
     metavar="T",
-    help="IoU threshold for non-maximum suppression within each class; 0 turns it off.",
+    help="IoU limit of non-maximum suppression in each class; 0 turns it off.  [default: the model's, or 0.45]",
 )
 @click.option("--tile", is_flag=True, help="Also run on overlapping tiles of a large image, to find small objects.")
 @click.option(
@@ -70,12 +68,13 @@ out_option = click.option(
     callback=check_json_target,
     help="Append each result as a line of JSON, as soon as it is known. Give - for standard output.",
 )
+@size_option
 @precision_option()
 @net_options
 def detect(
     arguments: Sequence[str],
     thresh: float | None,
-    nms: float,
+    nms: float | None,
     tile: bool,
     tile_size: int | None,
     classes: str | None,
@@ -90,7 +89,7 @@ def detect(
 ) -> None:
     """Run MODEL on images, videos, cameras or streams.
 
-    MODEL is a run folder, the name of a pretrained model such as yolov4-tiny, or two arguments: CFG WEIGHTS.
+    MODEL is a run folder, an ONNX file, a pretrained model such as yolov4-tiny, or two arguments: CFG WEIGHTS.
     SOURCE is an image, a video, a folder of either, a .txt file of paths, a camera's number such as 0, or an rtsp:// or
     http:// address. Ctrl-C ends a camera or a stream.
 

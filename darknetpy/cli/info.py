@@ -51,9 +51,10 @@ def info(
     from darknetpy.network.model import build_model
     from darknetpy.network.model_files import find_cfg
     from darknetpy.network.summary import summarize
+    from darknetpy.zoo.imports import imported
     from darknetpy.zoo.pretrained import weights_file
 
-    model = build_model(read_cfg(find_cfg(cfg)), dialect)
+    model = build_model(read_cfg(find_cfg(imported(cfg))), dialect)
     summary = summarize(model, weights and weights_file(model, weights))
     if json_target:
         write_json(json_target, summary)

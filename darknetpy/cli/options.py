@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -53,6 +54,19 @@ def _parse_overrides(ctx: click.Context, param: click.Parameter, texts: tuple[st
     return overrides
 
 
+def parse_size(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text.lower())):
+        raise click.BadParameter(f"{text!r} is not a size; give the width and height, such as 608x352.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _parse_input_size(ctx: click.Context, param: click.Parameter, text: str | None) -> int | tuple[int, int] | None:
+    size = parse_size(ctx, param, text)
+    return size[0] if size and text and text.isdecimal() else size
+
+
 def _check_device(ctx: click.Context, param: click.Parameter, device: str) -> str:
     try:
         gpu_index(device)
@@ -92,6 +106,9 @@ json_option = click.option(
     callback=check_json_target,
     help="Write the results to FILE as JSON. Give - to print JSON instead of the usual output.",
 )
+size_option = click.option(
+    "--size", callback=_parse_input_size, metavar="N|WxH", help="Run at this input size. N is the longer side."
+)
 names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="One class name per line.")
 
 
@@ -110,7 +127,7 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
         raise click.UsageError(f"Give the model first, and then {what_follows}.")
     if len(arguments) > 1 and is_detector_name(arguments[0]) and not _gives_weights(arguments):
         return [arguments[0]], [Path(argument) for argument in arguments[1:]]
-    is_folder = Path(arguments[0]).is_dir()
+    is_folder = Path(arguments[0]).is_dir() or arguments[0].lower().endswith(".onnx")  # Both bring their weights.
     if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
     has_weights = len(arguments) > 1 and _is_weights_name(arguments[1])

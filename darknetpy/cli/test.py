@@ -14,6 +14,7 @@ from darknetpy.cli.options import (
     names_option,
     net_options,
     precision_option,
+    size_option,
     split_model,
 )
 from darknetpy.cli.progress import showing_progress
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 @names_option
 @out_option
 @json_option
+@size_option
 @precision_option()
 @net_options
 def test(
@@ -61,7 +63,7 @@ def test(
 ) -> None:
     """Score MODEL on the labelled dataset DATA.
 
-    MODEL is a run folder, the name of a pretrained model such as yolov4-tiny, or two arguments: CFG WEIGHTS.
+    MODEL is a run folder, an ONNX file, a pretrained model such as yolov4-tiny, or two arguments: CFG WEIGHTS.
 
     Reports mAP and precision-recall curves for a detector, top-1 and top-5 accuracy for a classifier, and a confusion
     matrix for both. report.html also shows the worst images. --thresh affects precision, recall and the mistakes, but

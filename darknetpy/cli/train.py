@@ -40,7 +40,7 @@ POSITIVE = Number(0, min_open=True)
 @click.option("--minutes", type=POSITIVE, metavar="M", help="Finish within M minutes, including validation and saving.")
 @click.option(
     "--recipe",
-    type=click.Choice(["cfg", "fast"]),
+    type=click.Choice(["cfg", "fast", "finetune"]),
     help="'cfg' uses the cfg's own settings; 'fast' adapts them to learn the most in a short time.  "
     "[default: the cfg's `recipe` key, or else cfg]",
 )

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from darknetpy.backends.base import Store
 from darknetpy.converters import edits, forks, legacy_cfg, verify, yolo_versions
 from darknetpy.converters.draft import Draft, Values
 from darknetpy.converters.folding import fold_batch_norm
-from darknetpy.converters.report import Report
+from darknetpy.converters.report import Report, Verification
 from darknetpy.converters.staging import DARKNET_FILES, staging
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
@@ -27,6 +27,7 @@ from darknetpy.network.model_files import find_cfg, find_names, find_run_folder,
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 from darknetpy.zoo.catalog import PRETRAINED, keyword_for
+from darknetpy.zoo.imports import imported, is_onnx, read_onnx
 from darknetpy.zoo.pretrained import if_available, weights_to_run
 
 PARTIAL_WEIGHTS_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
@@ -61,11 +62,23 @@ class Conversion:
 
 def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
     """Convert a Darknet model. Return the report and the files written."""
+    if request.target == "darknetpy" and is_onnx(request.cfg):
+        return _import_onnx(Path(request.cfg), out)
     written: list[Path] = []
     with staging(out, (ONNX_FILE,) if request.target == "onnx" else DARKNET_FILES, written) as folder:
         write = _export if request.target == "onnx" else _write
         report = write(plan(request), request, folder)
     return report, written
+
+
+def _import_onnx(path: Path, out: Path) -> tuple[Report, list[Path]]:
+    from darknetpy.zoo.onnx.importing import import_model
+    from darknetpy.zoo.onnx.source import Source
+
+    written: list[Path] = []
+    with staging(out, DARKNET_FILES, written) as folder:
+        difference, notes = import_model(Source(path, read_onnx(path)), folder)
+    return Report([], notes, Verification("the outputs in ONNX Runtime", difference)), written
 
 
 def import_caffe(
@@ -81,6 +94,7 @@ def import_caffe(
 
 def plan(request: Request) -> Conversion:
     """Make every edit in memory, or raise an error. This runs no net, and without weights it allocates little."""
+    request = replace(request, cfg=imported(request.cfg))
     keyword = keyword_for(request.cfg, request.weights)
     path, weights, report = find_cfg(request.cfg), None if keyword else request.weights, Report()
     if request.weights is None and path.parent == Path(request.cfg):

@@ -16,7 +16,7 @@ from darknetpy.darknet.devices import device_for
 from darknetpy.darknet.output import make_way
 from darknetpy.errors import log
 from darknetpy.formats.addresses import may_be_address
-from darknetpy.inference.predict import DEFAULT_NMS
+from darknetpy.layers.net import DEFAULT_NMS
 from darknetpy.signals import handling_stop_signals
 
 MAX_POINTS, MAX_CLUSTERS, MAX_SIDE = 100_000, 1000, 100_000

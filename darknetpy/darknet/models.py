@@ -16,9 +16,10 @@ from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.datafile import DataFile, read_data_file
 from darknetpy.formats.names import read_names
 from darknetpy.inference.load import Net, class_names_for
-from darknetpy.inference.predict import DEFAULT_NMS, apply_nms, class_name, find_candidates
+from darknetpy.inference.predict import apply_nms, class_name, find_candidates
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.region import TREE_THRESH
+from darknetpy.layers.net import DEFAULT_NMS
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import find_cfg, with_run_settings
 from darknetpy.network.network import Network

@@ -14,8 +14,9 @@ from darknetpy.darknet.output import show
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.diagnostics import printable
 from darknetpy.evaluation.detectors import MIN_SCORE, precision_at
-from darknetpy.inference.predict import DEFAULT_NMS, class_name, class_scores, find_candidates, per_class_nms
+from darknetpy.inference.predict import class_name, class_scores, find_candidates, per_class_nms
 from darknetpy.layers.heads.base import Candidates
+from darknetpy.layers.net import DEFAULT_NMS
 from darknetpy.network.network import Network
 
 MAX_CANDIDATES = 100_000  # of each head and image; an untrained net would give every cell in every class

@@ -10,7 +10,6 @@ from darknetpy.data.images import ImageSize
 from darknetpy.evaluation.classifiers import ClassifierTally
 from darknetpy.evaluation.detectors import MIN_SCORE, DetectorTally
 from darknetpy.inference.predict import (
-    DEFAULT_NMS,
     apply_nms,
     class_name,
     class_scores,
@@ -55,9 +54,9 @@ def tally_samples(
         for sample, (found, size) in zip(group, results, strict=True):
             # Limit the total too, because an untrained net reaches a dense image's limit in every class.
             total = COCO_MAX_PER_CLASS * len(all_names) + 2 * len(sample.boxes)
-            best, shown = clipped(per_class_nms(model, found, DEFAULT_NMS, limit).take(slice(total)), size), None
+            best, shown = clipped(per_class_nms(model, found, model.options.nms, limit).take(slice(total)), size), None
             if model.options.agnostic_nms:
-                shown = clipped(apply_nms(model, found, DEFAULT_NMS, limit).take(slice(total)), size)
+                shown = clipped(apply_nms(model, found, model.options.nms, limit).take(slice(total)), size)
             tally.add(best, sample.boxes, sample.difficult, sample.crowds, shown, sample)
             if on_detections:
                 on_detections(sample, best, size)

@@ -6,7 +6,8 @@ START_BYTES = 1024  # enough for every signature
 
 _UNPACK = "unpack it, and give what is inside"
 _MIX_UP = "check the file's name and the order of the arguments"
-_OTHER_MODEL = "give a model in Darknet's format: a .cfg and its .weights"
+_OTHER_MODEL = "give an ONNX file, or a .cfg and its .weights"
+_EXPORT_IT = "opening it could run code, so export it with `yolo export model=best.pt format=onnx`, and give the .onnx"
 _RAW_FILE = "download the raw file, not the page that shows it"
 _PLAIN_TEXT = "save it as plain text"
 _AFTER_CFG = "give the cfg first, then its weights (train takes them with --weights)"
@@ -15,7 +16,7 @@ _AFTER_CFG = "give the cfg first, then its weights (train takes them with --weig
 _SIGNATURES = [
     (re.compile(pattern, re.DOTALL), what, remedy)
     for pattern, what, remedy in (
-        (rb"PK\x03\x04.*/data\.pkl|\x80\x02\x8a\x0a\x6c\xfc", "a PyTorch checkpoint", _OTHER_MODEL),
+        (rb"PK\x03\x04.*/data\.pkl|\x80\x02\x8a\x0a\x6c\xfc", "a PyTorch checkpoint", _EXPORT_IT),
         (rb"PK\x03\x04.*\[Content_Types]\.xml|\{\\rtf1", "a word processor's or a spreadsheet's file", _PLAIN_TEXT),
         (rb"PK(\x03\x04|\x05\x06|\x07\x08)", "a zip archive", _UNPACK),
         (rb".{257}ustar(\x00|  \x00)", "a tar archive", _UNPACK),
@@ -24,7 +25,7 @@ _SIGNATURES = [
         (rb"Rar!\x1a\x07", "a RAR archive", _UNPACK),
         (rb"BZh\d1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd", "a compressed archive", _UNPACK),
         (rb"\x00{4}[\x01\x02]\x00{3}[\x00-\x09]\x00{3}", "a weights file", _AFTER_CFG),
-        (rb"\x08[\x03-\x1f][\x12\x3a]", "an ONNX model", _OTHER_MODEL),
+        (rb"\x08[\x03-\x1f][\x12\x3a]", "an ONNX model", "give it alone as the model, with a name that ends in .onnx"),
         (rb".{4}\x00{4}\{\"", "a safetensors checkpoint", _OTHER_MODEL),
         (rb".\x00{3}TFL3", "a TensorFlow Lite model", _OTHER_MODEL),
         (rb"\x80[\x04\x05]\x95|\x80[\x02\x03][}\]c].{0,80}[q\n]", "a Python pickle", _OTHER_MODEL),

@@ -1,6 +1,7 @@
 """Loading a network from a cfg and weights, a run folder or the name of a bundled cfg."""
 
 from collections.abc import Generator, Iterable, Sequence
+from math import ceil, gcd, lcm
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -14,17 +15,21 @@ from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import RECORD_FILE
 from darknetpy.formats.run_record import read_record
 from darknetpy.formats.weights import open_weights
-from darknetpy.inference.predict import DEFAULT_NMS, Detection, Prediction, classify
+from darknetpy.inference.predict import Detection, Prediction, classify
 from darknetpy.inference.predictor import Classes, Predictor
+from darknetpy.layers.net import MAX_SIDE
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import best_weights, find_cfg, find_names, find_run_folder, with_run_settings
 from darknetpy.network.network import Network
 from darknetpy.system import command_line
 from darknetpy.zoo.catalog import PRETRAINED, keyword_for
+from darknetpy.zoo.imports import imported
 from darknetpy.zoo.pretrained import weights_to_run
 
 if TYPE_CHECKING:
     from darknetpy.inference.results import Result, Source
+
+USUAL_STRIDE = 32
 
 
 class Net(Network):
@@ -34,7 +39,7 @@ class Net(Network):
         self,
         image: ImageSource,
         thresh: float | None = None,
-        nms: float = DEFAULT_NMS,
+        nms: float | None = None,
         *,
         bgr: bool = False,
         classes: Classes | None = None,
@@ -53,7 +58,7 @@ class Net(Network):
         self,
         source: "Source | Iterable[Source]",
         thresh: float | None = None,
-        nms: float = DEFAULT_NMS,
+        nms: float | None = None,
         *,
         classes: Classes | None = None,
         max_detections: int | None = None,
@@ -87,14 +92,16 @@ def load(
     threads: int | None = None,
     precision: str | None = None,
     seed: int = 0,
+    size: int | tuple[int, int] | None = None,
 ) -> Net:
-    """Load a cfg file, a bundled cfg by its name, or a run folder with its best weights.
+    """Load a cfg file, a bundled cfg by its name, a run folder with its best weights, or an ONNX file.
 
     The name of a pretrained detector, such as "yolov4-tiny", loads its published weights. Any other cfg without
     weights, or `weights="none"`, is initialized randomly from `seed`. `names` is a .names file or a list; by default it
     is the file beside the weights or the cfg that has one name for each class. `precision="mixed"` multiplies in 16
-    bits where that is faster.
+    bits where that is faster. `size` changes the input's longer side, or its (width, height).
     """
+    cfg = imported(cfg)
     keyword = keyword_for(cfg, weights)
     path, weights = find_cfg(fspath(cfg)), None if weights is None or keyword else Path(weights)
     if weights is None and not keyword and path.parent == Path(cfg):
@@ -103,6 +110,8 @@ def load(
     model = build_model(with_run_settings(read_cfg(path), weights), dialect)
     if keyword == PRETRAINED:
         weights = weights_to_run(model)
+    if size is not None:
+        model = _resized(model, size)
     if names is None:
         names = find_names(model.classes, path, weights)
     class_names = class_names_for(model, names)
@@ -110,6 +119,22 @@ def load(
     if weights is not None:
         net.run_folder = find_run_folder(weights, path)
     return net
+
+
+def _resized(model: Model, size: int | tuple[int, int]) -> Model:
+    _, height, width = model.input_shape
+    sides = np.ravel(size)
+    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or not 0 < sides.min() <= sides.max() <= MAX_SIDE:
+        raise DarknetError(f"size must be a number of pixels up to {MAX_SIDE}, or (width, height), not {size!r}")
+    if len(sides) == 1:  # The shorter side keeps its share, in whole strides.
+        stride = max(width // model.shapes[index].w for index in model.detector_heads) if model.is_detector else 1
+        step, longer = lcm(stride, gcd(width, height, USUAL_STRIDE)), max(width, height)
+        sides = [size if side == longer else ceil(side * sides[0] / longer / step) * step for side in (width, height)]
+    model.trace(model.options.time_steps, int(sides[1]), int(sides[0]))  # It raises if the weights do not fit.
+    cfg = model.cfg.copy()
+    for key, side in zip(("width", "height"), sides, strict=True):
+        cfg.sections[0].set(key, str(side))
+    return build_model(cfg, quiet=True)
 
 
 def _check_trained(weights: Path) -> None:

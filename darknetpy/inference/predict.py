@@ -9,17 +9,17 @@ import numpy as np
 
 from darknetpy.data.animations import warn_of_frames
 from darknetpy.data.images import ImageSize, ImageSource
-from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, resize_to_input, to_floats
+from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, padded_size, resize_to_input, to_floats
 from darknetpy.errors import DarknetError
 from darknetpy.inference.nms import best_classes, class_agnostic_nms, non_max_suppression
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.softmax import Softmax
-from darknetpy.network.inputs import preprocess
+from darknetpy.layers.net import ResizeMode
+from darknetpy.network.inputs import preprocess, reader_of
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
-DEFAULT_NMS = 0.45
 PIXELS_PER_BATCH = 1 << 18  # a net with a small input runs several images at once
 MAX_BATCH = 64
 
@@ -62,14 +62,18 @@ class Detection(Prediction):
         return {**super().as_json(), "box": list(self.box)}
 
 
-def detect(net: Network, image: Input, thresh: float | None = None, nms: float = DEFAULT_NMS) -> list[Detection]:
-    ((found, size),) = find_objects(net, [image], threshold_of(net, thresh), checked_fraction("nms", nms))
+def detect(net: Network, image: Input, thresh: float | None = None, nms: float | None = None) -> list[Detection]:
+    ((found, size),) = find_objects(net, [image], threshold_of(net, thresh), nms_of(net, nms))
     return as_detections(net, found, size)
 
 
 def threshold_of(net: Network, given: float | None) -> float:
     """Return the score threshold that the user gave, or else the model's own."""
     return net.model.options.thresh if given is None else checked_fraction("thresh", given)
+
+
+def nms_of(net: Network, given: float | None) -> float:
+    return net.model.options.nms if given is None else checked_fraction("nms", given)
 
 
 def checked_fraction(name: str, value: float) -> float:
@@ -129,8 +133,10 @@ def find_candidates(
     model = net.model
     if not model.is_detector:
         raise DarknetError("this net has no detection head; use classify, or load a detector", model.cfg.path)
-    (_, height, width), heads = model.input_shape, model.detector_heads.items()
-    for x, sizes in _batches(model, images):
+    heads, fitting = model.detector_heads.items(), (model.resize_mode, model.letter_box_style)
+    is_padded_less = model.options.pad_to and model.resize_mode is ResizeMode.LETTERBOX
+    for x, sizes in (_least_padded if is_padded_less else _batches)(model, images):
+        height, width = x.shape[2:]
         outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
         for image, size in enumerate(sizes):
             parts = [
@@ -138,7 +144,7 @@ def find_candidates(
             ]
             found = Candidates(*map(np.concatenate, zip(*parts, strict=True)))
             found = found.take(np.isfinite(found.box).all(axis=1) & np.isfinite(found.score))
-            found = found._replace(box=boxes_to_image(found.box, size, (width, height), model.resize_mode))
+            found = found._replace(box=boxes_to_image(found.box, size, (width, height), *fitting))
             centres, sides = found.box[:, :2], found.box[:, 2:]
             yield found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1)), size
 
@@ -185,8 +191,17 @@ def _batches(model: Model, images: Sequence[Input]) -> Iterator[tuple[np.ndarray
             yield x, [_fill(model, source, row) for row, source in zip(x, sources, strict=False)]
 
 
+def _least_padded(model: Model, images: Sequence[Input]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
+    channels, height, width = model.input_shape
+    for image in images:
+        prepared = image if isinstance(image, Prepared) else Prepared(*reader_of(model).read(image))
+        sides = padded_size(prepared.size, (width, height), model.options.pad_to)[::-1]
+        x = np.empty((1, channels, *sides), np.float32)
+        yield x, [_fill(model, prepared, x[0])]
+
+
 def _fill(model: Model, image: Input, row: np.ndarray) -> ImageSize:
     if not isinstance(image, Prepared):
         return preprocess(model, image, row)
-    resize_to_input(image.pixels, row, model.resize_mode, image.size)
+    resize_to_input(image.pixels, row, model.resize_mode, image.size, model.letter_box_style)
     return image.size

@@ -10,15 +10,14 @@ from darknetpy.data.images import ImageReader
 from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
 from darknetpy.inference.predict import (
-    DEFAULT_NMS,
     Detection,
     Input,
     Prediction,
     Prepared,
     as_detections,
-    checked_fraction,
     classify,
     detect,
+    nms_of,
     threshold_of,
 )
 from darknetpy.inference.tiling import find_in_tiles
@@ -34,7 +33,7 @@ Classes = str | int | Iterable[str | int]
 class Predictor:
     net: Network
     thresh: float | None = None  # None is the model's own
-    nms: float = DEFAULT_NMS
+    nms: float | None = None
     tile: tuple[int, int] | None = None  # width and height, in the image's pixels
     class_ids: frozenset[int] | None = None
     max_detections: int | None = None
@@ -44,7 +43,7 @@ class Predictor:
         cls,
         net: Network,
         thresh: float | None,
-        nms: float,
+        nms: float | None,
         tile: bool | int,
         classes: Classes | None,
         max_detections: int | None,
@@ -61,7 +60,7 @@ class Predictor:
         side = width if tile is True else tile
         size = (side, max(side * height // width, 1)) if side else None
         class_ids = None if classes is None else _class_ids(net, classes)
-        return cls(net, threshold_of(net, thresh), checked_fraction("nms", nms), size, class_ids, max_detections)
+        return cls(net, threshold_of(net, thresh), nms_of(net, nms), size, class_ids, max_detections)
 
     @property
     def reader(self) -> ImageReader:
@@ -78,7 +77,7 @@ class Predictor:
         if self.tile:
             pixels, size = image if isinstance(image, Prepared) else self.reader.read(image)
             thresh = threshold_of(net, self.thresh)
-            found = as_detections(net, find_in_tiles(net, pixels, thresh, self.nms, self.tile), size)
+            found = as_detections(net, find_in_tiles(net, pixels, thresh, nms_of(net, self.nms), self.tile), size)
         else:
             found = detect(net, image, self.thresh, self.nms)
         wanted = [each for each in found if self.class_ids is None or each.class_id in self.class_ids]

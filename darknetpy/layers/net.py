@@ -11,12 +11,13 @@ POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sg
 CAFFE_POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
 SOLVERS = ("darknet", "sgd", "nesterov", "adagrad", "rmsprop", "adadelta", "adam")
 STATE_FORMS = ("none", "binaryproto", "hdf5")
-RECIPES = ("cfg", "fast")
+RECIPES = ("cfg", "fast", "finetune")
+LETTER_BOX_STYLES = ("darknet", "centre", "corner")
 BACKBONES = ("none", "resnet18")
 MAX_SIDE = 1 << 14
 MAX_BATCH = 1 << 20
 MAX_TIME_STEPS = 1 << 12
-DEFAULT_THRESH = 0.25
+DEFAULT_THRESH, DEFAULT_NMS = 0.25, 0.45
 
 
 class NetOptions(Options):
@@ -62,10 +63,19 @@ class NetOptions(Options):
     time_steps: int = option(1, "Length of a sequence, for recurrent layers", minimum=1, maximum=MAX_TIME_STEPS)
     track: bool = option(False, "Train on consecutive video frames; only `Trainer.step` supports this")
     letter_box: bool = option(False, "Letterbox images: keep the aspect ratio and pad, not stretch", pjreddie=True)
+    letter_box_style: str = option(
+        "darknet",
+        "`centre` letterboxes as Ultralytics does, and `corner` as YOLOX does; our own key",
+        choices=LETTER_BOX_STYLES,
+    )
+    pad_to: int = option(
+        0, "In inference, pad a letterboxed image only to a multiple of this; our own key", minimum=0, maximum=MAX_SIDE
+    )
     antialias: bool = option(False, "Shrink large images by averaging, in training and inference; our own key")
     pixel_range: tuple[float, ...] = option((), "Black and white levels of images of over 8 bits; our own key")
     blend_alpha: bool = option(False, "Blend transparent images onto a contrasting background; our own key")
     thresh: float = option(DEFAULT_THRESH, "The default minimum score of `detect`; our own key", minimum=0, maximum=1)
+    nms: float = option(DEFAULT_NMS, "The default IoU limit of NMS; 0 is off; our own key", minimum=0, maximum=1)
     agnostic_nms: float = option(
         0.0, "Give a box one class, and apply NMS across classes above this IoU; our own key", minimum=0, maximum=1
     )
@@ -74,7 +84,10 @@ class NetOptions(Options):
     input_shift: tuple[float, ...] = option((0.0,), "Added after scaling, to all or each channel; our own key")
     init: str = option("darknet", "Weight initialization; our own key", choices=("darknet", "xavier"))
     pretrained: str = option("none", "The backbone that training starts from; our own key", choices=BACKBONES)
-    recipe: str = option("cfg", "`fast` lets `train` choose the training settings; our own key", choices=RECIPES)
+    recipe: str = option(
+        "cfg", "`fast` lets `train` choose the settings, `finetune` only the sizes; our own key", choices=RECIPES
+    )
+    licence: str = option("", "The licence that the weights' source states; our own key")
 
     batch: int = option(1, "Batch size: images in one training step", minimum=1, maximum=MAX_BATCH)
     subdivisions: int = option(1, "Mini-batches that a batch is split into", minimum=1, maximum=MAX_BATCH)

@@ -25,5 +25,5 @@ def reader_of(model: Model) -> ImageReader:
 def preprocess(model: Model, image: ImageSource, out: np.ndarray) -> ImageSize:
     """Write an image into `out`, one row of the network's input. Return the image's size after EXIF rotation."""
     pixels, size = reader_of(model).read(image)
-    resize_to_input(pixels, out, model.resize_mode, size)
+    resize_to_input(pixels, out, model.resize_mode, size, model.letter_box_style)
     return size

@@ -98,6 +98,10 @@ class Model:
         is_yolo_v1 = any(isinstance(head, YoloV1) for head in self.detector_heads.values())
         return ResizeMode.LETTERBOX if letter_box and not (is_pjreddie and is_yolo_v1) else ResizeMode.STRETCH
 
+    @property
+    def letter_box_style(self) -> str:
+        return self.options.letter_box_style if self.resize_mode is ResizeMode.LETTERBOX else "darknet"
+
     def prediction_layer(self, index: int) -> int | None:
         """Return the index of the nearest layer before this one that stores weights."""
         earlier = reversed(range(index))

@@ -107,7 +107,7 @@ def find_cfg(name_or_path: str | Path) -> Path:
 def is_model(path: Path) -> bool:
     """Tell whether `find_cfg` is meant to take this path. An existing dataset wins over a bundled cfg's name."""
     is_bundled = not path.exists() and (BUNDLED / f"{path}.cfg").exists()
-    return is_bundled or path.suffix.lower() == ".cfg" or (path / CFG_FILE).exists()
+    return is_bundled or path.suffix.lower() in (".cfg", ".onnx") or (path / CFG_FILE).exists()
 
 
 def find_weights(folder: Path) -> Path | None:

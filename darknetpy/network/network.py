@@ -2,7 +2,7 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header
 from darknetpy.graph.graph import FLOAT32, PRECISIONS, Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
 from darknetpy.layers.base import Layer
+from darknetpy.layers.heads.anchor_free import AnchorFree, pyramid_loss
 from darknetpy.layers.heads.base import Head, LossContext
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.options import Dialect
@@ -148,9 +149,9 @@ class Network:
         seen = self.seen + offset + len(x)
         context = LossContext(seen, (height, width), rng, options.mini_batch * options.subdivisions)
         costs, weighted, gradients = [], 0.0, dict[Tensor, np.ndarray]()
-        for index in self.model.losses:
+        outputs = {index: program.output(trace.outputs[index]) for index in self.model.losses}
+        for index, cost, gradient in _losses(self.model, outputs, targets, context):
             y, layer = trace.outputs[index], self.model.layers[index]
-            cost, gradient = _loss(layer, program.output(y), targets, context)
             if layer.loss_weight is None:
                 costs.append(cost)
             else:
@@ -247,6 +248,19 @@ def running_average_decays(graph: Graph) -> dict[Param, float]:
         if isinstance(node.op, BatchNorm) and not node.op.is_frozen:
             decays |= {param: decays.get(param, 1.0) * (1 - node.op.momentum) for param in node.params[2:]}
     return decays
+
+
+def _losses(
+    model: Model, outputs: Mapping[int, np.ndarray], targets: Targets, context: LossContext
+) -> Iterator[tuple[int, float, np.ndarray]]:
+    """Yield each layer's index, cost and gradient. The levels of an anchor-free head all have its whole cost."""
+    levels = {index: head for index, head in model.detector_heads.items() if isinstance(head, AnchorFree)}
+    if len(levels) > 1:
+        cost, gradients = pyramid_loss(list(levels.values()), [outputs[index] for index in levels], targets)
+        yield from ((index, cost, gradient) for index, gradient in zip(levels, gradients, strict=True))
+    for index, output in outputs.items():
+        if len(levels) < 2 or index not in levels:
+            yield index, *_loss(model.layers[index], output, targets, context)
 
 
 def _loss(layer: Layer, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:

@@ -140,7 +140,8 @@ def read_parameters(
     """
     is_renumbered = contents.classes or same_classes is not None
     sources = _source_rows(model, contents.classes or model.classes, same_classes or {}) if is_renumbered else {}
-    start, non_finite = 0, set()
+    heads = (index for index, head in model.detector_heads.items() if getattr(head, "boxes_from", None) is not None)
+    start, non_finite, imported = 0, set(), set(map(model.prediction_layer, heads))
     for index, arrays in enumerate(contents.layers):
         for stored in arrays:
             values = _read(file, start, stored)
@@ -151,6 +152,8 @@ def read_parameters(
                 non_finite.add(index)
             if (rows := sources.get(index)) is not None and len(rows) == stored.param.shape[0]:
                 values, found = store.read(stored.param), values
+                if index in imported:  # Random rows on pretrained features would start with wild scores.
+                    values[:] = found.mean(axis=0)
                 values[rows >= 0] = found[rows[rows >= 0]]
             elif rows is not None and contents.classes:
                 continue  # Its rows are not the head's outputs, as in [local], so none can be picked out.

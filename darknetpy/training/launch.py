@@ -9,6 +9,7 @@ from pathlib import Path
 
 from darknetpy import clock
 from darknetpy.data.datasets.dataset import Dataset
+from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError, Location, log, warn
 from darknetpy.formats.caffe.state import check_form, read_state
 from darknetpy.formats.files import check_signature
@@ -29,6 +30,7 @@ from darknetpy.training.recipe.adapt import check_shareable, machine_of
 from darknetpy.training.recipe.defaults import describe_choice
 from darknetpy.training.recipe.prepare import Prepared, check_has_length, prepare
 from darknetpy.training.recipe.transfer import is_whole_net, load_start
+from darknetpy.training.recipe.unfolding import first_batches, folded_norms, put_back_batch_norm
 from darknetpy.training.request import PathName, TrainRequest
 from darknetpy.training.run.checkpoint import Checkpoints, load_solver
 from darknetpy.training.run.checksums import check_files, reopen_dataset
@@ -222,6 +224,10 @@ def _create_net(request: TrainRequest, prepared: Prepared, resources: Resources,
     elif weights:
         log.info(f"Starting from {weights}")
         load_start(net, weights, request.weights_names)
+        if licence := net.model.options.licence:
+            log.info(f"Their file states this licence, which may also apply to the result: {quote(licence)}")
+        if folded_norms(net):
+            put_back_batch_norm(net, first_batches(net.model, prepared.dataset.split("train")))
     elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:
         cfg, last = net.model.cfg, frozen[-1]
         warn(

@@ -57,7 +57,7 @@ class TrainRequest:
             if not (isinstance(value, kind) and 0 < float(value) <= most):
                 raise DarknetError(f"{name} must be a {word} above 0 and at most {most:.0f}, not {value!r}")
         if self.recipe not in (None, *RECIPES):
-            raise DarknetError(f"recipe must be 'cfg' or 'fast', not {self.recipe!r}")
+            raise DarknetError(f"recipe must be 'cfg', 'fast' or 'finetune', not {self.recipe!r}")
         if not (isinstance(self.seed, int) and self.seed >= 0):
             raise DarknetError(f"seed must be a whole number of 0 or more, not {self.seed!r}")
         if self.recipe == "fast" and (self.solver or self.solver_state):

@@ -114,7 +114,7 @@ ACTIVATIONS = {
 
 _SOLVER = """solver momentum2 rms_decay delta clip_gradients regularization_type lr_policy stepsize stepvalue iter_size
     shuffle patience snapshot snapshot_format init learning_rate_min sgdr_cycle sgdr_mult ema_alpha track
-    precision recipe"""
+    precision recipe licence"""
 _AUGMENTATION = """flip blur gaussian_noise mosaic mixup cutmix min_crop max_crop label_smooth_eps random resize_step
     resize mosaic_until grow_from train_crop"""
 _LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer
@@ -128,7 +128,8 @@ PROCESSING = {
     **dict.fromkeys(("nms_kind", "beta_nms"), "uses plain IoU for NMS"),
     "thresh": "takes the score threshold on its command line; give this value with -thresh",
     "agnostic_nms": "applies NMS only within each class, so one object may get boxes of several classes",
-    "letter_box": "resizes images in its own way",
+    **dict.fromkeys(("letter_box", "letter_box_style", "pad_to"), "resizes images in its own way"),
+    "nms": "applies NMS at an IoU of 0.45",
     "antialias": "does not smooth large images as training did; shrink them to about the input's size first",
     "pixel_range": "reads 8 bits; first scale deeper images so that this range becomes 0 to 255",
     "blend_alpha": "drops transparency; first put transparent images on a background that contrasts",

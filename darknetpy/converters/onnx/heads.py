@@ -8,9 +8,10 @@ import numpy as np
 from darknetpy.converters.onnx.builder import Value, concatenate
 from darknetpy.formats.tree import Tree
 from darknetpy.graph.graph import Shape
-from darknetpy.layers.heads.anchor_free import EDGES, MAX_LOG_DISTANCE, AnchorFree
+from darknetpy.layers.heads.anchor_free import AnchorFree
 from darknetpy.layers.heads.anchored import AnchoredHead
 from darknetpy.layers.heads.base import DetectorHead, Size
+from darknetpy.layers.heads.box_codes import EDGES, MAX_LOG_DISTANCE
 from darknetpy.layers.heads.gaussian_yolo import POINTS, GaussianYolo
 from darknetpy.layers.heads.region import Region
 from darknetpy.layers.heads.yolo import Yolo
@@ -104,11 +105,20 @@ def _yolo_v1(head: YoloV1, y: Value, shape: Shape, input_size: Size) -> Decoded:
 def _anchor_free(head: AnchorFree, y: Value, shape: Shape, input_size: Size) -> Decoded:
     cells = shape.h * shape.w
     rows = y.transpose(0, 2, 3, 1).reshape(cells, shape.c)
-    distances = rows.slice(2, 0, EDGES).op("Min", MAX_LOG_DISTANCE).op("Exp")
-    before, after = distances.slice(2, 0, 2), distances.slice(2, 2, EDGES)
-    centres = (after - before) * 0.5 + (_cells(shape.h, shape.w, 1) + 0.5)
-    boxes = concatenate([centres, before + after], axis=2) / np.array([[[shape.w, shape.h] * 2]])
-    return Decoded(boxes, rows.slice(2, EDGES, shape.c), cells)
+    count, corners = shape.c - head.classes - head.objectness, _cells(shape.h, shape.w, 1)
+    raw, scores = rows.slice(2, 0, count), rows.slice(2, shape.c - head.classes, shape.c)
+    if head.box_code == "centre":
+        centres, sides = raw.slice(2, 0, 2) + corners, raw.slice(2, 2, EDGES).op("Min", MAX_LOG_DISTANCE).op("Exp")
+    else:
+        if head.box_code == "log":
+            raw = raw.op("Min", MAX_LOG_DISTANCE).op("Exp")
+        elif head.box_code == "distribution":
+            probabilities = raw.reshape(cells, EDGES, count // EDGES).op("Softmax", axis=3)
+            raw = probabilities.op("MatMul", np.arange(count // EDGES)[:, None]).reshape(cells, EDGES)
+        before, after = raw.slice(2, 0, 2), raw.slice(2, 2, EDGES)
+        centres, sides = (after - before) * 0.5 + (corners + 0.5), before + after
+    boxes = concatenate([centres, sides], axis=2) / np.array([[[shape.w, shape.h] * 2]])
+    return Decoded(boxes, scores * rows.slice(2, count, count + 1) if head.objectness else scores, cells)
 
 
 DECODERS: dict[type[DetectorHead], Callable[[Any, Value, Shape, Size], Decoded]] = {

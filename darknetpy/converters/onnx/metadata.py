@@ -3,8 +3,7 @@
 import json
 
 from darknetpy.data.contrast import BACKGROUNDS
-from darknetpy.data.transforms.resize import CANVAS
-from darknetpy.inference.predict import DEFAULT_NMS
+from darknetpy.data.transforms.resize import CANVAS, MODERN_CANVAS
 from darknetpy.layers.heads.softmax import Softmax
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.inputs import reader_of
@@ -18,14 +17,19 @@ def describe(net: Network) -> dict[str, str]:
     """Return the metadata properties, each encoded as JSON."""
     model = net.model
     metadata: dict[str, object] = {"metadata_version": VERSION}
+    if model.options.licence:
+        metadata["license"] = model.options.licence
     if net.names:
         metadata["names"] = net.names
     if order := CHANNEL_ORDERS.get(model.input_shape.c):
         mode = model.resize_mode
         metadata |= {"channel_order": order, "scale": 1 / 255, "resize": mode.value}
-        metadata["interpolation"] = "bilinear_align_corners"
+        is_darknets = model.letter_box_style == "darknet"
+        metadata["interpolation"] = "bilinear_align_corners" if is_darknets else "bilinear"
         if mode is ResizeMode.LETTERBOX:
-            metadata["letterbox_fill"] = CANVAS
+            metadata["letterbox_fill"] = CANVAS if is_darknets else MODERN_CANVAS
+        if not is_darknets:
+            metadata |= {"letterbox_style": model.letter_box_style, "pad_to": model.options.pad_to}
         reader = reader_of(model)
         reading = {
             "antialias_min_side": reader.min_side,
@@ -36,7 +40,7 @@ def describe(net: Network) -> dict[str, str]:
     if model.is_detector:
         *_, last = model.detector_heads.values()
         metadata["box_format"] = "cxcywh_fraction"
-        metadata |= {"score_threshold": model.options.thresh, "nms_threshold": DEFAULT_NMS}
+        metadata |= {"score_threshold": model.options.thresh, "nms_threshold": model.options.nms}
         if model.options.agnostic_nms:
             metadata["agnostic_nms_threshold"] = model.options.agnostic_nms
         metadata["nms"] = "iou_per_class" if last.distance_power is None else "diou_per_class"

@@ -7,16 +7,18 @@ from darknetpy.layers.net import ResizeMode
 
 Size = tuple[int, int]  # width, height
 
-CANVAS = 0.5  # the grey of letterbox padding
+CANVAS, MODERN_CANVAS = 0.5, 114 / 255  # the grey of letterbox padding, in Darknet and in later YOLOs
 FEW_VALUES = 4096  # up to this size, converting in NumPy takes less time than calling a kernel
 _BYTE_SCALE = np.float32(1 / 255)
 
 
-def resize_to_input(image: np.ndarray, out: np.ndarray, mode: ResizeMode, full_size: Size | None = None) -> None:
+def resize_to_input(
+    image: np.ndarray, out: np.ndarray, mode: ResizeMode, full_size: Size | None = None, style: str = "darknet"
+) -> None:
     """Fill `out`, contiguous float32 CHW, from the uint8 HWC `image`.
 
     Darknet aligns the centres of the corner pixels. An image that was already shrunk from `full_size` has its outer
-    edges aligned instead, as in training.
+    edges aligned instead, as in training. So has any image in the other styles of letterbox, whose makers use OpenCV.
     """
     image_height, image_width = image.shape[:2]
     full_size = full_size or (image_width, image_height)
@@ -24,9 +26,9 @@ def resize_to_input(image: np.ndarray, out: np.ndarray, mode: ResizeMode, full_s
     if (image_height, image_width) == (height, width) and out.size <= FEW_VALUES:
         to_floats(image, out)
         return
-    inner_width, inner_height = _inner_size(full_size, (width, height), mode)
-    left, top = int((width - inner_width) / 2), int((height - inner_height) / 2)
-    if full_size == (image_width, image_height):
+    inner_width, inner_height = _inner_size(full_size, (width, height), mode, style)
+    left, top = (0, 0) if style == "corner" else (int((width - inner_width) / 2), int((height - inner_height) / 2))
+    if full_size == (image_width, image_height) and style == "darknet":
         x_step, y_step = (image_width - 1) / max(inner_width - 1, 1), (image_height - 1) / max(inner_height - 1, 1)
         x0 = y0 = 0.0
     else:
@@ -34,7 +36,7 @@ def resize_to_input(image: np.ndarray, out: np.ndarray, mode: ResizeMode, full_s
         x0, y0 = (x_step - 1) / 2, (y_step - 1) / 2
     region = Region(0, 0, width, height)
     if mode is ResizeMode.LETTERBOX:
-        out.fill(CANVAS)
+        out.fill(CANVAS if style == "darknet" else MODERN_CANVAS)
         region = Region(left, top, left + inner_width, top + inner_height)
     warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region)
 
@@ -45,15 +47,31 @@ def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:
     out *= _BYTE_SCALE
 
 
-def boxes_to_image(boxes: np.ndarray, image_size: Size, input_size: Size, mode: ResizeMode) -> np.ndarray:
+def boxes_to_image(
+    boxes: np.ndarray, image_size: Size, input_size: Size, mode: ResizeMode, style: str = "darknet"
+) -> np.ndarray:
     """Convert (x, y, w, h) rows from fractions of the input to fractions of the image."""
-    scale = np.divide(input_size, _inner_size(image_size, input_size, mode))
-    return np.concatenate([(boxes[:, :2] - 0.5) * scale + 0.5, boxes[:, 2:4] * scale], axis=1)
+    inner = _inner_size(image_size, input_size, mode, style)
+    scale = np.divide(input_size, inner)
+    if style == "darknet":
+        return np.concatenate([(boxes[:, :2] - 0.5) * scale + 0.5, boxes[:, 2:4] * scale], axis=1)
+    margin = np.subtract(input_size, inner) // 2 * (style == "centre")
+    return np.concatenate([boxes[:, :2] * scale - margin / inner, boxes[:, 2:4] * scale], axis=1)
 
 
-def _inner_size(image_size: Size, input_size: Size, mode: ResizeMode) -> Size:
+def padded_size(image_size: Size, input_size: Size, multiple: int) -> Size:
+    """Return the smallest input that letterboxes the image as large as `input_size` does."""
+    inner = _inner_size(image_size, input_size, ResizeMode.LETTERBOX, "centre")
+    width, height = (side + (whole - side) % multiple for side, whole in zip(inner, input_size, strict=True))
+    return width, height
+
+
+def _inner_size(image_size: Size, input_size: Size, mode: ResizeMode, style: str) -> Size:
     """Return the size to which the whole image is scaled, before any padding or cropping."""
     (w, h), (width, height) = image_size, input_size
+    if mode is ResizeMode.LETTERBOX and style == "centre":
+        factor = min(width / w, height / h)
+        return max(round(w * factor), 1), max(round(h * factor), 1)
     if mode is ResizeMode.LETTERBOX:
         return (width, max(h * width // w, 1)) if width * h < height * w else (max(w * height // h, 1), height)
     if mode is ResizeMode.CROP:

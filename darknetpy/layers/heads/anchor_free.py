@@ -1,26 +1,28 @@
 """[anchor_free]: a head that predicts one box at each cell, and the loss that trains it.
 
-A cell gives the logarithms of its centre's distances to the left, top, right and bottom edges, in cells, and then a
-score for each class. Training uses task-aligned assignment (TOOD, Feng et al. 2021): each object takes the cells
-inside it that already predict it best. Their scores learn the IoU that they reach, so a score also ranks boxes.
+A cell gives a box, in one of the `box_codes`, and a score for each class. A net has one such section for each level of
+its feature pyramid, and they train as one head, by task-aligned assignment (TOOD, Feng et al. 2021): each object takes
+the cells inside it, on any level, that already predict it best. Their scores learn the IoU that they reach, so a score
+also ranks boxes.
 """
 
+from collections.abc import Sequence
 from math import log
 from typing import NamedTuple
 
 import numpy as np
 
 from darknetpy.graph.graph import Tensor
-from darknetpy.graph.ops import HeadActivation
+from darknetpy.graph.ops import Concat, HeadActivation
 from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.base import Candidates, DetectorHead, LossContext, Size, best_above
+from darknetpy.layers.heads.box_codes import BOX_CODES, EDGES
 from darknetpy.layers.heads.targets import GroundTruth, Targets, ground_truth_of
 from darknetpy.layers.options import option
 
-EDGES = 4
-MAX_LOG_DISTANCE = 8.0  # keeps the exponential finite while a net diverges
 INITIAL_DISTANCE, INITIAL_SCORE = 2.0, 0.01
 MIN_REACH = 0.75  # cells from an object's centre, so that even the smallest object has a candidate
+MIN_SIDE = 0.01  # cells; distances that are predicted directly can turn a box inside out
 SCORE_POWER, IOU_POWER = 0.5, 6.0  # of the alignment metric
 CENTRE_PRIOR = 1.0  # The metric falls to exp(-this) at an edge, which breaks ties while all boxes are still alike.
 QUALITY_POWER = 0.3  # TOOD has 1, which leaves most of the chosen cells with almost no weight and learns more slowly.
@@ -28,7 +30,7 @@ EPSILON = 1e-7
 
 
 class Positives(NamedTuple):
-    """The cells that were assigned an object."""
+    """The cells of one level that were assigned an object."""
 
     image: np.ndarray
     row: np.ndarray
@@ -38,43 +40,80 @@ class Positives(NamedTuple):
     quality: np.ndarray  # the target of the class score, and the weight of the box loss
 
 
+class _Pairs(NamedTuple):
+    """Each object, with each cell that it could take."""
+
+    owner: np.ndarray
+    row: np.ndarray
+    column: np.ndarray
+    distances: np.ndarray
+    iou: np.ndarray
+    metric: np.ndarray
+
+
 @register("anchor_free")
 class AnchorFree(DetectorHead):
-    """A head without anchors, with task-aligned assignment and an IoU-aware class loss. It is our own section."""
+    """A head without anchors. All such sections of a net share one task-aligned assignment. It is our own section."""
 
+    boxes_from: int | None = option(None, "The layer that predicts the boxes; the one before then has only the classes")
+    box_code: str = option(
+        "log", "What gives a box: log distances, distances, their distributions (DFL), or YOLOX's", choices=BOX_CODES
+    )
+    objectness: bool = option(False, "The last channel of `boxes_from` multiplies the class scores, as in YOLOX")
     top_k: int = option(16, "Most cells that learn one object", minimum=1)
     box_weight: float = option(3.0, "Weight of the GIoU loss against the class loss", minimum=0)
+    distribution_weight: float = option(0.75, "Weight of the distribution focal loss", minimum=0)
 
     def inputs_needed(self, classes: int) -> int:
-        return EDGES + classes
+        return len(self.row_classes(0)) + classes
 
     def row_classes(self, classes: int) -> np.ndarray:
-        return np.arange(-EDGES, classes).clip(-1)
+        return np.arange(-EDGES if self.boxes_from is None else 0, classes).clip(-1)
 
     def init_biases(self) -> np.ndarray:
-        return np.array([log(INITIAL_DISTANCE)] * EDGES + [-log(1 / INITIAL_SCORE - 1)] * self.classes, np.float32)
+        is_box = self.row_classes(self.classes) < 0
+        return np.where(is_box, log(INITIAL_DISTANCE), -log(1 / INITIAL_SCORE - 1)).astype(np.float32)
 
     def forward(self, context: Context) -> Tensor:
-        channels = context.input.shape.c
-        self._check_input_size(context, channels, f"{self.classes} classes need {self.classes}+{EDGES}")
-        is_score = tuple(channel >= EDGES for channel in range(channels))
-        return context.graph.apply(HeadActivation(is_score, (1.0,) * channels, (0.0,) * channels), context.input)
+        x, formula = context.input, f"{self.classes} classes need {self.classes}+{self.inputs_needed(0)}"
+        self._check_input_size(context, x.shape.c, formula)
+        if self.boxes_from is not None:
+            boxes = context.output_of("boxes_from", self.boxes_from)
+            if boxes.shape[1:] != x.shape[1:]:
+                raise context.size_error("boxes_from", f"its boxes are {boxes.shape}, but its classes {x.shape}")
+            x = context.graph.apply(Concat(), boxes, x)
+        channels = x.shape.c
+        count = channels - self.classes - self.objectness
+        if count != EDGES and (self.box_code != "distribution" or count % EDGES or count < EDGES):
+            message = f"box_code={self.box_code} cannot read a box from {count} channels; correct it, or boxes_from"
+            raise context.error("box_code", message)
+        is_score = tuple(channel >= count for channel in range(channels))
+        return context.graph.apply(HeadActivation(is_score, (1.0,) * channels, (0.0,) * channels), x)
+
+    def _raw_boxes(self, cells: np.ndarray) -> np.ndarray:
+        return cells[..., : -self.classes - self.objectness]
+
+    def _scores(self, cells: np.ndarray) -> np.ndarray:
+        classes = cells[..., -self.classes :]
+        return classes * cells[..., -self.classes - 1, None] if self.objectness else classes
 
     def _decode(self, output: np.ndarray, input_size: Size, thresh: float, limit: int | None) -> Candidates:
         cells = output.transpose(0, 2, 3, 1)
-        image, row, column, class_id = best_above(cells[..., EDGES:], thresh, limit)
-        before, after = np.hsplit(_distances(cells[image, row, column, :EDGES]), 2)
+        scores = self._scores(cells)
+        *at, class_id = best_above(scores, thresh, limit)
+        # Several classes may share a cell, whose box is decoded once.
+        _, first, each = np.unique(np.ravel_multi_index(at, cells.shape[:3]), return_index=True, return_inverse=True)
+        image, row, column = (index[first] for index in at)
+        before, after = np.hsplit(BOX_CODES[self.box_code].distances(self._raw_boxes(cells)[image, row, column]), 2)
         centres = np.stack([column, row], axis=1) + 0.5 + (after - before) / 2
         boxes = np.hstack([centres, before + after]) / np.tile(cells.shape[2:0:-1], 2)
-        return Candidates(image, class_id, cells[image, row, column, EDGES + class_id], boxes.astype(np.float32))
+        return Candidates(at[0], class_id, scores[*at, class_id], boxes.astype(np.float32)[each])
 
     def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
-        cells = output.transpose(0, 2, 3, 1)
-        cost, grad = self.assigned_loss(cells, self.assign(cells, ground_truth_of(targets, self.classes)))
-        return cost, grad.transpose(0, 3, 1, 2)
+        cost, (gradient,) = pyramid_loss([self], [output], targets)
+        return cost, gradient
 
-    def assign(self, cells: np.ndarray, truth: GroundTruth) -> Positives:
-        """Choose each object's best cells, from an NHWC output. A cell that several want goes to the best IoU."""
+    def pairs(self, cells: np.ndarray, truth: GroundTruth) -> _Pairs:
         _, rows, columns, _ = cells.shape
         centres, halves = truth.box[:, :2] * (columns, rows), truth.box[:, 2:] * (columns / 2, rows / 2)
         reach = np.maximum(halves, MIN_REACH)
@@ -86,49 +125,80 @@ class AnchorFree(DetectorHead):
         image, class_id = truth.image[owner], truth.class_id[owner]
         offsets = np.stack([column, row], axis=1) + 0.5 - centres[owner]
         distances = np.hstack([halves[owner] + offsets, halves[owner] - offsets])
-        iou = _Overlap(_distances(cells[image, row, column, :EDGES]), distances).iou
+        iou = self._overlap(self._raw_boxes(cells)[image, row, column], distances).iou
         prior = np.exp(-CENTRE_PRIOR * np.square(offsets / reach[owner]).sum(axis=1))
-        metric = (cells[image, row, column, EDGES + class_id] + EPSILON) ** SCORE_POWER * iou**IOU_POWER * prior
+        score = self._scores(cells)[image, row, column, class_id]
+        return _Pairs(owner, row, column, distances, iou, (score + EPSILON) ** SCORE_POWER * iou**IOU_POWER * prior)
 
-        best_first = np.lexsort((-metric, owner))
-        chosen = best_first[np.arange(len(owner)) - np.searchsorted(owner, owner) < self.top_k]
-        chosen = chosen[np.argsort(-iou[chosen], kind="stable")]
-        chosen = chosen[np.unique(((image * rows + row) * columns + column)[chosen], return_index=True)[1]]
-
-        # An object's best cell gets the object's best IoU as its target, and the others less.
-        owner, metric = owner[chosen], metric[chosen]
-        best_metric, best_iou = np.full((2, len(centres)), np.finfo(float).tiny)
-        np.maximum.at(best_metric, owner, metric)
-        np.maximum.at(best_iou, owner, iou[chosen])
-        quality = (metric / best_metric[owner]) ** QUALITY_POWER * best_iou[owner]
-        return Positives(image[chosen], row[chosen], column[chosen], class_id[chosen], distances[chosen], quality)
+    def _overlap(self, raw: np.ndarray, true: np.ndarray) -> "_Overlap":
+        distances = BOX_CODES[self.box_code].distances(raw)
+        if self.box_code == "distance":
+            distances = distances + np.tile(np.maximum(MIN_SIDE - _sides(distances), 0) / 2, 2)
+        return _Overlap(distances, true)
 
     def assigned_loss(self, cells: np.ndarray, positives: Positives) -> tuple[float, np.ndarray]:
-        """Return the loss, and its exact gradient at the head's input, for a fixed assignment.
+        """Return the summed loss of an NHWC output, and its gradient at the head's input, for a fixed assignment.
 
         Positives get binary cross-entropy against their quality. Every other score is scaled by its own square, as in
         focal loss, so that the many easy cells do not drown them.
         """
         grad, at = np.zeros_like(cells), (positives.image, positives.row, positives.column)
-        scores, quality = cells[..., EDGES:], positives.quality
+        scores, d_scores, quality = self._scores(cells), grad[..., -self.classes :], positives.quality
         entropy = -np.log(np.maximum(1 - scores, EPSILON))
         costs = scores**2 * entropy
-        grad[..., EDGES:] = scores**3 + 2 * (1 - scores) * costs
+        d_scores[...] = scores**3 + 2 * (1 - scores) * costs
         own = scores[*at, positives.class_id]
         costs[*at, positives.class_id] = 0
         bce = (1 - quality) * entropy[*at, positives.class_id] - quality * np.log(np.maximum(own, EPSILON))
-        grad[*at, EDGES + positives.class_id] = own - quality
+        d_scores[*at, positives.class_id] = own - quality
+        if self.objectness:  # So far, the gradient is at the logit of the product.
+            d_scores /= np.maximum(1 - scores, EPSILON)
+            grad[..., -self.classes - 1] = d_scores.sum(axis=-1) * (1 - cells[..., -self.classes - 1])
+            d_scores *= 1 - cells[..., -self.classes :]
 
-        distances = _distances(cells[*at, :EDGES])
-        overlap, weight = _Overlap(distances, positives.distances), self.box_weight * quality
-        grad[*at, :EDGES] = -weight[:, None] * overlap.giou_gradient() * distances
-        cost = costs.sum(dtype=np.float64) + bce.sum() + weight @ (1 - overlap.giou())
-        scale = len(cells) / max(float(quality.sum()), 1)  # The trainer divides by the number of images.
-        return float(scale * cost), grad * scale
+        code, raw = BOX_CODES[self.box_code], self._raw_boxes(cells)[at]
+        overlap, weight = self._overlap(raw, positives.distances), self.box_weight * quality
+        (own_costs, d_own), own_weight = code.own_loss(raw, positives.distances), self.distribution_weight * quality
+        d_overlap = code.backward(raw, -weight[:, None] * overlap.giou_gradient())
+        self._raw_boxes(grad)[at] = d_overlap + own_weight[:, None] * d_own
+        return costs.sum(dtype=np.float64) + bce.sum() + weight @ (1 - overlap.giou()) + own_weight @ own_costs, grad
 
 
-def _distances(logarithms: np.ndarray) -> np.ndarray:
-    return np.exp(np.minimum(logarithms, MAX_LOG_DISTANCE))
+@np.errstate(all="ignore")  # divergence is detected from the cost instead
+def pyramid_loss(
+    heads: Sequence[AnchorFree], outputs: Sequence[np.ndarray], targets: Targets
+) -> tuple[float, list[np.ndarray]]:
+    """Return the cost of all levels together and the gradient of each, as `Head.loss` does for one head."""
+    levels = [output.transpose(0, 2, 3, 1) for output in outputs]
+    assigned = assign(heads, levels, ground_truth_of(targets, min(head.classes for head in heads)))
+    costs, gradients = zip(*map(AnchorFree.assigned_loss, heads, levels, assigned), strict=True)
+    # The trainer divides by the number of images.
+    scale = len(targets) / max(sum(float(positives.quality.sum()) for positives in assigned), 1)
+    return float(scale * sum(costs)), [(gradient * scale).transpose(0, 3, 1, 2) for gradient in gradients]
+
+
+def assign(heads: Sequence[AnchorFree], levels: Sequence[np.ndarray], truth: GroundTruth) -> list[Positives]:
+    """Choose each object's best cells, from NHWC outputs. A cell that several want goes to the best IoU."""
+    found = [head.pairs(cells, truth) for head, cells in zip(heads, levels, strict=True)]
+    owner, row, column, distances, iou, metric = map(np.concatenate, zip(*found, strict=True))
+    level = np.repeat(np.arange(len(found)), [len(pairs.owner) for pairs in found])
+    image, (images, rows, columns, _) = truth.image[owner], np.max([cells.shape for cells in levels], axis=0)
+
+    best_first = np.lexsort((-metric, owner))
+    ordered = owner[best_first]
+    chosen = best_first[np.arange(len(owner)) - np.searchsorted(ordered, ordered) < heads[-1].top_k]
+    chosen = chosen[np.argsort(-iou[chosen], kind="stable")]
+    cell = ((level * images + image) * rows + row) * columns + column
+    chosen = chosen[np.unique(cell[chosen], return_index=True)[1]]
+
+    # An object's best cell gets the object's best IoU as its target, and the others less.
+    owner, metric = owner[chosen], metric[chosen]
+    best_metric, best_iou = np.full((2, len(truth.box)), np.finfo(float).tiny)
+    np.maximum.at(best_metric, owner, metric)
+    np.maximum.at(best_iou, owner, iou[chosen])
+    quality = (metric / best_metric[owner]) ** QUALITY_POWER * best_iou[owner]
+    every = image[chosen], row[chosen], column[chosen], truth.class_id[owner], distances[chosen], quality
+    return [Positives(*(field[level[chosen] == number] for field in every)) for number in range(len(levels))]
 
 
 class _Overlap:

@@ -36,6 +36,7 @@ from darknetpy.training.recipe.mirroring import adapt_flip
 from darknetpy.training.recipe.start import Start, choose_start
 from darknetpy.training.request import TrainRequest
 from darknetpy.zoo.catalog import NONE
+from darknetpy.zoo.imports import imported
 from darknetpy.zoo.pretrained import from_scratch_overrides
 
 DEFAULT_TIMED_UPDATES = 1000  # the first plan of a timed run whose cfg has no max_batches
@@ -68,6 +69,7 @@ def prepare(
     the cfg and the lists are followed as they are, and a change that they need is reported instead of made.
     `check_cfg` gets the cfg's own model before the dataset is read, and `on_dataset` the dataset before any is adapted.
     """
+    request = replace(request, cfg=request.cfg and imported(request.cfg))
     declared = open_dataset(request.data, classification=None) if request.cfg is None else None
     path = default_cfg(declared) if declared else find_cfg(os.fspath(request.cfg or ""))
     editor, start = CfgEditor(read_cfg(path), request.dialect), choose_start(request, path)
@@ -132,14 +134,17 @@ def _split(declared: Dataset, earlier: SplitRecord | None, as_written: bool) -> 
 
 def _adapt(editor: CfgEditor, request: TrainRequest, dataset: Dataset, start: Start, machine: adapt.Machine) -> None:
     training, options = dataset.split("train"), editor.model.options
-    is_fast = (request.recipe or options.recipe) == "fast" and not (request.solver or request.solver_state)
+    recipe = "cfg" if request.solver or request.solver_state else request.recipe or options.recipe
     editor.cfg.sections[NET].remove("recipe")  # The run's cfg gets the recipe as ordinary keys, and so repeats the run.
-    if is_fast and (options.pretrained != NONE or "pretrained" in editor.pinned_net):  # `--weights none` pins it
+    has_backbone = options.pretrained != NONE or "pretrained" in editor.pinned_net  # `--weights none` pins it
+    if recipe == "finetune" or (recipe == "fast" and has_backbone):
         apply_fine_tuning(editor, dataset, machine.ranks)
-    elif is_fast:
+    elif recipe == "fast":
         apply_fast_recipe(editor, dataset, machine, request.minutes)
-    if is_fast or not editor.get("flip"):
+    if recipe != "cfg" or not editor.get("flip"):
         adapt_flip(editor, dataset.names)
+    if editor.get("pad_to"):  # Training gives the input the images' shape, and teaches several cells each object.
+        editor.set_recipe({"pad_to": None, "agnostic_nms": None, "nms": options.nms or None})
     editor.model.check_trainable()
     _recount_classes(editor, dataset, start.run)
     adapt_image_keys(editor, training)

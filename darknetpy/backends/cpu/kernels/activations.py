@@ -23,7 +23,7 @@ class ScaleBiasActivation(NamedTuple):
 
 
 @inline
-def _exp(x: Vec) -> Vec:
+def exp(x: Vec) -> Vec:
     """Return exp(x) with a relative error below 3e-7. x is capped at 40, so that the result's square is finite."""
     x = minimum(40.0, maximum(-87.0, x))
     rounded = x * _LOG2_E + _ROUNDER
@@ -35,7 +35,7 @@ def _exp(x: Vec) -> Vec:
 
 @inline
 def logistic(x: Vec) -> Vec:
-    e = _exp(x)
+    e = exp(x)
     return e / (e + 1.0)
 
 
@@ -48,7 +48,7 @@ def activate(activation: int, slope: float, x: Vec) -> Vec:
     if activation >= HARD_SIGMOID:
         gate = minimum(6.0, maximum(0.0, x + 3.0)) * (1 / 6)
         return x * gate if activation == HARD_SWISH else gate
-    e = _exp(x + x if activation == TANH else x)
+    e = exp(x + x if activation == TANH else x)
     if activation == MISH:  # tanh(log(1 + e)) = n / (n + 2)
         n = e * (e + 2.0)
         return x * (n / (n + 2.0))
@@ -72,7 +72,7 @@ def gradient(activation: int, slope: float, x: Vec, dy: Vec) -> Vec:
         return where(splat(9.0) > x * x, dy * (1 / 6), 0.0)
     if activation == HARD_SWISH:
         return where(splat(9.0) > x * x, dy * (x * (1 / 3) + 0.5), where(x > 0.0, dy, 0.0))
-    e = _exp(x + x if activation == TANH else x)
+    e = exp(x + x if activation == TANH else x)
     if activation == MISH:
         n = e * (e + 2.0)
         r = 1.0 / (n + 2.0)

@@ -5,6 +5,7 @@ import numpy as np
 from darknetpy.backends.cpu.kernels import elementwise, pooling
 from darknetpy.backends.cpu.kernels.pooling import Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
+from darknetpy.backends.cpu.lowering.attention import lower_attention
 from darknetpy.backends.cpu.lowering.fallback import numpy_fallback
 from darknetpy.backends.cpu.lowering.pooling import sum_blocks  # also registers the pooling operations
 from darknetpy.backends.cpu.lowering.prelu import lower_prelu
@@ -14,6 +15,7 @@ from darknetpy.graph import ops
 from darknetpy.graph.graph import Detach, Node, Op
 
 lowers(ops.PRelu, ops.LeakyRelu)(lower_prelu)
+lowers(ops.Attention)(lower_attention)
 
 
 def lower_node(t: Tensors, node: Node) -> Backward:

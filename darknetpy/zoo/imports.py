@@ -1,0 +1,70 @@
+"""Lets an ONNX file stand for a model folder. It is imported once, into the cache."""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+from darknetpy.errors import DarknetError, log
+from darknetpy.formats.atomic import staging_folder
+from darknetpy.formats.cache_files import cache_folder
+from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS
+
+MAX_MB = 2000  # a protobuf message cannot exceed 2 GiB
+Name = TypeVar("Name", bound=str | os.PathLike[str])
+
+
+def is_onnx(name: str | os.PathLike[str]) -> bool:
+    return os.fspath(name).lower().endswith(".onnx") and not Path(name).is_dir()
+
+
+def read_onnx(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_MB * 10**6:
+            raise DarknetError(f"an ONNX file may have {MAX_MB:,} MB at most", path)
+        return path.read_bytes()
+    except OSError as error:
+        raise DarknetError(f"cannot read the ONNX file: {error.strerror}; check the path", path) from None
+
+
+def imported(name: Name) -> Name | Path:
+    """Return the folder that holds an ONNX file's cfg, weights and names. Any other name is returned as it is."""
+    if not is_onnx(name):
+        return name
+    content = read_onnx(path := Path(name))
+    if _is_whole(folder := _folder_for(path, content)):
+        return folder
+    from darknetpy.zoo.onnx.importing import import_model
+    from darknetpy.zoo.onnx.source import Source
+
+    source = Source(path, content)
+    if source.has_external_data and _is_whole(folder := _folder_for(path, source.model.SerializeToString())):
+        return folder
+    with suppress(OSError):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder.parent, os.W_OK):  # A read-only home only costs time.
+        folder = Path(tempfile.mkdtemp(), folder.name)
+        atexit.register(shutil.rmtree, folder.parent, ignore_errors=True)
+    with staging_folder(folder.with_name(f".{os.urandom(8).hex()}")) as staged:
+        for note in import_model(source, staged).notes:
+            log.info(f"{path}: {note}")
+        if not _is_whole(folder):  # Another process may have been quicker.
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                staged.rename(folder)
+    return folder
+
+
+def _folder_for(path: Path, content: bytes) -> Path:
+    """The folder has the file's name, which a run from it then takes."""
+    digest = hashlib.sha256(content).hexdigest()[:32]
+    return cache_folder() / "imports" / f"{version('darknetpy')}-{digest}" / (path.stem.strip(".") or "model")
+
+
+def _is_whole(folder: Path) -> bool:
+    return all(os.path.isfile(folder / name) for name in (CFG_FILE, CONVERTED_WEIGHTS))  # noqa: PTH113

@@ -1,0 +1,1 @@
+"""Import from ONNX: a graph becomes an ordinary cfg, with its weights and class names."""

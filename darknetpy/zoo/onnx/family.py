@@ -1,0 +1,93 @@
+"""What a graph does not say: its class names and how it wants its images. Its metadata or its family does."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.labels.ground_truth import class_name
+from darknetpy.zoo.catalog import COCO_NAMES
+from darknetpy.zoo.onnx.heads import Level
+from darknetpy.zoo.onnx.source import Source
+
+DEFAULT_SIDE = 640
+MAX_INPUT_VALUES = 1 << 27
+MAX_METADATA = 1 << 22  # characters of one value
+
+_SOLVER = {"recipe": "finetune", "batch": 8, "subdivisions": 1, "max_batches": 2500, "precision": "mixed", "adam": 1}
+_SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.002, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
+_COLOURS = {"hue": 0.015, "saturation": 1.3, "exposure": 1.3}
+HEAD_AUGMENTATION = {"jitter": 0.1, "resize": 1.4}
+
+
+def stated(source: Source, key: str) -> Any:
+    """Return a value of the metadata, which we write as JSON and Ultralytics as Python's literals, or else None."""
+    text = source.metadata.get(key, "")[:MAX_METADATA]
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    return text or None
+
+
+def input_shape(source: Source) -> tuple[int, ...]:
+    sides, size = [side.dim_value for side in source.input.type.tensor_type.shape.dim], stated(source, "imgsz")
+    is_size = isinstance(size, list) and len(size) == 2 and all(isinstance(side, int) for side in size)
+    defaults = 1, 3, *(size if is_size else [DEFAULT_SIDE] * 2)
+    batch, channels, height, width = (side if side > 0 else other for side, other in zip(sides, defaults, strict=True))
+    if channels not in (1, 3):
+        raise DarknetError(f"the input is {sides}; export the model with 1 or 3 channels in NCHW order", source.path)
+    if not 0 < batch * channels * height * width <= MAX_INPUT_VALUES or min(height, width) < 1:
+        raise DarknetError(f"the input has over {MAX_INPUT_VALUES:,} values; export it smaller", source.path)
+    return batch, channels, height, width
+
+
+def is_yolox(source: Source, levels: Sequence[Level]) -> bool:
+    """YOLOX takes BGR pixels from 0 to 255. Our export of one has taken that into the graph."""
+    return any(level.keys.get("objectness") for level in levels) and not _is_ours(source)
+
+
+def class_names(source: Source, levels: Sequence[Level], classes: int) -> Sequence[str]:
+    names = stated(source, "names")
+    if isinstance(names, dict):
+        names = [names.get(number, names.get(str(number), number)) for number in range(len(names))]
+    if isinstance(names, list) and len(names) == classes:
+        return [class_name(str(name)) or str(number) for number, name in enumerate(names)]
+    return COCO_NAMES if is_yolox(source, levels) and classes == len(COCO_NAMES) else ()
+
+
+def net_keys(source: Source, levels: Sequence[Level], operators: set[str]) -> dict[str, object]:
+    """Return the keys for running and fine-tuning the net. `operators` are those of its tail."""
+    keys: dict[str, object]
+    if _is_ours(source):
+        keys = _exported_keys(source)
+    elif is_yolox(source, levels):
+        keys = {"letter_box": 1, "letter_box_style": "corner", "input_scale": 255, "agnostic_nms": 0.45}
+    elif levels:
+        is_end_to_end = "TopK" in operators and "NonMaxSuppression" not in operators
+        keys = {"letter_box": 1, "letter_box_style": "centre", "pad_to": "stride", "agnostic_nms": 1}
+        keys["nms"] = 0 if is_end_to_end else 0.7 if levels[0].kind == "anchor_free" else 0.45
+    else:
+        keys = {"antialias": 1}
+    if licence := stated(source, "license"):
+        keys["licence"] = re.sub(r"[^\w.,:/()+-]+", " ", str(licence))[:200].strip()
+    crops = {"train_crop": 192, "grow_from": 0.7, "mosaic": 1}
+    return keys | _SOLVER | _COLOURS | (crops if levels else {"batch": 16, "flip": 0})
+
+
+def _is_ours(source: Source) -> bool:
+    return "metadata_version" in source.metadata
+
+
+def _exported_keys(source: Source) -> dict[str, object]:
+    words = {"letterbox_style": "letter_box_style"}
+    numbers = {"score_threshold": "thresh", "nms_threshold": "nms", "agnostic_nms_threshold": "agnostic_nms"}
+    numbers |= {"pad_to": "pad_to", "pixel_range": "pixel_range"}
+    flags = {"antialias_min_side": "antialias", "alpha_backgrounds": "blend_alpha"}
+    keys: dict[str, object] = {key: 1 for name, key in flags.items() if stated(source, name)}
+    for name, key in (words | numbers).items():
+        if re.fullmatch(r"[-+.,\w\[\] ]+", str(value := stated(source, name))) and value is not None:
+            keys[key] = value
+    return keys | ({"letter_box": 1} if stated(source, "resize") == "letterbox" else {})

@@ -1,0 +1,139 @@
+"""Recognises a detector's tail by what it computes, since exporters write the same decoding in many ways.
+
+Each way of reading the prediction layers is tried against the tail's tensors from one run in ONNX Runtime.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknetpy.backends.reference.activations import sigmoid
+from darknetpy.errors import DarknetError
+from darknetpy.layers.heads.box_codes import BOX_CODES, EDGES
+from darknetpy.zoo.onnx.outline import Outline
+from darknetpy.zoo.onnx.source import Source
+
+MAX_ANCHORS = 16  # of one level
+
+
+class Level(NamedTuple):
+    """One head section. `layers` are the outline's ends that feed it: any for the boxes, and then the classes'."""
+
+    kind: str
+    layers: list[str]
+    keys: dict[str, Any]
+
+
+class _Tables(NamedTuple):
+    """The rows that belong to one level, from each tensor of the tail that has a row for every prediction."""
+
+    rows: list[np.ndarray]
+    size: np.ndarray  # the input's width and height
+
+    def has_boxes(self, boxes: np.ndarray) -> bool:
+        """`boxes` are centres and sides as fractions. A tail may also have them in pixels, or as corners."""
+        corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+        return self.starts_with(*(form * unit for form in (boxes, corners) for unit in (1, np.tile(self.size, 2))))
+
+    def starts_with(self, *forms: np.ndarray) -> bool:
+        return any(_is_close(rows[:, :EDGES], form) for rows in self.rows for form in forms)
+
+    def has_scores(self, classes: np.ndarray, objectness: np.ndarray | float) -> bool:
+        count = classes.shape[1]
+        return any(_is_close(rows[:, -count:], form) for rows in self.rows for form in (classes, classes * objectness))
+
+
+def find_levels(source: Source, outline: Outline, run: Mapping[str, np.ndarray], size: tuple[int, int]) -> list[Level]:
+    def area(name: str) -> int:
+        return int(np.prod(run[name].shape[2:]))
+
+    tensors = [run[name] for node in outline.tail for name in node.output]
+    finest_first = [list(names) for _, names in groupby(sorted(outline.ends, key=area, reverse=True), area)]
+    for groups in (finest_first, finest_first[::-1]):
+        cells = np.cumsum([0, *(area(names[0]) for names in groups)])
+        for anchors in range(1, MAX_ANCHORS + 1 if len(groups) == len(outline.ends) else 2):
+            tables, levels = list(_tables(tensors, anchors * cells[-1])), list[Level]()
+            for names, first, end in zip(groups, anchors * cells, anchors * cells[1:], strict=False):
+                own = _Tables([table[first:end] for table in tables], np.array(size))
+                maps = {name: run[name][0].transpose(1, 2, 0).astype(np.float64) for name in names}
+                with np.errstate(all="ignore"):
+                    found = tables and (_anchor_free(maps, own) or _anchored(maps, own, anchors))
+                levels += [found] if found else []
+            if len(levels) == len(groups) > 0:
+                return _with_shared_anchors(levels)
+    if not outline.tail:
+        raise DarknetError("this is neither a classifier nor a YOLO with its decoding of boxes", source.path)
+    message = "from here on, the graph is no YOLO's decoding of boxes; masks, keypoints and rotated boxes are not read"
+    raise source.error(outline.tail[0], message)
+
+
+def _tables(tensors: Sequence[np.ndarray], count: int) -> Iterator[np.ndarray]:
+    for tensor in (tensor for tensor in tensors if getattr(tensor, "ndim", 0) == 3 and tensor.dtype == np.float32):
+        yield from (table for table in (tensor[0], tensor[0].T) if len(table) == count)
+
+
+def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
+    tolerance = 1e-6 + 2e-3 * np.median(abs(expected))  # The tail's constants may have been rounded to float16.
+    return found.shape == expected.shape and bool(np.mean(np.isclose(found, expected, 2e-3, tolerance)) > 0.99)
+
+
+def _grid(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's column and row, and the counts of both."""
+    return np.indices(maps.shape[:2])[::-1].reshape(2, -1).T, np.array(maps.shape[1::-1])
+
+
+def _anchor_free(maps: Mapping[str, np.ndarray], tables: _Tables) -> Level | None:
+    for names in permutations(maps) if len(maps) <= 3 else ():
+        cells, counts = _grid(maps[names[0]])
+        layers = [maps[name].reshape(len(cells), -1) for name in names]
+        raw, *objectness, classes = layers if layers[1:] else np.hsplit(layers[0], [EDGES])
+        channels, has_objectness = raw.shape[1], [each.shape[1] for each in objectness] == [1]
+        if channels % EDGES or (objectness and not has_objectness) or not classes.size:
+            continue
+        if not tables.has_scores(sigmoid(classes), sigmoid(objectness[0]) if objectness else 1):
+            continue
+        for name in ["distribution"] if channels > EDGES else ["distance", "log", "centre"]:
+            before, after = np.hsplit(BOX_CODES[name].distances(raw), 2)
+            boxes = np.hstack([cells + 0.5 + (after - before) / 2, before + after]) / np.tile(counts, 2)
+            # YOLOX leaves the decoding to its caller.
+            if tables.has_boxes(boxes) or (name == "centre" and objectness and tables.starts_with(raw)):
+                keys = {"classes": classes.shape[1], "box_code": name} | ({"objectness": 1} if objectness else {})
+                return Level("anchor_free", list(names), keys)
+    return None
+
+
+def _anchored(maps: Mapping[str, np.ndarray], tables: _Tables, anchors: int) -> Level | None:
+    (name, output), *others = maps.items()
+    (cells, counts), entries = _grid(output), output.shape[2] // anchors
+    if others or output.shape[2] % anchors or entries <= EDGES + 1:
+        return None
+    raw = output.reshape(len(cells), anchors, entries)
+    # Our exports list the anchors of each cell, and YOLOv5's the cells of each anchor.
+    by_anchor = [rows.reshape(anchors, len(cells), -1).swapaxes(0, 1).reshape(rows.shape) for rows in tables.rows]
+    tables, scores = tables._replace(rows=tables.rows + by_anchor), sigmoid(raw.reshape(-1, entries))
+    if not tables.has_scores(scores[:, EDGES + 1 :], scores[:, EDGES, None]):
+        return None
+    for rows in (rows for rows in tables.rows if rows.shape[1] >= EDGES):
+        boxes = rows[:, :EDGES].reshape(len(cells), anchors, EDGES).astype(np.float64)
+        boxes /= np.tile(tables.size, 2) if np.median(boxes[..., :2]) > 2 else 1
+        offsets, swing = boxes[..., :2] * counts - cells[:, None] - 0.5, sigmoid(raw[..., :2]) - 0.5
+        scale = round(float(np.nan_to_num((offsets * swing).sum() / (swing * swing).sum())), 2)
+        for is_squared, growth in enumerate((np.exp(raw[..., 2:4]), (2 * sigmoid(raw[..., 2:4])) ** 2)):
+            sides = np.median(boxes[..., 2:] / growth, axis=0)
+            is_placed = scale > 0 and np.allclose(offsets, scale * swing, atol=1e-2)
+            if is_placed and _is_close(boxes[..., 2:], growth * sides):
+                pixels = [float(f"{side:.6g}") for side in (sides * tables.size).ravel()]
+                keys = {"anchors": pixels, "classes": entries - EDGES - 1, "scale_x_y": scale, "new_coords": is_squared}
+                return Level("yolo", [name], keys)
+    return None
+
+
+def _with_shared_anchors(levels: list[Level]) -> list[Level]:
+    """Each [yolo] lists all anchors, and its mask picks its own."""
+    every, first = [side for level in levels for side in level.keys.get("anchors", ())], 0
+    for level in (level for level in levels if level.kind == "yolo"):
+        mask = list(range(first, first := first + len(level.keys["anchors"]) // 2))
+        level.keys.update(anchors=every, mask=mask, num=len(every) // 2)
+    return levels
