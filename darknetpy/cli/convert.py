@@ -6,6 +6,7 @@ import click
 
 from darknetpy.cli.messages import show
 from darknetpy.cli.options import WEIGHTS_SUFFIXES, Number, names_option, net_options, parse_size
+from darknetpy.zoo.catalog import is_onnx
 
 if TYPE_CHECKING:
     from darknetpy.converters.report import Report
@@ -72,7 +73,6 @@ def convert(
       darknetpy convert net.prototxt net.caffemodel --to darknetpy --out imported
     """
     from darknetpy.converters import conversion
-    from darknetpy.zoo.imports import is_onnx
 
     has_edits = any(options[name] for name in EDITS)
     if cfg.lower().endswith((*WEIGHTS_SUFFIXES, ".caffemodel")):

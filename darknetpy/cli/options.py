@@ -14,7 +14,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.addresses import may_be_address
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.system import gpu_index
-from darknetpy.zoo.catalog import is_detector_name, keyword_of
+from darknetpy.zoo.catalog import is_detector_name, is_onnx, keyword_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -127,7 +127,7 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
         raise click.UsageError(f"Give the model first, and then {what_follows}.")
     if len(arguments) > 1 and is_detector_name(arguments[0]) and not _gives_weights(arguments):
         return [arguments[0]], [Path(argument) for argument in arguments[1:]]
-    is_folder = Path(arguments[0]).is_dir() or arguments[0].lower().endswith(".onnx")  # Both bring their weights.
+    is_folder = Path(arguments[0]).is_dir() or is_onnx(arguments[0])  # Both bring their weights.
     if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
     has_weights = len(arguments) > 1 and _is_weights_name(arguments[1])

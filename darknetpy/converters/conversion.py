@@ -26,8 +26,8 @@ from darknetpy.network.model import Model, build_model
 from darknetpy.network.model_files import find_cfg, find_names, find_run_folder, find_weights, with_run_settings
 from darknetpy.network.network import Network
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
-from darknetpy.zoo.catalog import PRETRAINED, keyword_for
-from darknetpy.zoo.imports import imported, is_onnx, read_onnx
+from darknetpy.zoo.catalog import PRETRAINED, is_onnx, keyword_for
+from darknetpy.zoo.imports import imported, read_onnx
 from darknetpy.zoo.pretrained import if_available, weights_to_run
 
 PARTIAL_WEIGHTS_KEYS = ("dontload", "dontloadscales", "numload", "dontsave")
@@ -63,7 +63,7 @@ class Conversion:
 def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
     """Convert a Darknet model. Return the report and the files written."""
     if request.target == "darknetpy" and is_onnx(request.cfg):
-        return _import_onnx(Path(request.cfg), out)
+        return _import_onnx(request.cfg, out)
     written: list[Path] = []
     with staging(out, (ONNX_FILE,) if request.target == "onnx" else DARKNET_FILES, written) as folder:
         write = _export if request.target == "onnx" else _write
@@ -71,13 +71,13 @@ def convert(request: Request, out: Path) -> tuple[Report, list[Path]]:
     return report, written
 
 
-def _import_onnx(path: Path, out: Path) -> tuple[Report, list[Path]]:
+def _import_onnx(name: str | Path, out: Path) -> tuple[Report, list[Path]]:
     from darknetpy.zoo.onnx.importing import import_model
     from darknetpy.zoo.onnx.source import Source
 
     written: list[Path] = []
     with staging(out, DARKNET_FILES, written) as folder:
-        difference, notes = import_model(Source(path, read_onnx(path)), folder)
+        difference, notes = import_model(Source(*read_onnx(name)), folder)
     return Report([], notes, Verification("the outputs in ONNX Runtime", difference)), written
 
 

@@ -123,14 +123,16 @@ def load(
 
 def _resized(model: Model, size: int | tuple[int, int]) -> Model:
     _, height, width = model.input_shape
-    sides = np.ravel(size)
-    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or not 0 < sides.min() <= sides.max() <= MAX_SIDE:
+    sides = np.ravel(size).tolist()
+    if len(sides) not in (1, 2) or not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in sides):
         raise DarknetError(f"size must be a number of pixels up to {MAX_SIDE}, or (width, height), not {size!r}")
     if len(sides) == 1:  # The shorter side keeps its share, in whole strides.
         stride = max(width // model.shapes[index].w for index in model.detector_heads) if model.is_detector else 1
         step, longer = lcm(stride, gcd(width, height, USUAL_STRIDE)), max(width, height)
-        sides = [size if side == longer else ceil(side * sides[0] / longer / step) * step for side in (width, height)]
-    model.trace(model.options.time_steps, int(sides[1]), int(sides[0]))  # It raises if the weights do not fit.
+        sides = [
+            sides[0] if side == longer else ceil(side * sides[0] / longer / step) * step for side in (width, height)
+        ]
+    model.trace(model.options.time_steps, sides[1], sides[0])  # It raises if the weights do not fit.
     cfg = model.cfg.copy()
     for key, side in zip(("width", "height"), sides, strict=True):
         cfg.sections[0].set(key, str(side))

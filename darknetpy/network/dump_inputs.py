@@ -79,7 +79,10 @@ def _boxes(model: Model, path: Path, image_size: ImageSize | None) -> np.ndarray
     rows = np.array([box[:5] for box in boxes], np.float32).reshape(-1, 5)
     if image_size and model.resize_mode is ResizeMode.LETTERBOX:
         _, height, width = model.input_shape
-        scale = boxes_to_image(np.ones((1, 4)), image_size, (width, height), ResizeMode.LETTERBOX)[:, 2:]
-        rows[:, 1:3] = (rows[:, 1:3] - 0.5) / scale + 0.5
+        whole = np.array([[0.5, 0.5, 1, 1]])
+        centre, scale = np.hsplit(
+            boxes_to_image(whole, image_size, (width, height), ResizeMode.LETTERBOX, model.letter_box_style), 2
+        )
+        rows[:, 1:3] = (rows[:, 1:3] - centre) / scale + 0.5
         rows[:, 3:] /= scale
     return rows

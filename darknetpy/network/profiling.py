@@ -36,7 +36,9 @@ def flops_run(graph: Graph, layers: int) -> list[int]:
     totals, differentiable = [0] * layers, graph.differentiable() if graph.training else set()
     for node in graph.nodes:
         if flops := node.op.flops(node.inputs[0].shape, node.output.shape):
-            gradients = node.params[0].trainable + (node.inputs[0] in differentiable)
+            # Attention has no weights, and both factors of its products come from its input.
+            has_gradient = node.inputs[0] in differentiable
+            gradients = (node.params[0].trainable if node.params else has_gradient) + has_gradient
             totals[node.layer] += node.output.batch * flops * (1 + gradients * (node.output in differentiable))
     return [total // graph.input.batch for total in totals]
 

@@ -57,6 +57,21 @@ DETECTORS = {
         url="https://data.pjreddie.com/files/yolov3-tiny.weights",
     ),
 }
+ONNX_DETECTORS = {
+    name: Published(
+        f"{name}.onnx",
+        "Detector of COCO's 80 classes",
+        "Apache-2.0",
+        size,
+        (checksum,),
+        url=f"https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0/{name}.onnx",
+    )
+    for name, size, checksum in (
+        ("yolox_nano", 3_659_407, "c789161ed43c8269fcd4e67c67eeeb4e80c622da2eb296a20bc6007bd18a0b7d"),
+        ("yolox_tiny", 20_219_662, "427cc366d34e27ff7a03e2899b5e3671425c262ea2291f88bb942bc1cc70b0f7"),
+        ("yolox_s", 35_858_002, "c5c2d13e59ae883e6af3b45daea64af4833a4951c92d116ec270d9ddbe998063"),
+    )
+}
 # These are the values of [net] `pretrained`.
 BACKBONES = {
     "resnet18": Published(
@@ -81,6 +96,13 @@ def keyword_of(weights: str | os.PathLike[str] | None) -> str | None:
 def keyword_for(cfg: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> str | None:
     """Return the keyword that a model stands for. A detector's name alone always means its published weights."""
     return PRETRAINED if weights is None and is_detector_name(os.fspath(cfg)) else keyword_of(weights)
+
+
+def is_onnx(model: str | os.PathLike[str]) -> bool:
+    """Return whether this is an ONNX file, or the name of a published one that no file or run of the user's has."""
+    if (name := os.fspath(model)) in ONNX_DETECTORS:
+        return not (Path(name).is_file() or Path(name, CFG_FILE).is_file())
+    return name.lower().endswith(".onnx") and not os.path.isdir(name)  # noqa: PTH112
 
 
 def is_detector_name(cfg: str) -> bool:

@@ -6,28 +6,31 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
+from darknetpy import clock
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.atomic import staging_folder
 from darknetpy.formats.cache_files import cache_folder
 from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS
+from darknetpy.zoo.catalog import ONNX_DETECTORS, is_onnx
+from darknetpy.zoo.download import fetch
 
 MAX_MB = 2000  # a protobuf message cannot exceed 2 GiB
 Name = TypeVar("Name", bound=str | os.PathLike[str])
 
 
-def is_onnx(name: str | os.PathLike[str]) -> bool:
-    return os.fspath(name).lower().endswith(".onnx") and not Path(name).is_dir()
-
-
-def read_onnx(path: Path) -> bytes:
+def read_onnx(name: str | os.PathLike[str]) -> tuple[Path, bytes, str]:
+    """Return the file, after any download, with its content and the licence that the catalog gives it."""
+    path, licence = Path(name), ""
+    if published := ONNX_DETECTORS.get(os.fspath(name)):
+        with clock.paused():
+            path, licence = fetch(published), published.licence
     try:
         if path.stat().st_size > MAX_MB * 10**6:
             raise DarknetError(f"an ONNX file may have {MAX_MB:,} MB at most", path)
-        return path.read_bytes()
+        return path, path.read_bytes(), licence
     except OSError as error:
         raise DarknetError(f"cannot read the ONNX file: {error.strerror}; check the path", path) from None
 
@@ -36,13 +39,13 @@ def imported(name: Name) -> Name | Path:
     """Return the folder that holds an ONNX file's cfg, weights and names. Any other name is returned as it is."""
     if not is_onnx(name):
         return name
-    content = read_onnx(path := Path(name))
+    path, content, licence = read_onnx(name)
     if _is_whole(folder := _folder_for(path, content)):
         return folder
     from darknetpy.zoo.onnx.importing import import_model
     from darknetpy.zoo.onnx.source import Source
 
-    source = Source(path, content)
+    source = Source(path, content, licence)
     if source.has_external_data and _is_whole(folder := _folder_for(path, source.model.SerializeToString())):
         return folder
     with suppress(OSError):
@@ -62,8 +65,10 @@ def imported(name: Name) -> Name | Path:
 
 def _folder_for(path: Path, content: bytes) -> Path:
     """The folder has the file's name, which a run from it then takes."""
-    digest = hashlib.sha256(content).hexdigest()[:32]
-    return cache_folder() / "imports" / f"{version('darknetpy')}-{digest}" / (path.stem.strip(".") or "model")
+    digest = hashlib.sha256(content)
+    for module in sorted(Path(__file__).with_name("onnx").glob("*.py")):  # Another importer may write another cfg.
+        digest.update(module.read_bytes())
+    return cache_folder() / "imports" / digest.hexdigest()[:32] / (path.stem.strip(".") or "model")
 
 
 def _is_whole(folder: Path) -> bool:

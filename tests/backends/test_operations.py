@@ -46,6 +46,22 @@ def test_single_input(check, op, shape):
     check(lambda b, x: [b(op, x), b(op, x)], 3, shape)
 
 
+@pytest.mark.parametrize(
+    ("heads", "key_size", "value_size", "areas", "sides"),
+    [
+        (1, 1, 1, 1, (1, 1)),
+        (2, 3, 5, 1, (7, 5)),
+        (3, 8, 17, 4, (6, 6)),
+        (2, 32, 64, 1, (9, 11)),
+        (1, 35, 33, 2, (2, 33)),
+    ],
+)
+def test_attention(check, heads, key_size, value_size, areas, sides):
+    op, shape = ops.Attention(heads, key_size, areas), (heads * (2 * key_size + value_size), *sides)
+    check(lambda b, x: b(op, x), 3, shape)
+    check(lambda b, x: [b(op, x), b(op, x)], 1, shape)
+
+
 def test_max_pool_ties_go_to_the_first_cell(check):
     check(lambda b, x: b(ops.Pool.darknet(3, (2, 2), 2), b(ops.Upsample(2), b.activate(x, "relu6"))), 2, (5, 4, 5))
 

@@ -73,6 +73,8 @@ NETS = [
         for slope in (0.3, -2, 2)
     ),
     ["prelu", "prelu channel_shared=1"],
+    ["conv filters=14 activation=linear", "attention heads=2 key_size=2"],
+    ["conv filters=5 activation=linear", "upsample", "attention key_size=1 areas=4"],
     ["pooling size_x=3 size_y=2 stride=2 padding_y=1"],
     ["pooling pool=ave size=3 stride_x=2 stride_y=3 padding=1"],
     ["pooling global_pooling=1"],

@@ -71,7 +71,7 @@ def net_keys(source: Source, levels: Sequence[Level], operators: set[str]) -> di
         keys["nms"] = 0 if is_end_to_end else 0.7 if levels[0].kind == "anchor_free" else 0.45
     else:
         keys = {"antialias": 1}
-    if licence := stated(source, "license"):
+    if licence := stated(source, "license") or source.licence:
         keys["licence"] = re.sub(r"[^\w.,:/()+-]+", " ", str(licence))[:200].strip()
     crops = {"train_crop": 192, "grow_from": 0.7, "mosaic": 1}
     return keys | _SOLVER | _COLOURS | (crops if levels else {"batch": 16, "flip": 0})

@@ -45,7 +45,7 @@ class _Tables(NamedTuple):
         return any(_is_close(rows[:, -count:], form) for rows in self.rows for form in (classes, classes * objectness))
 
 
-def find_levels(source: Source, outline: Outline, run: Mapping[str, np.ndarray], size: tuple[int, int]) -> list[Level]:
+def find_levels(source: Source, outline: Outline, run: Mapping[str, np.ndarray], size: Sequence[int]) -> list[Level]:
     def area(name: str) -> int:
         return int(np.prod(run[name].shape[2:]))
 
@@ -89,6 +89,8 @@ def _anchor_free(maps: Mapping[str, np.ndarray], tables: _Tables) -> Level | Non
         cells, counts = _grid(maps[names[0]])
         layers = [maps[name].reshape(len(cells), -1) for name in names]
         raw, *objectness, classes = layers if layers[1:] else np.hsplit(layers[0], [EDGES])
+        if not objectness and raw.shape[1] % EDGES == 1:
+            raw, *objectness = np.hsplit(raw, [-1])
         channels, has_objectness = raw.shape[1], [each.shape[1] for each in objectness] == [1]
         if channels % EDGES or (objectness and not has_objectness) or not classes.size:
             continue

@@ -45,7 +45,7 @@ def in_order(ends: Sequence[Part]) -> list[Part]:
 
 
 def fuse(ends: Sequence[Part]) -> None:
-    """Fold each scale and activation into the section before it, if nothing else reads that. This renames no part."""
+    """Fold each scale and activation into the section before it, if nothing else reads that."""
     parts = in_order(ends)
     readers = Counter(source for part in parts for source in part.sources)
     for part in parts:
@@ -57,11 +57,10 @@ def fuse(ends: Sequence[Part]) -> None:
             factor = "scales" if before.kind == "scale" else "weights"
             arrays[factor] = (arrays[factor].T * scales).T
             arrays["biases"] = arrays["biases"] * scales + part.arrays["biases"]
-        elif part.kind == "activation" and before.kind in _WITH_ACTIVATION:
-            before.keys |= part.keys
-        else:
+        elif not (part.kind == "activation" and before.kind in _WITH_ACTIVATION):
             continue
-        vars(part).update(vars(before))
+        before.keys |= part.keys
+        vars(part).update(vars(before))  # Later parts refer to this object.
 
 
 def add_batch_norm(ends: Sequence[Part], predictions: Sequence[Part]) -> None:

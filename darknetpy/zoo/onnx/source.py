@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,13 +22,13 @@ MAX_NODES = 50_000
 MIN_OPSET = 11
 EXPORT_AGAIN = "export the model again"
 
-Node = onnx.NodeProto
+Node: TypeAlias = onnx.NodeProto
 
 
 class Source:
     """A model in float32, whose nodes are in an order in which they can run."""
 
-    def __init__(self, path: Path, content: bytes) -> None:
+    def __init__(self, path: Path, content: bytes, licence: str = "") -> None:
         self.path = path
         try:
             self.model = onnx.load_model_from_string(content)
@@ -45,6 +45,7 @@ class Source:
             raise DarknetError(f"the graph has {len(graph.node):,} nodes, and the limit is {MAX_NODES:,}", path)
         self.nodes: list[Node] = list(graph.node)
         self.metadata = {each.key: each.value for each in self.model.metadata_props}
+        self.licence = licence  # if the file is from the catalog
         tensors = [*graph.initializer, *(key.t for node in self.nodes for key in node.attribute if key.HasField("t"))]
         self.has_external_data = any(map(external_data_helper.uses_external_data, tensors))
         for tensor in tensors:

@@ -31,6 +31,18 @@ LAYER_NETS = [
 ]
 HEAD_NETS = [
     ["conv filters=7 activation=linear", "anchor_free classes=3"],
+    *(
+        [
+            f"conv filters={count} activation=linear",
+            "conv filters=3 activation=linear",
+            f"anchor_free classes=3 boxes_from=0 {keys}",
+        ]
+        for count, keys in (
+            (4, "box_code=distance"),
+            (20, "box_code=distribution"),
+            (5, "box_code=centre objectness=1"),
+        )
+    ),
     ["conv filters=16 activation=linear", f"yolo classes=3 {ANCHORS} scale_x_y=1.2"],
     ["conv filters=8 activation=logistic", f"yolo classes=3 {ANCHORS} mask=1 new_coords=1 scale_x_y=2"],
     [

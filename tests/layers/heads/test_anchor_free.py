@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from darknetpy.boxes import box_iou
+from darknetpy.layers.heads.anchor_free import assign, pyramid_loss
 from darknetpy.layers.heads.base import LossContext
 from darknetpy.layers.heads.targets import ground_truth_of
 from tests.layers.heads.bare import model_of
+from tests.nets import model_of as net_of
 
 CLASSES, ROWS, COLUMNS = 3, 7, 9
 
@@ -17,8 +19,8 @@ def head_of(**keys):
     return model_of("anchor_free", {"classes": CLASSES, **keys}, (4 + CLASSES, ROWS, COLUMNS)).layers[-1]
 
 
-def activated(x):
-    return np.concatenate([x[..., :4], 1 / (1 + np.exp(-x[..., 4:]))], axis=-1)
+def activated(x, boxes=4):
+    return np.concatenate([x[..., :boxes], 1 / (1 + np.exp(-x[..., boxes:]))], axis=-1)
 
 
 def case(seed):
@@ -67,24 +69,50 @@ def assigned_by_loops(cells, truth, top_k):
 def test_each_object_takes_its_best_cells(seed):
     x, targets = case(seed)
     truth = ground_truth_of(targets, CLASSES)
-    found = head_of(top_k=4).assign(activated(x), truth)
+    (found,) = assign([head_of(top_k=4)], [activated(x)], truth)
     qualities = {tuple(key): q for *key, q in zip(*found[:4], found.quality, strict=True) if q}
     assert qualities == pytest.approx(assigned_by_loops(activated(x), truth, 4), rel=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_gradient_is_the_derivative_of_the_loss(seed):
-    (x, targets), head = case(seed), head_of()
-    positives = head.assign(activated(x), ground_truth_of(targets, CLASSES))
-    _, grad = head.assigned_loss(activated(x), positives)
+def coded_head(code, boxes, objectness=0):
+    head = f"anchor_free classes={CLASSES} boxes_from=0 box_code={code} objectness={objectness}"
+    return net_of(f"conv filters={boxes + objectness}", f"conv filters={CLASSES}", head).layers[-1]
+
+
+@pytest.mark.parametrize(
+    ("code", "boxes", "objectness"), [("log", 4, 0), ("distance", 4, 0), ("distribution", 12, 0), ("centre", 4, 1)]
+)
+def test_the_gradient_is_the_derivative_of_the_loss(code, boxes, objectness):
+    head, targets = coded_head(code, boxes, objectness), case(boxes)[1]
+    x = np.random.default_rng(0).normal(0, 0.8, (3, 4, 5, boxes + objectness + CLASSES))
+    x[..., :4] = abs(x[..., :4]) if code == "distance" else x[..., :4]
+    (positives,) = assign([head], [activated(x, boxes)], ground_truth_of(targets, CLASSES))
+    _, grad = head.assigned_loss(activated(x, boxes), positives)
     numeric = np.zeros_like(x)
     for index in np.ndindex(x.shape):
         step = np.zeros_like(x)
         step[index] = 1e-6
-        above, below = (head.assigned_loss(activated(x + s), positives)[0] for s in (step, -step))
+        above, below = (head.assigned_loss(activated(x + s, boxes), positives)[0] for s in (step, -step))
         numeric[index] = (above - below) / 2e-6
-    assert np.count_nonzero(grad[..., :4]) > 40
+    assert np.count_nonzero(grad[..., :4]) > 20
     np.testing.assert_allclose(grad, numeric, rtol=1e-4, atol=1e-6)
+
+
+def test_a_distribution_gives_its_mean():
+    cells = np.zeros((1, 1, 2, 16 + CLASSES), np.float32)
+    cells[0, 0, 1] = *np.log(np.add([0, 1, 0, 0, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1, 0, 0], 1e-9)), 0.9, 0, 0.8
+    found = coded_head("distribution", 16).decode(cells.transpose(0, 3, 1, 2), (8, 16), 0.25)
+    np.testing.assert_allclose(found.box, [[2.25 / 2, 0.5, 3.5 / 2, 1]] * 2, rtol=1e-5)
+
+
+def test_each_object_goes_to_the_level_that_fits_it():
+    """Every cell predicts a box of three cells, which on each level is the size of one object."""
+    heads, targets = [head_of(top_k=4)] * 2, [np.array([[0, 0.2, 0.2, 3 / 32, 3 / 32], [1, 0.7, 0.7, 3 / 8, 3 / 8]])]
+    levels = [np.full((1, side, side, 4 + CLASSES), np.log(1.5)) for side in (32, 8)]
+    fine, coarse = assign(heads, levels, ground_truth_of(targets, CLASSES))
+    assert (fine.class_id.tolist(), coarse.class_id.tolist()) == ([0] * 4, [1] * 4)
+    _, gradients = pyramid_loss(heads, [cells.transpose(0, 3, 1, 2) for cells in levels], targets)
+    assert [np.count_nonzero(gradient[:, :4].any(axis=1)) for gradient in gradients] == [4, 4]
 
 
 def test_a_batch_without_objects_only_lowers_scores():

@@ -16,7 +16,7 @@ ROWS = 4  # of a block of queries, and of the register tile
 
 
 class Heads(NamedTuple):
-    count: int
+    number: int
     key_size: int
     value_size: int
     pixels: int  # in one area
@@ -26,7 +26,7 @@ class Heads(NamedTuple):
 
 @inline
 def _first_pixel(x: TensorView, heads: Heads, group: int) -> Floats:
-    return x.data + group // heads.count * heads.pixels * x.pitch
+    return x.data + group // heads.number * heads.pixels * x.pitch
 
 
 @inline
@@ -101,7 +101,7 @@ def _weigh(weights: Floats, q: Floats, pitch: int, keys: Floats, rows: int, head
 @kernel
 def attend(job: int, scratch: Floats, x: TensorView, heads: Heads, y: TensorView, parts: int, per_job: int) -> None:
     group, first = job // parts, job % parts * per_job
-    head, all_keys = group % heads.count, heads.count * heads.key_size
+    head, all_keys = group % heads.number, heads.number * heads.key_size
     q = _first_pixel(x, heads, group) + head * heads.key_size
     v = _first_pixel(x, heads, group) + 2 * all_keys + head * heads.value_size
     weights = scratch + heads.key_size * heads.padded
@@ -121,7 +121,7 @@ def attend_backward(
     job: int, scratch: Floats, x: TensorView, heads: Heads, dy: TensorView, dx: TensorView, block: int
 ) -> None:
     """Add to one group's gradient. A larger `block` of queries makes fewer passes over that of the keys and values."""
-    head, all_keys, padded, pixels = job % heads.count, heads.count * heads.key_size, heads.padded, heads.pixels
+    head, all_keys, padded, pixels = job % heads.number, heads.number * heads.key_size, heads.padded, heads.pixels
     at_q, at_v = head * heads.key_size, 2 * all_keys + head * heads.value_size
     source, target = _first_pixel(x, heads, job), _first_pixel(dx, heads, job)
     values = scratch + heads.key_size * padded
