@@ -23,9 +23,9 @@ from darknetpy.inference.load import Net
 THRESHOLDS = np.arange(0.05, 1, 0.01)
 
 
-def train(data: Path, run: Path, *flags: object) -> float:
+def train(data: Path, run: Path, model: Path | None, *flags: object) -> float:
     """Train in a process of its own, and return its peak memory in GB."""
-    command = [sys.executable, "-m", "darknetpy", "train", data, "--out", run, *flags]
+    command = [sys.executable, "-m", "darknetpy", "train", *filter(None, [model]), data, "--out", run, *flags]
     process = subprocess.Popen(list(map(str, command)))
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -50,10 +50,10 @@ def default_output(net: Net, data: Path) -> tuple[float, float, float]:
     return f1[0], max(f1), (scores > default).sum() / objects
 
 
-def ours(data: Path, minutes: float, seed: int, flags: list[str]) -> dict[str, float]:
+def ours(data: Path, minutes: float, seed: int, flags: list[str], model: Path | None) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
-        memory = train(data, run, "--minutes", minutes, "--seed", seed, *flags)
+        memory = train(data, run, model, "--minutes", minutes, "--seed", seed, *flags)
         last = darknetpy.load(run, run / "last.weights")
         score = darknetpy.evaluate(last, data, "valid")
         f1, best_f1, boxes = default_output(darknetpy.load(run), data)
@@ -61,12 +61,16 @@ def ours(data: Path, minutes: float, seed: int, flags: list[str]) -> dict[str, f
     return accuracy | {"boxes/object": boxes, "peak GB": memory, "images/1000": last.seen / 1000}
 
 
-def ultralytics(data: Path, minutes: float, seed: int, flags: list[str]) -> dict[str, float]:
+def ultralytics(data: Path, minutes: float, seed: int, flags: list[str], model: Path | None) -> dict[str, float]:
     from ultralytics import YOLO
 
     with tempfile.TemporaryDirectory() as folder:
         settings = {"time": minutes / 60, "seed": seed, "imgsz": 352, "device": "cpu", "plots": False}
-        boxes = YOLO("yolov5nu.pt").train(data=data / "data.yaml", project=folder, **settings).box
+        boxes = (
+            YOLO(model.with_suffix(".pt") if model else "yolov5nu.pt")
+            .train(data=data / "data.yaml", project=folder, **settings)
+            .box
+        )
     return {"mAP@0.5": boxes.map50, "mAP@0.5:0.95": boxes.map}
 
 
@@ -79,14 +83,19 @@ def show(title: str, figures: dict[str, float]) -> None:
 @click.option("--minutes", default=3.0, show_default=True)
 @click.option("--seed", "seeds", multiple=True, default=(0, 1, 2), show_default=True)
 @click.option("--set", "overrides", multiple=True, metavar="SECTION.KEY=VALUE", help="Passed on to darknetpy train.")
-def main(datasets: tuple[Path, ...], minutes: float, seeds: tuple[int, ...], overrides: tuple[str, ...]) -> None:
+@click.option(
+    "--model", type=click.Path(exists=True, path_type=Path), help="Start from this ONNX file, with its .pt beside it."
+)
+def main(
+    datasets: tuple[Path, ...], minutes: float, seeds: tuple[int, ...], overrides: tuple[str, ...], model: Path | None
+) -> None:
     flags = [f"--set={override}" for override in overrides]
     for data in datasets:
         has_peer = find_spec("ultralytics") and (data / "data.yaml").exists()
         for program in (ours, ultralytics) if has_peer else (ours,):
             results = []
             for seed in seeds:
-                results.append(program(data, minutes, seed, flags))
+                results.append(program(data, minutes, seed, flags, model))
                 show(f"{data.name}, {program.__name__}, seed {seed}", results[-1])
             medians = {name: statistics.median(result[name] for result in results) for name in results[0]}
             show(f"{data.name}, {program.__name__}, median", medians)

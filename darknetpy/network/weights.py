@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from math import prod
+from math import log, prod
 from pathlib import Path
 
 import numpy as np
@@ -136,12 +136,13 @@ def read_parameters(
 ) -> None:
     """Copy the file's arrays into the store, except for the layers in `skip`.
 
-    `same_classes` maps some of the model's classes to the file's. The other classes keep their initial weights.
+    `same_classes` maps some of the model's classes to the file's. The other classes keep their initial weights, except in
+    a layer that predicts nothing but classes, where they start from the mean of the file's.
     """
     is_renumbered = contents.classes or same_classes is not None
     sources = _source_rows(model, contents.classes or model.classes, same_classes or {}) if is_renumbered else {}
     heads = (index for index, head in model.detector_heads.items() if getattr(head, "boxes_from", None) is not None)
-    start, non_finite, imported = 0, set(), set(map(model.prediction_layer, heads))
+    start, non_finite, class_layers = 0, set(), set(map(model.prediction_layer, heads))
     for index, arrays in enumerate(contents.layers):
         for stored in arrays:
             values = _read(file, start, stored)
@@ -152,8 +153,9 @@ def read_parameters(
                 non_finite.add(index)
             if (rows := sources.get(index)) is not None and len(rows) == stored.param.shape[0]:
                 values, found = store.read(stored.param), values
-                if index in imported:  # Random rows on pretrained features would start with wild scores.
-                    values[:] = found.mean(axis=0)
+                if index in class_layers:
+                    # The mean row responds to any object, and its score is about one class's share of the whole.
+                    values[:] = found.mean(axis=0) + (log(len(found)) if stored.param.name == "biases" else 0)
                 values[rows >= 0] = found[rows[rows >= 0]]
             elif rows is not None and contents.classes:
                 continue  # Its rows are not the head's outputs, as in [local], so none can be picked out.

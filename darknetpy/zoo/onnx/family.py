@@ -20,6 +20,7 @@ MAX_METADATA = 1 << 22  # characters of one value
 _SOLVER = {"recipe": "finetune", "batch": 8, "subdivisions": 1, "max_batches": 2500, "precision": "mixed", "adam": 1}
 _SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.002, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
 _COLOURS = {"hue": 0.015, "saturation": 1.3, "exposure": 1.3}
+CLASS_LAYER = {"learning_rate": 5}  # New classes have the most to learn.
 HEAD_AUGMENTATION = {"jitter": 0.1, "resize": 1.4}
 
 
@@ -73,7 +74,7 @@ def net_keys(source: Source, levels: Sequence[Level], operators: set[str]) -> di
         keys = {"antialias": 1}
     if licence := stated(source, "license") or source.licence:
         keys["licence"] = re.sub(r"[^\w.,:/()+-]+", " ", str(licence))[:200].strip()
-    crops = {"train_crop": 192, "grow_from": 0.7, "mosaic": 1}
+    crops = {"train_crop": 192, "grow_from": 0.7}
     return keys | _SOLVER | _COLOURS | (crops if levels else {"batch": 16, "flip": 0})
 
 

@@ -98,6 +98,7 @@ def _head(level: Level, outputs: Mapping[str, Part]) -> Part:
     *boxes, classes = (outputs[name] for name in level.layers)
     keys = level.keys | family.HEAD_AUGMENTATION
     if boxes:
+        classes.keys |= family.CLASS_LAYER
         keys = {"boxes_from": Part("route", None, classes.shape, {"layers": boxes}) if boxes[1:] else boxes[0]} | keys
     if keys.get("new_coords"):
         classes.keys["activation"] = "logistic"
