@@ -136,8 +136,8 @@ def read_parameters(
 ) -> None:
     """Copy the file's arrays into the store, except for the layers in `skip`.
 
-    `same_classes` maps some of the model's classes to the file's. The other classes keep their initial weights, except in
-    a layer that predicts nothing but classes, where they start from the mean of the file's.
+    `same_classes` maps some of the model's classes to the file's. The other classes keep their initial weights,
+    except in a layer that predicts nothing but classes, where they start from the mean of the file's.
     """
     is_renumbered = contents.classes or same_classes is not None
     sources = _source_rows(model, contents.classes or model.classes, same_classes or {}) if is_renumbered else {}

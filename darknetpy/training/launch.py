@@ -38,6 +38,7 @@ from darknetpy.training.run.folder import RunFolder, new_run
 from darknetpy.training.run.keeper import RunKeeper
 from darknetpy.training.run.metrics import MetricsLog
 from darknetpy.training.time_limit import TimeLimit
+from darknetpy.zoo.catalog import is_onnx
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,9 @@ class Launcher:
             kept=sorted(prepared.pinned),
             by_epochs=request.epochs is not None,
             from_random=weights is None,
-            parent=str(prepared.start.run or weights.absolute()) if weights and is_whole_net(model, weights) else "",
+            parent=str(prepared.start.run or _origin(request, weights).absolute())
+            if weights and is_whole_net(model, weights)
+            else "",
         )
         checkpoints = Checkpoints(trainer, record, MetricsLog(model.is_detector), prepared.splits)
         check_same_run(ranks, trainer.net, record)
@@ -216,13 +219,19 @@ class Launcher:
         return Run(path, trainer.update, record.best_scores[0])
 
 
+def _origin(request: TrainRequest, weights: Path) -> Path:
+    """Return the file that the user gave, where the weights are only its import."""
+    is_imported = request.cfg and request.weights is None and is_onnx(request.cfg) and Path(request.cfg).is_file()
+    return Path(request.cfg or "") if is_imported else weights
+
+
 def _create_net(request: TrainRequest, prepared: Prepared, resources: Resources, weights: Path | None) -> Network:
     names, device, threads = prepared.dataset.names, resources.device, resources.threads
     net = Network(prepared.model, names=names, device=device, threads=threads, seed=request.seed)
     if weights and request.solver_state:
         net.load_weights(weights)
     elif weights:
-        log.info(f"Starting from {weights}")
+        log.info(f"Starting from {_origin(request, weights)}")
         load_start(net, weights, request.weights_names)
         if licence := net.model.options.licence:
             log.info(f"Their file states this licence, which may also apply to the result: {quote(licence)}")

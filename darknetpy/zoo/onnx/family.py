@@ -18,9 +18,9 @@ MAX_INPUT_VALUES = 1 << 27
 MAX_METADATA = 1 << 22  # characters of one value
 
 _SOLVER = {"recipe": "finetune", "batch": 8, "subdivisions": 1, "max_batches": 2500, "precision": "mixed", "adam": 1}
-_SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.002, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
+_SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.0006, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
 _COLOURS = {"hue": 0.015, "saturation": 1.3, "exposure": 1.3}
-CLASS_LAYER = {"learning_rate": 5}  # New classes have the most to learn.
+CLASS_LAYER = {"learning_rate": 16}  # New classes have the most to learn, and the rest should forget little.
 HEAD_AUGMENTATION = {"jitter": 0.1, "resize": 1.4}
 
 

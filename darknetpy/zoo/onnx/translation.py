@@ -100,6 +100,11 @@ class Translation:
         (dilation, other), strides, pads = keys.get("dilations", [1, 1]), keys.get("strides", [1, 1]), _pads(keys)
         if dilation != other or pads[:2] != pads[2:]:
             raise Untranslatable("its dilations differ, or its padding is uneven")
+        if source.kind == "reorg3d" and source.input and groups == dilation == 1:  # A larger window does both at once.
+            step, source = source.keys["stride"], source.input
+            size, strides, pads = ([step * value for value in values] for values in (size, strides, pads))
+            blocks = weights.reshape(filters, step, step, source.shape.c, *weights.shape[2:])
+            weights = blocks.transpose(0, 3, 4, 1, 5, 2).reshape(filters, -1, *size)
         sides = zip(source.shape[1:], size, strides, pads, strict=False)
         shape = Shape(filters, *((side + 2 * pad - dilation * (k - 1) - 1) // step + 1 for side, k, step, pad in sides))
         own: Keys = {"filters": filters, **_pair("size", size), **_pair("stride", strides)}

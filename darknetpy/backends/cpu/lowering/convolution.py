@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.activations import LEAKY_RELU
 from darknetpy.backends.cpu.kernels.depthwise import depthwise_3x3
 from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.packed_weights import apply_mask
@@ -64,8 +63,7 @@ class ConvLowering:
         return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack)
 
     def _suits_depthwise_3x3(self, epilogue: Epilogue) -> bool:
-        post_op = epilogue.post_op
-        plain = post_op.scale is not NULL and post_op.activation == LEAKY_RELU and epilogue.residual is NULL
+        plain = epilogue.post_op.scale is not NULL and epilogue.residual is NULL
         return is_common_depthwise(self.node) and plain and not epilogue.pooled
 
     def backward(self, dy: TensorView) -> None:
