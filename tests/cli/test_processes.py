@@ -8,7 +8,7 @@ import time
 
 import darknetpy
 from darknetpy.cli import detect, main
-from darknetpy.inference.predict import DEFAULT_NMS
+from darknetpy.layers.net import DEFAULT_NMS
 from darknetpy.layers.options import Dialect
 from tests.training.tiny import metrics
 
@@ -37,7 +37,7 @@ def test_detect_imports_neither_matplotlib_nor_with_cached_kernels_numba(detecto
 def test_values_that_help_repeats_to_stay_quick_are_the_librarys():
     choices = {param.name: set(getattr(param.type, "choices", ())) for param in main.commands["train"].params}
     assert choices["dialect"] == set(Dialect)
-    assert detect.NMS == DEFAULT_NMS
+    assert any(f"or {DEFAULT_NMS}]" in (getattr(param, "help", "") or "") for param in detect.detect.params)
 
 
 def test_every_export_resolves():

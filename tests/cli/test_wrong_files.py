@@ -66,7 +66,8 @@ def test_a_zip_is_named_in_every_place(cli, detector, command):
 
 def test_another_frameworks_model_is_named(cli):
     Path("best.onnx").write_bytes(b"\x08\x08\x12\x07pytorch")
-    assert "best.onnx: this is an ONNX model" in cli("detect", "best.onnx", "a.jpg").stderr
+    assert "best.onnx: this is not a whole ONNX model" in cli("detect", "best.onnx", "a.jpg").stderr
+    assert "best.bin: this is an ONNX model" in cli("detect", Path("best.onnx").rename("best.bin"), "a.jpg").stderr
 
 
 def test_raw_floats_may_begin_like_any_other_file(cli):

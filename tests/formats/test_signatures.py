@@ -37,7 +37,7 @@ MISTAKES = [
     *((module.compress(b"text"), "archive.*unpack it") for module in (gzip, bz2, lzma)),
     (b"7z\xbc\xaf\x27\x1c\0\4", "7z archive.*unpack it"),
     (b"Rar!\x1a\x07\1\0", "RAR archive.*unpack it"),
-    (zipped("best/data.pkl"), "PyTorch checkpoint.*Darknet's format"),
+    (zipped("best/data.pkl"), "PyTorch checkpoint.*yolo export"),
     (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch checkpoint"),
     *((pickle.dumps({"a": 1}, protocol), "pickle") for protocol in (2, 4)),
     (zipped("[Content_Types].xml"), "save it as plain text"),

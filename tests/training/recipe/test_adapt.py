@@ -120,7 +120,7 @@ def test_counters_may_be_set_for_the_datas_classes(boxes):
 
 
 def test_an_unknown_recipe(train):
-    with pytest.raises(DarknetError, match="'cfg' or 'fast'"):
+    with pytest.raises(DarknetError, match="'cfg', 'fast' or 'finetune'"):
         train(recipe="quick")
 
 
