@@ -11,6 +11,7 @@ RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
 # `make bench` times other people's cfgs too, where they are at hand. YOLOv4 is too large to train in every mode.
 CFGS ?= cfg/yolov1-tiny.cfg cfg/yolov3-tiny.cfg cfg/yolov4-tiny.cfg $(wildcard ../shared/real/darknet-models/yolo-fastest-1.1/*.cfg)
 LARGE_CFGS ?= $(wildcard ../shared/real/stock-cfgs/alexeyab/yolov4.cfg)
+ONNX_FILES ?= $(wildcard ../shared/real/modern-models/*.onnx)
 
 .PHONY: demo test test-windows test-arm lint bench test-gpu bench-gpu
 
@@ -40,6 +41,7 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py --only forward $(FLAGS) $(CFGS) $(LARGE_CFGS)
+	$(if $(ONNX_FILES),$(BIN)/python benchmarks/speed.py --only forward $(FLAGS) $(ONNX_FILES))
 	$(BIN)/python benchmarks/speed.py --only train $(FLAGS) $(CFGS)
 
 test-gpu: $(WITH_CUDA)

@@ -4,23 +4,29 @@ Each DATA needs a validation split. The last weights are scored on all of it, an
 """
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from importlib.util import find_spec
+from math import ceil
 from pathlib import Path
 
 import click
 import numpy as np
+from timing import step_times
 
 import darknetpy
 from darknetpy.boxes import box_iou
 from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.images import image_size
 from darknetpy.inference.load import Net
+from darknetpy.system import usable_cores
 
 THRESHOLDS = np.arange(0.05, 1, 0.01)
+PEER_SIDE, PEER_BATCH = 416, 16
 
 
 def train(data: Path, run: Path, model: Path | None, *flags: object) -> float:
@@ -50,28 +56,40 @@ def default_output(net: Net, data: Path) -> tuple[float, float, float]:
     return f1[0], max(f1), (scores > default).sum() / objects
 
 
+def megapixels_a_second(pixels: int, step_ends: list[float]) -> float:
+    """The median over runs of five steps leaves out the pauses for validation."""
+    return 5 * pixels / np.median(np.diff(step_ends[::5])) / 1e6
+
+
 def ours(data: Path, minutes: float, seed: int, flags: list[str], model: Path | None) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
         memory = train(data, run, model, "--minutes", minutes, "--seed", seed, *flags)
         last = darknetpy.load(run, run / "last.weights")
         score = darknetpy.evaluate(last, data, "valid")
+        options, times = last.model.options, step_times(run)
+        pixels = options.images_per_update * (options.train_crop**2 or options.width * options.height)
+        speed = megapixels_a_second(pixels, times[-len(times) // 5 :])  # The crops have their full size by then.
         f1, best_f1, boxes = default_output(darknetpy.load(run), data)
     accuracy = {"mAP@0.5": score.map50, "mAP@0.5:0.95": score.map50_95, "F1": f1, "F1 below best": best_f1 - f1}
-    return accuracy | {"boxes/object": boxes, "peak GB": memory, "images/1000": last.seen / 1000}
+    return accuracy | {"boxes/object": boxes, "peak GB": memory, "images/1000": last.seen / 1000, "Mpixels/s": speed}
 
 
 def ultralytics(data: Path, minutes: float, seed: int, flags: list[str], model: Path | None) -> dict[str, float]:
+    import torch
     from ultralytics import YOLO
 
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"time": minutes / 60, "seed": seed, "imgsz": 352, "device": "cpu", "plots": False}
-        boxes = (
-            YOLO(model.with_suffix(".pt") if model else "yolov5nu.pt")
-            .train(data=data / "data.yaml", project=folder, **settings)
-            .box
-        )
-    return {"mAP@0.5": boxes.map50, "mAP@0.5:0.95": boxes.map}
+        copy = Path(shutil.copytree(data, Path(folder, "data")))  # It writes caches beside the labels.
+        # At its default of 640 pixels, a few minutes would hold only about two epochs.
+        side = min(ceil(max(max(sample.size) for sample in open_dataset(data).split("train")) / 32) * 32, PEER_SIDE)
+        net, steps = YOLO(model.with_suffix(".pt") if model else "yolo11n.pt"), []
+        net.add_callback("on_train_start", lambda _: torch.set_num_threads(usable_cores()))  # It would leave one idle.
+        net.add_callback("on_train_batch_end", lambda _: steps.append(time.perf_counter()))
+        settings = {"time": minutes / 60, "seed": seed, "imgsz": side, "batch": PEER_BATCH, "device": "cpu"}
+        boxes = net.train(data=copy / "data.yaml", project=folder, cache="ram", val=False, plots=False, **settings).box
+    speed = megapixels_a_second(PEER_BATCH * side**2, steps)
+    return {"mAP@0.5": boxes.map50, "mAP@0.5:0.95": boxes.map, "Mpixels/s": speed}
 
 
 def show(title: str, figures: dict[str, float]) -> None:
@@ -86,13 +104,20 @@ def show(title: str, figures: dict[str, float]) -> None:
 @click.option(
     "--model", type=click.Path(exists=True, path_type=Path), help="Start from this ONNX file, with its .pt beside it."
 )
+@click.option("--only", type=click.Choice(["ours", "ultralytics"]), help="Run only this program.")
 def main(
-    datasets: tuple[Path, ...], minutes: float, seeds: tuple[int, ...], overrides: tuple[str, ...], model: Path | None
+    datasets: tuple[Path, ...],
+    minutes: float,
+    seeds: tuple[int, ...],
+    overrides: tuple[str, ...],
+    model: Path | None,
+    only: str | None,
 ) -> None:
     flags = [f"--set={override}" for override in overrides]
     for data in datasets:
         has_peer = find_spec("ultralytics") and (data / "data.yaml").exists()
-        for program in (ours, ultralytics) if has_peer else (ours,):
+        programs = (ours, ultralytics) if has_peer else (ours,)
+        for program in (each for each in programs if only in (None, each.__name__)):
             results = []
             for seed in seeds:
                 results.append(program(data, minutes, seed, flags, model))

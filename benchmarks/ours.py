@@ -1,4 +1,4 @@
-"""Time darknetpy on a cfg: ours.py CFG forward|train [mixed]. Prints milliseconds per image."""
+"""Time darknetpy on a cfg or an ONNX file: ours.py MODEL forward|train [mixed]. Prints milliseconds per image."""
 
 import sys
 from pathlib import Path
@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 from timing import TRAINING_BATCH, inference_ms, report, training_ms
 
-from darknetpy import Trainer
+from darknetpy import Trainer, load
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.network.model import build_model
 from darknetpy.network.network import Network
+from darknetpy.zoo.catalog import is_onnx
 
 BOXES_PER_IMAGE = 7  # the mean in COCO
 
@@ -45,4 +46,4 @@ def measure(net: Network, mode: str) -> float:
 if __name__ == "__main__":
     cfg, mode, *precision = sys.argv[1:]
     options = {"precision": precision[0]} if precision else {}
-    report(mode, measure(sgd_net(Path(cfg), **options), mode))
+    report(mode, measure(load(cfg, **options) if is_onnx(cfg) else sgd_net(Path(cfg), **options), mode))

@@ -1,8 +1,8 @@
-"""Time another framework on a cfg: peers.py CFG MODE, with a mode from PEERS. Prints milliseconds per image.
+"""Time another framework on a cfg or an ONNX file: peers.py MODEL MODE, with a mode from PEERS. Prints ms per image.
 
-All run on all cores, in float32 unless the mode says otherwise. They stop at the heads' inputs, so they do a little
-less than darknetpy. Freed memory is kept, as a tuned allocator would, which speeds PyTorch up. A last argument of
---frugal turns that off.
+All run on all cores, in float32 unless the mode says otherwise. A cfg stops at the heads' inputs, which is a little
+less than darknetpy does, and an ONNX file also decodes its boxes. Freed memory is kept, as a tuned allocator would,
+which speeds PyTorch up. A last argument of --frugal turns that off.
 """
 
 import ctypes
@@ -18,6 +18,11 @@ import torch
 from ncnn_net import write_ncnn
 from timing import TRAINING_BATCH, inference_ms, report, training_ms
 from torch_net import TorchNet
+
+from darknetpy.zoo.catalog import is_onnx
+from darknetpy.zoo.imports import read_onnx
+from darknetpy.zoo.onnx.family import input_shape
+from darknetpy.zoo.onnx.source import Source
 
 THREADS = len(os.sched_getaffinity(0))
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -39,22 +44,24 @@ def torch_training(net: TorchNet, x: np.ndarray, folder: Path, bfloat16: bool = 
     return training_ms(step)
 
 
-def _exported(net: TorchNet, x: np.ndarray, folder: Path) -> str:
+def _exported(net: TorchNet | Path, x: np.ndarray, folder: Path) -> str:
+    if isinstance(net, Path):
+        return str(net)
     path = str(folder / "net.onnx")
     torch.onnx.export(net.eval(), torch.from_numpy(x), path, input_names=["x"], dynamo=False)
     return path
 
 
-def onnx_runtime(net: TorchNet, x: np.ndarray, folder: Path) -> float:
+def onnx_runtime(net: TorchNet | Path, x: np.ndarray, folder: Path) -> float:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(_exported(net, x, folder), options)
-    return inference_ms(lambda: session.run(None, {"x": x}))
+    return inference_ms(lambda: session.run(None, {session.get_inputs()[0].name: x}))
 
 
-def open_vino(net: TorchNet, x: np.ndarray, folder: Path, precision: str = "f32") -> float:
+def open_vino(net: TorchNet | Path, x: np.ndarray, folder: Path, precision: str = "f32") -> float:
     sys.modules["openvino_telemetry"], os.environ["NNCF_CI"] = None, "1"  # or they report over the network
     import openvino
 
@@ -103,7 +110,8 @@ if __name__ == "__main__":
     if "--frugal" not in flags:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0), libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    net = TorchNet(Path(cfg))
-    x = np.random.default_rng(0).random((1, *net.source.shape), np.float32)
+    net = Path(cfg) if is_onnx(cfg) else TorchNet(Path(cfg))
+    shape = input_shape(Source(*read_onnx(net)))[1:] if isinstance(net, Path) else net.source.shape
+    x = np.random.default_rng(0).random((1, *shape), np.float32)
     with tempfile.TemporaryDirectory() as folder:
         report(mode, PEERS[mode](net, x, Path(folder)))

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from darknetpy.errors import DarknetError
+from darknetpy.network.agreement import relative_difference
 
 Affects = Literal["inference", "training", "nothing"]
 
@@ -37,8 +38,7 @@ def verify_outputs(
     for before, after in zip(expected, found, strict=True):
         if not np.isfinite(before).all():
             raise DarknetError("the source net's output is not finite, so it cannot be verified; check its weights")
-        gap = np.abs(before.ravel() - after.ravel()).max(initial=0) if before.size == after.size else np.inf
-        difference = max(difference, float(np.nan_to_num(gap, nan=np.inf) / max(np.abs(before).max(initial=0), 1e-6)))
+        difference = max(difference, relative_difference(before, after))
     if difference > tolerance:
         cause = f"the conversion changed {compared} (largest relative difference {difference:.2g}, limit {tolerance:g})"
         raise DarknetError(f"{cause}, so nothing was written; keep using the source model")

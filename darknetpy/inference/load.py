@@ -127,8 +127,7 @@ def _resized(model: Model, size: int | tuple[int, int]) -> Model:
     if len(sides) not in (1, 2) or not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in sides):
         raise DarknetError(f"size must be a number of pixels up to {MAX_SIDE}, or (width, height), not {size!r}")
     if len(sides) == 1:  # The shorter side keeps its share, in whole strides.
-        stride = max(width // model.shapes[index].w for index in model.detector_heads) if model.is_detector else 1
-        step, longer = lcm(stride, gcd(width, height, USUAL_STRIDE)), max(width, height)
+        step, longer = lcm(model.stride, gcd(width, height, USUAL_STRIDE)), max(width, height)
         sides = [
             sides[0] if side == longer else ceil(side * sides[0] / longer / step) * step for side in (width, height)
         ]

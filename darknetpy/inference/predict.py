@@ -3,35 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from darknetpy.data.animations import warn_of_frames
-from darknetpy.data.images import ImageSize, ImageSource
-from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, padded_size, resize_to_input, to_floats
+from darknetpy.data.images import ImageSize
+from darknetpy.data.transforms.resize import FEW_VALUES, boxes_to_image, padded_size, to_floats
 from darknetpy.errors import DarknetError
 from darknetpy.inference.nms import best_classes, class_agnostic_nms, non_max_suppression
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.softmax import Softmax
 from darknetpy.layers.net import ResizeMode
-from darknetpy.network.inputs import preprocess, reader_of
+from darknetpy.network.inputs import Input, prepare, preprocess
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
 
 PIXELS_PER_BATCH = 1 << 18  # a net with a small input runs several images at once
 MAX_BATCH = 64
-
-
-class Prepared(NamedTuple):
-    """An image that has already been read with the model's settings. `size` is that before any shrinking."""
-
-    pixels: np.ndarray
-    size: ImageSize
-
-
-Input = ImageSource | Prepared
 
 
 @dataclass(frozen=True)
@@ -188,20 +178,13 @@ def _batches(model: Model, images: Sequence[Input]) -> Iterator[tuple[np.ndarray
             to_floats(np.array(sources), x[: len(sources)])  # converting thumbnails one by one is slower than the net
             yield x, [(shape.w, shape.h)] * len(sources)
         else:
-            yield x, [_fill(model, source, row) for row, source in zip(x, sources, strict=False)]
+            yield x, [preprocess(model, source, row) for row, source in zip(x, sources, strict=False)]
 
 
 def _least_padded(model: Model, images: Sequence[Input]) -> Iterator[tuple[np.ndarray, list[ImageSize]]]:
     channels, height, width = model.input_shape
     for image in images:
-        prepared = image if isinstance(image, Prepared) else Prepared(*reader_of(model).read(image))
+        prepared = prepare(model, image)
         sides = padded_size(prepared.size, (width, height), model.options.pad_to)[::-1]
         x = np.empty((1, channels, *sides), np.float32)
-        yield x, [_fill(model, prepared, x[0])]
-
-
-def _fill(model: Model, image: Input, row: np.ndarray) -> ImageSize:
-    if not isinstance(image, Prepared):
-        return preprocess(model, image, row)
-    resize_to_input(image.pixels, row, model.resize_mode, image.size, model.letter_box_style)
-    return image.size
+        yield x, [preprocess(model, prepared, x[0])]

@@ -11,9 +11,7 @@ from darknetpy.diagnostics import quote
 from darknetpy.errors import DarknetError
 from darknetpy.inference.predict import (
     Detection,
-    Input,
     Prediction,
-    Prepared,
     as_detections,
     classify,
     detect,
@@ -21,7 +19,7 @@ from darknetpy.inference.predict import (
     threshold_of,
 )
 from darknetpy.inference.tiling import find_in_tiles
-from darknetpy.network.inputs import reader_of
+from darknetpy.network.inputs import Input, Prepared, reader_of
 from darknetpy.network.network import Network
 
 MIN_TILE_SIZE = 32

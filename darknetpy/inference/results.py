@@ -18,9 +18,10 @@ from darknetpy.data.live import open_live
 from darknetpy.data.read_ahead import reading_ahead
 from darknetpy.data.video import DamagedError, Video, is_video_name, open_video
 from darknetpy.errors import UnreadableError, warn
-from darknetpy.inference.predict import Detection, Prediction, Prepared
+from darknetpy.inference.predict import Detection, Prediction
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.sources import files_in, source_of
+from darknetpy.network.inputs import Prepared
 
 Source = ImageSource | int
 

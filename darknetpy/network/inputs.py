@@ -1,5 +1,7 @@
 """Preprocessing an image into a network's input, as the model's cfg asks."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from darknetpy.data.images import ImageReader, ImageSize, ImageSource
@@ -8,6 +10,16 @@ from darknetpy.network.model import Model
 
 # Jitter and `random` enlarge images, so `antialias` leaves a large one at this multiple of the input's size.
 ANTIALIAS_MARGIN = 1.5
+
+
+class Prepared(NamedTuple):
+    """An image that has already been read with the model's settings. `size` is that before any shrinking."""
+
+    pixels: np.ndarray
+    size: ImageSize
+
+
+Input = ImageSource | Prepared
 
 
 def smooth_side(model: Model) -> int:
@@ -22,8 +34,12 @@ def reader_of(model: Model) -> ImageReader:
     return ImageReader(model.input_shape.c, min_side, options.pixel_range, options.blend_alpha)
 
 
-def preprocess(model: Model, image: ImageSource, out: np.ndarray) -> ImageSize:
+def prepare(model: Model, image: Input) -> Prepared:
+    return image if isinstance(image, Prepared) else Prepared(*reader_of(model).read(image))
+
+
+def preprocess(model: Model, image: Input, out: np.ndarray) -> ImageSize:
     """Write an image into `out`, one row of the network's input. Return the image's size after EXIF rotation."""
-    pixels, size = reader_of(model).read(image)
+    pixels, size = prepare(model, image)
     resize_to_input(pixels, out, model.resize_mode, size, model.letter_box_style)
     return size

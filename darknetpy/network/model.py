@@ -102,6 +102,16 @@ class Model:
     def letter_box_style(self) -> str:
         return self.options.letter_box_style if self.resize_mode is ResizeMode.LETTERBOX else "darknet"
 
+    @property
+    def stride(self) -> int:
+        """The input pixels to a cell of the coarsest detection head, or 1 for a classifier."""
+        return max((self.input_shape.w // self.shapes[index].w for index in self.detector_heads), default=1)
+
+    @cached_property
+    def is_fully_convolutional(self) -> bool:
+        """Whether the same weights work at a larger input size."""
+        return self.accepts(2 * self.input_shape.h, 2 * self.input_shape.w)
+
     def prediction_layer(self, index: int) -> int | None:
         """Return the index of the nearest layer before this one that stores weights."""
         earlier = reversed(range(index))

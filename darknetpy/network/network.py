@@ -16,8 +16,6 @@ from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
 from darknetpy.graph.graph import FLOAT32, PRECISIONS, Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
-from darknetpy.layers.base import Layer
-from darknetpy.layers.heads.anchor_free import AnchorFree, pyramid_loss
 from darknetpy.layers.heads.base import Head, LossContext
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.options import Dialect
@@ -253,21 +251,16 @@ def running_average_decays(graph: Graph) -> dict[Param, float]:
 def _losses(
     model: Model, outputs: Mapping[int, np.ndarray], targets: Targets, context: LossContext
 ) -> Iterator[tuple[int, float, np.ndarray]]:
-    """Yield each layer's index, cost and gradient. The levels of an anchor-free head all have its whole cost."""
-    levels = {index: head for index, head in model.detector_heads.items() if isinstance(head, AnchorFree)}
-    if len(levels) > 1:
-        cost, gradients = pyramid_loss(list(levels.values()), [outputs[index] for index in levels], targets)
-        yield from ((index, cost, gradient) for index, gradient in zip(levels, gradients, strict=True))
-    for index, output in outputs.items():
-        if len(levels) < 2 or index not in levels:
-            yield index, *_loss(model.layers[index], output, targets, context)
-
-
-def _loss(layer: Layer, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
-    if isinstance(layer, Head):
-        return layer.loss(output, targets, context)
-    # This loss is a sum over the batch, so undo the trainer's division by the number of images.
-    return context.batch * float(output.sum(dtype=np.float64)), np.full_like(output, context.batch)
+    """Yield each layer's index, cost and gradient."""
+    heads = {index: layer for index in outputs if isinstance(layer := model.layers[index], Head)}
+    for kind in dict.fromkeys(map(type, heads.values())):
+        alike = {index: head for index, head in heads.items() if type(head) is kind}
+        losses = kind.losses(list(alike.values()), [outputs[index] for index in alike], targets, context)
+        yield from ((index, *loss) for index, loss in zip(alike, losses, strict=True))
+    for index in (index for index in outputs if index not in heads):
+        # This loss is a sum over the batch, so undo the trainer's division by the number of images.
+        output = outputs[index]
+        yield index, context.batch * float(output.sum(dtype=np.float64)), np.full_like(output, context.batch)
 
 
 def _params_in_file(model: Model, weights: Path) -> set[Param]:

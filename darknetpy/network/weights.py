@@ -141,7 +141,7 @@ def read_parameters(
     """
     is_renumbered = contents.classes or same_classes is not None
     sources = _source_rows(model, contents.classes or model.classes, same_classes or {}) if is_renumbered else {}
-    heads = (index for index, head in model.detector_heads.items() if getattr(head, "boxes_from", None) is not None)
+    heads = (index for index, head in model.detector_heads.items() if not head.inputs_needed(0))
     start, non_finite, class_layers = 0, set(), set(map(model.prediction_layer, heads))
     for index, arrays in enumerate(contents.layers):
         for stored in arrays:

@@ -13,11 +13,10 @@ from darknetpy import clock
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.atomic import staging_folder
 from darknetpy.formats.cache_files import cache_folder
-from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS
+from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS, MAX_ONNX_MB
 from darknetpy.zoo.catalog import ONNX_DETECTORS, is_onnx
 from darknetpy.zoo.download import fetch
 
-MAX_MB = 2000  # a protobuf message cannot exceed 2 GiB
 Name = TypeVar("Name", bound=str | os.PathLike[str])
 
 
@@ -28,8 +27,8 @@ def read_onnx(name: str | os.PathLike[str]) -> tuple[Path, bytes, str]:
         with clock.paused():
             path, licence = fetch(published), published.licence
     try:
-        if path.stat().st_size > MAX_MB * 10**6:
-            raise DarknetError(f"an ONNX file may have {MAX_MB:,} MB at most", path)
+        if path.stat().st_size > MAX_ONNX_MB * 10**6:
+            raise DarknetError(f"an ONNX file may have {MAX_ONNX_MB:,} MB at most", path)
         return path, path.read_bytes(), licence
     except OSError as error:
         raise DarknetError(f"cannot read the ONNX file: {error.strerror}; check the path", path) from None

@@ -13,6 +13,7 @@ import numpy as np
 
 from darknetpy.converters.report import Change
 from darknetpy.formats.caffe.net import CaffeLayer
+from darknetpy.formats.linked_cfg import layer_comment
 from darknetpy.graph.graph import Shape
 
 Dims = tuple[int, ...]
@@ -30,6 +31,10 @@ class Part:
     layers: list[CaffeLayer]  # the Caffe layers that it implements
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # by the names of our parameters
     slots: list[str] = field(default_factory=list)  # the words after SLOTS_COMMENT
+
+    def comments(self, number: int) -> list[str]:
+        slots = [" ".join([SLOTS_COMMENT, *self.slots])] if self.arrays else []
+        return [layer_comment(number, [layer.name for layer in dict.fromkeys(self.layers)]), *slots]
 
 
 @dataclass(frozen=True)
@@ -113,21 +118,3 @@ class Draft:
         values = [value for part in self.parts for value in part.keys.values()]
         is_named = any(self.input in value for value in values if isinstance(value, list))
         return self.parts if is_named or not self.parts[1:] else self.parts[1:]
-
-    def text(self, net_keys: Mapping[str, object]) -> str:
-        numbers = {part: number for number, part in enumerate(self.sections())}
-
-        def written(value: object, here: int) -> str:
-            if isinstance(value, list):
-                return ",".join(written(item, here) for item in value)
-            if isinstance(value, Part):
-                return str(numbers[value] - here)
-            return f"{value + 0:.9g}" if isinstance(value, float) else str(value)
-
-        lines = ["[net]", *(f"{key}={written(value, 0)}" for key, value in net_keys.items())]
-        for part, number in numbers.items():
-            names = ", ".join(repr(layer.name[:80])[1:-1] for layer in dict.fromkeys(part.layers))
-            lines += ["", f"[{part.kind}]", f"# layer {number}: {names}"]
-            lines += [" ".join([SLOTS_COMMENT, *part.slots])] if part.arrays else []
-            lines += [f"{key}={written(value, number)}" for key, value in part.keys.items()]
-        return "\n".join(lines) + "\n"

@@ -17,6 +17,7 @@ from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.caffe.blobs import Blobs, read_blobs
 from darknetpy.formats.caffe.net import read_net
 from darknetpy.formats.cfg import parse_cfg
+from darknetpy.formats.linked_cfg import cfg_text
 from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS
 from darknetpy.formats.weights import Header, write_weights
 from darknetpy.network.model import Model, build_model
@@ -49,7 +50,8 @@ def import_model(
 
     draft, weights = translation.draft, folder / CONVERTED_WEIGHTS
     needs_weights = translation.arrays.taken and not caffemodel
-    text = draft.text(net_keys(wiring, dims, preprocessing) | ({"init": "xavier"} if needs_weights else {}))
+    keys = net_keys(wiring, dims, preprocessing) | ({"init": "xavier"} if needs_weights else {})
+    text = cfg_text(keys, draft.sections())
     model = _build(text, draft, prototxt)
     pairs = zip(draft.sections(), model.params, strict=True)
     write_weights(weights, Header(), (part.arrays[param.name] for part, params in pairs for param in params))

@@ -11,13 +11,11 @@ from darknetpy.converters.onnx.verify import verify_file
 from darknetpy.converters.report import Report
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
-from darknetpy.formats.run_files import ONNX_FILE
+from darknetpy.formats.run_files import MAX_ONNX_MB, ONNX_FILE
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import BinaryConvolution
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
-
-MAX_MB = 2000  # a protobuf message cannot exceed 2 GiB
 
 
 def export(net: Network, folder: Path) -> Report:
@@ -49,9 +47,9 @@ def _check_exportable(model: Model) -> None:
         if reason := refusal_reason(node.op):
             raise _refusal(model, node.layer, reason)
     megabytes = 4 * sum(param.size for node in model.graph.nodes for param in node.params) // 10**6
-    if megabytes > MAX_MB:
+    if megabytes > MAX_ONNX_MB:
         largest = max(model.graph.params(), key=lambda param: param.size)
-        reason = f"the weights take {megabytes:,} MB, and the limit is {MAX_MB:,}; shrink this layer, the largest"
+        reason = f"the weights take {megabytes:,} MB, and the limit is {MAX_ONNX_MB:,}; shrink this layer, the largest"
         raise _refusal(model, largest.layer, reason)
 
 

@@ -8,7 +8,7 @@ also ranks boxes.
 
 from collections.abc import Sequence
 from math import log
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -108,6 +108,14 @@ class AnchorFree(DetectorHead):
         centres = np.stack([column, row], axis=1) + 0.5 + (after - before) / 2
         boxes = np.hstack([centres, before + after]) / np.tile(cells.shape[2:0:-1], 2)
         return Candidates(at[0], class_id, scores[*at, class_id], boxes.astype(np.float32)[each])
+
+    @classmethod
+    def losses(
+        cls, heads: Sequence[Self], outputs: Sequence[np.ndarray], targets: Targets, context: LossContext
+    ) -> list[tuple[float, np.ndarray]]:
+        """Every level reports the whole cost, since a net's cost is the mean of its heads'."""
+        cost, gradients = pyramid_loss(heads, outputs, targets)
+        return [(cost, gradient) for gradient in gradients]
 
     def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         cost, (gradient,) = pyramid_loss([self], [output], targets)

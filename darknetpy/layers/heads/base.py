@@ -1,7 +1,8 @@
 """Base classes for heads. A head is a layer with a loss, and a detector's head also decodes its output into boxes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -46,6 +47,13 @@ class Head(Layer):
             raise ValueError(f"{len(targets)} targets for {len(output)} images")
         with np.errstate(all="ignore"):  # divergence is detected from the cost instead
             return self._loss(output, targets, context)
+
+    @classmethod
+    def losses(
+        cls, heads: Sequence[Self], outputs: Sequence[np.ndarray], targets: Targets, context: LossContext
+    ) -> list[tuple[float, np.ndarray]]:
+        """Return the `loss` of each of a net's heads of this kind, which a kind may compute together."""
+        return [head.loss(output, targets, context) for head, output in zip(heads, outputs, strict=True)]
 
     def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         raise NotImplementedError

@@ -67,8 +67,7 @@ def apply_fast_recipe(editor: CfgEditor, dataset: Dataset, machine: Machine, min
 
 def _size_step(model: Model) -> int | None:
     """Return the coarsest head's stride, or None if the net takes only one input size."""
-    _, height, width = model.input_shape
-    step = max(width // model.shapes[index].w for index in model.detector_heads)
+    (_, height, width), step = model.input_shape, model.stride
     return step if step and model.accepts(height + step, width + step) and model.accepts(step, step) else None
 
 

@@ -31,6 +31,7 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int) -> None:
     given = model.input_shape[:0:-1] if editor.pinned_net & {"width", "height"} else None
     least = MIN_PYRAMID_SIDE if len(model.detector_heads) > 1 else DETECTOR_SIDES[0]
     net = dict(_detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given))
+    net = net if model.is_fully_convolutional else {}
     if ranks > 1:
         net |= {"batch": model.options.mini_batch * ranks, "subdivisions": ranks}
     epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,14 @@ _SOLVER = {"recipe": "finetune", "batch": 8, "subdivisions": 1, "max_batches": 2
 _SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.0006, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
 _COLOURS = {"hue": 0.015, "saturation": 1.3, "exposure": 1.3}
 CLASS_LAYER = {"learning_rate": 16}  # New classes have the most to learn, and the rest should forget little.
-HEAD_AUGMENTATION = {"jitter": 0.1, "resize": 1.4}
+_PLACEMENT = {"jitter": 0.1, "resize": 1.4}
+# A graph holds no loss. These are the settings of each head's own stock cfgs.
+_ANCHOR_LOSS = {"iou_loss": "ciou", "iou_normalizer": 0.07, "iou_thresh": 0.2, "ignore_thresh": 0.7, "max_delta": 5}
+_LOSSES: dict[str, Mapping[str, object]] = {
+    "yolo": _ANCHOR_LOSS,
+    "region": {"bias_match": 1, "rescore": 1, "object_scale": 5, "thresh": 0.6},
+    "detection": {"rescore": 1, "coord_scale": 5, "noobject_scale": 0.5},
+}
 
 
 def stated(source: Source, key: str) -> Any:
@@ -47,7 +54,7 @@ def input_shape(source: Source) -> tuple[int, ...]:
 
 def is_yolox(source: Source, levels: Sequence[Level]) -> bool:
     """YOLOX takes BGR pixels from 0 to 255. Our export of one has taken that into the graph."""
-    return any(level.keys.get("objectness") for level in levels) and not _is_ours(source)
+    return any(level.keys.get("objectness") for level in levels) and not source.is_ours
 
 
 def class_names(source: Source, levels: Sequence[Level], classes: int) -> Sequence[str]:
@@ -62,7 +69,7 @@ def class_names(source: Source, levels: Sequence[Level], classes: int) -> Sequen
 def net_keys(source: Source, levels: Sequence[Level], operators: set[str]) -> dict[str, object]:
     """Return the keys for running and fine-tuning the net. `operators` are those of its tail."""
     keys: dict[str, object]
-    if _is_ours(source):
+    if source.is_ours:
         keys = _exported_keys(source)
     elif is_yolox(source, levels):
         keys = {"letter_box": 1, "letter_box_style": "corner", "input_scale": 255, "agnostic_nms": 0.45}
@@ -75,11 +82,15 @@ def net_keys(source: Source, levels: Sequence[Level], operators: set[str]) -> di
     if licence := stated(source, "license") or source.licence:
         keys["licence"] = re.sub(r"[^\w.,:/()+-]+", " ", str(licence))[:200].strip()
     crops = {"train_crop": 192, "grow_from": 0.7}
-    return keys | _SOLVER | _COLOURS | (crops if levels else {"batch": 16, "flip": 0})
+    if not levels:
+        return keys | _SOLVER | _COLOURS | {"batch": 16, "flip": 0}
+    return keys | _SOLVER | _COLOURS | (crops if levels[0].kind != "detection" else {})
 
 
-def _is_ours(source: Source) -> bool:
-    return "metadata_version" in source.metadata
+def head_keys(source: Source, level: Level) -> dict[str, object]:
+    keys = {**level.keys, **_LOSSES.get(level.kind, {}), **_PLACEMENT}
+    power = stated(source, "nms_distance_power")
+    return keys | ({"nms_kind": "diounms", "beta_nms": power} if isinstance(power, float) else {})
 
 
 def _exported_keys(source: Source) -> dict[str, object]:

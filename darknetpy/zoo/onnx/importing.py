@@ -9,15 +9,17 @@ import numpy as np
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.cfg import parse_cfg
+from darknetpy.formats.linked_cfg import cfg_text
 from darknetpy.formats.names import write_names
 from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS, NAMES_FILE
 from darknetpy.formats.weights import Header, write_weights
+from darknetpy.network.agreement import relative_difference
 from darknetpy.network.model import Model, build_model
 from darknetpy.network.network import Network
 from darknetpy.zoo.onnx import family
 from darknetpy.zoo.onnx.heads import Level, find_levels
 from darknetpy.zoo.onnx.outline import outline_of
-from darknetpy.zoo.onnx.parts import Part, add_batch_norm, cfg_text, fuse, in_order, sections_of
+from darknetpy.zoo.onnx.parts import Part, add_batch_norm, fuse, in_order, sections_of
 from darknetpy.zoo.onnx.source import Source
 from darknetpy.zoo.onnx.translation import SOFTPLUS, Translation, check_operators
 
@@ -35,35 +37,35 @@ def import_model(source: Source, folder: Path) -> Imported:
     outline, shape = outline_of(source), family.input_shape(source)
     check_operators(source, outline)
     image = _like_a_photo(*shape[1:])
-    wanted = [*outline.ends, *outline.fixed, *(name for node in outline.tail for name in node.output if name)]
+    wanted = [*outline.ends, *outline.fixed, *outline.tail_outputs]
     run = source.run(image.repeat(shape[0], axis=0), wanted)
     levels = find_levels(source, outline, run, shape[:1:-1]) if outline.is_detector else []
-    constants, is_yolox = (
-        source.constants | {name: run[name] for name in outline.fixed},
-        family.is_yolox(source, levels),
-    )
+    constants = source.constants | {name: run[name] for name in outline.fixed}
+    is_yolox = family.is_yolox(source, levels)
     translation = Translation(source, outline, constants, shape, is_yolox, {})
     if translation.wanted_orders:
         translation = Translation(source, outline, constants, shape, is_yolox, translation.wanted_orders)
     outputs = dict(zip(outline.ends, translation.ends, strict=True))
-    ends = [_head(level, outputs) for level in levels] or [_with_softmax(*translation.ends)]
+    ends = [_head(source, level, outputs) for level in levels] or [_with_softmax(*translation.ends)]
     fuse(ends)
     add_batch_norm(ends, translation.ends)
 
     net = dict(zip(("width", "height", "channels"), shape[:0:-1], strict=True)) | _input_scaling(ends)
+    net |= {"input_padding": translation.input_padding} if translation.input_padding else {}
     net |= family.net_keys(source, levels, {node.op_type for node in outline.tail})
+    net |= {"nms": round(constants[outline.nms_iou].item(), 6)} if outline.nms_iou else {}
     if net.get("pad_to") == "stride":
         net["pad_to"] = max(shape[3] // end.shape.w for end in ends)
     sections = sections_of(ends)
     if translation.wanted_orders or any(part.keys.get("activation") == SOFTPLUS for part in sections):
         raise DarknetError("its attention or its Softplus has a form that no section has", source.path)
-    text = cfg_text(f"# Imported from {source.path.name!a}, with settings for fine-tuning.", net, sections)
+    text = f"# Imported from {source.path.name!a}, with settings for fine-tuning.\n\n{cfg_text(net, sections)}"
     model, weights = _build(text, source.path), folder / CONVERTED_WEIGHTS
     pairs = zip(sections, model.params, strict=True)
     write_weights(weights, Header(), (part.arrays[param.name] for part, params in pairs for param in params))
     x = image[:, ::-1] / 255 if is_yolox else image
     difference = _verify(model, weights, x, {sections.index(outputs[name]): run[name][:1] for name in outputs})
-    if not (difference <= TOLERANCE or difference <= _sensitivity(source, image, shape[0], outline.ends, run)):
+    if not (difference <= TOLERANCE or difference <= _sensitivity(source, image, shape[0], outline.ends, run) < np.inf):
         cause = f"the imported net differs from ONNX Runtime's by {difference:.2g} of its largest output"
         raise DarknetError(f"{cause}, so it is not used; check the weights, or run it in ONNX Runtime", source.path)
     with atomic_write(folder / CFG_FILE) as file:
@@ -87,16 +89,14 @@ def _sensitivity(
 ) -> float:
     """Return how far rounding moves the source's own outputs. A deep net with random weights magnifies it greatly."""
     nudged = image * (1 + ROUNDING * np.random.default_rng(1).standard_normal(image.shape, np.float32))
-    return max(_gap(found, run[name]) for name, found in source.run(nudged.repeat(batch, axis=0), ends).items())
+    return max(
+        relative_difference(run[name], found) for name, found in source.run(nudged.repeat(batch, axis=0), ends).items()
+    )
 
 
-def _gap(found: np.ndarray, expected: np.ndarray) -> float:
-    return float(abs(found.ravel() - expected.ravel()).max() / max(abs(expected).max(), 1e-6))
-
-
-def _head(level: Level, outputs: Mapping[str, Part]) -> Part:
+def _head(source: Source, level: Level, outputs: Mapping[str, Part]) -> Part:
     *boxes, classes = (outputs[name] for name in level.layers)
-    keys = level.keys | family.HEAD_AUGMENTATION
+    keys = family.head_keys(source, level)
     if boxes:
         classes.keys |= family.CLASS_LAYER
         keys = {"boxes_from": Part("route", None, classes.shape, {"layers": boxes}) if boxes[1:] else boxes[0]} | keys
@@ -138,7 +138,7 @@ def _verify(model: Model, weights: Path, x: np.ndarray, expected: Mapping[int, n
     for index, theirs in expected.items():
         if getattr(model.layers[min(index + 1, len(model.layers) - 1)], "new_coords", False):
             theirs = 0.5 + np.tanh(theirs / 2) / 2
-        gaps.append(_gap(program.output(trace.outputs[index]), theirs))
+        gaps.append(relative_difference(theirs, program.output(trace.outputs[index])))
     return float(np.max(gaps))
 
 

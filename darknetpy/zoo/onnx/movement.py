@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.zoo.onnx.values import Values
+from darknetpy.zoo.onnx.values import ZERO, Untranslatable, Values
 
 Keys = dict[str, Any]
 
@@ -38,9 +38,16 @@ def _squeeze(keys: Keys, x: Values, axes: Any = None) -> list[Values]:
     return [x.moved(partial(np.squeeze, axis=None if axes is None else tuple(axes)))]
 
 
+def _pad(keys: Keys, x: Values, pads: np.ndarray, value: Any = None, axes: Any = None) -> list[Values]:
+    if keys.get("mode", b"constant") != b"constant" or value or axes is not None:
+        raise Untranslatable("it does not pad with zeros")
+    return [x.moved(partial(np.pad, pad_width=pads.reshape(2, -1).T, constant_values=ZERO))]
+
+
 MOVES: dict[str, Callable[..., list[Values]]] = {
     **dict.fromkeys(("Identity", "Cast", "Dropout"), lambda keys, x, *_: [x]),
     "Reshape": _reshape,
+    "Pad": _pad,
     "Split": _split,
     "Slice": _slice,
     "Squeeze": _squeeze,

@@ -14,7 +14,12 @@ class Outline(NamedTuple):
     ends: list[str]  # the outputs of a detector's prediction layers, or a classifier's output
     tail: list[Node]  # empty for a classifier
     is_detector: bool
-    fixed: list[str]  # the tensors that the body reads, and that depend only on constants and shapes
+    fixed: list[str]  # the tensors that are read here, and that depend only on constants and shapes
+    nms_iou: str  # the name of the IoU limit, if the graph has NMS
+
+    @property
+    def tail_outputs(self) -> list[str]:
+        return [name for node in self.tail for name in node.output if name]
 
 
 def outline_of(source: Source) -> Outline:
@@ -31,12 +36,13 @@ def outline_of(source: Source) -> Outline:
     ends = _predictions(nodes) if is_detector else [first.name]
     body = _upstream(nodes, set(ends))
     known = {"", source.input.name, *source.constants, *(name for node in body for name in node.output)}
-    fixed = [name for node in body for name in node.input if name not in known]
-    return Outline(body, ends, _downstream(nodes, set(ends)) if is_detector else [], is_detector, fixed)
+    iou = next((name for node in nodes if node.op_type == "NonMaxSuppression" for name in node.input[3:4]), "")
+    fixed = [name for name in (iou, *(name for node in body for name in node.input)) if name not in known]
+    return Outline(body, ends, _downstream(nodes, set(ends)) if is_detector else [], is_detector, fixed, iou)
 
 
 def _predictions(nodes: list[Node]) -> list[str]:
-    """Return the outputs of the convolutions that feed no other. One that only averages a distribution is none."""
+    """Return the outputs of the weighted layers that feed no other. One that only averages a distribution is none."""
     makers = {name: node for node in nodes for name in node.output}
 
     def averages(node: Node) -> bool:
@@ -44,11 +50,13 @@ def _predictions(nodes: list[Node]) -> list[str]:
             node = before
         return bool(before and before.op_type == "Softmax")
 
-    convolutions = [node for node in nodes if node.op_type == "Conv" and not averages(node)]
+    convolutions = [node for node in nodes if node.op_type in ("Conv", "Gemm") and not averages(node)]
     inner = {name for node in _upstream(nodes, {node.input[0] for node in convolutions}) for name in node.output}
     last = [node for node in convolutions if node.output[0] not in inner]
     # Our own exports add the biases in a node of their own.
     biased = {node.input[0]: node.output[0] for node in nodes if node.op_type == "Add" and node.input[1] not in makers}
+    reshaped = {node.input[0]: node.output[0] for node in nodes if node.op_type == "Reshape"}
+    biased |= {name: biased[maps] for name, maps in reshaped.items() if maps in biased and name not in biased}
     return [node.output[0] if node.input[2:] else biased.get(node.output[0], node.output[0]) for node in last]
 
 

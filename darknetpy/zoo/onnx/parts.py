@@ -1,17 +1,18 @@
-"""The sections of an imported net, as a graph, and writing them out as a cfg and weights."""
+"""The sections of an imported net, as a graph, and putting them in a cfg's order."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from darknetpy.formats.linked_cfg import layer_comment
 from darknetpy.graph.graph import Shape
 from darknetpy.graph.ops import BatchNorm
 
 _WEIGHTED = ("convolutional", "connected")
-_WITH_ACTIVATION = (*_WEIGHTED, "shortcut", "scale")
+_WITH_ACTIVATION = (*_WEIGHTED, "local", "shortcut", "scale")
 
 
 @dataclass(eq=False)
@@ -24,6 +25,9 @@ class Part:
     keys: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # by the names of our parameters
     name: str = ""  # of its node
+
+    def comments(self, number: int) -> list[str]:
+        return [layer_comment(number, [self.name])]
 
     @property
     def sources(self) -> list["Part"]:
@@ -83,22 +87,3 @@ def sections_of(ends: Sequence[Part]) -> list[Part]:
     # The first part stands for the net's input, and is needed only if a key names it.
     is_named = any(sections[0] in part.sources[: -1 if part.input else None] for part in sections)
     return sections[not is_named :]
-
-
-def cfg_text(preamble: str, net: Mapping[str, object], sections: Sequence[Part]) -> str:
-    numbers = {part: number for number, part in enumerate(sections)}
-
-    def written(value: object, here: int) -> str:
-        if isinstance(value, list):
-            return ",".join(written(item, here) for item in value)
-        if isinstance(value, Part):
-            return str(numbers[value] - here if here - numbers[value] < 10 else numbers[value])
-        return f"{value:.7g}" if isinstance(value, float) else str(value)
-
-    def lines() -> Iterator[str]:
-        yield from (preamble, "", "[net]", *(f"{key}={written(value, 0)}" for key, value in net.items()))
-        for part, number in numbers.items():
-            yield from ("", f"# {number} {repr(part.name[:80])[1:-1]}".rstrip(), f"[{part.kind}]")
-            yield from (f"{key}={written(value, number)}" for key, value in part.keys.items())
-
-    return "\n".join(lines()) + "\n"

@@ -45,6 +45,7 @@ class Source:
             raise DarknetError(f"the graph has {len(graph.node):,} nodes, and the limit is {MAX_NODES:,}", path)
         self.nodes: list[Node] = list(graph.node)
         self.metadata = {each.key: each.value for each in self.model.metadata_props}
+        self.is_ours = "metadata_version" in self.metadata
         self.licence = licence  # if the file is from the catalog
         tensors = [*graph.initializer, *(key.t for node in self.nodes for key in node.attribute if key.HasField("t"))]
         self.has_external_data = any(map(external_data_helper.uses_external_data, tensors))

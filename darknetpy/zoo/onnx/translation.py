@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from darknetpy.graph.graph import Shape
+from darknetpy.graph.ops import Pool
 from darknetpy.zoo.onnx.attention import Scores, attend
+from darknetpy.zoo.onnx.local import locally_connected
 from darknetpy.zoo.onnx.movement import MOVES, Keys
 from darknetpy.zoo.onnx.outline import Outline
 from darknetpy.zoo.onnx.parts import Part
-from darknetpy.zoo.onnx.source import Source, attributes
+from darknetpy.zoo.onnx.source import Node, Source, attributes
 from darknetpy.zoo.onnx.values import Parts, Untranslatable, Values, concatenated, scale_part
 
 SOFTPLUS = "softplus"  # It is no activation of ours, and may only be a step of mish.
@@ -45,12 +47,14 @@ class Translation:
         orders: Mapping[str, np.ndarray],
     ) -> None:
         self.parts, self._orders, self.wanted_orders = Parts(shape[0]), orders, dict[str, np.ndarray]()
-        self.input = Part("empty", None, Shape(*shape[1:]))
-        image = self.parts.add(self.input)
+        self.input_padding, first, body = _input_padding(source, outline, constants)
+        image = self.parts.add(
+            Part("empty", None, Shape(shape[1], *(side + 2 * self.input_padding for side in shape[2:])))
+        )
         known: dict[str, Any] = {**constants, "": None}
-        known[source.input.name] = replace(image, ids=image.ids[::-1]) if is_bgr else image
+        known[first] = replace(image, ids=image.ids[::-1]) if is_bgr else image
         try:
-            for node in outline.body:
+            for node in body:
                 self._name = node.output[0]
                 inputs, keys = [known[name] for name in node.input], attributes(node) | {"outputs": len(node.output)}
                 known |= zip(node.output, self._translate(node.op_type, keys, inputs), strict=False)
@@ -121,6 +125,8 @@ class Translation:
     def product(self, keys: Keys, a: Values, b: Any, biases: np.ndarray | None = None) -> Values | Scores:
         if isinstance(b, Values) and len(a.shape) == len(b.shape) == 4:
             return Scores(a.every_id, b.every_id.mT, a.factor * b.factor)
+        if len(a.shape) == len(b.shape) == 3:
+            return locally_connected(self.parts, a, b)
         if len(a.shape) != 2 or keys.get("transA"):
             raise Untranslatable("it is neither a fully connected layer nor attention")
         weights = (b if keys.get("transB") else b.T) * keys.get("alpha", 1)
@@ -155,8 +161,12 @@ class Translation:
         if is_factor and constant.size == 1:
             return replace(x, factor=x.factor * constant.item())
         sides = (1,) * (len(x.shape) - constant.ndim) + constant.shape
-        if constant.size != sides[1]:
-            raise Untranslatable("its constant varies by more than the channel")
+        if constant.size not in (1, sides[1]):
+            part = self.parts.flattened(x)
+            if is_factor or part.kind != "local":
+                raise Untranslatable("its constant varies by more than the channel")
+            part.arrays["biases"] = constant  # which are by filter and position
+            return x
         pair = (constant.ravel(), np.zeros(1)) if is_factor else (np.ones(1), constant.ravel())
         return self._affine(x, *pair)
 
@@ -175,9 +185,11 @@ class Translation:
         return result.moved(lambda ids: ids.reshape(x.shape)) if len(x.shape) == 2 else result
 
     def _sum(self, a: Values, b: Values) -> Values:
+        if a.shape != b.shape:
+            raise Untranslatable(f"it adds maps of different shapes, {a.shape} and {b.shape}")
+        if len(b.shape) == 4 and (narrower := b.without_last_zeros()).shape != b.shape:
+            a, b = narrower, a  # A [shortcut] can add to the first channels only.
         earlier, later = self.parts.part_of(a), self.parts.part_of(b)
-        if earlier.shape != later.shape:
-            raise Untranslatable(f"it adds maps of different shapes, {earlier.shape} and {later.shape}")
         return self.add(Part("shortcut", later, later.shape, {"from": [earlier], "activation": "linear"}), a)
 
     def _gate(self, a: Values, b: Values) -> Values:
@@ -200,22 +212,28 @@ class Translation:
             keys.get("strides", [1, 1]),
             _pads(keys),
         )
-        is_max, is_ceil, total = keys["operator"] == "MaxPool", keys.get("ceil_mode", 0), pads[0] + pads[2]
+        is_max, is_ceil = keys["operator"] == "MaxPool", keys.get("ceil_mode", 0)
         counts_padding = not is_max and keys.get("count_include_pad", 0)
         if max(keys.get("dilations", [1])) > 1:
             raise Untranslatable("its window is dilated")
         rooms = (side + pads[axis] + pads[axis + 2] - size[axis] for axis, side in enumerate(source.shape[1:]))
         sides = ((room + (step - 1) * is_ceil) // step + 1 for room, step in zip(rooms, strides, strict=True))
-        own = _pair("size", size) | _pair("stride", strides)
-        is_darknets = size[0] == size[1] and pads == [total // 2] * 2 + [total - total // 2] * 2
-        if is_darknets and not is_ceil and not (counts_padding and total):
+        own, shape = _pair("size", size) | _pair("stride", strides), Shape(source.shape.c, *sides)
+        # Darknet's key is the sum of both sides. An export may leave out the part that no window reaches.
+        pools = {total: Pool.darknet(size[0], tuple(strides), total) for total in (2 * pads[0], 2 * pads[0] + 1)}
+        total = next((total for total, pool in pools.items() if pool.output_shape(source.shape) == shape), None)
+        if (
+            total is not None
+            and (size[0], pads[0]) == (size[1], pads[1])
+            and not (is_ceil or (counts_padding and any(pads)))
+        ):
             kind, own = "maxpool" if is_max else "local_avgpool", own | {"padding": total}
         elif pads[:2] == pads[2:] and (is_max or counts_padding or not any(pads)):
             own |= _pair("padding", pads[:2]) | {"round_mode": "ceil" if is_ceil else "floor"}
             kind, own = "pooling", own | {"pool": "max" if is_max else "ave"}
         else:
             raise Untranslatable("no section pools with this padding")
-        return self.add(Part(kind, source, Shape(source.shape.c, *sides), own))
+        return self.add(Part(kind, source, shape, own))
 
     def reduction(self, keys: Keys, x: Values, axes: Any = None) -> Values:
         axes = sorted(axis % len(x.shape) for axis in keys.get("axes", (2, 3) if axes is None else axes))
@@ -237,6 +255,8 @@ class Translation:
 
     def concatenation(self, keys: Keys, *inputs: Values) -> Values:
         plain = [each if each.factor == 1 else self.add(self.parts.part_of(each), each) for each in inputs]
+        if keys["axis"] == 1 and any(each.is_maps for each in plain):
+            plain = list(map(self.parts.as_maps, plain))
         return concatenated(plain, keys["axis"])
 
     def softmax(self, keys: Keys, x: Values) -> Values:
@@ -244,6 +264,18 @@ class Translation:
         if source.shape[1:] != (1, 1):
             raise Untranslatable("it is the softmax of neither a classifier nor attention")
         return self.add(Part("softmax", source, source.shape), x)
+
+
+def _input_padding(
+    source: Source, outline: Outline, constants: Mapping[str, np.ndarray]
+) -> tuple[int, str, list[Node]]:
+    """Return the margin that [net] is to add to the image, the name of the result, and the rest of the body."""
+    first, rest = next(iter(outline.body), Node()), outline.body[1:]
+    if first.op_type == "Pad" and len(first.input) == 2 and not attributes(first):
+        pads = constants[first.input[1]].tolist()
+        if pads == [0, 0, pads[2], pads[2]] * 2 and not any(source.input.name in node.input for node in rest):
+            return pads[2], first.output[0], rest
+    return 0, source.input.name, outline.body
 
 
 def _pair(key: str, values: list[int]) -> Keys:

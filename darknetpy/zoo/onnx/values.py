@@ -15,6 +15,7 @@ from darknetpy.graph.graph import Shape
 from darknetpy.zoo.onnx.parts import Part
 
 MAX_ROUTES = 256  # for one tensor
+ZERO = -1  # the id of padding
 
 
 class Untranslatable(Exception):
@@ -48,6 +49,10 @@ class Values:
             return Values((self.shape[0], len(ids), *self.shape[2:]), ids, self.factor)
         ids = move(self.every_id)
         return Values(ids.shape, ids, self.factor)
+
+    def without_last_zeros(self) -> "Values":
+        """Drop the channels that only pad it."""
+        return self if self.is_maps else self.moved(lambda ids: ids[:, : np.count_nonzero(ids[0, :, 0, 0] != ZERO)])
 
 
 def concatenated(inputs: Sequence[Values], axis: int) -> Values:
@@ -90,12 +95,15 @@ class Parts:
         order = np.argsort(starts) if owners.min() == owners.max() else np.arange(len(starts))
         return self._scaled(self._routed(starts[order]), values.factor), order
 
+    def as_maps(self, values: Values) -> Values:
+        return Values(values.shape, self._channels(values), values.factor)
+
     def flattened(self, values: Values) -> Part:
         ids = values.every_id[0].ravel()
-        part, positions = self.locate(ids)
-        if not np.array_equal(positions, np.arange(part.shape.size)):
-            raise Untranslatable("its input is not one layer's output in CHW order")
-        return self._scaled(part, values.factor)
+        area = prod(self.locate(ids[:1])[0].shape[1:])
+        if len(ids) % area or not np.array_equal(ids, (ids[::area, None] + np.arange(area)).ravel()):
+            raise Untranslatable("its input is not whole feature maps in CHW order")
+        return self._scaled(self._routed(ids[::area]), values.factor)
 
     def _scaled(self, part: Part, factor: float) -> Part:
         return part if factor == 1 else scale_part(part, np.array(factor), np.array(0.0))
@@ -112,6 +120,8 @@ class Parts:
         rows, columns = np.indices((height, width))
         step = max(part.shape.w // width, 1)
         is_strided = part.shape[1:] == (height * step, width * step)
+        if is_strided and step > 1 and _is_reorg(ids - starts[0], part.shape, step) and not first[0]:
+            return self.add(Part("reorg", part, Shape(*ids.shape), {"stride": step})).ids
         if not (is_strided and (ids == starts[:, None, None] + step * (rows * part.shape.w + columns)).all()):
             raise Untranslatable("the nodes before it move pixels in a way that no section does")
         if step == 1:
@@ -143,6 +153,14 @@ class Parts:
         shape = layers[0].shape._replace(c=sum(each.shape.c for each in layers) // groups)
         keys = {"layers": layers} | ({"groups": groups, "group_id": group} if groups > 1 else {})
         return self._routes.setdefault((*layers, groups, group), Part("route", None, shape, keys))
+
+
+def _is_reorg(positions: np.ndarray, shape: Shape, stride: int) -> bool:
+    """YOLOv2 takes every other value of maps that it reads as larger and fewer than they are."""
+    if positions.size != shape.size or shape.c % stride**2:
+        return False
+    blocks = np.arange(shape.size).reshape(-1, shape.h, stride, shape.w, stride)
+    return np.array_equal(positions.ravel(), blocks.transpose(2, 4, 0, 1, 3).ravel())
 
 
 def scale_part(x: Part, scales: np.ndarray, biases: np.ndarray) -> Part:

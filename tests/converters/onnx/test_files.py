@@ -168,7 +168,7 @@ def test_a_missing_tree_is_refused(tmp_path):
 
 
 def test_weights_too_large_for_a_file_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "MAX_MB", 1)
+    monkeypatch.setattr(exporting, "MAX_ONNX_MB", 1)
     message = refusal(network_of("conv filters=4", "connected output=6000"), tmp_path)
     assert "layer 1 [connected] cannot go to ONNX: the weights take 2 MB" in message
 

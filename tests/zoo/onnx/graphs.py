@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from darknetpy.converters.onnx.builder import Builder, concatenate
+from darknetpy.converters.onnx.builder import Builder, Value, concatenate
 
 SIDE, CLASSES = 64, 3
 ANCHORS = np.array([[[4, 6], [9, 7], [12, 15]], [[20, 18], [24, 40], [50, 44]]])
@@ -76,11 +76,12 @@ def anchor_free(path, bins=16, areas=0, classes=CLASSES, extra=0, **metadata):
     return graph.save(path, concatenate(parts, 2), (4 + classes + extra, 80), **metadata)
 
 
-def anchored(path, **metadata):
+def anchored(path, gain=1, **metadata):
     """YOLOv5's output is (images, predictions, 5 + classes), ordered by level, anchor and cell."""
     graph, parts = Graph(), []
     for x, side, anchors in zip(graph.pyramid(), (8, 4), ANCHORS, strict=True):
-        y = graph.linear(x, 16, 3 * (5 + CLASSES)).reshape(3, 5 + CLASSES, side**2).transpose(0, 1, 3, 2).op("Sigmoid")
+        raw = graph.linear(x * gain, 16, 3 * (5 + CLASSES))
+        y = raw.reshape(3, 5 + CLASSES, side**2).transpose(0, 1, 3, 2).op("Sigmoid")
         centres = (y.slice(3, 0, 2) * 2 + (cells_of(side).mT - 0.5)) * (SIDE / side)
         sides = (y.slice(3, 2, 4) * 2).op("Pow", 2) * anchors[:, None]
         parts.append(concatenate([centres, sides, y.slice(3, 4, 5 + CLASSES)], 3).reshape(3 * side**2, 5 + CLASSES))
@@ -102,6 +103,16 @@ def edited(path, edit):
     edit(model := onnx.load(path))
     onnx.save(model, path)
     return path
+
+
+def with_nms(model):
+    """The graph then gives the indices of the boxes that it keeps."""
+    builder = Builder()
+    builder.model, builder.scope = model, "nms"
+    y = Value(builder, model.graph.output.pop().name)
+    boxes, scores = y.slice(1, 0, 4).transpose(0, 2, 1), y.slice(1, 4, 4 + CLASSES)
+    kept = boxes.op("NonMaxSuppression", scores, y.integers(100), np.array([0.55]), center_point_box=1)
+    model.graph.output.append(helper.make_tensor_value_info(kept.name, TensorProto.INT64, ["kept", 3]))
 
 
 def to_float16(model):

@@ -24,6 +24,13 @@ def close(found, expected, limit=1e-4):
     assert found.shape == expected.shape and abs(found - expected).max() <= limit * abs(expected).max()
 
 
+def exported_and_loaded(net, folder):
+    (folder / "a.cfg").write_text(net.model.cfg.text())
+    net.save(folder / "a.weights")
+    (file,) = darknetpy.convert(folder / "a.cfg", folder / "a.weights", to="onnx", out=folder / "out")
+    return darknetpy.load(file)
+
+
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize(
     "keys", [{}, {"bins": 1}, {"areas": 1}, {"areas": 4}, {"classes": 64}, {"bins": 1, "classes": 4}], ids=str
@@ -51,13 +58,27 @@ def test_yolov5s_anchors_are_found_and_it_goes_on_to_alexeyab(cli, tmp_path):
     close(scores, expected[..., 5:] * expected[..., 4:5])
 
 
+def test_anchors_are_found_though_most_sizes_saturate(tmp_path):
+    head = darknetpy.load(graphs.anchored(tmp_path / "a.onnx", gain=30)).model.layers[-1]
+    assert head.anchors == pytest.approx(graphs.ANCHORS.ravel(), rel=1e-3)
+
+
+def test_nms_in_the_graph_becomes_the_nets(tmp_path):
+    (expected,) = run_file(path := graphs.anchor_free(tmp_path / "a.onnx"), X)
+    net = darknetpy.load(graphs.edited(path, graphs.with_nms))
+    close(own_outputs(net, X)[1], expected.mT[..., 4:])
+    assert net.model.options.nms == 0.55
+
+
 def test_a_classifier_gets_a_softmax(tmp_path):
     powers = np.exp(run_file(path := graphs.classifier(tmp_path / "a.onnx"), X)[0])
     close(darknetpy.load(path).forward(X), powers / powers.sum(axis=1, keepdims=True))
 
 
 @pytest.mark.parametrize(
-    "head", [*HEAD_NETS[:5], ["connected output=5 activation=linear", "softmax"]], ids=lambda h: h[-1]
+    "head",
+    [*HEAD_NETS[:5], *HEAD_NETS[7:12], *HEAD_NETS[-2:], ["connected output=5 activation=linear", "softmax"]],
+    ids=lambda h: h[-1],
 )
 def test_our_own_export(tmp_path, head):
     body = [
@@ -70,14 +91,36 @@ def test_our_own_export(tmp_path, head):
     head[-1] = head[-1].replace("from=-2", "from=-3")
     keys = "width=64 height=64 channels=3 letter_box=1 thresh=0.4 input_scale=2 input_shift=-1"
     net = network_of(*body, "conv filters=6 size=3 stride=8 pad=1 activation=leaky", *head, net=keys)
-    (tmp_path / "a.cfg").write_text(net.model.cfg.text())
-    net.save(tmp_path / "a.weights")
-    (file,) = darknetpy.convert(tmp_path / "a.cfg", tmp_path / "a.weights", to="onnx", out=tmp_path / "out")
-    again = darknetpy.load(file)
+    again = exported_and_loaded(net, tmp_path)
     assert again.model.resize_mode == net.model.resize_mode
     assert again.model.options.thresh == (0.4 if net.model.is_detector else 0.25)
     for found, expected in zip(own_outputs(again, X), own_outputs(net, X), strict=True):
         close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        ["max size=3 stride=2 padding=2"],
+        ["max size=2 stride=1"],
+        ["local filters=3 size=3 stride=2 pad=1 activation=leaky"],
+        ["conv filters=4 stride=2", "route layers=0", "reorg stride=2", "route layers=-1,1"],
+        ["conv filters=4 stride=2", "route layers=0", "reorg3d stride=2", "route layers=-1,1"],
+        ["conv filters=12 stride=2", "shortcut from=0 activation=leaky"],
+        ["conv filters=12", "shortcut from=0", "conv filters=5", "shortcut from=-2"],
+    ],
+    ids=str,
+)
+def test_our_export_of_a_layer(tmp_path, layers):
+    layers = "conv filters=8 size=3 stride=4 pad=1 activation=leaky", *layers, "connected output=5", "softmax"
+    net = network_of(*layers, net="width=64 height=64 channels=3 input_padding=8 input_scale=2 input_shift=-1")
+    close(exported_and_loaded(net, tmp_path).forward(X), net.forward(X))
+
+
+def test_our_export_keeps_its_kind_of_nms(tmp_path):
+    layers = "conv filters=6 activation=linear", "yolo classes=1 num=1 anchors=3,3 nms_kind=greedynms"
+    again = exported_and_loaded(network_of(*layers, net="width=8 height=8 channels=3"), tmp_path)
+    assert again.model.layers[-1].distance_power == 0.6
 
 
 def test_the_commands_take_the_file(cli):
