@@ -106,11 +106,14 @@ class ParamGroup(NamedTuple):
 
 
 def _settings(param: Param) -> tuple[bool, float, float]:
-    return param.trainable, param.lr_mult, param.decay
+    return param.trainable and not param.uses_muon, param.lr_mult, param.decay
 
 
 def arrange(sizes: Mapping[Param, int], alignment: int) -> tuple[dict[Param, slice], list[ParamGroup], int]:
-    """Return each parameter's span, the trainable groups and the total size. Each group keeps the given order."""
+    """Return each parameter's span, the groups that train value by value, and the total size.
+
+    Each group keeps the given order.
+    """
     spans, groups, end = {}, [], 0
     for (trainable, lr_mult, decay), members in groupby(sorted(sizes, key=_settings), _settings):
         start = end

@@ -50,6 +50,7 @@ class Update:
     rho: float = 0.0
     epsilon: float = 0.0
     frozen_layers: int = 0  # this many leading layers keep their values and optimizer state
+    muon_lr: float = 0.0  # for the parameters that use Muon instead of `method`
 
     def for_kernel(self, lr_mult: float, decay: float) -> tuple[float, ...]:
         """Return the fields of the kernels' Rule struct, for parameters with these multipliers."""

@@ -13,12 +13,13 @@ from darknetpy.boxes import box_iou
 from darknetpy.darknet.output import show
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.diagnostics import printable
-from darknetpy.evaluation.detectors import MIN_SCORE, precision_at
+from darknetpy.evaluation.detectors import precision_at
 from darknetpy.inference.predict import class_name, class_scores, find_candidates, per_class_nms
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.net import DEFAULT_NMS
 from darknetpy.network.network import Network
 
+MIN_SCORE = 0.005  # Darknet's
 MAX_CANDIDATES = 100_000  # of each head and image; an untrained net would give every cell in every class
 MATCH = np.dtype([("class_id", np.int32), ("score", np.float32), ("iou", np.float32)])  # A false positive's IoU is 0.
 

@@ -31,7 +31,7 @@ from darknetpy.evaluation.threshold import choose_threshold, f1_at
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.net import DEFAULT_THRESH
 
-MIN_SCORE = 0.005
+MIN_SCORE = 0.001  # as in published COCO scores
 RULES = ("coco", "voc", "voc07")
 RECALL_LEVELS = np.linspace(0, 1, 101)
 F1_THRESHOLDS = np.arange(1, 100) / 100

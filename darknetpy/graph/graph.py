@@ -54,6 +54,7 @@ class Param:
     trainable: bool = field(default=True, compare=False)
     decay: float = field(default=0.0, compare=False)  # multiplies the weight decay
     lr_mult: float = field(default=1.0, compare=False)  # multiplies the learning rate
+    uses_muon: bool = field(default=False, compare=False)
 
     @property
     def size(self) -> int:

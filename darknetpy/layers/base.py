@@ -57,6 +57,7 @@ class Layer(Options):
     stopbackward: int = option(
         0, "1 freezes this layer and all before it; a larger number does so until that step", minimum=0
     )
+    use_global_stats: bool = option(False, "Batch norm keeps its statistics, and uses them in training; our own key")
     onlyforward: bool = option(False, "Freezes the layer, and passes no gradient back")
     dontload: bool = option(False, "The weights file holds nothing for this layer")
     dontloadscales: bool = option(False, "The weights file holds no batch norm arrays for this layer")
@@ -152,7 +153,14 @@ class Context:
         return self.outputs[self.earlier(key, reference)]
 
     def param(
-        self, name: str, shape: tuple[int, ...], init: Initializer, *, decay: bool = False, trainable: bool = True
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        init: Initializer,
+        *,
+        decay: bool = False,
+        trainable: bool = True,
+        suits_muon: bool = False,
     ) -> Param:
         """Declare the next parameter in file order. `decay` turns on weight decay, which Caffe's solvers always use."""
         layer = self.layers[self.index]
@@ -162,7 +170,8 @@ class Context:
         lr_mult = self._multiplier("lr_mult", layer.lr_mult, name)
         decay_mult = self._multiplier("decay_mult", layer.decay_mult or (decay or self.net.solver != "darknet",), name)
         is_trained = trainable and not self.is_frozen(self.index) and lr_mult > 0
-        param = Param(self.index, name, shape, init, is_trained, decay_mult, lr_mult * layer.learning_rate)
+        settings = is_trained, decay_mult, lr_mult * layer.learning_rate, suits_muon and self.net.uses_muon
+        param = Param(self.index, name, shape, init, *settings)
         self.params.append(param)
         return param
 

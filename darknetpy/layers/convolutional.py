@@ -60,7 +60,10 @@ class ConvBase(Layer):
         init = init_weights(context, distribution((2 / fan_in) ** 0.5), fan_in, fan_out)
         biases = context.param(prefix + "biases", (op.filters,), constant(0))
         norm_params = batch_norm_params(context, op.filters, prefix) if self.batch_normalize else []
-        weights = context.param(prefix + "weights", _weights_shape(op, channels), init, decay=True)
+        suits_muon = self.batch_normalize and op.groups == 1 and not (op.links or self.xnor)
+        weights = context.param(
+            prefix + "weights", _weights_shape(op, channels), init, decay=True, suits_muon=suits_muon
+        )
         return Block(self.conv_op(op), weights, biases, norm_params, self.activation)
 
     def conv_op(self, op: Convolution) -> Op:

@@ -106,6 +106,11 @@ class NetOptions(Options):
     B1: float = option(0.9, "Adam's beta1", minimum=0, maximum=0.9999999)
     B2: float = option(0.999, "Adam's beta2", minimum=0, maximum=0.9999999)
     eps: float = option(1e-6, "Adam's epsilon", minimum=0, pjreddie=1e-7)
+    muon: float = option(
+        0.0,
+        "With `adam`, Muon trains the filters before batch norm, at this multiple of the rate; our own key",
+        minimum=0,
+    )
     ema_alpha: float = option(0.0, "Decay of the weights' moving average (EMA); 0 is off", minimum=0, maximum=1)
     precision: str = option(
         "float32",
@@ -164,6 +169,10 @@ class NetOptions(Options):
     def input_shape(self) -> Shape:
         image = Shape(self.channels, self.height, self.width)
         return image if image.size else Shape(self.inputs, 1, 1)
+
+    @property
+    def uses_muon(self) -> bool:
+        return bool(self.muon and self.adam and self.solver == "darknet")
 
     @cached_property
     def mini_batch(self) -> int:

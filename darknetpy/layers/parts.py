@@ -80,7 +80,8 @@ def batch_norm_params(context: Context, channels: int, prefix: str = "") -> list
 def batch_norm(context: Context, x: Tensor, biases: Param, norm_params: Sequence[Param]) -> Tensor:
     op = ops.BatchNorm(inner_epsilon=0, outer_epsilon=1e-6) if context.dialect is Dialect.PJREDDIE else ops.BatchNorm()
     scales, mean, variance = norm_params
-    if context.is_frozen(mean.layer):  # `mean.layer` is another layer if the parameters are shared
+    # `mean.layer` is another layer if the parameters are shared.
+    if context.is_frozen(mean.layer) or context.layers[mean.layer].use_global_stats:
         op = replace(op, momentum=0)
     return context.graph.apply(op, x, params=(scales, biases, mean, variance))
 

@@ -178,6 +178,8 @@ class Network:
                             final[param] = self.store.read(param)
                             self.store.write(param, np.zeros(param.shape, np.float32))
                         zero_weight[param] = zero_weight.get(param, 1.0) * decay
+                    if not zero_weight:
+                        break
                     compiled.forward(x, rng)
                 final = {param: self.store.read(param) / (1 - decay) for param, decay in zero_weight.items()}
             except MemoryError:

@@ -50,12 +50,14 @@ def weights_to_run(model: Model) -> Path:
 
 
 def from_scratch_overrides(cfg: Cfg) -> dict[str, object]:
-    """Return the overrides that make a cfg with `pretrained` train from random weights, which must not be frozen."""
+    """Return the overrides that make a cfg for fine-tuning train from random weights, which must not be frozen."""
     net, *layers = cfg.sections
-    if (net.get("pretrained") or NONE).lower() == NONE:
+    has_backbone = (net.get("pretrained") or NONE).lower() != NONE
+    if not (has_backbone or any(layer.get("use_global_stats") for layer in layers)):
         return {}
-    unfrozen = {f"{index}.stopbackward": 0 for index, layer in enumerate(layers) if layer.get("stopbackward")}
-    return {"net.pretrained": NONE, **unfrozen}
+    keys = ("stopbackward", "use_global_stats")
+    unfrozen = {f"{index}.{key}": 0 for index, layer in enumerate(layers) for key in keys if layer.get(key)}
+    return {"net.pretrained": NONE, **unfrozen} if has_backbone else {**unfrozen}
 
 
 def _detector_like(model: Model) -> str:

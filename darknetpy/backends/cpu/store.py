@@ -1,24 +1,20 @@
 """The cpu back end's store: the parameters, the optimizer step, and the activation arena that its programs share."""
 
-import struct
 from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, ParamSpan, Rule, lerp, sum_squares, update
+from darknetpy.backends.cpu.kernels.solvers import FLOATS_PER_JOB, lerp, sum_squares
 from darknetpy.backends.cpu.lowering.rewrite import parameter_layouts
 from darknetpy.backends.cpu.parameters import Parameters
-from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.cpu.program import CpuProgram, SharedArena
-from darknetpy.backends.cpu.thread_pool import ThreadPool, shared_pool
-from darknetpy.backends.memory import without_frozen
-from darknetpy.backends.updates import STEPPED_ARENAS, Arena, Method, Update
+from darknetpy.backends.cpu.thread_pool import shared_pool
+from darknetpy.backends.cpu.updater import Updater
+from darknetpy.backends.updates import Arena, Method, Update
 from darknetpy.graph.graph import Graph, ceil_div
 from darknetpy.jit.kernel import Kernel
 from darknetpy.jit.target import LANES, TARGET
 from darknetpy.system import usable_cores
-
-_RULE = struct.Struct("".join("f4x" if kind is float else "q" for kind in Rule.__annotations__.values()))
 
 
 class CpuStore(Parameters):
@@ -62,24 +58,3 @@ class CpuStore(Parameters):
 
     def _sweep(self, kernel: Kernel, size: int, *arguments: Any) -> None:
         shared_pool(self.threads).run_kernel(kernel, ceil_div(size, FLOATS_PER_JOB), *arguments)
-
-
-class Updater:
-    """An optimizer step, as one launch for each group of parameters with the same multipliers."""
-
-    def __init__(self, parameters: Parameters, method: Method, frozen_layers: int) -> None:
-        self._groups = groups = without_frozen(parameters.trainable_groups, parameters.spans, frozen_layers)
-        self._slots = np.zeros((len(groups), len(ParamSpan._fields) + len(Rule._fields)), np.int64)
-        self._steps = np.zeros((len(groups), 3), np.int64)
-        self._address = self._steps.ctypes.data
-        used = ("values", "gradients", *method.state_arenas)
-        for (span, _, _), slots, step in zip(groups, self._slots, self._steps, strict=True):
-            arenas = [parameters.arenas[name][span].ctypes.data if name in used else NULL for name in STEPPED_ARENAS]
-            slots[: len(ParamSpan._fields)] = *arenas, span.stop - span.start
-            step[:] = update.address, slots.ctypes.data, ceil_div(span.stop - span.start, FLOATS_PER_JOB)
-
-    def run(self, rule: Update, pool: ThreadPool) -> None:
-        for row, (_, lr_mult, decay) in enumerate(self._groups):
-            settings = rule.for_kernel(lr_mult, decay)
-            _RULE.pack_into(self._slots.data, (row + 1) * self._slots.strides[0] - _RULE.size, *settings)
-        pool.run(self._address, len(self._groups))

@@ -52,10 +52,10 @@ class ThreadPool:
         self._shared[worker.WORKSPACE : worker.WORKSPACE_STEP + 1] = self._workspace.ctypes.data, floats_per_thread
         self._floats_per_thread = floats_per_thread
 
-    def run_kernel(self, kernel: Kernel, jobs: int, *arguments: Any) -> None:
+    def run_kernel(self, kernel: Kernel, jobs: int, *arguments: Any, scratch: int = 0) -> None:
         packed = kernel.pack(arguments)
         step = np.array([kernel.address, packed.ctypes.data, jobs], np.int64)
-        self.run(step.ctypes.data, 1)
+        self.run(step.ctypes.data, 1, scratch)
 
 
 @cache

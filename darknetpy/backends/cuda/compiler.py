@@ -13,7 +13,7 @@ from darknetpy.backends.updates import Method
 from darknetpy.errors import DarknetError
 from darknetpy.graph.ops import Activation
 
-FILES = ("common", "views", "activations", "norm", "windows", "heads", "solvers")
+FILES = ("common", "views", "activations", "norm", "windows", "heads", "solvers", "muon")
 _SCALARS = {"int": "i", "unsigned": "I", "float": "f"}
 
 

@@ -5,11 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from darknetpy.backends.cuda.gpu import open_gpu
+from darknetpy.backends.cuda.muon import MuonUpdater
 from darknetpy.backends.cuda.parameters import Parameters
 from darknetpy.backends.cuda.plan import NULL, Plan
 from darknetpy.backends.cuda.program import CudaProgram, SharedMemory
 from darknetpy.backends.cuda.views import View, dense
 from darknetpy.backends.memory import Address, place_buffers, without_frozen
+from darknetpy.backends.muon import blocks_of
 from darknetpy.backends.updates import STEPPED_ARENAS, Arena, Update
 from darknetpy.graph.graph import Graph
 
@@ -20,6 +22,7 @@ class CudaStore(Parameters):
         # The layout names the GPU model, because different models may round differently and make ranks diverge.
         self.layout = f"cuda on {self.gpu.name}"
         self._mapped: list[slice] = []
+        self._muon: dict[int, MuonUpdater | None] = {}  # by the number of frozen layers
         with self.gpu.current():
             self._shared = SharedMemory(self.gpu)
 
@@ -33,6 +36,11 @@ class CudaStore(Parameters):
             for span, lr_mult, decay in without_frozen(self.trainable_groups, self.spans, rule.frozen_layers):
                 arenas = [self.address(arena, span.start) if arena in used else NULL for arena in STEPPED_ARENAS]
                 self.gpu.launcher("update", span.stop - span.start, *arenas, rule.for_kernel(lr_mult, decay))()
+            if (frozen := rule.frozen_layers) not in self._muon:
+                blocks = blocks_of(self.spans, frozen)
+                self._muon[frozen] = MuonUpdater(self, blocks) if blocks else None
+            if updater := self._muon[frozen]:
+                updater.run(rule)
 
     @cached_property
     def _host_gradients(self) -> np.ndarray:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import DTypeLike
 
+from darknetpy.backends import muon
 from darknetpy.backends.base import OnLayer
 from darknetpy.backends.memory import arrange
 from darknetpy.backends.reference.rules import RULES, Backward, Call
-from darknetpy.backends.updates import MIN_EPSILON, Arena, Method, Update
+from darknetpy.backends.updates import MIN_EPSILON, STEPPED_ARENAS, Arena, Method, Update
 from darknetpy.graph.graph import Graph, Param, Tensor
 
 
@@ -37,10 +38,25 @@ class ReferenceStore:
     def update(self, rule: Update) -> None:
         for param in self.spans:
             if param.trainable and param.layer >= rule.frozen_layers:
-                value = self.view(param)
-                decay_term = rule.decay * param.decay * (np.sign(value) if rule.l1 else value)
-                value -= self._step(rule, param, rule.scale * self.view(param, "gradients") + decay_term)
+                value, g = self.view(param), self.view(param, "gradients")
+                g[...] = rule.scale * g + rule.decay * param.decay * (np.sign(value) if rule.l1 else value)
+                value -= 0 if param.uses_muon else self._step(rule, param, g)
+        for block in muon.blocks_of(self.spans, rule.frozen_layers):
+            self._muon_step(rule, block)
         self._arenas["gradients"].fill(0)
+
+    def _muon_step(self, rule: Update, block: muon.Block) -> None:
+        value, g, m = (
+            self.view(block.param, arena).reshape(-1, block.depth)[block.first : block.first + block.filters]
+            for arena in STEPPED_ARENAS[:3]
+        )
+        m[...] = rule.mu * m + g
+        u = rule.mu * m + g
+        u /= np.sqrt(np.linalg.norm(u @ u.T) + muon.MIN_NORM)
+        for _ in range(muon.ITERATIONS):
+            gram = u @ u.T
+            u = muon.A * u + (muon.B * gram + muon.C * gram @ gram) @ u
+        value -= rule.muon_lr * block.lr_mult * u
 
     def _step(self, rule: Update, param: Param, g: np.ndarray) -> np.ndarray:
         method, lr, mu, epsilon = rule.method, rule.lr * param.lr_mult, rule.mu, max(rule.epsilon, MIN_EPSILON)

@@ -11,7 +11,7 @@ from darknetpy.converters.caffe.inputs import Preprocessing, likely_dims, net_ke
 from darknetpy.converters.caffe.translation import KNOWN_TYPES, Translation
 from darknetpy.converters.caffe.verify import verify_import
 from darknetpy.converters.caffe.wiring import Wiring, wire
-from darknetpy.converters.report import Change, Report
+from darknetpy.converters.report import Report
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.caffe.blobs import Blobs, read_blobs
@@ -62,9 +62,6 @@ def import_model(
     with atomic_write(folder / CFG_FILE) as file:
         file.write(text.encode())
     changes += [*wiring.changes, *draft.changes]
-    if frozen := [node.layer for node in wiring.nodes if node.layer.message.batch_norm_param.use_global_stats]:
-        text = f"{len(frozen)} BatchNorm layer(s) have use_global_stats, but training uses each batch's statistics"
-        changes.append(Change(text, "training", frozen[0].line))
     return Report(changes, notes + _notes(translation, preprocessing), verification)
 
 

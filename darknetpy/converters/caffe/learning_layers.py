@@ -110,6 +110,7 @@ def batch_norm(draft: Draft, arrays: Arrays, layer: CaffeLayer, x: Blob) -> Blob
     else:
         x = draft.add("batchnorm", x, {})
         part = x.part
+    part.keys |= {"use_global_stats": 1} if settings.use_global_stats else {}
     if abs(gap := settings.eps - BatchNorm.inner_epsilon) > 1e-12:
         variance = variance + np.float32(gap)
         draft.note(f"eps is folded into the variance, and training uses {BatchNorm.inner_epsilon:g}")

@@ -62,6 +62,9 @@ class AnchorFree(DetectorHead):
     objectness: bool = option(False, "The last channel of `boxes_from` multiplies the class scores, as in YOLOX")
     top_k: int = option(16, "Most cells that learn one object", minimum=1)
     box_weight: float = option(3.0, "Weight of the GIoU loss against the class loss", minimum=0)
+    focal_power: int = option(
+        2, "Scale the loss of a score that should be 0 by this power of the score", minimum=0, maximum=8
+    )
     distribution_weight: float = option(0.75, "Weight of the distribution focal loss", minimum=0)
 
     def inputs_needed(self, classes: int) -> int:
@@ -147,14 +150,14 @@ class AnchorFree(DetectorHead):
     def assigned_loss(self, cells: np.ndarray, positives: Positives) -> tuple[float, np.ndarray]:
         """Return the summed loss of an NHWC output, and its gradient at the head's input, for a fixed assignment.
 
-        Positives get binary cross-entropy against their quality. Every other score is scaled by its own square, as in
-        focal loss, so that the many easy cells do not drown them.
+        Positives get binary cross-entropy against their quality. That of every other score may be scaled by a power of
+        the score, as in focal loss, so that the many easy cells do not drown them.
         """
         grad, at = np.zeros_like(cells), (positives.image, positives.row, positives.column)
         scores, d_scores, quality = self._scores(cells), grad[..., -self.classes :], positives.quality
         entropy = -np.log(np.maximum(1 - scores, EPSILON))
-        costs = scores**2 * entropy
-        d_scores[...] = scores**3 + 2 * (1 - scores) * costs
+        costs = scores**self.focal_power * entropy
+        d_scores[...] = scores ** (self.focal_power + 1) + self.focal_power * (1 - scores) * costs
         own = scores[*at, positives.class_id]
         costs[*at, positives.class_id] = 0
         bce = (1 - quality) * entropy[*at, positives.class_id] - quality * np.log(np.maximum(own, EPSILON))

@@ -11,7 +11,7 @@ def update_rule(options: NetOptions, store: Store, update: int, steps: int, froz
     """Return the rule for the store's gradients. `steps` counts the optimizer's steps, including this one."""
     method, lr, images = method_of(options), learning_rate(options, update), options.images_per_update
     scale, decay = _clipping_factor(options, store) / images, options.decay
-    mu, epsilon = options.momentum, options.delta
+    muon_lr, mu, epsilon = lr * options.muon, options.momentum, options.delta
     rho = {Method.RMSPROP: options.rms_decay, Method.ADADELTA: mu}.get(method, options.momentum2)
     if method is Method.ADAM:
         if is_darknets := options.solver == "darknet":  # Darknet's Adam uses the summed gradient, not the mean
@@ -19,7 +19,8 @@ def update_rule(options: NetOptions, store: Store, update: int, steps: int, froz
         correction = (1 - rho**steps) ** 0.5
         lr *= correction / (1 - mu**steps)
         epsilon = options.eps * correction if is_darknets else epsilon
-    return Update(method, lr, scale, decay, options.regularization_type == "l1", mu, rho, epsilon, frozen_layers)
+    is_l1 = options.regularization_type == "l1"
+    return Update(method, lr, scale, decay, is_l1, mu, rho, epsilon, frozen_layers, muon_lr)
 
 
 def _clipping_factor(options: NetOptions, store: Store) -> float:

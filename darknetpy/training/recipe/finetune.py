@@ -1,6 +1,6 @@
 """The fast recipe of a cfg with a pretrained backbone. The cfg has the optimizer; this chooses sizes and the length.
 
-A step's time grows with its pixels, so a detector sees images no larger than their objects need, and never enlarged.
+A step's time grows with its pixels, so a detector sees images no larger than their objects need.
 """
 
 from collections.abc import Sequence
@@ -17,19 +17,20 @@ STRIDE = 32
 MIN_SIDE = 64  # Smaller images are enlarged after all, since too little of them would reach the last stage.
 MEDIAN_BOX, SMALL_CLASS_BOX = 40, 22  # the wanted side of the median box, and of the smallest class's median box
 DETECTOR_SIDES = (224, 640)  # limits of the input's longer side
-MIN_PYRAMID_SIDE = 320  # A head with several levels copes with large objects, and places them better with more pixels.
-CROP_SIDES = (160, 320)
+# A whole detector has learned from large images. It does better on them even if they were enlarged, up to a point.
+MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT = 384, 1.5
+CROP_SIDES = (160, 352)
 CROP_MARGIN = 1.2  # A crop is this much larger than nine in ten boxes.
 CLASSIFIER_SIDES = (128, 192)  # The backbone learned from large images, so a classifier does enlarge thumbnails.
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
 
 
-def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int) -> None:
+def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backbone: bool) -> None:
     model, samples = editor.model, spread(dataset.split("train"), MAX_IMAGES)
     sizes = np.array([sample.size or model.input_shape[:0:-1] for sample in samples], float)
     given = model.input_shape[:0:-1] if editor.pinned_net & {"width", "height"} else None
-    least = MIN_PYRAMID_SIDE if len(model.detector_heads) > 1 else DETECTOR_SIDES[0]
+    least = 0 if has_backbone else min(MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT * np.median(sizes.max(axis=1)))
     net = dict(_detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given))
     net = net if model.is_fully_convolutional else {}
     if ranks > 1:
@@ -39,7 +40,9 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int) -> None:
     editor.set_recipe(net | {"max_batches": min(max(steps, fewest), most)})
 
 
-def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None, least: int) -> Settings:
+def _detector_keys(
+    samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None, least: float
+) -> Settings:
     shapes = sizes / sizes.max(axis=1, keepdims=True)  # each image's sides, as fractions of its longer one
     classes = np.concatenate([sample.boxes[:, 0] for sample in samples])
     boxes = np.concatenate([sample.boxes[:, 3:] * shape for sample, shape in zip(samples, shapes, strict=True)])
@@ -47,10 +50,8 @@ def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[in
         return {}
     sides = np.sqrt(boxes.prod(axis=1))
     smallest = min(np.median(sides[classes == class_id]) for class_id in np.unique(classes))
-    wanted = _multiple(
-        np.clip(max(MEDIAN_BOX / np.median(sides), SMALL_CLASS_BOX / smallest), least, DETECTOR_SIDES[1])
-    )
-    longer = max(given) if given else _at_most(wanted, np.median(sizes.max(axis=1)))
+    wanted = _multiple(np.clip(max(MEDIAN_BOX / np.median(sides), SMALL_CLASS_BOX / smallest), *DETECTOR_SIDES))
+    longer = max(given) if given else max(_at_most(wanted, np.median(sizes.max(axis=1))), _multiple(least))
     # The input's shape leaves room for nearly all images, so it is square if portraits and landscapes are both common.
     width, height = given or (_multiple(longer * share) for share in np.percentile(shapes, 90, axis=0))
     crop = _multiple(np.clip(CROP_MARGIN * longer * np.percentile(boxes.max(axis=1), 90), *CROP_SIDES))

@@ -39,6 +39,7 @@ from darknetpy.zoo.catalog import NONE
 from darknetpy.zoo.imports import imported
 from darknetpy.zoo.pretrained import from_scratch_overrides
 
+FINE_TUNED_NMS = 0.55  # Boxes are looser after a short run than after the makers' own, whose 0.7 would leave doubles.
 DEFAULT_TIMED_UPDATES = 1000  # the first plan of a timed run whose cfg has no max_batches
 
 
@@ -138,13 +139,13 @@ def _adapt(editor: CfgEditor, request: TrainRequest, dataset: Dataset, start: St
     editor.cfg.sections[NET].remove("recipe")  # The run's cfg gets the recipe as ordinary keys, and so repeats the run.
     has_backbone = options.pretrained != NONE or "pretrained" in editor.pinned_net  # `--weights none` pins it
     if recipe == "finetune" or (recipe == "fast" and has_backbone):
-        apply_fine_tuning(editor, dataset, machine.ranks)
+        apply_fine_tuning(editor, dataset, machine.ranks, has_backbone)
     elif recipe == "fast":
         apply_fast_recipe(editor, dataset, machine, request.minutes)
     if recipe != "cfg" or not editor.get("flip"):
         adapt_flip(editor, dataset.names)
     if editor.get("pad_to"):  # Training gives the input the images' shape, and teaches several cells each object.
-        editor.set_recipe({"pad_to": None, "agnostic_nms": None, "nms": options.nms or None})
+        editor.set_recipe({"pad_to": None, "agnostic_nms": None, "nms": FINE_TUNED_NMS})
     editor.model.check_trainable()
     _recount_classes(editor, dataset, start.run)
     adapt_image_keys(editor, training)

@@ -18,13 +18,15 @@ MAX_INPUT_VALUES = 1 << 27
 MAX_METADATA = 1 << 22  # characters of one value
 
 _SOLVER = {"recipe": "finetune", "batch": 8, "subdivisions": 1, "max_batches": 2500, "precision": "mixed", "adam": 1}
-_SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.0006, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
-_COLOURS = {"hue": 0.015, "saturation": 1.3, "exposure": 1.3}
+_SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.0003, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
+_SOLVER |= {"muon": 0.7}
+_COLOURS = {"hue": 0.03, "saturation": 1.5, "exposure": 1.4}
 CLASS_LAYER = {"learning_rate": 16}  # New classes have the most to learn, and the rest should forget little.
 _PLACEMENT = {"jitter": 0.1, "resize": 1.4}
-# A graph holds no loss. These are the settings of each head's own stock cfgs.
+# A graph holds no loss. These are close to what each head's makers train it with.
 _ANCHOR_LOSS = {"iou_loss": "ciou", "iou_normalizer": 0.07, "iou_thresh": 0.2, "ignore_thresh": 0.7, "max_delta": 5}
 _LOSSES: dict[str, Mapping[str, object]] = {
+    "anchor_free": {"focal_power": 0},
     "yolo": _ANCHOR_LOSS,
     "region": {"bias_match": 1, "rescore": 1, "object_scale": 5, "thresh": 0.6},
     "detection": {"rescore": 1, "coord_scale": 5, "noobject_scale": 0.5},

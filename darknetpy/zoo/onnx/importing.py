@@ -19,7 +19,7 @@ from darknetpy.network.network import Network
 from darknetpy.zoo.onnx import family
 from darknetpy.zoo.onnx.heads import Level, find_levels
 from darknetpy.zoo.onnx.outline import outline_of
-from darknetpy.zoo.onnx.parts import Part, add_batch_norm, fuse, in_order, sections_of
+from darknetpy.zoo.onnx.parts import Part, add_batch_norm, freeze_stem, fuse, in_order, sections_of
 from darknetpy.zoo.onnx.source import Source
 from darknetpy.zoo.onnx.translation import SOFTPLUS, Translation, check_operators
 
@@ -48,7 +48,10 @@ def import_model(source: Source, folder: Path) -> Imported:
     outputs = dict(zip(outline.ends, translation.ends, strict=True))
     ends = [_head(source, level, outputs) for level in levels] or [_with_softmax(*translation.ends)]
     fuse(ends)
-    add_batch_norm(ends, translation.ends)
+    predictions = translation.ends if levels else [part for part in in_order(ends) if "weights" in part.arrays][-1:]
+    add_batch_norm(ends, predictions)
+    for part in [end.input for end in ends if end.input] if levels else predictions:
+        part.keys |= family.CLASS_LAYER
 
     net = dict(zip(("width", "height", "channels"), shape[:0:-1], strict=True)) | _input_scaling(ends)
     net |= {"input_padding": translation.input_padding} if translation.input_padding else {}
@@ -57,6 +60,7 @@ def import_model(source: Source, folder: Path) -> Imported:
     if net.get("pad_to") == "stride":
         net["pad_to"] = max(shape[3] // end.shape.w for end in ends)
     sections = sections_of(ends)
+    freeze_stem(sections, shape[3])
     if translation.wanted_orders or any(part.keys.get("activation") == SOFTPLUS for part in sections):
         raise DarknetError("its attention or its Softplus has a form that no section has", source.path)
     text = f"# Imported from {source.path.name!a}, with settings for fine-tuning.\n\n{cfg_text(net, sections)}"
@@ -98,7 +102,6 @@ def _head(source: Source, level: Level, outputs: Mapping[str, Part]) -> Part:
     *boxes, classes = (outputs[name] for name in level.layers)
     keys = family.head_keys(source, level)
     if boxes:
-        classes.keys |= family.CLASS_LAYER
         keys = {"boxes_from": Part("route", None, classes.shape, {"layers": boxes}) if boxes[1:] else boxes[0]} | keys
     if keys.get("new_coords"):
         classes.keys["activation"] = "logistic"

@@ -68,13 +68,23 @@ def fuse(ends: Sequence[Part]) -> None:
 
 
 def add_batch_norm(ends: Sequence[Part], predictions: Sequence[Part]) -> None:
-    """Give the convolutions a batch norm that changes nothing. Training later measures its statistics."""
+    """Give the convolutions a batch norm that changes nothing. Training later measures its statistics, and keeps them.
+
+    Those of a few small crops are so noisy that they would undo what the net has learned.
+    """
     for part in in_order(ends):
         if part.kind == "convolutional" and part not in predictions and part.shape[1:] != (1, 1):
             ones = np.ones(part.shape.c)
-            part.keys = {"batch_normalize": 1} | part.keys
+            part.keys = {"batch_normalize": 1, "use_global_stats": 1} | part.keys
             scales = ones * (1 + BatchNorm().inner_epsilon) ** 0.5
             part.arrays |= {"scales": scales, "rolling_mean": 0 * ones, "rolling_variance": ones}
+
+
+def freeze_stem(sections: Sequence[Part], width: int) -> None:
+    """The layers up to a stride of 8 take a fifth of a step's time, and their edges and textures suit any images."""
+    stem = sections[: len(sections) // 4]
+    if last := next((part for part in stem if part.kind == "convolutional" and 8 * part.shape.w <= width), None):
+        last.keys["stopbackward"] = 1
 
 
 def sections_of(ends: Sequence[Part]) -> list[Part]:

@@ -20,9 +20,11 @@ def test_batch_norm_is_put_back_without_changing_the_outputs(tmp_path):
     assert not folded_norms(net)
     for found, expected in zip(net.run_heads(X), before, strict=True):
         close(found, expected)
-    net.estimate_statistics([X])  # The statistics were those of these images, so measuring them changes little.
-    for found, expected in zip(net.run_heads(X), before, strict=True):
-        close(found, expected, 0.1)
+    raw = net.model.trace(len(X))
+    convolution, norm = raw.graph.nodes[:2]
+    raw.graph.outputs.append(convolution.output)
+    (program := net.store.compile(raw.graph)).forward(X)
+    close(net.store.read(norm.params[3]), program.output(convolution.output).var(axis=(0, 2, 3)), 1e-3)
 
 
 def test_a_run_starts_with_the_boxes_and_the_classes_of_the_same_name(tmp_path, caplog):

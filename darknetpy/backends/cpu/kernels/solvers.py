@@ -34,6 +34,12 @@ class Rule(NamedTuple):
 
 
 @inline
+def regularized(rule: Rule, value: Vec) -> Vec:
+    """Return the gradient of the penalty that weight decay stands for."""
+    return where(value > 0.0, 1.0, where(splat(0.0) > value, -1.0, 0.0)) if rule.l1 else value
+
+
+@inline
 def _momentum_step(rule: Rule, momentum: Floats, g: Vec) -> Vec:
     m = load(momentum) * rule.mu + (g if rule.method == DARKNET else g * rule.lr)
     store(momentum, m)
@@ -62,8 +68,7 @@ def _adaptive_step(rule: Rule, momentum: Floats, squares: Floats, g: Vec) -> Vec
 def update(job: int, s: ParamSpan, rule: Rule) -> None:
     for i in range(job * FLOATS_PER_JOB, min(s.size, (job + 1) * FLOATS_PER_JOB), LANES):
         value = load(s.values + i)
-        decay_term = where(value > 0.0, 1.0, where(splat(0.0) > value, -1.0, 0.0)) if rule.l1 else value
-        g = load(s.gradients + i) * rule.scale + decay_term * rule.decay
+        g = load(s.gradients + i) * rule.scale + regularized(rule, value) * rule.decay
         if rule.method <= NESTEROV:
             step = _momentum_step(rule, s.momentum + i, g)
         else:

@@ -9,6 +9,8 @@ struct Rule {
     float epsilon;
 };
 
+HELPER float regularized(Rule rule, float value) { return rule.l1 ? (value > 0.0f) - (value < 0.0f) : value; }
+
 HELPER float momentum_step(Rule rule, float *m, float g) {
     *m = *m * rule.mu + (rule.method == DARKNET ? g : g * rule.lr);
     if (rule.method == NESTEROV) return g * rule.lr + *m * rule.mu;
@@ -29,8 +31,7 @@ HELPER float adaptive_step(Rule rule, float *momentum, float *squares, unsigned 
 // `momentum` or `squares` is null if the method does not use it.
 KERNEL update(unsigned threads, float *values, float *gradients, float *momentum, float *squares, Rule rule) {
     THREAD(i, threads);
-    const float value = values[i], decay_term = rule.l1 ? (value > 0.0f) - (value < 0.0f) : value;
-    const float g = gradients[i] * rule.scale + decay_term * rule.decay;
+    const float value = values[i], g = gradients[i] * rule.scale + regularized(rule, value) * rule.decay;
     values[i] = value - (squares ? adaptive_step(rule, momentum, squares, i, g) : momentum_step(rule, momentum + i, g));
     gradients[i] = 0.0f;
 }
