@@ -73,9 +73,9 @@ def without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def command_line(*words: object) -> str:
-    """Return a darknetpy command for the user to paste into this system's shell."""
-    texts = ["darknetpy", *map(str, words)]
+def command_line(*words: object, program: str = "darknetpy") -> str:
+    """Return a command for the user to paste into this system's shell."""
+    texts = [program, *map(str, words)]
     return " ".join(map(_quoted_for_cmd, texts)) if sys.platform == "win32" else shlex.join(texts)
 
 

@@ -21,7 +21,7 @@ def bench(
     dialect: str | None,
     threads: int | None,
 ) -> None:
-    """Time each layer of CFG with random weights. CFG is a cfg file, a run folder or the name of a bundled cfg.
+    """Time each layer of CFG with random weights. CFG is a cfg or ONNX file, a run folder or a bundled cfg's name.
 
     FLOPs are counted as for direct convolution, so a layer that uses Winograd's algorithm or mixed precision can
     appear to exceed the processor's peak float32 rate.

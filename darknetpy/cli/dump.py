@@ -28,7 +28,8 @@ from darknetpy.cli.options import net_options, split_model
 def dump(arguments: Sequence[str], out: Path, labels: Sequence[str], gradient: Path | None, **loading: Any) -> None:
     """Run MODEL on INPUT, and write each layer's output as raw float32 in NCHW order.
 
-    MODEL is a run folder, or two arguments: CFG WEIGHTS. INPUT is an image, a raw float32 file that holds a batch, or
+    MODEL is a run folder, an ONNX file, or two arguments: CFG WEIGHTS.
+    INPUT is an image, a raw float32 file that holds a batch, or
     the folder of an earlier dump. With --label or --gradient the net runs in training mode: batch norm uses the batch's
     statistics, and dropout is on.
     """

@@ -42,7 +42,7 @@ def info(
 ) -> None:
     """List the layers of CFG, and check that WEIGHTS match it, without loading the net.
 
-    CFG is a cfg file, a run folder or the name of a bundled cfg.
+    CFG is a cfg file, an ONNX file, a run folder or the name of a bundled cfg.
     """
     if solver and not plot:
         raise click.UsageError("--solver changes only the schedule, which --plot shows; add --plot.")

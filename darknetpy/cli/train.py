@@ -63,9 +63,9 @@ def train(ctx: click.Context, resume: str | None, device: str, threads: int | No
     """Train a model on the dataset DATA, which is a folder, a .data file, a data.yaml or a COCO JSON file.
 
     Without CFG, a pretrained ResNet-18 is fine-tuned: as a detector if the images have boxes, or as a classifier if
-    they lie in one folder per class. CFG is a file, the name of a bundled cfg, or a run folder, whose best weights are
-    then trained further. A copy of the cfg is adapted to the dataset and saved in the run folder; your own file is
-    never changed. Ctrl-C, SIGTERM and SIGHUP save the run and stop it.
+    they lie in one folder per class. CFG is a file, the name of a bundled cfg, an ONNX file, or a run folder, whose
+    best weights are then trained further. A copy of the cfg is adapted to the dataset and saved in the run folder;
+    your own file is never changed. Ctrl-C, SIGTERM and SIGHUP save the run and stop it.
     """
     started = clock.now()
     _check_usage(ctx)

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, Location
-from darknetpy.formats.signatures import START_BYTES, misnamed
+from darknetpy.formats.signatures import EXPORT_COMMAND, START_BYTES, misnamed
+from darknetpy.system import command_line
 
 MEGABYTE = 1 << 20
 
@@ -31,7 +32,8 @@ def read_text(path: Path, kind: str, limit_mb: int) -> str:
 def check_signature(path: Path, start: bytes, wanted: str) -> None:
     """Refuse a file whose first bytes show that it is something other than `wanted`, such as "a cfg file"."""
     if mistake := misnamed(start, wanted):
-        raise DarknetError(mistake, path)
+        export = command_line("export", f"model={path}", "format=onnx", program="yolo")
+        raise DarknetError(mistake.replace(EXPORT_COMMAND, export), path)
 
 
 def _not_text(path: Path, line: int, kind: str) -> DarknetError:

@@ -3,11 +3,12 @@
 import re
 
 START_BYTES = 1024  # enough for every signature
+EXPORT_COMMAND = "yolo export model=best.pt format=onnx"
 
 _UNPACK = "unpack it, and give what is inside"
 _MIX_UP = "check the file's name and the order of the arguments"
 _OTHER_MODEL = "give an ONNX file, or a .cfg and its .weights"
-_EXPORT_IT = "opening it could run code, so export it with `yolo export model=best.pt format=onnx`, and give the .onnx"
+_EXPORT_IT = f"opening it could run code, so export it with `{EXPORT_COMMAND}`, and give the .onnx"
 _RAW_FILE = "download the raw file, not the page that shows it"
 _PLAIN_TEXT = "save it as plain text"
 _AFTER_CFG = "give the cfg first, then its weights (train takes them with --weights)"

@@ -15,6 +15,7 @@ from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import RECORD_FILE
 from darknetpy.formats.run_record import read_record
 from darknetpy.formats.weights import open_weights
+from darknetpy.graph.graph import Shape, Tensor
 from darknetpy.inference.predict import Detection, Prediction, classify
 from darknetpy.inference.predictor import Classes, Predictor
 from darknetpy.layers.net import MAX_SIDE
@@ -122,16 +123,20 @@ def load(
 
 
 def _resized(model: Model, size: int | tuple[int, int]) -> Model:
-    _, height, width = model.input_shape
+    channels, height, width = model.input_shape
     sides = np.ravel(size).tolist()
-    if len(sides) not in (1, 2) or not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in sides):
+    if len(sides) not in (1, 2) or not all(type(side) is int and 0 < side <= MAX_SIDE for side in sides):
         raise DarknetError(f"size must be a number of pixels up to {MAX_SIDE}, or (width, height), not {size!r}")
     if len(sides) == 1:  # The shorter side keeps its share, in whole strides.
         step, longer = lcm(model.stride, gcd(width, height, USUAL_STRIDE)), max(width, height)
         sides = [
             sides[0] if side == longer else ceil(side * sides[0] / longer / step) * step for side in (width, height)
         ]
-    model.trace(model.options.time_steps, sides[1], sides[0])  # It raises if the weights do not fit.
+    if not model.accepts(sides[1], sides[0]):
+        cause = f"this model cannot take a size of {sides[0]}x{sides[1]}"
+        if not model.is_fully_convolutional:
+            raise DarknetError(f"{cause}; its weights fit only {width}x{height}, so leave out the size")
+        raise DarknetError(cause + model.tracer.size_advice(Tensor(1, Shape(channels, sides[1], sides[0]))))
     cfg = model.cfg.copy()
     for key, side in zip(("width", "height"), sides, strict=True):
         cfg.sections[0].set(key, str(side))

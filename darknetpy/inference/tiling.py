@@ -11,6 +11,7 @@ import numpy as np
 
 from darknetpy.inference.predict import apply_nms, find_objects
 from darknetpy.layers.heads.base import Candidates
+from darknetpy.layers.net import DEFAULT_NMS
 from darknetpy.network.network import Network
 
 OVERLAP = 0.25  # the minimum overlap between tiles, as a fraction of a tile's side
@@ -40,7 +41,9 @@ def find_in_tiles(net: Network, pixels: np.ndarray, thresh: float, nms: float, s
     is_large = (overall.box[:, 2:] * extent > OVERLAP * np.array(size)).any(axis=1)  # tiles find the rest better
     found = join_seams(views, view_of(np.r_[0, 0, extent], overall.take(is_large), extent))
     low, high = found.box[:, :2] / extent, found.box[:, 2:] / extent
-    return apply_nms(net.model, found._replace(box=np.hstack([(low + high) / 2, high - low])), nms)
+    # An end-to-end model needs no NMS in one view, but the views overlap.
+    limit = nms or (0 if net.model.options.nms else DEFAULT_NMS)
+    return apply_nms(net.model, found._replace(box=np.hstack([(low + high) / 2, high - low])), limit)
 
 
 def tile_corners(extent: np.ndarray, size: np.ndarray) -> np.ndarray:

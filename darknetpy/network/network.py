@@ -255,10 +255,10 @@ def _losses(
 ) -> Iterator[tuple[int, float, np.ndarray]]:
     """Yield each layer's index, cost and gradient."""
     heads = {index: layer for index in outputs if isinstance(layer := model.layers[index], Head)}
-    for kind in dict.fromkeys(map(type, heads.values())):
+    for kind in dict.fromkeys(type(head) for head in heads.values()):
         alike = {index: head for index, head in heads.items() if type(head) is kind}
         losses = kind.losses(list(alike.values()), [outputs[index] for index in alike], targets, context)
-        yield from ((index, *loss) for index, loss in zip(alike, losses, strict=True))
+        yield from ((index, cost, gradient) for index, (cost, gradient) in zip(alike, losses, strict=True))
     for index in (index for index in outputs if index not in heads):
         # This loss is a sum over the batch, so undo the trainer's division by the number of images.
         output = outputs[index]

@@ -47,7 +47,7 @@ class Tracer:
         try:
             trace = self._trace(x, training, frozen)
         except SizeError as error:
-            raise DarknetError(error.message + self._size_advice(x), error.where) from None
+            raise DarknetError(error.message + self.size_advice(x), error.where) from None
         for node in trace.graph.nodes:
             if node.output.batch * node.output.shape.size > MAX_TENSOR:
                 raise self.sources[node.layer].error(
@@ -92,7 +92,7 @@ class Tracer:
         except DarknetError:
             return None
 
-    def _size_advice(self, x: Tensor) -> str:
+    def size_advice(self, x: Tensor) -> str:
         """Return the end of a size error's message: the nearest input sizes that suit the network's total stride."""
         channels, height, width = x.shape
         probe = self._try_trace(Tensor(x.batch, Shape(channels, PROBE_SIDE, PROBE_SIDE)))

@@ -1,6 +1,7 @@
 """Starting a run, and resuming one: everything that happens before the training loop."""
 
 import os
+import re
 import signal
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
@@ -233,8 +234,8 @@ def _create_net(request: TrainRequest, prepared: Prepared, resources: Resources,
     elif weights:
         log.info(f"Starting from {_origin(request, weights)}")
         load_start(net, weights, request.weights_names)
-        if licence := net.model.options.licence:
-            log.info(f"Their file states this licence, which may also apply to the result: {quote(licence)}")
+        if licence := re.sub(r" ?\(https?:.*", "", net.model.options.licence):  # A message would cut an address short.
+            log.info(f"The model states this licence, which may also apply to the result: {quote(licence)}")
         if folded_norms(net):
             put_back_batch_norm(net, first_batches(net.model, prepared.dataset.split("train")))
     elif frozen := [index for index, layer in enumerate(net.model.layers) if layer.stopbackward]:

@@ -17,6 +17,7 @@ from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS, MAX_ONNX_MB
 from darknetpy.zoo.catalog import ONNX_DETECTORS, is_onnx
 from darknetpy.zoo.download import fetch
 
+NOTES_FILE = "notes.txt"  # what the import had to assume, which each use repeats
 Name = TypeVar("Name", bound=str | os.PathLike[str])
 
 
@@ -39,6 +40,13 @@ def imported(name: Name) -> Name | Path:
     if not is_onnx(name):
         return name
     path, content, licence = read_onnx(name)
+    folder = _import(path, content, licence)
+    for note in (folder / NOTES_FILE).read_text(encoding="utf-8").splitlines():
+        log.info(f"{path}: {note}")
+    return folder
+
+
+def _import(path: Path, content: bytes, licence: str) -> Path:
     if _is_whole(folder := _folder_for(path, content)):
         return folder
     from darknetpy.zoo.onnx.importing import import_model
@@ -53,8 +61,7 @@ def imported(name: Name) -> Name | Path:
         folder = Path(tempfile.mkdtemp(), folder.name)
         atexit.register(shutil.rmtree, folder.parent, ignore_errors=True)
     with staging_folder(folder.with_name(f".{os.urandom(8).hex()}")) as staged:
-        for note in import_model(source, staged).notes:
-            log.info(f"{path}: {note}")
+        (staged / NOTES_FILE).write_text("\n".join(import_model(source, staged).notes), encoding="utf-8")
         if not _is_whole(folder):  # Another process may have been quicker.
             shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):
@@ -71,4 +78,4 @@ def _folder_for(path: Path, content: bytes) -> Path:
 
 
 def _is_whole(folder: Path) -> bool:
-    return all(os.path.isfile(folder / name) for name in (CFG_FILE, CONVERTED_WEIGHTS))  # noqa: PTH113
+    return all(os.path.isfile(folder / name) for name in (CFG_FILE, CONVERTED_WEIGHTS, NOTES_FILE))  # noqa: PTH113

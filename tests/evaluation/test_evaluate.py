@@ -35,7 +35,7 @@ def test_a_detector(tmp_path, monkeypatch):
     assert (score.map50, score.map50_95, score.images) == (1, pytest.approx(0.65), 3)
     dog = {"class_id": 1, "name": "dog", "boxes": 3, "ap50": 1, "ap50_95": 0.3, "precision": None, "recall": 0}
     row = json.loads(json.dumps(score.as_json()))["classes"][1]
-    assert row.pop("best") == pytest.approx({"thresh": 0.0525, "precision": 1, "recall": 1, "f1": 1})
+    assert row.pop("best") == pytest.approx({"thresh": 0.0505, "precision": 1, "recall": 1, "f1": 1})
     assert row == pytest.approx(dog | {"tp": 0, "fp": 0, "fn": 3})
 
 

@@ -114,12 +114,12 @@ ACTIVATIONS = {
 
 _SOLVER = """solver momentum2 rms_decay delta clip_gradients regularization_type lr_policy stepsize stepvalue iter_size
     shuffle patience snapshot snapshot_format init learning_rate_min sgdr_cycle sgdr_mult ema_alpha track
-    precision recipe licence"""
+    precision recipe licence muon"""
 _AUGMENTATION = """flip blur gaussian_noise mosaic mixup cutmix min_crop max_crop label_smooth_eps random resize_step
     resize mosaic_until grow_from train_crop"""
 _LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer
     max_delta objectness_smooth counters_per_class focal_loss show_details off_target on_target loss_weight"""
-_LAYERS = "lr_mult decay_mult init_scale object_prior numload dontsave pretrained"
+_LAYERS = "lr_mult decay_mult init_scale object_prior numload dontsave pretrained use_global_stats"
 
 # If a fork lacks one of these keys, it is dropped. Any other missing key is an error, unless it has its default value.
 TRAINING_ONLY = frozenset(f"{_SOLVER} {_AUGMENTATION} {_LOSSES} {_LAYERS}".split())

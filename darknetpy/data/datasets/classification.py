@@ -150,5 +150,6 @@ def _classes_from_paths(splits: Splits, words: NamesFile, diagnostics: Diagnosti
                 found = " and ".join(quote(matcher.labels[label]) for label in labels[:2])
                 diagnostics.reject(f"several labels of {source} occur in the path; rename it to hold one", image, found)
             else:
-                diagnostics.reject(f"no label of {source} occurs in the path; add one to the file's name", image)
+                remedy = "add one to the file's name, or use a detector if the labels are boxes"
+                diagnostics.reject(f"no label of {source} occurs in the path; {remedy}", image)
     return classes

@@ -68,7 +68,7 @@ def find_levels(source: Source, outline: Outline, run: Mapping[str, np.ndarray],
                 levels += [found] if found else []
             if len(levels) == len(groups) > 0:
                 return _with_shared_anchors(levels)
-    if len(outline.ends) == 1 and (level := _yolo_v1(*outline.ends, run[outline.ends[0]][0], tensors)):
+    if len(outline.ends) == 1 and (level := _yolo_v1(outline.ends[0], run[outline.ends[0]][0], tensors)):
         return [level]
     if not outline.tail:
         raise DarknetError("this is neither a classifier nor a YOLO with its decoding of boxes", source.path)
@@ -178,7 +178,7 @@ def _yolo_v1(name: str, output: np.ndarray, tensors: Sequence[np.ndarray]) -> Le
         for side in (side for side in range(1, isqrt(len(boxes)) + 1) if not len(boxes) % side**2):
             classes, rest = divmod(output.size - 5 * len(boxes), side**2)
             for sqrt, softmax in product((0, 1), repeat=2) if classes > 0 and not rest else ():
-                keys = {"classes": classes, "side": side, "num": len(boxes) // side**2, "coords": EDGES}
+                keys: dict[str, Any] = {"classes": classes, "side": side, "num": len(boxes) // side**2, "coords": EDGES}
                 keys |= {"sqrt": sqrt, "softmax": softmax}
                 vector = output.astype(np.float64).reshape(1, -1)
                 if softmax:

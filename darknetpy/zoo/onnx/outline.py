@@ -23,8 +23,7 @@ class Outline(NamedTuple):
 
 
 def outline_of(source: Source) -> Outline:
-    if (task := source.metadata.get("task", "detect")) not in ("detect", "classify"):
-        kind = _TASKS.get(task, repr(task[:40]))
+    if kind := _TASKS.get(source.metadata.get("task", "")):
         raise DarknetError(f"this model is for {kind}; only detectors of boxes and classifiers are read", source.path)
     for node in (node for node in source.nodes if node.op_type in _QUANTISED):
         raise source.error(node, "the graph is quantised; export the model in float32 or float16")

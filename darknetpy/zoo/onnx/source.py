@@ -87,7 +87,9 @@ class Source:
                     raise ValueError("it lies outside the model's folder")
                 external_data_helper.load_external_data_for_tensor(tensor, str(folder))
             except (OSError, ValueError, onnx.checker.ValidationError) as error:
-                message = f"cannot read its weights from {quote(name)} ({str(error)[:200]}); put that file beside it"
+                message = (
+                    f"cannot read its weights from {quote(name)} ({str(error)[:200]}); put the whole file beside it"
+                )
                 raise DarknetError(message, self.path) from None
             tensor.data_location = TensorProto.DEFAULT
             del tensor.external_data[:]

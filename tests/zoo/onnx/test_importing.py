@@ -172,3 +172,19 @@ def test_a_published_onnx_model_is_taken_by_name(cli, server, monkeypatch):
     Image.new("RGB", (40, 40)).save("a.jpg")
     assert cli("detect", "yolox_s", "a.jpg").exit_code == 0 and "yolox_nano" in cli("models").stdout
     assert darknetpy.load("yolox_s").model.options.licence == "Apache-2.0" and len(server.requests) == 1
+
+
+def test_what_an_import_assumes_is_said_at_every_use(tmp_path, caplog):
+    caplog.set_level("INFO")
+    path = graphs.classifier(tmp_path / "a.onnx")
+    darknetpy.load(path), darknetpy.load(path)
+    assert caplog.text.count("RGB from 0 to 1") == 2
+
+
+def test_the_tiles_of_an_end_to_end_model_are_merged(tmp_path):
+    text = "conv filters=5 size=8 stride=8 activation=linear", "anchor_free classes=1"
+    net = network_of(*text, net="width=64 height=64 channels=3 nms=0")
+    biases, weights = net.model.params[0]
+    net.store.write(weights, np.zeros(weights.shape))
+    net.store.write(biases, np.array([-1, -1, -1, -1, 5]))  # Every cell has a small box of its own.
+    assert len(net.detect(np.zeros((64, 112, 3), np.uint8), tile=True)) == 8 * 14

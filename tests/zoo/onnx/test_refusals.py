@@ -76,11 +76,11 @@ def test_a_damaged_file_is_imported_or_refused(cli, seed):
 
 
 def test_a_pytorch_checkpoint_gets_the_command_that_exports_it(cli):
-    with zipfile.ZipFile("best.pt", "w") as archive:
+    with zipfile.ZipFile("mine.pt", "w") as archive:
         archive.writestr("best/data.pkl", b"\x80\x02")
     for words in (
-        ["detect", "best.pt", "a.jpg"],
-        ["train", "best.pt", "."],
-        ["convert", "best.pt", "--to", "darknetpy", "--out", "o"],
+        ["detect", "mine.pt", "a.jpg"],
+        ["train", "mine.pt", "."],
+        ["convert", "mine.pt", "--to", "darknetpy", "--out", "o"],
     ):
-        assert "yolo export model=best.pt format=onnx" in cli(*words).stderr
+        assert "yolo export model=mine.pt format=onnx" in cli(*words).stderr
