@@ -4,11 +4,15 @@ A step's time grows with its pixels, so a detector sees images no larger than th
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from darknetpy.data.datasets.class_names import Names, ids_by_name
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.formats.names import read_names
+from darknetpy.formats.run_files import NAMES_FILE
 from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
 from darknetpy.training.recipe.editor import CfgEditor
 from darknetpy.training.recipe.fast import Settings
@@ -24,6 +28,7 @@ CROP_MARGIN = 1.2  # A crop is this much larger than nine in ten boxes.
 CLASSIFIER_SIDES = (128, 192)  # The backbone learned from large images, so a classifier does enlarge thumbnails.
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
+MIN_RATE_SHARE = 0.25
 
 
 def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backbone: bool) -> None:
@@ -38,6 +43,13 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backb
     epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
     steps = epochs * len(dataset.split("train")) // (model.options.mini_batch * ranks)
     editor.set_recipe(net | {"max_batches": min(max(steps, fewest), most)})
+
+
+def slow_for_known_classes(editor: CfgEditor, names: Names, weights: Path | None) -> None:
+    """A net has little to learn about the classes that it knows, and much to forget."""
+    if weights and (file := weights.with_name(NAMES_FILE)).is_file() and (muon := editor.model.options.muon):
+        new_share = ids_by_name(names, read_names(file)).count(None) / len(names)
+        editor.set_recipe({"muon": f"{muon * max(new_share, MIN_RATE_SHARE):.3g}"})
 
 
 def _detector_keys(

@@ -30,7 +30,7 @@ from darknetpy.training.recipe.data_warnings import warn_of_data
 from darknetpy.training.recipe.defaults import default_cfg
 from darknetpy.training.recipe.editor import NET, CfgEditor, naming_overrides, net_keys
 from darknetpy.training.recipe.fast import apply_fast_recipe, counters_of
-from darknetpy.training.recipe.finetune import apply_fine_tuning
+from darknetpy.training.recipe.finetune import apply_fine_tuning, slow_for_known_classes
 from darknetpy.training.recipe.image_keys import adapt_image_keys
 from darknetpy.training.recipe.mirroring import adapt_flip
 from darknetpy.training.recipe.start import Start, choose_start
@@ -140,6 +140,7 @@ def _adapt(editor: CfgEditor, request: TrainRequest, dataset: Dataset, start: St
     has_backbone = options.pretrained != NONE or "pretrained" in editor.pinned_net  # `--weights none` pins it
     if recipe == "finetune" or (recipe == "fast" and has_backbone):
         apply_fine_tuning(editor, dataset, machine.ranks, has_backbone)
+        slow_for_known_classes(editor, dataset.names, start.file)
     elif recipe == "fast":
         apply_fast_recipe(editor, dataset, machine, request.minutes)
     if recipe != "cfg" or not editor.get("flip"):

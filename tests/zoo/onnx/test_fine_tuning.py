@@ -37,6 +37,7 @@ def test_a_run_starts_with_the_boxes_and_the_classes_of_the_same_name(tmp_path, 
     net = last_net(run.path)
     net.load_weights(run.path / "best.weights")
     assert net.names == ("red", "green", "blue") and "states this licence" in caplog.text
+    assert net.model.options.muon == 0.333  # One of its three classes is new.
     theirs = darknetpy.load(path)
     for ours, other in zip(net.model.heads, theirs.model.heads, strict=True):
         for found, expected in zip(net.model.params[ours - 1], theirs.model.params[other - 1], strict=True):
