@@ -3,7 +3,7 @@
 from darknetpy.cli.messages import show, show_table
 from darknetpy.evaluation.classifiers import ClassifierScore
 from darknetpy.evaluation.detectors import DetectorScore
-from darknetpy.evaluation.tables import class_table, headline
+from darknetpy.evaluation.tables import class_table, headline, size_table
 
 MAX_CLASSES_IN_MATRIX = 20
 
@@ -18,6 +18,8 @@ def show_score(score: DetectorScore | ClassifierScore) -> None:
 
 def _show_detector(score: DetectorScore) -> None:
     show_table(*class_table(score))
+    show("")
+    show_table(*size_table(score))
     show(f"\nPrecision, recall and the counts are those of detect, at a threshold of {score.thresh:g}")
     show("Mistakes: " + ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in score.mistakes.items()))
     if score.best:

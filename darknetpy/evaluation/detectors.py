@@ -1,5 +1,6 @@
 """Computes a detector's average precision (AP), curves, best thresholds, confusion matrix and mistakes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
@@ -32,6 +33,7 @@ from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.net import DEFAULT_THRESH
 
 MIN_SCORE = 0.001  # as in published COCO scores
+SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}  # COCO's, as the root of the area in pixels
 RULES = ("coco", "voc", "voc07")
 RECALL_LEVELS = np.linspace(0, 1, 101)
 F1_THRESHOLDS = np.arange(1, 100) / 100
@@ -69,6 +71,15 @@ class ClassScore:
 
 
 @dataclass(frozen=True)
+class SizeScore:
+    """The scores on the objects of one size. They are None if there are none."""
+
+    boxes: int
+    map50: float | None
+    map50_95: float | None
+
+
+@dataclass(frozen=True)
 class DetectorScore:
     """A detector's scores. mAP is the mean over the classes that have ground-truth boxes."""
 
@@ -85,6 +96,7 @@ class DetectorScore:
     images_with_mistakes: int
     worst_images: list[ImageMistakes] = field(repr=False, compare=False)
     suspect_images: list[ImageMistakes] = field(repr=False, compare=False)
+    sizes: dict[str, SizeScore] = field(default_factory=dict)
     split: str = "valid"  # the one that was scored
 
     def as_json(self) -> dict[str, Any]:
@@ -103,6 +115,8 @@ class DetectorTally:
         self.shown: list[np.ndarray] = []  # the same for the detections of `detect`
         self.confusion = np.zeros((len(names) + 1,) * 2, np.int64) if len(names) <= MAX_CLASSES_IN_MATRIX else None
         self.mistakes = dict.fromkeys(KINDS, 0)
+        self._sized_boxes = {name: np.zeros_like(self.boxes) for name in SIZES}
+        self._sized_outcomes = defaultdict[str, list[np.ndarray]](list)
         self.faulty: list[ImageMistakes] = []
 
     def add(
@@ -113,18 +127,20 @@ class DetectorTally:
         crowds: np.ndarray = _NO_CROWDS,
         shown: Candidates | None = None,
         sample: Sample | None = None,
+        size: tuple[int, int] | None = None,
     ) -> None:
         """Add one image: its detections, best first, and its ground truth as rows of (class, x, y, w, h).
 
         `shown` are the detections of `detect`, if its NMS differs from the one within each class. With its
-        `sample`, the image can be listed among the worst.
+        `sample`, the image can be listed among the worst, and with its `size`, its objects are scored by theirs.
         """
         ground_truth = ImageGroundTruth.of(boxes, difficult, crowds)
         np.add.at(self.boxes, ground_truth.class_id[~ground_truth.optional], 1)
-        outcomes, overlaps = self._match(found, ground_truth)
-        self.outcomes.append(outcomes)
+        self.outcomes.append(outcomes := self._match(found, overlaps := find_overlaps(found, ground_truth)))
+        if size:
+            self._add_by_size(found, ground_truth, overlaps, size)
         if shown is not None:
-            outcomes, overlaps = self._match(shown, ground_truth)
+            outcomes = self._match(shown, overlaps := find_overlaps(shown, ground_truth))
         self.shown.append(outcomes)
         count = int((outcomes["score"] > self.thresh).sum())
         confident = (found if shown is None else shown).take(slice(count))
@@ -140,13 +156,34 @@ class DetectorTally:
             for pair in (*((i, i) for i in confident.class_id[correct]), *wrong, *((i, -1) for i in unseen)):
                 self.confusion[pair] += 1
 
-    def _match(self, found: Candidates, ground_truth: ImageGroundTruth) -> tuple[np.ndarray, Overlaps]:
+    def _add_by_size(
+        self, found: Candidates, ground_truth: ImageGroundTruth, overlaps: Overlaps, size: tuple[int, int]
+    ) -> None:
+        """As in COCO, objects of another size need not be found, and false detections of another size do not count."""
+        # A box on a limit has both sizes, and rounding keeps it there.
+        true_sides, sides = (
+            np.sqrt((box[:, 2:] * size).prod(axis=1)).round(4) for box in (ground_truth.box, found.box)
+        )
+        for name, (low, high) in SIZES.items():
+            required = ~ground_truth.optional & (low <= true_sides) & (true_sides <= high)
+            np.add.at(self._sized_boxes[name], ground_truth.class_id[required], 1)
+            own = {key: [o._replace(is_required=required[o.row]) for o in row] for key, row in overlaps.items()}
+            outcomes, is_other = self._match(found, own), (sides < low) | (sides > high)
+            outcomes["ignored"][is_other] = ~outcomes["correct"][is_other]
+            self._sized_outcomes[name].append(outcomes)
+
+    def _size_score(self, name: str) -> SizeScore:
+        pairs = zip(self._by_class(self._sized_outcomes[name]), self._sized_boxes[name].tolist(), strict=True)
+        aps = [_by_level(outcomes, boxes, self.rule) for outcomes, boxes in pairs if boxes]
+        means = (fmean(row[0] for row in aps), fmean(map(fmean, aps))) if aps else (None, None)
+        return SizeScore(int(self._sized_boxes[name].sum()), *means)
+
+    def _match(self, found: Candidates, overlaps: Overlaps) -> np.ndarray:
         match = match_coco if self.rule == "coco" else match_voc
         outcomes = np.zeros(len(found.score), OUTCOME)
         outcomes["class_id"], outcomes["score"] = found.class_id, found.score
-        overlaps = find_overlaps(found, ground_truth)
         outcomes["correct"], outcomes["ignored"] = match(overlaps, len(outcomes))
-        return outcomes, overlaps
+        return outcomes
 
     def best_threshold(self) -> float:
         """Return the threshold that suits all the classes together."""
@@ -176,6 +213,7 @@ class DetectorTally:
             images_with_mistakes=len(self.faulty),
             worst_images=worst_images(self.faulty),
             suspect_images=suspect_images(self.faulty),
+            sizes={name: self._size_score(name) for name in self._sized_outcomes},
         )
 
 
@@ -188,10 +226,14 @@ def _class_score(
     counts = (tp := int(confident.sum())), len(confident) - tp, boxes - tp
     if not boxes:
         return ClassScore(class_id, name, 0, None, None, precision, None, *counts)
-    by_level = [_average_precision(_at_level(outcomes, bit)[0], boxes, rule) for bit in LEVEL_BITS]
+    by_level = _by_level(outcomes, boxes, rule)
     recall, best = tp / boxes, _best_threshold(correct, scores, boxes)
     curve = precision_at(RECALL_LEVELS, _at_level(outcomes, LEVEL_BITS[0])[0], boxes).tolist()
     return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, *counts, best, curve)
+
+
+def _by_level(outcomes: np.ndarray, boxes: int, rule: str) -> list[float]:
+    return [_average_precision(_at_level(outcomes, bit)[0], boxes, rule) for bit in LEVEL_BITS]
 
 
 def _at_level(outcomes: np.ndarray, bit: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from darknetpy.errors import UnreadableError
 from darknetpy.evaluation.detectors import DetectorScore
 from darknetpy.evaluation.mistakes import ImageMistakes, Mistake
 from darknetpy.evaluation.scoring import Score
-from darknetpy.evaluation.tables import class_table, headline
+from darknetpy.evaluation.tables import class_table, headline, size_table
 from darknetpy.formats.atomic import atomic_write
 
 REPORT = "report.html"
@@ -61,6 +61,7 @@ def write_report(score: Score, charts: Sequence[Path], title: str, folder: Path)
         is_detector=isinstance(score, DetectorScore),
         headline=headline(score),
         classes=class_table(score),
+        sizes=size_table(score) if isinstance(score, DetectorScore) else None,
         charts=charts,
         script=script,
         script_digest=hashlib.sha256(script.encode()).digest(),

@@ -63,7 +63,7 @@ def score_samples(
     progress: Progress | None = None,
     on_detections: DetectionCallback | None = None,
 ) -> Score:
-    score = tally_samples(net, samples, progress, dataset.names, rule, on_detections, thresh).score()
+    score = tally_samples(net, samples, progress, dataset.names, rule, on_detections, thresh, by_size=True).score()
     if isinstance(score, DetectorScore) and not any(row.boxes for row in score.classes):
         warn(f"these {len(samples)} images have no boxes, so mAP is 0; check the labels", dataset.source)
     return replace(score, split=split)

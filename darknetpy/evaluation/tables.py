@@ -39,5 +39,10 @@ def class_table(score: DetectorScore | ClassifierScore) -> tuple[list[str], list
     ], rows
 
 
+def size_table(score: DetectorScore) -> tuple[list[str], list[list[str]]]:
+    rows = [[name, str(row.boxes), _fraction(row.map50), _fraction(row.map50_95)] for name, row in score.sizes.items()]
+    return ["objects", "boxes", "mAP@0.5", "mAP@0.5:0.95"], rows
+
+
 def _fraction(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"

@@ -37,6 +37,7 @@ def tally_samples(
     rule: str = "coco",
     on_detections: DetectionCallback | None = None,
     thresh: float | None = None,
+    by_size: bool = False,
 ) -> DetectorTally | ClassifierTally:
     """Run the net on the samples, and return the counts. `names` is used if the net has no class names."""
     known, progress = net.names or names, progress or (lambda done: None)
@@ -57,7 +58,7 @@ def tally_samples(
             best, shown = clipped(per_class_nms(model, found, model.options.nms, limit).take(slice(total)), size), None
             if model.options.agnostic_nms:
                 shown = clipped(apply_nms(model, found, model.options.nms, limit).take(slice(total)), size)
-            tally.add(best, sample.boxes, sample.difficult, sample.crowds, shown, sample)
+            tally.add(best, sample.boxes, sample.difficult, sample.crowds, shown, sample, size if by_size else None)
             if on_detections:
                 on_detections(sample, best, size)
             progress(1)

@@ -63,7 +63,7 @@ def view_of(tile: np.ndarray, found: Candidates, extent: np.ndarray) -> View:
 
 def join_seams(views: list[View], overall: View) -> Candidates:
     """Keep the uncut boxes, and replace each group of fragments with its bounding box unless an uncut box covers it."""
-    found = Candidates(*map(np.concatenate, zip(*(view.found for view in (*views, overall)), strict=True)))
+    found = Candidates.joined(view.found for view in (*views, overall))
     is_cut = np.concatenate([~_within(view.found.box, view.inner) for view in (*views, overall)])
     groups = _groups(views, is_cut)
     intact, inners, joined = found.take(~is_cut), np.array([view.inner for view in views]), []
@@ -75,7 +75,7 @@ def join_seams(views: list[View], overall: View) -> Candidates:
         if is_cut[members].all() and not (is_part or is_unconfirmed):
             best = max(members, key=lambda member: found.score[member])
             joined.append(found.take(np.array([best]))._replace(box=box[None]))
-    return Candidates(*map(np.concatenate, zip(intact, *joined, strict=True)))
+    return Candidates.joined([intact, *joined])
 
 
 def _groups(views: list[View], is_cut: np.ndarray) -> list[list[int]]:

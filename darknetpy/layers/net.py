@@ -79,6 +79,12 @@ class NetOptions(Options):
     agnostic_nms: float = option(
         0.0, "Give a box one class, and apply NMS across classes above this IoU; our own key", minimum=0, maximum=1
     )
+    overview: int = option(
+        0, "A detector also runs on the input shrunk by this factor; 0 is off; our own key", minimum=0, maximum=64
+    )
+    overview_from: int = option(
+        0, "The `overview` gives only boxes of more input pixels across; our own key", minimum=0
+    )
     input_padding: int = option(0, "Black pixels added on each side; our own key", minimum=0, maximum=MAX_SIDE)
     input_scale: tuple[float, ...] = option((1.0,), "Multiplies the padded input, or each channel; our own key")
     input_shift: tuple[float, ...] = option((0.0,), "Added after scaling, to all or each channel; our own key")

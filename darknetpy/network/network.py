@@ -24,7 +24,7 @@ from darknetpy.network.model import Model
 from darknetpy.network.tracing import Trace
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
-CACHED_PROGRAMS = 4
+CACHED_PROGRAMS = 6
 
 
 class Compiled:

@@ -32,27 +32,28 @@ def random_image(rng):
     return candidates(guesses), truths, rng.random(count) < 0.2, crowds.reshape(-1, 5)
 
 
-def annotation(image, class_id, box):
-    x, y, w, h = map(float, box)
+def annotation(image, class_id, box, side):
+    x, y, w, h = (float(value) * side for value in box)
     return {"image_id": image, "category_id": int(class_id), "bbox": [x - w / 2, y - h / 2, w, h], "iscrowd": 0}
 
 
-def coco_precisions(images):
+def coco_precisions(images, side=1, area=0):
     """By IoU level, recall level and class. COCO ignores a truth whose area is out of range."""
     truth, boxes, guesses = COCO(), [], []
     for image, (found, truths, difficult, crowds) in enumerate(images):
         for row, hard in zip(truths, difficult, strict=True):
-            boxes.append(annotation(image, row[0], row[1:]) | {"id": len(boxes) + 1, "area": -1 if hard else 1})
+            pixels = -1 if hard else row[3] * row[4] * side**2
+            boxes.append(annotation(image, row[0], row[1:], side) | {"id": len(boxes) + 1, "area": pixels})
         for row in crowds:
-            boxes.append(annotation(image, row[0], row[1:]) | {"id": len(boxes) + 1, "area": 1, "iscrowd": 1})
-        guesses += [annotation(image, c, box) | {"score": score} for _, c, score, box in zip(*found, strict=True)]
+            boxes.append(annotation(image, row[0], row[1:], side) | {"id": len(boxes) + 1, "area": 1, "iscrowd": 1})
+        guesses += [annotation(image, c, box, side) | {"score": score} for _, c, score, box in zip(*found, strict=True)]
     categories = [{"id": class_id} for class_id in range(len(NAMES))]
     truth.dataset = {"images": [{"id": i} for i in range(len(images))], "annotations": boxes, "categories": categories}
     truth.createIndex()
     judge = COCOeval(truth, truth.loadRes(guesses), "bbox")
     judge.evaluate()
     judge.accumulate()
-    return judge.eval["precision"][..., 0, -1]
+    return judge.eval["precision"][..., area, -1]
 
 
 def score_of(images, rule="coco"):
@@ -71,6 +72,20 @@ def test_equal_to_pycocotools(seed):
     assert score.map50 == pytest.approx(expected[0][expected[0] >= 0].mean(), abs=1e-9)
     assert score.map50_95 == pytest.approx(expected[expected >= 0].mean(), abs=1e-9)
     assert [row.ap50_95 for row in score.classes] == pytest.approx([*expected.mean((0, 1))[:2], None, 0])
+
+
+@pytest.mark.parametrize(("seed", "side"), [(0, 110), (1, 110), (2, 320), (3, 320)])
+def test_the_scores_by_size_equal_pycocotools(seed, side):
+    rng, tally = np.random.default_rng(seed), DetectorTally(NAMES)
+    images = [random_image(rng) for _ in range(30)]
+    for image in images:
+        tally.add(*image, size=(side, side))
+    sizes = tally.score().sizes
+    assert list(sizes) == ["small", "medium", "large"] and sum(row.boxes > 10 for row in sizes.values()) == 2
+    for area, row in enumerate(sizes.values(), 1):
+        expected = coco_precisions(images, side, area)
+        means = [part[part >= 0].mean() if (part >= 0).any() else None for part in (expected[0], expected)]
+        assert [row.map50, row.map50_95] == pytest.approx(means, abs=1e-9)
 
 
 def test_a_worked_example():

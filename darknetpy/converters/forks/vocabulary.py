@@ -129,6 +129,7 @@ PROCESSING = {
     "thresh": "takes the score threshold on its command line; give this value with -thresh",
     "agnostic_nms": "applies NMS only within each class, so one object may get boxes of several classes",
     **dict.fromkeys(("letter_box", "letter_box_style", "pad_to"), "resizes images in its own way"),
+    **dict.fromkeys(("overview", "overview_from"), "runs the net at one size only, so it may miss large objects"),
     "nms": "applies NMS at an IoU of 0.45",
     "antialias": "does not smooth large images as training did; shrink them to about the input's size first",
     "pixel_range": "reads 8 bits; first scale deeper images so that this range becomes 0 to 255",

@@ -1,5 +1,6 @@
 """Build an ONNX graph by writing expressions on symbolic values."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -24,6 +25,7 @@ class Builder:
         self.model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
         self.scope = ""  # prefixes each new name, so that a viewer shows the cfg's layers
         self._numbers = count()
+        self._constants: dict[object, str] = {}
 
     def input(self, name: str, shape: Sequence[int]) -> "Value":
         self.model.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [BATCH, *shape]))
@@ -34,9 +36,12 @@ class Builder:
         self.model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [BATCH, *shape]))
 
     def constant(self, values: ArrayLike, dtype: type = np.float32) -> "Value":
-        name = self._name("constant")
-        self.model.graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
-        return Value(self, name)
+        """Equal arrays are stored once, since an overview uses all the weights again."""
+        array: Any = np.asarray(values, dtype, order="C")
+        if (key := (dtype, array.shape, hashlib.sha256(array).digest())) not in self._constants:
+            self._constants[key] = self._name("constant")
+            self.model.graph.initializer.append(numpy_helper.from_array(array, self._constants[key]))
+        return Value(self, self._constants[key])
 
     def node(self, kind: str, *inputs: "Operand | None", **attributes: Any) -> "Value":
         """Add a node. Numbers and arrays become float constants, and None omits an optional input."""

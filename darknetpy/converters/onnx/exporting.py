@@ -3,19 +3,24 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from darknetpy.converters.onnx.builder import OPSET, Builder, Value, concatenate
-from darknetpy.converters.onnx.heads import DECODERS
+import numpy as np
+
+from darknetpy.converters.onnx.builder import OPSET, Builder, Value
+from darknetpy.converters.onnx.heads import DECODERS, Decoded
 from darknetpy.converters.onnx.metadata import describe
 from darknetpy.converters.onnx.rules import RULES, Call, refusal_reason
 from darknetpy.converters.onnx.verify import verify_file
 from darknetpy.converters.report import Report
+from darknetpy.data.transforms.resize import CANVAS
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.run_files import MAX_ONNX_MB, ONNX_FILE
-from darknetpy.graph.graph import Tensor
+from darknetpy.graph.graph import Graph, Tensor
 from darknetpy.graph.ops import BinaryConvolution
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
+from darknetpy.network.overview import OVERVIEW_SCOPE, Overview, overview_of
+from darknetpy.network.tracing import Trace
 
 
 def export(net: Network, folder: Path) -> Report:
@@ -61,11 +66,15 @@ def _refusal(model: Model, layer: int, reason: str) -> DarknetError:
 def _write(net: Network, path: Path) -> str:
     """Write the file, and return a description of its input and outputs."""
     model, builder = net.model, Builder()
-    values = _add_layers(net, builder)
+    x = builder.input("input", model.input_shape)
     if model.is_detector:
-        _add_decoding(model, builder, values)
+        found = _add_detector(net, model.single, x)
+        if overview := overview_of(model, *model.input_shape[1:]):
+            found = _with_overview(net, overview, x, found)
+        builder.output("boxes", found.boxes, (found.predictions, 4))
+        builder.output("scores", found.scores, (found.predictions, model.classes))
     else:
-        y, shape = values[model.single.outputs[-1]], model.shapes[-1]
+        y, shape = _add_layers(net, model.graph, x)[model.single.outputs[-1]], model.shapes[-1]
         builder.output("output", *((y.reshape(shape.size), [shape.size]) if model.has_flat_output else (y, shape)))
     result = builder.model
     result.producer_name, result.producer_version = "darknetpy", version("darknetpy")
@@ -80,25 +89,31 @@ def _write(net: Network, path: Path) -> str:
     return f"takes {first} and gives {' and '.join(outputs)}"
 
 
-def _add_layers(net: Network, builder: Builder) -> dict[Tensor, Value]:
-    model, graph = net.model, net.model.graph
-    values = {graph.input: builder.input("input", model.input_shape)}
+def _add_layers(net: Network, graph: Graph, x: Value, prefix: str = "") -> dict[Tensor, Value]:
+    values = {graph.input: x}
     for node in graph.nodes:
-        builder.scope = f"{node.layer}_{model.layers[node.layer].kind}"
-        inputs, shapes = [values[x] for x in node.inputs], [x.shape for x in node.inputs]
+        x.builder.scope = f"{prefix}{node.layer}_{net.model.layers[node.layer].kind}"
+        inputs, shapes = [values[each] for each in node.inputs], [each.shape for each in node.inputs]
         call = Call(inputs, [net.store.read(param) for param in node.params], shapes, node.output.shape)
         values[node.output] = RULES[type(node.op)](node.op, call)
     return values
 
 
-def _add_decoding(model: Model, builder: Builder, values: dict[Tensor, Value]) -> None:
-    boxes, scores, predictions = [], [], 0
-    for index, head in model.detector_heads.items():
-        builder.scope, y = f"{index}_{head.kind}", model.single.outputs[index]
-        decoded = DECODERS[type(head)](head, values[y], y.shape, model.input_shape[1:])
-        boxes.append(decoded.boxes)
-        scores.append(decoded.scores.pad((0, 0, 0), (0, 0, model.classes - head.classes)))
-        predictions += decoded.predictions
-    builder.scope = "outputs"
-    builder.output("boxes", concatenate(boxes, axis=1), (predictions, 4))
-    builder.output("scores", concatenate(scores, axis=1), (predictions, model.classes))
+def _add_detector(net: Network, trace: Trace, x: Value, prefix: str = "") -> Decoded:
+    values, parts = _add_layers(net, trace.graph, x, prefix), []
+    for index, head in net.model.detector_heads.items():
+        x.builder.scope, y = f"{prefix}{index}_{head.kind}", trace.outputs[index]
+        decoded = DECODERS[type(head)](head, values[y], y.shape, trace.graph.input.shape[1:])
+        parts.append(decoded._replace(scores=decoded.scores.pad((0, 0, 0), (0, 0, net.model.classes - head.classes))))
+    x.builder.scope = f"{prefix}outputs"
+    return Decoded.joined(parts)
+
+
+def _with_overview(net: Network, overview: Overview, x: Value, whole: Decoded) -> Decoded:
+    x.builder.scope, block = f"{OVERVIEW_SCOPE}input", (overview.factor,) * 2
+    small = x.op("AveragePool", kernel_shape=block, strides=block)
+    margins = x.integers(*(0,) * 6, *np.subtract(overview.size, overview.inner))
+    found = _add_detector(net, net.model.trace(1, *overview.size), small.op("Pad", margins, CANVAS), OVERVIEW_SCOPE)
+    boxes = found.boxes * overview.scale[None, None]
+    counts = (boxes.slice(2, 2, 4) - overview.min_sides[None, None]).op("ReduceMax", axes=[2], keepdims=1).above(0)
+    return Decoded.joined([whole, Decoded(boxes, found.scores * counts, found.predictions)])

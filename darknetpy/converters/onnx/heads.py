@@ -1,6 +1,6 @@
 """Decode a detector head's output to boxes and scores in ONNX. Predictions are ordered by row, column and anchor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,11 @@ class Decoded(NamedTuple):
     boxes: Value  # (batch, predictions, 4): centre x, centre y, width and height, as fractions of the input
     scores: Value  # (batch, predictions, classes)
     predictions: int
+
+    @classmethod
+    def joined(cls, parts: Sequence["Decoded"]) -> "Decoded":
+        boxes, scores, predictions = zip(*parts, strict=True)
+        return cls(concatenate(boxes, axis=1), concatenate(scores, axis=1), sum(predictions))
 
 
 def _cells(rows: int, columns: int, anchors: int) -> np.ndarray:

@@ -43,6 +43,8 @@ def describe(net: Network) -> dict[str, str]:
         metadata |= {"score_threshold": model.options.thresh, "nms_threshold": model.options.nms}
         if model.options.agnostic_nms:
             metadata["agnostic_nms_threshold"] = model.options.agnostic_nms
+        if model.options.overview:
+            metadata |= {"overview": model.options.overview, "overview_from": model.options.overview_from}
         metadata["nms"] = "iou_per_class" if last.distance_power is None else "diou_per_class"
         if last.distance_power is not None:
             metadata["nms_distance_power"] = last.distance_power

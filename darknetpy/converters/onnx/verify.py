@@ -14,6 +14,7 @@ from darknetpy.layers.heads.base import DetectorHead, Size
 from darknetpy.layers.heads.hierarchy import path_probabilities
 from darknetpy.layers.heads.region import CLASSES, OBJECTNESS, Region
 from darknetpy.network.network import Network
+from darknetpy.network.overview import overview_of
 
 with needing("onnx", "exporting to ONNX"):
     import onnxruntime
@@ -45,10 +46,23 @@ def own_outputs(net: Network, x: np.ndarray) -> list[np.ndarray]:
     model = net.model
     if not model.is_detector:
         return [net.forward(x)]
+    boxes, scores = _one_view(net, x)
+    if overview := overview_of(model, *x.shape[2:]):
+        more_boxes, more_scores = _one_view(net, overview.of(x))
+        more_boxes *= overview.scale
+        return [
+            np.hstack([boxes, more_boxes]),
+            np.hstack([scores, more_scores * overview.counts(more_boxes)[..., None]]),
+        ]
+    return [boxes, scores]
+
+
+def _one_view(net: Network, x: np.ndarray) -> list[np.ndarray]:
+    model = net.model
     outputs = dict(zip(model.heads, net.run_heads(x), strict=True))
     boxes, scores = [], []
     for index, head in model.detector_heads.items():
-        images = [_all_predictions(head, y[None], model.input_shape[1:]) for y in outputs[index]]
+        images = [_all_predictions(head, y[None], (x.shape[2], x.shape[3])) for y in outputs[index]]
         boxes.append(np.stack([image[0] for image in images]))
         scores.append(np.pad([image[1] for image in images], ((0, 0), (0, 0), (0, model.classes - head.classes))))
     return [np.concatenate(boxes, axis=1), np.concatenate(scores, axis=1)]

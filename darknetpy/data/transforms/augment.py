@@ -5,6 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
@@ -103,6 +104,9 @@ class Augmenter:
         pixels = self.images[sample].pixels
         image = pixels.shape[1], pixels.shape[0]
         placement = crops.place(rng, image, box, part.region)
+        if self.settings.overview and (factor := int(min(image[0] / placement.width, image[1] / placement.height))) > 1:
+            image = max(image[0] // factor, 1), max(image[1] // factor, 1)
+            pixels = _averaged(pixels, image)  # The overview averages pixels, where a warp alone would skip some.
         warp(pixels, part.canvas, placement.affine(image), part.region, [CANVAS], self._colour(rng))
         return visible_boxes(placement, sample.boxes, part.region, _size(part.canvas))
 
@@ -144,6 +148,11 @@ def _blur_around(out: np.ndarray, scratch: np.ndarray, size: int, sharp: list[Re
     blur(scratch, out, size)
     for left, top, right, bottom in sharp:
         out[:, top:bottom, left:right] = scratch[:, top:bottom, left:right]
+
+
+def _averaged(pixels: np.ndarray, size: Size) -> np.ndarray:
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return np.atleast_3d(np.asarray(picture.resize(size, Image.Resampling.BOX)))
 
 
 def _size(image: np.ndarray) -> Size:

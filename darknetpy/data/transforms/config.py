@@ -22,6 +22,7 @@ class AugmentationConfig:
     letter_box: bool = False
     whole_image: bool = False  # pjreddie's jitter for [region] and [yolo]: place the uncropped image on a grey canvas
     train_crop: int = 0
+    overview: int = 0
     max_boxes: int | None = None
 
     # Classifiers. Crops are in pixels at the cfg's input size; None is the input's longer side.

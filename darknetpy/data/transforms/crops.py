@@ -16,6 +16,8 @@ from darknetpy.data.transforms.warp import Region
 OBJECT_SHARE = 0.75  # of the crops; the rest lie anywhere, so that backgrounds are learned too
 CLASS_POWER = 0.3  # A class is drawn in proportion to this power of its count of boxes, which favours rare classes.
 MIN_VISIBLE = 0.25  # of a box's area; a smaller part of an object is not labelled
+OVERVIEW_SHARE = 0.05
+OVERVIEW_POWERS = (0.5, 1)
 OVERHANG = 0.05  # how far a crop may reach past the image's edge, as a share of the crop
 
 
@@ -39,7 +41,10 @@ class CropSampler:
         return sample, sample.boxes[index, 1:]
 
     def place(self, rng: Random, image: Size, box: np.ndarray | None, region: Region) -> Placement:
-        """Scale the image about as inference will, and move it so that `region` shows the box."""
+        """Scale the image about as inference will, and move it so that `region` shows the box.
+
+        With an overview, a box that does not fit is shown at the overview's scale, and so are a few other crops.
+        """
         settings = self._settings
         scales = [input_side / side for input_side, side in zip(self._input_size, image, strict=True)]
         zoom = settings.resize ** rng.uniform(-1, 1) if settings.resize else 1
@@ -50,6 +55,12 @@ class CropSampler:
         )
         mirrored = settings.flip and rng.random() < 0.5
         x, y, w, h = (0.5, 0.5, 1, 1) if box is None else box.tolist()
+        if settings.overview > 1:
+            excess = max(w * width / (region.right - region.left), h * height / (region.bottom - region.top))
+            if (box is not None and excess > 1) or rng.random() < OVERVIEW_SHARE:
+                shrink = settings.overview ** rng.uniform(*OVERVIEW_POWERS)
+                shrink = shrink if box is None else max(shrink, excess)
+                width, height = width / shrink, height / shrink
         left = _offset(rng, width, region.right - region.left, 1 - x if mirrored else x, w)
         top = _offset(rng, height, region.bottom - region.top, y, h)
         return Placement(region.left + left, region.top + top, width, height, mirrored)

@@ -1,6 +1,6 @@
 """Base classes for heads. A head is a layer with a loss, and a detector's head also decodes its output into boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -31,6 +31,10 @@ class Candidates(NamedTuple):
     class_id: np.ndarray
     score: np.ndarray
     box: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Iterable["Candidates"]) -> "Candidates":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, which: np.ndarray | slice) -> "Candidates":
         return Candidates(*(field[which] for field in self))

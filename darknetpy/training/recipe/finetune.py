@@ -47,9 +47,10 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backb
 
 def slow_for_known_classes(editor: CfgEditor, names: Names, weights: Path | None) -> None:
     """A net has little to learn about the classes that it knows, and much to forget."""
-    if weights and (file := weights.with_name(NAMES_FILE)).is_file() and (muon := editor.model.options.muon):
+    if weights and (file := weights.with_name(NAMES_FILE)).is_file():
         new_share = ids_by_name(names, read_names(file)).count(None) / len(names)
-        editor.set_recipe({"muon": f"{muon * max(new_share, MIN_RATE_SHARE):.3g}"})
+        rate = editor.model.options.learning_rate * max(new_share, MIN_RATE_SHARE)
+        editor.set_recipe({"learning_rate": f"{rate:.3g}"})
 
 
 def _detector_keys(

@@ -140,7 +140,8 @@ def _adapt(editor: CfgEditor, request: TrainRequest, dataset: Dataset, start: St
     has_backbone = options.pretrained != NONE or "pretrained" in editor.pinned_net  # `--weights none` pins it
     if recipe == "finetune" or (recipe == "fast" and has_backbone):
         apply_fine_tuning(editor, dataset, machine.ranks, has_backbone)
-        slow_for_known_classes(editor, dataset.names, start.file)
+        if not has_backbone:
+            slow_for_known_classes(editor, dataset.names, start.file)
     elif recipe == "fast":
         apply_fast_recipe(editor, dataset, machine, request.minutes)
     if recipe != "cfg" or not editor.get("flip"):

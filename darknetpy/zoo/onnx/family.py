@@ -74,7 +74,7 @@ def net_keys(source: Source, levels: Sequence[Level], operators: set[str]) -> di
     if source.is_ours:
         keys = _exported_keys(source)
     elif is_yolox(source, levels):
-        keys = {"letter_box": 1, "letter_box_style": "corner", "input_scale": 255, "agnostic_nms": 0.45}
+        keys = {"letter_box": 1, "letter_box_style": "corner", "agnostic_nms": 0.45}
     elif levels:
         is_end_to_end = "TopK" in operators and "NonMaxSuppression" not in operators
         keys = {"letter_box": 1, "letter_box_style": "centre", "pad_to": "stride", "agnostic_nms": 1}
@@ -98,7 +98,7 @@ def head_keys(source: Source, level: Level) -> dict[str, object]:
 def _exported_keys(source: Source) -> dict[str, object]:
     words = {"letterbox_style": "letter_box_style"}
     numbers = {"score_threshold": "thresh", "nms_threshold": "nms", "agnostic_nms_threshold": "agnostic_nms"}
-    numbers |= {"pad_to": "pad_to", "pixel_range": "pixel_range"}
+    numbers |= {key: key for key in ("pad_to", "pixel_range", "overview", "overview_from")}
     flags = {"antialias_min_side": "antialias", "alpha_backgrounds": "blend_alpha"}
     keys: dict[str, object] = {key: 1 for name, key in flags.items() if stated(source, name)}
     for name, key in (words | numbers).items():

@@ -11,6 +11,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.extras import needing
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.signatures import START_BYTES
+from darknetpy.network.overview import OVERVIEW_SCOPE
 
 with needing("onnx", "reading an ONNX model"):
     import onnx
@@ -43,9 +44,11 @@ class Source:
             raise DarknetError(f"opset {self.opset} is too old; {EXPORT_AGAIN} with opset {MIN_OPSET} or later", path)
         if len(graph.node) > MAX_NODES:
             raise DarknetError(f"the graph has {len(graph.node):,} nodes, and the limit is {MAX_NODES:,}", path)
-        self.nodes: list[Node] = list(graph.node)
         self.metadata = {each.key: each.value for each in self.model.metadata_props}
         self.is_ours = "metadata_version" in self.metadata
+        if self.is_ours:
+            self._drop_overview()
+        self.nodes: list[Node] = list(graph.node)
         self.licence = licence  # if the file is from the catalog
         tensors = [*graph.initializer, *(key.t for node in self.nodes for key in node.attribute if key.HasField("t"))]
         self.has_external_data = any(map(external_data_helper.uses_external_data, tensors))
@@ -75,6 +78,18 @@ class Source:
             return dict(zip(wanted, session.run(wanted, {self.input.name: x}), strict=True))
         except Exception as error:  # ONNX Runtime's errors share no other base class.
             raise DarknetError(f"ONNX Runtime cannot run this model: {str(error)[:300]}", self.path) from None
+
+    def _drop_overview(self) -> None:
+        """It repeats the net, and the keys in the metadata bring it back. Its last nodes append it to the outputs."""
+        nodes = self.model.graph.node
+        dropped = [number for number, node in enumerate(nodes) if node.name.startswith(OVERVIEW_SCOPE)]
+        first_inputs = {
+            name: next(iter(nodes[number].input), "") for number in dropped for name in nodes[number].output
+        }
+        for number in reversed(dropped):
+            del nodes[number]
+        for node in nodes:
+            node.input[:] = [first_inputs.get(name, name) for name in node.input]
 
     def _load(self, tensor: TensorProto) -> None:
         if external_data_helper.uses_external_data(tensor):

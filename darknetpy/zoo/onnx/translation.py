@@ -43,7 +43,7 @@ class Translation:
         outline: Outline,
         constants: Mapping[str, np.ndarray],
         shape: tuple[int, ...],
-        is_bgr: bool,
+        is_yolox: bool,
         orders: Mapping[str, np.ndarray],
     ) -> None:
         self.parts, self._orders, self.wanted_orders = Parts(shape[0]), orders, dict[str, np.ndarray]()
@@ -52,7 +52,7 @@ class Translation:
             Part("empty", None, Shape(shape[1], *(side + 2 * self.input_padding for side in shape[2:])))
         )
         known: dict[str, Any] = {**constants, "": None}
-        known[first] = replace(image, ids=image.ids[::-1]) if is_bgr else image
+        known[first] = replace(image, ids=image.ids[::-1], factor=255) if is_yolox else image
         try:
             for node in body:
                 self._name = node.output[0]
@@ -96,6 +96,7 @@ class Translation:
 
     def convolution(self, keys: Keys, x: Values, weights: np.ndarray, biases: np.ndarray | None = None) -> Values:
         groups, (filters, _, *size) = keys.get("group", 1), weights.shape
+        weights, x = weights * x.factor, replace(x, factor=1)
         if groups == 1:
             source, order = self.parts.in_any_order(x)
             weights = weights[:, order]
@@ -254,10 +255,11 @@ class Translation:
         return self.add(Part("upsample", source, shape, {"stride": stride})) if stride > 1 else x
 
     def concatenation(self, keys: Keys, *inputs: Values) -> Values:
-        plain = [each if each.factor == 1 else self.add(self.parts.part_of(each), each) for each in inputs]
+        factor = inputs[0].factor if len({each.factor for each in inputs}) == 1 else 1
+        plain = [each if each.factor == factor else self.add(self.parts.part_of(each), each) for each in inputs]
         if keys["axis"] == 1 and any(each.is_maps for each in plain):
             plain = list(map(self.parts.as_maps, plain))
-        return concatenated(plain, keys["axis"])
+        return replace(concatenated(plain, keys["axis"]), factor=factor)
 
     def softmax(self, keys: Keys, x: Values) -> Values:
         source = self.parts.flattened(x)

@@ -37,11 +37,17 @@ def test_a_run_starts_with_the_boxes_and_the_classes_of_the_same_name(tmp_path, 
     net = last_net(run.path)
     net.load_weights(run.path / "best.weights")
     assert net.names == ("red", "green", "blue") and "states this licence" in caplog.text
-    assert net.model.options.muon == 0.333  # One of its three classes is new.
     theirs = darknetpy.load(path)
     for ours, other in zip(net.model.heads, theirs.model.heads, strict=True):
         for found, expected in zip(net.model.params[ours - 1], theirs.model.params[other - 1], strict=True):
             close(net.store.read(found)[[0, 2]], theirs.store.read(expected)[[3, 0]], 1e-3)
+
+
+@pytest.mark.parametrize(("names", "rate"), [(NAMES, 0.0001), ("['a', 'b', 'c', 'd']", 0.0003)])
+def test_the_rate_follows_the_share_of_new_classes(tmp_path, names, rate):
+    path, data = graphs.anchor_free(tmp_path / "a.onnx", classes=4, names=names), tmp_path / "data"
+    run = darknetpy.train(path, write_squares(data, classifier=False), out=tmp_path / "run", max_batches=1)
+    assert last_net(run.path).model.options.learning_rate == rate
 
 
 @pytest.mark.parametrize("make", [lambda path: graphs.anchor_free(path, areas=4), graphs.anchored])

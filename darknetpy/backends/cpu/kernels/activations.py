@@ -11,6 +11,8 @@ AFTER_LOGISTIC, AFTER_TANH = -1, -2  # for `gradient` only: x is the activation'
 _ROUNDER = 1.5 * 2**23
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444e-4  # the high part's products with small integers are exact
+# The Chebyshev interpolant of 2**f from -0.5 to 0.5, with a relative error of 1e-7.
+_P0, _P1, _P2, _P3, _P4, _P5 = 1.00000008, 0.693147188, 0.240221075, 0.0555035711, 0.00967603192, 0.00133908634
 
 
 class ScaleBiasActivation(NamedTuple):
@@ -40,6 +42,17 @@ def logistic(x: Vec) -> Vec:
 
 
 @inline
+def swish(x: Vec) -> Vec:
+    """It follows every layer of a modern net, so it has a shorter exponential, with fewer dependent steps."""
+    t = minimum(126.0, maximum(-126.0, x * -_LOG2_E))
+    rounded = t + _ROUNDER
+    f = t - (rounded - _ROUNDER)
+    square = f * f
+    series = (_P0 + _P1 * f) + square * ((_P2 + _P3 * f) + square * (_P4 + _P5 * f))
+    return x / (series * power_of_two(rounded) + 1.0)
+
+
+@inline
 def activate(activation: int, slope: float, x: Vec) -> Vec:
     if activation == LEAKY_RELU:
         return maximum(x, x * slope)
@@ -48,14 +61,15 @@ def activate(activation: int, slope: float, x: Vec) -> Vec:
     if activation >= HARD_SIGMOID:
         gate = minimum(6.0, maximum(0.0, x + 3.0)) * (1 / 6)
         return x * gate if activation == HARD_SWISH else gate
+    if activation == SWISH:
+        return swish(x)
     e = exp(x + x if activation == TANH else x)
     if activation == MISH:  # tanh(log(1 + e)) = n / (n + 2)
         n = e * (e + 2.0)
         return x * (n / (n + 2.0))
     if activation == TANH:
         return (e - 1.0) / (e + 1.0)
-    s = e / (e + 1.0)
-    return x * s if activation == SWISH else s
+    return e / (e + 1.0)
 
 
 @inline

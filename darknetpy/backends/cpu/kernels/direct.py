@@ -10,6 +10,7 @@ from typing import NamedTuple
 from darknetpy.backends.cpu.kernels import gemm, pairs
 from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights, matmul, scaled_matmul
 from darknetpy.backends.cpu.kernels.normalization import moments_of, store_moments
+from darknetpy.backends.cpu.kernels.pairs import Rows
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, copy_rows, is_large, pixel
 from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, ceil_div, inline, kernel
@@ -85,13 +86,13 @@ def _packed_pixels(strips: Strips, rows: int) -> int:
 
 
 @inline
-def _pair_channels(packed: Floats, scales: Floats, strips: Strips, rows: int, taps: int) -> None:
+def _pair_channels(packed: Floats, source: Rows, scales: Floats, strips: Strips, rows: int, taps: int) -> None:
     """Pair each pixel's channels. Pixels share one scale, unless each is the whole window of one output."""
     pixels = _packed_pixels(strips, rows)
-    pairs.measure_rows(scales, packed, strips.pitch, pixels, strips.group_step)
+    pairs.measure_rows(scales, source[0], source[1], pixels, strips.group_step)
     if pixels != rows * strips.w or taps > 1:
         pairs.share_longest(scales, pixels, taps)
-    pairs.pair_rows((packed, strips.pitch), (scales, 1), (packed, strips.pitch), scales, pixels, strips.group_step)
+    pairs.pair_rows((packed, strips.pitch), (scales, 1), source, scales, pixels, strips.group_step)
 
 
 @inline
@@ -147,13 +148,20 @@ def convolve(
     if grid.block_major:
         step = gemm.prefetch_step(ukernel, count, weights.width)
     a, scales = scratch, _after_strip(scratch, strips)
+    # Such a strip is one run of x's pixels, which can be paired without a copy.
+    is_flat = (
+        weights.taps == strips.stride == strips.w == x.w == 1 and strips.h == x.h and strips.top == strips.left == 0
+    )
     unpooled = scales + (ceil_div(_packed_pixels(strips, rows), LANES) * LANES if ukernel.paired else 0)
     for panel in range(first_panel, min(first_panel + grid.panels_per_block, weights.groups * weights.panels)):
         group, start = panel // weights.panels, panel % weights.panels * weights.width
         if panel == first_panel or start == 0:
-            a = _pack_strip(scratch, x, strips, image, first_row, rows, group)
+            source = pixel(x, image, first_row, 0) + group * strips.group_step, x.pitch
+            if not (ukernel.paired and is_flat):
+                a = _pack_strip(scratch, x, strips, image, first_row, rows, group)
+                source = a, strips.pitch
             if ukernel.paired:
-                _pair_channels(a, scales, strips, rows, weights.taps)
+                _pair_channels(a, source, scales, strips, rows, weights.taps)
         channel = group * weights.filters + start
         columns = min(weights.width, weights.filters - start, y.channels - channel)
         out = y.data + first * y.pitch + channel

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.activations import LEAKY_RELU, ScaleBiasActivation, activate
+from darknetpy.backends.cpu.kernels.activations import LEAKY_RELU, SWISH, ScaleBiasActivation, activate, swish
 from darknetpy.backends.cpu.kernels.normalization import Sums
 from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.jit.kernel import Floats, Ints, inline
 from darknetpy.jit.pointers import call_at, floats_at, not_null
-from darknetpy.jit.simd import load_first, store_first
+from darknetpy.jit.simd import load, load_first, store, store_first
 from darknetpy.jit.target import LANES
 
 
@@ -96,6 +96,13 @@ def needs_epilogue_pass(epilogue: Epilogue) -> bool:
 
 
 @inline
+def _swish_row(y: Floats, residual: Floats, has_residual: bool, columns: int) -> None:
+    for j in range(0, columns, LANES):
+        value = swish(load(y + j))
+        store(y + j, value + load(residual + j) if has_residual else value)
+
+
+@inline
 def apply_epilogue(
     epilogue: Epilogue, y: Floats, pitch: int, first: int, count: int, channel: int, columns: int
 ) -> None:
@@ -107,6 +114,10 @@ def apply_epilogue(
     start = epilogue.residual + first * epilogue.residual_pitch + channel
     if is_dense and (epilogue.residual_pitch == columns or not not_null(epilogue.residual)):
         count, columns = 1, count * columns  # one long row fills the vectors, however few the channels
+    if activation == SWISH and columns % LANES == 0:  # The commonest case gets a loop without masks.
+        for p in range(count):
+            _swish_row(y + p * pitch, start + p * epilogue.residual_pitch, not_null(epilogue.residual), columns)
+        return
     for p in range(count):
         residual = start + p * epilogue.residual_pitch
         for j in range(0, columns, LANES):
