@@ -15,6 +15,7 @@ RECIPES = ("cfg", "fast", "finetune")
 LETTER_BOX_STYLES = ("darknet", "centre", "corner")
 BACKBONES = ("none", "resnet18")
 MAX_SIDE = 1 << 14
+MAX_OVERVIEW = 64
 MAX_BATCH = 1 << 20
 MAX_TIME_STEPS = 1 << 12
 DEFAULT_THRESH, DEFAULT_NMS = 0.25, 0.45
@@ -80,7 +81,10 @@ class NetOptions(Options):
         0.0, "Give a box one class, and apply NMS across classes above this IoU; our own key", minimum=0, maximum=1
     )
     overview: int = option(
-        0, "A detector also runs on the input shrunk by this factor; 0 is off; our own key", minimum=0, maximum=64
+        0,
+        "A detector also runs on the input shrunk by this factor; 0 is off; our own key",
+        minimum=0,
+        maximum=MAX_OVERVIEW,
     )
     overview_from: int = option(
         0, "The `overview` gives only boxes of more input pixels across; our own key", minimum=0

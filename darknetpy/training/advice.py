@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
 
+from darknetpy.data.datasets.class_names import ids_by_name
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.diagnostics import quote
 from darknetpy.formats.run_record import RunRecord
@@ -13,6 +14,7 @@ from darknetpy.network.model import Model
 from darknetpy.system import command_line
 from darknetpy.training.recipe.box_stats import seen_boxes, spread
 from darknetpy.training.recipe.data_warnings import class_counts
+from darknetpy.zoo.catalog import COCO_NAMES
 
 GOOD_MAP, GOOD_TOP1 = 0.75, 0.9
 FEW_IMAGES = 5000  # for training from random weights
@@ -25,6 +27,7 @@ SMALL_SHARE = 1 / 3
 MIN_GROWTH, MAX_GROWTH = 1.25, 2.0  # of the input's sides
 FEW_EXAMPLES = 50
 NOTABLE_LAG = 0.1  # of a rare class's score behind the other classes
+COCO_DETECTOR, EVERYDAY_SHARE = "yolox_tiny", 0.5
 CLASSES_SHOWN = 5
 
 
@@ -41,30 +44,40 @@ class FinishedRun:
     def good_score(self) -> float:
         return GOOD_MAP if self.model.is_detector else GOOD_TOP1
 
-    def train_command(self, *options: str, further: bool = True, longer: int = 1) -> str:
-        """Return a command that trains this run further, or else the default model, for `longer` times as long."""
+    def train_command(self, *options: str, further: bool = True, longer: int = 1, model: str = "") -> str:
+        """Return a command that trains this run further, or else `model` or the default, for `longer` times as long."""
         minutes, steps = self.record.minutes, self.record.update
         limit = ["--minutes", f"{longer * minutes:g}"] if minutes else []
         if further and not minutes:
             limit = ["--max-batches", str(longer * steps)]
-        run = [self.path] if further else []
+        run: list[str | Path] = [self.path] if further else [model] if model else []
         return _command("train", *run, Path(self.record.data), *limit, *options)
 
 
 def advice(run: FinishedRun) -> list[str]:
     """Return paragraphs that each end with a command. The last is the command that tries the model."""
     is_poor = run.record.best_scores[0] < run.good_score
-    causes = (_random_start, _unfinished, _small_objects, _rare_classes) if is_poor else ()
+    causes = (_unfinished, _everyday_objects, _random_start, _small_objects, _rare_classes) if is_poor else ()
     return [*filter(None, (cause(run) for cause in causes)), _how_to_try(run)]
 
 
 def _random_start(run: FinishedRun) -> str | None:
-    images = len(run.dataset.split("train"))
-    if not run.record.from_random or images >= FEW_IMAGES:
+    if not run.record.from_random or len(run.dataset.split("train")) >= FEW_IMAGES:
         return None
     return (
-        f"This run started from random weights, and {images} images are too few for that. "
-        f"Fine-tune a pretrained model instead:\n  {run.train_command(further=False)}"
+        "This run started from random weights, which take long to train. "
+        f"A pretrained model learns far more in the same time:\n  {run.train_command(further=False)}"
+    )
+
+
+def _everyday_objects(run: FinishedRun) -> str | None:
+    names = run.dataset.names
+    known = len(names) - ids_by_name(names, COCO_NAMES).count(None)
+    if not run.model.is_detector or run.record.parent or known < EVERYDAY_SHARE * len(names):
+        return None
+    return (
+        f"Detectors that were trained on COCO already know {known} of these {len(names)} classes. "
+        f"Fine-tune one of them:\n  {run.train_command(further=False, model=COCO_DETECTOR)}"
     )
 
 

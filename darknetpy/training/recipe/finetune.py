@@ -4,6 +4,7 @@ A step's time grows with its pixels, so a detector sees images no larger than th
 """
 
 from collections.abc import Sequence
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import NAMES_FILE
+from darknetpy.layers.net import MAX_OVERVIEW
 from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
 from darknetpy.training.recipe.editor import CfgEditor
-from darknetpy.training.recipe.fast import Settings
+
+Sizes = dict[str, int]
 
 STRIDE = 32
 MIN_SIDE = 64  # Smaller images are enlarged after all, since too little of them would reach the last stage.
@@ -25,6 +28,7 @@ DETECTOR_SIDES = (224, 640)  # limits of the input's longer side
 MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT = 384, 1.5
 CROP_SIDES = (160, 352)
 CROP_MARGIN = 1.2  # A crop is this much larger than nine in ten boxes.
+MIN_OVERVIEW = 3  # A smaller factor would cost a quarter of the first pass's time.
 CLASSIFIER_SIDES = (128, 192)  # The backbone learned from large images, so a classifier does enlarge thumbnails.
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
@@ -36,8 +40,11 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backb
     sizes = np.array([sample.size or model.input_shape[:0:-1] for sample in samples], float)
     given = model.input_shape[:0:-1] if editor.pinned_net & {"width", "height"} else None
     least = 0 if has_backbone else min(MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT * np.median(sizes.max(axis=1)))
-    net = dict(_detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given))
+    net = _detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given)
     net = net if model.is_fully_convolutional else {}
+    if model.options.overview and "train_crop" in net:
+        crop = model.options.train_crop if "train_crop" in editor.pinned_net else net["train_crop"]
+        net |= _overview_keys(max(net["width"], net["height"]), crop)
     if ranks > 1:
         net |= {"batch": model.options.mini_batch * ranks, "subdivisions": ranks}
     epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
@@ -53,9 +60,7 @@ def slow_for_known_classes(editor: CfgEditor, names: Names, weights: Path | None
         editor.set_recipe({"learning_rate": f"{rate:.3g}"})
 
 
-def _detector_keys(
-    samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None, least: float
-) -> Settings:
+def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None, least: float) -> Sizes:
     shapes = sizes / sizes.max(axis=1, keepdims=True)  # each image's sides, as fractions of its longer one
     classes = np.concatenate([sample.boxes[:, 0] for sample in samples])
     boxes = np.concatenate([sample.boxes[:, 3:] * shape for sample, shape in zip(samples, shapes, strict=True)])
@@ -71,7 +76,13 @@ def _detector_keys(
     return {"width": width, "height": height, "train_crop": min(crop, _multiple(longer))}
 
 
-def _classifier_keys(sizes: np.ndarray, given: tuple[int, ...] | None) -> Settings:
+def _overview_keys(side: int, crop: int) -> Sizes:
+    """In the overview, an object that fills the input must fit well into a crop."""
+    factor = min(max(ceil(CROP_MARGIN * side / crop), MIN_OVERVIEW), MAX_OVERVIEW) if 0 < crop < side else 0
+    return {"overview": factor, "overview_from": 2 * crop // 3}
+
+
+def _classifier_keys(sizes: np.ndarray, given: tuple[int, ...] | None) -> Sizes:
     smallest, largest = CLASSIFIER_SIDES
     width, height = given or (max(_at_most(largest, np.median(sizes.min(axis=1))), smallest),) * 2
     return {"width": width, "height": height, "min_crop": max(width, height), "max_crop": max(width, height) * 5 // 4}

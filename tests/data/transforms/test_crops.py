@@ -12,7 +12,7 @@ from darknetpy.data.loader import Loader
 from darknetpy.data.transforms.config import AugmentationConfig
 
 
-def crops_of(folder, classes, count=200, **settings):
+def crops_of(folder, classes, count=200, crop=48, **settings):
     """Each 240x160 image has one red 40x20 object, which the 120x120 input shows at 20x10."""
     rng = np.random.default_rng(0)
     for number, class_id in enumerate(classes):
@@ -23,7 +23,9 @@ def crops_of(folder, classes, count=200, **settings):
         (folder / f"{number}.txt").write_text(f"{class_id} {(left + 20) / 240} {(top + 10) / 160} {1 / 6} {1 / 8}")
     config = AugmentationConfig(train_crop=48, letter_box=True, **settings)
     samples = open_dataset(folder).split("train")
-    with Loader(samples, config, shape=(3, 120, 120), batch=1, classes=2, seed=0, size_at=lambda _: (48, 48)) as loader:
+    with Loader(
+        samples, config, shape=(3, 120, 120), batch=1, classes=2, seed=0, size_at=lambda _: (crop, crop)
+    ) as loader:
         return [(batch.x[0].copy(), batch.targets[0]) for batch in islice(loader, count)]
 
 
@@ -43,6 +45,14 @@ def test_most_crops_show_a_whole_object_at_the_scale_of_inference_and_some_show_
     boxes = [boxes for _, boxes in crops_of(tmp_path, [0] * 8)]
     assert sum(len(own) and np.allclose(own[0, 3:] * 48, (20, 10), atol=0.01) for own in boxes) > 140
     assert sum(not len(own) for own in boxes) > 10
+
+
+def test_with_an_overview_an_object_larger_than_the_crop_is_shown_whole(tmp_path):
+    def whole(**settings):
+        crops = crops_of(tmp_path, [0] * 8, crop=16, **settings)
+        return sum(len(own) and own[0, 3] / own[0, 4] == pytest.approx(2, abs=0.01) for _, own in crops)
+
+    assert whole() < 10 and whole(overview=3) > 140
 
 
 def test_a_rare_class_is_drawn_more_than_its_share_but_less_than_a_common_one(tmp_path):
