@@ -95,7 +95,7 @@ class NetOptions(Options):
     init: str = option("darknet", "Weight initialization; our own key", choices=("darknet", "xavier"))
     pretrained: str = option("none", "The backbone that training starts from; our own key", choices=BACKBONES)
     recipe: str = option(
-        "cfg", "`fast` lets `train` choose the settings, `finetune` only the sizes; our own key", choices=RECIPES
+        "cfg", "`fast` lets `train` choose the settings, `finetune` sizes and rate; our own key", choices=RECIPES
     )
     licence: str = option("", "The licence that the weights' source states; our own key")
 

@@ -32,7 +32,7 @@ MIN_OVERVIEW = 3  # A smaller factor would cost a quarter of the first pass's ti
 CLASSIFIER_SIDES = (128, 192)  # The backbone learned from large images, so a classifier does enlarge thumbnails.
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
-MIN_RATE_SHARE = 0.25
+MIN_RATE_SHARE = 0.25  # of the cfg's learning rate, for a net that knows all the classes
 
 
 def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backbone: bool) -> None:

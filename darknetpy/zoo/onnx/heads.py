@@ -128,13 +128,12 @@ def _anchored(maps: Mapping[str, np.ndarray], tables: _Tables, anchors: int) -> 
     tables = tables._replace(rows=tables.rows + by_anchor)
     for kind, keys, raw, classes, objectness in _readings(output.reshape(-1, entries)):
         for rows in tables.rows if classes.size and tables.has_scores(classes, objectness) else ():
-            boxes = (
-                rows[:, :EDGES] / np.tile(tables.size if np.median(rows[:, :2]) > 2 else (1.0, 1.0), 2)[: rows.shape[1]]
-            )
-            boxes, raw = (each.reshape(len(cells), anchors, -1) for each in (boxes, raw))
-            if boxes.shape == raw.shape and (
-                fit := _fit(boxes, raw, cells, counts, POINTS[keys.get("yolo_point", "center")])
-            ):
+            if rows.shape[1] < EDGES:
+                continue
+            is_in_pixels, point = np.median(rows[:, :2]) > 2, POINTS[keys.get("yolo_point", "center")]
+            boxes = rows[:, :EDGES] / np.tile(tables.size if is_in_pixels else np.ones(2), 2)
+            boxes, raw = (each.reshape(len(cells), anchors, EDGES) for each in (boxes, raw))
+            if fit := _fit(boxes, raw, cells, counts, point):
                 sides, scale, is_squared = fit
                 keys |= {"classes": classes.shape[1]} | ({"scale_x_y": scale} if scale != 1 else {})
                 keys |= {"new_coords": 1} if is_squared else {}
@@ -146,13 +145,18 @@ def _anchored(maps: Mapping[str, np.ndarray], tables: _Tables, anchors: int) -> 
 def _readings(raw: np.ndarray) -> Iterator[tuple[str, dict[str, Any], np.ndarray, np.ndarray, np.ndarray]]:
     """Yield each kind of head with anchors: its keys, and the raw boxes, classes and objectness that it would read."""
     gates, box, classes = sigmoid(raw), raw[:, :EDGES], raw[:, EDGES + 1 :]
-    objectness, powers = gates[:, EDGES, None], np.exp(classes - classes.max(axis=1, keepdims=True))
+    objectness = gates[:, EDGES, None]
     yield "yolo", {}, box, sigmoid(classes), objectness
-    yield "region", {"softmax": 1}, box, powers / powers.sum(axis=1, keepdims=True), objectness
+    yield "region", {"softmax": 1}, box, _softmax(classes), objectness
     yield "region", {}, box, classes, objectness
     for point in POINTS if raw.shape[1] > 2 * EDGES else ():
         certainty = gates[:, 2 * EDGES, None] * (1 - gates[:, DEVIATIONS].mean(axis=1, keepdims=True))
         yield "Gaussian_yolo", {"yolo_point": point}, raw[:, MEANS], gates[:, 2 * EDGES + 1 :], certainty
+
+
+def _softmax(rows: np.ndarray) -> np.ndarray:
+    powers = np.exp(rows - rows.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def _fit(
@@ -182,12 +186,10 @@ def _yolo_v1(name: str, output: np.ndarray, tensors: Sequence[np.ndarray]) -> Le
                 keys |= {"sqrt": sqrt, "softmax": softmax}
                 vector = output.astype(np.float64).reshape(1, -1)
                 if softmax:
-                    powers = np.exp(vector[0, : side**2 * classes].reshape(-1, classes))
-                    vector[0, : powers.size] = (powers / powers.sum(axis=1, keepdims=True)).ravel()
-                found, own = (
-                    YoloV1(**keys).decode(vector, (1, 1), -np.inf),
-                    _Tables([*_tables(tensors, len(boxes))], np.ones(2)),
-                )
+                    logits = vector[0, : side**2 * classes].reshape(-1, classes)
+                    logits[...] = _softmax(logits)
+                found = YoloV1(**keys).decode(vector, (1, 1), -np.inf)
+                own = _Tables([*_tables(tensors, len(boxes))], np.ones(2))
                 if _is_close(boxes, found.box[::classes]) and own.has_scores(found.score.reshape(-1, classes), 1):
                     return Level("detection", [name], keys)
     return None
