@@ -53,11 +53,12 @@ def test_images_that_vanish_cost_no_step_and_the_run_resumes_to_the_same_end(tmp
     data, cfg = shutil.copytree(boxes, tmp_path / "data"), write_cfg(tmp_path)
     unbroken = darknetpy.train(cfg, data, out=tmp_path / "unbroken", epochs=2).path
     after_update(4, lambda trainer: shutil.rmtree(data / lost))
-    with pytest.raises(DarknetError, match=r"(?s)\.png: .*Step [56] is saved.*Put the file back.*then resume"):
+    # The loader may still be reading the fifth step's images.
+    with pytest.raises(DarknetError, match=r"(?s)\.png: .*Step [456] is saved.*Put the file back.*then resume"):
         darknetpy.train(cfg, data, out=run, epochs=2)
     net = last_net(run)
     variances = [param for param in net.model.graph.params() if not param.trainable][1]
-    assert net.seen in (20, 24) and net.store.read(variances).min() > 0
+    assert net.seen in (16, 20, 24) and net.store.read(variances).min() > 0
     shutil.copytree(boxes, data, dirs_exist_ok=True)
     Launcher().resume(run)
     assert (run / "last.weights").read_bytes() == (unbroken / "last.weights").read_bytes()
