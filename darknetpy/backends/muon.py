@@ -2,7 +2,7 @@
 
 A block of filters is a matrix U, with a column for each filter. With m = mu m + g and U = mu m + g, its step is U with
 its singular values moved toward 1. Newton-Schulz iterations do that on the small matrix G = U^T U, and give a matrix Q
-for which the step is U Q. Whole layers, or more iterations, cost more and learned no faster.
+for which the step is U Q. A fourth iteration learned no faster.
 """
 
 from collections.abc import Iterable

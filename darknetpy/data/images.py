@@ -61,14 +61,21 @@ class ImageReader(NamedTuple):
     def converted_image(self, image: Image.Image | np.ndarray) -> Image.Image:
         if isinstance(image, np.ndarray):
             pixels = image if image.dtype == np.uint8 else contrast.to_eight_bits(image, self.pixel_range)
-            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            image = picture_of(pixels)
         if contrast.is_transparent(image) and (self.blend_alpha or contrast.is_blank_without_alpha(image)):
             image = contrast.on_background(image)
         if image.mode != _MODES[self.channels]:
             image = image.convert(_MODES[self.channels])
-        if (factor := self.factor(*image.size)) > 1:
-            image = image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
-        return image
+        return averaged(image, factor) if (factor := self.factor(*image.size)) > 1 else image
+
+
+def picture_of(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def averaged(image: Image.Image, factor: int) -> Image.Image:
+    """Shrink the image by this factor, with a box filter."""
+    return image.resize((max(image.width // factor, 1), max(image.height // factor, 1)), Image.Resampling.BOX)
 
 
 def is_image_name(name: str) -> bool:

@@ -26,7 +26,7 @@ class Overview(NamedTuple):
     min_sides: np.ndarray  # in fractions of the input; a box counts if it is wider or higher than this
 
     def of(self, x: np.ndarray) -> np.ndarray:
-        """Average blocks of pixels. Adding slices is several times faster than NumPy's mean."""
+        """Average blocks of pixels, and pad the result."""
         factor, (height, width) = self.factor, self.inner
         rows = reduce(add, (x[:, :, first : height * factor : factor] for first in range(factor)))
         sums = reduce(add, (rows[..., first : width * factor : factor] for first in range(factor)))

@@ -12,8 +12,8 @@ from darknetpy.graph.graph import Param
 
 class Parameters:
     def __init__(self, params: list[Param], layouts: dict[Param, Layout]) -> None:
-        self.layouts = {param: layouts.get(param, Matrix(1, param.size)) for param in params}
-        sizes = {param: layout.size for param, layout in self.layouts.items()}
+        self._layouts = {param: layouts.get(param, Matrix(1, param.size)) for param in params}
+        sizes = {param: layout.size for param, layout in self._layouts.items()}
         self.spans, self.trainable_groups, size = arrange(sizes, ALIGNMENT)
         self.arenas: dict[Arena, np.ndarray] = defaultdict(lambda: aligned_zeros(size))
         self.version = 0  # counts changes to the values, so that programs know when to prepack again
@@ -22,8 +22,8 @@ class Parameters:
         return self.arenas[arena][self.spans[param]]
 
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
-        return self.layouts[param].unpack(self.packed(param, arena)).reshape(param.shape)
+        return self._layouts[param].unpack(self.packed(param, arena)).reshape(param.shape)
 
     def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None:
         self.version += 1
-        self.layouts[param].pack(np.reshape(array, param.shape), self.packed(param, arena))
+        self._layouts[param].pack(np.reshape(array, param.shape), self.packed(param, arena))

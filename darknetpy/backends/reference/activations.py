@@ -10,6 +10,11 @@ from darknetpy.graph.ops import Activate, Activation, LeakyRelu, PRelu
 Function = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # x -> value and derivative
 
 
+def softmax(x: np.ndarray, axis: int) -> np.ndarray:
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
+
+
 def sigmoid(x: np.ndarray) -> np.ndarray:
     small = np.exp(-np.abs(x))
     return np.where(x >= 0, 1, small) / (1 + small)

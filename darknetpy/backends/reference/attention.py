@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from darknetpy.backends.reference.activations import softmax
 from darknetpy.backends.reference.rules import Call, Result, rule
 from darknetpy.graph.ops import Attention
 
@@ -20,9 +21,7 @@ def attention(op: Attention, call: Call) -> Result:
         return rows.transpose(0, 1, 4, 2, 3).reshape(images, -1, height, width)
 
     q, k, v = map(to_rows, np.split(x, [keys, 2 * keys], axis=1))
-    scores = q @ k.mT * op.key_size**-0.5
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    weights /= weights.sum(axis=-1, keepdims=True)
+    weights = softmax(q @ k.mT * op.key_size**-0.5, axis=-1)
 
     def backward(dy: np.ndarray) -> Sequence[np.ndarray]:
         d_weights = to_rows(dy) @ v.mT

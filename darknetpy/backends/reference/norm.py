@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from darknetpy.backends.reference.activations import softmax
 from darknetpy.backends.reference.arithmetic import normalize_sum
 from darknetpy.backends.reference.rules import Call, Result, rule
 from darknetpy.graph.ops import (
@@ -55,9 +56,7 @@ def scale(op: Scale, call: Call) -> Result:
 
 @rule(AxisSoftmax)
 def axis_softmax(op: AxisSoftmax, call: Call) -> Result:
-    x = call.inputs[0]
-    y = np.exp(x - x.max(op.axis, keepdims=True))
-    y /= y.sum(op.axis, keepdims=True)
+    y = softmax(call.inputs[0], op.axis)
     return y, lambda dy: [y * (dy - (dy * y).sum(op.axis, keepdims=True))]
 
 

@@ -5,10 +5,10 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.data.images import averaged, picture_of, pixels_of
 from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.crops import CropSampler, visible_boxes
 from darknetpy.data.transforms.filters import add_noise, blur
@@ -105,8 +105,8 @@ class Augmenter:
         image = pixels.shape[1], pixels.shape[0]
         placement = crops.place(rng, image, box, part.region)
         if self.settings.overview and (factor := int(min(image[0] / placement.width, image[1] / placement.height))) > 1:
-            image = max(image[0] // factor, 1), max(image[1] // factor, 1)
-            pixels = _averaged(pixels, image)  # The overview averages pixels, where a warp alone would skip some.
+            small = averaged(picture_of(pixels), factor)  # The overview averages, where a warp would skip pixels.
+            pixels, image = pixels_of(small), small.size
         warp(pixels, part.canvas, placement.affine(image), part.region, [CANVAS], self._colour(rng))
         return visible_boxes(placement, sample.boxes, part.region, _size(part.canvas))
 
@@ -148,11 +148,6 @@ def _blur_around(out: np.ndarray, scratch: np.ndarray, size: int, sharp: list[Re
     blur(scratch, out, size)
     for left, top, right, bottom in sharp:
         out[:, top:bottom, left:right] = scratch[:, top:bottom, left:right]
-
-
-def _averaged(pixels: np.ndarray, size: Size) -> np.ndarray:
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(np.asarray(picture.resize(size, Image.Resampling.BOX)))
 
 
 def _size(image: np.ndarray) -> Size:

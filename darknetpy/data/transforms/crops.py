@@ -16,8 +16,8 @@ from darknetpy.data.transforms.warp import Region
 OBJECT_SHARE = 0.75  # of the crops; the rest lie anywhere, so that backgrounds are learned too
 CLASS_POWER = 0.3  # A class is drawn in proportion to this power of its count of boxes, which favours rare classes.
 MIN_VISIBLE = 0.25  # of a box's area; a smaller part of an object is not labelled
-OVERVIEW_SHARE = 0.05
-OVERVIEW_POWERS = (0.5, 1)
+OVERVIEW_SHARE = 0.05  # of the other crops, which are shrunk too
+OVERVIEW_POWERS = (0.5, 1)  # A crop shrinks by the overview's factor to a power in this range.
 OVERHANG = 0.05  # how far a crop may reach past the image's edge, as a share of the crop
 
 

@@ -18,8 +18,8 @@ MAX_INPUT_VALUES = 1 << 27
 MAX_METADATA = 1 << 22  # characters of one value
 
 _SOLVER = {"recipe": "finetune", "batch": 8, "subdivisions": 1, "max_batches": 2500, "precision": "mixed", "adam": 1}
-_SOLVER |= {"B2": 0.99, "eps": 1e-8, "learning_rate": 0.0003, "decay": 0, "burn_in": 40, "power": 1, "policy": "sgdr"}
-_SOLVER |= {"muon": 1}
+_SOLVER |= {"B2": 0.99, "eps": 1e-8, "muon": 1, "learning_rate": 0.0003, "decay": 0}
+_SOLVER |= {"burn_in": 40, "power": 1, "policy": "sgdr"}
 _COLOURS = {"hue": 0.03, "saturation": 1.5, "exposure": 1.4}
 CLASS_LAYER = {"learning_rate": 16}  # New classes have the most to learn, and the rest should forget little.
 _PLACEMENT = {"jitter": 0.1, "resize": 1.4}

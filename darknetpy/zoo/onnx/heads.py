@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.reference.activations import sigmoid
+from darknetpy.backends.reference.activations import sigmoid, softmax
 from darknetpy.errors import DarknetError
 from darknetpy.layers.heads.box_codes import BOX_CODES, EDGES
 from darknetpy.layers.heads.gaussian_yolo import DEVIATIONS, MEANS, POINTS
@@ -147,16 +147,11 @@ def _readings(raw: np.ndarray) -> Iterator[tuple[str, dict[str, Any], np.ndarray
     gates, box, classes = sigmoid(raw), raw[:, :EDGES], raw[:, EDGES + 1 :]
     objectness = gates[:, EDGES, None]
     yield "yolo", {}, box, sigmoid(classes), objectness
-    yield "region", {"softmax": 1}, box, _softmax(classes), objectness
+    yield "region", {"softmax": 1}, box, softmax(classes, axis=1), objectness
     yield "region", {}, box, classes, objectness
     for point in POINTS if raw.shape[1] > 2 * EDGES else ():
         certainty = gates[:, 2 * EDGES, None] * (1 - gates[:, DEVIATIONS].mean(axis=1, keepdims=True))
         yield "Gaussian_yolo", {"yolo_point": point}, raw[:, MEANS], gates[:, 2 * EDGES + 1 :], certainty
-
-
-def _softmax(rows: np.ndarray) -> np.ndarray:
-    powers = np.exp(rows - rows.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def _fit(
@@ -181,13 +176,13 @@ def _yolo_v1(name: str, output: np.ndarray, tensors: Sequence[np.ndarray]) -> Le
     for boxes in (each[0] for each in tensors if getattr(each, "ndim", 0) == 3 and each.shape[2] == EDGES):
         for side in (side for side in range(1, isqrt(len(boxes)) + 1) if not len(boxes) % side**2):
             classes, rest = divmod(output.size - 5 * len(boxes), side**2)
-            for sqrt, softmax in product((0, 1), repeat=2) if classes > 0 and not rest else ():
+            for sqrt, has_softmax in product((0, 1), repeat=2) if classes > 0 and not rest else ():
                 keys: dict[str, Any] = {"classes": classes, "side": side, "num": len(boxes) // side**2, "coords": EDGES}
-                keys |= {"sqrt": sqrt, "softmax": softmax}
+                keys |= {"sqrt": sqrt, "softmax": has_softmax}
                 vector = output.astype(np.float64).reshape(1, -1)
-                if softmax:
+                if has_softmax:
                     logits = vector[0, : side**2 * classes].reshape(-1, classes)
-                    logits[...] = _softmax(logits)
+                    logits[...] = softmax(logits, axis=1)
                 found = YoloV1(**keys).decode(vector, (1, 1), -np.inf)
                 own = _Tables([*_tables(tensors, len(boxes))], np.ones(2))
                 if _is_close(boxes, found.box[::classes]) and own.has_scores(found.score.reshape(-1, classes), 1):
