@@ -5,8 +5,6 @@ Each turns raw values into the distances from a cell's centre to the left, top, 
 
 import numpy as np
 
-from darknetpy.backends.reference.activations import softmax
-
 EDGES = 4
 MAX_LOG_DISTANCE = 8.0  # keeps the exponential finite while a net diverges
 
@@ -67,7 +65,8 @@ class Distributions(BoxCode):
 
 def _softmax(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     logits = raw.reshape(len(raw), EDGES, raw.shape[1] // EDGES)
-    return softmax(logits, axis=2), np.arange(logits.shape[2], dtype=raw.dtype)
+    powers = np.exp(logits - logits.max(axis=2, keepdims=True))
+    return powers / powers.sum(axis=2, keepdims=True), np.arange(logits.shape[2], dtype=raw.dtype)
 
 
 BOX_CODES = {"log": Logarithms(), "distance": BoxCode(), "distribution": Distributions(), "centre": CentreAndSize()}
