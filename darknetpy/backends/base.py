@@ -1,12 +1,13 @@
 """The interface of a back end. Tensors cross it as NCHW arrays, and parameters in the layout of a .weights file."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from darknetpy.backends.updates import Arena, Update
 from darknetpy.graph.graph import Graph, Param, Tensor
+from darknetpy.graph.losses import YoloTruth
 
 OnLayer = Callable[[int], None]  # called with a layer's index once all later layers' gradients are complete
 
@@ -28,6 +29,17 @@ class Program(Protocol):
 
     def input_gradient(self) -> np.ndarray:
         """Return dL/dx after `backward`, if the graph asked for it."""
+
+
+@runtime_checkable
+class LossProgram(Protocol):
+    """A program that computes `Graph.losses` in its backward pass. Those outputs cannot be read or given gradients."""
+
+    def set_truth(self, tensor: Tensor, truth: YoloTruth) -> None:
+        """Give the targets of one output, for the next `backward`."""
+
+    def cost(self, tensor: Tensor) -> float:
+        """Return the cost of one output, after `backward`."""
 
 
 class Store(Protocol):

@@ -141,6 +141,6 @@ def _observe(
         assert isinstance(head, AnchoredHead)
         entries = by_anchor(y, len(head.own_anchors))
         with np.errstate(over="ignore"):
-            boxes = head.boxes(entries, all_predictions(entries), head.grid(y, (x.shape[2], x.shape[3])))
+            boxes = head.boxes(entries, all_predictions(entries), head.grid(y.shape, (x.shape[2], x.shape[3])))
         seen.append(np.minimum(boxes[..., list(anchors)] if anchors else boxes, 2))  # a huge box would hide errors
     return seen

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from darknetpy.graph.losses import YoloSettings
+
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -124,6 +126,7 @@ class Graph:
     outputs: list[Tensor] = field(default_factory=list)  # these can be read, and given gradients
     layer: int = 0  # the cfg layer that new nodes belong to
     precision: str = FLOAT32
+    losses: dict[Tensor, YoloSettings] = field(default_factory=dict)  # of outputs, for a `LossProgram` to compute
 
     def apply(self, op: Op, *inputs: Tensor, params: Sequence[Param] = ()) -> Tensor:
         output = op.output(inputs)

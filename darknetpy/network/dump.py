@@ -13,8 +13,9 @@ from darknetpy.backends.taps import Tap, with_taps
 from darknetpy.formats.dump import FLOAT, INPUT, Entry, Writer, new_dump
 from darknetpy.graph.graph import Tensor
 from darknetpy.layers.heads.targets import Targets
+from darknetpy.network.compiled import Compiled
 from darknetpy.network.model import Model
-from darknetpy.network.network import Compiled, Network
+from darknetpy.network.network import Network
 from darknetpy.network.tracing import Trace
 
 SEED = 0  # fixed for dropout and the other random layers, so that two dumps can be compared

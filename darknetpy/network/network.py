@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from darknetpy.backends import create_store
-from darknetpy.backends.base import OnLayer, Store
+from darknetpy.backends.base import OnLayer
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
@@ -20,22 +20,11 @@ from darknetpy.layers.heads.base import Head, LossContext
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.options import Dialect
 from darknetpy.locks import fork_safe_lock
+from darknetpy.network.compiled import Compiled
 from darknetpy.network.model import Model
-from darknetpy.network.tracing import Trace
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
 CACHED_PROGRAMS = 6
-
-
-class Compiled:
-    def __init__(self, trace: Trace, store: Store) -> None:
-        graph = trace.graph
-        self.trace, self.program, self.is_random = trace, store.compile(graph), graph.is_random
-        self.differentiable = graph.differentiable() if graph.training else set()
-
-    def forward(self, x: np.ndarray, rng: np.random.Generator | None) -> None:
-        seeds = rng.integers(2**32, size=len(x), dtype=np.uint32) if rng and self.is_random else None
-        self.program.forward(x, seeds)
 
 
 class Network:
@@ -147,7 +136,8 @@ class Network:
         seen = self.seen + offset + len(x)
         context = LossContext(seen, (height, width), rng, options.mini_batch * options.subdivisions)
         costs, weighted, gradients = [], 0.0, dict[Tensor, np.ndarray]()
-        outputs = {index: program.output(trace.outputs[index]) for index in self.model.losses}
+        on_host = (index for index in self.model.losses if trace.outputs[index] not in compiled.own_losses)
+        outputs = {index: program.output(trace.outputs[index]) for index in on_host}
         for index, cost, gradient in _losses(self.model, outputs, targets, context):
             y, layer = trace.outputs[index], self.model.layers[index]
             if layer.loss_weight is None:
@@ -156,8 +146,7 @@ class Network:
                 weighted, gradient = weighted + layer.loss_weight * cost, layer.loss_weight * gradient
             if y in compiled.differentiable:
                 gradients[y] = gradients[y] + gradient if y in gradients else gradient
-        if gradients:
-            program.backward(gradients, on_layer)
+        costs += compiled.backward(gradients, targets, on_layer)
         return sum(costs) / max(len(costs), 1) + weighted
 
     def estimate_statistics(self, mini_batches: Iterable[np.ndarray]) -> None:
@@ -236,7 +225,7 @@ class Network:
             trace.graph.precision = self._precision or (self.model.options.precision if training else FLOAT32)
             if len(self._compiled) == CACHED_PROGRAMS:
                 self._compiled.popitem(last=False)
-            self._compiled[key] = Compiled(trace, self.store)
+            self._compiled[key] = Compiled(trace, self.store, self.model.layers)
         self._compiled.move_to_end(key)
         return self._compiled[key]
 

@@ -92,23 +92,29 @@ def test_squash(check):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_routes(check, seed):
     """Views share memory with their sources, and gradients arrive in them in any order."""
+    unit = 4 if seed % 2 else 1  # On a GPU, only whole vectors of channels are views.
 
     def build(b, x):
         rng, made = np.random.default_rng(seed), [x]
         for _ in range(12):
             a, other = (made[index] for index in rng.integers(len(made), size=2))
-            kind, start = rng.integers(5), int(rng.integers(a.shape.c))
+            kind, start = rng.integers(5), int(rng.integers(a.shape.c // unit))
             if kind == 0:
-                made.append(b(ops.Slice(start, int(rng.integers(1, a.shape.c - start + 1))), a))
+                count = int(rng.integers(1, a.shape.c // unit - start + 1))
+                made.append(b(ops.Slice(unit * start, unit * count), a))
             elif kind == 1:
                 made.append(b(ops.Concat(), *[a, other, made[-1]][: rng.integers(1, 4)]))
             elif kind == 2:
                 made.append(b(ops.Add(), b.activate(b.conv(a, other.shape.c, (1, 1)), "tanh"), other))
             else:
-                made.append(b.activate(b.bias(b.conv(a, int(rng.integers(1, 20)))), "elu" if kind == 3 else "swish"))
+                made.append(
+                    b.activate(
+                        b.bias(b.conv(a, unit * int(rng.integers(1, 20 // unit)))), "elu" if kind == 3 else "swish"
+                    )
+                )
         return [made[-1], made[rng.integers(len(made) - 1)]]
 
-    check(build, 2, (5, 4, 3), seed)
+    check(build, 2, (5 * unit, 4, 3), seed)
 
 
 def small_net(training):

@@ -46,6 +46,12 @@ PROTOTYPES = {
         "cuStreamCreate": "pu",
         "cuStreamSynchronize": "p",
         "cuStreamWaitEvent": "ppu",
+        "cuStreamBeginCapture_v2": "pi",
+        "cuStreamEndCapture": "pp",
+        "cuGraphInstantiateWithFlags": "ppp",
+        "cuGraphLaunch": "pp",
+        "cuGraphDestroy": "p",
+        "cuGraphExecDestroy": "p",
         "cuEventCreate": "pu",
         "cuEventDestroy_v2": "p",
         "cuEventRecord": "pp",
@@ -101,6 +107,7 @@ class Constant(IntEnum):
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
     CU_STREAM_NON_BLOCKING = 1
+    CU_STREAM_CAPTURE_MODE_RELAXED = 2
     CU_EVENT_DISABLE_TIMING = 2
     CUBLAS_STATUS_ALLOC_FAILED = 3
     CUBLAS_OP_N = 0
@@ -111,6 +118,7 @@ class Constant(IntEnum):
     CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
     CUDNN_DATA_FLOAT = 0
     CUDNN_TENSOR_NCHW = 0
+    CUDNN_TENSOR_NHWC = 1
     CUDNN_CROSS_CORRELATION = 1
     CUDNN_DEFAULT_MATH = 0  # which allows TF32
     CUDNN_FMA_MATH = 3

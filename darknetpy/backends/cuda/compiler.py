@@ -11,15 +11,16 @@ from typing import Any
 from darknetpy.backends.cuda.api import CudaError, library, result_of
 from darknetpy.backends.updates import Method
 from darknetpy.errors import DarknetError
+from darknetpy.graph.losses import BoxLoss
 from darknetpy.graph.ops import Activation
 
-FILES = ("common", "views", "activations", "norm", "windows", "heads", "solvers", "muon")
+FILES = ("common", "views", "activations", "norm", "windows", "heads", "yolo", "solvers", "muon")
 _SCALARS = {"int": "i", "unsigned": "I", "float": "f"}
 
 
 @cache
 def source() -> str:
-    enums = [f"enum {{ {', '.join(member.name for member in kind)} }};" for kind in (Activation, Method)]
+    enums = [f"enum {{ {', '.join(member.name for member in kind)} }};" for kind in (Activation, Method, BoxLoss)]
     folder = Path(__file__).with_name("kernels")
     return "\n".join([*enums, *((folder / f"{name}.cu").read_text(encoding="utf-8") for name in FILES)])
 

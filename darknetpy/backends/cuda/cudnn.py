@@ -19,6 +19,7 @@ from darknetpy.errors import log
 from darknetpy.graph.ops import Convolution
 
 MAX_WORKSPACE_BYTES = 1 << 30
+MIN_WINOGRAD_CHANNELS = 32
 _RANKED_ALGORITHMS = 16
 
 Operand = TypeVar("Operand")
@@ -36,11 +37,17 @@ def operands(direction: Direction, x: Operand, weights: Operand, y: Operand) -> 
 
 
 # For filters larger than 3x3, these algorithms use 13x13 tiles, whose transforms lose about half of float32's digits.
-_LARGE_WINOGRAD = {
+_WINOGRAD = {
     "Forward": Constant.CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
     "BackwardData": Constant.CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
     "BackwardFilter": Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
 }
+
+
+def suits_winograd(op: Convolution, channels: int) -> bool:
+    """Without tensor cores, Winograd is up to four times as fast here as the algorithm that cuDNN ranks first."""
+    is_plain = (op.size, op.stride, op.dilation, op.groups) == ((3, 3), (1, 1), 1, 1)
+    return is_plain and min(channels, op.filters) >= MIN_WINOGRAD_CHANNELS
 
 
 class Choice(NamedTuple):
@@ -58,22 +65,24 @@ class Cudnn:
         self._api.cudnnSetStream(self._handle, gpu.compute)
         self.choose = cache(self._choose)
 
-    def _choose(self, direction: Direction, op: Convolution, shapes: Shapes, tf32: bool) -> Choice | None:
-        choice = self._best(direction, op, shapes, tf32)
+    def _choose(self, direction: Direction, op: Convolution, shapes: Shapes, nhwc: bool, tf32: bool) -> Choice | None:
+        (x, weights, y), order = shapes, Constant.CUDNN_TENSOR_NHWC if nhwc else Constant.CUDNN_TENSOR_NCHW
+        a, b, result = operands(
+            direction, self._tensor(x, order), self._filters(weights, order), self._tensor(y, order)
+        )
+        problem = self._handle, a, b, self._convolution(op, tf32), result
+        choice = self._best(direction, op, problem, prefers_winograd=not tf32 and suits_winograd(op, x[1]))
         if not choice and op not in self._reported:
             self._reported.add(op)
-            layer = f"{op.size[1]}x{op.size[0]} convolution with {op.filters} filters on an input of shape {shapes[0]}"
+            layer = f"{op.size[1]}x{op.size[0]} convolution with {op.filters} filters on an input of shape {x}"
             log.warning(
                 f"cuDNN has no deterministic algorithm within {MAX_WORKSPACE_BYTES >> 30} GB for a {layer}, so it runs "
-                "on cuBLAS, one image at a time, which is slower; more subdivisions may help"
+                "on cuBLAS, which is slower; more subdivisions may help"
             )
         return choice
 
-    def _best(self, direction: Direction, op: Convolution, shapes: Shapes, tf32: bool) -> Choice | None:
+    def _best(self, direction: Direction, op: Convolution, problem: Dims, prefers_winograd: bool) -> Choice | None:
         """Return cuDNN's top-ranked deterministic algorithm. Benchmarking could choose differently in each run."""
-        x, weights, y = shapes
-        a, b, result = operands(direction, self._tensor(x), self._filters(weights), self._tensor(y))
-        problem = self._handle, a, b, self._convolution(op, tf32), result
         ranked, found, size = (Algorithm * _RANKED_ALGORITHMS)(), ctypes.c_int(), ctypes.c_size_t()
         rank, workspace = (
             getattr(self._api, f"cudnnGetConvolution{direction}{name}") for name in ("Algorithm_v7", "WorkspaceSize")
@@ -84,10 +93,11 @@ class Cudnn:
             if error.status // 1000 * 1000 == Constant.CUDNN_STATUS_NOT_SUPPORTED:
                 return None
             raise
-        for algorithm in ranked[: found.value]:
+        first = _WINOGRAD[direction] if prefers_winograd else None
+        for algorithm in sorted(ranked[: found.value], key=lambda algorithm: algorithm.algo != first):
             if algorithm.status or algorithm.determinism != Constant.CUDNN_DETERMINISTIC:
                 continue
-            if max(op.size) > 3 and algorithm.algo == _LARGE_WINOGRAD[direction]:
+            if max(op.size) > 3 and algorithm.algo == _WINOGRAD[direction]:
                 continue
             try:
                 workspace(*problem, algorithm.algo, ctypes.byref(size))
@@ -114,14 +124,14 @@ class Cudnn:
         convolve = getattr(self._api, f"cudnnConvolution{direction}")
         convolve(handle, alpha, a_kind, a, b_kind, b, convolution, algorithm, space, size, beta, y_kind, y)
 
-    def _tensor(self, shape: Dims) -> int:
+    def _tensor(self, shape: Dims, order: Constant) -> int:
         descriptor = result_of(self._api.cudnnCreateTensorDescriptor)
-        self._api.cudnnSetTensor4dDescriptor(descriptor, Constant.CUDNN_TENSOR_NCHW, Constant.CUDNN_DATA_FLOAT, *shape)
+        self._api.cudnnSetTensor4dDescriptor(descriptor, order, Constant.CUDNN_DATA_FLOAT, *shape)
         return descriptor
 
-    def _filters(self, shape: Dims) -> int:
+    def _filters(self, shape: Dims, order: Constant) -> int:
         descriptor = result_of(self._api.cudnnCreateFilterDescriptor)
-        self._api.cudnnSetFilter4dDescriptor(descriptor, Constant.CUDNN_DATA_FLOAT, Constant.CUDNN_TENSOR_NCHW, *shape)
+        self._api.cudnnSetFilter4dDescriptor(descriptor, Constant.CUDNN_DATA_FLOAT, order, *shape)
         return descriptor
 
     def _convolution(self, op: Convolution, tf32: bool) -> int:
@@ -139,5 +149,5 @@ def cudnn_on(gpu: Gpu) -> Cudnn | None:
     try:
         return Cudnn(gpu)
     except MissingLibraryError:
-        log.warning(f"cuDNN is not installed, so convolutions run on cuBLAS, one image at a time; {INSTALL_LIBRARIES}")
+        log.warning(f"cuDNN is not installed, so convolutions run on cuBLAS, which is slower; {INSTALL_LIBRARIES}")
         return None

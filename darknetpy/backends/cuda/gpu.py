@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -34,7 +34,9 @@ class Allocation(Buffer):
 
 
 @dataclass(frozen=True, eq=False)
-class Event:
+class Handle:
+    """An object of the driver's, which is destroyed when this one is garbage collected."""
+
     handle: int
 
 
@@ -56,6 +58,7 @@ class Gpu:
         self.driver = driver = library("driver")
         self.always_tf32, self._lock, self._process = always_tf32, threading.RLock(), os.getpid()
         self._unused: list[tuple[Any, int]] = []  # (release function, handle) pairs to free
+        self._is_capturing = False
         _check_driver_version()
         device = result_of(driver.cuDeviceGet, index, kind=ctypes.c_int)
         driver.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), device)
@@ -114,7 +117,7 @@ class Gpu:
         weakref.finalize(owner, finish).atexit = False
 
     def _release_unused(self) -> None:
-        while self._unused:
+        while self._unused and not self._is_capturing:  # Waiting for the GPU would spoil the capture.
             release, handle = self._unused.pop()
             with suppress(CudaError):  # the call that first met a GPU failure has reported it
                 self.driver.cuCtxSynchronize()
@@ -140,15 +143,33 @@ class Gpu:
         self._release_with(owner, self.driver.cuMemFreeHost, address)
         return np.ndarray(floats, np.float32, memoryview(owner))
 
-    def event(self) -> Event:
-        event = Event(result_of(self.driver.cuEventCreate, Constant.CU_EVENT_DISABLE_TIMING))
+    def event(self) -> Handle:
+        event = Handle(result_of(self.driver.cuEventCreate, Constant.CU_EVENT_DISABLE_TIMING))
         self._release_with(event, self.driver.cuEventDestroy_v2, event.handle)
         return event
 
-    def order(self, earlier: int, later: int, event: Event) -> None:
+    def order(self, earlier: int, later: int, event: Handle) -> None:
         """Make future work on the `later` stream wait for the work already queued on the `earlier` one."""
         self.driver.cuEventRecord(event.handle, earlier)
         self.driver.cuStreamWaitEvent(later, event.handle, 0)
+
+    def captured(self, calls: Iterable[Call]) -> Call:
+        """Record the work that the calls queue as a CUDA graph, and return a function that queues it all at once."""
+        driver, graph = self.driver, ctypes.c_void_p()
+        try:
+            self._is_capturing = True
+            driver.cuStreamBeginCapture_v2(self.compute, Constant.CU_STREAM_CAPTURE_MODE_RELAXED)
+            for call in calls:
+                call()
+        finally:
+            self._is_capturing = False
+            driver.cuStreamEndCapture(self.compute, ctypes.byref(graph))
+        try:
+            replay = Handle(result_of(driver.cuGraphInstantiateWithFlags, graph, 0))
+        finally:
+            driver.cuGraphDestroy(graph)
+        self._release_with(replay, driver.cuGraphExecDestroy, replay.handle)
+        return lambda: driver.cuGraphLaunch(replay.handle, self.compute)
 
     def read(self, address: int, shape: tuple[int, ...]) -> np.ndarray:
         return self.read_into(np.empty(shape, np.float32), address)

@@ -17,6 +17,7 @@ class MuonUpdater:
         for memory, table in zip(self._tables, tables, strict=True):
             gpu.write(memory.address, table)
         self._max_depth = max(block.depth for block in blocks)
+        self._columns = gpu.allocate(len(blocks) * BLOCK * self._max_depth)
         self._matrices = [gpu.allocate(len(blocks) * BLOCK**2) for _ in range(4)]
 
     def run(self, rule: Update) -> None:
@@ -24,14 +25,15 @@ class MuonUpdater:
         blocks = *(table.address for table in self._tables), BLOCK, self._max_depth
         values, gradients, momentum = map(self._parameters.address, STEPPED_ARENAS[:3])
         gram, z, q, spare = (matrix.address for matrix in self._matrices)
-        weights = self._count * BLOCK * self._max_depth
+        weights, columns = self._columns.size, self._columns.address
 
         def product(target: int, x: int, y: int, terms: tuple[float, float, float] = (0, 0, 1)) -> None:
             launcher("muon_product", cells, BLOCK, target, x, y, *terms)()
 
-        launcher("muon_direction", weights, blocks, values, gradients, momentum, rule.for_kernel(1, 1))()
-        launcher("muon_gram", cells, blocks, gradients, gram)()
-        launcher("muon_normalize", self._count, BLOCK, gram, q, MIN_NORM)()
+        launcher("muon_direction", weights, blocks, values, gradients, momentum, columns, rule.for_kernel(1, 1))()
+        launcher("muon_gram", cells, blocks, columns, gram)()
+        product(spare, gram, gram)
+        launcher("muon_normalize", cells, BLOCK, gram, spare, q, MIN_NORM)()
         for iteration in range(ITERATIONS):
             product(z, gram, gram, (A, B, C))
             product(spare, q, z)

@@ -83,7 +83,7 @@ class CudaStore(Parameters):
         plan, found = Plan(self.gpu), []
         if self.size:
             plan.combine(self._total, a, b)
-        plan.call(lambda address: found.append(self.gpu.read(address, ())), self._total)
+        plan.on_host(lambda address: found.append(self.gpu.read(address, ())), self._total)
         offsets, size = place_buffers([step.buffers for step in plan.steps])
         arena = self._shared.reserve(size)
         for step in plan.steps:

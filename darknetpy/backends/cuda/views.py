@@ -7,6 +7,8 @@ from math import prod
 from darknetpy.backends.cuda.gpu import ALIGNMENT, MAX_ELEMENTS
 from darknetpy.backends.memory import Address, round_up, temporary
 
+LANES = 4  # floats in a vector of the kernels
+
 
 @dataclass(frozen=True)
 class View:
@@ -39,12 +41,43 @@ class View:
         shape[axis], strides[axis] = count, strides[axis] * step
         return replace(self, data=self.data + start * self.strides[axis], shape=tuple(shape), strides=tuple(strides))
 
+    def pixels(self) -> "View":
+        """Merge the rows and columns of feature maps into one axis."""
+        return View(self.data, (*self.shape[:2], self.shape[2] * self.shape[3]), (*self.strides[:2], self.strides[3]))
+
+    def in_vectors(self, axis: int) -> "View | None":
+        """Return a view of the aligned vectors that lie along this axis, if the values form such."""
+        others = [step for other, step in enumerate(self.strides) if other != axis and self.shape[other] > 1]
+        if self.strides[axis] != 1 or any(number % LANES for number in (self.shape[axis], self.data.offset, *others)):
+            return None
+        return self.part(axis, 0, self.shape[axis] // LANES, LANES)
+
+    def as_maps(self, channels_last: bool) -> "View | None":
+        """Return these feature maps with the strides of `maps`, if they are packed in that layout."""
+        wanted = maps(self.data, self.shape, channels_last)
+        axes = zip(self.shape, self.strides, wanted.strides, strict=True)
+        return wanted if all(side == 1 or own == step for side, own, step in axes) else None
+
+    def repeated(self, count: int) -> "View":
+        """Broadcast the first axis to this length."""
+        return self if self.shape[0] == count else View(self.data, (count, *self.shape[1:]), (0, *self.strides[1:]))
+
     def item(self, index: int) -> "View":
         return View(self.data + index * self.strides[0], self.shape[1:], self.strides[1:])
 
 
 def dense(data: Address, shape: Sequence[int]) -> View:
     return View(data, tuple(shape), tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+def maps(data: Address, nchw: Sequence[int], channels_last: bool) -> View:
+    """View memory as feature maps. The axes are NCHW, whichever the order in memory is."""
+    images, channels, *sides = nchw
+    return dense(data, (images, *sides, channels)).transposed(0, 3, 1, 2) if channels_last else dense(data, nchw)
+
+
+def new_maps(nchw: Sequence[int], channels_last: bool) -> View:
+    return maps(new_view(*nchw).data, nchw, channels_last)
 
 
 def new_view(*shape: int) -> View:

@@ -41,7 +41,7 @@ class _Entries:
     """An anchor-based head's output, rearranged to one row per prediction."""
 
     def __init__(self, head: AnchoredHead, y: Value, shape: Shape, input_size: Size) -> None:
-        self.grid = head.grid(np.empty((0, *shape)), input_size)
+        self.grid = head.grid((1, *shape), input_size)
         self.count = shape.h * shape.w * len(head.own_anchors)
         self.rows = y.transpose(0, 2, 3, 1).reshape(self.count, shape.size // self.count)
         self.objectness = self.rows.slice(2, head.objectness, head.objectness + 1)

@@ -156,8 +156,9 @@ class AnchorFree(DetectorHead):
         grad, at = np.zeros_like(cells), (positives.image, positives.row, positives.column)
         scores, d_scores, quality = self._scores(cells), grad[..., -self.classes :], positives.quality
         entropy = -np.log(np.maximum(1 - scores, EPSILON))
-        costs = scores**self.focal_power * entropy
-        d_scores[...] = scores ** (self.focal_power + 1) + self.focal_power * (1 - scores) * costs
+        focus = scores**self.focal_power
+        costs = focus * entropy
+        d_scores[...] = focus * scores + self.focal_power * (1 - scores) * costs
         own = scores[*at, positives.class_id]
         costs[*at, positives.class_id] = 0
         bce = (1 - quality) * entropy[*at, positives.class_id] - quality * np.log(np.maximum(own, EPSILON))

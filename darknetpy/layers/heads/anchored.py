@@ -99,9 +99,9 @@ class AnchoredHead(DetectorHead):
         shift = tuple((1 - factor) / 2 for factor in scale)
         return context.graph.apply(HeadActivation(logistic * count, scale * count, shift * count), context.input)
 
-    def grid(self, output: np.ndarray, input_size: Size) -> Grid:
+    def grid(self, nchw: tuple[int, ...], input_size: Size) -> Grid:
         anchors = self.anchor_sizes[list(self.own_anchors)] / np.array(input_size[::-1], np.float32)
-        return Grid(output.shape[2], output.shape[3], anchors)
+        return Grid(nchw[2], nchw[3], anchors)
 
     def ground_truth(self, targets: Targets) -> GroundTruth:
         if self.missing_map:
@@ -136,7 +136,7 @@ class AnchoredHead(DetectorHead):
         predictions = np.nonzero(values[..., self.objectness] > self._min_objectness(thresh))
         entries = values[predictions]
         prediction, class_id, score = self._scores(entries, thresh, limit)
-        boxes = self.boxes(entries, predictions, self.grid(output, input_size))
+        boxes = self.boxes(entries, predictions, self.grid(output.shape, input_size))
         return Candidates(predictions[0][prediction], class_id, score, boxes.T[prediction])
 
     def _min_objectness(self, thresh: float) -> float:

@@ -71,8 +71,8 @@ class Region(AnchoredHead):
         sizes = self.hierarchy.group_sizes if self.hierarchy else (self.classes,)
         return context.graph.apply(Softmax(y.shape, sizes, CLASSES.start, self.num, y.shape.h * y.shape.w), y)
 
-    def grid(self, output: np.ndarray, input_size: Size) -> Grid:
-        return super().grid(output, (output.shape[2], output.shape[3]))
+    def grid(self, nchw: tuple[int, ...], input_size: Size) -> Grid:
+        return super().grid(nchw, (nchw[2], nchw[3]))
 
     def _min_objectness(self, thresh: float) -> float:
         if self.classfix == -1:
@@ -100,7 +100,7 @@ class Region(AnchoredHead):
     def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         gradient = np.zeros_like(output)
         values, grad = by_anchor(output, self.num), by_anchor(gradient, self.num)
-        grid, truth = self.grid(output, context.input_size), self.ground_truth(targets)
+        grid, truth = self.grid(output.shape, context.input_size), self.ground_truth(targets)
         boxes = self.boxes(values, all_predictions(values), grid)
 
         self._write_background_grad(values, grad, boxes, truth)

@@ -1,5 +1,6 @@
 """[yolo]: the head of YOLOv3 and its successors."""
 
+import math
 from dataclasses import replace
 from typing import Self
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from darknetpy.boxes import IouKind, box_iou, darknet_iou_gradient
 from darknetpy.graph.graph import Tensor
+from darknetpy.graph.losses import BoxLoss, YoloSettings, YoloTruth
 from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.anchored import focal_weight
 from darknetpy.layers.heads.assign import Assignments
-from darknetpy.layers.heads.base import LossContext
+from darknetpy.layers.heads.base import LossContext, Size
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.heads.yolo_base import YoloBase
-from darknetpy.layers.heads.yolo_loss import YoloLoss
+from darknetpy.layers.heads.yolo_loss import MIN_CLASS_TO_IGNORE, YoloLoss
 from darknetpy.layers.options import Dialect, Source, option
 
 
@@ -55,6 +57,33 @@ class Yolo(YoloBase):
 
     def _loss(self, output: np.ndarray, targets: Targets, context: LossContext) -> tuple[float, np.ndarray]:
         return _YoloLoss(self, output, targets, context).run()
+
+    @property
+    def reports_iou(self) -> bool:
+        return self.iou_loss != "mse" and self.show_details
+
+    @property
+    def has_loss_kernel(self) -> bool:
+        """Only the NumPy code has these rare options."""
+        return not self.focal_loss and self.truth_thresh >= 1 and self.loss_weight is None
+
+    def loss_settings(self, output: Tensor, input_size: Size) -> YoloSettings:
+        special = {
+            "anchors": self.grid(output.nchw, input_size).anchors,
+            "box_loss": BoxLoss[self.iou_loss.upper()],
+            "averages_box_grads": self.iou_thresh < 1,
+            "min_class_to_ignore": MIN_CLASS_TO_IGNORE,
+            "cls_normalizer": self.cls_normalizer if self.counters_per_class else 1.0,
+            "max_delta": math.inf if self.max_delta is None else self.max_delta,
+        }
+        return YoloSettings._make(
+            special[key] if key in special else getattr(self, key) for key in YoloSettings._fields
+        )
+
+    def assigned_truth(self, output: Tensor, targets: Targets, input_size: Size) -> YoloTruth:
+        truth = self.ground_truth(targets)
+        assigned = self.assign(truth, self.grid(output.nchw, input_size), input_size)
+        return YoloTruth(*truth, assigned.predictions, assigned.truth_index)
 
 
 class _YoloLoss(YoloLoss[Yolo]):
@@ -103,7 +132,7 @@ class _YoloLoss(YoloLoss[Yolo]):
 
     def cost(self) -> float:
         head, assigned = self.head, self.assigned
-        if head.iou_loss == "mse" or not head.show_details:
+        if not head.reports_iou:
             return super().cost()
         boxes = head.boxes(self.values[assigned.at(self.box)], assigned.predictions, self.grid).T
         iou = box_iou(

@@ -30,7 +30,7 @@ class YoloLoss(Generic[HeadT]):
         self.gradient = np.zeros_like(output)
         self.values = by_anchor(output, len(head.own_anchors))
         self.grad = by_anchor(self.gradient, len(head.own_anchors))
-        self.grid = head.grid(output, context.input_size)
+        self.grid = head.grid(output.shape, context.input_size)
         self.truth = head.ground_truth(targets)
         self.assigned = head.assign(self.truth, self.grid, context.input_size)
         self.objectness = head.objectness

@@ -7,6 +7,7 @@ import numpy as np
 
 from darknetpy.backends.cuda import program, views
 from darknetpy.backends.cuda.lowering import conv
+from darknetpy.backends.cuda.plan import Plan
 from darknetpy.backends.cuda.store import CudaStore
 from tests.backends.cuda.simulator import simulated
 from tests.backends.judging import placing_apart, run
@@ -45,11 +46,18 @@ def guarded(store):
 
 
 def results(graph, seed, on_hardware):
-    """With cuDNN between guards; then with cuBLAS alone and, where simulated, with threads and races reversed."""
-    with nullcontext() if on_hardware else simulated(), guarded(store := CudaStore(graph)):
-        apart = run(store, graph, seed)
+    """With cuDNN between guards, in both layouts; then with cuBLAS alone and, if simulated, in reverse order."""
+    found = []
+    for channels_last in (False, True):
+        with (
+            nullcontext() if on_hardware else simulated(),
+            patch.object(Plan, "channels_last", channels_last),
+            guarded(store := CudaStore(graph)),
+        ):
+            found.append(run(store, graph, seed))
     with (
         nullcontext() if on_hardware else simulated(eager=COPY_STREAMS, backwards=True),
         patch.object(conv, "cudnn_on", lambda gpu: None),
+        patch.object(Plan, "channels_last", graph.training),
     ):
-        return apart, run(CudaStore(graph), graph, seed)
+        return *found, run(CudaStore(graph), graph, seed)

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <utility>
 
+using std::isfinite;
+
 #define __global__
 #define __device__
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
@@ -12,6 +14,9 @@ template <class Value> Value unpacked(void *pointer) {
     std::memcpy(&value, pointer, sizeof value);
     return value;
 }
+
+static float __int_as_float(int bits) { return unpacked<float>(&bits); }
+static int __float_as_int(float value) { return unpacked<int>(&value); }
 
 template <auto kernel, class... Values, std::size_t... index>
 void each_thread(unsigned blocks, unsigned size, int backwards, void **pointers, void (*)(Values...),

@@ -30,6 +30,7 @@ def host_kernels():
     if not path.exists():
         BUILD.mkdir(exist_ok=True)
         flags = "-x", "c++", "-std=c++17", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic"
+        flags += "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"  # as a GPU does at a misaligned vector
         own = path.with_suffix(f".{os.getpid()}")
         subprocess.run(["c++", *flags, "-o", own, "-"], input=text, text=True, check=True)
         own.replace(path)
@@ -43,14 +44,18 @@ def give(pointer, value, kind=ctypes.c_void_p):
 class Stream:
     def __init__(self, device, eager):
         self.device, self.eager, self.waiting, self.given = device, eager, deque(), 0
+        self.capture = None  # the work of the CUDA graph that is being recorded
 
     def add(self, work):
+        if self.capture is not None:
+            return self.capture.append(work)
         self.waiting.append(work)
         self.given += 1
         if self.eager:
             self.finish(self.given)
 
     def finish(self, until):
+        assert self.capture is None or not self.waiting, "a capture cannot wait for the GPU"
         while self.given - len(self.waiting) < until:
             self.waiting.popleft()()
 
@@ -62,7 +67,7 @@ class Driver:
         """`eager` holds streams' numbers, in the order in which a GPU's are made."""
         self.gpus, self.memory, self.version, self.eager, self.backwards = gpus, memory, version, eager, backwards
         self.objects, self.handles, self.contexts, self.streams = {}, count(1000), [], []
-        self.on_device, self.pinned, self.copies = {}, {}, []
+        self.on_device, self.pinned, self.copies, self.replays = {}, {}, [], 0
 
     def new(self, pointer, value):
         self.objects[handle := next(self.handles)] = value
@@ -119,6 +124,7 @@ class Driver:
         self.contexts.pop()
 
     def cuCtxSynchronize(self):
+        assert all(stream.capture is None for stream in self.streams)
         for stream in self.streams:
             stream.finish(stream.given if stream.device == self.device else 0)
 
@@ -157,6 +163,7 @@ class Driver:
 
     def copy(self, direction, target, source, size, stream, host):
         is_pinned = any(0 <= host - start <= array.nbytes - size for start, array in self.pinned.items())
+        assert self.stream(stream).capture is None
         self.copies += [(direction, size // 4, is_pinned)] * bool(host)
         self.stream(stream).add(lambda: ctypes.memmove(target, source, size))
 
@@ -177,11 +184,28 @@ class Driver:
     def cuStreamSynchronize(self, stream):
         self.stream(stream).finish(self.stream(stream).given)
 
+    def cuStreamBeginCapture_v2(self, stream, mode):
+        self.stream(stream).capture = []
+
+    def cuStreamEndCapture(self, stream, graph):
+        self.new(graph, self.stream(stream).capture)
+        self.stream(stream).capture = None
+
+    def cuGraphInstantiateWithFlags(self, replay, graph, flags):
+        self.new(replay, self.objects[graph])
+
+    def cuGraphLaunch(self, replay, stream):
+        self.replays += 1
+        for work in self.objects[replay]:
+            self.stream(stream).add(work)
+
+    def destroy(self, handle):
+        del self.objects[handle]
+
+    cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy_v2 = destroy
+
     def cuEventCreate(self, event, flags):
         self.new(event, (Stream(self.device, False), 0))
-
-    def cuEventDestroy_v2(self, event):
-        del self.objects[event]
 
     def cuEventRecord(self, event, stream):
         self.objects[event] = self.stream(stream), self.stream(stream).given

@@ -71,12 +71,18 @@ class Cudnn(Handles):
     cudnnCreateTensorDescriptor = cudnnCreateFilterDescriptor = cudnnCreateConvolutionDescriptor = describe
 
     def cudnnSetTensor4dDescriptor(self, descriptor, layout, kind, n, c, h, w):
-        assert (layout, kind) == (Constant.CUDNN_TENSOR_NCHW, Constant.CUDNN_DATA_FLOAT)
-        self.driver.objects[descriptor] = {"tensor": (n, c, h, w)}
+        assert kind == Constant.CUDNN_DATA_FLOAT
+        self.driver.objects[descriptor] = {"tensor": (n, c, h, w), "layout": layout}
 
     def cudnnSetFilter4dDescriptor(self, descriptor, kind, layout, k, c, h, w):
-        assert (layout, kind) == (Constant.CUDNN_TENSOR_NCHW, Constant.CUDNN_DATA_FLOAT)
-        self.driver.objects[descriptor] = {"filters": (k, c, h, w)}
+        assert kind == Constant.CUDNN_DATA_FLOAT
+        self.driver.objects[descriptor] = {"filters": (k, c, h, w), "layout": layout}
+
+    def array(self, address, descriptor, shape):
+        assert address % 16 == 0
+        values, (n, c, h, w) = self.driver.floats(address, prod(shape)), shape
+        is_nhwc = self.driver.objects[descriptor]["layout"] == Constant.CUDNN_TENSOR_NHWC
+        return values.reshape(n, h, w, c).transpose(0, 3, 1, 2) if is_nhwc else values.reshape(shape)
 
     def cudnnSetConvolution2dDescriptor(self, descriptor, pad_h, pad_w, u, v, dilation_h, dilation_w, mode, kind):
         assert (mode, kind, dilation_h) == (Constant.CUDNN_CROSS_CORRELATION, Constant.CUDNN_DATA_FLOAT, dilation_w)
@@ -109,8 +115,8 @@ class Cudnn(Handles):
     ):
         assert algorithm == RANKED[-1][0] and size >= WORKSPACES[algorithm]
         shapes, scratch = self.shapes(order, a_kind, b_kind, kind), self.driver.floats(space, size // 4)
-        places = zip(order, (a, b, result), strict=True)
-        arrays = {name: self.driver.floats(at, prod(shapes[name])).reshape(shapes[name]) for name, at in places}
+        places = zip(order, (a, b, result), (a_kind, b_kind, kind), strict=True)
+        arrays = {name: self.array(address, descriptor, shapes[name]) for name, address, descriptor in places}
         op = Convolution(shapes["w"][0], shapes["w"][2:], **self.driver.objects[settings])
 
         def compute():

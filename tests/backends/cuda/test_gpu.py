@@ -11,8 +11,10 @@ from click.testing import CliRunner
 
 import darknetpy
 from darknetpy import DarknetError
-from darknetpy.backends.cuda import api
+from darknetpy.backends.cuda import api, transfers
 from darknetpy.backends.cuda.api import Constant
+from darknetpy.backends.cuda.gpu import open_gpu
+from darknetpy.backends.cuda.lowering import conv
 from darknetpy.backends.cuda.store import CudaStore
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.cli import main
@@ -63,12 +65,12 @@ def test_a_missing_extra_and_a_missing_driver_are_told_apart(tmp_path, boxes, mo
         raise OSError(name)
 
     api.library.cache_clear()
+    monkeypatch.setattr(ctypes, "CDLL", nothing_to_load)
     monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
     assert "needs the cuda extra" in refusal(tmp_path, boxes)
     monkeypatch.setitem(
         sys.modules, "cuda.pathfinder", SimpleNamespace(DynamicLibNotFoundError=0, load_nvidia_dynamic_lib=0)
     )
-    monkeypatch.setattr(ctypes, "CDLL", nothing_to_load)
     assert "no NVIDIA driver is installed" in refusal(tmp_path, boxes)
 
 
@@ -110,8 +112,29 @@ def test_a_warm_step_moves_only_images_and_heads_and_those_through_pinned_memory
             held = set(machine.driver.on_device)
             trainer.step(x, [1 if head == "softmax" else BOX] * 4)
         outputs = 4 * net.model.shapes[-1].size
-        assert machine.driver.copies == [("up", x.size, True), ("down", outputs, True), ("up", outputs, True)]
+        heads = [("down", outputs, True), ("up", outputs, True)]
+        truth_and_cost = [("up", 2 * 5 + 4 * (5 + 2), True), ("down", 1, True)]
+        assert machine.driver.copies == [("up", x.size, True), *(truth_and_cost if head == "yolo" else heads)]
+        assert machine.driver.replays >= 2
         assert set(machine.driver.on_device) <= held
+
+
+@pytest.mark.parametrize("fast_device", ["cuda"], indirect=True)
+def test_a_large_batch_is_uploaded_in_chunks(tmp_path, fast_device, monkeypatch):
+    x = np.random.default_rng(0).random((7, 3, 32, 32), np.float32)
+    whole = darknetpy.load(write_cfg(tmp_path), device=fast_device).forward(x)
+    monkeypatch.setattr(transfers, "CHUNK_BYTES", x.nbytes // 3)
+    np.testing.assert_array_equal(darknetpy.load(write_cfg(tmp_path), device=fast_device).forward(x), whole)
+
+
+def test_memory_that_is_dropped_during_a_capture_is_freed_after_it():
+    with simulated() as machine, (gpu := open_gpu(0)).current():
+        held = [gpu.zeros(8)]
+        replay = gpu.captured([held.clear])
+        assert len(machine.driver.on_device) == 1
+        with gpu.current():
+            replay()
+            assert not machine.driver.on_device
 
 
 @pytest.mark.parametrize("eager", [(), (0,), (1,), (2,), (0, 1), (1, 2)])
@@ -199,6 +222,13 @@ def test_5x5_filters_avoid_winograd_and_what_cudnn_refuses_goes_to_cublas(refusa
         np.testing.assert_allclose(results[name], wanted, atol=1e-4)
 
 
+@pytest.mark.parametrize("check", ["cuda"], indirect=True)
+@pytest.mark.parametrize("size", [(1, 1), (2, 3)])
+def test_a_batch_that_exceeds_the_workspace_is_multiplied_in_parts(check, size, monkeypatch):
+    monkeypatch.setattr(conv, "MAX_WORKSPACE_BYTES", 100 if size == (1, 1) else 16_000)
+    check(lambda b, x: [b.conv(x, 4, size), b.conv(x, 2, size)], 5, (3, 9, 11))
+
+
 @pytest.mark.parametrize(
     ("status", "message"),
     [
@@ -225,11 +255,11 @@ def test_a_tensor_beyond_32_bit_offsets_is_refused_however_large_the_gpu():
 def test_a_small_gpu_gets_more_subdivisions_or_stops_before_the_first_step(tmp_path, boxes, caplog):
     caplog.set_level("INFO")
     cfg, keys = write_cfg(tmp_path, net=NET.replace("batch=4", "batch=64")), {"max_batches": 1, "device": "cuda"}
-    with simulated(memory=3 << 20):
+    with simulated(memory=4 << 20):
         run = darknetpy.train(cfg, boxes, out=tmp_path / "fitted", **keys)
-        assert "subdivisions=2 (to fit in 3.1 MB" in caplog.text
+        assert "subdivisions=2 (to fit in 4.2 MB" in caplog.text
     assert last_net(run.path).seen == 64
-    with simulated(memory=3 << 20), pytest.raises(DarknetError, match="not enough memory for 64 images; raise subdiv"):
+    with simulated(memory=4 << 20), pytest.raises(DarknetError, match="not enough memory for 64 images; raise subdiv"):
         darknetpy.train(cfg, boxes, out=tmp_path / "kept", overrides={"net.subdivisions": 1}, **keys)
     assert "Training for" not in caplog.text.split("Best:")[1]
     assert not (tmp_path / "kept").exists()

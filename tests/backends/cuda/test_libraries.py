@@ -93,11 +93,13 @@ def test_the_libraries_have_our_functions_and_their_failures_get_names():
         cudnn.cudnnSetTensor4dDescriptor(result_of(cudnn.cudnnCreateTensorDescriptor), 0, 0, -1, 1, 1, 1)
 
 
-def test_cudnn_reads_our_descriptors_as_we_mean_them():
+@pytest.mark.parametrize("order", [Constant.CUDNN_TENSOR_NCHW, Constant.CUDNN_TENSOR_NHWC])
+def test_cudnn_reads_our_descriptors_as_we_mean_them(order):
     cudnn = object.__new__(Cudnn)  # a handle would need a GPU
     cudnn._api = library("cudnn")
     op, sides = Convolution(8, (2, 5), (3, 1), (4, 0), dilation=2, groups=2), [ctypes.c_int() for _ in range(4)]
-    descriptors = cudnn._convolution(op, tf32=False), cudnn._tensor((7, 6, 31, 19)), cudnn._filters((8, 3, 2, 5))
+    x, weights = cudnn._tensor((7, 6, 31, 19), order), cudnn._filters((8, 3, 2, 5), order)
+    descriptors = cudnn._convolution(op, tf32=False), x, weights
     ask = cudnn._api.cudnnGetConvolution2dForwardOutputDim
     assert ask(*map(ctypes.c_void_p, descriptors), *map(ctypes.byref, sides)) == 0
     assert [side.value for side in sides] == [7, *op.output_shape(Shape(6, 31, 19))]

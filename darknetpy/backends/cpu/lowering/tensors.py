@@ -1,9 +1,4 @@
-"""Where each tensor and its gradient are stored on the CPU.
-
-Channel slices and concatenations usually need no copy. A slice is a view of its input, and the inputs of a
-concatenation are views of its output, so their producers write straight into it. The tensor that holds the memory
-is called the owner.
-"""
+"""How tensors and their gradients are laid out on the CPU."""
 
 from collections.abc import Callable
 
@@ -18,7 +13,6 @@ from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.lowering import BaseTensors
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
 from darknetpy.graph.graph import Graph, Registry, Tensor
-from darknetpy.graph.ops import Concat, Slice
 from darknetpy.jit.target import LANES
 
 Backward = Callable[[TensorView], None]  # plans a node's backward pass, given dL/dy
@@ -48,66 +42,26 @@ class Tensors(BaseTensors[TensorView]):
         self.parameters, self.plan = parameters, plan
         self.planar_input = Address(Buffer(0))  # the caller's NCHW array
         self._input_is_converted = False
-        self._inside: dict[Tensor, tuple[Tensor, int]] = {}  # a view's parent, and its first channel there
-        self._values: dict[Tensor, TensorView] = {}
-        self._gradients: dict[Tensor, TensorView] = {}
-        self._written: dict[Tensor, np.ndarray] = {}  # which channels of a gradient have been written
         # A tensor that feeds a fused depthwise convolution is never stored, and its reader also sums its gradient.
         self.raw_outputs: dict[Tensor, RawOutput] = {}
         self.gradient_sums: dict[Tensor, Sums] = {}
-        self._find_views()
 
-    def _find_views(self) -> None:
-        for node in self.graph.nodes:
-            if isinstance(node.op, Slice) and node.op.axis == 1:
-                self._inside[node.output] = node.inputs[0], node.op.start
-            elif node.op == Concat(axis=1):
-                start = 0
-                for part in node.inputs:
-                    owner, _ = self._owner(part)
-                    if owner.shape == part.shape and owner is not node.output:
-                        self._inside[owner] = node.output, start
-                    start += part.shape.c
+    def _allocate(self, owner: Tensor) -> TensorView:
+        return new_view(owner)
 
-    def _owner(self, tensor: Tensor) -> tuple[Tensor, int]:
-        start = 0
-        while tensor in self._inside:
-            tensor, offset = self._inside[tensor]
-            start += offset
-        return tensor, start
+    def _channels(self, x: TensorView, start: int, count: int) -> TensorView:
+        return channels(x, start, count)
 
-    def _view(self, views: dict[Tensor, TensorView], tensor: Tensor) -> TensorView:
-        owner, start = self._owner(tensor)
-        if owner not in views:
-            views[owner] = new_view(owner)
-        return channels(views[owner], start, tensor.shape.c)
+    def _clear(self, x: TensorView) -> None:
+        self.multiply_add(x, 0.0)
 
     def value(self, tensor: Tensor) -> TensorView:
-        x = self._view(self._values, tensor)
+        x = super().value(tensor)
         if tensor is self.graph.input and not self._input_is_converted:
             jobs, per_job = self.plan.image_jobs(x, LANES)
             self.plan.launch(change_layout, jobs, x, self.planar_input, False, per_job)
             self._input_is_converted = True
         return x
-
-    def gradient(self, tensor: Tensor) -> TensorView:
-        dx, written = self._view(self._gradients, tensor), self._written_channels(tensor)
-        edges = np.flatnonzero(np.diff(written, prepend=True, append=True)).tolist()
-        for start, end in zip(edges[::2], edges[1::2], strict=True):
-            self.multiply_add(channels(dx, start, end - start), 0.0)
-        written[:] = True
-        return dx
-
-    def gradient_target(self, tensor: Tensor) -> tuple[TensorView, bool]:
-        written = self._written_channels(tensor)
-        if written.any():
-            return self.gradient(tensor), True
-        written[:] = True
-        return self._view(self._gradients, tensor), False
-
-    def _written_channels(self, tensor: Tensor) -> np.ndarray:
-        owner, start = self._owner(tensor)
-        return self._written.setdefault(owner, np.zeros(owner.shape.c, bool))[start : start + tensor.shape.c]
 
     def add_gradient(self, tensor: Tensor, a: TensorView, b: TensorView | float = 1.0) -> None:
         if tensor in self.differentiable:

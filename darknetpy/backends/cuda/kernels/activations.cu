@@ -27,12 +27,8 @@ HELPER Activated exponential(float x, float left, float right) {
 
 // `left` is the slope of the ReLU family for x < 0.
 HELPER Activated activated(int activation, float left, float x) {
+    if (activation <= RELIE) return two_slopes(x, left, 1.0f);  // LINEAR, RELU and LEAKY too, without a jump
     switch (activation) {
-    case LINEAR:
-    case RELU:
-    case LEAKY:
-    case RELIE:
-        return two_slopes(x, left, 1.0f);
     case RAMP:
         return two_slopes(x, 0.1f, 1.1f);
     case RELU6:

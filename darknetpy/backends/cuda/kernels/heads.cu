@@ -1,11 +1,14 @@
 // The activations of the heads.
 
 // `settings` holds three floats per channel: whether it is logistic, its scale and its shift.
-KERNEL head_activation(unsigned threads, const float *settings, unsigned channels, unsigned area,
-                       const float *x, float *y) {
+KERNEL head_activation(unsigned threads, Sweep s, Maps x, Maps y, const float *settings) {
     THREAD(i, threads);
-    const float *own = settings + 3 * (i / area % channels);
-    y[i] = own[1] * (own[0] ? sigmoid(x[i]) : x[i]) + own[2];
+    const Share own = share_of(s, i);
+    const float *channel = settings + 3 * own.group, logistic = channel[0], scale = channel[1], shift = channel[2];
+    EACH_NUMBER {
+        const float value = *at(x, s, own.group, number);
+        *at(y, s, own.group, number) = scale * (logistic ? sigmoid(value) : value) + shift;
+    }
 }
 
 // Works in place on y, viewed as (blocks, entries, positions). A thread takes one group of entries at one position.

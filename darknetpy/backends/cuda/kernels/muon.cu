@@ -9,9 +9,10 @@ struct Blocks {
 // Where a thread has one weight, each block gets this many threads, of which a smaller block leaves some idle.
 HELPER unsigned weights_per_block(Blocks blocks) { return blocks.side * blocks.max_depth; }
 
-// Update the momentum, and replace each gradient by the direction U.
+// Update the momentum, and replace each gradient by the direction U. `columns` gets a transposed copy, from which
+// neighbouring threads of `muon_gram` read neighbouring values.
 KERNEL muon_direction(unsigned threads, Blocks blocks, const float *values, float *gradients, float *momentum,
-                      Rule rule) {
+                      float *columns, Rule rule) {
     THREAD(i, threads);
     const unsigned block = i / weights_per_block(blocks), *place = blocks.places + 3 * block;
     const unsigned own = i % weights_per_block(blocks), at = place[0] + own;
@@ -19,31 +20,26 @@ KERNEL muon_direction(unsigned threads, Blocks blocks, const float *values, floa
     const float decay = rule.decay * blocks.multipliers[2 * block + 1];
     const float g = gradients[at] * rule.scale + regularized(rule, values[at]) * decay;
     momentum[at] = momentum[at] * rule.mu + g;
-    gradients[at] = momentum[at] * rule.mu + g;
+    gradients[at] = columns[i - own + own % place[1] * blocks.side + own / place[1]] = momentum[at] * rule.mu + g;
 }
 
-KERNEL muon_gram(unsigned threads, Blocks blocks, const float *directions, float *gram) {
+KERNEL muon_gram(unsigned threads, Blocks blocks, const float *columns, float *gram) {
     THREAD(i, threads);
-    const unsigned *place = blocks.places + 3 * (i / (blocks.side * blocks.side)), depth = place[1];
-    const unsigned row = i / blocks.side % blocks.side, column = i % blocks.side;
-    const float *a = directions + place[0] + row * depth, *b = directions + place[0] + column * depth;
-    float total = 0.0f;
-    if (row < place[2] && column < place[2])
-        for (unsigned k = 0; k < depth; k++) total += a[k] * b[k];
-    gram[i] = total;
+    const unsigned block = i / (blocks.side * blocks.side), *place = blocks.places + 3 * block;
+    const unsigned row = i / blocks.side % blocks.side, column = i % blocks.side, end = place[1] * blocks.side;
+    const float *own = columns + block * weights_per_block(blocks);
+    const auto product = [=](unsigned k) { return own[k + row] * own[k + column]; };
+    gram[i] = row < place[2] && column < place[2] ? sum_over(0, blocks.side, end, product) : 0.0f;
 }
 
-// A thread has one block. It divides G by its norm, and starts Q as the matching multiple of the identity.
-KERNEL muon_normalize(unsigned threads, unsigned side, float *gram, float *q, float min_norm) {
+// Divide G by its norm, and start Q as the matching multiple of the identity. G is symmetric, so the square of its
+// norm is the trace of its square.
+KERNEL muon_normalize(unsigned threads, unsigned side, float *gram, const float *square, float *q, float min_norm) {
     THREAD(i, threads);
-    float squares = 0.0f;
-    gram += i * side * side;
-    for (unsigned k = 0; k < side * side; k++) squares += gram[k] * gram[k];
-    const float norm = sqrtf(squares) + min_norm;
-    for (unsigned k = 0; k < side * side; k++) {
-        gram[k] /= norm;
-        q[i * side * side + k] = k % (side + 1) ? 0.0f : 1.0f / sqrtf(norm);
-    }
+    const unsigned own = i % (side * side);
+    const float norm = sqrtf(strided_sum(square + i - own, 0, side + 1, side * side)) + min_norm;
+    gram[i] /= norm;
+    q[i] = own % (side + 1) ? 0.0f : 1.0f / sqrtf(norm);
 }
 
 // Set target = a I + b x + c x y.
@@ -51,8 +47,8 @@ KERNEL muon_product(unsigned threads, unsigned side, float *target, const float 
                     float b, float c) {
     THREAD(i, threads);
     const unsigned column = i % side, start = i - i % (side * side);
-    float total = 0.0f;
-    for (unsigned k = 0; k < side; k++) total += x[i - column + k] * y[start + k * side + column];
+    const auto product = [=](unsigned k) { return x[i - column + k] * y[start + k * side + column]; };
+    const float total = sum_over(0, 1, side, product);
     target[i] = (i / side % side == column ? a : 0.0f) + b * x[i] + c * total;
 }
 
@@ -63,8 +59,7 @@ KERNEL muon_apply(unsigned threads, Blocks blocks, float *values, const float *d
     if (own >= depth * place[2]) return;
     const float *row = q + (block * blocks.side + own / depth) * blocks.side;
     const float *column = directions + place[0] + own % depth;
-    float total = 0.0f;
-    for (unsigned k = 0; k < place[2]; k++) total += row[k] * column[k * depth];
+    const float total = sum_over(0, 1, place[2], [=](unsigned k) { return row[k] * column[k * depth]; });
     values[place[0] + own] -= lr * blocks.multipliers[2 * block] * total;
 }
 

@@ -1,9 +1,10 @@
 // Compute activation(scales * inv_std * (x - mean) + biases) per channel, and batch norm's statistics.
+//
+// Each thread writes two partial sums for its channels, in an array of shape (parts, 2, channels).
 
 struct ScaleBiasActivation {
     const float *mean, *inv_std;  // null without batch norm
     const float *scales, *biases;  // either may be null
-    unsigned channels, area;
     int activation;
     float slope;
 };
@@ -13,59 +14,96 @@ struct Norm {
     float inner_epsilon, outer_epsilon, momentum;
 };
 
-HELPER float normalized(ScaleBiasActivation p, unsigned channel, float x) {
-    return p.mean ? (x - p.mean[channel]) * p.inv_std[channel] : x;
+template <int lanes> HELPER Vector<lanes> of_group(Sweep s, Share own, const float *channels, float absent) {
+    if (!channels) return filled<lanes>(absent);
+    return s.channels_last ? load<lanes>(channels + own.group * lanes) : filled<lanes>(channels[own.group]);
 }
 
-HELPER Activated activate_channel(ScaleBiasActivation p, unsigned channel, float normal) {
-    const float z = (p.scales ? p.scales[channel] * normal : normal) + (p.biases ? p.biases[channel] : 0.0f);
-    return activated(p.activation, p.slope, z);
+template <int lanes> HELPER void put_sum(Sweep s, Share own, float *sums, int which, Vector<lanes> values) {
+    float *channels = sums + (2 * own.part + which) * s.channels, total = 0.0f;
+    if (s.channels_last) return put(channels + own.group * lanes, values, false);
+    EACH_LANE total += values.of[lane];
+    channels[own.group] = total;
 }
 
-// Return the NCHW offset of a channel's value `number`, counted across all images.
-HELPER unsigned in_channel(unsigned channel, unsigned number, unsigned channels, unsigned area) {
-    return number + (number / area * (channels - 1) + channel) * area;
+// What a thread keeps in registers about its channels.
+template <int lanes> struct Transform {
+    Vector<lanes> mean, factor, bias;
+
+    __device__ Transform(Sweep s, Share own, ScaleBiasActivation p)
+        : mean(of_group<lanes>(s, own, p.mean, 0.0f)), factor(of_group<lanes>(s, own, p.inv_std, 1.0f)),
+          bias(of_group<lanes>(s, own, p.biases, 0.0f)) {
+        const Vector<lanes> scale = of_group<lanes>(s, own, p.scales, 1.0f);
+        EACH_LANE factor.of[lane] *= scale.of[lane];
+    }
+
+    __device__ Activated activate(ScaleBiasActivation p, int lane, float x) const {
+        return activated(p.activation, p.slope, (x - mean.of[lane]) * factor.of[lane] + bias.of[lane]);
+    }
+};
+
+template <int lanes> HELPER void apply(Sweep s, Share own, Maps x, Maps y, Maps residual, ScaleBiasActivation p) {
+    const Transform<lanes> transform(s, own, p);
+    EACH_NUMBER {
+        const Vector<lanes> input = load<lanes>(at(x, s, own.group, number));
+        Vector<lanes> output = residual.data ? load<lanes>(at(residual, s, own.group, number)) : filled<lanes>(0.0f);
+        EACH_LANE output.of[lane] += transform.activate(p, lane, input.of[lane]).value;
+        put(at(y, s, own.group, number), output, false);
+    }
 }
 
-KERNEL apply_activation(unsigned threads, ScaleBiasActivation p, const float *x, float *y) {
+// `residual` is added after the activation, and may be null.
+KERNEL apply_activation(unsigned threads, Sweep s, Maps x, Maps y, Maps residual, ScaleBiasActivation p) {
     THREAD(i, threads);
-    const unsigned channel = i / p.area % p.channels;
-    y[i] = activate_channel(p, channel, normalized(p, channel, x[i])).value;
+    WITH_LANES(s.lanes, apply, s, share_of(s, i), x, y, residual, p);
 }
 
 // The moments are taken about one of the channel's values, which keeps the variance accurate when the mean is large.
 // That origin is a median of three, because an outlier would be as bad an origin as 0.
-HELPER float origin_of(const float *x, unsigned channel, unsigned count, unsigned channels, unsigned area) {
-    const float a = x[in_channel(channel, count * 2ull / 7, channels, area)];
-    const float b = x[in_channel(channel, count * 4ull / 7, channels, area)];
-    const float c = x[in_channel(channel, count * 6ull / 7, channels, area)];
-    return fmaxf(fminf(a, b), fminf(fmaxf(a, b), c));
+HELPER float origin_of(Sweep s, Maps x, unsigned group, int lane) {
+    const float a = at(x, s, group, s.numbers * 2ull / 7)[lane], b = at(x, s, group, s.numbers * 4ull / 7)[lane];
+    return fmaxf(fminf(a, b), fminf(fmaxf(a, b), at(x, s, group, s.numbers * 6ull / 7)[lane]));
 }
 
-KERNEL sum_moments(unsigned threads, unsigned parts, unsigned count, const float *x, unsigned channels, unsigned area,
-                   float *sums) {
-    THREAD(i, threads);
-    const unsigned channel = i / parts;
-    const float origin = origin_of(x, channel, count, channels, area);
-    float total = 0.0f, squares = 0.0f;
-    for (unsigned number = i % parts; number < count; number += parts) {
-        const float distance = x[in_channel(channel, number, channels, area)] - origin;
-        total += distance;
-        squares += distance * distance;
+template <int lanes> HELPER void moments(Sweep s, Share own, Maps x, float *origins, float *sums) {
+    Vector<lanes> origin, total = filled<lanes>(0.0f), squares = total;
+    EACH_LANE origin.of[lane] = origin_of(s, x, own.group, s.channels_last ? lane : 0);
+    if (!own.part) EACH_LANE origins[s.channels_last ? own.group * lanes + lane : own.group] = origin.of[lane];
+#pragma unroll 4
+    EACH_NUMBER {
+        const Vector<lanes> input = load<lanes>(at(x, s, own.group, number));
+        EACH_LANE {
+            const float distance = input.of[lane] - origin.of[lane];
+            total.of[lane] += distance;
+            squares.of[lane] += distance * distance;
+        }
     }
-    sums[i] = total;
-    sums[threads + i] = squares;
+    put_sum(s, own, sums, 0, total);
+    put_sum(s, own, sums, 1, squares);
 }
 
-// If `moments` is null, use the rolling statistics. `variance_scale` scales the gradient that flows via the variance.
-KERNEL finish_statistics(unsigned channels, Norm norm, const float *x, unsigned area, const float *moments,
-                         unsigned count, float *means, float *inv_stds, float *variance_scale) {
+KERNEL sum_moments(unsigned threads, Sweep s, Maps x, float *origins, float *sums) {
+    THREAD(i, threads);
+    WITH_LANES(s.lanes, moments, s, share_of(s, i), x, origins, sums);
+}
+
+// Reduce an array of partial sums to one with fewer parts.
+KERNEL merge_sums(unsigned threads, const float *sums, unsigned size, float *merged) {
+    THREAD(i, threads);
+    merged[i] = strided_sum(sums, i, threads, size);
+}
+
+// If `sums` is null, use the rolling statistics. Otherwise `means` holds the origins at first.
+// `variance_scale` scales the gradient that flows via the variance.
+KERNEL finish_statistics(unsigned channels, Norm norm, const float *sums, unsigned size, unsigned count, float *means,
+                         float *inv_stds, float *variance_scale) {
     THREAD(channel, channels);
     const float divisor = count > 1 ? count - 1 : 1;
     float mean = norm.mean[channel], variance = norm.variance[channel];
-    if (moments) {
-        const float offset = moments[channel] / count, spread = moments[channels + channel] - moments[channel] * offset;
-        mean = origin_of(x, channel, count, channels, area) + offset;
+    if (sums) {
+        const float total = strided_sum(sums, channel, 2 * channels, size), offset = total / count;
+        const float spread = strided_sum(sums, channels + channel, 2 * channels, size) - total * offset;
+        mean = means[channel] + offset;
         variance = spread < 0.0f ? 0.0f : spread / divisor;
         norm.mean[channel] += norm.momentum * (mean - norm.mean[channel]);
         norm.variance[channel] += norm.momentum * (variance - norm.variance[channel]);
@@ -76,31 +114,61 @@ KERNEL finish_statistics(unsigned channels, Norm norm, const float *x, unsigned 
     variance_scale[channel] = 1.0f / (divisor * (root > 0.0f ? root : 1.0f));
 }
 
-// Write partial sums of the biases' gradients, then of the scales' gradients.
-KERNEL sum_gradients(unsigned threads, unsigned parts, unsigned count, const float *x, ScaleBiasActivation p,
-                     const float *dy, float *sums) {
-    THREAD(i, threads);
-    const unsigned channel = i / parts;
-    float total = 0.0f, weighted = 0.0f;
-    for (unsigned number = i % parts; number < count; number += parts) {
-        const unsigned place = in_channel(channel, number, p.channels, p.area);
-        const float normal = normalized(p, channel, x[place]);
-        const float g = dy[place] * activate_channel(p, channel, normal).slope;
-        total += g;
-        weighted += g * normal;
+template <int lanes> HELPER void gradients(Sweep s, Share own, Maps x, Maps dy, ScaleBiasActivation p, float *sums) {
+    const Transform<lanes> transform(s, own, p);
+    Vector<lanes> total = filled<lanes>(0.0f), weighted = total;
+    EACH_NUMBER {
+        const Vector<lanes> input = load<lanes>(at(x, s, own.group, number));
+        const Vector<lanes> above = load<lanes>(at(dy, s, own.group, number));
+        EACH_LANE {
+            const float g = above.of[lane] * transform.activate(p, lane, input.of[lane]).slope;
+            total.of[lane] += g;
+            weighted.of[lane] += g * (input.of[lane] - transform.mean.of[lane]);
+        }
     }
-    sums[i] = total;
-    sums[threads + i] = weighted;
+    put_sum(s, own, sums, 0, total);
+    put_sum(s, own, sums, 1, weighted);
 }
 
-// `sums` is null unless the statistics come from the batch.
-KERNEL apply_activation_backward(unsigned threads, ScaleBiasActivation p, const float *x, const float *dy,
-                                 const float *sums, const float *variance_scale, unsigned count, float *dx,
-                                 int accumulate) {
+KERNEL sum_gradients(unsigned threads, Sweep s, Maps x, Maps dy, ScaleBiasActivation p, float *sums) {
     THREAD(i, threads);
-    const unsigned channel = i / p.area % p.channels;
-    float g = dy[i] * activate_channel(p, channel, normalized(p, channel, x[i])).slope;
-    const float centred = sums ? x[i] - p.mean[channel] : 0.0f;
-    if (sums) g -= sums[channel] / count + centred * sums[p.channels + channel] * variance_scale[channel];
-    put(dx + i, g * (p.scales ? p.scales[channel] : 1.0f) * (p.inv_std ? p.inv_std[channel] : 1.0f), accumulate);
+    WITH_LANES(s.lanes, gradients, s, share_of(s, i), x, dy, p, sums);
+}
+
+// Add to the gradients of the biases and the scales, and write the two terms that the batch's statistics take from
+// the input's gradient. Any of the three may be null.
+KERNEL finish_gradients(unsigned channels, const float *sums, unsigned size, unsigned count, const float *inv_stds,
+                        const float *variance_scale, float *d_biases, float *d_scales, float *terms) {
+    THREAD(channel, channels);
+    const float total = strided_sum(sums, channel, 2 * channels, size), inv_std = inv_stds ? inv_stds[channel] : 1.0f;
+    const float weighted = strided_sum(sums, channels + channel, 2 * channels, size) * inv_std;
+    if (d_biases) d_biases[channel] += total;
+    if (d_scales) d_scales[channel] += weighted;
+    if (!terms) return;
+    terms[channel] = total / count;
+    terms[channels + channel] = weighted * variance_scale[channel];
+}
+
+template <int lanes>
+HELPER void apply_backward(Sweep s, Share own, Maps x, Maps dy, Maps dx, ScaleBiasActivation p, const float *terms,
+                           int accumulate) {
+    const Transform<lanes> transform(s, own, p);
+    const Vector<lanes> via_mean = of_group<lanes>(s, own, terms, 0.0f);
+    const Vector<lanes> via_variance = of_group<lanes>(s, own, terms ? terms + s.channels : terms, 0.0f);
+    EACH_NUMBER {
+        const Vector<lanes> input = load<lanes>(at(x, s, own.group, number));
+        Vector<lanes> g = load<lanes>(at(dy, s, own.group, number));
+        EACH_LANE {
+            float value = g.of[lane] * transform.activate(p, lane, input.of[lane]).slope;
+            if (terms) value -= via_mean.of[lane] + (input.of[lane] - transform.mean.of[lane]) * via_variance.of[lane];
+            g.of[lane] = value * transform.factor.of[lane];
+        }
+        put(at(dx, s, own.group, number), g, accumulate);
+    }
+}
+
+KERNEL apply_activation_backward(unsigned threads, Sweep s, Maps x, Maps dy, Maps dx, ScaleBiasActivation p,
+                                 const float *terms, int accumulate) {
+    THREAD(i, threads);
+    WITH_LANES(s.lanes, apply_backward, s, share_of(s, i), x, dy, dx, p, terms, accumulate);
 }

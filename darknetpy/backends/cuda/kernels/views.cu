@@ -4,13 +4,12 @@ struct Axes {
     int of[6];  // the fastest first
 };
 
-// y = scale * sum(a * b) + shift, summed over the first axes, which hold `terms` values. If `parts` threads share each
-// sum, y receives their partial sums as a dense array.
-KERNEL combine(unsigned threads, unsigned parts, unsigned terms, Axes sizes, const float *a, Axes a_steps,
-               const float *b, Axes b_steps, float *y, Axes y_steps, float scale, float shift, int accumulate) {
-    THREAD(i, threads);
+template <int lanes>
+HELPER void combine_lanes(unsigned i, unsigned parts, unsigned terms, const Axes &sizes, const float *a,
+                          const Axes &a_steps, const float *b, const Axes &b_steps, float *y, const Axes &y_steps,
+                          float scale, float shift, int accumulate) {
     const unsigned sum = parts > 1 ? i / parts : i;
-    float total = 0.0f;
+    Vector<lanes> total = filled<lanes>(0.0f);
     int in_y = 0;
     for (unsigned term = i - sum * parts; term < terms; term += parts) {
         unsigned rest = sum * terms + term;
@@ -25,21 +24,27 @@ KERNEL combine(unsigned threads, unsigned parts, unsigned terms, Axes sizes, con
             in_y += index * y_steps.of[axis];
             rest = above;
         }
-        if (a) total += b ? a[in_a] * b[in_b] : a[in_a];
+        const Vector<lanes> first = a ? load<lanes>(a + in_a) : filled<lanes>(0.0f);
+        const Vector<lanes> second = b ? load<lanes>(b + in_b) : filled<lanes>(1.0f);
+        EACH_LANE total.of[lane] += first.of[lane] * second.of[lane];
     }
-    put(y + (parts > 1 ? i : in_y), scale * total + shift, accumulate);
+    EACH_LANE total.of[lane] = scale * total.of[lane] + shift;
+    put(y + (parts > 1 ? i : in_y), total, accumulate);
 }
 
-KERNEL add(unsigned threads, const float *a, const float *b, float *y) {
+// y = scale * sum(a * b) + shift, summed over the first axes, which hold `terms` values. If `parts` threads share each
+// sum, y receives their partial sums as a dense array.
+KERNEL combine(unsigned threads, int lanes, unsigned parts, unsigned terms, Axes sizes, const float *a, Axes a_steps,
+               const float *b, Axes b_steps, float *y, Axes y_steps, float scale, float shift, int accumulate) {
     THREAD(i, threads);
-    y[i] = a[i] + b[i];
+    WITH_LANES(lanes, combine_lanes, i, parts, terms, sizes, a, a_steps, b, b_steps, y, y_steps, scale, shift,
+               accumulate);
 }
 
 struct Mask {
     const unsigned *seeds;
     unsigned salt, threshold;
     float scale;
-    unsigned channels, area;
 };
 
 HELPER unsigned fmix32(unsigned bits) {
@@ -49,9 +54,12 @@ HELPER unsigned fmix32(unsigned bits) {
 }
 
 // This also serves as the backward pass, because the mask is generated again instead of stored.
-KERNEL dropout(unsigned threads, Mask mask, const float *x, float *y, int accumulate) {
+KERNEL dropout(unsigned threads, Sweep s, Maps x, Maps y, Mask mask, int accumulate) {
     THREAD(i, threads);
-    const unsigned map = i / mask.area, place = i % mask.area * mask.channels + map % mask.channels;
-    const bool kept = fmix32(place + fmix32(mask.seeds[map / mask.channels] + mask.salt)) >= mask.threshold;
-    put(y + i, kept ? x[i] * mask.scale : 0.0f, accumulate);
+    const Share own = share_of(s, i);
+    EACH_NUMBER {
+        const unsigned place = number % s.positions * s.channels + own.group;
+        const bool kept = fmix32(place + fmix32(mask.seeds[number / s.positions] + mask.salt)) >= mask.threshold;
+        put(at(y, s, own.group, number), kept ? *at(x, s, own.group, number) * mask.scale : 0.0f, accumulate);
+    }
 }

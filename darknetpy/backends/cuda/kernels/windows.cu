@@ -48,62 +48,78 @@ HELPER Area windows_over(Windows w, Position cell) {
             min_int(x / w.stride_x + 1, w.columns)};
 }
 
-// Ties go to the first cell, and NaN propagates. `argmax` may be null.
-KERNEL max_pool(unsigned threads, Windows w, int *argmax, const float *x, float *y) {
-    THREAD(i, threads);
-    const Position window = position_of(i, w.rows, w.columns);
-    const Area cells = cells_of(w, window.y, window.x, 0);
-    int winner = (window.map * w.height + cells.top) * w.width + cells.left;
-    float best = x[winner];
-    for (int row = cells.top; row < cells.bottom; row++) {
-        for (int column = cells.left; column < cells.right; column++) {
-            const int cell = (window.map * w.height + row) * w.width + column;
-            if (x[cell] > best || x[cell] != x[cell]) best = x[winner = cell];
+// Ties go to the first cell, and NaN propagates. The winners are stored as the bits of floats.
+template <int lanes> HELPER void max_pool_lanes(Sweep s, Share own, Maps y, Maps x, Maps argmax, Windows w) {
+    EACH_NUMBER {
+        const Position window = position_of(number, w.rows, w.columns);
+        const Area cells = cells_of(w, window.y, window.x, 0);
+        Vector<lanes> best = filled<lanes>(__int_as_float(0xFF800000));  // minus infinity
+        Vector<lanes> winner = filled<lanes>(__int_as_float(cells.top * w.width + cells.left));
+        for (int row = cells.top; row < cells.bottom; row++) {
+            for (int cell = row * w.width + cells.left; cell < row * w.width + cells.right; cell++) {
+                const Vector<lanes> input = load<lanes>(at(x, own.group, window.map, cell));
+                EACH_LANE if (input.of[lane] > best.of[lane] || input.of[lane] != input.of[lane]) {
+                    best.of[lane] = input.of[lane];
+                    winner.of[lane] = __int_as_float(cell);
+                }
+            }
         }
+        put(at(y, s, own.group, number), best, false);
+        if (argmax.data) put(at(argmax, s, own.group, number), winner, false);
     }
-    y[i] = best;
-    if (argmax) argmax[i] = winner;
 }
 
-KERNEL max_pool_backward(unsigned threads, Windows w, const int *argmax, const float *dy, float *dx, int accumulate) {
+// `argmax` may be null.
+KERNEL max_pool(unsigned threads, Sweep s, Maps y, Maps x, Maps argmax, Windows w) {
     THREAD(i, threads);
-    const Position cell = position_of(i, w.height, w.width);
-    const Area over = windows_over(w, cell);
-    float total = 0.0f;
-    for (int row = over.top; row < over.bottom; row++) {
-        for (int column = over.left; column < over.right; column++) {
-            const int window = (cell.map * w.rows + row) * w.columns + column;
-            if (argmax[window] == int(i)) total += dy[window];
-        }
-    }
-    put(dx + i, total, accumulate);
+    WITH_LANES(s.lanes, max_pool_lanes, s, share_of(s, i), y, x, argmax, w);
 }
 
-KERNEL average_pool(unsigned threads, Windows w, int counts_padding, const float *x, float *y) {
+KERNEL average_pool(unsigned threads, Sweep s, Maps y, Maps x, Windows w, int counts_padding) {
     THREAD(i, threads);
-    const Position window = position_of(i, w.rows, w.columns);
-    const Area cells = cells_of(w, window.y, window.x, 0);
-    float total = 0.0f;
-    for (int row = cells.top; row < cells.bottom; row++) {
-        for (int column = cells.left; column < cells.right; column++) {
-            total += x[(window.map * w.height + row) * w.width + column];
+    const Share own = share_of(s, i);
+    EACH_NUMBER {
+        const Position window = position_of(number, w.rows, w.columns);
+        const Area cells = cells_of(w, window.y, window.x, 0);
+        float total = 0.0f;
+        for (int row = cells.top; row < cells.bottom; row++) {
+            for (int column = cells.left; column < cells.right; column++) {
+                total += *at(x, own.group, window.map, row * w.width + column);
+            }
         }
+        *at(y, s, own.group, number) = total * inverse_area(w, window.y, window.x, counts_padding);
     }
-    y[i] = total * inverse_area(w, window.y, window.x, counts_padding);
 }
 
-KERNEL average_pool_backward(unsigned threads, Windows w, int counts_padding, const float *dy, float *dx,
-                             int accumulate) {
-    THREAD(i, threads);
-    const Position cell = position_of(i, w.height, w.width);
-    const Area over = windows_over(w, cell);
-    float total = 0.0f;
-    for (int row = over.top; row < over.bottom; row++) {
-        for (int column = over.left; column < over.right; column++) {
-            total += dy[(cell.map * w.rows + row) * w.columns + column] * inverse_area(w, row, column, counts_padding);
+template <int lanes>
+HELPER void pool_backward_lanes(Sweep s, Share own, Maps dx, Maps dy, Maps argmax, Windows w, int counts_padding,
+                                int accumulate) {
+    EACH_NUMBER {
+        const Position cell = position_of(number, w.height, w.width);
+        const Area over = windows_over(w, cell);
+        Vector<lanes> total = filled<lanes>(0.0f);
+        for (int row = over.top; row < over.bottom; row++) {
+            for (int column = over.left; column < over.right; column++) {
+                const Vector<lanes> above = load<lanes>(at(dy, own.group, cell.map, row * w.columns + column));
+                if (!argmax.data) {
+                    EACH_LANE total.of[lane] += above.of[lane] * inverse_area(w, row, column, counts_padding);
+                    continue;
+                }
+                const Vector<lanes> winner = load<lanes>(at(argmax, own.group, cell.map, row * w.columns + column));
+                EACH_LANE if (__float_as_int(winner.of[lane]) == cell.y * w.width + cell.x) {
+                    total.of[lane] += above.of[lane];
+                }
+            }
         }
+        put(at(dx, own.group, cell.map, cell.y * w.width + cell.x), total, accumulate);
     }
-    put(dx + i, total, accumulate);
+}
+
+// `argmax` is null for an average pool.
+KERNEL pool_backward(unsigned threads, Sweep s, Maps dx, Maps dy, Maps argmax, Windows w, int counts_padding,
+                     int accumulate) {
+    THREAD(i, threads);
+    WITH_LANES(s.lanes, pool_backward_lanes, s, share_of(s, i), dx, dy, argmax, w, counts_padding, accumulate);
 }
 
 HELPER int in_matrix(Windows w, Strides strides, int map, int tap_y, int tap_x, int row, int column) {
@@ -111,14 +127,19 @@ HELPER int in_matrix(Windows w, Strides strides, int map, int tap_y, int tap_x, 
     return map / w.channels * strides.image + tap * strides.tap + (row * w.columns + column) * strides.position;
 }
 
+// A thread copies one window of one map.
 KERNEL im2col(unsigned threads, Windows w, const float *x, float *matrix, Strides strides) {
     THREAD(i, threads);
-    const Position window = position_of(i, w.rows, w.columns), tap = position_of(window.map, w.size_y, w.size_x);
-    const int row = window.y * w.stride_y - w.top + tap.y * w.dilation;
-    const int column = window.x * w.stride_x - w.left + tap.x * w.dilation;
-    const bool inside = row >= 0 && row < w.height && column >= 0 && column < w.width;
-    matrix[in_matrix(w, strides, tap.map, tap.y, tap.x, window.y, window.x)] =
-        inside ? x[(tap.map * w.height + row) * w.width + column] : 0.0f;
+    const Position window = position_of(i, w.rows, w.columns);
+    for (int down = 0; down < w.size_y; down++) {
+        for (int across = 0; across < w.size_x; across++) {
+            const int row = window.y * w.stride_y - w.top + down * w.dilation;
+            const int column = window.x * w.stride_x - w.left + across * w.dilation;
+            const bool inside = row >= 0 && row < w.height && column >= 0 && column < w.width;
+            matrix[in_matrix(w, strides, window.map, down, across, window.y, window.x)] =
+                inside ? x[(window.map * w.height + row) * w.width + column] : 0.0f;
+        }
+    }
 }
 
 KERNEL col2im(unsigned threads, Windows w, const float *matrix, Strides strides, float *dx, int accumulate) {
@@ -128,9 +149,12 @@ KERNEL col2im(unsigned threads, Windows w, const float *matrix, Strides strides,
     float total = 0.0f;
     for (int row = over.top; row < over.bottom; row++) {
         for (int column = over.left; column < over.right; column++) {
-            const int down = cell.y + w.top - row * w.stride_y, across = cell.x + w.left - column * w.stride_x;
-            if (down % w.dilation || across % w.dilation) continue;
-            total += matrix[in_matrix(w, strides, cell.map, down / w.dilation, across / w.dilation, row, column)];
+            int down = cell.y + w.top - row * w.stride_y, across = cell.x + w.left - column * w.stride_x;
+            if (w.dilation > 1) {  // Division is slow.
+                if (down % w.dilation || across % w.dilation) continue;
+                down /= w.dilation, across /= w.dilation;
+            }
+            total += matrix[in_matrix(w, strides, cell.map, down, across, row, column)];
         }
     }
     put(dx + i, total, accumulate);

@@ -1,3 +1,3 @@
 """Lowering turns a graph into a plan of launches. Importing this package fills LOWERINGS."""
 
-from darknetpy.backends.cuda.lowering import conv, elementwise, movement, pooling  # noqa: F401
+from darknetpy.backends.cuda.lowering import attention, conv, elementwise, movement, pooling  # noqa: F401

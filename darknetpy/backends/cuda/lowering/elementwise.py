@@ -5,15 +5,10 @@ from itertools import accumulate
 import numpy as np
 
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors, lowers
+from darknetpy.backends.cuda.sweep import sweep
 from darknetpy.backends.cuda.views import View
 from darknetpy.graph import ops
 from darknetpy.graph.graph import Node, Op
-
-
-@lowers(ops.Add)
-def _add(t: Tensors, node: Node, op: Op, y: View, a: View, b: View) -> Backward:
-    t.plan.launch("add", y.size, a, b, y)
-    return lambda dy: t.add_gradients((x, dy) for x in node.inputs)
 
 
 @lowers(ops.Multiply)
@@ -66,16 +61,19 @@ def _pad_and_scale(t: Tensors, node: Node, op: ops.PadAndScale, y: View, x: View
 
 @lowers(ops.Dropout)
 def _dropout(t: Tensors, node: Node, op: ops.Dropout, y: View, x: View) -> Backward:
-    _, channels, height, width = x.shape
-    mask = t.seeds, op.salt % 2**32, int(op.probability * 2**32), 1 / (1 - op.probability), channels, height * width
-    t.plan.launch("dropout", y.size, mask, x, y, False)
-    return lambda dy: t.plan.launch("dropout", y.size, mask, dy, *t.gradient_target(*node.inputs))
+    mask = t.seeds, op.salt % 2**32, int(op.probability * 2**32), 1 / (1 - op.probability)
+
+    def apply(source: View, target: View, accumulate: bool) -> None:
+        t.plan.launch("dropout", *sweep(source, target, vectors=()), mask, accumulate)
+
+    apply(x, y, False)
+    return lambda dy: apply(dy, *t.gradient_target(*node.inputs))
 
 
 @lowers(ops.HeadActivation)
 def _head_activation(t: Tensors, node: Node, op: ops.HeadActivation, y: View, x: View) -> Backward:
     settings = t.plan.constant(list(zip(op.logistic, op.scale, op.shift, strict=True)))
-    t.plan.launch("head_activation", y.size, settings, x.shape[1], x.strides[1], x, y)
+    t.plan.launch("head_activation", *sweep(x, y, vectors=()), settings)
     return lambda dy: t.add_gradient(node.inputs[0], dy)
 
 

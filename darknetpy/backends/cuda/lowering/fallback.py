@@ -29,11 +29,11 @@ def numpy_fallback(t: Tensors, node: Node, op: Op, y: View, *inputs: View) -> Ba
 
     def backward(dy: View) -> None:
         gradients = [new_view(*view.shape) for view in sources]
-        t.plan.call(run_backward, dy, *gradients)
+        t.plan.on_host(run_backward, dy, *gradients)
         for tensor, gradient in zip(node.inputs, gradients, strict=False):
             t.add_gradient(tensor, gradient)
         for param, gradient in zip(node.params, gradients[len(inputs) :], strict=True):
             t.add_param_gradient(param, param.shape, gradient)
 
-    t.plan.call(run_forward, y, *sources)
+    t.plan.on_host(run_forward, y, *sources)
     return backward

@@ -1,6 +1,6 @@
 """Lower the operations that only move, repeat or sum values. Each is a copy between strided views."""
 
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors, lowers
 from darknetpy.backends.cuda.views import View
@@ -30,6 +30,8 @@ def _copy(t: Tensors, node: Node, op: Op, y: View, x: View) -> Backward:
     """An axis that the forward pass broadcasts is summed in the backward pass, and the other way round."""
     scale = y.size / x.size if isinstance(op, ops.GlobalAverage) else getattr(op, "scale", 1.0)
     source, target = _copy_views(op, x, y)
+    if target.data == source.data:  # A slice that is a view shares its gradient too.
+        return lambda dy: None
     t.plan.combine(target, source, scale=scale)
     return lambda dy: t.add_gradient(
         node.inputs[0], _copy_views(op, x, dy)[1], scale=scale, view_of=lambda dx: _copy_views(op, dx, y)[0]
@@ -43,9 +45,10 @@ def _concat(t: Tensors, node: Node, op: ops.Concat, y: View, *parts: View) -> Ba
     def split(whole: View) -> list[View]:
         return [whole.part(op.axis, end - n, n) for end, n in zip(accumulate(lengths), lengths, strict=True)]
 
-    for target, part in zip(split(y), parts, strict=True):
+    is_copied = [target.data != part.data for target, part in zip(split(y), parts, strict=True)]
+    for target, part in compress(zip(split(y), parts, strict=True), is_copied):
         t.plan.combine(target, part)
-    return lambda dy: t.add_gradients(zip(node.inputs, split(dy), strict=True))
+    return lambda dy: t.add_gradients(compress(zip(node.inputs, split(dy), strict=True), is_copied))
 
 
 @lowers(ops.Constant)

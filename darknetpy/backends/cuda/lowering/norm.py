@@ -1,13 +1,16 @@
-"""Lower a batch norm, scale or bias, an activation, or one of each fused into a single kernel."""
+"""Lower a batch norm, scale or bias, then an activation, then a shortcut, as one kernel. Each stage is optional."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors
-from darknetpy.backends.cuda.plan import NULL, threads_per_sum
+from darknetpy.backends.cuda.lowering.tensors import ACTIVATIONS, NORMS, Backward, Tensors
+from darknetpy.backends.cuda.plan import NULL, Plan
+from darknetpy.backends.cuda.sweep import sweep
 from darknetpy.backends.cuda.views import View, new_view
-from darknetpy.graph.graph import Node
-from darknetpy.graph.ops import Activate, Activation, BatchNorm, Bias, LeakyRelu, Scale
+from darknetpy.graph.graph import Graph, Node, ceil_div
+from darknetpy.graph.ops import Activate, Activation, Add, BatchNorm, LeakyRelu
 
+MERGED_PARTS = 64  # partial sums that one thread adds up
 _SLOPES = {Activation.LEAKY: 0.1, Activation.RELIE: 0.01, Activation.LINEAR: 1.0}
 
 
@@ -18,62 +21,75 @@ class ScaleBiasActivation(NamedTuple):
     inv_std: Any
     scales: Any
     biases: Any
-    channels: int
-    area: int
     activation: int
     slope: float
 
 
-def is_norm(node: Node) -> bool:
-    return isinstance(node.op, BatchNorm | Scale | Bias)
+def fused(graph: Graph) -> Iterator[list[Node]]:
+    """Yield the nodes one by one, but the stages of this kernel together, where each is the next's only reader."""
+    readers, pending = graph.readers(), graph.nodes[::-1]
+    while pending:
+        nodes: list[Node] = []
+        for kind in (NORMS, ACTIVATIONS, Add):
+            if pending and isinstance(pending[-1].op, kind):
+                if nodes and (nodes[-1].output not in pending[-1].inputs or readers[nodes[-1].output] > 1):
+                    break
+                nodes.append(pending.pop())
+        yield nodes or [pending.pop()]
 
 
-def is_activation(node: Node) -> bool:
-    return isinstance(node.op, Activate | LeakyRelu)
-
-
-def _activation(node: Node) -> tuple[int, float]:
-    if isinstance(node.op, LeakyRelu):
-        return list(Activation).index(Activation.LEAKY), node.op.slope
-    kind = node.op.kind if isinstance(node.op, Activate) else Activation.LINEAR
+def _activation(nodes: list[Node]) -> tuple[int, float]:
+    op = next((node.op for node in nodes if isinstance(node.op, ACTIVATIONS)), None)
+    if isinstance(op, LeakyRelu):
+        return list(Activation).index(Activation.LEAKY), op.slope
+    kind = op.kind if isinstance(op, Activate) else Activation.LINEAR
     return list(Activation).index(kind), _SLOPES.get(kind, 0.0)
 
 
-def _channel_sums(t: Tensors, kernel: str, x: View, *arguments: Any) -> View:
-    """Run a kernel in which each thread computes two partial sums of a channel, and add up the partial sums."""
-    channels = x.shape[1]
-    count = x.size // channels
-    parts, sums = new_view(2, channels, threads_per_sum(channels, count)), new_view(2, channels, 1)
-    t.plan.launch(kernel, parts.size // 2, parts.shape[2], count, x, *arguments, parts)
-    t.plan.combine(sums, parts)
-    return sums
+def _channel_sums(plan: Plan, kernel: str, views: tuple[View, ...], *arguments: Any) -> tuple[View, int]:
+    """Run a kernel that leaves partial sums, and merge them until few are left. Return those and their number."""
+    threads, shares, *maps = sweep(*views, sums=True)
+    sums = new_view(shares.parts, 2, shares.channels)
+    plan.launch(kernel, threads, shares, *maps, *arguments, sums)
+    while sums.shape[0] > MERGED_PARTS:
+        merged = new_view(ceil_div(sums.shape[0], MERGED_PARTS), *sums.shape[1:])
+        plan.launch("merge_sums", merged.size, sums, sums.size, merged)
+        sums = merged
+    return sums, sums.size
 
 
-def lower_scale_bias_activation(t: Tensors, nodes: list[Node]) -> Backward:
-    first, plan = nodes[0], t.plan
-    x, y, params = t.value(first.inputs[0]), t.value(nodes[-1].output), [*map(t.parameters.view, first.params)]
-    images, channels, height, width = x.shape
-    area, count = height * width, images * height * width
+def lower_fused(t: Tensors, nodes: list[Node]) -> Backward:
+    first, last, plan = nodes[0], nodes[-1], t.plan
+    source, residual = first.inputs[0], None
+    if isinstance(last.op, Add):
+        residual = last.inputs[0 if len(nodes) > 1 and last.inputs[1] is nodes[-2].output else 1]
+    x, params = t.value(source), [*map(t.parameters.view, first.params)]
+    channels, count = x.shape[1], x.size // x.shape[1]
     uses_batch = isinstance(first.op, BatchNorm) and t.graph.training and not first.op.is_frozen
     scales, biases = params[:2] if len(params) > 1 else (NULL, params[0] if params else NULL)
-    settings = ScaleBiasActivation(NULL, NULL, scales, biases, channels, area, *_activation(nodes[-1]))
-    if isinstance(op := first.op, BatchNorm):
+    settings = ScaleBiasActivation(NULL, NULL, scales, biases, *_activation(nodes))
+    variance_scale = new_view(channels) if isinstance(op := first.op, BatchNorm) else NULL
+    if isinstance(op, BatchNorm):
         settings = settings._replace(mean=new_view(channels), inv_std=new_view(channels))
-        variance_scale = new_view(channels)
-        moments = _channel_sums(t, "sum_moments", x, channels, area) if uses_batch else NULL
+        moments = _channel_sums(plan, "sum_moments", (x,), settings.mean) if uses_batch else (NULL, 0)
         norm = *params[2:], op.inner_epsilon, op.outer_epsilon, op.momentum
-        plan.launch("finish_statistics", channels, norm, x, area, moments, count, *settings[:2], variance_scale)
-    plan.launch("apply_activation", y.size, settings, x, y)
+        plan.launch("finish_statistics", channels, norm, *moments, count, *settings[:2], variance_scale)
+    plan.launch("apply_activation", *sweep(x, t.value(last.output), t.value(residual) if residual else None), settings)
 
     def backward(dy: View) -> None:
-        sums = None
+        terms = new_view(2, channels) if uses_batch else NULL
+        if residual:
+            t.add_gradient(residual, dy)
+        if isinstance(first.op, Add):
+            return t.add_gradient(source, dy)
         if uses_batch or any(param.trainable for param in first.params):
-            sums = _channel_sums(t, "sum_gradients", x, settings, dy)
-            for row, param in enumerate(reversed(first.params[:2])):
-                t.add_param_gradient(param, (channels, 1), sums.item(row))
-        if first.inputs[0] in t.differentiable:
-            dx, accumulate = t.gradient_target(*first.inputs)
-            batch = (sums, variance_scale) if uses_batch else (NULL, NULL)
-            plan.launch("apply_activation_backward", x.size, settings, x, dy, *batch, count, dx, accumulate)
+            sums = _channel_sums(plan, "sum_gradients", (x, dy), settings)
+            targets = [t.parameters.view(param, "gradients") if param.trainable else NULL for param in first.params]
+            d_scales, d_biases = [NULL, *targets[:2]][-2:]
+            results = d_biases, d_scales, terms
+            plan.launch("finish_gradients", channels, *sums, count, settings.inv_std, variance_scale, *results)
+        if source in t.differentiable:
+            dx, accumulate = t.gradient_target(source)
+            plan.launch("apply_activation_backward", *sweep(x, dy, dx), settings, terms, accumulate)
 
     return backward

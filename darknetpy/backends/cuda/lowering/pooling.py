@@ -1,8 +1,8 @@
 """Lower max and average pooling to CUDA kernels."""
 
 from darknetpy.backends.cuda.lowering.tensors import Backward, Tensors, lowers
-from darknetpy.backends.cuda.plan import NULL
-from darknetpy.backends.cuda.views import View, new_view
+from darknetpy.backends.cuda.sweep import CHANNELS, sweep
+from darknetpy.backends.cuda.views import View, new_maps
 from darknetpy.graph.graph import Node
 from darknetpy.graph.ops import Pair, Pool
 
@@ -14,8 +14,16 @@ def windows_of(x: View, y: View, size: Pair, stride: Pair, padding: Pair, dilati
 
 @lowers(Pool)
 def _pool(t: Tensors, node: Node, op: Pool, y: View, x: View) -> Backward:
-    windows = windows_of(x, y, op.size, op.stride, op.before)
-    argmax = new_view(*y.shape) if node.output in t.differentiable else NULL
-    kernel, extra = ("average_pool", op.counts_padding) if op.average else ("max_pool", argmax)
-    t.plan.launch(kernel, y.size, windows, extra, x, y)
-    return lambda dy: t.plan.launch(f"{kernel}_backward", x.size, windows, extra, dy, *t.gradient_target(*node.inputs))
+    windows, argmax = windows_of(x, y, op.size, op.stride, op.before), None
+    if op.average:
+        t.plan.launch("average_pool", *sweep(y, x, vectors=()), windows, op.counts_padding)
+    else:
+        argmax = new_maps(y.shape, y.strides[1] == 1) if node.output in t.differentiable else None
+        t.plan.launch("max_pool", *sweep(y, x, argmax, vectors=[CHANNELS]), windows)
+
+    def backward(dy: View) -> None:
+        dx, accumulate = t.gradient_target(*node.inputs)
+        operands = sweep(dx, dy, argmax, vectors=[CHANNELS])
+        t.plan.launch("pool_backward", *operands, windows, op.counts_padding, accumulate)
+
+    return backward
