@@ -20,7 +20,7 @@ def _show_detector(score: DetectorScore) -> None:
     show_table(*class_table(score))
     show("")
     show_table(*size_table(score))
-    show(f"\nPrecision, recall and the counts are those of detect, at a threshold of {score.thresh:g}")
+    show(f"\nPrecision, recall and the counts are those of detect, at a threshold of {score.describe_thresholds()}")
     show("Mistakes: " + ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in score.mistakes.items()))
     if score.best:
         show(f"The best F1 of all classes together is {score.best.f1:.3f}, at a threshold of {score.best.thresh:.3f}")

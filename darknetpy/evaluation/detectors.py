@@ -28,7 +28,7 @@ from darknetpy.evaluation.mistakes import (
     suspect_images,
     worst_images,
 )
-from darknetpy.evaluation.threshold import choose_threshold, f1_at
+from darknetpy.evaluation.threshold import choose_offset, choose_threshold, f1_at
 from darknetpy.layers.heads.base import Candidates
 from darknetpy.layers.net import DEFAULT_THRESH
 
@@ -98,6 +98,11 @@ class DetectorScore:
     suspect_images: list[ImageMistakes] = field(repr=False, compare=False)
     sizes: dict[str, SizeScore] = field(default_factory=dict)
     split: str = "valid"  # the one that was scored
+    class_thresholds: dict[int, float] = field(default_factory=dict)  # by id, where they differ from `thresh`
+
+    def describe_thresholds(self) -> str:
+        others = ", ".join(f"{own:g} for {self.classes[index].name}" for index, own in self.class_thresholds.items())
+        return f"{self.thresh:g} ({others})" if others else f"{self.thresh:g}"
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(replace(self, worst_images=[], suspect_images=[]))
@@ -108,8 +113,16 @@ class DetectorScore:
 
 
 class DetectorTally:
-    def __init__(self, names: Sequence[str], rule: str = "coco", thresh: float = DEFAULT_THRESH) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        rule: str = "coco",
+        thresh: float = DEFAULT_THRESH,
+        by_class: Sequence[float] | np.ndarray = (),
+    ) -> None:
+        """`by_class` has the thresholds of the first classes, which may differ from `thresh`."""
         self.names, self.rule, self.thresh = names, rule, thresh
+        self._thresholds = [*map(float, by_class), *[thresh] * (len(names) - len(by_class))]
         self.boxes = np.zeros(len(names), np.int64)
         self.outcomes: list[np.ndarray] = []  # of each image, after NMS within each class, as AP requires
         self.shown: list[np.ndarray] = []  # the same for the detections of `detect`
@@ -139,11 +152,14 @@ class DetectorTally:
         self.outcomes.append(outcomes := self._match(found, overlaps := find_overlaps(found, ground_truth)))
         if size:
             self._add_by_size(found, ground_truth, overlaps, size)
-        if shown is not None:
+        shown = found if shown is None else shown
+        is_confident = shown.score > np.array(self._thresholds, shown.score.dtype)[shown.class_id]
+        if not is_confident[: (count := int(is_confident.sum()))].all():
+            shown = shown.take(np.argsort(~is_confident, kind="stable"))  # Each class keeps its own order.
+        if shown is not found:
             outcomes = self._match(shown, overlaps := find_overlaps(shown, ground_truth))
         self.shown.append(outcomes)
-        count = int((outcomes["score"] > self.thresh).sum())
-        confident = (found if shown is None else shown).take(slice(count))
+        confident = shown.take(slice(count))
         correct, ignored = (outcomes[flags][:count] & LEVEL_BITS[0] != 0 for flags in ("correct", "ignored"))
         mistakes, unseen = find_mistakes(confident, correct, ignored, overlaps, ground_truth)
         for mistake in mistakes:
@@ -189,6 +205,11 @@ class DetectorTally:
         """Return the threshold that suits all the classes together."""
         return choose_threshold(*_at_level(np.concatenate(self.shown), LEVEL_BITS[0]), int(self.boxes.sum()))
 
+    def threshold_offsets(self, shared: float) -> list[float]:
+        """Return what each class should add to the shared threshold."""
+        pairs = zip(self._by_class(self.shown), self.boxes.tolist(), strict=True)
+        return [choose_offset(*_at_level(shown, LEVEL_BITS[0]), boxes, shared) for shown, boxes in pairs]
+
     def _by_class(self, parts: list[np.ndarray]) -> list[np.ndarray]:
         outcomes = np.concatenate(parts)
         outcomes = outcomes[np.lexsort((-outcomes["score"], outcomes["class_id"]))]
@@ -197,7 +218,7 @@ class DetectorTally:
     def score(self) -> DetectorScore:
         rows = zip(self.names, self.boxes.tolist(), *map(self._by_class, (self.outcomes, self.shown)), strict=True)
         classes = [
-            _class_score(class_id, name, boxes, outcomes, shown, self.rule, self.thresh)
+            _class_score(class_id, name, boxes, outcomes, shown, self.rule, self._thresholds[class_id])
             for class_id, (name, boxes, outcomes, shown) in enumerate(rows)
         ]
         map50 = fmean([row.ap50 for row in classes if row.ap50 is not None] or [0])
@@ -213,6 +234,7 @@ class DetectorTally:
             images_with_mistakes=len(self.faulty),
             worst_images=worst_images(self.faulty),
             suspect_images=suspect_images(self.faulty),
+            class_thresholds={i: own for i, own in enumerate(self._thresholds) if not np.isclose(own, self.thresh)},
             sizes={name: self._size_score(name) for name in self._sized_outcomes},
         )
 

@@ -13,6 +13,7 @@ from darknetpy.inference.predict import (
     apply_nms,
     class_name,
     class_scores,
+    class_thresholds,
     clipped,
     find_candidates,
     per_class_nms,
@@ -48,7 +49,7 @@ def tally_samples(
             counts.add(scores, list(islice(rest, len(scores))))
             progress(len(scores))
         return counts
-    model, tally = net.model, DetectorTally(all_names, rule, threshold_of(net, thresh))
+    model, tally = net.model, DetectorTally(all_names, rule, threshold_of(net, thresh), class_thresholds(net, thresh))
     for limit, alike in groupby(sorted(samples, key=_max_per_class), _max_per_class):
         group = list(alike)
         results = find_candidates(net, [sample.source for sample in group], MIN_SCORE, CANDIDATES_PER_DETECTION * limit)

@@ -1,4 +1,4 @@
-"""Chooses the one score threshold that a detector uses by default for all its classes."""
+"""Chooses the score threshold that a detector uses by default, and the offsets of the classes that it does not suit."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ SMOOTHING = 0.4  # the Gaussian's standard deviation, in log odds
 MAX_F1_LOSS = 0.015  # what smoothing may give up on the validation images
 MIN_F1 = 0.03  # below this, the hits are luck
 MAX_DETECTIONS_PER_OBJECT = 1.15
+MIN_OFFSET_OBJECTS, MIN_OFFSET_GAIN = 15, 0.05  # With fewer objects or a smaller gain in F1, it would be chance.
 
 
 def f1_at(
@@ -23,13 +24,15 @@ def f1_at(
     return 2 * hits / np.maximum(shown + objects, 1), shown
 
 
-def choose_threshold(correct: np.ndarray, scores: np.ndarray, objects: int) -> float:
+def choose_threshold(
+    correct: np.ndarray, scores: np.ndarray, objects: int, most: float = MAX_DETECTIONS_PER_OBJECT
+) -> float:
     """Return the threshold with the best F1, given each detection's score and whether it is correct.
 
     On a few images the F1 curve has spikes and plateaus. Smoothing it picks the middle of the broadest peak.
     """
     f1, shown = f1_at(THRESHOLDS, correct, scores, objects)
-    allowed = shown <= MAX_DETECTIONS_PER_OBJECT * objects
+    allowed = shown <= most * objects
     allowed[-1] = True
     best = f1[allowed].max()
     if best < MIN_F1:
@@ -37,3 +40,10 @@ def choose_threshold(correct: np.ndarray, scores: np.ndarray, objects: int) -> f
     # The weights are not normalized, so F1 counts as 0 beyond both ends, and a plateau's centre wins.
     smoothed = np.exp(-0.5 * ((LOG_ODDS[:, None] - LOG_ODDS) / SMOOTHING) ** 2) @ f1
     return float(THRESHOLDS[np.where(allowed & (f1 >= best - MAX_F1_LOSS), smoothed, -1).argmax()])
+
+
+def choose_offset(correct: np.ndarray, scores: np.ndarray, objects: int, shared: float) -> float:
+    """Return what one class should add to the shared threshold. A rare class often scores lower than the others."""
+    own = choose_threshold(correct, scores, objects, most=np.inf)
+    (at_own, at_shared), _ = f1_at(np.array([own, shared]), correct, scores, objects)
+    return round(own - shared, 3) if objects >= MIN_OFFSET_OBJECTS and at_own - at_shared > MIN_OFFSET_GAIN else 0

@@ -55,13 +55,18 @@ class Detection(Prediction):
 
 
 def detect(net: Network, image: Input, thresh: float | None = None, nms: float | None = None) -> list[Detection]:
-    ((found, size),) = find_objects(net, [image], threshold_of(net, thresh), nms_of(net, nms))
+    ((found, size),) = find_objects(net, [image], thresh, nms_of(net, nms))
     return as_detections(net, found, size)
 
 
 def threshold_of(net: Network, given: float | None) -> float:
     """Return the score threshold that the user gave, or else the model's own."""
     return net.model.options.thresh if given is None else checked_fraction("thresh", given)
+
+
+def class_thresholds(net: Network, given: float | None) -> np.ndarray:
+    """Return each class's minimum score. A threshold that the user gave holds for all of them."""
+    return net.model.class_thresholds if given is None else np.full(net.model.classes, threshold_of(net, given), float)
 
 
 def nms_of(net: Network, given: float | None) -> float:
@@ -111,10 +116,12 @@ def class_name(net: Network, class_id: int) -> str:
 
 
 def find_objects(
-    net: Network, images: Sequence[Input], thresh: float, nms: float
+    net: Network, images: Sequence[Input], thresh: float | None, nms: float
 ) -> Iterator[tuple[Candidates, ImageSize]]:
     """Yield each image's detections after NMS, best first and in fractional coordinates, with the image's size."""
-    for found, size in find_candidates(net, images, thresh):
+    thresholds = class_thresholds(net, thresh)
+    for found, size in find_candidates(net, images, float(thresholds.min())):
+        found = found.take(found.score > thresholds.astype(found.score.dtype)[found.class_id])
         yield clipped(apply_nms(net.model, found, nms), size), size  # Darknet also clips after NMS
 
 

@@ -58,7 +58,14 @@ class Predictor:
         side = width if tile is True else tile
         size = (side, max(side * height // width, 1)) if side else None
         class_ids = None if classes is None else _class_ids(net, classes)
-        return cls(net, threshold_of(net, thresh), nms_of(net, nms), size, class_ids, max_detections)
+        return cls(
+            net,
+            thresh if thresh is None else threshold_of(net, thresh),
+            nms_of(net, nms),
+            size,
+            class_ids,
+            max_detections,
+        )
 
     @property
     def reader(self) -> ImageReader:
@@ -74,8 +81,7 @@ class Predictor:
         warn_of_frames(image)
         if self.tile:
             pixels, size = image if isinstance(image, Prepared) else self.reader.read(image)
-            thresh = threshold_of(net, self.thresh)
-            found = as_detections(net, find_in_tiles(net, pixels, thresh, nms_of(net, self.nms), self.tile), size)
+            found = as_detections(net, find_in_tiles(net, pixels, self.thresh, nms_of(net, self.nms), self.tile), size)
         else:
             found = detect(net, image, self.thresh, self.nms)
         wanted = [each for each in found if self.class_ids is None or each.class_id in self.class_ids]

@@ -28,7 +28,9 @@ class View(NamedTuple):
     found: Candidates
 
 
-def find_in_tiles(net: Network, pixels: np.ndarray, thresh: float, nms: float, size: tuple[int, int]) -> Candidates:
+def find_in_tiles(
+    net: Network, pixels: np.ndarray, thresh: float | None, nms: float, size: tuple[int, int]
+) -> Candidates:
     """Return one image's detections, in the format of `find_objects`. `size` is a tile's width and height."""
     extent = np.array(pixels.shape[1::-1])
     ((overall, _),) = find_objects(net, [pixels], thresh, nms)

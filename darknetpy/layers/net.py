@@ -76,6 +76,9 @@ class NetOptions(Options):
     pixel_range: tuple[float, ...] = option((), "Black and white levels of images of over 8 bits; our own key")
     blend_alpha: bool = option(False, "Blend transparent images onto a contrasting background; our own key")
     thresh: float = option(DEFAULT_THRESH, "The default minimum score of `detect`; our own key", minimum=0, maximum=1)
+    thresh_offsets: tuple[float, ...] = option(
+        (), "What each class adds to `thresh`; our own key", minimum=-1, maximum=1
+    )
     nms: float = option(DEFAULT_NMS, "The default IoU limit of NMS; 0 is off; our own key", minimum=0, maximum=1)
     agnostic_nms: float = option(
         0.0, "Give a box one class, and apply NMS across classes above this IoU; our own key", minimum=0, maximum=1

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from darknetpy.diagnostics import Warnings
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Cfg
@@ -31,6 +33,13 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """Trace a copy from the parsed layers, so that unpickling does not need the cfg's tree and map files."""
         return _trace_model, (self.cfg, self.options, self.layers, self.tracer.sources)
+
+    @property
+    def class_thresholds(self) -> np.ndarray:
+        """The default minimum score of each class."""
+        offsets = np.zeros(self.classes)
+        offsets[: len(self.options.thresh_offsets)] = self.options.thresh_offsets[: self.classes]
+        return (self.options.thresh + offsets).round(9).clip(0, 1)
 
     @property
     def input_shape(self) -> Shape:

@@ -23,7 +23,7 @@ from darknetpy.layers.heads.anchored import AnchoredHead
 PACKAGE = Path(__file__).parent.parent
 BUNDLED = PACKAGE / "cfg" if (PACKAGE / "cfg").is_dir() else PACKAGE.parent / "cfg"  # in a wheel; in a checkout
 IMAGE_KEYS, ANCHOR_KEYS = ("antialias", "pixel_range", "blend_alpha"), ("anchors", "mask", "num")
-DETECTION_KEYS = ("thresh", "agnostic_nms")
+DETECTION_KEYS = ("thresh", "thresh_offsets", "agnostic_nms")
 NAMES_SUFFIXES = (".names", ".labels")
 
 

@@ -38,7 +38,7 @@ class Validator:
         self._batches = ceil_div(wanted, batch)
         self._seconds_per_batch = self._seconds_per_image = 0.0
         # These describe the last validation.
-        self.thresh: float | None = None  # a detector's best score threshold
+        self.thresholds: dict[str, str] = {}  # a detector's best, as keys of [net]; empty text is the default
         self.class_scores: dict[int, float] = {}  # AP@0.5 or top-1, for each class that has examples
 
     @property
@@ -104,7 +104,9 @@ class Validator:
         total = DetectorTally(tally.names)
         total.boxes = self.ranks.allreduce(tally.boxes)
         total.outcomes, total.shown = gathered(tally.outcomes), gathered(tally.shown)
-        score, self.thresh = total.score(), total.best_threshold()
+        score, offsets = total.score(), total.threshold_offsets(thresh := total.best_threshold())
+        listed = ",".join(f"{offset:g}" for offset in offsets) if any(offsets) else ""
+        self.thresholds = {"thresh": f"{thresh:g}", "thresh_offsets": listed}
         self.class_scores = {row.class_id: row.ap50 for row in score.classes if row.ap50 is not None}
         return [score.map50, score.map50_95]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from darknetpy.evaluation.threshold import choose_threshold
+from darknetpy.evaluation.threshold import choose_offset, choose_threshold
 
 
 def choose(hits, misses, objects):
@@ -39,3 +39,11 @@ def test_a_model_that_learned_nothing_keeps_the_usual_threshold():
 
 def test_a_model_that_learned_nothing_does_not_flood_the_image():
     assert 0.3 <= choose([], [0.3] * 1000, 10) < 0.35
+
+
+@pytest.mark.parametrize(
+    ("objects", "shared", "offset"), [(20, 0.6, -0.42), (20, 0.2, 0), (20, 0.05, 0.13), (9, 0.6, 0)]
+)
+def test_a_class_gets_an_offset_only_where_it_clearly_gains(objects, shared, offset):
+    scores = np.repeat(np.float32([0.3, 0.1]), objects)
+    assert choose_offset(scores > 0.2, scores, objects, shared) == pytest.approx(offset, rel=0.2)

@@ -103,6 +103,18 @@ def test_the_threshold_stays_with_the_best_weights_across_a_resume(stopped, monk
     assert next(thresholds, None) is None and "has changed" not in caplog.text
 
 
+def test_a_class_with_an_offset_has_its_own_threshold_unless_one_is_given(train, boxes, monkeypatch):
+    monkeypatch.setattr(DetectorTally, "best_threshold", lambda self: 0.9)
+    monkeypatch.setattr(DetectorTally, "threshold_offsets", lambda self, shared: [0, -0.89, 0])
+    net = darknetpy.load(train(overrides={"net.agnostic_nms": 0}))
+    images, score = sorted((boxes / "valid").glob("*.png")), darknetpy.evaluate(net, boxes)
+    found = [each for image in images for each in net.detect(image)]
+    assert found == [each for image in images for each in net.detect(image, thresh=0.01, classes=1)] != []
+    assert [row.tp + row.fp for row in score.classes] == [0, len(found), 0] == np.sum(score.confusion, 0)[:3].tolist()
+    assert score.describe_thresholds() == "0.9 (0.01 for green)"
+    assert not net.detect(images[0], thresh=0.9) and not darknetpy.evaluate(net, boxes, thresh=0.9).class_thresholds
+
+
 def test_keys_that_the_user_sets_are_kept(train):
     options = darknetpy.load(train(overrides={"net.thresh": 0.77, "net.agnostic_nms": 0})).model.options
     assert (options.thresh, options.agnostic_nms) == (0.77, 0)

@@ -127,6 +127,7 @@ TRAINING_ONLY = frozenset(f"{_SOLVER} {_AUGMENTATION} {_LOSSES} {_LAYERS}".split
 PROCESSING = {
     **dict.fromkeys(("nms_kind", "beta_nms"), "uses plain IoU for NMS"),
     "thresh": "takes the score threshold on its command line; give this value with -thresh",
+    "thresh_offsets": "has one score threshold for all classes",
     "agnostic_nms": "applies NMS only within each class, so one object may get boxes of several classes",
     **dict.fromkeys(("letter_box", "letter_box_style", "pad_to"), "resizes images in its own way"),
     **dict.fromkeys(("overview", "overview_from"), "runs the net at one size only, so it may miss large objects"),

@@ -41,6 +41,8 @@ def describe(net: Network) -> dict[str, str]:
         *_, last = model.detector_heads.values()
         metadata["box_format"] = "cxcywh_fraction"
         metadata |= {"score_threshold": model.options.thresh, "nms_threshold": model.options.nms}
+        if model.options.thresh_offsets:
+            metadata["score_threshold_offsets"] = model.options.thresh_offsets
         if model.options.agnostic_nms:
             metadata["agnostic_nms_threshold"] = model.options.agnostic_nms
         if model.options.overview:

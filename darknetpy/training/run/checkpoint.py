@@ -42,7 +42,7 @@ class Checkpoints:
         self.record = record
         self.metrics = metrics
         self.splits = splits
-        self.thresh: float | None = None  # of best.weights; until it is set, the cfg's own stays
+        self.thresholds: dict[str, str] = {}  # of best.weights; until they are set, the cfg's own stay
         self.cost = 0.0  # seconds that the last checkpoint took, without its chart
         self.chart_cost = 0.0
         self.has_tried = False  # whether `save` has been called; until then, a failed run is removed
@@ -111,8 +111,11 @@ class Checkpoints:
             save_caffe_state(state, trainer)
         cfg = net.model.cfg.copy()
         write_schedule(cfg, net.model.options, trainer.options)
-        if self.thresh is not None and "thresh" not in record.kept:
-            cfg.sections[0].set("thresh", f"{self.thresh:g}")
+        for key in (key for key in self.thresholds if key not in record.kept):
+            if self.thresholds[key] and "thresh" not in record.kept:
+                cfg.sections[0].set(key, self.thresholds[key])
+            else:
+                cfg.sections[0].remove(key)
         with atomic_write(staged.cfg) as file:
             file.write(cfg.text().encode())
         self.metrics.stage(folder.metrics, staged.metrics)

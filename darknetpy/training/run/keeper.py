@@ -96,7 +96,7 @@ class RunKeeper(Listener):
             record.start_scores = validator.scores()
         record.best_scores, record.best_update = record.start_scores, self._trainer.update
         log.info(f"The starting weights: {self._metrics.describe(record.start_scores)}")
-        self._checkpoints.thresh = validator.thresh
+        self._checkpoints.thresholds = validator.thresholds
         self._save()
         self._checkpoints.has_tried = False  # Nothing has been learned yet, so a failed run can still be removed.
 
@@ -121,7 +121,7 @@ class RunKeeper(Listener):
         self._seconds_trained = 0
         # The final weights are usually the best, so an earlier score that was merely lucky must not displace them.
         if is_best := self._checkpoints.add_scores(scores, loop.validator.sampling_noise if last else 0):
-            self._checkpoints.thresh = loop.validator.thresh
+            self._checkpoints.thresholds = loop.validator.thresholds
         epoch = self._trainer.net.seen // len(loop.loader.samples)
         when = f"Epoch {epoch}, step {update}" if record.by_epochs else f"Step {update}"
         log.info(f"{when}: {self._metrics.describe(scores)}{', the best so far' if is_best else ''}")

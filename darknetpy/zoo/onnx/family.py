@@ -98,6 +98,7 @@ def head_keys(source: Source, level: Level) -> dict[str, object]:
 def _exported_keys(source: Source) -> dict[str, object]:
     words = {"letterbox_style": "letter_box_style"}
     numbers = {"score_threshold": "thresh", "nms_threshold": "nms", "agnostic_nms_threshold": "agnostic_nms"}
+    numbers["score_threshold_offsets"] = "thresh_offsets"
     numbers |= {key: key for key in ("pad_to", "pixel_range", "overview", "overview_from")}
     flags = {"antialias_min_side": "antialias", "alpha_backgrounds": "blend_alpha"}
     keys: dict[str, object] = {key: 1 for name, key in flags.items() if stated(source, name)}

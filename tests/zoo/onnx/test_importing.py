@@ -89,11 +89,12 @@ def test_our_own_export(tmp_path, head):
     head = [layer.replace("boxes_from=0", "boxes_from=-2") for layer in head]
     head[1:1] = ["route layers=-2"] * ("boxes_from" in head[-1])
     head[-1] = head[-1].replace("from=-2", "from=-3")
-    keys = "width=64 height=64 channels=3 letter_box=1 thresh=0.4 input_scale=2 input_shift=-1"
+    keys = "width=64 height=64 channels=3 letter_box=1 thresh=0.4 thresh_offsets=0,-0.1 input_scale=2 input_shift=-1"
     net = network_of(*body, "conv filters=6 size=3 stride=8 pad=1 activation=leaky", *head, net=keys)
     again = exported_and_loaded(net, tmp_path)
     assert again.model.resize_mode == net.model.resize_mode
     assert again.model.options.thresh == (0.4 if net.model.is_detector else 0.25)
+    assert again.model.options.thresh_offsets == (0, -0.1) * net.model.is_detector
     for found, expected in zip(own_outputs(again, X), own_outputs(net, X), strict=True):
         close(found, expected)
 
