@@ -1,6 +1,7 @@
 """Measure what `darknetpy train DATA --minutes 3` learns, and what Ultralytics does in that time if it is installed.
 
 Each DATA needs a validation split. The last weights are scored on all of it, and the median of the seeds is printed.
+A classifier is scored on its test split, if it has one.
 """
 
 import os
@@ -19,13 +20,11 @@ import numpy as np
 from timing import step_times
 
 import darknetpy
-from darknetpy.boxes import box_iou
 from darknetpy.data.datasets.dataset import open_dataset
-from darknetpy.data.images import image_size
 from darknetpy.inference.load import Net
 from darknetpy.system import usable_cores
 
-THRESHOLDS = np.arange(0.05, 1, 0.01)
+MIN_BOXES = 20  # of a class whose F1 counts
 PEER_SIDE, PEER_BATCH = 416, 16
 
 
@@ -39,21 +38,14 @@ def train(data: Path, run: Path, model: Path | None, *flags: object) -> float:
     return usage.ru_maxrss * 1024 / 1e9
 
 
-def default_output(net: Net, data: Path) -> tuple[float, float, float]:
-    """Return `detect`'s F1 at its default threshold, its F1 at the best one, and its boxes per labelled object."""
-    rows, objects, default = [], 0, net.model.options.thresh
-    for sample in open_dataset(data, names=net.names).split("valid"):
-        truth, size = sample.boxes.copy(), np.array(image_size(sample.image))
-        objects += len(truth)
-        for found in net.detect(sample.image, thresh=min(THRESHOLDS[0], default)):
-            corner, sides = np.reshape(found.box, (2, 2)) / size
-            iou = box_iou(np.hstack([corner + sides / 2, sides]), truth[:, 1:]) * (truth[:, 0] == found.class_id)
-            if is_right := iou.max(initial=0) >= 0.5:
-                truth = np.delete(truth, iou.argmax(), axis=0)
-            rows.append((found.score, is_right))
-    scores, is_right = np.reshape(rows, (-1, 2)).T
-    f1 = [2 * is_right[scores > t].sum() / ((scores > t).sum() + objects) for t in (default, *THRESHOLDS)]
-    return f1[0], max(f1), (scores > default).sum() / objects
+def default_output(net: Net, data: Path) -> dict[str, float]:
+    """Score `detect` at its default thresholds. The gap is the most that any class loses against its best threshold."""
+    classes = darknetpy.evaluate(net, data, "valid").classes
+    hits, false, missed = (sum(getattr(row, count) for row in classes) for count in ("tp", "fp", "fn"))
+    common = [row for row in classes if row.boxes >= MIN_BOXES and row.best]
+    gap = max((row.best.f1 - 2 * row.tp / (row.tp + row.fp + row.boxes) for row in common), default=0)
+    shown, objects = hits + false, hits + missed
+    return {"F1": 2 * hits / (shown + objects), "largest F1 gap": gap, "boxes/object": shown / objects}
 
 
 def megapixels_a_second(pixels: int, step_ends: list[float]) -> float:
@@ -66,13 +58,15 @@ def ours(data: Path, minutes: float, seed: int, flags: list[str], model: Path | 
         run = Path(folder, "run")
         memory = train(data, run, model, "--minutes", minutes, "--seed", seed, *flags)
         last = darknetpy.load(run, run / "last.weights")
+        if not last.model.is_detector:
+            return {"top-1": darknetpy.evaluate(last, data).top1, "peak GB": memory, "images/1000": last.seen / 1000}
         score = darknetpy.evaluate(last, data, "valid")
         options, times = last.model.options, step_times(run)
         pixels = options.images_per_update * (options.train_crop**2 or options.width * options.height)
         speed = megapixels_a_second(pixels, times[-len(times) // 5 :])  # The crops have their full size by then.
-        f1, best_f1, boxes = default_output(darknetpy.load(run), data)
-    accuracy = {"mAP@0.5": score.map50, "mAP@0.5:0.95": score.map50_95, "F1": f1, "F1 below best": best_f1 - f1}
-    return accuracy | {"boxes/object": boxes, "peak GB": memory, "images/1000": last.seen / 1000, "Mpixels/s": speed}
+        detections = default_output(darknetpy.load(run), data)
+    accuracy = {"mAP@0.5": score.map50, "mAP@0.5:0.95": score.map50_95, **detections}
+    return accuracy | {"peak GB": memory, "images/1000": last.seen / 1000, "Mpixels/s": speed}
 
 
 def ultralytics(data: Path, minutes: float, seed: int, flags: list[str], model: Path | None) -> dict[str, float]:

@@ -25,10 +25,10 @@ class _Pair:
         self.a_low, self.a_high = _edges(a)
         self.b_low, self.b_high = _edges(b)
         self.overlap = np.minimum(self.a_high, self.b_high) - np.maximum(self.a_low, self.b_low)  # negative when apart
-        self.areas = _area(a[..., 2:]) + _area(b[..., 2:])
+        self.areas = area(a[..., 2:]) + area(b[..., 2:])
 
     def intersection(self) -> np.ndarray:
-        return _area(np.maximum(self.overlap, 0))
+        return area(np.maximum(self.overlap, 0))
 
     def enclosing(self) -> np.ndarray:
         return np.maximum(self.a_high, self.b_high) - np.minimum(self.a_low, self.b_low)
@@ -48,7 +48,7 @@ def box_iou(a: np.ndarray, b: np.ndarray, kind: IouKind = IouKind.IOU) -> np.nda
     if kind is IouKind.IOU:
         return iou
     if kind is IouKind.GIOU:
-        enclosing = _area(pair.enclosing())
+        enclosing = area(pair.enclosing())
         return iou - _ratio(enclosing - union, enclosing)
     distance = _ratio(_squared_length(pair.offset()), _squared_length(pair.enclosing()))
     if kind is IouKind.DIOU:
@@ -70,7 +70,7 @@ def darknet_iou_gradient(box: np.ndarray, truth: np.ndarray, kind: IouKind) -> n
     too large, DIoU's size terms have the wrong sign, and in plain IoU two negative extents count as an intersection.
     """
     pair = _Pair(box, truth)
-    intersection = _area(pair.overlap)[:, None]
+    intersection = area(pair.overlap)[:, None]
     union = pair.areas[:, None] - intersection
 
     # These derivatives are with respect to moving each edge outward. Axis 0 is (low edge, high edge).
@@ -84,7 +84,7 @@ def darknet_iou_gradient(box: np.ndarray, truth: np.ndarray, kind: IouKind) -> n
     d_edges = np.where(is_valid, _ratio(union * d_intersection - intersection * d_union, union**2), 0)
     enclosing = pair.enclosing()
     if kind is IouKind.GIOU:
-        enclosing_area = _area(enclosing)[:, None]
+        enclosing_area = area(enclosing)[:, None]
         d_edges += _ratio(enclosing_area * d_union - union * outside * enclosing[:, ::-1], enclosing_area**2)
 
     centre, size = d_edges[1] - d_edges[0], d_edges[1] + d_edges[0]
@@ -106,7 +106,7 @@ def _edges(box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return box[..., :2] - half, box[..., :2] + half
 
 
-def _area(sides: np.ndarray) -> np.ndarray:
+def area(sides: np.ndarray) -> np.ndarray:
     return sides[..., 0] * sides[..., 1]
 
 

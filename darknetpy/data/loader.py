@@ -62,12 +62,14 @@ class Loader:
         is_for_this_rank: Callable[[int], bool] = lambda image: True,
     ) -> None:
         self._channels, height, width = shape
-        side = max(height, width)
+        is_detector = samples[0].label is None
+        side = augmentation.train_crop or max(height, width)
         images = ImageCache(samples, reader or ImageReader(self._channels), resources.cache_bytes)
         self.samples = samples
-        if augmentation.cutmix and self.samples[0].label is None:
+        if augmentation.cutmix and is_detector:
             warn("cutmix is for classifiers, and is ignored for a detector; mosaic=1 is the closest alternative")
-        crops = CropSampler(self.samples, augmentation, (width, height)) if augmentation.train_crop else None
+        has_crops = is_detector and augmentation.train_crop
+        crops = CropSampler(self.samples, augmentation, (width, height)) if has_crops else None
         self._augmenter = Augmenter(augmentation, images, classes, side, crops)
         self._without_mosaic = replace(self._augmenter, settings=replace(augmentation, mosaic=False))
         self._has_mosaic, self._is_for_this_rank = has_mosaic, is_for_this_rank

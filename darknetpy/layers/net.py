@@ -169,9 +169,15 @@ class NetOptions(Options):
     max_crop: int = option(0, "Maximum short side before cropping (classifiers); 0 means twice `width`", minimum=0)
     label_smooth_eps: float = option(0.0, "Label smoothing (classifiers)", minimum=0, maximum=1)
     random: bool = option(False, "Multi-scale training (classifiers; detectors set it in the head)")
+    object_crops: float = option(
+        0.75, "The share of crops that are placed on an object; our own key", minimum=0, maximum=1
+    )
+    min_visible: float = option(
+        0.25, "An object is labelled if a crop shows this share of its box; our own key", minimum=0, maximum=1
+    )
     train_crop: int = option(
         0,
-        "Train a detector on square crops of this side, mostly around objects; our own key",
+        "Train on square crops of this side, which for a detector lie mostly around objects; our own key",
         minimum=0,
         maximum=MAX_SIDE,
     )

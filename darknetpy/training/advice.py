@@ -105,7 +105,7 @@ def _small_objects(run: FinishedRun) -> str | None:
     if share < SMALL_SHARE:
         return None
     sizes = [sample.size for sample in spread(samples, 25) if sample.size]
-    # An input larger than the images would show the net nothing new.
+    # An input larger than the images would show the net no more detail.
     pick = max if model.resize_mode is ResizeMode.LETTERBOX else fmean
     growth = min(median(pick((w / width, h / height)) for w, h in sizes), MAX_GROWTH)
     step = model.options.resize_step

@@ -31,7 +31,7 @@ class InputSizes:
         self.updates = model.options.max_batches
         heads = list(model.detector_heads.values())
         self.random = heads[-1].multiscale if heads else float(model.options.random)
-        crop = model.options.train_crop if heads else 0
+        crop = model.options.train_crop
         self.full_size = (crop, crop) if crop else (model.input_shape.h, model.input_shape.w)
         self._checked: set[tuple[int, int]] = set()
 
@@ -89,7 +89,7 @@ def augmentation_of(model: Model) -> AugmentationConfig:
     settings = {
         key.name: getattr(options, key.name) for key in fields(AugmentationConfig) if hasattr(options, key.name)
     }
-    settings |= {"letter_box": False, "train_crop": options.train_crop if model.is_detector else 0}
+    settings["letter_box"] = False
     if model.is_detector:
         *_, head = model.detector_heads.values()  # Darknet reads these keys from the last head only
         letterboxed = model.resize_mode is ResizeMode.LETTERBOX
@@ -103,8 +103,8 @@ def _describe(augmentation: AugmentationConfig, input_sizes: InputSizes) -> str:
     """List the augmentation keys that have an effect on this net's training images."""
     model, defaults = input_sizes.model, AugmentationConfig()
     keys = ["hue", "saturation"] if model.input_shape.c == 3 else []
-    keys += ["exposure", "blur", "gaussian_noise", "mosaic", "mixup"]
-    keys += ["train_crop", "jitter", "resize"] if model.is_detector else ["cutmix", "angle", "aspect"]
+    keys += ["exposure", "blur", "gaussian_noise", "mosaic", "mixup", "train_crop"]
+    keys += ["jitter", "resize"] if model.is_detector else ["cutmix", "angle", "aspect"]
     if not model.is_detector and {augmentation.min_crop, augmentation.max_crop} != {max(model.input_shape[1:])}:
         keys += ["min_crop", "max_crop"]
     values = {key: value for key in keys if (value := getattr(augmentation, key)) != getattr(defaults, key)}

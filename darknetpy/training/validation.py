@@ -122,7 +122,7 @@ class Validator:
         A net that trains on crops gets crops. They hold more objects than whole images, so their statistics differ.
         """
         model, samples = self.net.model, cycle(self._training)
-        if model.is_detector and (crop := model.options.train_crop):
+        if crop := model.options.train_crop:
             yield from islice(self._loader.first_inputs((crop, crop)), batches)
             return
         x = np.empty((model.options.mini_batch, *model.input_shape), np.float32)

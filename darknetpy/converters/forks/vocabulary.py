@@ -116,7 +116,7 @@ _SOLVER = """solver momentum2 rms_decay delta clip_gradients regularization_type
     shuffle patience snapshot snapshot_format init learning_rate_min sgdr_cycle sgdr_mult ema_alpha track
     precision recipe licence muon"""
 _AUGMENTATION = """flip blur gaussian_noise mosaic mixup cutmix min_crop max_crop label_smooth_eps random resize_step
-    resize mosaic_until grow_from train_crop"""
+    resize mosaic_until grow_from train_crop object_crops min_visible"""
 _LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer
     max_delta objectness_smooth counters_per_class focal_loss show_details off_target on_target loss_weight"""
 _LAYERS = "lr_mult decay_mult init_scale object_prior numload dontsave pretrained use_global_stats"

@@ -39,7 +39,7 @@ class Augmenter:
     settings: AugmentationConfig
     images: ImageCache
     classes: int
-    cfg_side: int  # the longer side of the cfg's input, to which crop sizes refer
+    cfg_side: int  # `train_crop`, or else the longer side of the cfg's input, to which crop sizes refer
     crops: CropSampler | None = None
 
     def draw(self, rng: Random, sample: Sample, out: np.ndarray, scratch: np.ndarray) -> Target:
@@ -108,7 +108,7 @@ class Augmenter:
             small = averaged(picture_of(pixels), factor)  # The overview averages, where a warp would skip pixels.
             pixels, image = pixels_of(small), small.size
         warp(pixels, part.canvas, placement.affine(image), part.region, [CANVAS], self._colour(rng))
-        return visible_boxes(placement, sample.boxes, part.region, _size(part.canvas))
+        return visible_boxes(placement, sample.boxes, part.region, _size(part.canvas), self.settings.min_visible)
 
     def _crop_parts(self, rng: Random, parts: list[_Part]) -> Target:
         """Draw a classifier's parts. Return the class id, or a soft label if mixing or label smoothing is on."""

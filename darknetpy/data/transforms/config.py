@@ -15,17 +15,19 @@ class AugmentationConfig:
     mixup: bool = False
     blur: int = 0
     gaussian_noise: float = 0.0
+    train_crop: int = 0
 
     # Detectors
     jitter: float = 0.0
     resize: float = 1.0
     letter_box: bool = False
     whole_image: bool = False  # pjreddie's jitter for [region] and [yolo]: place the uncropped image on a grey canvas
-    train_crop: int = 0
+    object_crops: float = 0.75  # The other crops lie anywhere, so that backgrounds are learned too.
+    min_visible: float = 0.25
     overview: int = 0
     max_boxes: int | None = None
 
-    # Classifiers. Crops are in pixels at the cfg's input size; None is the input's longer side.
+    # Classifiers. Crops are in pixels at the cfg's input size, or `train_crop`; None is its longer side.
     angle: float = 0.0
     aspect: float = 1.0
     min_crop: int | None = None

@@ -13,9 +13,7 @@ from darknetpy.data.transforms.geometry import Placement
 from darknetpy.data.transforms.resize import Size
 from darknetpy.data.transforms.warp import Region
 
-OBJECT_SHARE = 0.75  # of the crops; the rest lie anywhere, so that backgrounds are learned too
 CLASS_POWER = 0.3  # A class is drawn in proportion to this power of its count of boxes, which favours rare classes.
-MIN_VISIBLE = 0.25  # of a box's area; a smaller part of an object is not labelled
 OVERVIEW_SHARE = 0.05  # of the other crops, which are shrunk too
 OVERVIEW_POWERS = (0.5, 1)  # A crop shrinks by the overview's factor to a power in this range.
 OVERHANG = 0.05  # how far a crop may reach past the image's edge, as a share of the crop
@@ -35,7 +33,7 @@ class CropSampler:
 
     def choose(self, rng: Random, sample: Sample) -> tuple[Sample, np.ndarray | None]:
         """Return a sample and the box to crop around, or else the given sample and no box."""
-        if not self._classes or rng.random() >= OBJECT_SHARE:
+        if not self._classes or rng.random() >= self._settings.object_crops:
             return sample, None
         sample, index = rng.choice(rng.choices(self._classes, self._weights)[0])
         return sample, sample.boxes[index, 1:]
@@ -73,11 +71,11 @@ def _offset(rng: Random, length: float, window: int, centre: float, side: float)
     return rng.uniform(max(first, low - OVERHANG * window), min(last, high + OVERHANG * window))
 
 
-def visible_boxes(placement: Placement, boxes: np.ndarray, region: Region, size: Size) -> np.ndarray:
-    """Return the rows as the net sees them, without the objects that the crop has mostly cut off."""
+def visible_boxes(placement: Placement, boxes: np.ndarray, region: Region, size: Size, least: float) -> np.ndarray:
+    """Return the rows as the net sees them, without the boxes of which the crop shows less than the `least` share."""
     numbered = np.column_stack([np.arange(len(boxes)), boxes[:, 1:]])
     rows = placement.boxes(numbered, region, size)
     whole = boxes[rows[:, 0].astype(int)]
     rows[:, 0] = whole[:, 0]
     areas = whole[:, 3] * whole[:, 4] * placement.width * placement.height
-    return rows[rows[:, 3] * rows[:, 4] * math.prod(size) >= MIN_VISIBLE * areas]
+    return rows[rows[:, 3] * rows[:, 4] * math.prod(size) >= least * areas]

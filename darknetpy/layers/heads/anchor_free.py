@@ -7,11 +7,13 @@ also ranks boxes.
 """
 
 from collections.abc import Sequence
+from itertools import repeat
 from math import log
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from darknetpy.boxes import area
 from darknetpy.graph.graph import Tensor
 from darknetpy.graph.ops import Concat, HeadActivation
 from darknetpy.layers.base import Context, register
@@ -21,11 +23,11 @@ from darknetpy.layers.heads.targets import GroundTruth, Targets, ground_truth_of
 from darknetpy.layers.options import option
 
 INITIAL_DISTANCE, INITIAL_SCORE = 2.0, 0.01
+MAX_BINS = 256
 MIN_REACH = 0.75  # cells from an object's centre, so that even the smallest object has a candidate
 MIN_SIDE = 0.01  # cells; distances that are predicted directly can turn a box inside out
 SCORE_POWER, IOU_POWER = 0.5, 6.0  # of the alignment metric
 CENTRE_PRIOR = 1.0  # The metric falls to exp(-this) at an edge, which breaks ties while all boxes are still alike.
-QUALITY_POWER = 0.3  # TOOD has 1, which leaves most of the chosen cells with almost no weight and learns more slowly.
 EPSILON = 1e-7
 
 
@@ -59,8 +61,12 @@ class AnchorFree(DetectorHead):
     box_code: str = option(
         "log", "What gives a box: log distances, distances, their distributions (DFL), or YOLOX's", choices=BOX_CODES
     )
+    bins: int = option(16, "Distances in each distribution, without `boxes_from`", minimum=2, maximum=MAX_BINS)
     objectness: bool = option(False, "The last channel of `boxes_from` multiplies the class scores, as in YOLOX")
     top_k: int = option(16, "Most cells that learn one object", minimum=1)
+    quality_power: float = option(
+        0.3, "How fast the targets fall from an object's best cell to its others; TOOD has 1", minimum=0, maximum=8
+    )
     box_weight: float = option(3.0, "Weight of the GIoU loss against the class loss", minimum=0)
     focal_power: int = option(
         2, "Scale the loss of a score that should be 0 by this power of the score", minimum=0, maximum=8
@@ -71,11 +77,19 @@ class AnchorFree(DetectorHead):
         return len(self.row_classes(0)) + classes
 
     def row_classes(self, classes: int) -> np.ndarray:
-        return np.arange(-EDGES if self.boxes_from is None else 0, classes).clip(-1)
+        return np.arange(-len(self._box_biases), classes).clip(-1)
+
+    @property
+    def _box_biases(self) -> np.ndarray:
+        """Those of the box's rows in the prediction layer. Each bin starts less likely than the one before."""
+        if self.boxes_from is not None:
+            return np.zeros(0)
+        if self.box_code == "distribution":
+            return np.tile(-log(1 + 1 / INITIAL_DISTANCE) * np.arange(self.bins), EDGES)
+        return np.full(EDGES, log(INITIAL_DISTANCE))
 
     def init_biases(self) -> np.ndarray:
-        is_box = self.row_classes(self.classes) < 0
-        return np.where(is_box, log(INITIAL_DISTANCE), -log(1 / INITIAL_SCORE - 1)).astype(np.float32)
+        return np.concatenate([self._box_biases, np.full(self.classes, -log(1 / INITIAL_SCORE - 1))], dtype=np.float32)
 
     def forward(self, context: Context) -> Tensor:
         x, formula = context.input, f"{self.classes} classes need {self.classes}+{self.inputs_needed(0)}"
@@ -136,44 +150,49 @@ class AnchorFree(DetectorHead):
         image, class_id = truth.image[owner], truth.class_id[owner]
         offsets = np.stack([column, row], axis=1) + 0.5 - centres[owner]
         distances = np.hstack([halves[owner] + offsets, halves[owner] - offsets])
-        iou = self._overlap(self._raw_boxes(cells)[image, row, column], distances).iou
-        prior = np.exp(-CENTRE_PRIOR * np.square(offsets / reach[owner]).sum(axis=1))
+        is_wanted = np.zeros(cells.shape[:3], bool)  # Several objects may share a cell, whose box is decoded once.
+        is_wanted[image, row, column] = True
+        each = (is_wanted.cumsum() - 1).reshape(is_wanted.shape)[image, row, column]
+        iou = _Overlap(self._distances(self._raw_boxes(cells)[is_wanted])[each], distances).iou
+        prior = np.exp(-CENTRE_PRIOR * np.add(*np.square(offsets / reach[owner]).T))
         score = self._scores(cells)[image, row, column, class_id]
         return _Pairs(owner, row, column, distances, iou, (score + EPSILON) ** SCORE_POWER * iou**IOU_POWER * prior)
 
-    def _overlap(self, raw: np.ndarray, true: np.ndarray) -> "_Overlap":
+    def _distances(self, raw: np.ndarray) -> np.ndarray:
         distances = BOX_CODES[self.box_code].distances(raw)
         if self.box_code == "distance":
             distances = distances + np.tile(np.maximum(MIN_SIDE - _sides(distances), 0) / 2, 2)
-        return _Overlap(distances, true)
+        return distances
 
-    def assigned_loss(self, cells: np.ndarray, positives: Positives) -> tuple[float, np.ndarray]:
-        """Return the summed loss of an NHWC output, and its gradient at the head's input, for a fixed assignment.
+    def assigned_loss(self, cells: np.ndarray, positives: Positives, scale: float = 1.0) -> tuple[float, np.ndarray]:
+        """Return `scale` times the loss of an NHWC output, and its gradient at the head's input.
 
         Positives get binary cross-entropy against their quality. That of every other score may be scaled by a power of
         the score, as in focal loss, so that the many easy cells do not drown them.
         """
         grad, at = np.zeros_like(cells), (positives.image, positives.row, positives.column)
-        scores, d_scores, quality = self._scores(cells), grad[..., -self.classes :], positives.quality
+        scores, quality = np.ascontiguousarray(self._scores(cells)), positives.quality
         entropy = -np.log(np.maximum(1 - scores, EPSILON))
         focus = scores**self.focal_power
         costs = focus * entropy
-        d_scores[...] = focus * scores + self.focal_power * (1 - scores) * costs
+        d_scores = focus * scores + self.focal_power * (1 - scores) * costs
         own = scores[*at, positives.class_id]
         costs[*at, positives.class_id] = 0
         bce = (1 - quality) * entropy[*at, positives.class_id] - quality * np.log(np.maximum(own, EPSILON))
         d_scores[*at, positives.class_id] = own - quality
         if self.objectness:  # So far, the gradient is at the logit of the product.
             d_scores /= np.maximum(1 - scores, EPSILON)
-            grad[..., -self.classes - 1] = d_scores.sum(axis=-1) * (1 - cells[..., -self.classes - 1])
+            grad[..., -self.classes - 1] = scale * d_scores.sum(axis=-1) * (1 - cells[..., -self.classes - 1])
             d_scores *= 1 - cells[..., -self.classes :]
+        np.multiply(d_scores, scale, out=grad[..., -self.classes :])
 
         code, raw = BOX_CODES[self.box_code], self._raw_boxes(cells)[at]
-        overlap, weight = self._overlap(raw, positives.distances), self.box_weight * quality
+        overlap, weight = _Overlap(self._distances(raw), positives.distances), self.box_weight * quality
         (own_costs, d_own), own_weight = code.own_loss(raw, positives.distances), self.distribution_weight * quality
         d_overlap = code.backward(raw, -weight[:, None] * overlap.giou_gradient())
-        self._raw_boxes(grad)[at] = d_overlap + own_weight[:, None] * d_own
-        return costs.sum(dtype=np.float64) + bce.sum() + weight @ (1 - overlap.giou()) + own_weight @ own_costs, grad
+        self._raw_boxes(grad)[at] = scale * (d_overlap + own_weight[:, None] * d_own)
+        cost = costs.sum(dtype=np.float64) + bce.sum() + weight @ (1 - overlap.giou()) + own_weight @ own_costs
+        return scale * cost, grad
 
 
 @np.errstate(all="ignore")  # divergence is detected from the cost instead
@@ -183,10 +202,10 @@ def pyramid_loss(
     """Return the cost of all levels together and the gradient of each, as `Head.loss` does for one head."""
     levels = [output.transpose(0, 2, 3, 1) for output in outputs]
     assigned = assign(heads, levels, ground_truth_of(targets, min(head.classes for head in heads)))
-    costs, gradients = zip(*map(AnchorFree.assigned_loss, heads, levels, assigned), strict=True)
     # The trainer divides by the number of images.
     scale = len(targets) / max(sum(float(positives.quality.sum()) for positives in assigned), 1)
-    return float(scale * sum(costs)), [(gradient * scale).transpose(0, 3, 1, 2) for gradient in gradients]
+    costs, gradients = zip(*map(AnchorFree.assigned_loss, heads, levels, assigned, repeat(scale)), strict=True)
+    return float(sum(costs)), [gradient.transpose(0, 3, 1, 2) for gradient in gradients]
 
 
 def assign(heads: Sequence[AnchorFree], levels: Sequence[np.ndarray], truth: GroundTruth) -> list[Positives]:
@@ -208,7 +227,7 @@ def assign(heads: Sequence[AnchorFree], levels: Sequence[np.ndarray], truth: Gro
     best_metric, best_iou = np.full((2, len(truth.box)), np.finfo(float).tiny)
     np.maximum.at(best_metric, owner, metric)
     np.maximum.at(best_iou, owner, iou[chosen])
-    quality = (metric / best_metric[owner]) ** QUALITY_POWER * best_iou[owner]
+    quality = (metric / best_metric[owner]) ** heads[-1].quality_power * best_iou[owner]
     every = image[chosen], row[chosen], column[chosen], truth.class_id[owner], distances[chosen], quality
     return [Positives(*(field[level[chosen] == number] for field in every)) for number in range(len(levels))]
 
@@ -220,8 +239,8 @@ class _Overlap:
         self.is_inside = predicted < true
         self.sides, self.hull_sides = _sides(predicted), _sides(np.maximum(predicted, true))
         self.shared_sides = np.maximum(_sides(np.minimum(predicted, true)), 0)
-        intersection, self.hull = self.shared_sides.prod(axis=1), self.hull_sides.prod(axis=1)
-        self.union = self.sides.prod(axis=1) + _sides(true).prod(axis=1) - intersection
+        intersection, self.hull = area(self.shared_sides), area(self.hull_sides)
+        self.union = area(self.sides) + area(_sides(true)) - intersection
         self.iou = intersection / self.union
 
     def giou(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 EDGES = 4
 MAX_LOG_DISTANCE = 8.0  # keeps the exponential finite while a net diverges
+MAX_LOGIT = 80.0  # of a distribution; float32 holds the sum of such exponentials
 
 
 class BoxCode:
@@ -53,20 +54,25 @@ class Distributions(BoxCode):
 
     def backward(self, raw: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         probabilities, bins = _softmax(raw)
-        return (gradient[..., None] * probabilities * (bins - (probabilities @ bins)[..., None])).reshape(raw.shape)
+        means = (probabilities.reshape(-1, len(bins)) @ bins).reshape(-1, EDGES, 1)
+        return (gradient[..., None].astype(raw.dtype) * probabilities * (bins - means)).reshape(raw.shape)
 
     def own_loss(self, raw: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The two bins beside the true distance share its probability, so that their mean is that distance."""
         probabilities, bins = _softmax(raw)
-        wanted = np.maximum(1 - abs(bins - true.clip(0, bins[-1])[..., None]), 0)
-        costs = -(wanted * np.log(np.maximum(probabilities, 1e-30))).sum(axis=(1, 2))
+        wanted = np.maximum(1 - abs(bins - true.clip(0, bins[-1]).astype(raw.dtype)[..., None]), 0)
+        costs = -(wanted * np.log(np.maximum(probabilities, 1e-30))).reshape(raw.shape).sum(axis=1)
         return costs / EDGES, ((probabilities - wanted) / EDGES).reshape(raw.shape)
 
 
 def _softmax(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    logits = raw.reshape(len(raw), EDGES, raw.shape[1] // EDGES)
-    powers = np.exp(logits - logits.max(axis=2, keepdims=True))
-    return powers / powers.sum(axis=2, keepdims=True), np.arange(logits.shape[2], dtype=raw.dtype)
+    """NumPy is slow to reduce a short axis, so the logits are shifted only if they must be, and summed by a product."""
+    bins = np.arange(raw.shape[1] // EDGES, dtype=raw.dtype)
+    logits = raw.reshape(-1, len(bins))
+    is_safe = logits.min(initial=0) > -MAX_LOGIT and logits.max(initial=0) < MAX_LOGIT
+    powers = np.exp(logits if is_safe else logits - logits.max(axis=1, keepdims=True))
+    powers /= (powers @ np.ones_like(bins))[:, None]
+    return powers.reshape(len(raw), EDGES, len(bins)), bins
 
 
 BOX_CODES = {"log": Logarithms(), "distance": BoxCode(), "distribution": Distributions(), "centre": CentreAndSize()}

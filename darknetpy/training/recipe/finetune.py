@@ -21,15 +21,18 @@ from darknetpy.training.recipe.editor import CfgEditor
 Sizes = dict[str, int]
 
 STRIDE = 32
-MIN_SIDE = 64  # Smaller images are enlarged after all, since too little of them would reach the last stage.
+MIN_SIDE = 64  # Smaller images are enlarged to this, since too little of them would reach the last stage.
 MEDIAN_BOX, SMALL_CLASS_BOX = 40, 22  # the wanted side of the median box, and of the smallest class's median box
 DETECTOR_SIDES = (224, 640)  # limits of the input's longer side
 # A whole detector has learned from large images. It does better on them even if they were enlarged, up to a point.
 MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT = 384, 1.5
 CROP_SIDES = (160, 352)
 CROP_MARGIN = 1.2  # A crop is this much larger than nine in ten boxes.
+ZOOM_POWER, ZOOMS = 0.35, (1.2, 2.0)  # The zoom is this power of the ratio of a class's large boxes to its small ones.
 MIN_OVERVIEW = 3  # A smaller factor would cost a quarter of the first pass's time.
-CLASSIFIER_SIDES = (128, 192)  # The backbone learned from large images, so a classifier does enlarge thumbnails.
+# The backbone learned from large images, so a classifier enlarges thumbnails. Of photos, it trains on crops.
+THUMBNAIL_SIDE, PHOTO_SIDE = 128, 256
+PHOTO_CROPS = {"train_crop": 5 / 8, "min_crop": 6 / 8, "max_crop": 9 / 8}  # as shares of the input's side
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
 MIN_RATE_SHARE = 0.25  # of the cfg's learning rate, for a net that knows all the classes
@@ -42,9 +45,12 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backb
     least = 0 if has_backbone else min(MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT * np.median(sizes.max(axis=1)))
     net = _detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given)
     net = net if model.is_fully_convolutional else {}
-    if model.options.overview and "train_crop" in net:
+    if model.is_detector and model.options.overview and "train_crop" in net:
         crop = model.options.train_crop if "train_crop" in editor.pinned_net else net["train_crop"]
         net |= _overview_keys(max(net["width"], net["height"]), crop)
+    if model.is_detector and has_backbone and "train_crop" in net:
+        for index in model.detector_heads:
+            editor.set_recipe({"resize": _zoom(samples)}, index + 1)
     if ranks > 1:
         net |= {"batch": model.options.mini_batch * ranks, "subdivisions": ranks}
     epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
@@ -69,11 +75,22 @@ def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[in
     sides = np.sqrt(boxes.prod(axis=1))
     smallest = min(np.median(sides[classes == class_id]) for class_id in np.unique(classes))
     wanted = _multiple(np.clip(max(MEDIAN_BOX / np.median(sides), SMALL_CLASS_BOX / smallest), *DETECTOR_SIDES))
-    longer = max(given) if given else max(_at_most(wanted, np.median(sizes.max(axis=1))), _multiple(least))
+    image_side, large_share = np.median(sizes.max(axis=1)), CROP_MARGIN * np.percentile(boxes.max(axis=1), 90)
+    # Enlarged images give tiny objects more cells, but the large ones must still fit into a crop.
+    most = np.clip(CROP_SIDES[1] / large_share, image_side, MAX_ENLARGEMENT * image_side)
+    longer = max(given) if given else max(_at_most(wanted, most), _multiple(least))
     # The input's shape leaves room for nearly all images, so it is square if portraits and landscapes are both common.
     width, height = given or (_multiple(longer * share) for share in np.percentile(shapes, 90, axis=0))
-    crop = _multiple(np.clip(CROP_MARGIN * longer * np.percentile(boxes.max(axis=1), 90), *CROP_SIDES))
+    crop = _multiple(np.clip(longer * large_share, *CROP_SIDES))
     return {"width": width, "height": height, "train_crop": min(crop, _multiple(longer))}
+
+
+def _zoom(samples: Sequence[Sample]) -> float:
+    """Zoom more where each class comes in many sizes. Where it has one, as under a microscope, the size is a clue."""
+    rows = np.concatenate([sample.boxes for sample in samples])
+    sides = np.sqrt(rows[:, 3] * rows[:, 4])
+    ranges = [np.divide(*np.percentile(sides[rows[:, 0] == each], (90, 10))) for each in np.unique(rows[:, 0])]
+    return round(float(np.clip(np.median(ranges) ** ZOOM_POWER, *ZOOMS)), 1)
 
 
 def _overview_keys(side: int, crop: int) -> Sizes:
@@ -83,9 +100,12 @@ def _overview_keys(side: int, crop: int) -> Sizes:
 
 
 def _classifier_keys(sizes: np.ndarray, given: tuple[int, ...] | None) -> Sizes:
-    smallest, largest = CLASSIFIER_SIDES
-    width, height = given or (max(_at_most(largest, np.median(sizes.min(axis=1))), smallest),) * 2
-    return {"width": width, "height": height, "min_crop": max(width, height), "max_crop": max(width, height) * 5 // 4}
+    is_photo = np.median(sizes.min(axis=1)) > THUMBNAIL_SIDE
+    width, height = given or (PHOTO_SIDE if is_photo else THUMBNAIL_SIDE,) * 2
+    side, keys = max(width, height), {"width": width, "height": height}
+    if is_photo and side > THUMBNAIL_SIDE:
+        return keys | {key: _multiple(share * side) for key, share in PHOTO_CROPS.items()}
+    return keys | {"min_crop": side, "max_crop": side * 5 // 4}
 
 
 def _multiple(length: float) -> int:

@@ -291,7 +291,8 @@ def test_a_run_moves_between_devices(tmp_path, boxes, monkeypatch, fast_device):
 def test_a_full_sized_net_on_hardware(hardware, precision, tolerance):
     x = np.random.default_rng(0).random((8, 3, 416, 416), np.float32)
     losses = []
-    for settings in ({"device": "cuda", "precision": precision}, {"precision": "float32"}):
+    for settings in [{"device": "cuda", "precision": precision}] * 2 + [{"precision": "float32"}]:
         trainer = darknetpy.Trainer(darknetpy.load("cfg/yolov4-tiny.cfg", **settings))
         losses.append([trainer.step(x, [BOX] * 8) for _ in range(3)])
-    np.testing.assert_allclose(*losses, rtol=tolerance)
+    assert losses[0] == losses[1]
+    np.testing.assert_allclose(*losses[1:], rtol=tolerance)

@@ -47,6 +47,12 @@ def test_most_crops_show_a_whole_object_at_the_scale_of_inference_and_some_show_
     assert sum(not len(own) for own in boxes) > 10
 
 
+def test_an_object_keeps_its_label_only_if_enough_of_it_is_shown(tmp_path):
+    crops = crops_of(tmp_path, [0] * 8, 400, object_crops=0, min_visible=0.65)
+    shares = [own[0, 3] * own[0, 4] * 48**2 / 200 for _, own in crops if len(own)]
+    assert 0.65 <= min(shares) < 0.8 and len(shares) < 200
+
+
 def test_with_an_overview_an_object_larger_than_the_crop_is_shown_whole(tmp_path):
     def whole(**settings):
         crops = crops_of(tmp_path, [0] * 8, crop=16, **settings)

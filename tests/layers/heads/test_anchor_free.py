@@ -41,6 +41,17 @@ def test_a_cell_gives_the_distances_to_its_edges():
     np.testing.assert_allclose(found.box, [[6 / COLUMNS, 3 / ROWS, 4 / COLUMNS, 2 / ROWS]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("shift", [0, -200, 200])
+def test_distributions_start_near_two_cells_however_large_their_logits(shift):
+    keys = {"classes": CLASSES, "box_code": "distribution", "bins": 12}
+    head = model_of("anchor_free", keys, (48 + CLASSES, 1, 1)).layers[-1]
+    cell = head.init_biases() + np.float32(shift)
+    cell[48:] = 0, 1, 0
+    assert head.decode(cell.reshape(1, -1, 1, 1), (8, 8), 0.5).box.tolist() == [
+        pytest.approx([0.5, 0.5, 3.8, 3.8], abs=0.02)
+    ]
+
+
 def assigned_by_loops(cells, truth, top_k):
     wanted = {}
     for number, (image, class_id, box) in enumerate(zip(*truth, strict=True)):
@@ -87,12 +98,12 @@ def test_the_gradient_is_the_derivative_of_the_loss(code, boxes, objectness):
     x = np.random.default_rng(0).normal(0, 0.8, (3, 4, 5, boxes + objectness + CLASSES))
     x[..., :4] = abs(x[..., :4]) if code == "distance" else x[..., :4]
     (positives,) = assign([head], [activated(x, boxes)], ground_truth_of(targets, CLASSES))
-    _, grad = head.assigned_loss(activated(x, boxes), positives)
+    _, grad = head.assigned_loss(activated(x, boxes), positives, 0.7)
     numeric = np.zeros_like(x)
     for index in np.ndindex(x.shape):
         step = np.zeros_like(x)
         step[index] = 1e-6
-        above, below = (head.assigned_loss(activated(x + s, boxes), positives)[0] for s in (step, -step))
+        above, below = (head.assigned_loss(activated(x + s, boxes), positives, 0.7)[0] for s in (step, -step))
         numeric[index] = (above - below) / 2e-6
     assert np.count_nonzero(grad[..., :4]) > 20
     np.testing.assert_allclose(grad, numeric, rtol=1e-4, atol=1e-6)

@@ -14,6 +14,8 @@ from darknetpy.converters.conversion import Request, convert
 from darknetpy.converters.onnx.verify import own_outputs, run_file
 from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.network.model_files import BUNDLED
+from darknetpy.training.batches import InputSizes, open_loader
+from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.launch import Launcher
 from darknetpy.training.recipe.check import check
 from darknetpy.training.recipe.defaults import default_cfg
@@ -43,7 +45,7 @@ def test_a_model_or_unlabelled_images_are_no_dataset(folders, tmp_path):
 @pytest.mark.parametrize(
     ("sizes", "box", "expected"),
     [
-        ([(400, 300)], 0.03, (384, 288, 160)),  # small objects, but an image is never enlarged
+        ([(400, 300)], 0.03, (576, 448, 160)),  # small objects, for which an image is enlarged by half at most
         ([(1600, 1200)], 0.03, (640, 480, 160)),
         ([(1600, 1200), (1200, 1600)], 0.03, (640, 640, 160)),
         ([(1200, 1600)], 0.8, (192, 224, 224)),  # large objects need few pixels, and the whole image
@@ -57,6 +59,34 @@ def test_sizes_follow_the_images_and_their_objects(tmp_path, sizes, box, expecte
     options = check(tmp_path).model.options
     assert (options.width, options.height, options.train_crop) == expected
     assert check(tmp_path, overrides={"net.width": 96, "net.height": 96}).model.options.train_crop == 96
+
+
+@pytest.mark.parametrize(
+    ("sides", "zoom", "width"), [((0.03, 0.03), 1.2, 576), ((0.02, 0.06), 1.5, 576), ((0.02, 0.9), 2.0, 384)]
+)
+def test_zoom_follows_the_range_of_sizes_and_large_objects_prevent_enlarging(tmp_path, sides, zoom, width):
+    for number in range(4):
+        (folder := tmp_path / ("train" if number < 2 else "valid")).mkdir(exist_ok=True)
+        Image.new("L", (400, 400), 60 * number).save(folder / f"{number}.jpg")
+        boxes = [*[sides[0]] * 3, *[sides[1]] * 2]
+        (folder / f"{number}.txt").write_text("".join(f"0 0.5{n} 0.5 {side} {side}\n" for n, side in enumerate(boxes)))
+    model = check(tmp_path).model
+    assert ({head.resize for head in model.detector_heads.values()}, model.options.width) == ({zoom}, width)
+
+
+def test_a_classifier_of_photos_trains_on_crops_at_about_the_scale_of_inference(tmp_path):
+    pixels = np.tile(np.arange(256, dtype=np.uint8), (256, 1))
+    for number in range(8):
+        (folder := tmp_path / ("train" if number < 4 else "valid") / ("cat", "dog")[number % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(pixels).resize((200 + number, 200)).save(folder / f"{number}.png")
+    run = prepared(None, tmp_path, {"net.grow_from": 1, "net.aspect": 1, "net.exposure": 1}, recipe=None)
+    with open_loader(run.dataset.split("train"), InputSizes(run.model, 0), 0, Ranks()) as loader:
+        x = next(loader).x
+    assert (run.model.input_shape, x.shape) == ((3, 256, 256), (16, 3, 160, 160))
+    shares = np.ptp(x[:, 0, 80], axis=1)  # of the photo's width
+    assert 0.53 < shares.min() < shares.max() < 0.85
 
 
 @pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny", "yolov4-tiny", "resnet18-detector"])

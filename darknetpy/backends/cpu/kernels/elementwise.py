@@ -98,12 +98,15 @@ def change_layout(job: int, x: TensorView, planar: Floats, to_planar: bool, per_
 
 
 @kernel
-def pad_and_scale(job: int, planar: Floats, padding: int, scale: Floats, shift: Floats, y: TensorView) -> None:
-    """Pad and scale one image of the caller's NCHW array into `y`."""
+def pad_and_scale(
+    job: int, planar: Floats, padding: int, scale: Floats, shift: Floats, y: TensorView, rows: int
+) -> None:
+    """Pad and scale the caller's NCHW array into `y`. A job takes `rows` rows, counted over all images."""
     h, w = y.h - 2 * padding, y.w - 2 * padding
-    for row in range(y.h):
+    for line in range(job * rows, min((job + 1) * rows, y.n * y.h)):
+        image, row = line // y.h, line % y.h
         for c in range(y.c):
-            source, target = planar + ((job * y.c + c) * h + row - padding) * w, pixel(y, job, row, 0) + c
+            source, target = planar + ((image * y.c + c) * h + row - padding) * w, pixel(y, image, row, 0) + c
             inside, factor, offset = w if padding <= row < h + padding else 0, scale[c], shift[c]
             for column in range(padding):
                 target[column * y.pitch] = offset

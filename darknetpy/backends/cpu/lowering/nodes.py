@@ -26,7 +26,8 @@ def lower_node(t: Tensors, node: Node) -> Backward:
 
 def _pad_and_scale(t: Tensors, op: ops.PadAndScale, y: TensorView) -> Backward:
     scale, shift = (t.plan.floats(np.broadcast_to(values, y.c)) for values in (op.scale, op.shift))
-    t.plan.launch(elementwise.pad_and_scale, y.n, t.planar_input, op.padding, scale, shift, y)
+    jobs, rows = t.plan.partition(y.n * y.h, y.n * y.h // t.plan.pixel_jobs(y)[0])
+    t.plan.launch(elementwise.pad_and_scale, jobs, t.planar_input, op.padding, scale, shift, y, rows)
     return lambda dy: None
 
 
