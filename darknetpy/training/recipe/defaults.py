@@ -4,19 +4,29 @@ from pathlib import Path
 
 from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import read_cfg
+from darknetpy.formats.run_files import CFG_FILE
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import BUNDLED
 
 
-def default_cfg(dataset: Dataset) -> Path:
-    """Unlabelled images would pass for a classifier's dataset with one class, which scores 100% and is of no use."""
+def default_cfg(dataset: Dataset, run: Path | None = None) -> Path:
+    """Return the bundled cfg for this dataset, unless the starting weights are from a `run` with other layers."""
+    # Unlabelled images would pass for a classifier's dataset with one class, which scores 100% and is of no use.
     if dataset.is_classification and len(dataset.names) < 2:
         remedy = "label the objects to train a detector, or sort the images into one folder for each class"
         raise DarknetError(f"these images have neither boxes nor two classes; {remedy}", dataset.source)
-    return BUNDLED / ("resnet18-classifier.cfg" if dataset.is_classification else "resnet18-detector.cfg")
+    bundled = BUNDLED / ("resnet18-classifier.cfg" if dataset.is_classification else "resnet18-detector.cfg")
+    return run / CFG_FILE if run and _layer_kinds(run / CFG_FILE) != _layer_kinds(bundled) else bundled
+
+
+def _layer_kinds(cfg: Path) -> list[str]:
+    return [section.name for section in read_cfg(cfg).sections]
 
 
 def describe_choice(model: Model) -> str:
+    if model.cfg.path.parent != BUNDLED:
+        return f"Chose {model.cfg.path}, because the weights were trained with it"
     options, kind = model.options, "detector" if model.is_detector else "classifier"
     crops = f", trained on {options.train_crop}-pixel crops" if options.train_crop else ""
     classes = f"{model.classes} class{'' if model.classes == 1 else 'es'}"

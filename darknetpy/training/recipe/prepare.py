@@ -71,9 +71,13 @@ def prepare(
     `check_cfg` gets the cfg's own model before the dataset is read, and `on_dataset` the dataset before any is adapted.
     """
     request = replace(request, cfg=request.cfg and imported(request.cfg))
-    declared = open_dataset(request.data, classification=None) if request.cfg is None else None
-    path = default_cfg(declared) if declared else find_cfg(os.fspath(request.cfg or ""))
-    editor, start = CfgEditor(read_cfg(path), request.dialect), choose_start(request, path)
+    declared = None
+    if request.cfg is None:
+        declared, start = open_dataset(request.data, classification=None), choose_start(request)
+        path = default_cfg(declared, start.run)
+    else:
+        start = choose_start(request, path := find_cfg(os.fspath(request.cfg)))
+    editor = CfgEditor(read_cfg(path), request.dialect)
     overrides = {**(from_scratch_overrides(editor.cfg) if start.keyword == NONE else {}), **request.overrides}
     if request.solver is not None:
         apply_solver_file(editor.cfg, Path(request.solver), net_keys(overrides))

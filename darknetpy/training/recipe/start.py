@@ -32,14 +32,14 @@ class Start(NamedTuple):
         return weights_to_train_from(model)
 
 
-def choose_start(request: TrainRequest, cfg: Path) -> Start:
+def choose_start(request: TrainRequest, cfg: Path | None = None) -> Start:
     """Take `weights`, or else what the model's name stands for: a run's best weights, or a published detector's."""
-    weights, name = request.weights, cfg if request.cfg is None else request.cfg
+    weights, name = request.weights, request.cfg or ""
     if request.solver_state and (weights is None or keyword_of(weights)):
         raise DarknetError("a solver state holds no weights; also give the matching --weights", request.solver_state)
     if keyword := keyword_for(name, weights):
         return Start(None, keyword, is_implied=weights is None)
-    if weights is None and cfg.parent == Path(name):
+    if weights is None and cfg and cfg.parent == Path(name):
         weights = name
     if weights is None:
         return Start()

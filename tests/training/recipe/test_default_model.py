@@ -101,6 +101,13 @@ def test_an_edited_copy_of_a_bundled_cfg_keeps_the_fast_recipe_until_its_key_is_
     assert is_fast(text) and not is_fast(text, recipe="cfg") and not is_fast(text.replace("\nrecipe=fast", ""))
 
 
+def test_weights_from_a_run_with_other_layers_bring_their_cfg(cli, train, boxes, tmp_path):  # noqa: F811
+    earlier = train().path
+    result = cli("train", boxes, "--weights", earlier, "--max-batches", 1, "--out", tmp_path / "later")
+    assert result.exit_code == 0 and "because the weights were trained with it" in result.stderr, result.stderr
+    assert darknetpy.load(tmp_path / "later").model.shapes == darknetpy.load(earlier).model.shapes
+
+
 def test_the_command_says_what_it_chose(cli, folders):  # noqa: F811
     result = cli("train", folders, "--weights", "none", "--max-batches", 1)
     assert result.exit_code == 0 and "Chose the ResNet-18 classifier: 3 classes, 128x128 input" in result.stderr
