@@ -205,10 +205,10 @@ class DetectorTally:
         """Return the threshold that suits all the classes together."""
         return choose_threshold(*_at_level(np.concatenate(self.shown), LEVEL_BITS[0]), int(self.boxes.sum()))
 
-    def threshold_offsets(self, shared: float) -> list[float]:
+    def threshold_offsets(self, shared: float, noise: float) -> list[float]:
         """Return what each class should add to the shared threshold."""
         pairs = zip(self._by_class(self.shown), self.boxes.tolist(), strict=True)
-        return [choose_offset(*_at_level(shown, LEVEL_BITS[0]), boxes, shared) for shown, boxes in pairs]
+        return [choose_offset(*_at_level(shown, LEVEL_BITS[0]), boxes, shared, noise) for shown, boxes in pairs]
 
     def _by_class(self, parts: list[np.ndarray]) -> list[np.ndarray]:
         outcomes = np.concatenate(parts)

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.boxes import box_iou
+from darknetpy.boxes import BoxSearch, box_iou
 from darknetpy.layers.heads.base import Candidates
 
 IOU_LEVELS = np.linspace(0.5, 0.95, 10)
 LEVEL_BITS = 1 << np.arange(len(IOU_LEVELS))
 
 Matches = tuple[np.ndarray, np.ndarray]  # of each detection: right, and ignored
-_SEARCH_RADIUS = 0.51  # at IoU 0.5, the centres are at most half a side apart; 0.01 allows for rounding
 
 
 class ImageGroundTruth(NamedTuple):
@@ -46,13 +45,10 @@ Overlaps = dict[int, list[Overlap]]  # by detection, best first; most detections
 
 
 def find_overlaps(found: Candidates, ground_truth: ImageGroundTruth) -> Overlaps:
-    """Compare each ground-truth box only with the detections near it, because a dense image has too many pairs."""
     boxes, overlaps = found.box.astype(np.float64), defaultdict(list)
-    by_x = np.argsort(boxes[:, 0])
-    xs, ys = boxes[by_x, 0], boxes[by_x, 1]
+    search = BoxSearch(boxes, IOU_LEVELS[0])
     for row, (class_id, box, optional, crowd) in enumerate(zip(*ground_truth, strict=True)):
-        column = slice(*xs.searchsorted([box[0] - _SEARCH_RADIUS * box[2], box[0] + _SEARCH_RADIUS * box[2]]))
-        near = by_x[column][abs(ys[column] - box[1]) <= _SEARCH_RADIUS * box[3]]
+        near = search.near(box)
         iou = box_iou(boxes[near], box)
         if crowd:
             own = boxes[near, 2:].prod(axis=1)

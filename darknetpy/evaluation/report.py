@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-from PIL import Image
 
-from darknetpy.data.images import read_for_display
+from darknetpy.data.images import picture_for_display
 from darknetpy.data.output_tag import OUTPUT_TAG, free_output_path
 from darknetpy.diagnostics import printable
 from darknetpy.errors import UnreadableError
@@ -91,7 +90,7 @@ def _shortened(value: object) -> object:
 
 def _thumbnail(image: ImageMistakes) -> tuple[bytes, float]:
     """Return a JPEG, and its height as a share of its width."""
-    picture = Image.fromarray(read_for_display(image.sample.source, THUMBNAIL_SIDE))
+    picture = picture_for_display(image.sample.source, THUMBNAIL_SIDE)
     side = THUMBNAIL_SIDE if image.sample.label is None else THUMBNAIL_SIDE // 2
     while True:
         picture.thumbnail((side, side))

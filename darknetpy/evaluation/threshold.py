@@ -42,8 +42,13 @@ def choose_threshold(
     return float(THRESHOLDS[np.where(allowed & (f1 >= best - MAX_F1_LOSS), smoothed, -1).argmax()])
 
 
-def choose_offset(correct: np.ndarray, scores: np.ndarray, objects: int, shared: float) -> float:
-    """Return what one class should add to the shared threshold. A rare class often scores lower than the others."""
+def choose_offset(correct: np.ndarray, scores: np.ndarray, objects: int, shared: float, noise: float = 0) -> float:
+    """Return what one class should add to the shared threshold. A rare class often scores lower than the others.
+
+    `noise` is how far a score may be from that on all the validation images.
+    """
     own = choose_threshold(correct, scores, objects, most=np.inf)
     (at_own, at_shared), _ = f1_at(np.array([own, shared]), correct, scores, objects)
-    return round(own - shared, 3) if objects >= MIN_OFFSET_OBJECTS and at_own - at_shared > MIN_OFFSET_GAIN else 0
+    return (
+        round(own - shared, 3) if objects >= MIN_OFFSET_OBJECTS and at_own - at_shared > MIN_OFFSET_GAIN + noise else 0
+    )

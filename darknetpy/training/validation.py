@@ -104,7 +104,8 @@ class Validator:
         total = DetectorTally(tally.names)
         total.boxes = self.ranks.allreduce(tally.boxes)
         total.outcomes, total.shown = gathered(tally.outcomes), gathered(tally.shown)
-        score, offsets = total.score(), total.threshold_offsets(thresh := total.best_threshold())
+        score, thresh = total.score(), total.best_threshold()
+        offsets = total.threshold_offsets(thresh, self.sampling_noise)
         listed = ",".join(f"{offset:g}" for offset in offsets) if any(offsets) else ""
         self.thresholds = {"thresh": f"{thresh:g}", "thresh_offsets": listed}
         self.class_scores = {row.class_id: row.ap50 for row in score.classes if row.ap50 is not None}

@@ -47,3 +47,4 @@ def test_a_model_that_learned_nothing_does_not_flood_the_image():
 def test_a_class_gets_an_offset_only_where_it_clearly_gains(objects, shared, offset):
     scores = np.repeat(np.float32([0.3, 0.1]), objects)
     assert choose_offset(scores > 0.2, scores, objects, shared) == pytest.approx(offset, rel=0.2)
+    assert choose_offset(scores > 0.2, scores, objects, shared, noise=1) == 0

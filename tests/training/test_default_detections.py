@@ -105,7 +105,7 @@ def test_the_threshold_stays_with_the_best_weights_across_a_resume(stopped, monk
 
 def test_a_class_with_an_offset_has_its_own_threshold_unless_one_is_given(train, boxes, monkeypatch):
     monkeypatch.setattr(DetectorTally, "best_threshold", lambda self: 0.9)
-    monkeypatch.setattr(DetectorTally, "threshold_offsets", lambda self, shared: [0, -0.89, 0])
+    monkeypatch.setattr(DetectorTally, "threshold_offsets", lambda self, shared, noise: [0, -0.89, 0])
     net = darknetpy.load(train(overrides={"net.agnostic_nms": 0}))
     images, score = sorted((boxes / "valid").glob("*.png")), darknetpy.evaluate(net, boxes)
     found = [each for image in images for each in net.detect(image)]

@@ -81,7 +81,7 @@ def test_a_classifier_of_photos_trains_on_crops_at_about_the_scale_of_inference(
             parents=True, exist_ok=True
         )
         Image.fromarray(pixels).resize((200 + number, 200)).save(folder / f"{number}.png")
-    run = prepared(None, tmp_path, {"net.grow_from": 1, "net.aspect": 1, "net.exposure": 1}, recipe=None)
+    run = prepared(None, tmp_path, {"net.aspect": 1, "net.exposure": 1}, recipe=None)
     with open_loader(run.dataset.split("train"), InputSizes(run.model, 0), 0, Ranks()) as loader:
         x = next(loader).x
     assert (run.model.input_shape, x.shape) == ((3, 256, 256), (16, 3, 160, 160))
