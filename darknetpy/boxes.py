@@ -57,6 +57,28 @@ def box_iou(a: np.ndarray, b: np.ndarray, kind: IouKind = IouKind.IOU) -> np.nda
     return iou - distance - weight * mismatch
 
 
+def max_centre_distance(min_iou: float) -> float:
+    """Return how far another box's centre can be from a box's own, in its sides, if their IoU is `min_iou` or more.
+
+    The other box is at most 1 / min_iou times as wide, and the two overlap by at least `min_iou` of the greater width;
+    likewise for heights. The bound is widened slightly to allow for rounding.
+    """
+    return 1.001 * (1 - min_iou) * max(1, 0.5 / min_iou) + 1e-6 if min_iou > 0 else np.inf
+
+
+class BoxSearch:
+    """Finds the boxes that may overlap a given one, because a dense image has too many pairs to compare them all."""
+
+    def __init__(self, boxes: np.ndarray, min_iou: float) -> None:
+        self._by_x, self._reach = np.argsort(boxes[:, 0]), max_centre_distance(min_iou)
+        self._xs, self._ys = (boxes[self._by_x, axis].astype(np.float64) for axis in (0, 1))
+
+    def near(self, box: np.ndarray) -> np.ndarray:
+        x, y, width, height = box.tolist()
+        column = slice(*self._xs.searchsorted([x - self._reach * width, x + self._reach * width]))
+        return self._by_x[column][abs(self._ys[column] - y) <= self._reach * height]
+
+
 def size_iou(a: np.ndarray, b: np.ndarray, kind: IouKind = IouKind.IOU) -> np.ndarray:
     """Return the IoU of (width, height) pairs, as if their boxes had the same centre."""
     a, b = (np.concatenate([np.zeros_like(sizes), sizes], axis=-1) for sizes in (a, b))

@@ -9,7 +9,7 @@ from statistics import fmean
 
 import numpy as np
 
-from darknetpy.boxes import box_iou
+from darknetpy.boxes import BoxSearch, box_iou
 from darknetpy.darknet.output import show
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.diagnostics import printable
@@ -26,10 +26,11 @@ MATCH = np.dtype([("class_id", np.int32), ("score", np.float32), ("iou", np.floa
 
 def match(found: Candidates, sample: Sample, iou_thresh: float) -> np.ndarray:
     """Each detection, best first, claims the box of its class that it overlaps most. Only the first claim counts."""
-    count = len(found.score)
+    count, search = len(found.score), BoxSearch(found.box, iou_thresh)
     best_iou, claimed, is_excused = np.zeros(count), np.full(count, -1), np.zeros(count, bool)
     for row, (label, is_difficult) in enumerate(zip(sample.boxes, sample.difficult, strict=True)):
-        own = np.flatnonzero(found.class_id == label[0])
+        near = search.near(label[1:])
+        own = near[found.class_id[near] == label[0]]
         iou = box_iou(found.box[own], label[1:])
         if is_difficult:
             is_excused[own] |= iou > iou_thresh

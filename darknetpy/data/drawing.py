@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.images import read_for_display
+from darknetpy.data.images import picture_for_display
 from darknetpy.data.output_tag import OUTPUT_TAG
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import Place, atomic_write
@@ -41,9 +41,9 @@ class Box(NamedTuple):
     detail: str = ""  # follows the name, if the box is wide enough
 
 
-def draw_boxes(pixels: np.ndarray, boxes: Sequence[Box]) -> Image.Image:
-    """Draw on a copy of uint8 HWC pixels, the last box on top. A caption is sized to its box, and covers no outline."""
-    canvas = _Canvas(pixels)
+def draw_boxes(image: Image.Image, boxes: Sequence[Box]) -> Image.Image:
+    """Draw on an RGB image, the last box on top. A caption is sized to its box, and covers no outline."""
+    canvas = _Canvas(image)
     for each in boxes:
         canvas.label(each)
     for each in boxes:
@@ -51,8 +51,8 @@ def draw_boxes(pixels: np.ndarray, boxes: Sequence[Box]) -> Image.Image:
     return canvas.image
 
 
-def draw_captions(image: np.ndarray, lines: Sequence[str]) -> Image.Image:
-    """Draw lines of text in the top left corner of a copy of the image."""
+def draw_captions(image: Image.Image, lines: Sequence[str]) -> Image.Image:
+    """Draw lines of text in the top left corner of an RGB image."""
     canvas = _Canvas(image)
     for index, line in enumerate(lines):
         canvas.caption(line[:MAX_CAPTION_LENGTH], 0, index * _line_height(canvas.font_size), WHITE, canvas.font_size)
@@ -91,8 +91,8 @@ def _plain(text: str) -> str:
 
 
 class _Canvas:
-    def __init__(self, pixels: np.ndarray) -> None:
-        self.image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
         self.font_size = max(min(self.image.size) // 32, MIN_FONT_SIZE)
         self._draw = ImageDraw.Draw(self.image)
 
@@ -154,12 +154,12 @@ def _one_per_class_first(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def _draw_labels(sample: Sample, names: Sequence[str]) -> Image.Image:
-    image = Image.fromarray(read_for_display(sample.source, CELL))
+    image = picture_for_display(sample.source, CELL)
     scale = CELL / max(image.size)
-    pixels = np.asarray(image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1))))
+    image = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
     if sample.label is not None:
-        return draw_captions(pixels, [names[sample.label], sample.image.name])
-    canvas, boxes = _Canvas(pixels), np.concatenate([sample.boxes, sample.crowds])
+        return draw_captions(image, [names[sample.label], sample.image.name])
+    canvas, boxes = _Canvas(image), np.concatenate([sample.boxes, sample.crowds])
     sides = boxes[:, 3:] * canvas.image.size
     corners = np.hstack([boxes[:, 1:3] * canvas.image.size - sides / 2, sides]).tolist()
     for class_id, box in zip(boxes[:, 0].astype(int).tolist(), corners, strict=True):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from PIL.ImageFile import ImageFile
 
 from darknetpy.data import contrast, image_files
@@ -32,13 +32,18 @@ class ImageReader(NamedTuple):
 
     def read(self, source: ImageSource) -> tuple[np.ndarray, ImageSize]:
         """Return contiguous uint8 HWC pixels, and the size of the upright image before any shrinking."""
+        image, size = self.read_lazily(source)
+        return image if isinstance(image, np.ndarray) else pixels_of(image), size
+
+    def read_lazily(self, source: ImageSource) -> tuple[np.ndarray | Image.Image, ImageSize]:
+        """Read as `read` does, but leave the pixels in Pillow's memory, for a caller that needs only some of them."""
         check_channels(self.channels)
         if isinstance(source, np.ndarray):
             source = self._checked(source)
             if source.dtype == np.uint8 and source.shape[2] == self.channels and self.factor(*source.shape[:2]) == 1:
                 return np.ascontiguousarray(source), (source.shape[1], source.shape[0])
         image, size = decode(source, self.min_side, with_deep_colour=bool(self.pixel_range))
-        return self.convert(image), size
+        return self.converted_image(image), size
 
     def factor(self, *sides: int) -> int:
         """Return the integer factor by which an image with these sides is shrunk."""
@@ -95,7 +100,11 @@ def read_image(source: ImageSource, channels: int = 3, *, min_side: int | None =
 
 def read_for_display(source: ImageSource, min_side: int | None = None) -> np.ndarray:
     """Return RGB pixels for display. An image of more than 8 bits is scaled to its own range of values."""
-    return pixels_of(for_display(decode(source, min_side)[0], min_side))
+    return pixels_of(picture_for_display(source, min_side))
+
+
+def picture_for_display(source: ImageSource, min_side: int | None = None) -> Image.Image:
+    return for_display(decode(source, min_side)[0], min_side)
 
 
 def for_display(image: Image.Image | np.ndarray, min_side: int | None = None) -> Image.Image:
@@ -118,7 +127,10 @@ def is_deep(image: Image.Image) -> bool:
 def decode(
     source: ImageSource, min_side: int | None = None, with_deep_colour: bool = True
 ) -> tuple[Image.Image | np.ndarray, ImageSize]:
-    """Return the upright image and its full size. The image is an HWC array if it has over 8 bits per channel."""
+    """Return the upright image and its full size. The image is an HWC array if it has over 8 bits per channel.
+
+    It may be the source itself, so copy it before you change it.
+    """
     if isinstance(source, np.ndarray):
         return source, (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
@@ -126,7 +138,9 @@ def decode(
         with decoding(None):
             if with_deep_colour and has_deep_colour(source):
                 return decode(load_deep_colour(source))
-            upright = ImageOps.exif_transpose(source)
+            source.load()
+            is_upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1  # It then needs no copy.
+            upright = source if is_upright else ImageOps.exif_transpose(source)
             return _in_plain_mode(upright), upright.size
     if not isinstance(source, str | PathLike | bytes):
         kinds = "a path, an image file's bytes, a PIL image or a uint8 array"

@@ -13,7 +13,7 @@ import numpy as np
 from darknetpy.data.animations import Animation, has_frames
 from darknetpy.data.connections import Live
 from darknetpy.data.image_files import has_deep_colour, open_image
-from darknetpy.data.images import ImageReader, ImageSource, decode, image_size, read_for_display
+from darknetpy.data.images import ImageReader, ImageSource, decode, image_size, picture_for_display, read_for_display
 from darknetpy.data.live import open_live
 from darknetpy.data.read_ahead import reading_ahead
 from darknetpy.data.video import DamagedError, Video, is_video_name, open_video
@@ -156,11 +156,11 @@ class _Still(NamedTuple):
 def _read_still(source: ImageSource, reader: ImageReader, draws: bool) -> _Still:
     """One decoding serves the net and the drawing, unless the net reads the file at a lower size or depth."""
     image, size = decode(source, reader.min_side, with_deep_colour=bool(reader.pixel_range))
-    prepared = Prepared(reader.convert(image), size)
+    prepared = Prepared(reader.converted_image(image), size)
     if not draws:
         return _Still(prepared, source)
     is_whole = isinstance(image, np.ndarray) or image.size == size
     if is_whole and not reader.pixel_range and isinstance(source, Path | bytes):
         with open_image(source) as header:
             is_whole = not has_deep_colour(header)
-    return _Still(prepared, read_for_display(image if is_whole else source))
+    return _Still(prepared, picture_for_display(image if is_whole else source))

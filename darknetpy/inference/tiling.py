@@ -66,12 +66,20 @@ def view_of(tile: np.ndarray, found: Candidates, extent: np.ndarray) -> View:
 def join_seams(views: list[View], overall: View) -> Candidates:
     """Keep the uncut boxes, and replace each group of fragments with its bounding box unless an uncut box covers it."""
     found = Candidates.joined(view.found for view in (*views, overall))
-    is_cut = np.concatenate([~_within(view.found.box, view.inner) for view in (*views, overall)])
+    is_whole = [_within(view.found.box, view.inner) for view in (*views, overall)]
+    is_cut = ~np.concatenate(is_whole)
     groups = _groups(views, is_cut)
     intact, inners, joined = found.take(~is_cut), np.array([view.inner for view in views]), []
+    # A box that covers most of another contains its centre, and so does the box's view.
+    tiles, starts = (
+        np.array([view.tile for view in (*views, overall)]),
+        np.cumsum([0, *map(np.count_nonzero, is_whole)]),
+    )
     for members in groups:
         box = np.r_[found.box[members, :2].min(axis=0), found.box[members, 2:].max(axis=0)]
-        same_class = intact.box[intact.class_id == found.class_id[members[0]]]
+        around = np.flatnonzero(_within(np.tile((box[:2] + box[2:]) / 2, 2), tiles))
+        near = np.concatenate([np.arange(starts[view], starts[view + 1]) for view in around])
+        same_class = intact.box[near[intact.class_id[near] == found.class_id[members[0]]]]
         is_part = (_area(_intersect(same_class, box)) > MOSTLY_INSIDE * _area(box)).any()
         is_unconfirmed = len(members) == 1 and _within(box, inners).any()  # a tile that contains it found nothing
         if is_cut[members].all() and not (is_part or is_unconfirmed):

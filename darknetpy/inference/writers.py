@@ -15,10 +15,9 @@ from math import ceil, floor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from darknetpy.data.drawing import save_image
-from darknetpy.data.images import ImageSource, read_for_display
+from darknetpy.data.images import ImageSource, picture_for_display
 from darknetpy.data.output_tag import CROP_MARK, LIVE_TAG, claim, numbered_paths, tag_for
 from darknetpy.data.video import writing_video
 from darknetpy.formats.atomic import Place
@@ -81,22 +80,27 @@ class CopyWriter(ExitStack):
         self._folder, self._ending, self._stem = folder, "-predicted" if self._taken else "", ""
         self._last_number: dict[str, int] = {}
         self._record: Record | None = None
+        self._encode = self.enter_context(_in_background())
+        self._video = self.enter_context(ExitStack())
         self.last: Path | None = None
 
     def write(self, result: Result) -> None:
         source = result.source
         if not result.frame:
-            self.close()
+            self._video.close()
             self._stem = _shortened(source.stem) + self._ending if isinstance(source, Path) else _live_stem(source)
             self._record = None
             if result.rate and find_spec("av"):  # Without the video extra, an animation is saved frame by frame.
+                self._encode(lambda: None)  # The copy before gets its name first.
                 path, tag = self._folder / f"{self._stem}.mp4", _tag(source, self._folder)
-                self._record = self.enter_context(recording(path, result.rate, tag, partial(self._place, tag)))
+                self._record = self._video.enter_context(recording(path, result.rate, tag, partial(self._place, tag)))
         if self._record:
             self._record(result.image, result.predictions, result.seconds)
         else:
             path, tag = self._folder / f"{self._stem}{_frame(result)}.jpg", _tag(source, self._folder, result.frame)
-            save_image(draw(result.image, result.predictions), path, tag, partial(self._place, tag))
+            self._encode(
+                lambda: save_image(draw(result.image, result.predictions), path, tag, partial(self._place, tag))
+            )
 
     def _place(self, tag: str, wanted: Path) -> Path:
         first = self._last_number.get(wanted.name, 1)
@@ -112,20 +116,31 @@ class CopyWriter(ExitStack):
 
 
 @contextmanager
-def recording(path: Path, rate: Fraction, tag: str, place: Place | None = None) -> Iterator[Record]:
-    """Yield a function that draws and encodes a frame in the background. It waits for the frame before."""
+def _in_background() -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Yield a function that starts a job in another thread. It first waits for the job before, and raises its error."""
     pending: Future[None] | None = None
 
-    def record(image: ImageSource, predictions: Iterable[Prediction], seconds: float) -> None:
+    def finish() -> None:
         nonlocal pending
-        if pending:
-            pending.result()
-        pending = pool.submit(lambda: writer.add(np.asarray(draw(image, predictions)), seconds))
+        job, pending = pending, None
+        if job:
+            job.result()
 
-    with writing_video(path, rate, tag, place) as writer, ThreadPoolExecutor(1, "darknetpy-encoder") as pool:
-        yield record
-        if pending:
-            pending.result()
+    def start(job: Callable[[], None]) -> None:
+        nonlocal pending
+        finish()
+        pending = pool.submit(job)
+
+    with ThreadPoolExecutor(1, "darknetpy-encoder") as pool:
+        yield start
+        finish()
+
+
+@contextmanager
+def recording(path: Path, rate: Fraction, tag: str, place: Place | None = None) -> Iterator[Record]:
+    """Yield a function that draws and encodes a frame in the background."""
+    with writing_video(path, rate, tag, place) as writer, _in_background() as start:
+        yield lambda image, found, seconds: start(lambda: writer.add(np.asarray(draw(image, found)), seconds))
 
 
 class CropWriter:
@@ -143,7 +158,7 @@ class CropWriter:
             self._stem = stem if (uses := self._uses[stem.casefold()]) == 1 else f"{stem}({uses})"
         if not result.detections:
             return
-        picture = Image.fromarray(read_for_display(result.image))
+        picture = picture_for_display(result.image)
         for number, found in enumerate(result.detections, 1):
             left, top, right, bottom = found.corners
             crop = picture.crop(

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from darknetpy.data.images import ImageReader, ImageSize, ImageSource
 from darknetpy.data.transforms.resize import resize_to_input
@@ -15,7 +16,7 @@ ANTIALIAS_MARGIN = 1.5
 class Prepared(NamedTuple):
     """An image that has already been read with the model's settings. `size` is that before any shrinking."""
 
-    pixels: np.ndarray
+    pixels: np.ndarray | Image.Image
     size: ImageSize
 
 
@@ -35,7 +36,7 @@ def reader_of(model: Model) -> ImageReader:
 
 
 def prepare(model: Model, image: Input) -> Prepared:
-    return image if isinstance(image, Prepared) else Prepared(*reader_of(model).read(image))
+    return image if isinstance(image, Prepared) else Prepared(*reader_of(model).read_lazily(image))
 
 
 def preprocess(model: Model, image: Input, out: np.ndarray) -> ImageSize:

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import darknetpy
 from darknetpy.data.datasets.dataset import open_dataset
 from darknetpy.data.drawing import Box, draw_boxes, draw_captions
 from darknetpy.data.images import read_image
@@ -62,28 +64,35 @@ def detection(box, name="cat"):
     return Box(1, name, box, " 50%")
 
 
-def test_a_box_is_drawn_where_it_is_on_a_copy():
-    image = np.zeros((100, 200, 1), np.uint8)
-    drawn = np.asarray(draw_boxes(image, [detection((40, 30, 100, 50))])).any(axis=2)
+def test_a_box_is_drawn_where_it_is():
+    drawn = np.asarray(draw_boxes(Image.new("RGB", (200, 100)), [detection((40, 30, 100, 50))])).any(axis=2)
     assert np.flatnonzero(drawn[60]).tolist() == [40, 41, 139, 140]
     assert np.flatnonzero(drawn[:, 130]).tolist() == [30, 31, 79, 80]
-    assert drawn[20:30, 40:60].mean() > 0.8 and not image.any()
+    assert drawn[20:30, 40:60].mean() > 0.8
 
 
 @pytest.mark.parametrize("box", [(-50, -50, 1e30, 1e30), (500, 500, 0, 0), (-np.inf, 0, np.inf, 5), (np.nan,) * 4])
 def test_wild_boxes_and_names_are_still_drawn(box):
-    assert np.asarray(draw_boxes(np.zeros((20, 20, 3), np.uint8), [detection(box, "猫\n\0" * 999)])).any()
+    assert np.asarray(draw_boxes(Image.new("RGB", (20, 20)), [detection(box, "猫\n\0" * 999)])).any()
 
 
 @pytest.mark.parametrize("side", [6, 20, 60, 200])
 def test_a_caption_is_sized_to_its_box_and_hides_no_outline(side):
-    image, neighbour = np.zeros((1000, 1000, 3), np.uint8), Box(0, "", (400, 390, 5, 5))
-    drawn = np.asarray(draw_boxes(image, [neighbour, detection((400, 400, side, side), "jellyfish")]))
+    image, neighbour = Image.new("RGB", (1000, 1000)), Box(0, "", (400, 390, 5, 5))
+    drawn = np.asarray(draw_boxes(image.copy(), [neighbour, detection((400, 400, side, side), "jellyfish")]))
     columns = np.flatnonzero(drawn.any(axis=(0, 2)))
     assert columns.max() - columns.min() <= 1.5 * side + 1 and drawn[396:400].any() == (side > 6)
-    assert (drawn[390, 400:405] == np.asarray(draw_boxes(image, [neighbour]))[390, 400:405]).all()
+    assert (drawn[390, 400:405] == np.asarray(draw_boxes(image.copy(), [neighbour]))[390, 400:405]).all()
 
 
 def test_captions_are_stacked_in_the_corner():
-    drawn = np.asarray(draw_captions(np.zeros((100, 200, 3), np.uint8), ["cat 90%", "dog 5%"])).any(axis=2)
+    drawn = np.asarray(draw_captions(Image.new("RGB", (200, 100)), ["cat 90%", "dog 5%"])).any(axis=2)
     assert drawn[:26, 0].all() and not drawn[28:].any() and not drawn[:, 100:].any()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+@pytest.mark.parametrize("kind", [lambda image: image, np.array])
+def test_draw_leaves_the_callers_image_alone(mode, kind):
+    image = kind(Image.new(mode, (200, 100)))
+    drawn = darknetpy.draw(image, [darknetpy.Detection(1, "cat", 0.5, (40, 30, 100, 50))])
+    assert drawn.mode == "RGB" and len(drawn.getcolors(1000)) > 1 and not np.asarray(image).any()

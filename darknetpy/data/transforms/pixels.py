@@ -9,6 +9,8 @@ from PIL import Image
 from darknetpy.jit.kernel import Bytes, kernel
 
 _MIN_PIXELS = 1 << 17  # For fewer, Pillow's own copy is over before another thread could take the GIL.
+_MIN_SPARSE_PIXELS, _MAX_SPARSE_SHARE = 4 << 20, 0.6  # Otherwise, copying all rows at once is faster.
+_ROUNDING = 0.05  # rows; far more than float32 moves a position
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -35,6 +37,20 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     values = _ArrowArray.from_address(_ArrowArray.from_address(_capsule_pointer(capsule, b"arrow_array")).children[0])
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     _drop_padding.run(1, values.buffers[1], pixels, count)
+    return pixels
+
+
+def rows_of(image: Image.Image, positions: np.ndarray) -> np.ndarray:
+    """Return the pixels as `pixels_of` does, but only those in the rows around these positions. The others are 0."""
+    rows = np.zeros(image.height + 2, bool)  # with one more at each end, so that each run of rows has two edges
+    for shift in (-_ROUNDING, _ROUNDING, 1 + _ROUNDING):
+        rows[1 + (positions.clip(0) + shift).clip(0, image.height - 1).astype(np.intp)] = True
+    if image.width * image.height < _MIN_SPARSE_PIXELS or rows.mean() > _MAX_SPARSE_SHARE:
+        return pixels_of(image)
+    pixels = np.zeros((image.height, image.width, len(image.getbands())), np.uint8)
+    for top, bottom in np.flatnonzero(np.diff(rows)).reshape(-1, 2).tolist():
+        strip = image.crop((0, top, image.width, bottom))
+        pixels[top:bottom].reshape(-1)[:] = np.frombuffer(strip.tobytes(), np.uint8)
     return pixels
 
 

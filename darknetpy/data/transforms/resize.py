@@ -1,7 +1,9 @@
 """Resizes an image to a net's input as Darknet does for inference, and maps boxes back to the image."""
 
 import numpy as np
+from PIL import Image
 
+from darknetpy.data.transforms.pixels import pixels_of, rows_of
 from darknetpy.data.transforms.warp import Affine, Region, warp
 from darknetpy.layers.net import ResizeMode
 
@@ -13,18 +15,22 @@ _BYTE_SCALE = np.float32(1 / 255)
 
 
 def resize_to_input(
-    image: np.ndarray, out: np.ndarray, mode: ResizeMode, full_size: Size | None = None, style: str = "darknet"
+    image: np.ndarray | Image.Image,
+    out: np.ndarray,
+    mode: ResizeMode,
+    full_size: Size | None = None,
+    style: str = "darknet",
 ) -> None:
     """Fill `out`, contiguous float32 CHW, from the uint8 HWC `image`.
 
     Darknet aligns the centres of the corner pixels. An image that was already shrunk from `full_size` has its outer
     edges aligned instead, as in training. So has any image in the other styles of letterbox, whose makers use OpenCV.
     """
-    image_height, image_width = image.shape[:2]
+    image_width, image_height = (image.shape[1], len(image)) if isinstance(image, np.ndarray) else image.size
     full_size = full_size or (image_width, image_height)
     _, height, width = out.shape
     if (image_height, image_width) == (height, width) and out.size <= FEW_VALUES:
-        to_floats(image, out)
+        to_floats(image if isinstance(image, np.ndarray) else pixels_of(image), out)
         return
     inner_width, inner_height = _inner_size(full_size, (width, height), mode, style)
     left, top = (0, 0) if style == "corner" else (int((width - inner_width) / 2), int((height - inner_height) / 2))
@@ -38,6 +44,8 @@ def resize_to_input(
     if mode is ResizeMode.LETTERBOX:
         out.fill(CANVAS if style == "darknet" else MODERN_CANVAS)
         region = Region(left, top, left + inner_width, top + inner_height)
+    if not isinstance(image, np.ndarray):  # Without antialiasing, few rows of a large photo are ever read.
+        image = rows_of(image, y0 + (np.arange(region.top, region.bottom) - top) * y_step)
     warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region)
 
 

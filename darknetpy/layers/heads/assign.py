@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.boxes import box_iou
+from darknetpy.boxes import box_iou, max_centre_distance
 from darknetpy.layers.heads.targets import GroundTruth
 
 PredictionIndex = tuple[np.ndarray, ...]  # image, row, column and anchor: an index into `by_anchor`
@@ -90,13 +90,10 @@ def best_matches(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> tuple
 def _candidate_pairs(boxes: np.ndarray, truth: GroundTruth, min_iou: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield batches of (flat prediction index, ground-truth index) that include every pair with IoU above `min_iou`.
 
-    In such a pair, the prediction is at most 1 / min_iou times as wide as the ground truth, and the two overlap by at
-    least `min_iou` of the greater width; likewise for heights. That bounds the distance between their centres, which is
-    ten times cheaper to test than IoU. The bound is widened slightly to allow for rounding.
+    The distance between the centres is ten times cheaper to test than IoU.
     """
     _, batch, count = boxes.shape
-    max_distance = 1.001 * (1 - min_iou) * max(1, 0.5 / min_iou) if min_iou > 0 else np.inf
-    margin = truth.box[:, 2:] * max_distance + 1e-6
+    margin = truth.box[:, 2:] * max_centre_distance(min_iou) + 1e-6
     low, high = ((truth.box[:, :2] + side * margin).astype(boxes.dtype)[..., None] for side in (-1, 1))
     starts = np.searchsorted(truth.image, np.arange(batch + 1))
     predictions, truth_indices, pending = [], [], 0
