@@ -121,8 +121,9 @@ def find_objects(
     """Yield each image's detections after NMS, best first and in fractional coordinates, with the image's size."""
     thresholds = class_thresholds(net, thresh)
     for found, size in find_candidates(net, images, float(thresholds.min())):
+        found = apply_nms(net.model, found, nms)  # first, so that no box takes a class that is only its second best
         found = found.take(found.score > thresholds.astype(found.score.dtype)[found.class_id])
-        yield clipped(apply_nms(net.model, found, nms), size), size  # Darknet also clips after NMS
+        yield clipped(found, size), size  # Darknet also clips after NMS
 
 
 def find_candidates(

@@ -20,6 +20,7 @@ from darknetpy.data.drawing import save_image
 from darknetpy.data.images import ImageSource, picture_for_display
 from darknetpy.data.output_tag import CROP_MARK, LIVE_TAG, claim, numbered_paths, tag_for
 from darknetpy.data.video import writing_video
+from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.atomic import Place
 from darknetpy.inference.draw import draw
 from darknetpy.inference.predict import Prediction
@@ -132,7 +133,14 @@ def _in_background() -> Iterator[Callable[[Callable[[], None]], None]]:
         pending = pool.submit(job)
 
     with ThreadPoolExecutor(1, "darknetpy-encoder") as pool:
-        yield start
+        try:
+            yield start
+        except BaseException:
+            try:
+                finish()
+            except DarknetError as error:  # It must neither be lost nor hide the other.
+                warn(error.message, error.where)
+            raise
         finish()
 
 

@@ -21,6 +21,8 @@ from darknetpy.network.tracing import Trace, Tracer
 MAX_PARAMETERS = 1 << 30
 UNIMPLEMENTED_SECTIONS = ("contrastive", "conv_lstm", "history", "iseg")
 
+MIN_CLASS_THRESH = 0.01  # An offset stops here, or lowering `thresh` could let every box of a class pass.
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -39,7 +41,7 @@ class Model:
         """The default minimum score of each class."""
         offsets = np.zeros(self.classes)
         offsets[: len(self.options.thresh_offsets)] = self.options.thresh_offsets[: self.classes]
-        return (self.options.thresh + offsets).round(9).clip(0, 1)
+        return (self.options.thresh + offsets).round(9).clip(min(self.options.thresh, MIN_CLASS_THRESH), 1)
 
     @property
     def input_shape(self) -> Shape:

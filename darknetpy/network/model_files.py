@@ -49,7 +49,8 @@ def _copy_settings(trained: Cfg, cfg: Cfg) -> list[str]:
     """Copy the [net] keys that `cfg` does not state, and any anchors that differ. Return what was copied."""
     net, taken = cfg.sections[0], []
     for key in IMAGE_KEYS + DETECTION_KEYS:
-        if not net.get(key) and (value := trained.sections[0].get(key)):
+        is_for_other_thresh = key == "thresh_offsets" and net.get("thresh") != trained.sections[0].get("thresh")
+        if not (net.get(key) or is_for_other_thresh) and (value := trained.sections[0].get(key)):
             net.set(key, value)
             taken.append(f"{key}={value}")
     for (_, source), (_, head) in zip(_anchored_heads(trained), _anchored_heads(cfg), strict=True):

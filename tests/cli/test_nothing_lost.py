@@ -243,3 +243,15 @@ def test_an_image_that_is_read_ahead_gives_what_detect_does(cli, model, name):
     (result,), (entry,) = net.stream(name), json.loads(cli("detect", *model, name, "--json", "-", "--out", "o").stdout)
     assert result.detections == net.detect(name) != [] and result.as_json() == entry and result.image == Path(name)
     assert Image.open("o/large.jpg").size == (result.width, result.height) == (901, 603)
+
+
+def test_a_copy_that_fails_in_the_background_is_reported_also_after_ctrl_c(caplog):
+    def fail():
+        raise darknetpy.DarknetError("the disk is full")
+
+    with pytest.raises(darknetpy.DarknetError, match="the disk is full"), writers._in_background() as start:
+        start(fail)
+    with pytest.raises(KeyboardInterrupt), writers._in_background() as start:
+        start(fail)
+        raise KeyboardInterrupt
+    assert caplog.text.count("the disk is full") == 1

@@ -85,6 +85,11 @@ def test_a_caption_is_sized_to_its_box_and_hides_no_outline(side):
     assert (drawn[390, 400:405] == np.asarray(draw_boxes(image.copy(), [neighbour]))[390, 400:405]).all()
 
 
+def test_a_drawn_copy_has_no_profile_of_its_source(tmp_path):
+    Image.new("CMYK", (20, 20)).save(tmp_path / "print.jpg", icc_profile=b"for ink")
+    assert darknetpy.draw(tmp_path / "print.jpg", []).info == {}
+
+
 def test_captions_are_stacked_in_the_corner():
     drawn = np.asarray(draw_captions(Image.new("RGB", (200, 100)), ["cat 90%", "dog 5%"])).any(axis=2)
     assert drawn[:26, 0].all() and not drawn[28:].any() and not drawn[:, 100:].any()

@@ -115,6 +115,19 @@ def test_a_class_with_an_offset_has_its_own_threshold_unless_one_is_given(train,
     assert not net.detect(images[0], thresh=0.9) and not darknetpy.evaluate(net, boxes, thresh=0.9).class_thresholds
 
 
+def test_offsets_give_no_box_its_second_class_and_stay_with_their_threshold(trained, boxes, tmp_path):
+    run = Path(shutil.copytree(trained, tmp_path / "run"))
+    text = without_our_keys(run, tmp_path).read_text()
+    (run / "model.cfg").write_text(text.replace("[net]", "[net]\nthresh=0.9\nthresh_offsets=0,-1\nagnostic_nms=0.7"))
+    net, images = darknetpy.load(run), sorted((boxes / "valid").glob("*.png"))
+    assert net.model.class_thresholds.tolist() == [0.9, 0.01, 0.9]
+    counted = sum(row.tp + row.fp for row in darknetpy.evaluate(net, boxes).classes)
+    assert counted == sum(len(net.detect(image)) for image in images) > 0
+    for keys, wanted in {"": [0.9, 0.01, 0.9], "thresh=0.3": [0.3] * 3}.items():
+        (tmp_path / "own.cfg").write_text(text.replace("[net]", f"[net]\n{keys}"))
+        assert darknetpy.load(tmp_path / "own.cfg", run / "best.weights").model.class_thresholds.tolist() == wanted
+
+
 def test_keys_that_the_user_sets_are_kept(train):
     options = darknetpy.load(train(overrides={"net.thresh": 0.77, "net.agnostic_nms": 0})).model.options
     assert (options.thresh, options.agnostic_nms) == (0.77, 0)

@@ -6,6 +6,8 @@ from darknetpy.data.datasets.dataset import Dataset
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.run_files import CFG_FILE
+from darknetpy.layers.base import LAYERS, Layer
+from darknetpy.layers.heads.base import DetectorHead
 from darknetpy.network.model import Model
 from darknetpy.network.model_files import BUNDLED
 
@@ -17,11 +19,14 @@ def default_cfg(dataset: Dataset, run: Path | None = None) -> Path:
         remedy = "label the objects to train a detector, or sort the images into one folder for each class"
         raise DarknetError(f"these images have neither boxes nor two classes; {remedy}", dataset.source)
     bundled = BUNDLED / ("resnet18-classifier.cfg" if dataset.is_classification else "resnet18-detector.cfg")
-    return run / CFG_FILE if run and _layer_kinds(run / CFG_FILE) != _layer_kinds(bundled) else bundled
+    kinds = _layer_kinds(run / CFG_FILE) if run else []
+    is_detector = any(kind and issubclass(kind, DetectorHead) for kind in kinds)
+    is_same_task = is_detector != dataset.is_classification
+    return run / CFG_FILE if run and is_same_task and kinds != _layer_kinds(bundled) else bundled
 
 
-def _layer_kinds(cfg: Path) -> list[str]:
-    return [section.name for section in read_cfg(cfg).sections]
+def _layer_kinds(cfg: Path) -> list[type[Layer] | None]:
+    return [LAYERS.get(section.name) for section in read_cfg(cfg).sections]
 
 
 def describe_choice(model: Model) -> str:

@@ -44,6 +44,9 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backb
     given = model.input_shape[:0:-1] if editor.pinned_net & {"width", "height"} else None
     least = 0 if has_backbone else min(MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT * np.median(sizes.max(axis=1)))
     net = _detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given)
+    if "min_crop" in net and "train_crop" in editor.pinned_net:  # The scaled image must fill the user's crop.
+        window = model.options.train_crop or max(net["width"], net["height"])
+        net |= {"min_crop": max(net["min_crop"], window), "max_crop": max(net["max_crop"], window * 5 // 4)}
     net = net if model.is_fully_convolutional else {}
     if model.is_detector and model.options.overview and "train_crop" in net:
         crop = model.options.train_crop if "train_crop" in editor.pinned_net else net["train_crop"]

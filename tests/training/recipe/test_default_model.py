@@ -86,6 +86,8 @@ def test_a_classifier_of_photos_trains_on_crops_at_about_the_scale_of_inference(
         x = next(loader).x
     assert (run.model.input_shape, x.shape) == ((3, 256, 256), (16, 3, 160, 160))
     shares = np.ptp(x[:, 0, 80], axis=1)  # of the photo's width
+    whole = prepared(None, tmp_path, {"net.train_crop": 0}, recipe=None).model.options
+    assert (whole.min_crop, whole.max_crop) == (256, 320)
     assert 0.53 < shares.min() < shares.max() < 0.85
 
 
@@ -106,6 +108,10 @@ def test_weights_from_a_run_with_other_layers_bring_their_cfg(cli, train, boxes,
     result = cli("train", boxes, "--weights", earlier, "--max-batches", 1, "--out", tmp_path / "later")
     assert result.exit_code == 0 and "because the weights were trained with it" in result.stderr, result.stderr
     assert darknetpy.load(tmp_path / "later").model.shapes == darknetpy.load(earlier).model.shapes
+
+
+def test_a_detectors_run_lends_a_classifier_no_cfg(train, folders):
+    assert default_cfg(open_dataset(folders, classification=None), train().path).stem == "resnet18-classifier"
 
 
 def test_the_command_says_what_it_chose(cli, folders):  # noqa: F811
