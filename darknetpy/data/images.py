@@ -132,7 +132,7 @@ def decode(
     It may be the source itself, so copy it before you change it.
     """
     if isinstance(source, np.ndarray):
-        return source, (source.shape[1], source.shape[0])
+        return source[..., None] if source.ndim == 2 else source, (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
         check_size(None, *source.size)
         with decoding(None):

@@ -130,7 +130,7 @@ def test_drawings_show_the_image(tmp_path, pixels):
     recipe = recipe_for(tmp_path, pixels.repeat(8, axis=0).repeat(8, axis=1))
     sample = recipe.dataset.split("train")[0]
     (result,) = results_of(Predictor(Net(model_of(*LAYERS, net=NET))), [sample.image], draws=True)
-    for drawn in (Image.fromarray(result.image), label_sheet([sample], ["cat", "dog"])):
+    for drawn in (result.image, label_sheet([sample], ["cat", "dog"])):
         assert np.ptp(np.asarray(drawn.resize((16, 16)))[5:15, 1:15]) > 120
 
 
