@@ -33,7 +33,7 @@ class ImageReader(NamedTuple):
     def read(self, source: ImageSource) -> tuple[np.ndarray, ImageSize]:
         """Return contiguous uint8 HWC pixels, and the size of the upright image before any shrinking."""
         image, size = self.read_lazily(source)
-        return image if isinstance(image, np.ndarray) else pixels_of(image), size
+        return pixels_of(image), size
 
     def read_lazily(self, source: ImageSource) -> tuple[np.ndarray | Image.Image, ImageSize]:
         """Read as `read` does, but leave the pixels in Pillow's memory, for a caller that needs only some of them."""

@@ -47,8 +47,8 @@ def choose_offset(correct: np.ndarray, scores: np.ndarray, objects: int, shared:
 
     `noise` is how far a score may be from that on all the validation images.
     """
+    if objects < MIN_OFFSET_OBJECTS:
+        return 0
     own = choose_threshold(correct, scores, objects, most=np.inf)
     (at_own, at_shared), _ = f1_at(np.array([own, shared]), correct, scores, objects)
-    return (
-        round(own - shared, 3) if objects >= MIN_OFFSET_OBJECTS and at_own - at_shared > MIN_OFFSET_GAIN + noise else 0
-    )
+    return round(own - shared, 3) if at_own - at_shared > MIN_OFFSET_GAIN + noise else 0

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral
 
-import numpy as np
-
 from darknetpy.data.animations import warn_of_frames
 from darknetpy.data.images import ImageReader
 from darknetpy.data.transforms.pixels import pixels_of
@@ -84,7 +82,7 @@ class Predictor:
         warn_of_frames(image)
         if self.tile:
             pixels, size = image if isinstance(image, Prepared) else self.reader.read(image)
-            pixels = pixels if isinstance(pixels, np.ndarray) else pixels_of(pixels)
+            pixels = pixels_of(pixels)
             found = as_detections(net, find_in_tiles(net, pixels, self.thresh, nms_of(net, self.nms), self.tile), size)
         else:
             found = detect(net, image, self.thresh, self.nms)

@@ -62,9 +62,6 @@ class View:
         """Broadcast the first axis to this length."""
         return self if self.shape[0] == count else View(self.data, (count, *self.shape[1:]), (0, *self.strides[1:]))
 
-    def item(self, index: int) -> "View":
-        return View(self.data + index * self.strides[0], self.shape[1:], self.strides[1:])
-
 
 def dense(data: Address, shape: Sequence[int]) -> View:
     return View(data, tuple(shape), tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))

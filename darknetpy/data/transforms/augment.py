@@ -8,11 +8,12 @@ import numpy as np
 
 from darknetpy.data.cache import ImageCache
 from darknetpy.data.datasets.sample import Sample
-from darknetpy.data.images import averaged, picture_of, pixels_of
+from darknetpy.data.images import averaged, picture_of
 from darknetpy.data.transforms.config import AugmentationConfig
 from darknetpy.data.transforms.crops import CropSampler, visible_boxes
 from darknetpy.data.transforms.filters import add_noise, blur
 from darknetpy.data.transforms.geometry import cutmix_patch, into_quadrant, mosaic_quadrants, place_image, random_crop
+from darknetpy.data.transforms.pixels import pixels_of
 from darknetpy.data.transforms.resize import CANVAS, Size
 from darknetpy.data.transforms.rng import random_scale
 from darknetpy.data.transforms.warp import Colour, Region, warp

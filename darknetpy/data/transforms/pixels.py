@@ -26,8 +26,10 @@ class _ArrowArray(ctypes.Structure):
     ]
 
 
-def pixels_of(image: Image.Image) -> np.ndarray:
-    """Return the pixels of an RGB or grey image as uint8 HWC."""
+def pixels_of(image: Image.Image | np.ndarray) -> np.ndarray:
+    """Return the pixels of an RGB or grey image as uint8 HWC. An array is returned as it is."""
+    if isinstance(image, np.ndarray):
+        return image
     count = image.width * image.height
     # Pillow keeps four bytes for each RGB pixel. It exports only an image of its own, in one block with unpadded rows.
     is_exportable = count + image.width <= Image.core.get_block_size() // 4 and Image.core.get_alignment() <= 4
@@ -42,10 +44,12 @@ def pixels_of(image: Image.Image) -> np.ndarray:
 
 def rows_of(image: Image.Image, positions: np.ndarray) -> np.ndarray:
     """Return the pixels as `pixels_of` does, but only those in the rows around these positions. The others are 0."""
+    if image.width * image.height < _MIN_SPARSE_PIXELS:
+        return pixels_of(image)
     rows = np.zeros(image.height + 2, bool)  # with one more at each end, so that each run of rows has two edges
     for shift in (-_ROUNDING, _ROUNDING, 1 + _ROUNDING):
         rows[1 + (positions.clip(0) + shift).clip(0, image.height - 1).astype(np.intp)] = True
-    if image.width * image.height < _MIN_SPARSE_PIXELS or rows.mean() > _MAX_SPARSE_SHARE:
+    if rows.mean() > _MAX_SPARSE_SHARE:
         return pixels_of(image)
     pixels = np.zeros((image.height, image.width, len(image.getbands())), np.uint8)
     for top, bottom in np.flatnonzero(np.diff(rows)).reshape(-1, 2).tolist():

@@ -30,7 +30,7 @@ def resize_to_input(
     full_size = full_size or (image_width, image_height)
     _, height, width = out.shape
     if (image_height, image_width) == (height, width) and out.size <= FEW_VALUES:
-        to_floats(image if isinstance(image, np.ndarray) else pixels_of(image), out)
+        to_floats(pixels_of(image), out)
         return
     inner_width, inner_height = _inner_size(full_size, (width, height), mode, style)
     left, top = (0, 0) if style == "corner" else (int((width - inner_width) / 2), int((height - inner_height) / 2))

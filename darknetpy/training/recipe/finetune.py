@@ -52,8 +52,9 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backb
         crop = model.options.train_crop if "train_crop" in editor.pinned_net else net["train_crop"]
         net |= _overview_keys(max(net["width"], net["height"]), crop)
     if model.is_detector and has_backbone and "train_crop" in net:
+        zoom = _zoom(samples)
         for index in model.detector_heads:
-            editor.set_recipe({"resize": _zoom(samples)}, index + 1)
+            editor.set_recipe({"resize": zoom}, index + 1)
     if ranks > 1:
         net |= {"batch": model.options.mini_batch * ranks, "subdivisions": ranks}
     epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
