@@ -1,12 +1,12 @@
 """Memory planning: where temporary buffers and parameters lie in their arenas.
 
-While a graph is lowered, a Buffer is only a size. `place_buffers` then gives each an offset in one arena, and reuses
-its space after the last step that touches it.
+While a graph is lowered, a Buffer is only a size and a type. `place_buffers` then gives each an offset in one arena,
+and reuses its space after the last step that touches it.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from darknetpy.graph.graph import Param, ceil_div
 
 ALIGNMENT = 16  # floats: a cache line, and the widest vector
-SLACK = 64  # floats that may be read, never written, past a per-channel array: the widest microkernel
+SLACK = 80  # floats that may be read, never written, past a per-channel array: the widest microkernel
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -31,7 +31,13 @@ def aligned_zeros(size: int, dtype: DTypeLike = np.float32) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    size: int
+    size: int  # in values
+    dtype: np.dtype = field(default=np.dtype(np.float32), kw_only=True)
+
+    @property
+    def floats(self) -> int:
+        """The room that it takes. Arenas are counted in floats, of four bytes each."""
+        return ceil_div(self.size * self.dtype.itemsize, 4)
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,16 @@ class Address:
     buffer: Buffer
     offset: int = 0
 
-    def __add__(self, floats: int) -> "Address":
-        return Address(self.buffer, self.offset + floats)
+    def __add__(self, values: int) -> "Address":
+        return Address(self.buffer, self.offset + values)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.buffer.dtype
 
 
-def temporary(size: int) -> Address:
-    return Address(Buffer(size))
+def temporary(size: int, dtype: DTypeLike = np.float32) -> Address:
+    return Address(Buffer(size, dtype=np.dtype(dtype)))
 
 
 def place_buffers(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
@@ -58,9 +68,9 @@ def place_buffers(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], 
     for step, buffers in enumerate(uses):
         for buffer in buffers:
             if buffer not in offsets:
-                offsets[buffer] = space.allocate(round_up(buffer.size, ALIGNMENT))
+                offsets[buffer] = space.allocate(round_up(buffer.floats, ALIGNMENT))
         for buffer in ending[step]:
-            space.free(offsets[buffer], round_up(buffer.size, ALIGNMENT))
+            space.free(offsets[buffer], round_up(buffer.floats, ALIGNMENT))
     return offsets, space.top
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from darknetpy.boxes import max_centre_distance
-from darknetpy.jit.kernel import Floats, Ints, inline, kernel
+from darknetpy.jit.kernel import inline, kernel
+from darknetpy.jit.kinds import Floats, Ints
 from darknetpy.layers.heads.base import Candidates
 
 PLAIN_IOU = -1.0  # the value of `power` that turns off the distance penalty of DIoU-NMS

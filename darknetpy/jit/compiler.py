@@ -1,7 +1,9 @@
 """The Numba extensions that compile a kernel to LLVM IR: the vector type, its operators and the primitives."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
+from inspect import Parameter, Signature
 from typing import Any
 
 import numba
@@ -9,10 +11,12 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from darknetpy.jit.emit import FLOAT, INT, LONG, POINTER, VECTOR, advanced, retyped, splat
-from darknetpy.jit.kernel import NEW_PRIMITIVES, Kind, Primitive, hints_of, kinds_in
+from darknetpy.jit.emit import FLOAT, INT, LONG, POINTER, SHORT, VECTOR, advanced, retyped, splat
+from darknetpy.jit.kernel import NEW_PRIMITIVES, Primitive
+from darknetpy.jit.kinds import Kind, hints_of, is_tuple
 from darknetpy.jit.native import ENTRY
 from darknetpy.jit.target import LANES
+from darknetpy.jit.tracing import Pointer, tracing_into
 
 _OPTIONS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 
@@ -38,10 +42,12 @@ _TYPES = {
     Kind.VECTOR: vector,
     Kind.MASK: mask,
     Kind.FLOATS: types.CPointer(types.float32),
+    Kind.BFLOATS: types.CPointer(_Register("BFloat16", SHORT)),  # so that indexing gives nothing that acts as a number
     Kind.BYTES: types.CPointer(types.uint8),
     Kind.INTS: types.CPointer(types.int32),
     Kind.LONGS: types.CPointer(types.int64),
 }
+_SCALARS = {Kind.LONG: LONG, Kind.FLOAT: FLOAT}
 
 
 @type_callable(operator.add)
@@ -56,20 +62,27 @@ def _pointer_sum(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 def _converted(context: Any, b: ir.IRBuilder, value: Any, actual: Any, wanted: Any) -> Any:
+    if wanted is Kind.VALUES:
+        return Pointer(value, context.get_data_type(actual.dtype))
     if wanted is vector and actual is not vector:
         return splat(b, context.cast(b, value, actual, types.float32))
     return value if wanted is None else context.cast(b, value, actual, wanted)
 
 
 def _register(primitive: Primitive) -> None:
-    wanted = [_TYPES[kind] if kind else None for kind in primitive.arguments]
+    wanted = [_TYPES.get(kind, kind) if kind else None for kind in primitive.arguments]
 
-    def typer(a: Any = None, b: Any = None, c: Any = None, d: Any = None) -> Any:
+    def typer(*arguments: Any) -> Any:
         return _TYPES[primitive.result]
+
+    # Numba would gather the arguments of a variadic typer into one tuple.
+    parameters = [Parameter(f"argument{index}", Parameter.POSITIONAL_OR_KEYWORD) for index in range(len(wanted))]
+    typer.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
 
     def lower(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Any:
         values = [_converted(context, b, *triple) for triple in zip(args, signature.args, wanted, strict=True)]
-        value = primitive.function(b, *values)
+        with tracing_into(b):
+            value = primitive.emit(b, *values)
         if isinstance(signature.return_type, types.CPointer):
             return retyped(value, context.get_value_type(signature.return_type))
         return context.get_dummy_value() if value is None else value
@@ -100,33 +113,49 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, forceinline=True, **_OPTIONS)
 
 
-def _numba_type(hint: Any) -> Any:
-    if isinstance(hint, type) and issubclass(hint, tuple):
-        return types.BaseTuple.from_types([_numba_type(field) for field in hints_of(hint)], hint)
-    return _TYPES[kinds_in(hint)[0]]
+def _numba_type(hint: Any, kinds: Iterator[Kind]) -> Any:
+    if is_tuple(hint):
+        return types.BaseTuple.from_types([_numba_type(field, kinds) for field in hints_of(hint)], hint)
+    return _TYPES[next(kinds)]
 
 
-def kernel_module(function: Callable[..., None], kinds: list[Kind], takes_scratch: bool) -> binding.ModuleRef:
-    """Compile the function to IR, and add an entry point that reads its arguments from 8-byte slots of these kinds."""
+@cache
+def _numba_code(function: Callable[..., None], kinds: tuple[Kind, ...]) -> tuple[str, str]:
+    """Return the name of the compiled function, and its IR."""
     while NEW_PRIMITIVES:
         _register(NEW_PRIMITIVES.pop())
-    signature = tuple(map(_numba_type, hints_of(function)))
+    remaining = iter(kinds)
+    signature = tuple(_numba_type(hint, remaining) for hint in hints_of(function))
     dispatcher = numba.njit(signature, forceinline=True, **_OPTIONS)(function)
-    name = dispatcher.overloads[signature].fndesc.mangled_name
-    module = binding.parse_assembly(dispatcher.inspect_llvm(signature))
-    module.link_in(binding.parse_assembly(str(_entry(kinds, takes_scratch, name, module))))
+    return dispatcher.overloads[signature].fndesc.mangled_name, dispatcher.inspect_llvm(signature)
+
+
+def kernel_module(function: Callable[..., None], slots: list[Kind | int], takes_scratch: bool) -> binding.ModuleRef:
+    """Compile the function to IR, and add an entry point that reads its arguments from 8-byte slots of these kinds.
+
+    An integer in place of a kind is passed as a constant.
+    """
+    kinds = [Kind.LONG if isinstance(slot, int) else slot for slot in slots]
+    name, code = _numba_code(function, (Kind.LONG, *[Kind.FLOATS] * takes_scratch, *kinds))
+    module = binding.parse_assembly(code)
+    module.link_in(binding.parse_assembly(str(_entry(slots, takes_scratch, name, module))))
     return module
 
 
-def _entry(kinds: list[Kind], takes_scratch: bool, callee_name: str, callee_module: binding.ModuleRef) -> ir.Module:
-    slots = [{Kind.LONG: LONG, Kind.FLOAT: FLOAT}.get(kind, POINTER) for kind in kinds]
+def _entry(
+    slots: list[Kind | int], takes_scratch: bool, callee_name: str, callee_module: binding.ModuleRef
+) -> ir.Module:
     module = ir.Module()
     module.triple, module.data_layout = callee_module.triple, callee_module.data_layout
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, LONG, POINTER]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     arguments, job, scratch = entry.args
-    addresses = [advanced(builder, arguments, LONG(index), LONG) for index in range(len(slots))]
-    values = [builder.load(address, typ=slot) for address, slot in zip(addresses, slots, strict=True)]
+    values = [
+        LONG(int(slot))
+        if isinstance(slot, int)
+        else builder.load(advanced(builder, arguments, LONG(index), LONG), typ=_SCALARS.get(slot, POINTER))
+        for index, slot in enumerate(slots)
+    ]
     # Numba's calling convention puts a result pointer and an exception pointer first. Each gets the room of an
     # integer, because the llvmlite of Numba 0.62 cannot allocate an opaque pointer.
     values = [builder.alloca(LONG), builder.alloca(LONG), job, *([scratch] if takes_scratch else []), *values]

@@ -1,6 +1,6 @@
 """Helpers that emit vector instructions as LLVM IR, for the GEMM microkernel and the kernels' primitives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -8,11 +8,22 @@ from llvmlite import ir
 from darknetpy.jit.target import LANES, TARGET
 
 FLOAT, INT, LONG, POINTER = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
+BYTE, SHORT = ir.IntType(8), ir.IntType(16)  # memory holds a bfloat16 as a SHORT: the upper half of a float32
 VECTOR, INT_VECTOR = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
-PAIRS = ir.VectorType(ir.IntType(16), 2 * LANES)
-ZERO = ir.Constant(VECTOR, None)
+SHORTS, PAIRS = ir.VectorType(SHORT, LANES), ir.VectorType(SHORT, 2 * LANES)
 HALF = ir.VectorType(ir.IntType(1), LANES)([lane < LANES // 2 for lane in range(LANES)])  # a mask
 MASKS_ARE_FREE = TARGET.name == "avx512"
+
+
+class _BFloat(ir.Type):
+    """LLVM's bfloat16 type, which llvmlite lacks."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT = _BFloat()
+_BFLOATS, _BFLOAT_PAIRS = ir.VectorType(_BFLOAT, LANES), ir.VectorType(_BFLOAT, 2 * LANES)
 
 
 def retyped(pointer: Any, pointer_type: ir.Type = POINTER) -> Any:
@@ -40,9 +51,9 @@ def variable(b: ir.IRBuilder, value: Any) -> Any:
     return slot
 
 
-def in_register(b: ir.IRBuilder, pointer: Any) -> Any:
+def in_register(b: ir.IRBuilder, pointer: Any, side_effect: bool = False) -> Any:
     """Pin the pointer in a register. LLVM would use indexed addressing, which costs Intel cores an extra micro-op."""
-    return b.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
+    return b.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=side_effect)
 
 
 def is_set(b: ir.IRBuilder, value: Any) -> Any:
@@ -50,7 +61,10 @@ def is_set(b: ir.IRBuilder, value: Any) -> Any:
 
 
 def members(b: ir.IRBuilder, values: Any) -> list[Any]:
-    return [b.extract_value(values, index) for index in range(len(values.type.elements))]
+    """Return the values in a tuple, and in the tuples within it."""
+    if not isinstance(values.type, ir.ArrayType | ir.BaseStructType):
+        return [values]
+    return [leaf for index in range(len(values.type.elements)) for leaf in members(b, b.extract_value(values, index))]
 
 
 def splat(b: ir.IRBuilder, scalar: Any) -> Any:
@@ -62,8 +76,31 @@ def splat_lane(b: ir.IRBuilder, vector: Any, lane: int) -> Any:
     return b.shuffle_vector(vector, vector, INT_VECTOR(lane))
 
 
+def shuffled(b: ir.IRBuilder, x: Any, y: Any, lanes: Iterable[int]) -> Any:
+    """Return these lanes of x, whose numbers continue into y."""
+    indices = list(lanes)
+    return b.shuffle_vector(x, y, ir.VectorType(INT, len(indices))(indices))
+
+
 def multiply_add(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
     return call(b, f"llvm.fmuladd.v{LANES}f32", VECTOR, x, y, z)
+
+
+def multiply_add_bfloat16(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
+    """Add the products of each lane's two bfloat16 values to z."""
+    pairs = b.bitcast(x, _BFLOAT_PAIRS), b.bitcast(y, _BFLOAT_PAIRS)
+    return call(b, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, z, *pairs)
+
+
+def to_bfloat16(b: ir.IRBuilder, *vectors: Any) -> Any:
+    """Round one or two vectors to the nearest bfloat16, and return them as one vector of SHORT."""
+    if len(vectors) == 1:
+        return b.bitcast(call(b, "llvm.x86.avx512bf16.cvtneps2bf16.512", _BFLOATS, *vectors), SHORTS)
+    return b.bitcast(call(b, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", _BFLOAT_PAIRS, *vectors[::-1]), PAIRS)
+
+
+def from_bfloat16(b: ir.IRBuilder, shorts: Any) -> Any:
+    return b.bitcast(b.shl(b.zext(shorts, INT_VECTOR), INT_VECTOR(16)), VECTOR)
 
 
 def multiply_add_pairs(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
@@ -106,23 +143,26 @@ def each_mask(b: ir.IRBuilder, count: Any) -> Iterator[Any]:
                 yield first_lanes(b, count)
 
 
-def load(b: ir.IRBuilder, pointer: Any, mask: Any = None) -> Any:
+def _suffix(vector: ir.VectorType) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}.p0"
+
+
+def load(b: ir.IRBuilder, pointer: Any, mask: Any = None, element: ir.Type = FLOAT) -> Any:
     """Load a vector. Lanes outside the mask are not read, and are 0."""
-    pointer = retyped(pointer)
+    pointer, vector = retyped(pointer), ir.VectorType(element, LANES)
     if mask is None:
-        return b.load(pointer, align=4, typ=VECTOR)
-    return call(b, f"llvm.masked.load.v{LANES}f32.p0", VECTOR, pointer, INT(4), mask, ZERO)
+        return b.load(pointer, align=2, typ=vector)
+    return call(b, f"llvm.masked.load.{_suffix(vector)}", vector, pointer, INT(2), mask, vector(None))
 
 
 def store(b: ir.IRBuilder, pointer: Any, value: Any, mask: Any = None) -> None:
     pointer = retyped(pointer)
     if mask is None:
-        b.store(value, pointer, align=4)
+        b.store(value, pointer, align=2)
     elif mask is HALF:
-        half = b.shuffle_vector(value, value, ir.VectorType(INT, LANES // 2)(list(range(LANES // 2))))
-        b.store(half, pointer, align=4)
+        b.store(shuffled(b, value, value, range(LANES // 2)), pointer, align=2)
     else:
-        call(b, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, INT(4), mask)
+        call(b, f"llvm.masked.store.{_suffix(value.type)}", ir.VoidType(), value, pointer, INT(2), mask)
 
 
 def prefetch(b: ir.IRBuilder, pointer: Any) -> None:

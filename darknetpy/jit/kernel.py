@@ -2,7 +2,8 @@
 
 A kernel takes its job's index, then optionally `scratch`, its thread's scratch memory, then ints, floats, pointers and
 named tuples of these. Its annotations are its signature. It runs without the GIL, must not allocate or raise, and
-checks no bounds. Every kernel compiles to the same C signature, `entry(arguments, job, scratch)`.
+checks no bounds. It is compiled for the types of its `Values` pointers and the values of its `Fixed` integers, which
+together are its variant. Every kernel compiles to the same C signature, `entry(arguments, job, scratch)`.
 
 Numba is slow to import, so the decorators compile nothing, and `compiler` is imported only on a cache miss.
 """
@@ -11,43 +12,26 @@ import ctypes
 import inspect
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from enum import Enum, auto
-from functools import cache, cached_property
+from functools import cache, cached_property, wraps
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from llvmlite import binding
 
+from darknetpy.jit.emit import LONG, VECTOR
+from darknetpy.jit.kinds import ELEMENTS, Kind, hints_of, kind_of, kinds_in
 from darknetpy.jit.native import address_of
-
-
-class Kind(Enum):
-    """The types of values in kernels."""
-
-    NOTHING = auto()
-    BOOL = auto()
-    LONG = auto()
-    FLOAT = auto()
-    VECTOR = auto()
-    MASK = auto()
-    FLOATS = auto()
-    BYTES = auto()
-    INTS = auto()
-    LONGS = auto()
-
-
-Floats = Annotated[Any, Kind.FLOATS]
-Bytes = Annotated[Any, Kind.BYTES]
-Ints = Annotated[Any, Kind.INTS]
-Longs = Annotated[Any, Kind.LONGS]
+from darknetpy.jit.tracing import Pointer, Value, builder, converted
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+Variant = tuple[Kind | int, ...]
 _ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 
 
 class Primitive(NamedTuple):
-    function: Callable[..., Any]
+    function: Callable[..., Any]  # as kernels know it
+    emit: Callable[..., Any]
     result: Kind
     arguments: tuple[Kind | None, ...]  # None accepts any type, without conversion
 
@@ -55,11 +39,39 @@ class Primitive(NamedTuple):
 NEW_PRIMITIVES: list[Primitive] = []  # not yet registered with Numba
 
 
+def _operand(value: Any, kind: Kind | None) -> Any:
+    if kind is Kind.VALUES:
+        return value
+    return converted(value, VECTOR if kind is Kind.VECTOR else LONG) if kind in (Kind.VECTOR, Kind.LONG) else value.ir
+
+
 def primitive(result: Kind, *arguments: Kind | None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make `function(builder, *IR values)` callable in kernels, without the builder."""
+    """Make `function(builder, *IR values)` callable in kernels and routines, without the builder.
+
+    An argument of the kind VALUES arrives as a `Pointer`, which knows its type.
+    """
+
+    def register(emit: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(emit)
+        def call(*values: Any) -> Any:
+            value = emit(builder(), *(_operand(*pair) for pair in zip(values, arguments, strict=True)))
+            return Pointer(value, ELEMENTS[result]) if result in ELEMENTS else Value(value)
+
+        NEW_PRIMITIVES.append(Primitive(call, emit, result, arguments))
+        return call
+
+    return register
+
+
+def traced(result: Kind, *arguments: Kind) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a traced function (`tracing.py`) callable in kernels too. Its pointers are of the kind VALUES."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        NEW_PRIMITIVES.append(Primitive(function, result, arguments))
+        def emit(b: Any, *values: Any) -> Any:
+            value = function(*(each if isinstance(each, Pointer) else Value(each) for each in values))
+            return None if value is None else value.ir
+
+        NEW_PRIMITIVES.append(Primitive(function, emit, result, arguments))
         return function
 
     return register
@@ -68,6 +80,9 @@ def primitive(result: Kind, *arguments: Kind | None) -> Callable[[Callable[..., 
 class _InlineFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
 
     @cached_property
     def _numba_type_(self) -> Any:
@@ -79,26 +94,13 @@ class _InlineFunction:
 
 
 def inline(function: FunctionT) -> FunctionT:
-    """Make the function callable in kernels, and only there."""
+    """Make the function callable in kernels. A routine can call it too, if it branches only on the variant."""
     return cast(FunctionT, _InlineFunction(function))
 
 
 @inline
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def hints_of(annotated: Any) -> list[Any]:
-    return [hint for name, hint in get_type_hints(annotated, include_extras=True).items() if name != "return"]
-
-
-def kinds_in(hint: Any) -> list[Kind]:
-    """Return the kind of each argument slot that a value of this type fills."""
-    if get_origin(hint) is Annotated:
-        return [get_args(hint)[1]]
-    if issubclass(hint, tuple):
-        return [kind for field in hints_of(hint) for kind in kinds_in(field)]
-    return [{int: Kind.LONG, bool: Kind.LONG, float: Kind.FLOAT}[hint]]
 
 
 def _leaves(values: Iterable[Any]) -> Iterator[Any]:
@@ -120,21 +122,37 @@ class Kernel:
         hints = hints_of(self.function)[2 if self._takes_scratch else 1 :]
         return [kind for hint in hints for kind in kinds_in(hint)]
 
+    def variant(self, slots: list[Any]) -> Variant:
+        """A null pointer gets the type of the first real one, so that leaving out an argument makes no new variant."""
+        pairs = [pair for pair in zip(slots, self._kinds, strict=True) if pair[1] in (Kind.VALUES, Kind.FIXED)]
+        types = [kind_of(slot) if hasattr(slot, "dtype") else None for slot, _ in pairs]
+        first = next(filter(None, types), Kind.FLOATS)
+        return tuple(
+            slot if kind is Kind.FIXED else own or first for (slot, kind), own in zip(pairs, types, strict=True)
+        )
+
+    @property
+    def plain_variant(self) -> Variant:
+        return self.variant([0] * len(self._kinds))
+
     # In Python 3.11, `cached_property` holds a lock while the kernel compiles, and a forked child would inherit it.
-    @property
     @cache  # noqa: B019 (kernels live as long as their modules)
-    def address(self) -> int:
-        return address_of(self.name, Path(inspect.getfile(self.function)), self.module)
+    def address(self, variant: Variant = ()) -> int:
+        name = "_".join(
+            [self.name, *(part.name[0].lower() if isinstance(part, Kind) else f"{part:x}" for part in variant)]
+        )
+        return address_of(name, Path(inspect.getfile(self.function)), lambda: self.module(variant))
 
-    @property
     @cache  # noqa: B019
-    def entry(self) -> Callable[..., None]:
-        return _ENTRY_TYPE(self.address)
+    def entry(self, variant: Variant = ()) -> Callable[..., None]:
+        return _ENTRY_TYPE(self.address(variant))
 
-    def module(self) -> binding.ModuleRef:
+    def module(self, variant: Variant = ()) -> binding.ModuleRef:
         from darknetpy.jit.compiler import kernel_module
 
-        return kernel_module(self.function, self._kinds, self._takes_scratch)
+        parts = iter(variant)
+        slots = [next(parts) if kind in (Kind.VALUES, Kind.FIXED) else kind for kind in self._kinds]
+        return kernel_module(self.function, slots, self._takes_scratch)
 
     def slots(self, arguments: Iterable[Any]) -> list[Any]:
         """Flatten the arguments into a list, with floats as their bit patterns. Pointers are left unchanged."""
@@ -143,16 +161,17 @@ class Kernel:
             for leaf, kind in zip(_leaves(arguments), self._kinds, strict=True)
         ]
 
-    def pack(self, arguments: Iterable[Any]) -> np.ndarray:
+    def pack(self, arguments: Iterable[Any]) -> tuple[Variant, np.ndarray]:
         """Return the slots as int64s, with arrays as their addresses. The caller must keep the arrays alive."""
         slots = self.slots(arguments)
-        return np.array([slot.ctypes.data if isinstance(slot, np.ndarray) else slot for slot in slots], np.int64)
+        numbers = [slot.ctypes.data if isinstance(slot, np.ndarray) else slot for slot in slots]
+        return self.variant(slots), np.array(numbers, np.int64)
 
     def run(self, jobs: int, *arguments: Any) -> None:
         """Run jobs 0 to `jobs` - 1 on the calling thread, with no scratch memory."""
-        packed = self.pack(arguments)
+        variant, packed = self.pack(arguments)
         for job in range(jobs):
-            self.entry(packed.ctypes.data, job, None)
+            self.entry(variant)(packed.ctypes.data, job, None)
 
 
 kernel = Kernel  # the decorator

@@ -1,15 +1,15 @@
-"""Kernel primitives for raw memory: addresses, stack space, indirect calls and atomics."""
+"""Kernel primitives for raw memory: addresses, indirect calls and atomics."""
 
 from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
 
-from darknetpy.jit.emit import INT, LONG, POINTER, call, in_register, is_set, members, retyped, variable
-from darknetpy.jit.kernel import Kind, primitive
+from darknetpy.jit.emit import INT, LONG, POINTER, SHORT, call, is_set, members, retyped, variable
+from darknetpy.jit.kernel import primitive
+from darknetpy.jit.kinds import Kind
 from darknetpy.jit.target import TARGET
-
-STACK_LONGS = 36
+from darknetpy.jit.tracing import Pointer
 
 
 @primitive(Kind.LONG, None)
@@ -27,10 +27,9 @@ def longs_at(b: ir.IRBuilder, location: Any) -> Any:
     return b.inttoptr(location, POINTER)
 
 
-@primitive(Kind.FLOATS, Kind.FLOATS)
-def pinned(b: ir.IRBuilder, pointer: Any) -> Any:
-    """Return the pointer, hidden from the optimizer, which would precompute and spill each address derived from it."""
-    return in_register(b, pointer)
+@primitive(Kind.LONG, Kind.VALUES)
+def item_size(b: ir.IRBuilder, pointer: Pointer) -> Any:
+    return LONG(2 if pointer.element == SHORT else 4)
 
 
 @primitive(Kind.BOOL, None)
@@ -38,16 +37,10 @@ def not_null(b: ir.IRBuilder, pointer: Any) -> Any:
     return is_set(b, pointer)
 
 
-@primitive(Kind.LONGS)
-def stack_longs(b: ir.IRBuilder) -> Any:
-    with b.goto_entry_block():
-        return b.alloca(LONG, STACK_LONGS)
-
-
 @primitive(Kind.NOTHING, Kind.LONG, None)
 def call_at(b: ir.IRBuilder, location: Any, arguments: Any) -> None:
-    """Call a C function with the values of a tuple."""
-    values = members(b, arguments)
+    """Call a C function with the values of a tuple, which may hold other tuples. A bool is passed as an integer."""
+    values = [b.zext(value, LONG) if value.type == ir.IntType(1) else value for value in members(b, arguments)]
     function_type = ir.FunctionType(ir.VoidType(), [value.type for value in values])
     # llvmlite takes a call's signature from its callee, and an opaque pointer has none.
     callee = SimpleNamespace(function_type=function_type, get_reference=b.inttoptr(location, POINTER).get_reference)

@@ -1,17 +1,26 @@
-"""Kernel primitives on vectors of LANES float32 values. A scalar operand is broadcast to all lanes."""
+"""Kernel primitives on vectors of LANES float32 values. A scalar operand is broadcast to all lanes.
 
-from collections.abc import Callable
+Loads and stores take a pointer to float32 or to bfloat16, and convert the values.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
 
 import darknetpy.jit.emit as emit
-from darknetpy.jit.emit import INT, INT_VECTOR, LONG, MASKS_ARE_FREE, VECTOR
-from darknetpy.jit.kernel import Kind, primitive
+from darknetpy.jit.emit import INT, INT_VECTOR, LONG, MASKS_ARE_FREE, PAIRS, SHORT, VECTOR
+from darknetpy.jit.kernel import primitive
+from darknetpy.jit.kinds import Kind
 from darknetpy.jit.target import LANES
+from darknetpy.jit.tracing import Pointer, Value
 
 Vec = Any  # for annotations
 Vecs = tuple[Vec, ...]
+
+_ROUNDER = 1.5 * 2**23  # adding this rounds a float to an integer, which the sum has in its lowest bits
+EXPONENT_ROUNDER = _ROUNDER + 127  # with the bias of a float's exponent
+_ALTERNATING = [half * LANES + lane for lane in range(LANES) for half in (0, 1)]
 
 
 @primitive(Kind.VECTOR, Kind.VECTOR)
@@ -41,17 +50,43 @@ def sqrt(b: ir.IRBuilder, x: Any) -> Any:
 
 @primitive(Kind.VECTOR, Kind.VECTOR)
 def power_of_two(b: ir.IRBuilder, rounded: Any) -> Any:
-    """Return 2**n, given n + 1.5 * 2**23, a float whose lowest bits hold the integer n."""
-    exponent = b.add(b.bitcast(rounded, INT_VECTOR), emit.splat(b, INT(127)))
-    return b.bitcast(b.shl(exponent, emit.splat(b, INT(23))), VECTOR)
+    """Return 2**n, given n + EXPONENT_ROUNDER."""
+    return b.bitcast(b.shl(b.bitcast(rounded, INT_VECTOR), INT_VECTOR(23)), VECTOR)
+
+
+@primitive(Kind.VECTOR, Kind.VECTOR, Kind.VECTOR)
+def leaky(b: ir.IRBuilder, x: Any, slope: Any) -> Any:
+    return emit.leaky(b, x, slope)
+
+
+def _rounded(b: ir.IRBuilder, low: Any, high: Any, order: Sequence[int]) -> Any:
+    shorts = [b.bitcast(b.fadd(x, VECTOR(_ROUNDER), flags=["contract"]), PAIRS) for x in (low, high)]
+    return b.bitcast(emit.shuffled(b, shorts[0], shorts[1], [2 * lane for lane in order]), VECTOR)
 
 
 @primitive(Kind.VECTOR, Kind.VECTOR, Kind.VECTOR)
 def round_to_pair(b: ir.IRBuilder, low: Any, high: Any) -> Any:
     """Round two vectors to 16-bit integers, and return them as the two halves of each lane."""
-    # Adding 1.5 * 2**23 leaves the rounded integer in a float's lowest bits.
-    low, high = (b.bitcast(b.fadd(x, VECTOR(1.5 * 2**23), flags=["contract"]), INT_VECTOR) for x in (low, high))
-    return b.bitcast(b.or_(b.and_(low, INT_VECTOR(0xFFFF)), b.shl(high, INT_VECTOR(16))), VECTOR)
+    return _rounded(b, low, high, _ALTERNATING)
+
+
+@primitive(Kind.VECTOR, Kind.VECTOR, Kind.VECTOR)
+def round_to_row(b: ir.IRBuilder, first: Any, second: Any) -> Any:
+    """Round two vectors to 16-bit integers, and return them one after the other."""
+    return _rounded(b, first, second, range(2 * LANES))
+
+
+@primitive(Kind.BOOL, Kind.MASK)
+def any_lane(b: ir.IRBuilder, mask: Any) -> Any:
+    return emit.is_set(b, b.bitcast(mask, ir.IntType(LANES)))
+
+
+@primitive(Kind.VECTOR, Kind.VECTOR, Kind.VECTOR, Kind.LONG)
+def fold_lanes(b: ir.IRBuilder, x: Any, y: Any, distance: Any) -> Any:
+    """Add the lanes that lie `distance` apart, a constant. The first of a pair gets x's sum, the second y's."""
+    step = distance.constant
+    own = [LANES + lane if lane & step else lane for lane in range(LANES)]
+    return b.fadd(emit.shuffled(b, x, y, own), emit.shuffled(b, x, y, [lane ^ step for lane in own]))
 
 
 @primitive(Kind.FLOAT, Kind.VECTOR)
@@ -71,64 +106,115 @@ def hash_at_least(b: ir.IRBuilder, first: Any, threshold: Any) -> Any:
     return b.icmp_unsigned(">=", h, emit.splat(b, b.trunc(threshold, INT)))
 
 
-@primitive(Kind.VECTOR, Kind.FLOATS)
-def load(b: ir.IRBuilder, pointer: Any) -> Any:
-    return emit.load(b, pointer)
+def _widened(b: ir.IRBuilder, stored: Any) -> Any:
+    return stored if stored.type == VECTOR else emit.from_bfloat16(b, stored)
+
+
+def _as_stored(b: ir.IRBuilder, value: Any, pointer: Pointer) -> Any:
+    return emit.to_bfloat16(b, value) if pointer.element == SHORT and value.type == VECTOR else value
+
+
+def _masks(b: ir.IRBuilder, count: Any) -> Iterator[Any]:
+    """Yield masks for loading the first `count` lanes, each with the builder in the branch where it applies."""
+    if MASKS_ARE_FREE:
+        yield emit.first_lanes(b, count)
+        return
+    with b.if_else(b.icmp_signed(">=", count, LONG(LANES)), likely=True) as (whole, part):
+        with whole:
+            yield None
+        with part:
+            yield emit.first_lanes(b, count)
+
+
+def _load_first(b: ir.IRBuilder, pointer: Pointer, count: Any) -> Any:
+    slot = emit.variable(b, ir.VectorType(pointer.element, LANES)(None))
+    for mask in _masks(b, count):
+        b.store(emit.load(b, pointer.ir, mask, pointer.element), slot)
+    return b.load(slot)
+
+
+def _store_first(b: ir.IRBuilder, pointer: Pointer, count: Any, value: Any) -> None:
+    value = _as_stored(b, value, pointer)
+    for mask in emit.each_mask(b, count):
+        emit.store(b, pointer.ir, value, mask)
+
+
+@primitive(Kind.VECTOR, Kind.VALUES)
+def load(b: ir.IRBuilder, pointer: Pointer) -> Any:
+    return _widened(b, emit.load(b, pointer.ir, None, pointer.element))
+
+
+@primitive(Kind.NOTHING, Kind.VALUES, Kind.VECTOR)
+def store(b: ir.IRBuilder, pointer: Pointer, value: Any) -> None:
+    emit.store(b, pointer.ir, _as_stored(b, value, pointer))
+
+
+@primitive(Kind.NOTHING, Kind.VALUES, Kind.VECTOR, Kind.VECTOR)
+def store_both(b: ir.IRBuilder, pointer: Pointer, first: Any, second: Any) -> None:
+    """Store two adjacent vectors. One instruction rounds both to bfloat16."""
+    if pointer.element == SHORT:
+        emit.store(b, pointer.ir, emit.to_bfloat16(b, first, second))
+    else:
+        emit.store(b, pointer.ir, first)
+        emit.store(b, (pointer + LANES).ir, second)
 
 
 @primitive(Kind.NOTHING, Kind.FLOATS, Kind.VECTOR)
-def store(b: ir.IRBuilder, pointer: Any, value: Any) -> None:
-    emit.store(b, pointer, value)
+def store_half(b: ir.IRBuilder, pointer: Any, value: Any) -> None:
+    emit.store(b, pointer, value, emit.HALF)
 
 
-@primitive(Kind.NOTHING, Kind.FLOATS)
+@primitive(Kind.NOTHING, None)
 def prefetch(b: ir.IRBuilder, pointer: Any) -> None:
     emit.prefetch(b, pointer)
 
 
-def _whole_or_masked(b: ir.IRBuilder, count: Any, access: Callable[[Any], Any]) -> None:
-    if MASKS_ARE_FREE:
-        access(emit.first_lanes(b, count))
-        return
-    with b.if_else(b.icmp_signed(">=", count, LONG(LANES)), likely=True) as (whole, part):
-        with whole:
-            access(None)
-        with part:
-            access(emit.first_lanes(b, count))
-
-
-@primitive(Kind.VECTOR, Kind.FLOATS, Kind.LONG)
-def load_first(b: ir.IRBuilder, pointer: Any, count: Any) -> Any:
+@primitive(Kind.VECTOR, Kind.VALUES, Kind.LONG)
+def load_first(b: ir.IRBuilder, pointer: Pointer, count: Any) -> Any:
     """Load the first `count` lanes, and set the rest to 0. `count` may be negative, or more than LANES."""
-    slot = emit.variable(b, emit.ZERO)
-    _whole_or_masked(b, count, lambda lanes: b.store(emit.load(b, pointer, lanes), slot))
-    return b.load(slot)
+    return _widened(b, _load_first(b, pointer, count))
 
 
-@primitive(Kind.NOTHING, Kind.FLOATS, Kind.LONG, Kind.VECTOR)
-def store_first(b: ir.IRBuilder, pointer: Any, count: Any, value: Any) -> None:
-    _whole_or_masked(b, count, lambda lanes: emit.store(b, pointer, value, lanes))
+@primitive(Kind.NOTHING, Kind.VALUES, Kind.LONG, Kind.VECTOR)
+def store_first(b: ir.IRBuilder, pointer: Pointer, count: Any, value: Any) -> None:
+    _store_first(b, pointer, count, value)
 
 
-@primitive(Kind.NOTHING, None, None)
-def transpose_block(b: ir.IRBuilder, source: Any, target: Any) -> None:
-    """Transpose up to LANES x LANES values. Each side is (pointer, pitch, rows, columns); missing values are 0."""
+@primitive(Kind.NOTHING, Kind.VALUES, Kind.LONG, Kind.VALUES, Kind.LONG)
+def copy_first(b: ir.IRBuilder, target: Pointer, stored: Any, source: Pointer, loaded: Any) -> None:
+    """Do `store_first` of `load_first`, without converting the values if their type stays the same."""
+    value = _load_first(b, source, loaded)
+    _store_first(b, target, stored, value if source.element == target.element else _widened(b, value))
 
-    def rows_of(side: Any) -> list[tuple[Any, Any]]:
-        pointer, pitch, rows, columns = emit.members(b, side)
-        starts = [emit.advanced(b, pointer, b.mul(pitch, LONG(i))) for i in range(LANES)]
+
+@primitive(Kind.VECTOR, Kind.VALUES, Kind.LONG, Kind.VALUES, Kind.LONG)
+def load_bfloat16_pairs(b: ir.IRBuilder, low: Pointer, low_count: Any, high: Pointer, high_count: Any) -> Any:
+    """Do `load_first` at two pointers of one type, and return the values in bfloat16, as the halves of each lane."""
+    halves = [_load_first(b, low, low_count), _load_first(b, high, high_count)]
+    if low.element != SHORT:
+        halves = [emit.to_bfloat16(b, *halves)] * 2
+    return b.bitcast(emit.shuffled(b, halves[0], halves[1], _ALTERNATING), VECTOR)
+
+
+@primitive(Kind.NOTHING, Kind.VALUES, None, Kind.VALUES, None)
+def transpose_block(b: ir.IRBuilder, source: Pointer, source_sizes: Any, target: Pointer, target_sizes: Any) -> None:
+    """Transpose up to LANES x LANES values. Each side's sizes are (pitch, rows, columns); missing values are 0."""
+
+    def rows_of(pointer: Pointer, sizes: Any) -> list[tuple[Any, Any]]:
+        pitch, rows, columns = emit.members(b, sizes)
+        starts = [pointer + Value(pitch) * i for i in range(LANES)]
         counts = [b.select(b.icmp_signed(">", rows, LONG(i)), columns, LONG(0)) for i in range(LANES)]
         return list(zip(starts, counts, strict=True))
 
-    rows = [load_first(b, *row) for row in rows_of(source)]
+    rows = [_widened(b, _load_first(b, *row)) for row in rows_of(source, source_sizes)]
     distance = 1
     while distance < LANES:  # swap the off-diagonal blocks of each size
         low = [j if not j & distance else LANES + j - distance for j in range(LANES)]
         high = [j + distance if not j & distance else LANES + j for j in range(LANES)]
         rows = [
-            b.shuffle_vector(rows[i & ~distance], rows[i | distance], INT_VECTOR(high if i & distance else low))
+            emit.shuffled(b, rows[i & ~distance], rows[i | distance], high if i & distance else low)
             for i in range(LANES)
         ]
         distance *= 2
-    for row, value in zip(rows_of(target), rows, strict=True):
-        store_first(b, *row, value)
+    for row, value in zip(rows_of(target, target_sizes), rows, strict=True):
+        _store_first(b, *row, value)

@@ -16,6 +16,7 @@ class Target(NamedTuple):
     lanes: int  # float32 values in a vector register
     microkernel_rows: tuple[int, ...]  # MR of the microkernel that is 1, 2, ... vectors wide
     fast_pairs: bool = False  # whether it multiplies pairs of 16-bit integers faster than float32
+    bfloat16: bool = False  # whether it does so with pairs of bfloat16 too
     by_element: bool = False  # whether it can multiply a vector by one lane of another, with no broadcast
     cache_kb: int = 1024  # of L2 cache for each core
 
@@ -50,7 +51,10 @@ def runnable_targets() -> list[Target]:
         if all(has.get(f"avx512{part}") for part in ("f", "bw", "cd", "dq", "vl")):
             # Without VNNI, a product of pairs takes two instructions, on the two ports that float32 needs for one.
             vnni = "+avx512vnni,+fast-dpwssd" if has.get("avx512vnni") else ""
-            targets.append(Target("avx512", triple, "x86-64-v4", vnni, 16, (10, 8, 8, 6), bool(vnni)))
+            # Intel's vector units multiply bfloat16 no faster than float32.
+            bfloat16 = bool(vnni and has.get("avx512bf16") and has.get("sse4a"))  # only AMD has SSE4a
+            features = vnni + (",+avx512bf16" if bfloat16 else "")
+            targets.append(Target("avx512", triple, "x86-64-v4", features, 16, (12, 8, 8, 6, 5), bool(vnni), bfloat16))
         if has.get("avx2") and has.get("fma"):
             features = "+avx2,+fma,-slow-unaligned-mem-32" + (",+avxvnni,+fast-dpwssd" if has.get("avxvnni") else "")
             targets.append(Target("avx2", triple, "x86-64", features, 8, (8, 6), True))

@@ -57,8 +57,8 @@ def placing_apart(spans):
         offsets, end = {}, GUARD
         for buffer in dict.fromkeys(buffer for step in uses for buffer in step):
             offsets[buffer] = end
-            spans.append(slice(end, end + buffer.size))
-            end += round_up(buffer.size, GUARD) + GUARD
+            spans.append(slice(end, end + buffer.floats))
+            end += round_up(buffer.floats, GUARD) + GUARD
         return offsets, end
 
     return place_apart

@@ -14,6 +14,7 @@ from darknetpy import clock
 from darknetpy.jit import native
 
 # `copy_floats` lives in another file than the kernel that calls it.
+COPY = "copy_first(target + i, count - i, source + i, count - i)"
 COPY_BY_KERNEL = """
 import logging
 import numpy as np
@@ -52,7 +53,7 @@ def test_cached_code_is_used_until_a_callee_changes_or_the_file_is_damaged(insta
     assert run(install) == (3, True)
 
     callee = install / "darknetpy/backends/cpu/kernels/tensor_view.py"
-    callee.write_text(callee.read_text().replace("load_first(source + i, count - i)", "5.0"))
+    callee.write_text(callee.read_text().replace(COPY, "store_first(target + i, count - i, 5.0)"))
     assert run(install) == (5, True)
 
 

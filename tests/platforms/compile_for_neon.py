@@ -13,18 +13,34 @@ target.TARGET, target.LANES = target.NEON, target.NEON.lanes
 
 
 def compile_all():
-    from darknetpy.backends.cpu import kernels, microkernel
+    from darknetpy.backends.cpu import kernels
+    from darknetpy.backends.cpu.store import CpuStore
     from darknetpy.jit import native
     from darknetpy.jit.kernel import Kernel
+    from tests.backends.judging import Builder
 
-    native._engine = Mock()  # this processor could not load the code
-    for vectors in range(len(target.NEON.microkernel_rows)):
-        microkernel.get_microkernel(target.LANES * (vectors + 1))
-    microkernel.get_microkernel(target.LANES, depthwise=True)
-    modules = [
-        importlib.import_module(each.name) for each in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}.")
-    ]
-    return [value.address for module in modules for value in vars(module).values() if isinstance(value, Kernel)]
+    native._engine = Mock(
+        **{"return_value.get_function_address.return_value": 1}
+    )  # this processor cannot load the code
+    for found in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}."):
+        for value in vars(importlib.import_module(found.name)).values():
+            if isinstance(value, Kernel) and value.name != "round_weights":  # Only x86 has our bfloat16 kernels.
+                value.address(value.plain_variant)
+    for training in (False, True):  # Planning a net compiles the routines that it needs.
+        b = Builder(2, (3, 64, 64), training)
+        y = b.x
+        for filters, stride, groups in (
+            (4, 1, 1),
+            (8, 1, 1),
+            (12, 1, 1),
+            (12, 1, 12),
+            (32, 1, 1),
+            (32, 1, 1),
+            (64, 2, 1),
+        ):
+            y = b.activate(b.batch_norm(b.conv(y, filters, stride=(stride, stride), groups=groups)), "leaky")
+        b.graph.outputs = [y]
+        CpuStore(b.graph).compile(b.graph)
 
 
 if __name__ == "__main__":

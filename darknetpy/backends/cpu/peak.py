@@ -8,7 +8,8 @@ from darknetpy.backends.cpu.kernels.gemm import matmul
 from darknetpy.backends.cpu.microkernel import Microkernel, get_microkernel
 from darknetpy.backends.cpu.thread_pool import shared_pool
 from darknetpy.backends.memory import aligned_zeros
-from darknetpy.jit.kernel import Floats, Ints, kernel
+from darknetpy.jit.kernel import kernel
+from darknetpy.jit.kinds import Floats, Ints
 from darknetpy.jit.target import LANES, TARGET
 
 _DEPTH, _REPEATS, _JOBS_PER_THREAD, _TRIALS = 512, 100, 16, 20

@@ -25,6 +25,10 @@ class Launch:
     layer: int
 
     @property
+    def address(self) -> int:
+        return self.kernel.address(self.kernel.variant(self.slots))
+
+    @property
     def buffers(self) -> list[Buffer]:
         return [slot.buffer for slot in self.slots if isinstance(slot, Address)]
 
@@ -49,11 +53,12 @@ class Plan:
     def __init__(self, threads: int, precision: str = FLOAT32) -> None:
         self.threads = threads
         self.pairs = precision == MIXED and TARGET.fast_pairs  # whether GEMMs may take 16-bit operands
+        self.bfloat16 = precision == MIXED and TARGET.bfloat16  # whether tensors may be 16 bits too
         self.prepack_steps: list[Step] = []  # weight prepacking, run only when the parameters have changed
         self.steps: list[Step] = []
         self.scratch = 0  # floats per thread: the most that any kernel needs
         self.layer = 0
-        self._tables: dict[bytes, np.ndarray] = {}
+        self._tables: dict[tuple[int, bytes], np.ndarray] = {}
         self._constants: dict[tuple[float, int], np.ndarray] = {}
 
     def launch(self, kernel: Kernel, jobs: int, *arguments: Any, scratch: int = 0, prepack: bool = False) -> None:
@@ -74,8 +79,13 @@ class Plan:
     def integers(self, values: np.ndarray | list[int]) -> np.ndarray:
         if np.max(values) > np.iinfo(np.int32).max:
             raise MemoryError("one job would span more than 8 GB")
-        table = np.asarray(values, np.int32)
-        return self._tables.setdefault(table.tobytes(), table)
+        return self._kept(np.ascontiguousarray(values, np.int32).ravel())
+
+    def longs(self, values: np.ndarray | list[int]) -> np.ndarray:
+        return self._kept(np.asarray(values, np.int64))
+
+    def _kept(self, table: np.ndarray) -> np.ndarray:
+        return self._tables.setdefault((table.itemsize, table.tobytes()), table)
 
     def constant(self, value: float, count: int) -> np.ndarray:
         if (value, count) not in self._constants:

@@ -66,14 +66,14 @@ class CpuProgram:
         slots: list[int] = []
         in_arena, in_input = [], []
         for row, launch in enumerate(self._launches):
-            self._table[row] = launch.kernel.address, self._slots.ctypes.data + 8 * len(slots), launch.jobs
+            self._table[row] = launch.address, self._slots.ctypes.data + 8 * len(slots), launch.jobs
             for slot in launch.slots:
                 if isinstance(slot, Address) and slot.buffer is self._lowered.input:
                     in_input.append(len(slots))
                     slot = 0
                 elif isinstance(slot, Address):
                     in_arena.append(len(slots))
-                    slot = 4 * (self._offsets[slot.buffer] + slot.offset)
+                    slot = 4 * self._offsets[slot.buffer] + slot.dtype.itemsize * slot.offset
                 slots.append(slot.ctypes.data if isinstance(slot, np.ndarray) else slot)
         self._slots[:] = slots
         self._arena_slots, self._input_slots = np.array(in_arena, np.intp), np.array(in_input, np.intp)

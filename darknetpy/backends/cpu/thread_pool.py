@@ -22,9 +22,9 @@ def _yield_address() -> int:
 class ThreadPool:
     def __init__(self, count: int) -> None:
         self._shared = aligned_zeros(worker.COUNTERS + count * worker.LINE, np.int64)
-        self._arguments = worker.worker_loop.pack([worker.PoolState(self._shared, count, _yield_address())])
+        _, self._arguments = worker.worker_loop.pack([worker.PoolState(self._shared, count, _yield_address())])
         self._arguments_address = self._arguments.ctypes.data
-        self._worker_loop = worker.worker_loop.entry
+        self._worker_loop = worker.worker_loop.entry()
         self._lock = threading.Lock()
         self._floats_per_thread = 0
         self._wake_ups = [threading.Lock() for _ in range(1, count)]  # a sleeping worker blocks on its lock
@@ -53,8 +53,8 @@ class ThreadPool:
         self._floats_per_thread = floats_per_thread
 
     def run_kernel(self, kernel: Kernel, jobs: int, *arguments: Any, scratch: int = 0) -> None:
-        packed = kernel.pack(arguments)
-        step = np.array([kernel.address, packed.ctypes.data, jobs], np.int64)
+        variant, packed = kernel.pack(arguments)
+        step = np.array([kernel.address(variant), packed.ctypes.data, jobs], np.int64)
         self.run(step.ctypes.data, 1, scratch)
 
 

@@ -31,7 +31,7 @@ class Updater:
         for (span, _, _), slots, step in zip(groups, self._slots, self._steps, strict=True):
             arenas = [parameters.arenas[name][span].ctypes.data if name in used else NULL for name in STEPPED_ARENAS]
             slots[: len(ParamSpan._fields)] = *arenas, span.stop - span.start
-            step[:] = update.address, slots.ctypes.data, ceil_div(span.stop - span.start, FLOATS_PER_JOB)
+            step[:] = update.address(), slots.ctypes.data, ceil_div(span.stop - span.start, FLOATS_PER_JOB)
         blocks = muon.blocks_of(parameters.spans, frozen_layers)
         self._muon = _MuonUpdater(parameters, blocks) if blocks else None
 

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy import float32, int32, uint32
 
-from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.kernel import inline, kernel
+from darknetpy.jit.kinds import Floats
 
 # Noise is the sum of four uniform random bytes, which is close enough to a normal distribution.
 _BYTE_SUM_MEAN = 4 * 127.5

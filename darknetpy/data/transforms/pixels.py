@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image
 
-from darknetpy.jit.kernel import Bytes, kernel
+from darknetpy.jit.kernel import kernel
+from darknetpy.jit.kinds import Bytes
 
 _MIN_PIXELS = 1 << 17  # For fewer, Pillow's own copy is over before another thread could take the GIL.
 _MIN_SPARSE_PIXELS, _MAX_SPARSE_SHARE = 4 << 20, 0.6  # Otherwise, copying all rows at once is faster.

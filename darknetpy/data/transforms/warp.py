@@ -13,7 +13,8 @@ from llvmlite import ir
 from numpy import float32, int32
 
 from darknetpy.jit.emit import prefetch
-from darknetpy.jit.kernel import Bytes, Floats, Ints, Kind, Longs, inline, kernel, primitive
+from darknetpy.jit.kernel import inline, kernel, primitive
+from darknetpy.jit.kinds import Bytes, Floats, Ints, Kind, Longs
 
 CHUNK = 256
 LOAD_BYTES = 8  # bytes read at once: a pixel and its right neighbour

@@ -30,13 +30,25 @@ def test_winograd(batch, shape, filters, padding, winograd_calls):
     assert winograd_calls
 
 
+@pytest.mark.parametrize("padding", [(0, 0), (1, 1), (0, 2)])
+@pytest.mark.parametrize(
+    ("batch", "shape", "filters"), [(1, (32, 39, 47), 64), (3, (48, 32, 55), 80), (2, (272, 31, 32), 256)]
+)
+def test_winograd_with_stride_2(batch, shape, filters, padding, winograd_calls):
+    def build(b, x):
+        return b.activate(b.batch_norm(b.conv(x, filters, stride=(2, 2), padding=padding)), "swish")
+
+    check(build, batch, shape)
+    assert winograd_calls
+
+
 @pytest.mark.parametrize("activation", ["leaky", "mish"])
 @pytest.mark.parametrize(("batch", "shape"), [(8, (16, 13, 13)), (7, (80, 5, 9)), (3, (32, 13, 6)), (23, (16, 5, 5))])
 def test_winograd_on_a_canvas_of_images(batch, shape, activation, monkeypatch):
-    tilings, choose = [], winograd._tiles
-    monkeypatch.setattr(winograd, "_tiles", lambda *args, **kw: tilings.append(choose(*args, **kw)) or tilings[-1])
+    tilings, choose = [], winograd.best_tiling
+    monkeypatch.setattr(winograd, "best_tiling", lambda *args, **kw: tilings.append(choose(*args, **kw)) or tilings[-1])
     check(lambda b, x: b.activate(b.batch_norm(b.conv(x, 80)), activation), batch, shape)
-    assert any(tiles.canvas_columns for tiles in tilings)
+    assert any(tiling.down.is_canvas for tiling in tilings)
 
 
 def test_winograd_adds_to_a_gradient_that_has_other_sources(winograd_calls):
@@ -92,7 +104,7 @@ def test_neighbours_share_a_vector_where_filters_are_few(seed, monkeypatch):
 )
 def test_narrow_microkernels_address_runs_of_a_window_at_once(shape, filters, size, stride, run, monkeypatch):
     asked, get_microkernel = set(), direct.get_microkernel
-    monkeypatch.setattr(direct, "get_microkernel", lambda *args: asked.update(args[2:3]) or get_microkernel(*args))
+    monkeypatch.setattr(direct, "get_microkernel", lambda *args: asked.update(args[3:4]) or get_microkernel(*args))
     monkeypatch.setattr(direct, "_WEIGHT_BLOCK", 1024)
     check(lambda b, x: b.activate(b.bias(b.conv(b.bias(x), filters, size, stride)), "tanh"), 3, shape)
     if LANES < 16:

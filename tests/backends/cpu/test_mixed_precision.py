@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from darknetpy.backends.cpu.lowering import direct, winograd
+from darknetpy.backends.cpu.microkernel import Operands
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.graph.graph import MIXED
@@ -29,7 +30,7 @@ def some_operands_are_paired(monkeypatch):
 
         monkeypatch.setattr(module, "get_microkernel", spy)
     yield
-    assert any(microkernel.paired for microkernel in used)
+    assert any(microkernel.operands is not Operands.FLOAT32 for microkernel in used)
 
 
 def check(build, batch, shape, seed=0):

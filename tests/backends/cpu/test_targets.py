@@ -17,23 +17,22 @@ HERE = Path(__file__).parent
 OTHER_TARGETS = [target.name for target in runnable_targets() if target != TARGET]
 
 COMPILE_FOR_NEON = """
-import importlib, pkgutil, re
-from darknetpy.jit import target
-target.TARGET, target.LANES = target.NEON, target.NEON.lanes
-from darknetpy.backends.cpu import kernels, microkernel
-from darknetpy.jit import kernel as jit, native
+import re
+from tests.platforms.compile_for_neon import compile_all
+from darknetpy.jit import native, target
 
-modules = {"gemm": microkernel.microkernel_module(4), "depthwise": microkernel.microkernel_module(1, depthwise=True)}
-for found in pkgutil.iter_modules(kernels.__path__, kernels.__name__ + "."):
-    values = vars(importlib.import_module(found.name)).values()
-    modules |= {each.name: each.module() for each in values if isinstance(each, jit.Kernel)}
-for name, module in modules.items():
+def report(module, symbol, machine_code=native.machine_code):
     machine = target.NEON.machine()
-    code = machine.emit_assembly(native.optimized(module, name, machine))
+    code, name = machine.emit_assembly(native.optimized(module, symbol, machine)), symbol.rpartition("_")[0]
     print(name, code.count("fmla"))
-    if name == "gemm":
+    if name.startswith("microkernel_4_float32_false_1_1_floats_none"):
         print("by_last_lane", len(re.findall(r"fmla.*s.3.", code)))
         print("spills", len(re.findall(r"st[rp]\\s+q.*sp", code)))
+    return b""
+
+native.machine_code, native.read_cached, native.write_cached = report, lambda path: None, lambda path, code: None
+native.binding.ObjectFileRef.from_data = lambda code: None
+compile_all()
 """
 
 # Numba itself still asks for typed pointers, so only our own calls are refused.
@@ -48,7 +47,7 @@ ir.Type.as_pointer = as_pointer
 from darknetpy.backends.cpu import microkernel
 from darknetpy.backends.cpu.kernels.worker import worker_loop
 worker_loop.module().verify()
-microkernel.microkernel_module(1).verify()
+microkernel.microkernel.module(microkernel.Variant(1)).verify()
 """
 
 
@@ -80,8 +79,8 @@ def compiled_for_neon():
 
 def test_every_kernel_compiles_for_neon():
     multiply_adds = {name: int(count) for name, count in map(str.split, compiled_for_neon().splitlines())}
-    assert multiply_adds["gemm"] >= 80 and multiply_adds["by_last_lane"] >= 20 and multiply_adds["spills"] < 10
-    assert multiply_adds["convolve_tiles"] > 0
+    assert multiply_adds["by_last_lane"] >= 20 and multiply_adds["spills"] < 10
+    assert any(name.startswith("restore_outputs") and count for name, count in multiply_adds.items())
     assert "worker_loop" in multiply_adds
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.activations import exp
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats
-from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.kernel import inline, kernel
+from darknetpy.jit.kinds import Floats
 from darknetpy.jit.simd import Vec, load, load_first, maximum, splat, store, store_first, sum_lanes
 from darknetpy.jit.target import LANES
 

@@ -3,10 +3,11 @@
 An output needs only nine multiply-adds, so the input packing and offset tables of `direct` would double the cost.
 """
 
-from darknetpy.backends.cpu.kernels.activations import LEAKY_RELU, ScaleBiasActivation, activate
+from darknetpy.backends.cpu.kernels.activations import ScaleBiasActivation, activate
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel
-from darknetpy.jit.kernel import Floats, inline, kernel
-from darknetpy.jit.simd import Vec, load, load_first, maximum, splat, store_first
+from darknetpy.jit.kernel import inline, kernel
+from darknetpy.jit.kinds import Fixed, Floats
+from darknetpy.jit.simd import Vec, load, load_first, store_first
 from darknetpy.jit.target import LANES
 
 Column = tuple[Vec, Vec, Vec]
@@ -29,10 +30,10 @@ def _add(total: Vec, w: Column, x: Column) -> Vec:
 
 @kernel
 def depthwise_3x3(
-    job: int, x: TensorView, weights: Floats, stride: int, post_op: ScaleBiasActivation, y: TensorView, rows: int
+    job: int, x: TensorView, weights: Floats, stride: Fixed, post_op: ScaleBiasActivation, y: TensorView, rows: int
 ) -> None:
     """Compute `rows` output rows per job. The stride must be 1 or 2."""
-    slope, strided = splat(post_op.slope), stride == 2
+    strided = stride == 2
     for c in range(0, x.c, LANES):
         count, taps, scale, shift = x.c - c, weights + 9 * c, load(post_op.scale + c), load(post_op.shift + c)
         for line in range(job * rows, min((job + 1) * rows, y.n * y.h)):
@@ -54,13 +55,9 @@ def depthwise_3x3(
                 column = _inputs(source, up, down, count)
                 if not strided:
                     total = _add(total, right, column)
-                store_first(target, count, maximum(total, total * slope))
+                store_first(target, count, activate(post_op.activation, post_op.slope, total))
                 target = target + y.pitch
             total = _add(partial, middle, column)
             if (y.w - 1) * stride + 1 < x.w:
                 total = _add(total, right, _inputs(source + x.pitch, up, down, count))
-            store_first(target, count, maximum(total, total * slope))
-            if post_op.activation != LEAKY_RELU:  # Its slope is then 1, so the row is still linear, and in the cache.
-                for done in range(y.w):
-                    earlier = target + -done * y.pitch
-                    store_first(earlier, count, activate(post_op.activation, 1.0, load_first(earlier, count)))
+            store_first(target, count, activate(post_op.activation, post_op.slope, total))

@@ -7,10 +7,11 @@ A row of the ring is [vector of channels][pixel], with a pixel of zeros at each 
 
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels.activations import LEAKY_RELU, ScaleBiasActivation, gradient
+from darknetpy.backends.cpu.kernels.activations import ScaleBiasActivation, gradient
 from darknetpy.backends.cpu.kernels.normalization import Statistics, Sums, moments_of, store_moments
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, pixel
-from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.kernel import inline, kernel
+from darknetpy.jit.kinds import Floats
 from darknetpy.jit.simd import Vec, Vecs, load, load_first, maximum, prefetch, splat, store, store_first, where
 from darknetpy.jit.target import LANES
 
@@ -107,10 +108,7 @@ def _gradient_row(
         mean, slope, offset = load(statistics.mean + c), load(statistics.dx_slope + c), load(statistics.dx_offset + c)
         for column in range(dy.w):
             value, g = load_first(z + column * y.z.pitch + c, rest), load_first(given + column * dy.pitch + c, rest)
-            if post_op.activation == LEAKY_RELU:  # the usual case, which the compiler then gives a loop of its own
-                g = gradient(LEAKY_RELU, post_op.slope, value * scale + shift, g)
-            else:
-                g = gradient(post_op.activation, post_op.slope, value * scale + shift, g)
+            g = gradient(post_op.activation, post_op.slope, value * scale + shift, g)
             store_first(target + c * width + column * stride * LANES, rest, g * scale + slope * (value - mean) + offset)
 
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.activations import logistic
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel, pixel_span
-from darknetpy.jit.kernel import Floats, Longs, ceil_div, inline, kernel
+from darknetpy.jit.kernel import ceil_div, inline, kernel
+from darknetpy.jit.kinds import Fixed, Floats, Longs, Values
 from darknetpy.jit.simd import hash_at_least, load, load_first, store_first, transpose_block, where
 from darknetpy.jit.target import LANES
 
@@ -12,7 +13,7 @@ from darknetpy.jit.target import LANES
 class Operand(NamedTuple):
     """An NHWC operand. A step of 0 broadcasts it along that axis."""
 
-    data: Floats
+    data: Values
     image_step: int
     pixel_step: int
 
@@ -86,15 +87,18 @@ def head_activation(
 
 
 @kernel
-def change_layout(job: int, x: TensorView, planar: Floats, to_planar: bool, per_job: int) -> None:
+def change_layout(job: int, x: TensorView, planar: Floats, to_planar: Fixed, per_job: int) -> None:
     """Copy between an NHWC view and an NCHW array."""
     image, first, end = _image_span(x, job, per_job)
     area = x.h * x.w
     for c in range(0, x.c, LANES):
         for p in range(first, end, LANES):
-            pixels = (x.data + (image * area + p) * x.pitch + c, x.pitch, end - p, x.c - c)
-            planes = (planar + (image * x.c + c) * area + p, area, x.c - c, end - p)
-            transpose_block(pixels if to_planar else planes, planes if to_planar else pixels)
+            pixels, by_pixel = x.data + (image * area + p) * x.pitch + c, (x.pitch, end - p, x.c - c)
+            planes, by_plane = planar + (image * x.c + c) * area + p, (area, x.c - c, end - p)
+            if to_planar:
+                transpose_block(pixels, by_pixel, planes, by_plane)
+            else:
+                transpose_block(planes, by_plane, pixels, by_pixel)
 
 
 @kernel

@@ -11,7 +11,8 @@ from darknetpy.backends.cpu.kernels.solvers import ParamSpan, Rule, regularized
 from darknetpy.backends.cpu.kernels.tensor_view import clear_floats
 from darknetpy.backends.cpu.microkernel import Microkernel
 from darknetpy.backends.muon import BLOCK, ITERATIONS, MIN_NORM, A, B, C
-from darknetpy.jit.kernel import Floats, Ints, Longs, ceil_div, inline, kernel
+from darknetpy.jit.kernel import ceil_div, inline, kernel
+from darknetpy.jit.kinds import Floats, Ints, Longs
 from darknetpy.jit.simd import load, load_first, prefetch, splat, store, store_first, sum_lanes
 from darknetpy.jit.target import LANES
 

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.activations import ScaleBiasActivation, activate, gradient
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel, pixel_span, stream_load
-from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.kernel import inline, kernel, traced
+from darknetpy.jit.kinds import Floats, Kind, Values
 from darknetpy.jit.pointers import not_null
 from darknetpy.jit.simd import Vec, load, load_first, maximum, minimum, splat, store_first, where
 from darknetpy.jit.target import LANES
+from darknetpy.jit.tracing import Variable, loop
 
 CHANNELS_PER_JOB = 16
+_ACCUMULATORS = 4  # enough to hide the latency of the additions
 _PIXEL_BLOCK = 32  # pixels that stay in the L1 cache while each vector of channels is summed
 
 # A part is the range of pixels that one job sums, and its moments are these four rows. Sums of raw squares lose the
@@ -59,29 +62,22 @@ def moments_of(sums: Sums, part: int) -> Floats:
     return sums.data + MOMENT_ROWS * part * sums.pitch
 
 
-@inline
-def _median(a: Vec, b: Vec, c: Vec) -> Vec:
-    return maximum(minimum(a, b), minimum(maximum(a, b), c))
-
-
-@inline
-def store_moments(target: Floats, target_pitch: int, x: Floats, pitch: int, count: int, columns: int) -> None:
+@traced(Kind.NOTHING, Kind.VALUES, Kind.LONG, Kind.VALUES, Kind.LONG, Kind.LONG, Kind.LONG)
+def store_moments(target: Floats, target_pitch: int, x: Values, pitch: int, count: int, columns: int) -> None:
     """Store the moments of `count` pixels. The origin is the median of three pixels, so it is rarely an outlier."""
-    first, second, third = x + count * 2 // 7 * pitch, x + count * 4 // 7 * pitch, x + count * 6 // 7 * pitch
-    for j in range(0, columns, LANES):
-        rest = columns - j
-        origin = _median(load_first(first + j, rest), load_first(second + j, rest), load_first(third + j, rest))
-        total = load_first(x + j, rest) - origin if count % 2 else splat(0.0)
-        squares, other_total, other_squares = total * total, splat(0.0), splat(0.0)
-        for p in range(count % 2, count, 2):  # two accumulators hide the latency of the additions
-            a = load_first(x + p * pitch + j, rest) - origin
-            b = load_first(x + (p + 1) * pitch + j, rest) - origin
-            total, squares = total + a, squares + a * a
-            other_total, other_squares = other_total + b, other_squares + b * b
-        store_first(target + TOTAL * target_pitch + j, rest, total + other_total)
-        store_first(target + SQUARES * target_pitch + j, rest, squares + other_squares)
-        store_first(target + ORIGIN * target_pitch + j, rest, origin)
-        store_first(target + COUNT * target_pitch + j, rest, count)
+    for j in loop(0, columns, LANES):
+        rest, whole = columns - j, count // _ACCUMULATORS * _ACCUMULATORS
+        a, b, c = (load_first(x + (count * share // 7 * pitch + j), rest) for share in (2, 4, 6))
+        origin = maximum(minimum(a, b), minimum(maximum(a, b), c))
+        sums = [(Variable(splat(0.0)), Variable(splat(0.0))) for _ in range(_ACCUMULATORS)]
+        for start, stop, used in ((0, whole, sums), (whole, count, sums[:1])):
+            for p in loop(start, stop, len(used)):
+                for index, (total, squares) in enumerate(used):
+                    offset = load_first(x + ((p + index) * pitch + j), rest) - origin
+                    total.value, squares.value = total.value + offset, squares.value + offset * offset
+        totals = [sum(pair[row].value for pair in sums) for row in (TOTAL, SQUARES)]
+        for row, value in enumerate((*totals, origin, count)):
+            store_first(target + (row * target_pitch + j), rest, value)
 
 
 @kernel

@@ -1,11 +1,12 @@
 """Kernels that transpose, pair and mask packed weights, and that sum their gradients."""
 
-from darknetpy.backends.cpu.kernels.gemm import PackedWeights, matmul
-from darknetpy.backends.cpu.kernels.pairs import pair_columns
+from darknetpy.backends.cpu.kernels.gemm import CACHE_LINE, PackedWeights, matmul
+from darknetpy.backends.cpu.kernels.pairs import LENGTH, column_lengths
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, copy_floats
 from darknetpy.backends.cpu.microkernel import Microkernel
-from darknetpy.jit.kernel import Floats, Ints, ceil_div, inline, kernel
-from darknetpy.jit.simd import load, store, transpose_block, where
+from darknetpy.jit.kernel import ceil_div, inline, kernel
+from darknetpy.jit.kinds import Floats, Ints
+from darknetpy.jit.simd import load, load_bfloat16_pairs, round_to_pair, store, transpose_block, where
 from darknetpy.jit.target import LANES
 
 
@@ -20,8 +21,10 @@ def _transpose_panel(
     for c in range(0, width, LANES):
         for f in range(0, filters, LANES):
             transpose_block(
-                (source + c * weights.width + f, weights.width, weights.channels - channel - c, LANES),
-                (target + f * width + c, width, filters - f, LANES),
+                source + c * weights.width + f,
+                (weights.width, weights.channels - channel - c, LANES),
+                target + f * width + c,
+                (width, filters - f, LANES),
             )
 
 
@@ -41,10 +44,30 @@ def transpose_weights(job: int, weights: PackedWeights, transposed: PackedWeight
 
 @kernel
 def pair_weights(job: int, weights: PackedWeights, target: Floats) -> None:
-    """Pair the channels of one panel, tap by tap. The panel gets one more row, with its filters' scales."""
-    width, depth, half = weights.width, weights.taps * weights.channels, weights.channels // 2
-    source = weights.data + job * depth * width
-    pair_columns(target + job * (depth // 2 + 1) * width, source, width, width, weights.taps, weights.channels, half)
+    """Pair the adjacent rows of one panel as integers. The panel gets one more row, with its filters' scales."""
+    width, depth = weights.width, weights.taps * weights.channels
+    for j in range(0, width, LANES):
+        source, words = weights.data + job * depth * width + j, target + job * (depth // 2 + 1) * width + j
+        lengths = column_lengths(source, width, depth)
+        factor = LENGTH / lengths
+        for k in range(depth // 2):
+            low = source + 2 * k * width
+            store(words + k * width, round_to_pair(load(low) * factor, load(low + width) * factor))
+        store(words + depth // 2 * width, lengths * (1 / LENGTH))
+
+
+@kernel
+def round_weights(job: int, weights: PackedWeights, rows: Ints, words: int, target: Floats) -> None:
+    """Pair the rows of one panel as bfloat16. `rows` lists the two of each word, with -1 for a 0."""
+    source, width = weights.data + job * weights.taps * weights.channels * weights.width, weights.width
+    for k in range(words):
+        low, high, count = (
+            source + rows[2 * k] * width,
+            source + rows[2 * k + 1] * width,
+            LANES * (rows[2 * k + 1] >= 0),
+        )
+        for j in range(0, width, LANES):
+            store(target + (job * words + k) * width + j, load_bfloat16_pairs(low + j, LANES, high + j, count))
 
 
 @kernel
@@ -69,7 +92,7 @@ def dense_data_gradient(
         a = (dy.data + group * weights.filters + start, pixels, iota)
         depth, columns = min(weights.width, weights.filters - start), min(ukernel.nr, weights.channels - channel)
         upcoming = weights.data + ((group * weights.panels + panel + 1) * weights.channels + channel) * weights.width
-        matmul(ukernel, c, a, scratch, (dy.n * dy.h * dy.w, depth, columns), accumulate + panel, (upcoming, 16))
+        matmul(ukernel, c, a, scratch, (dy.n * dy.h * dy.w, depth, columns), accumulate + panel, (upcoming, CACHE_LINE))
 
 
 @kernel

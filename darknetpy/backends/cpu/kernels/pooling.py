@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, pixel, stream_load
-from darknetpy.jit.kernel import Floats, ceil_div, inline, kernel
+from darknetpy.jit.kernel import ceil_div, inline, kernel
+from darknetpy.jit.kinds import Floats
 from darknetpy.jit.pointers import not_null
 from darknetpy.jit.simd import load_first, maximum, splat, store_first, where
 from darknetpy.jit.target import LANES

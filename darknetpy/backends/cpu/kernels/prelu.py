@@ -2,7 +2,8 @@
 
 from darknetpy.backends.cpu.kernels.normalization import Sums
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView, pixel_span
-from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.kernel import inline, kernel
+from darknetpy.jit.kinds import Floats
 from darknetpy.jit.simd import Vec, load_first, minimum, splat, store_first, where
 from darknetpy.jit.target import LANES
 

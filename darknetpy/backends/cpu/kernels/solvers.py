@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from darknetpy.backends.updates import Method
-from darknetpy.jit.kernel import Floats, inline, kernel
+from darknetpy.jit.kernel import inline, kernel
+from darknetpy.jit.kinds import Floats
 from darknetpy.jit.simd import Vec, load, splat, sqrt, store, where
 from darknetpy.jit.target import LANES
 

@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
-from darknetpy.jit.kernel import Floats, inline
-from darknetpy.jit.simd import Vec, load_first, prefetch, store, store_first
+from darknetpy.jit.kernel import inline
+from darknetpy.jit.kinds import Values
+from darknetpy.jit.simd import Vec, copy_first, load_first, prefetch, store_first
 from darknetpy.jit.target import LANES, TARGET
 
 _PIXELS_AHEAD = 32
-_CACHE_FLOATS = TARGET.fitted(1 << 17)
+CACHE_BYTES = TARGET.fitted(1 << 19)  # a larger tensor does not stay in the cache, so prefetching it pays
 
 
 class TensorView(NamedTuple):
-    """An NHWC tensor. Pixels are `pitch` floats apart, so a view can be a slice of a wider tensor's channels."""
+    """An NHWC tensor. Pixels are `pitch` values apart, so a view can be a slice of a wider tensor's channels."""
 
-    data: Floats
+    data: Values
     n: int
     h: int
     w: int
@@ -22,7 +23,7 @@ class TensorView(NamedTuple):
 
 
 @inline
-def pixel(x: TensorView, image: int, row: int, column: int) -> Floats:
+def pixel(x: TensorView, image: int, row: int, column: int) -> Values:
     return x.data + ((image * x.h + row) * x.w + column) * x.pitch
 
 
@@ -32,38 +33,19 @@ def pixel_span(x: TensorView, job: int, per_job: int) -> tuple[int, int]:
 
 
 @inline
-def stream_load(pointer: Floats, count: int, pitch: int) -> Vec:
+def stream_load(pointer: Values, count: int, pitch: int) -> Vec:
     """Load `count` channels of a pixel, and prefetch the same channels of a later pixel."""
     prefetch(pointer + pitch * _PIXELS_AHEAD)
     return load_first(pointer, count)
 
 
 @inline
-def copy_floats(target: Floats, source: Floats, count: int) -> None:
+def copy_floats(target: Values, source: Values, count: int) -> None:
     for i in range(0, count, LANES):
-        store_first(target + i, count - i, load_first(source + i, count - i))
+        copy_first(target + i, count - i, source + i, count - i)
 
 
 @inline
-def clear_floats(target: Floats, count: int) -> None:
+def clear_floats(target: Values, count: int) -> None:
     for i in range(0, count, LANES):
         store_first(target + i, count - i, 0.0)
-
-
-@inline
-def is_large(x: TensorView) -> bool:
-    """Return whether the tensor is too large to stay in the cache, so that prefetching pays."""
-    return x.n * x.h * x.w * x.pitch > _CACHE_FLOATS
-
-
-@inline
-def copy_rows(target: Floats, width: int, source: Floats, x: TensorView, rows: int, columns: int) -> None:
-    """Gather `columns` values of x's pixels into rows of `width`, padded with 0. May write a vector past the end."""
-    pitch = x.pitch
-    if width <= LANES and not is_large(x):
-        for row in range(rows):
-            store(target + row * width, load_first(source + row * pitch, columns))
-    else:
-        for row in range(rows):
-            for i in range(0, width, LANES):
-                store(target + row * width + i, stream_load(source + row * pitch + i, columns - i, pitch))

@@ -1,140 +1,285 @@
-"""Winograd's F(4x4, 3x3) transforms, on one vector of channels. They give 16 outputs for 36 multiplies, not 144.
+"""The routines that transform tiles, filters and results for Winograd's algorithm, a vector of channels at a time.
 
-    y = At ((G w Gt) * (Bt x B)) A           dw = Gt (sum over tiles of (A dy At) * (Bt x B)) G
-
-A transformed tile has its 36 values in planes that lie `plane` floats apart. Pixels are given as tables of addresses,
-so that those outside the image can point at zeros or at a buffer that is never read.
+A transformed tile has one value in each plane, and the planes lie `plane` floats apart.
 """
 
-from darknetpy.jit.kernel import Floats, Longs, inline
-from darknetpy.jit.pointers import floats_at, pinned
-from darknetpy.jit.simd import Vec, Vecs, load, store
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from darknetpy.backends.cpu.kernels import pairs
+from darknetpy.backends.cpu.kernels import winograd_algorithms as algorithms
+from darknetpy.backends.cpu.kernels.epilogue import Coefficients, Stages, finished, loaded
+from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL
+from darknetpy.backends.cpu.kernels.winograd_algorithms import BY_STRIDE, FILTER_ROWS, TILE, Phase, on_both_axes
+from darknetpy.backends.memory import SLACK, round_up
+from darknetpy.jit.emit import FLOAT, INT, LONG, POINTER
+from darknetpy.jit.kinds import ELEMENTS, Bytes, Floats, Kind, Longs
+from darknetpy.jit.routine import routine
+from darknetpy.jit.simd import Vec, load, load_first, maximum, round_to_pair, splat, sqrt, store
+from darknetpy.jit.target import LANES
+from darknetpy.jit.tracing import Pointer, Value, Variable, builder, choose, converted, larger, loop, on_stack, when
+
+MAX_PAIRED_BLOCK = 128  # channels that share a scale
+OUTSIDE = 1 << 61  # in a `Tiled` table
+FILTER_PLANES = FILTER_ROWS**2
+_STAGING_PITCH = MAX_PAIRED_BLOCK + LANES
+_ROW_GROUP = min(LANES, 12)  # planes that are quantized together
+_SHORTEST_FILTER = 1e-15  # The squares of a shorter one would underflow, so it has fewer bits.
 
 
-@inline
-def _bt(d0: Vec, d1: Vec, d2: Vec, d3: Vec, d4: Vec, d5: Vec) -> Vecs:
-    p, q, r, s = d4 - 4.0 * d2, d3 - 4.0 * d1, d4 - d2, d3 - d1
-    return 4.0 * (d0 - d2) + r, p + q, p - q, r + 2.0 * s, r - 2.0 * s, (d5 - d3) - 4.0 * s
+class Tiled(NamedTuple):
+    """A tensor as a grid of tiles. A pixel's offset in bytes is the sum of its entries in the two tables.
+
+    Each table has a tile's rows, or its columns, and then the next tile's. An offset of `size` or more is padding.
+    """
+
+    data: Bytes
+    size: int
+    rows: Longs
+    columns: Longs
+    across: int
 
 
-@inline
-def _g(w0: Vec, w1: Vec, w2: Vec) -> Vecs:
-    p, q = (w0 + w2) * (-1 / 6), w0 * (1 / 24) + w2 * (1 / 6)
-    return w0 * (1 / 4), p - w1 * (1 / 6), p + w1 * (1 / 6), q + w1 * (1 / 12), q - w1 * (1 / 12), w2
+class Span(NamedTuple):
+    """A range of tiles, and a range of their channels."""
+
+    first: int
+    tiles: int
+    channel: int
+    channels: int
 
 
-@inline
-def _gt(u0: Vec, u1: Vec, u2: Vec, u3: Vec, u4: Vec, u5: Vec) -> Vecs:
-    p, q = (u1 + u2) * (-1 / 6), u3 + u4
-    return u0 * (1 / 4) + p + q * (1 / 24), (u2 - u1) * (1 / 6) + (u3 - u4) * (1 / 12), p + q * (1 / 6) + u5
+class _Pixels:
+    """The addresses of one tile's pixels, from some channel on. Padding has the address `outside`."""
+
+    def __init__(self, x: Tiled, kind: Kind, tile: Any, side: int, channel: Any, outside: Pointer) -> None:
+        b, self._element, self._pitch = builder(), ELEMENTS[kind], round_up(side, 4)
+        longs = ir.VectorType(LONG, self._pitch)
+
+        def spread(value: Any) -> Any:
+            first = b.insert_element(longs(None), value, INT(0))
+            return b.shuffle_vector(first, first, ir.VectorType(INT, self._pitch)(None))
+
+        start, self._outside = b.ptrtoint((x.data.to(self._element) + channel).ir, LONG), b.ptrtoint(outside.ir, LONG)
+        columns = b.load((x.columns + tile % x.across * side).ir, align=8, typ=longs)
+        self._table, rows = on_stack(LONG, side * self._pitch), x.rows + tile // x.across * side
+        for i in range(side):
+            offsets = b.add(spread(rows[i].ir), columns)
+            is_inside = b.icmp_unsigned("<", offsets, spread(converted(x.size, LONG)))
+            addresses = b.select(is_inside, b.add(spread(start), offsets), spread(self._outside))
+            b.store(addresses, (self._table + i * self._pitch).ir, align=8)
+
+    def reader(self, c: Any) -> Any:
+        """Return a function from a row and a column to a pointer at channel c. Call this inside the loop over c."""
+        table = self._table.pinned(each_time=True)  # or the optimizer would move all addresses out of the loop
+        return lambda i, j: Pointer(builder().inttoptr(table[i * self._pitch + j].ir, POINTER), self._element) + c
+
+    def is_inside(self, i: int, j: int) -> Value:
+        return Value(builder().icmp_unsigned("!=", self._table[i * self._pitch + j].ir, self._outside))
 
 
-@inline
-def _at(m0: Vec, m1: Vec, m2: Vec, m3: Vec, m4: Vec, m5: Vec) -> Vecs:
-    p, q, r, s = m1 + m2, m1 - m2, m3 + m4, m3 - m4
-    return m0 + p + r, q + 2.0 * s, p + 4.0 * r, q + 8.0 * s + m5
+class Inputs(NamedTuple):
+    source: Kind
+    stride: int
+    is_gradient: bool = False  # whether the tensor is the gradient at the output
+    paired: bool = False  # whether adjacent channels are paired as 16-bit integers
 
 
-@inline
-def _a(y0: Vec, y1: Vec, y2: Vec, y3: Vec) -> Vecs:
-    p, q, r, s = y0 + y2, y1 + y3, y0 + 4.0 * y2, y1 + 4.0 * y3
-    return y0, p + q, p - q, r + 2.0 * s, r - 2.0 * s, y3
+def _phases(inputs: Inputs) -> tuple[Phase, ...]:
+    return (Phase(range(TILE), algorithms.output_gradient),) if inputs.is_gradient else BY_STRIDE[inputs.stride].phases
 
 
-@inline
-def _load3(p: Floats, step: int) -> Vecs:
-    return load(p), load(p + step), load(p + 2 * step)
+def _transformed_rows(inputs: Inputs, pixel: Any) -> Iterator[tuple[int, Any]]:
+    """Yield runs of one tile's transformed values, each with its first plane."""
+    phases, points = _phases(inputs), BY_STRIDE[inputs.stride].points
+    placed = list(zip(phases, accumulate((len(phase.pixels) for phase in phases), initial=0), strict=False))
+    for (down, top), (across, left) in product(placed, placed):
+        rows = on_both_axes(down.transform, across.transform, down.pixels, across.pixels, lambda *at: load(pixel(*at)))
+        yield from (((top + i) * points + left, row) for i, row in enumerate(rows))
 
 
-@inline
-def _load6(p: Floats, step: int) -> Vecs:
-    p = pinned(p)
-    return _load3(p, step) + _load3(pinned(p + 3 * step), step)
+def scales_pitch(planes: int) -> int:
+    return round_up(planes, _ROW_GROUP) + LANES - _ROW_GROUP
 
 
-@inline
-def _gather2(pixels: Longs, step: int, channel: int) -> Vecs:
-    return load(floats_at(pixels[0]) + channel), load(floats_at(pixels[step]) + channel)
+@routine
+def transform_inputs(
+    inputs: Inputs, target: Floats, plane: int, pitch: int, scales: Floats, x: Tiled, zeros: Floats, span: Span
+) -> None:
+    """Write each tile's channels to a row of each plane. Paired ones get a scale for each, as [tile][plane]."""
+    planes, side = BY_STRIDE[inputs.stride].planes, sum(len(phase.pixels) for phase in _phases(inputs))
+    staging, factors = on_stack(FLOAT, planes * _STAGING_PITCH * inputs.paired), on_stack(FLOAT, scales_pitch(planes))
+    for t in loop(0, span.tiles):
+        pixels = _Pixels(x, inputs.source, span.first + t, side, span.channel, zeros)
+        for c in loop(0, span.channels, LANES):
+            for first, values in _transformed_rows(inputs, pixels.reader(c)):
+                out = (
+                    staging + c + first * _STAGING_PITCH if inputs.paired else target + (t * pitch + c) + first * plane
+                )
+                for value in values:
+                    store(out, value)
+                    out = out + _STAGING_PITCH if inputs.paired else (out + plane).pinned()
+        if inputs.paired:
+            rows = [staging + index * _STAGING_PITCH for index in range(planes)]
+            for first in range(0, planes, _ROW_GROUP):
+                lengths = pairs.row_lengths(rows[first : first + _ROW_GROUP], span.channels)
+                store(factors + first, pairs.LENGTH / lengths)
+                store(scales + (t * scales_pitch(planes) + first), lengths * (1 / pairs.LENGTH))
+            pairs.pair_rows(target + t * pitch, plane, rows, factors, span.channels)
 
 
-@inline
-def _store3(p: Floats, step: int, v: Vecs) -> Floats:
-    store(p, v[0])
-    store(p + step, v[1])
-    store(p + 2 * step, v[2])
-    return pinned(p + 3 * step)
+class FilterFormat(NamedTuple):
+    stride: int
+    paired: bool
 
 
-@inline
-def _store6(p: Floats, step: int, v: Vecs) -> Floats:
-    """Store a row of a tile in six planes, and return the next plane."""
-    return _store3(_store3(p, step, v[:3]), step, v[3:])
+@routine
+def transform_filter_block(
+    format: FilterFormat, target: Floats, plane: int, weights: Floats, tap: int, width: int, channels: int
+) -> None:
+    """Transform `channels` rows of a panel, whose taps lie `tap` floats apart, into FILTER_PLANES panels."""
+    algorithm, step = BY_STRIDE[format.stride], 1 + format.paired
+    constants = [down * across for down in algorithm.factors for across in algorithm.factors]
+    factors = on_stack(FLOAT, FILTER_PLANES * SLACK)
+
+    def on_taps(transform: Any, value: Any) -> Iterator[Vec]:
+        for row in on_both_axes(transform, transform, range(3), range(3), lambda i, j: value(3 * i + j)):
+            yield from row
+
+    def bound(*lengths: Vec) -> list[Vec]:
+        """By the triangle inequality. Measuring each plane itself would cost as much as the transform."""
+        rows = np.abs(algorithm.filter(*np.eye(3)))
+        terms = [[length * float(k) for length, k in zip(lengths, row, strict=True) if k] for row in rows]
+        return [sum(rest, first) for first, *rest in terms]
+
+    for j in loop(0, width, LANES) if format.paired else ():
+        squares = [Variable(splat(_SHORTEST_FILTER**2)) for _ in range(9)]
+        for k in loop(0, channels):
+            for index, total in enumerate(squares):
+                value = load(weights + (k * width + j) + index * tap)
+                total.value += value * value
+        lengths = [sqrt(total.value) for total in squares]
+        for index, length in enumerate(on_taps(bound, lengths.__getitem__)):
+            store(factors + (j * FILTER_PLANES + index * LANES), pairs.LENGTH / length)
+            store(target + (index * plane + channels // 2 * width + j), length * (constants[index] / pairs.LENGTH))
+    for k in loop(0, channels // step):
+        for j in loop(0, width, LANES):
+            starts = [weights + ((step * k + half) * width + j) for half in range(step)]
+            halves = [on_taps(algorithm.filter, partial(_tap_of, start, tap)) for start in starts]
+            out = target + (k * width + j)
+            for index, values in enumerate(zip(*halves, strict=True)):
+                factor = load(factors + j * FILTER_PLANES + index * LANES) if format.paired else constants[index]
+                scaled = [value * factor for value in values]
+                store(out, round_to_pair(*scaled) if format.paired else scaled[0])
+                out = (out + plane).pinned()
 
 
-@inline
-def _input_column(pixels: Longs, channel: int) -> Vecs:
-    return _bt(*(_gather2(pixels, 6, channel) + _gather2(pixels + 12, 6, channel) + _gather2(pixels + 24, 6, channel)))
+def _tap_of(start: Pointer, tap: Any, index: int) -> Vec:
+    return load(start + index * tap)
 
 
-@inline
-def transform_input(target: Floats, plane: int, pixels: Longs, channel: int) -> None:
-    a, b, c = _input_column(pixels, channel), _input_column(pixels + 1, channel), _input_column(pixels + 2, channel)
-    d, e, f = _input_column(pixels + 3, channel), _input_column(pixels + 4, channel), _input_column(pixels + 5, channel)
-    target = _store6(pinned(target), plane, _bt(a[0], b[0], c[0], d[0], e[0], f[0]))
-    target = _store6(target, plane, _bt(a[1], b[1], c[1], d[1], e[1], f[1]))
-    target = _store6(target, plane, _bt(a[2], b[2], c[2], d[2], e[2], f[2]))
-    target = _store6(target, plane, _bt(a[3], b[3], c[3], d[3], e[3], f[3]))
-    target = _store6(target, plane, _bt(a[4], b[4], c[4], d[4], e[4], f[4]))
-    _store6(target, plane, _bt(a[5], b[5], c[5], d[5], e[5], f[5]))
+def _restored(transform: Any, points: int, source: Pointer, plane: Any) -> Iterator[Any]:
+    at = source
+
+    def value(i: int, j: int) -> Vec:
+        nonlocal at
+        at = (source + j * plane if i == 0 else at + points * plane).pinned()
+        return load(at)
+
+    return on_both_axes(transform, transform, range(points), range(points), value)
 
 
-@inline
-def _gradient_column(pixels: Longs, channel: int) -> Vecs:
-    return _a(*(_gather2(pixels, 4, channel) + _gather2(pixels + 8, 4, channel)))
+class Outputs(NamedTuple):
+    stride: int
+    stages: Stages
+    pooled: bool
+    has_moments: bool
 
 
-@inline
-def transform_output_gradient(target: Floats, plane: int, pixels: Longs, channel: int) -> None:
-    a, b = _gradient_column(pixels, channel), _gradient_column(pixels + 1, channel)
-    c, d = _gradient_column(pixels + 2, channel), _gradient_column(pixels + 3, channel)
-    target = _store6(pinned(target), plane, _a(a[0], b[0], c[0], d[0]))
-    target = _store6(target, plane, _a(a[1], b[1], c[1], d[1]))
-    target = _store6(target, plane, _a(a[2], b[2], c[2], d[2]))
-    target = _store6(target, plane, _a(a[3], b[3], c[3], d[3]))
-    target = _store6(target, plane, _a(a[4], b[4], c[4], d[4]))
-    _store6(target, plane, _a(a[5], b[5], c[5], d[5]))
+class Results(NamedTuple):
+    y: Tiled
+    residual: Tiled
+    coefficients: Coefficients
 
 
-@inline
-def transform_filter(target: Floats, plane: int, w: Floats, tap: int) -> None:
-    a, b, c = _g(*_load3(w, 3 * tap)), _g(*_load3(w + tap, 3 * tap)), _g(*_load3(w + 2 * tap, 3 * tap))
-    target = _store6(pinned(target), plane, _g(a[0], b[0], c[0]))
-    target = _store6(target, plane, _g(a[1], b[1], c[1]))
-    target = _store6(target, plane, _g(a[2], b[2], c[2]))
-    target = _store6(target, plane, _g(a[3], b[3], c[3]))
-    target = _store6(target, plane, _g(a[4], b[4], c[4]))
-    _store6(target, plane, _g(a[5], b[5], c[5]))
+def _add_moments(moments: Pointer, pitch: Any, values: list[Vec], weights: Pointer) -> None:
+    """Add a tile, in which padding has the weight 0. The origin is the mean of the first tile that has pixels."""
+    count = weights[len(values)]
+    with when(moments[COUNT * pitch] <= 0.0, likely=False):
+        total = sum(value * weights[index] for index, value in enumerate(values))
+        store(moments + ORIGIN * pitch, total / larger(count, 1.0))
+    origin = load(moments + ORIGIN * pitch)
+    offsets = [(value - origin) * weights[index] for index, value in enumerate(values)]
+    rows = [offsets[start : start + TILE] for start in range(0, len(offsets), TILE)]
+    total = sum(sum(rest, first) for first, *rest in rows)
+    squares = sum(sum((x * x for x in rest), first * first) for first, *rest in rows)
+    for row, term in ((TOTAL, total), (SQUARES, squares), (COUNT, count)):
+        store(moments + row * pitch, load(moments + row * pitch) + term)
 
 
-@inline
-def restore_output(m: Floats, plane: int) -> tuple[Vecs, ...]:
-    """Apply the inverse transform, and return the four rows of a tile's outputs."""
-    step = 6 * plane
-    a, b, c = _at(*_load6(m, step)), _at(*_load6(m + plane, step)), _at(*_load6(m + 2 * plane, step))
-    d, e, f = _at(*_load6(m + 3 * plane, step)), _at(*_load6(m + 4 * plane, step)), _at(*_load6(m + 5 * plane, step))
-    return (
-        _at(a[0], b[0], c[0], d[0], e[0], f[0]),
-        _at(a[1], b[1], c[1], d[1], e[1], f[1]),
-        _at(a[2], b[2], c[2], d[2], e[2], f[2]),
-        _at(a[3], b[3], c[3], d[3], e[3], f[3]),
-    )
+@routine
+def restore_outputs(
+    outputs: Outputs,
+    m: Floats,
+    plane: int,
+    pitch: int,
+    to: Results,
+    zeros: Floats,
+    span: Span,
+    moments: Floats,
+    moments_pitch: int,
+) -> None:
+    """Apply the inverse transform and the epilogue. Pixels beyond the image go to a buffer that is never read."""
+    algorithm, stages, side = BY_STRIDE[outputs.stride], outputs.stages, TILE // 2 if outputs.pooled else TILE
+    sink, weights, cells = on_stack(FLOAT, SLACK), on_stack(FLOAT, TILE**2 + 1), list(product(range(side), repeat=2))
+    for c in loop(0, span.channels, LANES) if outputs.has_moments else ():
+        for row in range(MOMENT_ROWS):
+            store(moments + (row * moments_pitch + c), 0.0)
+    for t in loop(0, span.tiles):
+        pixels = _Pixels(to.y, stages.output, span.first + t, side, span.channel, sink)
+        if stages.residual:
+            residuals = _Pixels(to.residual, stages.residual, span.first + t, side, span.channel, zeros)
+        if outputs.has_moments:
+            flags = [choose(pixels.is_inside(*cell), 1, 0) for cell in cells]
+            for index, flag in enumerate([*flags, sum(flags)]):
+                weights[index] = flag
+        for c in loop(0, span.channels, LANES):
+            target, residual = pixels.reader(c), residuals.reader(c) if stages.residual else None
+            coefficients, values = loaded(stages, to.coefficients, span.channel + c), list[Vec]()
+            for i, row in enumerate(_restored(algorithm.output, algorithm.points, m + (t * pitch + c), plane)):
+                for j, total in enumerate(row):
+                    term = load(residual(i, j)) if residual else None
+                    values.append(finished(stages, coefficients, total, term))
+                    if not outputs.pooled:
+                        store(target(i, j), values[-1])
+                    elif i % 2 and j % 2:
+                        above, below = maximum(*values[-TILE - 2 : -TILE]), maximum(*values[-2:])
+                        store(target(i // 2, j // 2), maximum(above, below))
+            if outputs.has_moments:
+                _add_moments(moments + c, moments_pitch, values, weights)
 
 
-@inline
-def restore_filter(u: Floats, plane: int) -> Vecs:
-    """Apply the inverse transform, and return a filter's gradient, tap by tap."""
-    step = 6 * plane
-    a, b, c = _gt(*_load6(u, step)), _gt(*_load6(u + plane, step)), _gt(*_load6(u + 2 * plane, step))
-    d, e, f = _gt(*_load6(u + 3 * plane, step)), _gt(*_load6(u + 4 * plane, step)), _gt(*_load6(u + 5 * plane, step))
-    upper, middle = _gt(a[0], b[0], c[0], d[0], e[0], f[0]), _gt(a[1], b[1], c[1], d[1], e[1], f[1])
-    return upper + middle + _gt(a[2], b[2], c[2], d[2], e[2], f[2])
+class Block(NamedTuple):
+    channels: int
+    filters: int
+    width: int  # of the panel, with its padding
+
+
+@routine
+def restore_filter_block(
+    variant: tuple[()], target: Floats, tap: int, u: Floats, plane: int, sizes: Block, accumulate: int
+) -> None:
+    """Turn a block's sums into its part of a panel's gradient, whose taps lie `tap` floats apart."""
+    width = sizes.width
+    for channel in loop(0, sizes.channels):
+        for j in loop(0, width, LANES):
+            out = target + (channel * width + j)
+            for row in _restored(algorithms.filter_gradient, FILTER_ROWS, u + (channel * width + j), plane):
+                for value in row:
+                    store(out, choose(j < sizes.filters, value, 0.0) + load_first(out, accumulate * LANES))
+                    out = out + tap

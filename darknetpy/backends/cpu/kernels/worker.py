@@ -7,7 +7,8 @@ unclaimed jobs of a descheduled thread. Results never depend on which thread ran
 
 from typing import NamedTuple
 
-from darknetpy.jit.kernel import Longs, ceil_div, inline, kernel
+from darknetpy.jit.kernel import ceil_div, inline, kernel
+from darknetpy.jit.kinds import Longs
 from darknetpy.jit.pointers import atomic_add, atomic_cas, atomic_load, call_at, floats_at, longs_at, pause, swap_mxcsr
 
 # Indices into the shared state, an int64 array. Each counter has two cache lines to itself, against false sharing.

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.depthwise import depthwise_3x3
-from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.packed_weights import apply_mask
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering import direct, narrow_conv, winograd
-from darknetpy.backends.cpu.lowering.epilogue import plain_epilogue
+from darknetpy.backends.cpu.lowering.epilogue import Epilogue
 from darknetpy.backends.cpu.lowering.fusion import is_common_depthwise
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
-from darknetpy.backends.cpu.plan import NULL
 from darknetpy.backends.memory import aligned_zeros
 from darknetpy.graph.graph import Node
 from darknetpy.graph.ops import Convolution
@@ -41,7 +39,8 @@ class ConvLowering:
             self.geometry.filters.pack(np.array(op.links, np.float32).repeat(self.geometry.filters.taps), self.mask)
             stored, self.weights = self.weights, aligned_zeros(len(self.weights))
             self._apply_mask(stored, self.weights, prepack=not tensors.graph.training)
-        self.uses_winograd = op.padding[0] == op.padding[1] and winograd.suits(self.geometry, batch)
+        self.uses_winograd = winograd.suits(self.geometry, batch)
+        self.uses_winograd_backward = self.uses_winograd and op.stride == (1, 1)
 
     def _apply_mask(self, source: Any, target: np.ndarray, accumulate: bool = False, prepack: bool = False) -> None:
         jobs, per_job = self.plan.partition(len(target), 1 << 14, multiple=LANES)
@@ -63,7 +62,7 @@ class ConvLowering:
         return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack)
 
     def _suits_depthwise_3x3(self, epilogue: Epilogue) -> bool:
-        plain = epilogue.post_op.scale is not NULL and epilogue.residual is NULL
+        plain = epilogue.post_op is not None and epilogue.residual is None
         return is_common_depthwise(self.node) and plain and not epilogue.pooled
 
     def backward(self, dy: TensorView) -> None:
@@ -71,7 +70,7 @@ class ConvLowering:
             gradient = self.tensors.parameters.packed(self.param, "gradients")
             unmasked = gradient if self.mask is None else aligned_zeros(len(gradient))
             is_narrow = narrow_conv.suits(self.geometry, dy)
-            algorithm = winograd if self.uses_winograd else narrow_conv if is_narrow else direct
+            algorithm = winograd if self.uses_winograd_backward else narrow_conv if is_narrow else direct
             algorithm.weight_gradient(self.plan, self.geometry, self.x, dy, unmasked)
             if self.mask is not None:
                 self._apply_mask(unmasked, gradient, accumulate=True)
@@ -83,9 +82,9 @@ class ConvLowering:
         if not direct.reaches_every_pixel(g, self.x):
             self.tensors.gradient(self.input)  # clears it, unless it has been written
         dx, accumulate = self.tensors.gradient_target(self.input)
-        if not self.uses_winograd:
+        if not self.uses_winograd_backward:
             direct.data_gradient(self.plan, g, dy, self.weights, dx, accumulate)
             return
         filters, transposed = direct.transposed_filters(self.plan, g.filters, self.weights, list(range(8, -1, -1)))
-        g = replace(g, filters=filters, padding=(2 - g.padding[0],) * 2, output=(dx.h, dx.w))
-        winograd.convolve(self.plan, g, dy, transposed, dx, plain_epilogue(accumulate), prepack=False)
+        g = replace(g, filters=filters, padding=(2 - g.padding[0], 2 - g.padding[1]), output=(dx.h, dx.w))
+        winograd.convolve(self.plan, g, dy, transposed, dx, Epilogue(accumulate=accumulate), prepack=False)

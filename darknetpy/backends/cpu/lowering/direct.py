@@ -6,16 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknetpy.backends.cpu.kernels import direct, packed_weights
-from darknetpy.backends.cpu.kernels.direct import Destination, Strips
-from darknetpy.backends.cpu.kernels.gemm import Epilogue, JobGrid, PackedWeights
+from darknetpy.backends.cpu.kernels.direct import Destination, Routines, Typed
+from darknetpy.backends.cpu.kernels.epilogue import Stages
+from darknetpy.backends.cpu.kernels.gemm import JobGrid, PackedWeights
+from darknetpy.backends.cpu.kernels.strips import (
+    ROW_GROUP,
+    Packing,
+    Source,
+    Strips,
+    pack_panel,
+    pack_pixels,
+    pack_windows,
+)
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
-from darknetpy.backends.cpu.lowering.epilogue import partial_gradients, plain_epilogue, with_moments
-from darknetpy.backends.cpu.microkernel import NO_RUNS, Runs, get_microkernel
+from darknetpy.backends.cpu.lowering.epilogue import Epilogue, partial_gradients
+from darknetpy.backends.cpu.microkernel import Operands, Runs, block_height, get_microkernel
 from darknetpy.backends.cpu.packing import Filters
-from darknetpy.backends.cpu.plan import Plan
-from darknetpy.backends.memory import aligned_zeros, temporary
+from darknetpy.backends.cpu.plan import NO_VIEW, NULL, Plan
+from darknetpy.backends.memory import aligned_zeros, round_up, temporary
 from darknetpy.graph.graph import ceil_div
 from darknetpy.graph.ops import Pair
+from darknetpy.jit.kinds import Kind, kind_of
 from darknetpy.jit.target import LANES, TARGET
 
 # Block sizes in floats, chosen to fit the L2 cache together.
@@ -27,6 +38,8 @@ _ALIASING_PITCH = 256  # pixels this far apart fall into the same few cache sets
 _FEW_PIXELS = 256
 # Below these, pairing costs more than it saves.
 _MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = 64, 48, 48
+_MIN_BFLOAT16_DEPTH = 16  # for a float32 input, which has to be rounded first
+_READABLE = {(Kind.FLOATS, Operands.FLOAT32), (Kind.BFLOATS, Operands.BFLOAT16)}  # by the microkernel, without packing
 _RUNS = (6, 5)  # only those of common windows, since each length compiles its own microkernels
 
 
@@ -55,39 +68,67 @@ def _column(x: TensorView) -> TensorView:
     return x._replace(n=1, h=x.n * x.h * x.w, w=1)
 
 
-def _strips(plan: Plan, g: Geometry, x: TensorView, per_image: int, rows: int, in_place: bool, words: int) -> Strips:
-    """Lay out the strips. The microkernel reads `words` values of each pixel under a window."""
+def _source(x: TensorView) -> Source:
+    return Source(*x, 0 if x.data is NULL else x.data.dtype.itemsize)
+
+
+def _strips(plan: Plan, g: Geometry, x: TensorView, per_image: int, rows: int, in_place: bool) -> Strips:
     (h, w), channels = g.output, g.strip_channels
     span, reach = (dilation * (size - 1) + 1 for size, dilation in zip(g.size, g.dilation, strict=True))
     width, planes = (w - 1) * g.stride[1] + reach, channels if g.planar else 1
     spacing = 0 if channels * g.stride[1] % _ALIASING_PITCH else LANES
     pitch = x.pitch if in_place or g.planar else channels + spacing
-    size = 0 if in_place else ((rows - 1) * g.stride[0] + span) * width * pitch
+    size = 0 if in_place else ((rows - 1) * g.stride[0] + span) * width * pitch + LANES
     pixels = plan.table((rows, g.stride[0] * width * pitch), (w, g.stride[1] * pitch))
     taps = (g.size[0], g.dilation[0] * width * pitch), (g.size[1], g.dilation[1] * pitch)
-    patch = plan.table(*taps, (words, size if g.planar else 1))
-    packing = width, pitch, planes, size, channels // planes
+    patch = plan.table(*taps, (g.filters.channels, size if g.planar else 1))
+    packing = width, pitch, planes, size, channels // planes, g.filters.taps
     return Strips(h, w, rows, per_image, g.stride[0], span, *g.padding, *packing, pixels, patch)
 
 
 def _strip_floats(strips: Strips) -> int:
-    return strips.planes * strips.size + 2 * LANES
+    """Return the room for a packed strip, which is written a vector, or a group of pixels, at a time."""
+    return round_up(strips.planes * strips.size + ROW_GROUP * strips.pitch * (strips.size > 0), LANES) + LANES
 
 
-def _pairs_pay(plan: Plan, g: Geometry, pixels: int, prepack: bool = False) -> bool:
+def _operands(plan: Plan, g: Geometry, x: TensorView, pixels: int, prepack: bool = False) -> Operands:
     """Weights that are paired only once pay with any number of pixels, since there is half as much to read."""
     depth, columns = g.filters.taps * g.filters.channels, g.filters.taps * g.filters.filters
-    large = depth >= _MIN_PAIRED_DEPTH and columns >= _MIN_PAIRED_COLUMNS
     reused = prepack or pixels >= _MIN_PAIRED_PIXELS
-    return plan.pairs and large and reused and not g.planar and g.filters.channels % (2 * LANES) == 0
+    if plan.bfloat16 and not g.filters.depthwise:
+        pays = reused and depth >= _MIN_BFLOAT16_DEPTH
+        return Operands.BFLOAT16 if pays or kind_of(x.data) is Kind.BFLOATS else Operands.FLOAT32
+    large = depth >= _MIN_PAIRED_DEPTH and columns >= _MIN_PAIRED_COLUMNS
+    pays = plan.pairs and large and reused and not g.planar and g.filters.channels % LANES == 0
+    return Operands.INT16 if pays else Operands.FLOAT32
 
 
-def _paired_weights(plan: Plan, packed: PackedWeights, prepack: bool) -> PackedWeights:
-    """Plan the pairing of the weights. The result counts a pair of channels as one."""
-    panels, words = packed.groups * packed.panels, packed.channels // 2
-    target = (aligned_zeros if prepack else temporary)(panels * (packed.taps * words + 1) * packed.width)
-    plan.launch(packed_weights.pair_weights, panels, packed, target, prepack=prepack)
-    return packed._replace(data=target, channels=words)
+def _adjacent_pairs(patch: np.ndarray) -> np.ndarray:
+    """Group the indices of a window's values into pairs of neighbours in memory. One that is left alone gets -1."""
+    order = np.argsort(patch, kind="stable")
+    starts_run = np.diff(patch[order], prepend=patch.min() - 2) != 1
+    position = np.arange(len(order)) - np.maximum.accumulate(np.where(starts_run, np.arange(len(order)), 0))
+    partners = np.append(np.where(starts_run, -1, order)[1:], -1)
+    return np.stack([order, partners], axis=1)[position % 2 == 0]
+
+
+def _paired(
+    plan: Plan, packed: PackedWeights, strips: Strips, operands: Operands, prepack: bool
+) -> tuple[PackedWeights, Strips]:
+    """Plan the pairing of the weights. The results count a pair as one channel."""
+    panels, allocate = packed.groups * packed.panels, aligned_zeros if prepack else temporary
+    if operands is Operands.INT16:
+        taps = strips.patch[:: packed.channels]
+        patch = np.add.outer(taps, np.arange(packed.channels // 2)).ravel()
+        target = allocate(panels * (len(patch) + 1) * packed.width)
+        plan.launch(packed_weights.pair_weights, panels, packed, target, prepack=prepack)
+    else:
+        rows = _adjacent_pairs(strips.patch)
+        patch, target = strips.patch[rows[:, 0]], allocate(panels * len(rows) * packed.width)
+        plan.launch(
+            packed_weights.round_weights, panels, packed, plan.integers(rows), len(rows), target, prepack=prepack
+        )
+    return packed._replace(data=target, taps=1, channels=len(patch)), strips._replace(patch=plan.integers(patch))
 
 
 def _run_length(g: Geometry, packed: PackedWeights, patch: np.ndarray) -> int:
@@ -97,10 +138,10 @@ def _run_length(g: Geometry, packed: PackedWeights, patch: np.ndarray) -> int:
     return next((run for run in _RUNS if len(patch) % run == 0 and (np.diff(patch.reshape(-1, run)) == 1).all()), 1)
 
 
-def _panel_blocks(plan: Plan, packed: PackedWeights, max_parts: int) -> tuple[int, int]:
+def _panel_blocks(plan: Plan, packed: PackedWeights, max_parts: int, values_per_float: int = 1) -> tuple[int, int]:
     """Return (blocks, panels per block): blocks fit the cache, and feed the threads if the pixels are too few."""
     panels = packed.groups * packed.panels
-    fitting = max(1, _WEIGHT_BLOCK // (packed.taps * packed.channels * packed.width))
+    fitting = max(1, values_per_float * _WEIGHT_BLOCK // (packed.taps * packed.channels * packed.width))
     if panels <= fitting and max_parts >= plan.threads:
         return 1, panels
     return plan.partition(panels, fitting)
@@ -122,28 +163,51 @@ def convolve(
         x, y = _column(x), _column(y)
         g = replace(g, output=(y.h, 1))
     packed, (h, w) = g.filters.packed(weights), g.output
-    if paired := _pairs_pay(plan, g, y.n * h * w, prepack):
-        packed = _paired_weights(plan, packed, prepack)
-    ukernel = get_microkernel(packed.width, g.filters.depthwise, NO_RUNS, paired)
-    blocks, per_block = _panel_blocks(plan, packed, y.n * h * w // ukernel.mr)
+    operands, mr = _operands(plan, g, x, y.n * h * w, prepack), block_height(packed.width)
+    packing, paired = Packing(kind_of(x.data), operands, flat), operands is not Operands.FLOAT32
+    in_place = flat and (packing.source, operands) in _READABLE and packed.channels % (1 + paired) == 0
+    blocks, per_block = _panel_blocks(plan, packed, y.n * h * w // mr, 1 + paired)
     floats_per_pixel = g.strip_channels * g.stride[0] * g.stride[1] + packed.width
-    rows = (_STRIP_WITH_LARGE_WEIGHTS if blocks > 1 else _STRIP) // (floats_per_pixel * w)
-    rows = max(rows, ceil_div(8 * ukernel.mr, w))
-    height = 2 if epilogue.pooled else ukernel.mr if flat else 1
-    strips = _strips(plan, g, x, *plan.partition(h, rows, y.n * blocks, height), flat and not paired, packed.channels)
-    pixels = plan.table((strips.rows, w if epilogue.pooled else phase[0] * y.w), (w, phase[1]))
-    target = Destination(y.data, y.pitch, y.c, y.h * y.w, phase[0] * y.w, pixels)
-    grid = JobGrid(y.n * strips.per_image, blocks, per_block, blocks > 1)
-    epilogue = with_moments(epilogue, grid.parts, y.c)
-    scratch = _strip_floats(strips) + (strips.rows * w * packed.width if epilogue.pooled else 0)
-    if paired:  # A panel's scales follow its last row, so it is not split into blocks.
-        scratch, depth_block = scratch + strips.size // strips.pitch + LANES, len(strips.patch)
+    floats = (_STRIP_WITH_LARGE_WEIGHTS if blocks > 1 else _STRIP) << (operands is Operands.BFLOAT16)
+    rows, height = (
+        max(floats // (floats_per_pixel * w), ceil_div(8 * mr, w)),
+        2 if epilogue.pooled else mr if flat else 1,
+    )
+    strips = _strips(plan, g, x, *plan.partition(h, rows, y.n * blocks, height), in_place)
+    run, depth_block = 1, len(strips.patch)  # A paired panel is not split into blocks, since its scales follow it.
+    if paired:
+        packed, strips = _paired(plan, packed, strips, operands, prepack)
     else:
         run = _run_length(g, packed, strips.patch)
-        ukernel = get_microkernel(packed.width, g.filters.depthwise, Runs(columns=run))
         depth_block = _WEIGHT_BLOCK // packed.width // run * run
-    arguments = ukernel, x, strips, packed, target, epilogue, grid, depth_block
-    plan.launch(direct.convolve, grid.parts * blocks, *arguments, scratch=scratch)
+    grid = JobGrid(y.n * strips.per_image, blocks, per_block, blocks > 1)
+    epilogue = epilogue.with_moments(grid.parts, y.c)
+    stages, typed = epilogue.stages(y), Typed(kind_of(y.data))
+    stages = stages._replace(output=Kind.FLOATS) if epilogue.pooled else stages
+    multiplying = packed.width, operands, g.filters.depthwise, Runs(columns=run)
+    routines = Routines(
+        0 if in_place else pack_windows.address(packing),
+        get_microkernel(*multiplying, Stages(stages.output)).address if depth_block < len(strips.patch) else 0,
+        direct.pool_rows.address(typed) if epilogue.pooled else 0,
+        direct.strip_moments.address(typed) if epilogue.has_moments else 0,
+    )
+    pixels = plan.table((strips.rows, w if epilogue.pooled else phase[0] * y.w), (w, phase[1]))
+    views = _source(y), _source(epilogue.residual or NO_VIEW)
+    target = Destination(*views, y.h * y.w, phase[0] * y.w, pixels, epilogue.accumulate, epilogue.moments)
+    scales_at = _strip_floats(strips)
+    unpooled_at = scales_at + (round_up(strips.size // strips.pitch, LANES) + LANES) * (operands is Operands.INT16)
+    scratch = unpooled_at + strips.rows * w * packed.width * epilogue.pooled
+    arguments = (
+        get_microkernel(*multiplying, stages),
+        routines,
+        _source(x),
+        strips,
+        packed,
+        target,
+        epilogue.coefficients,
+    )
+    sizes = grid, depth_block, scales_at, unpooled_at
+    plan.launch(direct.convolve, grid.parts * blocks, *arguments, *sizes, scratch=scratch)
     return epilogue
 
 
@@ -154,20 +218,29 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
     packed, (h, w) = g.filters.packed(gradient), g.output
     blocks, per_block = _panel_blocks(plan, packed, dy.n * h * w // _FEW_PIXELS)
     pixels = min(_GRADIENT_ROWS // packed.width, _STRIP_WITH_LARGE_WEIGHTS // g.strip_channels)
-    per_image = ceil_div(h, max(pixels // w, ceil_div(64, w)))
-    rows = ceil_div(h, per_image)
-    paired = _pairs_pay(plan, g, rows * w) and g.filters.filters >= _MIN_PAIRED_COLUMNS
-    rows += rows % 2 if paired else 0
-    in_place = g.pointwise and not paired and (x.pitch % _ALIASING_PITCH > 0 or h <= 8)
-    strips = _strips(plan, g, x, ceil_div(h, rows), rows, in_place, packed.channels)
+    operands = _operands(plan, g, x, min(h * w, max(pixels, 64)))
+    if operands is Operands.INT16 and g.filters.filters < _MIN_PAIRED_COLUMNS:
+        operands = Operands.FLOAT32
+    paired, packing = operands is not Operands.FLOAT32, Packing(kind_of(x.data), operands, g.pointwise)
+    per_image = ceil_div(h, max((pixels << (operands is Operands.BFLOAT16)) // w, ceil_div(64, w)))
+    rows = round_up(ceil_div(h, per_image), 1 + paired)
+    is_readable = packing.source is Kind.FLOATS and not paired
+    in_place = g.pointwise and is_readable and (x.pitch % _ALIASING_PITCH > 0 or h <= 8)
+    strips = _strips(plan, g, x, ceil_div(h, rows), rows, in_place)
+    runs = Runs(rows=_run_length(g, packed, strips.patch) if operands is not Operands.INT16 else 1)
+    if operands is Operands.BFLOAT16:  # Each value has become a word, and the microkernel counts in halves of these.
+        strips = strips._replace(pixels=plan.integers(2 * strips.pixels), patch=plan.integers(2 * strips.patch))
+    packers = 0 if in_place else pack_pixels.address(packing), pack_panel.address(Packing(kind_of(dy.data), operands))
+    panel_at = _strip_floats(strips)
+    spare_at = panel_at + (rows * w + 2) * packed.width
+    scratch = spare_at + (max(len(strips.patch), panel_at // 2) + LANES) * paired
     parts = 1 if blocks >= plan.threads else min(dy.n * strips.per_image, ceil_div(2 * plan.threads, blocks))
     with partial_gradients(plan, gradient, parts) as target:
-        runs = NO_RUNS if paired else Runs(rows=_run_length(g, packed, strips.patch))
-        ukernel = get_microkernel(packed.width, g.filters.depthwise, runs, paired)
-        arguments = ukernel, x, strips, packed._replace(data=target), dy
+        ukernel = get_microkernel(packed.width, operands, g.filters.depthwise, runs)
+        arguments = ukernel, *packers, _source(x), strips, packed._replace(data=target), _source(dy)
         grid, iota = JobGrid(parts, blocks, per_block, False), plan.table((packed.taps * packed.channels, 1))
-        scratch = _strip_floats(strips) + (rows * w + 2) * packed.width + len(strips.patch) * paired
-        plan.launch(direct.weight_gradient, parts * blocks, *arguments, grid, iota, parts == 1, scratch=scratch)
+        sizes = grid, iota, parts == 1, panel_at, spare_at
+        plan.launch(direct.weight_gradient, parts * blocks, *arguments, *sizes, scratch=scratch)
 
 
 def transposed_filters(plan: Plan, filters: Filters, weights: Any, taps: list[int]) -> tuple[Filters, Any]:
@@ -205,11 +278,12 @@ def reaches_every_pixel(g: Geometry, x: TensorView) -> bool:
 
 def data_gradient(plan: Plan, g: Geometry, dy: TensorView, weights: Any, dx: TensorView, accumulate: bool) -> None:
     """Plan dx as one stride-1 convolution of dy per phase of the stride. Phases that no tap reaches are not written."""
-    if g.pointwise and dy.n * dy.h * dy.w <= _FEW_PIXELS:
+    are_floats = kind_of(dy.data) is kind_of(dx.data) is Kind.FLOATS
+    if are_floats and g.pointwise and dy.n * dy.h * dy.w <= _FEW_PIXELS:
         _dense_gradient(plan, g, dy, weights, dx, accumulate)
         return
     plain = g.size[1] > 1 and g.padding == (0, 0) and g.dilation == (1, 1) and g.filters.groups == 1
-    if plain and 2 * dx.c <= LANES and dx.pitch == dx.c:
+    if are_floats and plain and 2 * dx.c <= LANES and dx.pitch == dx.c:
         _col2im_gradient(plan, g, dy, weights, dx, accumulate)
         return
     for down in _phases(g, 0, dx.h):
@@ -220,7 +294,7 @@ def data_gradient(plan: Plan, g: Geometry, dy: TensorView, weights: Any, dx: Ten
                 dilation, output = (down.dilation, across.dilation), (down.pixels, across.pixels)
                 phase = Geometry(filters, size, (1, 1), padding, dilation, output)
                 target = dx._replace(data=dx.data + (down.first * dx.w + across.first) * dx.pitch)
-                convolve(plan, phase, dy, transposed, target, plain_epilogue(accumulate), phase=g.stride)
+                convolve(plan, phase, dy, transposed, target, Epilogue(accumulate=accumulate), phase=g.stride)
 
 
 def _col2im_gradient(plan: Plan, g: Geometry, dy: TensorView, weights: Any, dx: TensorView, accumulate: bool) -> None:

@@ -12,14 +12,13 @@ from typing import Any
 from darknetpy.backends.cpu.kernels import normalization as kernels
 from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, LOGISTIC, TANH, ScaleBiasActivation
 from darknetpy.backends.cpu.kernels.depthwise_training import RawOutput
-from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, BatchNormParams, Channels, Statistics, Sums
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.convolution import ConvLowering
 from darknetpy.backends.cpu.lowering.depthwise import DepthwiseLowering
-from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS, WANT_MOMENTS, new_sums, plain_epilogue
+from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS, WANT_MOMENTS, Epilogue, new_sums
 from darknetpy.backends.cpu.lowering.fusion import LINEAR, FusedOp
-from darknetpy.backends.cpu.lowering.tensors import Tensors, new_view
+from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.cpu.plan import NO_VIEW, NULL
 from darknetpy.backends.memory import aligned_zeros, temporary
 from darknetpy.graph.graph import Param, ceil_div
@@ -80,7 +79,7 @@ class _FusedLowering:
         backward_needs_z = self.requires_grad and self.needs_dz and not self.z_is_output
         if self.conv and not self.uses_batch_stats and not backward_needs_z:
             self._fold_statistics(NO_SUMS, 0)
-            epilogue = Epilogue(self.post_op, residual.data, residual.pitch, fused.pooled, False, NO_SUMS)
+            epilogue = Epilogue(self.post_op, residual if fused.residual else None, fused.residual_first, fused.pooled)
             self.conv.forward(y, epilogue)
             self.z = self.pooled_z = y
             if self.z_is_output:
@@ -89,7 +88,7 @@ class _FusedLowering:
             return
         z, moments = self._raw_output()
         self._fold_statistics(moments, z.n * z.h * z.w)
-        self.z, self.pooled_z = z, new_view(fused.output) if fused.pooled else z
+        self.z, self.pooled_z = z, self.tensors.new_view(fused.output) if fused.pooled else z
         if fused.feeds_depthwise:
             self.tensors.raw_outputs[fused.output] = RawOutput(z, self.post_op, self.statistics)
         elif fused.pooled:
@@ -117,11 +116,11 @@ class _FusedLowering:
 
     def _raw_output(self) -> tuple[TensorView, Sums]:
         if self.depthwise:
-            z = new_view(self.fused.output)
+            z = self.tensors.new_view(self.fused.output)
             return z, self.depthwise.forward(z)
         if self.conv and self.fused.conv:
-            z = new_view(self.fused.conv.output)
-            epilogue = plain_epilogue(moments=WANT_MOMENTS if self.uses_batch_stats else NO_SUMS)
+            z = self.tensors.new_view(self.fused.conv.output, like=self.fused.output)
+            epilogue = Epilogue(moments=WANT_MOMENTS if self.uses_batch_stats else NO_SUMS)
             return z, self.conv.forward(z, epilogue).moments
         z = self.tensors.value(self.fused.input)
         if not self.uses_batch_stats:
@@ -168,10 +167,10 @@ class _FusedLowering:
         """
         z = self.z
         if self.z_is_output:
-            return new_view(self.fused.output)
+            return self.tensors.new_view(self.fused.output)
         if self._widened(z, dy)[0].pitch >= LANES or self.fused.pooled:
             return z
-        return z._replace(data=temporary(z.n * z.h * z.w * z.pitch))
+        return z._replace(data=temporary(z.n * z.h * z.w * z.pitch, z.data.dtype))
 
     def _gradient_of(self, param: Param) -> Any:
         return self.tensors.parameters.packed(param, "gradients") if param.trainable else NULL

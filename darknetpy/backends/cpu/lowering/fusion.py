@@ -36,6 +36,7 @@ class FusedOp:
     norm: Node | None = None
     activation: tuple[int, float] = LINEAR  # the kernels' activation code, and the slope of LEAKY_RELU
     residual: Tensor | None = None
+    residual_first: bool = False  # The residual is added before the activation, as in ResNet.
     pooled: bool = False
     feeds_depthwise: bool = False  # The next op applies this one's batch norm and activation, as it reads z.
 
@@ -48,7 +49,7 @@ class FusedOp:
         )
 
 
-def _native_activation(node: Node) -> tuple[int, float] | None:
+def native_activation(node: Node) -> tuple[int, float] | None:
     if isinstance(node.op, LeakyRelu) and node.op.slope <= 1:  # the kernels take max(x, slope * x)
         return activations.LEAKY_RELU, node.op.slope
     return NATIVE_ACTIVATIONS.get(node.op.kind) if isinstance(node.op, Activate) else None
@@ -63,16 +64,28 @@ def fuse(graph: Graph) -> list[FusedOp | Node]:
     readers = graph.readers()
     pending = graph.nodes[::-1]
     items: list[FusedOp | Node] = []
+    differentiable = graph.differentiable() if graph.training or graph.input_gradient else set()
     while pending:
         first = pending[-1]
-        is_fusable = isinstance(first.op, Convolution | BatchNorm | Scale | Bias) or _native_activation(first)
-        items.append(_take_fused_op(pending, readers) if is_fusable else pending.pop())
-    differentiable = graph.differentiable() if graph.training else set()
+        is_fusable = isinstance(first.op, Convolution | BatchNorm | Scale | Bias) or native_activation(first)
+        item = _take_fused_op(pending, readers) if is_fusable else pending.pop()
+        earlier = items[-1] if items else None
+        if isinstance(earlier, FusedOp) and isinstance(item, FusedOp) and _activates_a_sum(earlier, item):
+            needs_z = item.output in differentiable or earlier.uses_batch_statistics(graph)
+            if readers[item.input] == 1 and not needs_z:
+                earlier.activation, earlier.residual_first, earlier.output = item.activation, True, item.output
+                continue
+        items.append(item)
     for earlier, later in pairwise(items):
         if isinstance(earlier, FusedOp) and isinstance(later, FusedOp) and later.input is earlier.output:
             is_private = readers[earlier.output] == 1 and earlier.output in differentiable
             earlier.feeds_depthwise = is_private and _train_together(graph, earlier, later)
     return items
+
+
+def _activates_a_sum(first: FusedOp, second: FusedOp) -> bool:
+    is_sum = first.conv is not None and first.activation == LINEAR and first.residual is not None
+    return is_sum and second.input is first.output and not (second.conv or second.norm or second.residual)
 
 
 def is_common_depthwise(node: Node) -> bool:
@@ -103,8 +116,8 @@ def _take_fused_op(pending: list[Node], readers: Counter[Tensor]) -> FusedOp:
 
     fused.conv = take(lambda node: isinstance(node.op, Convolution))
     fused.norm = take(lambda node: isinstance(node.op, BatchNorm | Scale | Bias))
-    if node := take(_native_activation):
-        fused.activation = _native_activation(node) or LINEAR
+    if node := take(native_activation):
+        fused.activation = native_activation(node) or LINEAR
     activated = fused.output
     if node := take(lambda node: isinstance(node.op, Add)):
         fused.residual = next(tensor for tensor in node.inputs if tensor is not activated)

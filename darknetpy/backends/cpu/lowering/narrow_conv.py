@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.gemm import Epilogue
 from darknetpy.backends.cpu.kernels.packed_weights import add_parts, gather_sums
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering import direct
 from darknetpy.backends.cpu.lowering.direct import Geometry
-from darknetpy.backends.cpu.lowering.epilogue import NO_SUMS
+from darknetpy.backends.cpu.lowering.epilogue import Epilogue
 from darknetpy.backends.cpu.packing import Filters
-from darknetpy.backends.cpu.plan import NULL, Plan
+from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.memory import aligned_zeros
 from darknetpy.jit.target import LANES
 
@@ -34,7 +33,7 @@ def suits(g: Geometry, y: TensorView) -> bool:
 
 
 def supports_epilogue(epilogue: Epilogue) -> bool:
-    return epilogue.moments is NO_SUMS and epilogue.residual is NULL and not epilogue.pooled
+    return not (epilogue.has_moments or epilogue.residual or epilogue.pooled)
 
 
 def _widened(g: Geometry, y: TensorView) -> tuple[Geometry, TensorView]:
@@ -65,10 +64,11 @@ def convolve(
         return target
 
     (wide, wide_y), post_op = _widened(g, y), epilogue.post_op
-    if post_op.scale is not NULL:
+    if post_op:
         channels = np.arange(LANES) % y.c
         post_op = post_op._replace(scale=gathered(post_op.scale, channels), shift=gathered(post_op.shift, channels))
-    direct.convolve(plan, wide, x, gathered(weights, _sources(g, wide)), wide_y, epilogue._replace(post_op=post_op))
+    copies = gathered(weights, _sources(g, wide))
+    direct.convolve(plan, wide, x, copies, wide_y, epilogue._replace(post_op=post_op), prepack)
 
 
 def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, gradient: np.ndarray) -> None:

@@ -8,22 +8,18 @@ from darknetpy.backends.cpu.kernels.depthwise_training import RawOutput
 from darknetpy.backends.cpu.kernels.elementwise import Operand, change_layout, multiply_add
 from darknetpy.backends.cpu.kernels.normalization import Sums
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
+from darknetpy.backends.cpu.lowering.types import float32_tensors
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.lowering import BaseTensors
 from darknetpy.backends.memory import Address, Buffer, round_up, temporary
 from darknetpy.graph.graph import Graph, Registry, Tensor
+from darknetpy.jit.kinds import BFLOAT16
 from darknetpy.jit.target import LANES
 
 Backward = Callable[[TensorView], None]  # plans a node's backward pass, given dL/dy
 LOWERINGS = Registry[Callable[..., Backward]]()
 lowers = LOWERINGS.register
-
-
-def new_view(tensor: Tensor) -> TensorView:
-    c, h, w = tensor.shape
-    pitch = round_up(c, LANES) if c > LANES else c
-    return TensorView(temporary(tensor.batch * h * w * pitch), tensor.batch, h, w, c, pitch)
 
 
 def channels(x: TensorView, start: int, count: int) -> TensorView:
@@ -42,12 +38,20 @@ class Tensors(BaseTensors[TensorView]):
         self.parameters, self.plan = parameters, plan
         self.planar_input = Address(Buffer(0))  # the caller's NCHW array
         self._input_is_converted = False
+        self._exact = {self._owner(tensor)[0] for tensor in float32_tensors(graph)}
         # A tensor that feeds a fused depthwise convolution is never stored, and its reader also sums its gradient.
         self.raw_outputs: dict[Tensor, RawOutput] = {}
         self.gradient_sums: dict[Tensor, Sums] = {}
 
+    def new_view(self, tensor: Tensor, like: Tensor | None = None) -> TensorView:
+        """Return new memory with the tensor's shape, and with the type of `like` or else its own."""
+        (c, h, w), is_exact = tensor.shape, self._owner(like or tensor)[0] in self._exact
+        pitch = round_up(c, LANES) if c > LANES else c
+        data = temporary(tensor.batch * h * w * pitch, BFLOAT16 if self.plan.bfloat16 and not is_exact else np.float32)
+        return TensorView(data, tensor.batch, h, w, c, pitch)
+
     def _allocate(self, owner: Tensor) -> TensorView:
-        return new_view(owner)
+        return self.new_view(owner)
 
     def _channels(self, x: TensorView, start: int, count: int) -> TensorView:
         return channels(x, start, count)
