@@ -45,5 +45,5 @@ def measure(net: Network, mode: str) -> float:
 
 if __name__ == "__main__":
     cfg, mode, *precision = sys.argv[1:]
-    options = {"precision": precision[0]} if precision else {}
+    options = {"precision": precision[0] if precision else "float32"}
     report(mode, measure(load(cfg, **options) if is_onnx(cfg) else sgd_net(Path(cfg), **options), mode))

@@ -16,7 +16,7 @@ ACTIVATIONS = {"leaky": lambda: nn.LeakyReLU(0.1, True), "relu": lambda: nn.ReLU
 
 
 class TorchNet(nn.Module):
-    """Dropout is left out, in training too."""
+    """Dropout is left out, in training too, and so is the scaling of the input."""
 
     def __init__(self, cfg: Path) -> None:
         super().__init__()
@@ -53,6 +53,7 @@ def _module(node: Node, bias: bool) -> nn.Module:
             return nn.Upsample(scale_factor=float(op.stride))
         case (
             ops.Bias()
+            | ops.PadAndScale(padding=0)
             | ops.Pool(average=False, counts_padding=False)
             | ops.Concat(axis=1)
             | ops.Slice(axis=1)

@@ -34,7 +34,7 @@ def bench(
 
     model = build_model(read_cfg(find_cfg(imported(cfg))), dialect)
     batch = batch or (8 if training else 1) * model.options.time_steps
-    result = profile(model, batch, training, threads, seconds, precision or "float32")
+    result = profile(model, batch, training, threads, seconds, precision or model.options.precision)
 
     def figures(layer: LayerTime) -> list[str]:
         if not layer.seconds:

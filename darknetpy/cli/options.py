@@ -112,8 +112,8 @@ size_option = click.option(
 names_option = click.option("--names", type=click.Path(path_type=Path), metavar="FILE", help="One class name per line.")
 
 
-def precision_option(default: str = "float32") -> Callable[[Command], Command]:
-    text = f"mixed multiplies in 16 bits where that is faster, with errors of about 0.1%.  [default: {default}]"
+def precision_option(default: str = "the cfg's") -> Callable[[Command], Command]:
+    text = f"mixed uses 16 bits where that is faster, with errors of about 0.3%.  [default: {default}]"
     return click.option("--precision", type=click.Choice(["float32", "mixed"]), help=text)
 
 

@@ -20,6 +20,7 @@ from darknetpy.formats.cfg import parse_cfg
 from darknetpy.formats.names import read_names, write_names
 from darknetpy.formats.run_files import CFG_FILE, CONVERTED_WEIGHTS, NAMES_FILE, ONNX_FILE, SPLITS_FILE
 from darknetpy.formats.weights import open_weights
+from darknetpy.graph.graph import FLOAT32
 from darknetpy.layers.heads.hierarchy import find_file
 from darknetpy.layers.options import Dialect
 from darknetpy.network.model import Model, build_model
@@ -204,7 +205,9 @@ def _export(conversion: Conversion, request: Request, folder: Path) -> Report:
     draft = conversion.draft
     if draft.report.changes:
         _verify(conversion, request, draft.model)
-    net = Network(draft.model, names=conversion.names, device=request.device, threads=request.threads)
+    net = Network(
+        draft.model, names=conversion.names, device=request.device, threads=request.threads, precision=FLOAT32
+    )
     if draft.header:
         verify.fill(net.store, draft.model, draft.values())
     else:

@@ -99,8 +99,8 @@ def load(
 
     The name of a pretrained detector, such as "yolov4-tiny", loads its published weights. Any other cfg without
     weights, or `weights="none"`, is initialized randomly from `seed`. `names` is a .names file or a list; by default it
-    is the file beside the weights or the cfg that has one name for each class. `precision="mixed"` multiplies in 16
-    bits where that is faster. `size` changes the input's longer side, or its (width, height).
+    is the file beside the weights or the cfg that has one name for each class. `precision` replaces the cfg's:
+    "mixed" uses 16 bits where that is faster. `size` changes the input's longer side, or its (width, height).
     """
     cfg = imported(cfg)
     keyword = keyword_for(cfg, weights)

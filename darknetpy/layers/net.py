@@ -127,7 +127,7 @@ class NetOptions(Options):
     ema_alpha: float = option(0.0, "Decay of the weights' moving average (EMA); 0 is off", minimum=0, maximum=1)
     precision: str = option(
         "float32",
-        "The arithmetic of training; `mixed` uses 16 bits where that is faster; our own key",
+        "The arithmetic of training and inference; `mixed` uses 16 bits where that is faster; our own key",
         choices=PRECISIONS,
     )
 

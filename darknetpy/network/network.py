@@ -14,7 +14,7 @@ from darknetpy.backends.base import OnLayer
 from darknetpy.backends.updates import Arena
 from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
-from darknetpy.graph.graph import FLOAT32, PRECISIONS, Graph, Param, Tensor
+from darknetpy.graph.graph import PRECISIONS, Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
 from darknetpy.layers.heads.base import Head, LossContext
 from darknetpy.layers.heads.targets import Targets
@@ -41,7 +41,7 @@ class Network:
         precision: str | None = None,
         seed: int = 0,
     ) -> None:
-        """Without a `precision`, inference is in float32, and training in the cfg's precision."""
+        """Without a `precision`, the cfg's is used."""
         if precision not in (None, *PRECISIONS):
             raise DarknetError(f"precision must be {' or '.join(PRECISIONS)}, not {precision!r}")
         self.model, self._precision = model, precision
@@ -222,7 +222,7 @@ class Network:
         key = (*shape, training, self.model.tracer.frozen_layers(step))
         if key not in self._compiled:
             trace = self.model.trace(shape[0], *shape[2:], training=training, step=step)
-            trace.graph.precision = self._precision or (self.model.options.precision if training else FLOAT32)
+            trace.graph.precision = self._precision or self.model.options.precision
             if len(self._compiled) == CACHED_PROGRAMS:
                 self._compiled.popitem(last=False)
             self._compiled[key] = Compiled(trace, self.store, self.model.layers)

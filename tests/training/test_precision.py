@@ -19,12 +19,14 @@ def cfg(tmp_path):
     return tmp_path / "wide.cfg"
 
 
-def test_inference_is_float32_unless_it_is_asked(cfg):
+def test_inference_has_the_precision_of_the_cfg_unless_another_is_asked(cfg):
     x = np.random.default_rng(0).random((1, 3, 32, 32), np.float32)
     exact, mixed = (darknetpy.load(cfg, precision=precision).forward(x) for precision in ("float32", "mixed"))
     assert 0 < abs(exact - mixed).max() < 2e-3
-    cfg.write_text(cfg.read_text().replace("[net]", "[net]\nprecision=mixed"))
     np.testing.assert_array_equal(darknetpy.load(cfg).forward(x), exact)
+    cfg.write_text(cfg.read_text().replace("[net]", "[net]\nprecision=mixed"))
+    np.testing.assert_array_equal(darknetpy.load(cfg).forward(x), mixed)
+    np.testing.assert_array_equal(darknetpy.load(cfg, precision="float32").forward(x), exact)
     with pytest.raises(darknetpy.DarknetError, match="float32 or mixed"):
         darknetpy.load(cfg, precision="half")
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknetpy.backends.cpu.microkernel import Microkernel
-from darknetpy.jit.kernel import inline
+from darknetpy.jit.kernel import ceil_div, inline
 from darknetpy.jit.kinds import Floats, Ints
 from darknetpy.jit.pointers import call_at
 
@@ -44,7 +44,7 @@ def locate_job(grid: JobGrid, job: int) -> tuple[int, int]:
 @inline
 def prefetch_step(ukernel: Microkernel, count: int, floats_per_k: int) -> int:
     """Return a stride in bytes that spreads the next block's prefetch over this GEMM, at most a cache line per k."""
-    return min(CACHE_LINE, 4 * floats_per_k * ukernel.mr // max(count, ukernel.mr))
+    return min(CACHE_LINE, 4 * floats_per_k // max(ceil_div(count, ukernel.mr), 1) + 1)
 
 
 @inline

@@ -11,7 +11,7 @@ The functions here are traced (`jit/tracing.py`).
 from collections.abc import Callable
 from typing import Any
 
-from darknetpy.jit.emit import FLOAT
+from darknetpy.jit.emit import FLOAT, PAIRS, VECTOR
 from darknetpy.jit.kernel import traced
 from darknetpy.jit.kinds import Kind
 from darknetpy.jit.simd import (
@@ -29,12 +29,32 @@ from darknetpy.jit.simd import (
     where,
 )
 from darknetpy.jit.target import LANES
-from darknetpy.jit.tracing import Pointer, Variable, larger, loop, on_stack, when
+from darknetpy.jit.tracing import Pointer, Value, Variable, builder, larger, loop, on_stack, when
 
 LENGTH = 32700  # a single value may have all of it, and must fit 16 bits
 _SHORTEST = 1e-32  # keeps a vector of zeros from being scaled by infinity
 # A sum of squares outside this range may have overflowed or lost terms, and is taken again from rescaled values.
 _LOW, _HIGH, _RESCALE = 1e-28, 1e36, 2.0**80
+
+
+class Words:
+    """A vector of pairs, with the arithmetic of 16-bit integers."""
+
+    def __init__(self, value: Vec) -> None:
+        self.shorts = builder().bitcast(value.ir, PAIRS)
+
+    def __add__(self, other: "Words") -> "Words":
+        return Words(Value(builder().add(self.shorts, other.shorts)))
+
+    def __sub__(self, other: "Words") -> "Words":
+        return Words(Value(builder().sub(self.shorts, other.shorts)))
+
+    def __rmul__(self, whole: float) -> "Words":
+        return Words(Value(builder().mul(self.shorts, PAIRS(int(whole)))))
+
+    @property
+    def vector(self) -> Vec:
+        return Value(builder().bitcast(self.shorts, VECTOR))
 
 
 def _lengths(squares_of: Callable[[Vec | None], Vec]) -> Vec:

@@ -8,7 +8,7 @@ Tiles are processed in groups, laid out as [block of channels][plane][tile][chan
 scratch memory, unless an earlier step has done so for all jobs. Transformed filters are four times larger, so large
 ones are transformed in cache-sized blocks.
 
-In mixed precision the operands are paired (`pairs.py`) after their transforms, so each plane has scales of its own.
+In mixed precision the tiles are paired (`pairs.py`) after their transform, so each plane has scales of its own.
 bfloat16 would not do here, because the inverse transform magnifies the error about ten times.
 """
 
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from darknetpy.backends.cpu.kernels import gemm, pairs
 from darknetpy.backends.cpu.kernels.gemm import CACHE_LINE, JobGrid, PackedWeights, matmul
 from darknetpy.backends.cpu.kernels.normalization import Sums, moments_of
-from darknetpy.backends.cpu.kernels.tensor_view import CACHE_BYTES
+from darknetpy.backends.cpu.kernels.tensor_view import CACHE_BYTES, clear_floats
 from darknetpy.backends.cpu.kernels.winograd_transforms import FILTER_PLANES, Results, Tiled
 from darknetpy.backends.cpu.microkernel import Microkernel, Operands
 from darknetpy.jit.kernel import ceil_div, inline, kernel
@@ -34,6 +34,7 @@ class Tiles(NamedTuple):
     per_group: int
     total: int
     planes: int
+    needed: Ints  # for each plane, the start and the end of the tiles whose outputs depend on it
     zeros: Floats  # read in place of padding
 
 
@@ -55,6 +56,7 @@ class Transformed(NamedTuple):
 class TransformedFilters(NamedTuple):
     routine: int
     data: Floats  # as [panel][block of channels][plane][channel][panel width], or null if each job transforms its own
+    steps: Floats  # to which paired filters are rounded, as [panel][block of channels][panel width]
     plane: int
     plane_of: Ints  # the plane of the filters that each plane of the tiles is multiplied by
 
@@ -80,18 +82,25 @@ def transform_tiles(job: int, x: Transformed, tiles: Tiles, per_job: int) -> Non
 
 
 @inline
-def _transform_filters(
-    target: Floats, u: TransformedFilters, weights: PackedWeights, panel: int, channel: int, count: int
-) -> None:
+def _filter_block(weights: PackedWeights, block: int, index: int) -> tuple[Floats, int, int, int]:
+    """Return a block of a panel's channels as the routines take it. `index` counts through all panels."""
+    blocks = ceil_div(weights.channels, block)
+    panel, channel = index // blocks, index % blocks * block
     source = weights.data + (panel * 9 * weights.channels + channel) * weights.width
-    call_at(u.routine, (target, u.plane, source, weights.channels * weights.width, weights.width, count))
+    return source, weights.channels * weights.width, weights.width, min(block, weights.channels - channel)
+
+
+@inline
+def _transform_filters(target: Floats, u: TransformedFilters, weights: PackedWeights, block: int, index: int) -> None:
+    call_at(u.routine, (target, u.steps + index * weights.width, _filter_block(weights, block, index)))
 
 
 @kernel
-def transform_filters(job: int, weights: PackedWeights, block: int, u: TransformedFilters) -> None:
-    blocks = ceil_div(weights.channels, block)
-    channel, target = job % blocks * block, u.data + job * FILTER_PLANES * u.plane
-    _transform_filters(target, u, weights, job // blocks, channel, min(block, weights.channels - channel))
+def prepare_filters(job: int, weights: PackedWeights, block: int, find_steps: int, u: TransformedFilters) -> None:
+    if find_steps:
+        call_at(find_steps, (u.steps + job * weights.width, _filter_block(weights, block, job)))
+    if not_null(u.data):
+        _transform_filters(u.data + job * FILTER_PLANES * u.plane, u, weights, block, job)
 
 
 @inline
@@ -101,6 +110,12 @@ def _ahead(x: Tiled, tiles: Tiles, first: int, count: int, call: int, calls: int
     per_call = ceil_div(count * per_tile, calls)
     step = min(CACHE_LINE, ceil_div(per_call, steps)) if x.size > CACHE_BYTES else 0
     return address(x.data) + first * per_tile + call * per_call, step
+
+
+@inline
+def _needed(tiles: Tiles, plane: int, first: int, count: int) -> tuple[int, int]:
+    start, end = tiles.needed[2 * plane] - first, tiles.needed[2 * plane + 1] - first
+    return min(max(start, 0), count), min(max(end, 0), count)
 
 
 @kernel
@@ -130,10 +145,14 @@ def convolve_tiles(
         v = own_filters + (0 if is_kept else FILTER_PLANES * filters.plane)
         for block in range(blocks):
             _transform_block(v + block * x.block_floats, x, tiles, first, 0, count, block)
+    for e in range(tiles.planes):
+        start, end = _needed(tiles, e, first, count)
+        clear_floats(m + e * m_plane, start * width)
+        clear_floats(m + e * m_plane + end * width, (count - end) * width)
     calls, steps = weights.panels * blocks * tiles.planes // 2, ceil_div(count, ukernel.mr) * (x.block >> shift)
     x_at, x_step = _ahead(x.source, tiles, first + count + x.source.across, count, 0, calls, steps)
     y_at, y_step = _ahead(to.y, tiles, first + to.y.across, count, 0, calls, steps)
-    weights_step = gemm.prefetch_step(ukernel, count, width if is_kept else (9 << shift) * width // tiles.planes + 1)
+    floats_per_k = width if is_kept else (9 << shift) * width // tiles.planes + 1
     for panel in range(first_panel, min(first_panel + grid.panels_per_block, weights.panels)):
         for block in range(blocks):
             channel, planes = block * x.block, v + block * x.block_floats
@@ -141,13 +160,14 @@ def convolve_tiles(
             u = filters.data + (panel * blocks + block) * FILTER_PLANES * filters.plane
             if not is_kept:
                 u = own_filters
-                _transform_filters(u, filters, weights, panel, channel, depth)
+                _transform_filters(u, filters, weights, x.block, panel * blocks + block)
             # Find the next block's weights, to prefetch them. After the last block, skip 8 taps to the next panel.
             upcoming = panel * 9 * weights.channels + channel + depth
             upcoming += 8 * weights.channels if block == blocks - 1 else 0
             per_tap = tiles.planes // 9
             for e in range(tiles.planes):
-                b = u + filters.plane_of[e] * filters.plane
+                (start, end), b = _needed(tiles, e, first, count), u + filters.plane_of[e] * filters.plane
+                weights_step = gemm.prefetch_step(ukernel, end - start, floats_per_k)
                 ahead = address(b + filters.plane), weights_step
                 if not is_kept:
                     row = upcoming + e // per_tap * weights.channels + e % per_tap * depth // per_tap
@@ -156,9 +176,9 @@ def convolve_tiles(
                     ahead, x_at = (x_at, x_step), x_at + x_step * steps
                 elif not streams_weights:
                     ahead, y_at = (y_at, y_step), y_at + y_step * steps
-                c, a = (m + e * m_plane, iota, width), (planes + e * x.plane, x.offsets, iota)
-                scales = planes + tiles.planes * x.plane + e, x.scales_pitch
-                matmul(ukernel, c, a, b, (count, depth >> shift, width), block, ahead, scales)
+                c, a = (m + e * m_plane, iota + start, width), (planes + e * x.plane, x.offsets + start, iota)
+                scales = planes + tiles.planes * x.plane + start * x.scales_pitch + e, x.scales_pitch
+                matmul(ukernel, c, a, b, (end - start, depth >> shift, width), block, ahead, scales)
         span = first, count, panel * width, min(width, weights.filters - panel * width)
         call_at(
             restore, (m, m_plane, width, to, tiles.zeros, span, moments_of(moments, group) + span[2], moments.pitch)

@@ -4,7 +4,6 @@ A transformed tile has one value in each plane, and the planes lie `plane` float
 """
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import accumulate, product
 from typing import Any, NamedTuple
 
@@ -15,10 +14,16 @@ from darknetpy.backends.cpu.kernels import pairs
 from darknetpy.backends.cpu.kernels import winograd_algorithms as algorithms
 from darknetpy.backends.cpu.kernels.epilogue import Coefficients, Stages, finished, loaded
 from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL
-from darknetpy.backends.cpu.kernels.winograd_algorithms import BY_STRIDE, FILTER_ROWS, TILE, Phase, on_both_axes
+from darknetpy.backends.cpu.kernels.winograd_algorithms import (
+    BY_STRIDE,
+    FILTER_ROWS,
+    TILE,
+    Phase,
+    on_both_axes,
+)
 from darknetpy.backends.memory import SLACK, round_up
 from darknetpy.jit.emit import FLOAT, INT, LONG, POINTER
-from darknetpy.jit.kinds import ELEMENTS, Bytes, Floats, Kind, Longs
+from darknetpy.jit.kinds import ELEMENTS, Bytes, Floats, Ints, Kind, Longs
 from darknetpy.jit.routine import routine
 from darknetpy.jit.simd import Vec, load, load_first, maximum, round_to_pair, splat, sqrt, store
 from darknetpy.jit.target import LANES
@@ -29,6 +34,7 @@ OUTSIDE = 1 << 61  # in a `Tiled` table
 FILTER_PLANES = FILTER_ROWS**2
 _STAGING_PITCH = MAX_PAIRED_BLOCK + LANES
 _ROW_GROUP = min(LANES, 12)  # planes that are quantized together
+_FILTER_LENGTH = 65000  # Its product with `pairs.LENGTH` fits 32 bits, with room for the rounding errors.
 _SHORTEST_FILTER = 1e-15  # The squares of a shorter one would underflow, so it has fewer bits.
 
 
@@ -43,6 +49,7 @@ class Tiled(NamedTuple):
     rows: Longs
     columns: Longs
     across: int
+    order: Ints  # the place in the grid of each tile that is processed
 
 
 class Span(NamedTuple):
@@ -65,6 +72,7 @@ class _Pixels:
             first = b.insert_element(longs(None), value, INT(0))
             return b.shuffle_vector(first, first, ir.VectorType(INT, self._pitch)(None))
 
+        tile = x.order[tile]
         start, self._outside = b.ptrtoint((x.data.to(self._element) + channel).ir, LONG), b.ptrtoint(outside.ir, LONG)
         columns = b.load((x.columns + tile % x.across * side).ir, align=8, typ=longs)
         self._table, rows = on_stack(LONG, side * self._pitch), x.rows + tile // x.across * side
@@ -136,51 +144,64 @@ def transform_inputs(
 class FilterFormat(NamedTuple):
     stride: int
     paired: bool
+    plane: int  # As a constant, it saves computing an address for each value.
+
+
+def _on_taps(transform: Any, taps: list[Any]) -> Iterator[Any]:
+    for row in on_both_axes(transform, transform, range(3), range(3), lambda i, j: taps[3 * i + j]):
+        yield from row
+
+
+class Stride(NamedTuple):
+    stride: int
+
+
+@routine
+def filter_block_steps(variant: Stride, steps: Floats, weights: Floats, tap: int, width: int, channels: int) -> None:
+    """Find the step to which each filter is rounded, so that no plane of its transform can overflow.
+
+    The bounds follow from the triangle inequality. Measuring the planes would cost as much as the transform.
+    """
+    by_axis = np.abs(BY_STRIDE[variant.stride].filter(*np.eye(3))).max(axis=0)
+    growth = np.outer(by_axis, by_axis).ravel().tolist()
+    for j in loop(0, width, LANES):
+        squares, peaks = ([Variable(splat(_SHORTEST_FILTER**2)) for _ in growth] for _ in range(2))
+        for k in loop(0, channels, 2):
+            for index, (total, peak) in enumerate(zip(squares, peaks, strict=True)):
+                low, high = (load(weights + ((k + half) * width + j) + index * tap) for half in (0, 1))
+                both = low * low + high * high
+                total.value, peak.value = total.value + both, maximum(both, peak.value)
+        longest, highest = (
+            sum(sqrt(each.value) * factor for each, factor in zip(by_tap, growth, strict=True))
+            for by_tap in (squares, peaks)
+        )
+        store(steps + j, maximum(highest * (1 / pairs.LENGTH), longest * (1 / _FILTER_LENGTH)))
 
 
 @routine
 def transform_filter_block(
-    format: FilterFormat, target: Floats, plane: int, weights: Floats, tap: int, width: int, channels: int
+    format: FilterFormat, target: Floats, steps: Floats, weights: Floats, tap: int, width: int, channels: int
 ) -> None:
-    """Transform `channels` rows of a panel, whose taps lie `tap` floats apart, into FILTER_PLANES panels."""
-    algorithm, step = BY_STRIDE[format.stride], 1 + format.paired
+    """Transform `channels` rows of a panel, whose taps lie `tap` floats apart, into FILTER_PLANES panels.
+
+    Paired filters are rounded first. Their transform is then exact, and each instruction does twice as much.
+    """
+    algorithm, factors = BY_STRIDE[format.stride], on_stack(FLOAT, SLACK)
     constants = [down * across for down in algorithm.factors for across in algorithm.factors]
-    factors = on_stack(FLOAT, FILTER_PLANES * SLACK)
-
-    def on_taps(transform: Any, value: Any) -> Iterator[Vec]:
-        for row in on_both_axes(transform, transform, range(3), range(3), lambda i, j: value(3 * i + j)):
-            yield from row
-
-    def bound(*lengths: Vec) -> list[Vec]:
-        """By the triangle inequality. Measuring each plane itself would cost as much as the transform."""
-        rows = np.abs(algorithm.filter(*np.eye(3)))
-        terms = [[length * float(k) for length, k in zip(lengths, row, strict=True) if k] for row in rows]
-        return [sum(rest, first) for first, *rest in terms]
-
     for j in loop(0, width, LANES) if format.paired else ():
-        squares = [Variable(splat(_SHORTEST_FILTER**2)) for _ in range(9)]
-        for k in loop(0, channels):
-            for index, total in enumerate(squares):
-                value = load(weights + (k * width + j) + index * tap)
-                total.value += value * value
-        lengths = [sqrt(total.value) for total in squares]
-        for index, length in enumerate(on_taps(bound, lengths.__getitem__)):
-            store(factors + (j * FILTER_PLANES + index * LANES), pairs.LENGTH / length)
-            store(target + (index * plane + channels // 2 * width + j), length * (constants[index] / pairs.LENGTH))
-    for k in loop(0, channels // step):
+        step, out = load(steps + j), target + (channels // 2 * width + j)
+        store(factors + j, 1.0 / step)
+        for index, constant in enumerate(constants):
+            store(out + index * format.plane, step * constant)
+    for k in loop(0, channels // (1 + format.paired)):
         for j in loop(0, width, LANES):
-            starts = [weights + ((step * k + half) * width + j) for half in range(step)]
-            halves = [on_taps(algorithm.filter, partial(_tap_of, start, tap)) for start in starts]
-            out = target + (k * width + j)
-            for index, values in enumerate(zip(*halves, strict=True)):
-                factor = load(factors + j * FILTER_PLANES + index * LANES) if format.paired else constants[index]
-                scaled = [value * factor for value in values]
-                store(out, round_to_pair(*scaled) if format.paired else scaled[0])
-                out = (out + plane).pinned()
-
-
-def _tap_of(start: Pointer, tap: Any, index: int) -> Vec:
-    return load(start + index * tap)
+            out, start = (target + (k * width + j)).pinned(), weights + ((1 + format.paired) * k * width + j)
+            taps = [load(start + index * tap) for index in range(9)]
+            if format.paired:
+                factor, partners = load(factors + j), [load(start + width + index * tap) for index in range(9)]
+                taps = [pairs.Words(round_to_pair(x * factor, y * factor)) for x, y in zip(taps, partners, strict=True)]
+            for index, value in enumerate(_on_taps(algorithm.filter, taps)):
+                store(out + index * format.plane, value.vector if format.paired else value * constants[index])
 
 
 def _restored(transform: Any, points: int, source: Pointer, plane: Any) -> Iterator[Any]:

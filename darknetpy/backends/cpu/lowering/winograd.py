@@ -26,6 +26,7 @@ _LARGE_WEIGHTS = 256 * 256  # channels * filters; from this size, each job trans
 _SMALL_GRADIENT = 64 * 64  # channels * filters; up to this size, each weight gradient job transforms its own tiles
 _GROUP_FLOATS = TARGET.fitted(96 << 10)  # of a job's own tiles and their products
 _CACHED_FILTERS = TARGET.fitted(128 << 10)  # floats
+_FEW_TILES = 64  # Threads then share the tiles, and divide the filters.
 _LARGE_WEIGHTS_TILES = 48
 _LARGE_WEIGHTS_BLOCK = 32
 _PAIRED_BLOCK = 128
@@ -54,7 +55,9 @@ def suits(g: Geometry, batch: int) -> bool:
 
 def _tiles(plan: Plan, g: Geometry, tiling: Tiling, per_group: int) -> Tiles:
     zeros = plan.constant(0.0, max(g.filters.channels, g.filters.filters))
-    return Tiles(0, tiling.total, per_group, tiling.total, BY_STRIDE[g.stride[0]].planes, zeros)
+    return Tiles(
+        0, tiling.total, per_group, tiling.total, BY_STRIDE[g.stride[0]].planes, plan.integers(tiling.needed), zeros
+    )
 
 
 def _layout(plan: Plan, inputs: Inputs, x: Tiled, channels: int, block: int, tiles: Tiles, rows: int) -> Transformed:
@@ -78,17 +81,19 @@ def _shared(plan: Plan, x: Transformed, tiles: Tiles) -> Transformed:
     return x
 
 
-def _filters(plan: Plan, packed: PackedWeights, stride: int, block: int, paired: bool) -> TransformedFilters:
-    rows = BY_STRIDE[stride].filter_rows
+def _filters(
+    plan: Plan, packed: PackedWeights, stride: int, block: int, paired: bool, kept: bool, prepack: bool
+) -> TransformedFilters:
+    rows, allocate = BY_STRIDE[stride].filter_rows, aligned_zeros if prepack else temporary
     plane_of = plan.integers([down * FILTER_ROWS + across for down in rows for across in rows])
-    routine = transforms.transform_filter_block.address(transforms.FilterFormat(stride, paired))
-    return TransformedFilters(routine, NULL, (block // 2 + 1 if paired else block) * packed.width + LANES, plane_of)
-
-
-def _kept(plan: Plan, packed: PackedWeights, filters: TransformedFilters, block: int, prepack: bool) -> Any:
     jobs = packed.panels * ceil_div(packed.channels, block)
-    filters = filters._replace(data=(aligned_zeros if prepack else temporary)(jobs * FILTER_PLANES * filters.plane))
-    plan.launch(winograd.transform_filters, jobs, packed, block, filters, prepack=prepack)
+    plane = (block // 2 + 1 if paired else block) * packed.width + LANES
+    routine = transforms.transform_filter_block.address(transforms.FilterFormat(stride, paired, plane))
+    data = allocate(jobs * FILTER_PLANES * plane) if kept else NULL
+    filters = TransformedFilters(routine, data, allocate(jobs * packed.width) if paired else NULL, plane, plane_of)
+    if kept or paired:
+        find_steps = transforms.filter_block_steps.address(transforms.Stride(stride)) if paired else 0
+        plan.launch(winograd.prepare_filters, jobs, packed, block, find_steps, filters, prepack=prepack)
     return filters
 
 
@@ -99,9 +104,9 @@ def convolve(
     packed, stride, planes = g.filters.packed(weights), g.stride[0], BY_STRIDE[g.stride[0]].planes
     paired = plan.pairs and packed.channels * packed.filters >= _MIN_PAIRED_WEIGHTS
     # A tile of a canvas can span two images. In inference, one image must not set the scale of the other's pairs.
-    tiling = best_tiling(g, y.n, allow_canvas=not epilogue.pooled and not (paired and prepack))
+    tiling = best_tiling(g, y.n, canvas=not (paired and prepack), short=True, pooled=epilogue.pooled)
     ukernel = get_microkernel(packed.width, Operands.INT16 if paired else Operands.FLOAT32)
-    is_large = packed.channels * packed.filters >= _LARGE_WEIGHTS or tiling.total <= _LARGE_WEIGHTS_TILES
+    is_large = packed.channels * packed.filters >= _LARGE_WEIGHTS or tiling.total <= _FEW_TILES
     if is_large:
         most = (_PAIRED_TILES if paired else _LARGE_WEIGHTS_TILES) * FILTER_PLANES // planes
         groups, per_group = plan.partition(tiling.total, most + ukernel.mr, packed.panels)
@@ -111,21 +116,20 @@ def convolve(
         groups, per_group = plan.partition(tiling.total, fitting, multiple=ukernel.mr)
         block, grid = MAX_PAIRED_BLOCK, JobGrid(groups, 1, packed.panels, False)
     tiles, block = _tiles(plan, g, tiling, per_group), min(block, packed.channels)
-    source = tiling.of(plan, x, BY_STRIDE[stride].points, TILE * stride, g.padding)
+    source = tiling.inputs(plan, x, g.padding)
     inputs = _layout(plan, Inputs(kind_of(x.data), stride, False, paired), source, x.c, block, tiles, per_group)
-    filters = _filters(plan, packed, stride, block, paired)
+    kept = not is_large or (prepack and packed.channels * packed.filters < _LARGE_WEIGHTS)
+    filters = _filters(plan, packed, stride, block, paired, kept, prepack)
     if is_large:
         inputs = _shared(plan, inputs, tiles)
-    if not is_large or (prepack and packed.channels * packed.filters < _LARGE_WEIGHTS):
-        filters = _kept(plan, packed, filters, block, prepack)
     if epilogue.accumulate:
         epilogue = epilogue._replace(residual=y)
     epilogue, side = epilogue.with_moments(groups, y.c), TILE // 2 if epilogue.pooled else TILE
     outputs = transforms.Outputs(stride, epilogue.stages(y), epilogue.pooled, epilogue.has_moments)
-    targets = (tiling.of(plan, view, side, side, (0, 0)) for view in (y, epilogue.residual or y))
+    targets = (tiling.outputs(plan, view, side) for view in (y, epilogue.residual or y))
     results = transforms.restore_outputs.address(outputs), (*targets, epilogue.coefficients), epilogue.moments
     scratch = planes * (per_group * packed.width + LANES) + (0 if is_large else _group_floats(inputs))
-    scratch += FILTER_PLANES * filters.plane if filters.data is NULL else 0
+    scratch += FILTER_PLANES * filters.plane * (not kept)
     streams_weights = is_large or FILTER_PLANES * (packed.channels >> paired) * packed.filters > _CACHED_FILTERS
     arguments = ukernel, inputs, tiles, packed, filters, *results, grid, plan.table((max(per_group, block), 1))
     plan.launch(winograd.convolve_tiles, groups * grid.blocks, *arguments, streams_weights, scratch=scratch)
@@ -140,7 +144,7 @@ def weight_gradient(plan: Plan, g: Geometry, x: TensorView, dy: TensorView, grad
     groups = ceil_div(count, _GRADIENT_TILES_IN_SCRATCH << paired if is_small else _GRADIENT_TILES)
     tiles = _tiles(plan, g, tiling, ceil_div(count, groups))
     rows = ceil_div(tiles.per_group, 2) + 1 if paired else tiles.per_group  # the last one has the scales
-    source, given = tiling.of(plan, x, FILTER_ROWS, TILE, g.padding), tiling.of(plan, dy, TILE, TILE, (0, 0))
+    source, given = tiling.inputs(plan, x, g.padding), tiling.outputs(plan, dy)
     inputs = _layout(plan, Inputs(kind_of(x.data), 1), source, x.c, block, tiles, rows)
     outputs = _layout(plan, Inputs(kind_of(dy.data), 1, True), given, dy.c, packed.width, tiles, rows)
     sums = tiles.planes * (block * packed.width + LANES)
