@@ -56,6 +56,12 @@ def in_register(b: ir.IRBuilder, pointer: Any, side_effect: bool = False) -> Any
     return b.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=side_effect)
 
 
+def compute_now(b: ir.IRBuilder, vectors: list[Any]) -> None:
+    """Keep later loads from moving above these values. LLVM would hoist them until it ran out of registers."""
+    constraints = ",".join(["v" if TARGET.is_x86 else "w"] * len(vectors))
+    b.asm(ir.FunctionType(ir.VoidType(), [x.type for x in vectors]), "", constraints, vectors, side_effect=True)
+
+
 def is_set(b: ir.IRBuilder, value: Any) -> Any:
     return b.icmp_unsigned("!=", value, value.type(None))
 

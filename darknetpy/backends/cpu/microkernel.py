@@ -171,6 +171,7 @@ class _Tracer:
         for x, totals in zip(operands, sums, strict=True):
             for weight, total in zip(weights, totals, strict=True):
                 total.value = Value(multiply_add(self.b, x.ir, weight.ir, total.value.ir))
+            emit.compute_now(self.b, [total.value.ir for total in totals])
 
     def _finish_row(self, m: Value, totals: list[Vec], is_whole: bool) -> None:
         args, stages, columns = self.args, self.variant.stages, range(0, self.variant.vectors * LANES, LANES)
