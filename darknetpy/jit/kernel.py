@@ -115,11 +115,11 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.name = function.__name__
-        self._takes_scratch = "scratch" in function.__annotations__
+        self.takes_scratch = "scratch" in function.__annotations__
 
     @cached_property
     def _kinds(self) -> list[Kind]:
-        hints = hints_of(self.function)[2 if self._takes_scratch else 1 :]
+        hints = hints_of(self.function)[2 if self.takes_scratch else 1 :]
         return [kind for hint in hints for kind in kinds_in(hint)]
 
     def variant(self, slots: list[Any]) -> Variant:
@@ -150,9 +150,12 @@ class Kernel:
     def module(self, variant: Variant = ()) -> binding.ModuleRef:
         from darknetpy.jit.compiler import kernel_module
 
+        return kernel_module(self.function, self.slot_kinds(variant), self.takes_scratch)
+
+    def slot_kinds(self, variant: Variant) -> list[Kind | int]:
+        """Return each slot's kind in this variant, or its value if that is fixed."""
         parts = iter(variant)
-        slots = [next(parts) if kind in (Kind.VALUES, Kind.FIXED) else kind for kind in self._kinds]
-        return kernel_module(self.function, slots, self._takes_scratch)
+        return [next(parts) if kind in (Kind.VALUES, Kind.FIXED) else kind for kind in self._kinds]
 
     def slots(self, arguments: Iterable[Any]) -> list[Any]:
         """Flatten the arguments into a list, with floats as their bit patterns. Pointers are left unchanged."""

@@ -54,6 +54,28 @@ def power_of_two(b: ir.IRBuilder, rounded: Any) -> Any:
     return b.bitcast(b.shl(b.bitcast(rounded, INT_VECTOR), INT_VECTOR(23)), VECTOR)
 
 
+def _avx512(b: ir.IRBuilder, name: str, *arguments: Any, rounding: bool = True) -> Any:
+    options = VECTOR(None), SHORT(-1), *[INT(4)] * rounding  # all lanes, in the current rounding mode
+    return emit.call(b, f"llvm.x86.avx512.{name}.ps.512", VECTOR, *arguments, *options)
+
+
+@primitive(Kind.VECTOR, Kind.VECTOR)
+def fraction(b: ir.IRBuilder, x: Any) -> Any:
+    """Return x - floor(x). This and the next two need AVX-512."""
+    return _avx512(b, "mask.reduce", x, INT(9))
+
+
+@primitive(Kind.VECTOR, Kind.VECTOR, Kind.VECTOR)
+def scaled(b: ir.IRBuilder, x: Any, exponent: Any) -> Any:
+    """Return x * 2**floor(exponent)."""
+    return _avx512(b, "mask.scalef", x, exponent)
+
+
+@primitive(Kind.VECTOR, Kind.VECTOR)
+def rough_reciprocal(b: ir.IRBuilder, x: Any) -> Any:
+    return _avx512(b, "rcp14", x, rounding=False)
+
+
 @primitive(Kind.VECTOR, Kind.VECTOR, Kind.VECTOR)
 def leaky(b: ir.IRBuilder, x: Any, slope: Any) -> Any:
     return emit.leaky(b, x, slope)

@@ -76,6 +76,9 @@ class Value:
     __floordiv__, __mod__ = _arithmetic("udiv", ""), _arithmetic("urem", "")
     __lt__, __gt__, __le__, __ge__ = map(_comparison, ("<", ">", "<=", ">="))
 
+    def equals(self, other: Any) -> "Value":
+        return _comparison("==")(self, other)
+
     def __or__(self, other: "Value") -> "Value":
         return Value(builder().or_(self.ir, other.ir))
 

@@ -4,15 +4,33 @@ from typing import NamedTuple
 
 from darknetpy.jit.kernel import inline
 from darknetpy.jit.kinds import Fixed, Floats
-from darknetpy.jit.simd import EXPONENT_ROUNDER, Vec, leaky, maximum, minimum, power_of_two, splat, where
+from darknetpy.jit.simd import (
+    EXPONENT_ROUNDER,
+    Vec,
+    fraction,
+    leaky,
+    maximum,
+    minimum,
+    power_of_two,
+    rough_reciprocal,
+    scaled,
+    splat,
+    where,
+)
+from darknetpy.jit.target import TARGET
 
 LEAKY_RELU, RELU6, LOGISTIC, TANH, SWISH, MISH, HARD_SIGMOID, HARD_SWISH = range(8)
 AFTER_LOGISTIC, AFTER_TANH = 8, 9  # for `gradient` only: x is the activation's output
+ROUGH_SWISH, ROUGH_MISH = 10, 11  # with a relative error of 3e-4, for results that are rounded to bfloat16
+ROUGH = {SWISH: ROUGH_SWISH, MISH: ROUGH_MISH}
+_HAS_ROUGH = TARGET.bfloat16
 
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444e-4  # the high part's products with small integers are exact
 # The Chebyshev interpolant of 2**f from -0.5 to 0.5, with a relative error of 1e-7.
 _P0, _P1, _P2, _P3, _P4, _P5 = 1.00000008, 0.693147188, 0.240221075, 0.0555035711, 0.00967603192, 0.00133908634
+# A cubic for it from 0 to 1, with a relative error of 1e-4.
+_Q1, _Q2, _Q3 = 0.69511664, 0.22764574, 0.07706647
 
 
 class ScaleBiasActivation(NamedTuple):
@@ -54,7 +72,24 @@ def logistic(x: Vec) -> Vec:
 
 
 @inline
+def _rough_exp(x: Vec, factor: float) -> Vec:
+    f = fraction(x * factor)
+    return scaled(1.0 + f * (_Q1 + f * (_Q2 + f * _Q3)), x * factor)
+
+
+@inline
+def _rough_logistic(x: Vec) -> Vec:
+    return rough_reciprocal(_rough_exp(x, -_LOG2_E) + 1.0)
+
+
+@inline
 def activate(activation: int, slope: float, x: Vec) -> Vec:
+    if _HAS_ROUGH and activation == ROUGH_SWISH:
+        return x * _rough_logistic(x)
+    if _HAS_ROUGH and activation == ROUGH_MISH:
+        e = _rough_exp(minimum(20.0, x), _LOG2_E)
+        n = e * (e + 2.0)
+        return x * (n * rough_reciprocal(n + 2.0))
     if activation == LEAKY_RELU:
         return leaky(x, slope)
     if activation == RELU6:
@@ -88,11 +123,11 @@ def gradient(activation: int, slope: float, x: Vec, dy: Vec) -> Vec:
         return where(splat(9.0) > x * x, dy * (1 / 6), 0.0)
     if activation == HARD_SWISH:
         return where(splat(9.0) > x * x, dy * (x * (1 / 3) + 0.5), where(x > 0.0, dy, 0.0))
-    if activation == SWISH:
-        s = logistic(x)
+    if activation == SWISH or activation == ROUGH_SWISH:  # noqa: SIM109
+        s = _rough_logistic(x) if _HAS_ROUGH and activation == ROUGH_SWISH else logistic(x)
         return dy * (s + s * (x - x * s))
     e = exp(x + x if activation == TANH else x)
-    if activation == MISH:
+    if activation == MISH or activation == ROUGH_MISH:  # noqa: SIM109
         n = e * (e + 2.0)
         r = 1.0 / (n + 2.0)
         return dy * (n * r + 4.0 * x * (e * r) * ((e + 1.0) * r))

@@ -33,6 +33,7 @@ class Destination(NamedTuple):
     pixels: Ints
     accumulate: bool
     moments: Sums
+    repeats: int  # pixels that act as one, and that pooling and the moments must tell apart
 
 
 class Routines(NamedTuple):
@@ -130,11 +131,12 @@ def convolve(
             operands = c, (a, strips.pixels, strips.patch + k), b, (count, size, columns), to.accumulate + k
             multiply = ukernel.address if k + size == depth else routines.partial
             call_at(multiply, (operands, upcoming, step, scales, 1, epilogue))
+        n, pitch = to.repeats, to.y.pitch // to.repeats
         if routines.pool:
-            call_at(routines.pool, (out, to.y.pitch, unpooled, weights.width, rows, strips.w, columns))
+            call_at(routines.pool, (out, pitch, unpooled, weights.width // n, rows, strips.w * n, columns // n))
         if routines.moments:
             moments = moments_of(to.moments, strip) + channel
-            call_at(routines.moments, (moments, to.moments.pitch, out, to.y.pitch, count, columns))
+            call_at(routines.moments, (moments, to.moments.pitch, out, pitch, count * n, columns // n))
 
 
 @kernel

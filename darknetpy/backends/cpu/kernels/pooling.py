@@ -1,13 +1,12 @@
-"""Kernels that change a tensor's height and width: pooling, upsampling, im2col and col2im."""
+"""Kernels that change a tensor's height and width: average pooling, upsampling, im2col and col2im."""
 
-import math
 from typing import NamedTuple
 
-from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, pixel, stream_load
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, copy_floats, pixel
 from darknetpy.jit.kernel import ceil_div, inline, kernel
 from darknetpy.jit.kinds import Floats
 from darknetpy.jit.pointers import not_null
-from darknetpy.jit.simd import load_first, maximum, splat, store_first, where
+from darknetpy.jit.simd import load_first, splat, store_first
 from darknetpy.jit.target import LANES
 
 CHANNEL_BLOCK = 64
@@ -23,58 +22,10 @@ class Window(NamedTuple):
 
 
 @inline
-def _cells(window: Window, x: TensorView, row: int, column: int) -> tuple[int, int, int, int]:
-    top, left = row * window.stride_y - window.top, column * window.stride_x - window.left
-    return max(top, 0), min(top + window.h, x.h), max(left, 0), min(left + window.w, x.w)
-
-
-@inline
 def _image_and_channels(job: int, channels: int) -> tuple[int, int, int]:
     blocks = ceil_div(channels, CHANNEL_BLOCK)
     start = job % blocks * CHANNEL_BLOCK
     return job // blocks, start, min(channels, start + CHANNEL_BLOCK)
-
-
-@kernel
-def max_pool(job: int, x: TensorView, window: Window, y: TensorView) -> None:
-    image, row = job // y.h, job % y.h
-    for column in range(y.w):
-        top, bottom, left, right = _cells(window, x, row, column)
-        for c in range(0, x.c, LANES):
-            best = splat(-math.inf)
-            for i in range(top, bottom):
-                line = pixel(x, image, i, 0) + c
-                for j in range(left, right):
-                    best = maximum(best, stream_load(line + j * x.pitch, x.c - c, x.pitch))
-            store_first(pixel(y, image, row, column) + c, x.c - c, best)
-
-
-@kernel
-def max_pool_backward(
-    job: int, x: TensorView, window: Window, y: TensorView, dy: TensorView, dx: TensorView, accumulate: bool
-) -> None:
-    """Route each gradient to its window's first maximum. Windows can overlap, so jobs split by image and channel."""
-    image, start, end = _image_and_channels(job, x.c)
-    disjoint = (window.h, window.w, x.h, x.w) == (window.stride_y, window.stride_x, y.h * window.h, y.w * window.w)
-    disjoint = disjoint and window.top == window.left == 0  # each pixel is in one window, so none needs clearing
-    cleared = x.h if accumulate or disjoint else 0
-    for row in range(y.h):
-        reached = x.h if row == y.h - 1 else _cells(window, x, row, 0)[1]
-        for p in range(cleared * x.w, reached * x.w):
-            clear_floats(pixel(dx, image, 0, p) + start, end - start)
-        cleared = max(cleared, reached)
-        for column in range(y.w):
-            top, bottom, left, right = _cells(window, x, row, column)
-            for c in range(start, end, LANES):
-                best = stream_load(pixel(y, image, row, column) + c, end - c, y.pitch)
-                g = stream_load(pixel(dy, image, row, column) + c, end - c, dy.pitch)
-                for i in range(top, bottom):
-                    for j in range(left, right):
-                        is_max = stream_load(pixel(x, image, i, j) + c, end - c, x.pitch) == best
-                        target = pixel(dx, image, i, j) + c
-                        previous = stream_load(target, 0 if disjoint and not accumulate else end - c, dx.pitch)
-                        store_first(target, end - c, previous + where(is_max, g, 0.0))
-                        g = where(is_max, 0.0, g)
 
 
 @inline

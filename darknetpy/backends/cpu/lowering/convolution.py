@@ -51,9 +51,8 @@ class ConvLowering:
         prepack = not self.tensors.graph.training
         if self.uses_winograd:
             return winograd.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack)
-        if narrow_conv.suits(self.geometry, y) and narrow_conv.supports_epilogue(epilogue):
-            narrow_conv.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack)
-            return epilogue
+        if (count := narrow_conv.repeats(self.plan, self.geometry, self.x, y, epilogue)) > 1:
+            return narrow_conv.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack, count)
         if self._suits_depthwise_3x3(epilogue):
             jobs, rows = self.plan.partition(y.n * y.h, max(_DEPTHWISE_JOB_FLOATS // (self.x.w * self.x.pitch), 2))
             stride = self.geometry.stride[0]
@@ -69,9 +68,13 @@ class ConvLowering:
         if self.param.trainable:
             gradient = self.tensors.parameters.packed(self.param, "gradients")
             unmasked = gradient if self.mask is None else aligned_zeros(len(gradient))
-            is_narrow = narrow_conv.suits(self.geometry, dy)
-            algorithm = winograd if self.uses_winograd_backward else narrow_conv if is_narrow else direct
-            algorithm.weight_gradient(self.plan, self.geometry, self.x, dy, unmasked)
+            operands = self.plan, self.geometry, self.x, dy
+            if self.uses_winograd_backward:
+                winograd.weight_gradient(*operands, unmasked)
+            elif (count := narrow_conv.repeats(*operands, Epilogue())) > 1:
+                narrow_conv.weight_gradient(*operands, unmasked, count)
+            else:
+                direct.weight_gradient(*operands, unmasked)
             if self.mask is not None:
                 self._apply_mask(unmasked, gradient, accumulate=True)
         if self.input in self.tensors.differentiable:

@@ -156,6 +156,7 @@ def convolve(
     epilogue: Epilogue,
     prepack: bool = False,
     phase: Pair = (1, 1),
+    repeats: int = 1,
 ) -> Epilogue:
     """Plan a convolution into every `phase`-th pixel of y. Return the epilogue, with any moments that it asked for."""
     flat = g.pointwise and not epilogue.pooled and phase == (1, 1) and g.output == (x.h, x.w)
@@ -181,7 +182,7 @@ def convolve(
         run = _run_length(g, packed, strips.patch)
         depth_block = _WEIGHT_BLOCK // packed.width // run * run
     grid = JobGrid(y.n * strips.per_image, blocks, per_block, blocks > 1)
-    epilogue = epilogue.with_moments(grid.parts, y.c)
+    epilogue = epilogue.with_moments(grid.parts, y.c // repeats)
     stages, typed = epilogue.stages(y), Typed(kind_of(y.data))
     stages = stages._replace(output=Kind.FLOATS) if epilogue.pooled else stages
     multiplying = packed.width, operands, g.filters.depthwise, Runs(columns=run)
@@ -193,10 +194,10 @@ def convolve(
     )
     pixels = plan.table((strips.rows, w if epilogue.pooled else phase[0] * y.w), (w, phase[1]))
     views = _source(y), _source(epilogue.residual or NO_VIEW)
-    target = Destination(*views, y.h * y.w, phase[0] * y.w, pixels, epilogue.accumulate, epilogue.moments)
+    target = Destination(*views, y.h * y.w, phase[0] * y.w, pixels, epilogue.accumulate, epilogue.moments, repeats)
     scales_at = _strip_floats(strips)
     unpooled_at = scales_at + (round_up(strips.size // strips.pitch, LANES) + LANES) * (operands is Operands.INT16)
-    scratch = unpooled_at + strips.rows * w * packed.width * epilogue.pooled
+    scratch = unpooled_at + (strips.rows * w * packed.width + LANES) * epilogue.pooled
     arguments = (
         get_microkernel(*multiplying, stages),
         routines,

@@ -10,7 +10,14 @@ from math import gcd
 from typing import Any
 
 from darknetpy.backends.cpu.kernels import normalization as kernels
-from darknetpy.backends.cpu.kernels.activations import AFTER_LOGISTIC, AFTER_TANH, LOGISTIC, TANH, ScaleBiasActivation
+from darknetpy.backends.cpu.kernels.activations import (
+    AFTER_LOGISTIC,
+    AFTER_TANH,
+    LOGISTIC,
+    ROUGH,
+    TANH,
+    ScaleBiasActivation,
+)
 from darknetpy.backends.cpu.kernels.depthwise_training import RawOutput
 from darknetpy.backends.cpu.kernels.normalization import CHANNELS_PER_JOB, BatchNormParams, Channels, Statistics, Sums
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
@@ -66,7 +73,10 @@ class _FusedLowering:
         else:
             scale = self.plan.constant(1.0, channels)
             shift = tensors.parameters.packed(self.params[0]) if self.params else zeros
-        self.post_op = ScaleBiasActivation(scale, shift, *fused.activation)
+        activation, slope = fused.activation
+        if tensors.is_bfloat16(fused.output):
+            activation = ROUGH.get(activation, activation)
+        self.post_op = ScaleBiasActivation(scale, shift, activation, slope)
         # With no scale, activation or pooling, the gradient at z is the output's gradient, and needs no pass.
         self.needs_dz = self.has_scale or fused.activation != LINEAR or fused.pooled
         is_conv_and_bias = self.conv is not None and not self.has_scale and fused.residual is None

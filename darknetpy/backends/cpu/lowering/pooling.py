@@ -3,12 +3,15 @@
 import numpy as np
 
 from darknetpy.backends.cpu.kernels import pooling
+from darknetpy.backends.cpu.kernels.max_pooling import MaxWindow, max_pool, max_pool_backward
 from darknetpy.backends.cpu.kernels.pooling import CHANNEL_BLOCK, Window
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.tensors import Backward, Tensors, lowers
 from darknetpy.backends.cpu.plan import NO_VIEW
-from darknetpy.graph.graph import Node, Op, ceil_div
+from darknetpy.backends.memory import round_up
+from darknetpy.graph.graph import Node, Op, Tensor, ceil_div
 from darknetpy.graph.ops import GlobalAverage, Pool, Upsample
+from darknetpy.jit.target import LANES
 
 
 def sum_blocks(
@@ -22,13 +25,26 @@ def _upsample(t: Tensors, x: TensorView, scale: float, y: TensorView, accumulate
     t.plan.launch(pooling.upsample, jobs, x, y.h // x.h, scale, y, accumulate, rows)
 
 
+def _max_pool(t: Tensors, source: Tensor, window: MaxWindow, y: TensorView, x: TensorView) -> Backward:
+    width = round_up(x.c, LANES)
+    t.plan.launch(max_pool, y.n * y.h, x, window, y, width, scratch=x.w * width)
+    is_partition = window[2:] == (window.h, window.w, 0, 0) and (x.h, x.w) == (y.h * window.h, y.w * window.w)
+
+    def backward(dy: TensorView) -> None:
+        if is_partition:
+            t.plan.launch(max_pool_backward, y.n * y.h, x, window, y, dy, *t.gradient_target(source), 1, x.c)
+        else:  # Windows may overlap, so jobs split by image and channel.
+            jobs = x.n * ceil_div(x.c, CHANNEL_BLOCK)
+            t.plan.launch(max_pool_backward, jobs, x, window, y, dy, t.gradient(source), True, y.h, CHANNEL_BLOCK)
+
+    return backward
+
+
 @lowers(Pool)
 def _lower_pool(t: Tensors, node: Node, op: Pool, y: TensorView, x: TensorView) -> Backward:
     (source,), window, launch = node.inputs, Window(*op.size, *op.stride, *op.before), t.plan.launch
     if not op.average:
-        launch(pooling.max_pool, y.n * y.h, x, window, y)
-        jobs = x.n * ceil_div(x.c, CHANNEL_BLOCK)
-        return lambda dy: launch(pooling.max_pool_backward, jobs, x, window, y, dy, *t.gradient_target(source))
+        return _max_pool(t, source, MaxWindow(*window), y, x)
     size = window.h
     if not op.counts_padding and window == (size, size, size, size, 0, 0) and (x.h, x.w) == (y.h * size, y.w * size):
         sum_blocks(t, x, size**-2, y)  # the windows cover each pixel exactly once, which has faster kernels

@@ -43,11 +43,14 @@ class Tensors(BaseTensors[TensorView]):
         self.raw_outputs: dict[Tensor, RawOutput] = {}
         self.gradient_sums: dict[Tensor, Sums] = {}
 
+    def is_bfloat16(self, tensor: Tensor) -> bool:
+        return self.plan.bfloat16 and self._owner(tensor)[0] not in self._exact
+
     def new_view(self, tensor: Tensor, like: Tensor | None = None) -> TensorView:
         """Return new memory with the tensor's shape, and with the type of `like` or else its own."""
-        (c, h, w), is_exact = tensor.shape, self._owner(like or tensor)[0] in self._exact
+        c, h, w = tensor.shape
         pitch = round_up(c, LANES) if c > LANES else c
-        data = temporary(tensor.batch * h * w * pitch, BFLOAT16 if self.plan.bfloat16 and not is_exact else np.float32)
+        data = temporary(tensor.batch * h * w * pitch, BFLOAT16 if self.is_bfloat16(like or tensor) else np.float32)
         return TensorView(data, tensor.batch, h, w, c, pitch)
 
     def _allocate(self, owner: Tensor) -> TensorView:
