@@ -51,4 +51,4 @@ def bench(
     header = ["#", "layer", "output", "ms per image", "GFLOP/s", "of peak"]
     show_table(header, rows, ["", "total", "", *figures(total)], left=(1,))
     show(f"\nMeasured peak: {result.peak_flops / 1e9:.0f} GFLOP/s with {result.simd} on {result.threads} thread(s).")
-    show("A layer with no time either needs no computation, or is fused into the convolution before it.")
+    show("A layer with no time either needs no computation, or runs together with the layers before it.")

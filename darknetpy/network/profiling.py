@@ -17,7 +17,7 @@ MIN_PASSES = 3
 
 @dataclass(frozen=True)
 class LayerTime:
-    """A layer's cost per image. A layer that is fused into an earlier one, or is only a view, takes no time."""
+    """A layer's cost per image. A layer that is fused into an earlier one, or is only a view, counts with that."""
 
     seconds: float
     flops: int
@@ -55,5 +55,9 @@ def profile(model: Model, batch: int, training: bool, threads: int | None, secon
         times = program.timed_pass(x)
         passes.append([times.get(index, 0.0) / batch for index in range(len(model.layers))])
     flops = flops_run(graph, len(model.layers))
-    layers = [LayerTime(*pair) for pair in zip(np.median(passes, axis=0).tolist(), flops, strict=True)]
+    medians = np.median(passes, axis=0).tolist()
+    for index in range(len(flops) - 1, 0, -1):
+        if not medians[index]:
+            flops[index - 1 : index + 1] = flops[index - 1] + flops[index], 0
+    layers = [LayerTime(*pair) for pair in zip(medians, flops, strict=True)]
     return Profile(layers, TARGET.name, store.threads, peak_flops(store.threads))

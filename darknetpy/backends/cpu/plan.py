@@ -1,13 +1,14 @@
 """The execution plan: the kernel launches and NumPy steps that a graph is lowered to, with symbolic addresses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
-from darknetpy.backends.memory import Address, Buffer, aligned_zeros
+from darknetpy.backends.memory import Address, Buffer, aligned_zeros, temporary
 from darknetpy.graph.graph import FLOAT32, MIXED, ceil_div
 from darknetpy.jit.kernel import Kernel
 from darknetpy.jit.target import TARGET
@@ -15,22 +16,30 @@ from darknetpy.jit.target import TARGET
 NULL = 0
 NO_VIEW = TensorView(NULL, 0, 0, 0, 0, 0)
 _FLOATS_PER_JOB = 1 << 15
+_PREPACKED = WeakValueDictionary[Hashable, np.ndarray]()
 
 
 @dataclass(frozen=True)
-class Launch:
+class Slots:
+    """An argument that points to more slots."""
+
+    slots: list[Any]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        nested = [buffer for slot in self.slots if isinstance(slot, Slots) for buffer in slot.buffers]
+        return [*(slot.buffer for slot in self.slots if isinstance(slot, Address)), *nested]
+
+
+@dataclass(frozen=True)
+class Launch(Slots):
     kernel: Kernel
     jobs: int
-    slots: list[Any]
     layer: int
 
     @property
     def address(self) -> int:
         return self.kernel.address(self.kernel.variant(self.slots))
-
-    @property
-    def buffers(self) -> list[Buffer]:
-        return [slot.buffer for slot in self.slots if isinstance(slot, Address)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,13 @@ class Plan:
     def launch(self, kernel: Kernel, jobs: int, *arguments: Any, scratch: int = 0, prepack: bool = False) -> None:
         self.scratch = max(self.scratch, scratch)
         steps = self.prepack_steps if prepack else self.steps
-        steps.append(Launch(kernel, jobs, kernel.slots(arguments), self.layer))
+        steps.append(Launch(kernel.slots(arguments), kernel, jobs, self.layer))
+
+    def derived(self, weights: Any, layout: Hashable, size: int, prepack: bool) -> Any:
+        """Return room for another layout of some weights. All bands and input sizes share a prepacked one."""
+        if not prepack:
+            return temporary(size)
+        return _PREPACKED.setdefault((weights.ctypes.data, layout, size), aligned_zeros(size))
 
     def call_numpy(self, action: Callable[..., None], *views: TensorView) -> None:
         self.steps.append(NumpyStep(action, views, self.layer))

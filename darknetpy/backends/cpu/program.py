@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import accumulate, groupby
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from darknetpy.backends.cpu.kernels.elementwise import change_layout
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering.graph import lower
 from darknetpy.backends.cpu.parameters import Parameters
-from darknetpy.backends.cpu.plan import Launch, NumpyStep, Step
+from darknetpy.backends.cpu.plan import Launch, NumpyStep, Slots, Step
 from darknetpy.backends.cpu.thread_pool import shared_pool
 from darknetpy.backends.memory import Address, aligned_zeros, place_buffers
 from darknetpy.graph.graph import Graph, Tensor
@@ -52,7 +52,6 @@ class CpuProgram:
         uses.insert(lowered.forward_steps, [each.data.buffer for each in lowered.outputs.values()])
         self._offsets, self.arena_size = place_buffers(uses)
         self._launches = [step for step in (*plan.prepack_steps, *plan.steps) if isinstance(step, Launch)]
-        self._slots = np.zeros(sum(len(launch.slots) for launch in self._launches), np.int64)
         self._table = np.zeros((len(self._launches), 3), np.int64)
         self._rows = {id(launch): row for row, launch in enumerate(self._launches)}
         self._fill_tables()
@@ -63,18 +62,26 @@ class CpuProgram:
 
     def _fill_tables(self) -> None:
         """Fill in the fixed arguments, and record which slots point into the arena or the caller's input."""
+        lists: list[Slots] = [*self._launches]
+        for each in lists:
+            lists += [slot for slot in each.slots if isinstance(slot, Slots)]
+        *starts, size = accumulate((len(each.slots) for each in lists), initial=0)
+        self._slots = np.zeros(size, np.int64)
+        places = {id(each): self._slots.ctypes.data + 8 * start for each, start in zip(lists, starts, strict=True)}
+        for row, launch in enumerate(self._launches):
+            self._table[row] = launch.address, places[id(launch)], launch.jobs
         slots: list[int] = []
         in_arena, in_input = [], []
-        for row, launch in enumerate(self._launches):
-            self._table[row] = launch.address, self._slots.ctypes.data + 8 * len(slots), launch.jobs
-            for slot in launch.slots:
-                if isinstance(slot, Address) and slot.buffer is self._lowered.input:
-                    in_input.append(len(slots))
-                    slot = 0
-                elif isinstance(slot, Address):
-                    in_arena.append(len(slots))
-                    slot = 4 * self._offsets[slot.buffer] + slot.dtype.itemsize * slot.offset
-                slots.append(slot.ctypes.data if isinstance(slot, np.ndarray) else slot)
+        for slot in (slot for each in lists for slot in each.slots):
+            if isinstance(slot, Address) and slot.buffer is self._lowered.input:
+                in_input.append(len(slots))
+                slot = 0
+            elif isinstance(slot, Address):
+                in_arena.append(len(slots))
+                slot = 4 * self._offsets[slot.buffer] + slot.dtype.itemsize * slot.offset
+            elif isinstance(slot, Slots):
+                slot = places[id(slot)]
+            slots.append(slot.ctypes.data if isinstance(slot, np.ndarray) else slot)
         self._slots[:] = slots
         self._arena_slots, self._input_slots = np.array(in_arena, np.intp), np.array(in_input, np.intp)
         self._arena_offsets = self._slots[self._arena_slots]

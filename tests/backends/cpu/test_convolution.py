@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from darknetpy.backends.cpu.lowering import direct, narrow_conv, winograd
+from darknetpy.graph.ops import Add, Pool
 from darknetpy.jit.target import LANES
 from tests.backends import judging
 from tests.backends.cpu.judging import results
@@ -49,6 +50,38 @@ def test_winograd_on_a_canvas_of_images(batch, shape, activation, monkeypatch):
     monkeypatch.setattr(winograd, "best_tiling", lambda *args, **kw: tilings.append(choose(*args, **kw)) or tilings[-1])
     check(lambda b, x: b.activate(b.batch_norm(b.conv(x, 80)), activation), batch, shape)
     assert any(tiling.down.is_canvas for tiling in tilings)
+
+
+@pytest.mark.parametrize(("stride", "pooled"), [(1, False), (1, True), (2, False)])
+@pytest.mark.parametrize("sides", [(13, 14), (14, 15), (15, 13), (10, 18), (17, 16)])
+def test_the_last_tiles_leave_out_planes(sides, stride, pooled, monkeypatch):
+    tilings, choose = [], winograd.best_tiling
+
+    def without_canvas(g, batch, **options):
+        tilings.append(choose(g, batch, **options | {"canvas": False}))
+        return tilings[-1]
+
+    def build(b, x):
+        y = b.activate(b.batch_norm(b.conv(x, 64, stride=(stride, stride))), "leaky")
+        return b(Pool.darknet(2, (2, 2), 1), y) if pooled else y
+
+    monkeypatch.setattr(winograd, "best_tiling", without_canvas)
+    monkeypatch.setattr(winograd, "suits", lambda g, batch: True)
+    check(build, 3, (32, *(side * stride for side in sides)))
+    assert any(tiling.products < tiling.total * len(tiling.needed) for tiling in tilings)
+
+
+@pytest.mark.parametrize(("channels", "size"), [(32, (3, 3)), (7, (1, 1)), (4, (1, 1))])
+def test_an_activation_after_a_shortcut(channels, size):
+    check(lambda b, x: b.activate(b(Add(), b.bias(b.conv(x, channels, size)), x), "mish"), 2, (channels, 15, 16))
+
+
+@pytest.mark.parametrize("filters", [LANES // 4, LANES // 2])
+def test_few_filters_with_pooling(filters):
+    def build(b, x):
+        return b(Pool.darknet(2, (2, 2), 1), b.activate(b.batch_norm(b.conv(x, filters)), "leaky"))
+
+    check(build, 3, (3, 10, 24))
 
 
 def test_winograd_adds_to_a_gradient_that_has_other_sources(winograd_calls):

@@ -1,4 +1,4 @@
-"""Convolutions that multiply pairs of 16-bit integers."""
+"""Convolutions that multiply 16-bit operands, and tensors of bfloat16."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from darknetpy.backends.cpu.microkernel import Operands
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.reference.store import ReferenceStore
 from darknetpy.graph.graph import MIXED
-from darknetpy.graph.ops import Add, Pool
+from darknetpy.graph.ops import Add, Concat, GlobalAverage, Multiply, Pool, Slice, Upsample
 from darknetpy.jit.target import TARGET
 from tests.backends import judging
 from tests.backends.cpu.judging import results
@@ -75,6 +75,61 @@ def test_fused_pooling(window):
     expected = judging.run(ReferenceStore(b.graph, np.float64), b.graph, 0)["output 0"]
     for found in results(b.graph, 0):
         assert relative_error(found["output 0"], expected) < ERROR
+
+
+def unit(b, x, filters, size=1, stride=1, activation="swish", norm=True, **options):
+    y = b.conv(x, filters, (size, size), (stride, stride), **options)
+    return b.activate(b.batch_norm(y) if norm else b.bias(y), activation)
+
+
+def odd_channels(b, x):
+    y = unit(b, unit(b, unit(b, x, 7, 3, 2), 19, 3, activation="mish"), 19, 3, groups=19)
+    return unit(b, b(Concat(1), b(Slice(3, 11, 1), y), unit(b, y, 5, 5, norm=False)), 64, 3)
+
+
+def few_filters(b, x):
+    y = unit(b, unit(b, x, 16, 3), 4)
+    return b(Add(), unit(b, unit(b, y, 8), 4, activation="linear"), y)
+
+
+def residual_and_gate(b, x):
+    y = unit(b, unit(b, x, 32, 5), 64, 3, 2, "tanh", norm=False)
+    y = b.activate(b(Add(), b.bias(b.conv(y, 64)), y), "mish")
+    return b(Multiply(), y, unit(b, b(GlobalAverage(), y), 64, activation="logistic", norm=False))
+
+
+def down_and_up(b, x):
+    y = unit(b, x, 48, 3)
+    small = unit(b, b(Pool.darknet(2, (2, 2), 0, average=True), y), 48, 5, groups=48)
+    return b(Add(), b(Upsample(2, 1.0), small), y)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("body", [odd_channels, few_filters, residual_and_gate, down_and_up])
+def test_tensors_between_layers(body, training):
+    b = judging.Builder(3, (3, 34, 44), training)
+    b.graph.outputs, b.graph.precision = [b.conv(b.bias(b.conv(body(b, b.x), 64, (1, 1))), 49, (1, 1))], MIXED
+    expected = judging.run(in_float64(b.graph), b.graph, 0)
+    for found in results(b.graph, 0):
+        for name, wanted in expected.items():
+            assert relative_error(found[name], wanted) < 10 * ERROR, name
+
+
+@pytest.mark.parametrize("activation", ["swish", "mish"])
+def test_the_activations_of_a_16_bit_tensor_are_right_over_their_whole_range(activation):
+    x = np.zeros((1, 64, 8, 64), np.float32)
+    x[0, 0] = np.r_[
+        np.arange(-250, 250) / 8, [-(2.0**n) for n in range(6, 126, 20)], 2.0 ** np.arange(6, 126, 20)
+    ].reshape(8, 64)
+    b, found = judging.Builder(1, x.shape[1:], training=False), []
+    b.graph.outputs, b.graph.precision = [b.conv(b.activate(b.conv(b.x, 64, (1, 1)), activation), 64, (1, 1))], MIXED
+    for store in (on_cpu(b.graph), in_float64(b.graph)):
+        for param in b.graph.params():
+            store.write(param, np.eye(64, dtype=np.float32).reshape(param.shape))
+        compiled = store.compile(b.graph)
+        compiled.forward(x, None)
+        found.append(compiled.copy_output(b.graph.outputs[0]))
+    np.testing.assert_allclose(*found, rtol=ERROR, atol=1e-20)
 
 
 def products(store, x, dy, window, weights=None):

@@ -30,14 +30,21 @@ def _add(total: Vec, w: Column, x: Column) -> Vec:
 
 @kernel
 def depthwise_3x3(
-    job: int, x: TensorView, weights: Floats, stride: Fixed, post_op: ScaleBiasActivation, y: TensorView, rows: int
+    job: int,
+    x: TensorView,
+    weights: Floats,
+    stride: Fixed,
+    padding: int,
+    post_op: ScaleBiasActivation,
+    y: TensorView,
+    rows: int,
 ) -> None:
-    """Compute `rows` output rows per job. The stride must be 1 or 2."""
+    """Compute `rows` output rows per job. The stride must be 1 or 2. `padding` is that above x, 1 or 0."""
     strided = stride == 2
     for c in range(0, x.c, LANES):
         count, taps, scale, shift = x.c - c, weights + 9 * c, load(post_op.scale + c), load(post_op.shift + c)
         for line in range(job * rows, min((job + 1) * rows, y.n * y.h)):
-            row = line % y.h * stride
+            row = line % y.h * stride + 1 - padding
             # For a row outside the image, read the middle row with weights of 0.
             top, bottom = int(row > 0), int(row + 1 < x.h)
             up, down = -x.w * x.pitch * top, x.w * x.pitch * bottom

@@ -12,7 +12,7 @@ from darknetpy.backends.cpu.kernels.epilogue import Coefficients
 from darknetpy.backends.cpu.kernels.gemm import CACHE_LINE, JobGrid, PackedWeights, matmul
 from darknetpy.backends.cpu.kernels.normalization import Sums, moments_of, store_moments
 from darknetpy.backends.cpu.kernels.strips import Source, Strips
-from darknetpy.backends.cpu.kernels.tensor_view import CACHE_BYTES, TensorView, clear_floats, pixel
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, clear_floats, pixel
 from darknetpy.backends.cpu.microkernel import Microkernel, Operands
 from darknetpy.jit.kernel import ceil_div, inline, kernel
 from darknetpy.jit.kinds import ELEMENTS, Bytes, Floats, Ints, Kind
@@ -81,7 +81,7 @@ def _next_rows(x: Source, strips: Strips, image: int, first_row: int, steps: int
     """Return the next strip's input, and the stride that prefetches it over `steps` microkernel iterations."""
     rows, row_bytes = strips.rows * strips.stride, x.w * x.pitch * x.item_size
     row = first_row * strips.stride + rows + strips.span - strips.stride - strips.top
-    is_large = x.n * x.h * row_bytes > CACHE_BYTES and strips.planes == 1
+    is_large = x.is_large and strips.planes == 1
     return _address(x, (image * x.h + row) * x.w, 0), min(CACHE_LINE, ceil_div(rows * row_bytes, steps)) * is_large
 
 

@@ -24,6 +24,7 @@ class Source(NamedTuple):
     c: int
     pitch: int
     item_size: int
+    is_large: bool
 
 
 class Strips(NamedTuple):

@@ -8,7 +8,7 @@ from darknetpy.jit.simd import Vec, copy_first, load_first, prefetch, store_firs
 from darknetpy.jit.target import LANES, TARGET
 
 _PIXELS_AHEAD = 32
-CACHE_BYTES = TARGET.fitted(1 << 19)  # a larger tensor does not stay in the cache, so prefetching it pays
+_CACHE_BYTES = TARGET.fitted(1 << 19)
 
 
 class TensorView(NamedTuple):
@@ -20,6 +20,11 @@ class TensorView(NamedTuple):
     w: int
     c: int
     pitch: int
+
+
+def is_large(x: TensorView) -> bool:
+    """Return whether the view's whole tensor is too large to stay in the cache, so that prefetching it pays."""
+    return 4 * x.data.buffer.floats > _CACHE_BYTES
 
 
 @inline

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from darknetpy.backends.cpu.kernels import gemm, pairs
 from darknetpy.backends.cpu.kernels.gemm import CACHE_LINE, JobGrid, PackedWeights, matmul
 from darknetpy.backends.cpu.kernels.normalization import Sums, moments_of
-from darknetpy.backends.cpu.kernels.tensor_view import CACHE_BYTES, clear_floats
+from darknetpy.backends.cpu.kernels.tensor_view import clear_floats
 from darknetpy.backends.cpu.kernels.winograd_transforms import FILTER_PLANES, Results, Tiled
 from darknetpy.backends.cpu.microkernel import Microkernel, Operands
 from darknetpy.jit.kernel import ceil_div, inline, kernel
@@ -108,7 +108,7 @@ def _ahead(x: Tiled, tiles: Tiles, first: int, count: int, call: int, calls: int
     """Return what one of `calls` GEMMs, of `steps` iterations each, prefetches of `count` tiles' share of a tensor."""
     per_tile = x.size // tiles.total
     per_call = ceil_div(count * per_tile, calls)
-    step = min(CACHE_LINE, ceil_div(per_call, steps)) if x.size > CACHE_BYTES else 0
+    step = min(CACHE_LINE, ceil_div(per_call, steps)) if x.is_large else 0
     return address(x.data) + first * per_tile + call * per_call, step
 
 

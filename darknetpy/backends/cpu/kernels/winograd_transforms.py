@@ -48,6 +48,7 @@ class Tiled(NamedTuple):
     size: int
     rows: Longs
     columns: Longs
+    is_large: bool
     across: int
     order: Ints  # the place in the grid of each tile that is processed
 

@@ -10,7 +10,7 @@ from darknetpy.backends.cpu.kernels.packed_weights import apply_mask
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.cpu.lowering import direct, narrow_conv, winograd
 from darknetpy.backends.cpu.lowering.epilogue import Epilogue
-from darknetpy.backends.cpu.lowering.fusion import is_common_depthwise
+from darknetpy.backends.cpu.lowering.fusion import is_common_depthwise, reads_planar_input
 from darknetpy.backends.cpu.lowering.rewrite import filters_of
 from darknetpy.backends.cpu.lowering.tensors import Tensors
 from darknetpy.backends.memory import aligned_zeros
@@ -18,22 +18,24 @@ from darknetpy.graph.graph import Node
 from darknetpy.graph.ops import Convolution
 from darknetpy.jit.target import LANES, TARGET
 
-_FEW_CHANNELS = 8
 _DEPTHWISE_JOB_FLOATS = TARGET.fitted(32 << 10)
 
 
 class ConvLowering:
-    def __init__(self, tensors: Tensors, node: Node) -> None:
+    def __init__(self, tensors: Tensors, node: Node, pooled: bool) -> None:
         op, self.node, self.input = node.op, node, node.inputs[0]
         assert isinstance(op, Convolution)
         self.tensors, self.plan, self.param = tensors, tensors.plan, node.params[0]
         self.weights = tensors.parameters.packed(self.param)
-        batch, (c, h, w) = self.input.batch, self.input.shape
-        # A first layer reads the caller's NCHW array without converting it.
-        planar = self.input is tensors.graph.input and op.groups == 1 and c < _FEW_CHANNELS
-        self.x = TensorView(tensors.planar_input, batch * c, h, w, 1, 1) if planar else tensors.value(self.input)
-        window = op.size, op.stride, op.padding, (op.dilation, op.dilation)
-        self.geometry = direct.Geometry(filters_of(op, self.input.shape), *window, node.output.shape[1:], planar)
+        (c, h, w), (top, left), band = self.input.shape, op.padding, tensors.rows
+        rows = range(band.start << pooled, band.stop << pooled) if band else range(node.output.shape.h)
+        batch, planar = 1 if band else self.input.batch, reads_planar_input(tensors.graph, node)
+        if planar:
+            self.x, top = TensorView(tensors.planar_input, batch * c, h, w, 1, 1), top - rows.start * op.stride[0]
+        else:
+            self.x, top = tensors.under_windows(self.input, rows, op.dilation * (op.size[0] - 1) + 1, op.stride[0], top)
+        window = op.size, op.stride, (top, left), (op.dilation, op.dilation), (len(rows), node.output.shape.w)
+        self.geometry = direct.Geometry(filters_of(op, self.input.shape), *window, planar)
         self.mask = aligned_zeros(len(self.weights)) if op.links else None
         if self.mask is not None:
             self.geometry.filters.pack(np.array(op.links, np.float32).repeat(self.geometry.filters.taps), self.mask)
@@ -55,8 +57,8 @@ class ConvLowering:
             return narrow_conv.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack, count)
         if self._suits_depthwise_3x3(epilogue):
             jobs, rows = self.plan.partition(y.n * y.h, max(_DEPTHWISE_JOB_FLOATS // (self.x.w * self.x.pitch), 2))
-            stride = self.geometry.stride[0]
-            self.plan.launch(depthwise_3x3, jobs, self.x, self.weights, stride, epilogue.post_op, y, rows)
+            window = self.geometry.stride[0], self.geometry.padding[0]
+            self.plan.launch(depthwise_3x3, jobs, self.x, self.weights, *window, epilogue.post_op, y, rows)
             return epilogue
         return direct.convolve(self.plan, self.geometry, self.x, self.weights, y, epilogue, prepack)
 

@@ -18,12 +18,12 @@ from darknetpy.backends.cpu.kernels.strips import (
     pack_pixels,
     pack_windows,
 )
-from darknetpy.backends.cpu.kernels.tensor_view import TensorView
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, is_large
 from darknetpy.backends.cpu.lowering.epilogue import Epilogue, partial_gradients
 from darknetpy.backends.cpu.microkernel import Operands, Runs, block_height, get_microkernel
 from darknetpy.backends.cpu.packing import Filters
 from darknetpy.backends.cpu.plan import NO_VIEW, NULL, Plan
-from darknetpy.backends.memory import aligned_zeros, round_up, temporary
+from darknetpy.backends.memory import round_up, temporary
 from darknetpy.graph.graph import ceil_div
 from darknetpy.graph.ops import Pair
 from darknetpy.jit.kinds import Kind, kind_of
@@ -69,7 +69,7 @@ def _column(x: TensorView) -> TensorView:
 
 
 def _source(x: TensorView) -> Source:
-    return Source(*x, 0 if x.data is NULL else x.data.dtype.itemsize)
+    return Source(*x, 0, False) if x.data is NULL else Source(*x, x.data.dtype.itemsize, is_large(x))
 
 
 def _strips(plan: Plan, g: Geometry, x: TensorView, per_image: int, rows: int, in_place: bool) -> Strips:
@@ -116,15 +116,16 @@ def _paired(
     plan: Plan, packed: PackedWeights, strips: Strips, operands: Operands, prepack: bool
 ) -> tuple[PackedWeights, Strips]:
     """Plan the pairing of the weights. The results count a pair as one channel."""
-    panels, allocate = packed.groups * packed.panels, aligned_zeros if prepack else temporary
+    panels = packed.groups * packed.panels
     if operands is Operands.INT16:
         taps = strips.patch[:: packed.channels]
         patch = np.add.outer(taps, np.arange(packed.channels // 2)).ravel()
-        target = allocate(panels * (len(patch) + 1) * packed.width)
+        target = plan.derived(packed.data, operands, panels * (len(patch) + 1) * packed.width, prepack)
         plan.launch(packed_weights.pair_weights, panels, packed, target, prepack=prepack)
     else:
         rows = _adjacent_pairs(strips.patch)
-        patch, target = strips.patch[rows[:, 0]], allocate(panels * len(rows) * packed.width)
+        patch = strips.patch[rows[:, 0]]
+        target = plan.derived(packed.data, rows.tobytes(), panels * len(rows) * packed.width, prepack)
         plan.launch(
             packed_weights.round_weights, panels, packed, plan.integers(rows), len(rows), target, prepack=prepack
         )

@@ -53,7 +53,7 @@ class _FusedLowering:
         self.tensors, self.plan, self.fused = tensors, tensors.plan, fused
         raw_input = tensors.raw_outputs.get(fused.input)
         self.depthwise = DepthwiseLowering(tensors, fused.conv, raw_input) if fused.conv and raw_input else None
-        self.conv = ConvLowering(tensors, fused.conv) if fused.conv and not raw_input else None
+        self.conv = ConvLowering(tensors, fused.conv, fused.pooled) if fused.conv and not raw_input else None
         self.params = fused.norm.params if fused.norm else ()
         self.batch_norm = fused.norm.op if fused.norm and isinstance(fused.norm.op, BatchNorm) else None
         self.has_scale = len(self.params) > 1

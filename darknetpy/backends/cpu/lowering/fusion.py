@@ -23,6 +23,7 @@ NATIVE_ACTIVATIONS = {
     Activation.HARD_SWISH: (activations.HARD_SWISH, 1.0),
 }
 LINEAR = NATIVE_ACTIVATIONS[Activation.LINEAR]
+_FEW_CHANNELS = 8
 
 
 @dataclass
@@ -39,6 +40,10 @@ class FusedOp:
     residual_first: bool = False  # The residual is added before the activation, as in ResNet.
     pooled: bool = False
     feeds_depthwise: bool = False  # The next op applies this one's batch norm and activation, as it reads z.
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.input, self.residual) if self.residual else (self.input,)
 
     def uses_batch_statistics(self, graph: Graph) -> bool:
         return (
@@ -86,6 +91,12 @@ def fuse(graph: Graph) -> list[FusedOp | Node]:
 def _activates_a_sum(first: FusedOp, second: FusedOp) -> bool:
     is_sum = first.conv is not None and first.activation == LINEAR and first.residual is not None
     return is_sum and second.input is first.output and not (second.conv or second.norm or second.residual)
+
+
+def reads_planar_input(graph: Graph, node: Node) -> bool:
+    """Return whether this is a first layer that reads the caller's NCHW array without converting it."""
+    is_dense = isinstance(node.op, Convolution) and node.op.groups == 1
+    return is_dense and node.inputs[0] is graph.input and graph.input.shape.c < _FEW_CHANNELS
 
 
 def is_common_depthwise(node: Node) -> bool:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
+from darknetpy.backends.cpu.lowering.bands import lower_block
 from darknetpy.backends.cpu.lowering.fused import lower_fused_op
 from darknetpy.backends.cpu.lowering.fusion import FusedOp, fuse
 from darknetpy.backends.cpu.lowering.nodes import lower_node
 from darknetpy.backends.cpu.lowering.rewrite import rewrite_as_convolutions
-from darknetpy.backends.cpu.lowering.tensors import Tensors
+from darknetpy.backends.cpu.lowering.schedule import Block, Item, schedule
+from darknetpy.backends.cpu.lowering.tensors import Backward, Tensors
 from darknetpy.backends.cpu.parameters import Parameters
 from darknetpy.backends.cpu.plan import Plan
 from darknetpy.backends.lowering import PassData
@@ -26,14 +28,21 @@ class Lowered(NamedTuple):
     pass_data: PassData
 
 
+def _lower_item(tensors: Tensors, item: Item) -> Backward:
+    return lower_fused_op(tensors, item) if isinstance(item, FusedOp) else lower_node(tensors, item)
+
+
 def lower(graph: Graph, parameters: Parameters, threads: int) -> Lowered:
     graph, plan = rewrite_as_convolutions(graph), Plan(threads, graph.precision)
     tensors = Tensors(graph, parameters, plan)
     pass_data = tensors.pass_data
-    for item in fuse(graph):
-        plan.layer = item.layer
-        backward = lower_fused_op(tensors, item) if isinstance(item, FusedOp) else lower_node(tensors, item)
-        tensors.record(item.output, backward)
+    for item in schedule(tensors, fuse(graph)):
+        if isinstance(item, Block):
+            plan.layer = next(stage.item.layer for stage in item.stages if stage.cycles)
+            lower_block(tensors, item, _lower_item)
+        else:
+            plan.layer = item.layer
+            tensors.record(item.output, _lower_item(tensors, item))
     outputs = {tensor: tensors.value(tensor) for tensor in graph.outputs}
     forward_steps = len(plan.steps)
 

@@ -44,7 +44,8 @@ def _max_pool(t: Tensors, source: Tensor, window: MaxWindow, y: TensorView, x: T
 def _lower_pool(t: Tensors, node: Node, op: Pool, y: TensorView, x: TensorView) -> Backward:
     (source,), window, launch = node.inputs, Window(*op.size, *op.stride, *op.before), t.plan.launch
     if not op.average:
-        return _max_pool(t, source, MaxWindow(*window), y, x)
+        x, top = t.under_windows(source, t.rows or range(y.h), window.h, window.stride_y, window.top)
+        return _max_pool(t, source, MaxWindow(*window._replace(top=top)), y, x)
     size = window.h
     if not op.counts_padding and window == (size, size, size, size, 0, 0) and (x.h, x.w) == (y.h * size, y.w * size):
         sum_blocks(t, x, size**-2, y)  # the windows cover each pixel exactly once, which has faster kernels

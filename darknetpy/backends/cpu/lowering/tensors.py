@@ -1,6 +1,7 @@
 """How tensors and their gradients are laid out on the CPU."""
 
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 
@@ -30,6 +31,11 @@ def images(x: TensorView, start: int, count: int) -> TensorView:
     return x._replace(data=x.data + start * x.h * x.w * x.pitch, n=count)
 
 
+def rows_of(x: TensorView, rows: range) -> TensorView:
+    """Return these rows of a view of one image."""
+    return x._replace(data=x.data + rows.start * x.w * x.pitch, h=len(rows))
+
+
 class Tensors(BaseTensors[TensorView]):
     plan: Plan
 
@@ -37,14 +43,23 @@ class Tensors(BaseTensors[TensorView]):
         super().__init__(graph, np.int64)
         self.parameters, self.plan = parameters, plan
         self.planar_input = Address(Buffer(0))  # the caller's NCHW array
+        self.rows: range | None = None  # in a band (`bands.py`), those of the output that is being lowered
         self._input_is_converted = False
-        self._exact = {self._owner(tensor)[0] for tensor in float32_tensors(graph)}
+        self._exact = {self.owner(tensor) for tensor in float32_tensors(graph)}
         # A tensor that feeds a fused depthwise convolution is never stored, and its reader also sums its gradient.
         self.raw_outputs: dict[Tensor, RawOutput] = {}
         self.gradient_sums: dict[Tensor, Sums] = {}
 
+    def for_band(self, plan: Plan, views: dict[Tensor, TensorView]) -> "Tensors":
+        band = copy(self)
+        band.plan, band._values = plan, views
+        return band
+
+    def owner(self, tensor: Tensor) -> Tensor:
+        return self._owner(tensor)[0]
+
     def is_bfloat16(self, tensor: Tensor) -> bool:
-        return self.plan.bfloat16 and self._owner(tensor)[0] not in self._exact
+        return self.plan.bfloat16 and self.owner(tensor) not in self._exact
 
     def new_view(self, tensor: Tensor, like: Tensor | None = None) -> TensorView:
         """Return new memory with the tensor's shape, and with the type of `like` or else its own."""
@@ -62,13 +77,24 @@ class Tensors(BaseTensors[TensorView]):
     def _clear(self, x: TensorView) -> None:
         self.multiply_add(x, 0.0)
 
-    def value(self, tensor: Tensor) -> TensorView:
-        x = super().value(tensor)
+    def whole_view(self, tensor: Tensor) -> TensorView:
+        """Return all of the tensor's rows, of which a band may hold only some."""
+        return super().value(tensor)
+
+    def value(self, tensor: Tensor, rows: range | None = None) -> TensorView:
+        x = self.whole_view(tensor)
         if tensor is self.graph.input and not self._input_is_converted:
             jobs, per_job = self.plan.image_jobs(x, LANES)
             self.plan.launch(change_layout, jobs, x, self.planar_input, False, per_job)
             self._input_is_converted = True
-        return x
+        return rows_of(x, rows or self.rows) if self.rows else x
+
+    def under_windows(self, tensor: Tensor, rows: range, span: int, stride: int, top: int) -> tuple[TensorView, int]:
+        """Return the part of the tensor that these rows of windows cover, with the padding that is left above it."""
+        if not self.rows:
+            return self.value(tensor), top
+        first, end = rows.start * stride - top, (rows.stop - 1) * stride - top + span
+        return self.value(tensor, range(max(first, 0), min(end, tensor.shape.h))), max(-first, 0)
 
     def add_gradient(self, tensor: Tensor, a: TensorView, b: TensorView | float = 1.0) -> None:
         if tensor in self.differentiable:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.backends.cpu.kernels.tensor_view import TensorView
+from darknetpy.backends.cpu.kernels.tensor_view import TensorView, is_large
 from darknetpy.backends.cpu.kernels.winograd_algorithms import BY_STRIDE, TILE
 from darknetpy.backends.cpu.kernels.winograd_transforms import OUTSIDE, Tiled
 from darknetpy.backends.cpu.lowering.direct import Geometry
@@ -123,7 +123,7 @@ class Tiling:
         # A tile's columns are loaded as one vector, which may be a little longer.
         columns = np.append(self.across.offsets(columns, x.w, image, pixel), [OUTSIDE] * 3)
         order = plan.integers(np.argsort(self._ranks, axis=None, kind="stable"))
-        return Tiled(x.data, x.n * image, plan.longs(rows), plan.longs(columns), self.across.total, order)
+        return Tiled(x.data, x.n * image, plan.longs(rows), plan.longs(columns), is_large(x), self.across.total, order)
 
 
 def best_tiling(g: Geometry, batch: int, canvas: bool = True, short: bool = False, pooled: bool = False) -> Tiling:

@@ -14,7 +14,7 @@ from darknetpy.backends.cpu.lowering.epilogue import Epilogue, partial_gradients
 from darknetpy.backends.cpu.lowering.tiling import Tiling, best_tiling
 from darknetpy.backends.cpu.microkernel import Operands, get_microkernel
 from darknetpy.backends.cpu.plan import NULL, Plan
-from darknetpy.backends.memory import aligned_zeros, round_up, temporary
+from darknetpy.backends.memory import round_up, temporary
 from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.kinds import kind_of
 from darknetpy.jit.target import LANES, TARGET
@@ -84,13 +84,14 @@ def _shared(plan: Plan, x: Transformed, tiles: Tiles) -> Transformed:
 def _filters(
     plan: Plan, packed: PackedWeights, stride: int, block: int, paired: bool, kept: bool, prepack: bool
 ) -> TransformedFilters:
-    rows, allocate = BY_STRIDE[stride].filter_rows, aligned_zeros if prepack else temporary
+    rows, layout = BY_STRIDE[stride].filter_rows, (stride, block, paired)
     plane_of = plan.integers([down * FILTER_ROWS + across for down in rows for across in rows])
     jobs = packed.panels * ceil_div(packed.channels, block)
     plane = (block // 2 + 1 if paired else block) * packed.width + LANES
     routine = transforms.transform_filter_block.address(transforms.FilterFormat(stride, paired, plane))
-    data = allocate(jobs * FILTER_PLANES * plane) if kept else NULL
-    filters = TransformedFilters(routine, data, allocate(jobs * packed.width) if paired else NULL, plane, plane_of)
+    data = plan.derived(packed.data, layout, jobs * FILTER_PLANES * plane, prepack) if kept else NULL
+    steps = plan.derived(packed.data, layout, jobs * packed.width, prepack) if paired else NULL
+    filters = TransformedFilters(routine, data, steps, plane, plane_of)
     if kept or paired:
         find_steps = transforms.filter_block_steps.address(transforms.Stride(stride)) if paired else 0
         plan.launch(winograd.prepare_filters, jobs, packed, block, find_steps, filters, prepack=prepack)
