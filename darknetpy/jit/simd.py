@@ -4,6 +4,7 @@ Loads and stores take a pointer to float32 or to bfloat16, and convert the value
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -13,7 +14,7 @@ from darknetpy.jit.emit import INT, INT_VECTOR, LONG, MASKS_ARE_FREE, PAIRS, SHO
 from darknetpy.jit.kernel import primitive
 from darknetpy.jit.kinds import Kind
 from darknetpy.jit.target import LANES
-from darknetpy.jit.tracing import Pointer, Value
+from darknetpy.jit.tracing import Pointer, Value, branches, choose, smaller
 
 Vec = Any  # for annotations
 Vecs = tuple[Vec, ...]
@@ -222,21 +223,23 @@ def load_bfloat16_pairs(b: ir.IRBuilder, low: Pointer, low_count: Any, high: Poi
 def transpose_block(b: ir.IRBuilder, source: Pointer, source_sizes: Any, target: Pointer, target_sizes: Any) -> None:
     """Transpose up to LANES x LANES values. Each side's sizes are (pitch, rows, columns); missing values are 0."""
 
-    def rows_of(pointer: Pointer, sizes: Any) -> list[tuple[Any, Any]]:
-        pitch, rows, columns = emit.members(b, sizes)
-        starts = [pointer + Value(pitch) * i for i in range(LANES)]
-        counts = [b.select(b.icmp_signed(">", rows, LONG(i)), columns, LONG(0)) for i in range(LANES)]
-        return list(zip(starts, counts, strict=True))
+    def rows_of(pointer: Pointer, sizes: Any, is_whole: bool) -> Iterator[tuple[Pointer, Any]]:
+        pitch, rows, columns = map(Value, emit.members(b, sizes))
+        for i in range(LANES):
+            yield pointer, LONG(LANES) if is_whole else choose(rows > i, columns, 0).ir
+            pointer = (pointer + pitch).pinned()
 
-    rows = [_widened(b, _load_first(b, *row)) for row in rows_of(source, source_sizes)]
-    distance = 1
-    while distance < LANES:  # swap the off-diagonal blocks of each size
-        low = [j if not j & distance else LANES + j - distance for j in range(LANES)]
-        high = [j + distance if not j & distance else LANES + j for j in range(LANES)]
-        rows = [
-            emit.shuffled(b, rows[i & ~distance], rows[i | distance], high if i & distance else low)
-            for i in range(LANES)
-        ]
-        distance *= 2
-    for row, value in zip(rows_of(target, target_sizes), rows, strict=True):
-        _store_first(b, *row, value)
+    counts = [Value(count) for sizes in (source_sizes, target_sizes) for count in emit.members(b, sizes)[1:]]
+    for is_whole in branches(reduce(smaller, counts) >= LANES):
+        rows = [_widened(b, _load_first(b, *row)) for row in rows_of(source, source_sizes, is_whole)]
+        distance = 1
+        while distance < LANES:  # swap the off-diagonal blocks of each size
+            low = [j if not j & distance else LANES + j - distance for j in range(LANES)]
+            high = [j + distance if not j & distance else LANES + j for j in range(LANES)]
+            rows = [
+                emit.shuffled(b, rows[i & ~distance], rows[i | distance], high if i & distance else low)
+                for i in range(LANES)
+            ]
+            distance *= 2
+        for row, value in zip(rows_of(target, target_sizes, is_whole), rows, strict=True):
+            _store_first(b, *row, value)
