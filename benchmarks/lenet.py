@@ -28,7 +28,7 @@ def ours(data: Path, epochs: int) -> tuple[float, float]:
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.option("--epochs", default=30, show_default=True)
+@click.option("--epochs", default=10, show_default=True)
 @click.option("--alone", is_flag=True, help="Leave PyTorch out.")
 def main(data: Path, epochs: int, alone: bool) -> None:
     ours(data, 1)  # fills the kernel cache

@@ -1,5 +1,6 @@
 """Measure the costs outside the kernels: start-up time, data loading, and memory over a long run."""
 
+import io
 import os
 import subprocess
 import sys
@@ -11,9 +12,13 @@ from statistics import median
 import click
 import numpy as np
 from ours import random_targets
-from timing import step_times
+from PIL import Image
+from timing import milliseconds, step_times
 
 import darknetpy
+from darknetpy.data.drawing import JPEG_QUALITY
+from darknetpy.inference.sources import files_in
+from darknetpy.system import usable_cores
 from darknetpy.training.progress import Progress
 
 COMMAND = Path(sys.executable).with_name("darknetpy")
@@ -40,6 +45,48 @@ def start(files: tuple[Path, ...]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         cold, *warm = (seconds_for("detect", *files, "--out", folder, DARKNETPY_CACHE=folder) for _ in range(10))
     click.echo(f"detect: {cold:.1f} s with an empty cache, then {median(warm):.2f} s")
+
+
+@main.command()
+@click.argument("files", nargs=-1, type=File, metavar="MODEL... IMAGE")
+def photo(files: tuple[Path, ...]) -> None:
+    """Compare `detect` and `draw` on one image with the work that they cannot avoid."""
+    net, path = darknetpy.load(*files[:-1]), files[-1]
+    x, picture, found = np.zeros((1, *net.model.input_shape), np.float32), Image.open(path), net.detect(path)
+    jobs = {
+        "decoding": lambda: Image.open(path).load(),
+        "net.forward": lambda: net.forward(x),
+        "detect on the file": lambda: net.detect(path),
+        "detect on Image.open": lambda: net.detect(Image.open(path)),
+        "detect on a decoded image": lambda: net.detect(picture),
+        "one copy": picture.copy,
+        "draw": lambda: darknetpy.draw(picture, found),
+    }
+    for name, job in jobs.items():
+        click.echo(f"{name}: {milliseconds(job, 1):.1f} ms")
+
+
+@main.command()
+@click.argument("files", nargs=-1, type=File, metavar="MODEL... FOLDER")
+def folder(files: tuple[Path, ...]) -> None:
+    """Compare `detect FOLDER`, less its start-up, with the time of its parts on one core, divided among the cores."""
+    net, paths = darknetpy.load(*files[:-1], threads=1), files_in(files[-1])
+
+    def one_by_one() -> float:
+        began = time.perf_counter()
+        for path in paths:
+            picture = Image.open(path).convert("RGB")
+            darknetpy.draw(picture, net.detect(picture)).save(io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+        return (time.perf_counter() - began) / len(paths)
+
+    def command() -> float:
+        with tempfile.TemporaryDirectory() as out:
+            first, whole = (seconds_for("detect", *files[:-1], each, "--out", out) for each in (paths[0], files[-1]))
+        return (whole - first) / (len(paths) - 1)
+
+    serial, measured = np.min([(one_by_one(), command()) for _ in range(3)], axis=0) * 1e3
+    share = serial / usable_cores() / measured
+    click.echo(f"{measured:.1f} ms an image, and {serial:.1f} on one core: {share:.0%} of what the cores allow")
 
 
 def bare_steps_per_second(run: Path, steps: int) -> float:

@@ -1,6 +1,7 @@
 """The recipe of cfg/lenet5.cfg in PyTorch: torch_lenet.py IDX_FOLDER EPOCHS. Prints the last top-1 as JSON."""
 
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from darknetpy.formats.cfg import read_cfg
 from darknetpy.formats.idx import read_idx
 
 CFG = Path(__file__).parent.parent / "cfg" / "lenet5.cfg"
-BATCH, LEARNING_RATE, WARM_UP, TEST_BATCH = 16, 0.04, 100, 500
+BATCH, LEARNING_RATE, WARM_UP, TEST_BATCH = 32, 0.003, 100, 500
 
 
 class Subsampling(nn.Module):
@@ -63,15 +64,17 @@ def main(folder: Path, epochs: int) -> None:
     files, net = find_idx_files(sorted(folder.iterdir())), lenet()
     (x, labels), (test_x, test_labels) = read_split(files["train"]), read_split(files["test"])
     x, valid_x, labels = x[:-MAX_HELD_OUT], x[-MAX_HELD_OUT:], labels[:-MAX_HELD_OUT]
-    batches = list(zip(x.split(BATCH), (1.6 * functional.one_hot(labels) - 0.8).split(BATCH), strict=True))
-    optimizer = torch.optim.Adagrad(net.parameters(), LEARNING_RATE, eps=1e-8, fused=True)
-    for epoch in range(epochs):
-        for step, (images, targets) in enumerate(batches, 1):
-            if not epoch and step <= WARM_UP:
-                optimizer.param_groups[0]["lr"] = LEARNING_RATE * step / WARM_UP
+    targets, steps = 1.6 * functional.one_hot(labels) - 0.8, epochs * math.ceil(len(x) / BATCH)
+    optimizer = torch.optim.Adam(net.parameters(), LEARNING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / WARM_UP, 0.5 + 0.5 * math.cos(math.pi * step / steps))
+    )
+    for _ in range(epochs):
+        for batch in torch.randperm(len(x)).split(BATCH):
             optimizer.zero_grad()
-            functional.mse_loss(net(images), targets).backward()
+            functional.mse_loss(net(x[batch]), targets[batch]).backward()
             optimizer.step()
+            schedule.step()
         classify(net, valid_x)  # darknetpy validates after each epoch too
     found = classify(net, test_x)
     print(json.dumps({"top1": (found == test_labels).sum().item() / len(found)}))
