@@ -23,6 +23,7 @@ from darknetpy.inference.label_writer import LabelWriter
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.results import Result, results_of
 from darknetpy.inference.sources import files_in
+from darknetpy.inference.workers import can_fork, results_of_workers
 from darknetpy.inference.writers import CopyWriter, CropWriter
 from darknetpy.signals import handling_stop_signals
 
@@ -64,8 +65,11 @@ def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outpu
         has_bar = bool(files) and (has_video or len(files) > 1)
         unit = "frame" if has_video else "image"
         progress = stack.enter_context(showing_progress(unit) if has_bar else nullcontext(lambda *_: None))
-        draws = outputs.draws or outputs.crops or outputs.window
-        for result in stack.enter_context(closing(results_of(predictor, sources, should_stop, draws))):
+        if has_video or outputs.crops or outputs.window or not can_fork(predictor, len(files)):
+            results = results_of(predictor, sources, should_stop, outputs.draws or outputs.crops or outputs.window)
+        else:
+            results = results_of_workers(predictor, files, copies.drawn if outputs.draws else None)
+        for result in stack.enter_context(closing(results)):
             if isinstance(result, DarknetError):
                 failures.append(str(result))
                 continue

@@ -43,7 +43,7 @@ def dump(arguments: Sequence[str], out: Path, labels: Sequence[str], gradient: P
     from darknetpy.network import dump
     from darknetpy.network.dump_inputs import read_gradient, read_input, read_targets
 
-    net = load(*model, **loading)
+    net = load(*model, precision="float32", **loading)
     x, image = read_input(net.model, paths[0])
     targets = read_targets(net.model, labels, len(x), image) if labels else None
     entries, loss = dump.dump(net, x, out, targets, read_gradient(net.model, gradient, len(x)) if gradient else None)

@@ -1,6 +1,7 @@
 """Draws boxes and captions on images, and the contact sheet of labelled images that `check` saves."""
 
 import colorsys
+import io
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -59,9 +60,15 @@ def draw_captions(image: Image.Image, lines: Sequence[str]) -> Image.Image:
     return canvas.image
 
 
+def jpeg_of(image: Image.Image, tag: str) -> bytes:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=JPEG_QUALITY, comment=tag)
+    return content.getvalue()
+
+
 def save_image(image: Image.Image, path: Path, tag: str = OUTPUT_TAG, place: Place | None = None) -> None:
     with atomic_write(path, place) as file:
-        image.save(file, "JPEG", quality=JPEG_QUALITY, comment=tag)
+        file.write(jpeg_of(image, tag))
 
 
 def save_chart(figure: "Figure", path: Path) -> None:

@@ -82,15 +82,6 @@ def results_of(
 ) -> Generator[Result | UnreadableError, None, None]:
     """For an unreadable source, yield its error and go on. If the caller `draws`, each `image` is already decoded."""
 
-    def read(source: Path | Live) -> _Still | UnreadableError | None:
-        # A pipe is left for its turn, since it may never be written to.
-        if isinstance(source, Live) or is_video_name(source.name) or not os.path.isfile(source) or has_frames(source):  # noqa: PTH113
-            return None
-        try:
-            return _read_still(source, predictor.reader, draws)
-        except UnreadableError as error:
-            return error
-
     def read_in_turn(source: Path | Live) -> Iterator[Result]:
         if isinstance(source, Path) and not is_video_name(source.name) and not os.path.isfile(source):  # noqa: PTH113
             image, _ = decode(source)  # A pipe is read only once.
@@ -102,7 +93,7 @@ def results_of(
             else:
                 yield from _frames(predictor, video, should_stop)
 
-    with reading_ahead((source, read(source)) for source in sources) as ahead:
+    with reading_ahead((source, read_if_still(source, predictor.reader, draws)) for source in sources) as ahead:
         for source, still in ahead:
             if isinstance(still, UnreadableError):
                 yield still
@@ -145,7 +136,7 @@ def _frames(predictor: Predictor, video: Video, should_stop: Callable[[], bool] 
                 return
 
 
-class _Still(NamedTuple):
+class Still(NamedTuple):
     prepared: Prepared
     image: ImageSource
 
@@ -153,14 +144,24 @@ class _Still(NamedTuple):
         return Result(name, self.image, *self.prepared.size, predictor.predict(self.prepared))
 
 
-def _read_still(source: ImageSource, reader: ImageReader, draws: bool) -> _Still:
+def read_if_still(source: Path | Live, reader: ImageReader, draws: bool) -> Still | UnreadableError | None:
+    # A pipe is left for its turn, since it may never be written to.
+    if isinstance(source, Live) or is_video_name(source.name) or not os.path.isfile(source) or has_frames(source):  # noqa: PTH113
+        return None
+    try:
+        return _read_still(source, reader, draws)
+    except UnreadableError as error:
+        return error
+
+
+def _read_still(source: ImageSource, reader: ImageReader, draws: bool) -> Still:
     """One decoding serves the net and the drawing, unless the net reads the file at a lower size or depth."""
     image, size = decode(source, reader.min_side, with_deep_colour=bool(reader.pixel_range))
     prepared = Prepared(reader.converted_image(image), size)
     if not draws:
-        return _Still(prepared, source)
+        return Still(prepared, source)
     is_whole = isinstance(image, np.ndarray) or image.size == size
     if is_whole and not reader.pixel_range and isinstance(source, Path | bytes):
         with open_image(source) as header:
             is_whole = not has_deep_colour(header)
-    return _Still(prepared, picture_for_display(image if is_whole else source))
+    return Still(prepared, picture_for_display(image if is_whole else source))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
 from functools import partial
@@ -16,12 +17,12 @@ from pathlib import Path
 
 import numpy as np
 
-from darknetpy.data.drawing import save_image
+from darknetpy.data.drawing import jpeg_of, save_image
 from darknetpy.data.images import ImageSource, picture_for_display
 from darknetpy.data.output_tag import CROP_MARK, LIVE_TAG, claim, numbered_paths, tag_for
 from darknetpy.data.video import writing_video
 from darknetpy.errors import DarknetError, warn
-from darknetpy.formats.atomic import Place
+from darknetpy.formats.atomic import Place, atomic_write
 from darknetpy.inference.draw import draw
 from darknetpy.inference.predict import Prediction
 from darknetpy.inference.results import Result
@@ -69,6 +70,12 @@ def _tag(source: object, folder: Path, *part: object) -> str:
     return tag_for(origin, *part)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Drawn(Result):
+    jpeg: bytes
+    tag: str
+
+
 class CopyWriter(ExitStack):
     """Saves each image and video with its predictions drawn on it. No copy takes the name of one of the `inputs`."""
 
@@ -98,10 +105,19 @@ class CopyWriter(ExitStack):
         if self._record:
             self._record(result.image, result.predictions, result.seconds)
         else:
-            path, tag = self._folder / f"{self._stem}{_frame(result)}.jpg", _tag(source, self._folder, result.frame)
-            self._encode(
-                lambda: save_image(draw(result.image, result.predictions), path, tag, partial(self._place, tag))
-            )
+            self._encode(partial(self._save, result, self._folder / f"{self._stem}{_frame(result)}.jpg"))
+
+    def drawn(self, result: Result) -> "Drawn":
+        """Do the part of `write` that another process can do."""
+        if isinstance(result, Drawn):
+            return result
+        tag = _tag(result.source, self._folder, result.frame)
+        return Drawn(**vars(result), jpeg=jpeg_of(draw(result.image, result.predictions), tag), tag=tag)
+
+    def _save(self, result: Result, path: Path) -> None:
+        drawn = self.drawn(result)
+        with atomic_write(path, partial(self._place, drawn.tag)) as file:
+            file.write(drawn.jpeg)
 
     def _place(self, tag: str, wanted: Path) -> Path:
         first = self._last_number.get(wanted.name, 1)

@@ -58,7 +58,7 @@ def write_squares(root, *, classifier):
 
 
 def last_net(run):
-    return darknetpy.load(run / "model.cfg", run / "last.weights")
+    return darknetpy.load(run / "model.cfg", run / "last.weights", precision="float32")
 
 
 def metrics(run):

@@ -58,9 +58,18 @@ class ThreadPool:
         self.run(step.ctypes.data, 1, scratch)
 
 
+_limits: list[int] = []
+
+
 @cache
 def shared_pool(count: int) -> ThreadPool:
-    return ThreadPool(count)
+    return ThreadPool(min([count, *_limits]))
+
+
+def limit_threads(count: int) -> None:
+    """Leave the other cores to other processes. The work is divided as before, so the results stay the same."""
+    _limits.append(count)
+    shared_pool.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -43,20 +43,21 @@ def pixels_of(image: Image.Image | np.ndarray) -> np.ndarray:
     return pixels
 
 
-def rows_of(image: Image.Image, positions: np.ndarray) -> np.ndarray:
-    """Return the pixels as `pixels_of` does, but only those in the rows around these positions. The others are 0."""
+def rows_of(image: Image.Image, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the pixels of the rows around these positions, and each row's index among them; or all, and None."""
     if image.width * image.height < _MIN_SPARSE_PIXELS:
-        return pixels_of(image)
-    rows = np.zeros(image.height + 2, bool)  # with one more at each end, so that each run of rows has two edges
+        return pixels_of(image), None
+    is_read = np.zeros(image.height, bool)
     for shift in (-_ROUNDING, _ROUNDING, 1 + _ROUNDING):
-        rows[1 + (positions.clip(0) + shift).clip(0, image.height - 1).astype(np.intp)] = True
-    if rows.mean() > _MAX_SPARSE_SHARE:
-        return pixels_of(image)
-    pixels = np.zeros((image.height, image.width, len(image.getbands())), np.uint8)
-    for top, bottom in np.flatnonzero(np.diff(rows)).reshape(-1, 2).tolist():
-        strip = image.crop((0, top, image.width, bottom))
-        pixels[top:bottom].reshape(-1)[:] = np.frombuffer(strip.tobytes(), np.uint8)
-    return pixels
+        is_read[(positions.clip(0) + shift).clip(0, image.height - 1).astype(np.intp)] = True
+    if is_read.mean() > _MAX_SPARSE_SHARE:
+        return pixels_of(image), None
+    places = is_read.cumsum() - 1
+    pixels = np.empty((is_read.sum(), image.width, len(image.getbands())), np.uint8)
+    for top, bottom in np.flatnonzero(np.diff(is_read, prepend=False, append=False)).reshape(-1, 2).tolist():
+        strip = np.frombuffer(image.crop((0, top, image.width, bottom)).tobytes(), np.uint8)
+        pixels[places[top] :].reshape(-1)[: len(strip)] = strip
+    return pixels, places
 
 
 @kernel

@@ -44,9 +44,10 @@ def resize_to_input(
     if mode is ResizeMode.LETTERBOX:
         out.fill(CANVAS if style == "darknet" else MODERN_CANVAS)
         region = Region(left, top, left + inner_width, top + inner_height)
+    rows = None
     if not isinstance(image, np.ndarray):  # Without antialiasing, few rows of a large photo are ever read.
-        image = rows_of(image, y0 + (np.arange(region.top, region.bottom) - top) * y_step)
-    warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region)
+        image, rows = rows_of(image, y0 + (np.arange(region.top, region.bottom) - top) * y_step)
+    warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region, rows=rows)
 
 
 def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:

@@ -15,6 +15,7 @@ from numpy import float32, int32
 from darknetpy.jit.emit import prefetch
 from darknetpy.jit.kernel import inline, kernel, primitive
 from darknetpy.jit.kinds import Bytes, Floats, Ints, Kind, Longs
+from darknetpy.jit.pointers import not_null
 
 CHUNK = 256
 LOAD_BYTES = 8  # bytes read at once: a pixel and its right neighbour
@@ -57,6 +58,7 @@ class _Source(NamedTuple):
     channels: int
     margin: float  # how far the border is repeated beyond the centres of the edge pixels
     fill: Floats
+    rows: Ints  # where each row lies in `pixels`, or null if they are all there
 
 
 class _Work(NamedTuple):
@@ -72,13 +74,18 @@ def warp(
     region: Region,
     fill: Sequence[float] | None = None,
     colour: Colour = UNCHANGED,
+    rows: np.ndarray | None = None,
 ) -> None:
-    """Warp uint8 HWC `image` into `region` of `out`, float32 CHW in 0..1. Pad with `fill`, or repeat the border."""
+    """Warp uint8 HWC `image` into `region` of `out`, float32 CHW in 0..1. Pad with `fill`, or repeat the border.
+
+    If `image` holds only some of a picture's rows, `rows` has the index of each. The warp must then not rotate.
+    """
     height, width, channels = image.shape
     _check(image, out, region)
     pixels = image if image.size >= LOAD_BYTES else np.pad(image.ravel(), (0, LOAD_BYTES))
     margin, outside = (np.inf, [0.0] * channels) if fill is None else (0.5, fill)
-    source = _Source(pixels, pixels.size, width, height, channels, margin, np.full(channels, outside, float32))
+    height, places = (height, 0) if rows is None else (len(rows), rows.clip(0, height - 1).astype(int32))
+    source = _Source(pixels, pixels.size, width, height, channels, margin, np.full(channels, outside, float32), places)
     work = _Work(np.empty(CHUNK, int32), np.empty(2 * CHUNK, np.int64), np.empty(3 * CHUNK, float32))
     _warp.run(1, source, out, out.shape[2], out[0].size, affine, region, colour, work)
 
@@ -152,6 +159,10 @@ def _locate(source: _Source, affine: Affine, row: int, column: int, count: int, 
         work.weights[CHUNK + i] = y - float32(int32(y))
         inside = _larger(abs(raw_x - x), abs(raw_y - y)) <= source.margin
         work.weights[2 * CHUNK + i] = float32(1) if inside else float32(0)
+    if not_null(source.rows):
+        top = work.offsets[0] // (source.width * source.channels)
+        for i in range(count):
+            work.offsets[i] += (source.rows[top] - top) * source.width * source.channels
 
 
 @primitive(Kind.LONG, Kind.BYTES)

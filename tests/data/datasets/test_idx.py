@@ -122,9 +122,7 @@ def test_images_that_need_no_augmenting_come_as_from_the_augmenter(tmp_path, shu
 
 
 def test_lenet_learns_and_is_validated_after_each_epoch(tmp_path):
-    run = darknetpy.train(
-        "lenet5", write_set(tmp_path), epochs=5, overrides={"net.learning_rate": 0.005}, out=tmp_path / "run"
-    )
+    run = darknetpy.train("lenet5", write_set(tmp_path), epochs=5, overrides={"net.batch": 16}, out=tmp_path / "run")
     with (run.path / "metrics.csv").open() as file:
         assert [int(row["update"]) for row in csv.DictReader(file) if row["top1"]] == [3, 5, 8, 10, 13]
     assert darknetpy.evaluate(darknetpy.load(run), tmp_path, "test").top1 == 1

@@ -24,5 +24,6 @@ def test_the_input_is_that_of_the_whole_array(seed, monkeypatch):
 
 
 def test_the_other_rows_are_not_copied():
-    copied = pixels.rows_of(Image.new("RGB", (2100, 2100), "white"), np.array([-3, 10.5, 700, 5000]))
-    assert np.flatnonzero(copied.any(axis=(1, 2))).tolist() == [0, 1, 10, 11, 699, 700, 701, 2099]
+    copied, places = pixels.rows_of(Image.new("RGB", (2100, 2100), "white"), np.array([-3, 10.5, 700, 5000]))
+    assert copied.shape == (8, 2100, 3) and copied.all()
+    assert places[[0, 1, 10, 11, 699, 700, 701, 2099]].tolist() == [*range(8)]

@@ -133,7 +133,9 @@ def test_the_default_detector_learns_resumes_bit_for_bit_and_exports(boxes, tmp_
     convert(Request(whole.path, target="onnx"), tmp_path / "onnx")
     x = np.random.default_rng(0).random((2, 3, 64, 64), np.float32)
     for ours, theirs in zip(
-        own_outputs(darknetpy.load(whole), x), run_file(tmp_path / "onnx/model.onnx", x), strict=True
+        own_outputs(darknetpy.load(whole, precision="float32"), x),
+        run_file(tmp_path / "onnx/model.onnx", x),
+        strict=True,
     ):
         np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-4)
     convert(Request(whole.path, classes=5), tmp_path / "five")

@@ -13,7 +13,7 @@ NAMES = "{0: 'blue', 1: 'cat', 2: 'dog', 3: 'red'}"
 
 
 def test_batch_norm_is_put_back_without_changing_the_outputs(tmp_path):
-    net = darknetpy.load(graphs.anchor_free(tmp_path / "a.onnx", areas=1))
+    net = darknetpy.load(graphs.anchor_free(tmp_path / "a.onnx", areas=1), precision="float32")
     before = net.run_heads(X)
     assert len(folded_norms(net)) > 10
     put_back_batch_norm(net, [X[:1], X[1:]])
@@ -64,7 +64,7 @@ def test_a_run_resumes_bit_for_bit_and_survives_export_and_import(tmp_path, make
     assert (tmp_path / "cut/last.weights").read_bytes() == (run.path / "last.weights").read_bytes()
 
     (file,) = darknetpy.convert(run, run.path / "last.weights", to="onnx", out=tmp_path / "out")
-    trained, again = last_net(run.path), darknetpy.load(file)
+    trained, again = last_net(run.path), darknetpy.load(file, precision="float32")
     for found, expected in zip(own_outputs(again, X), own_outputs(trained, X), strict=True):
         close(found, expected)
     image = next(data.glob("valid/*.png"))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from tests.nets import network_of
 from tests.zoo.onnx import graphs
 
 X = np.random.default_rng(1).random((2, 3, graphs.SIDE, graphs.SIDE), np.float32)
+exactly = partial(darknetpy.load, precision="float32")
 
 
 def close(found, expected, limit=1e-4):
@@ -28,7 +30,7 @@ def exported_and_loaded(net, folder):
     (folder / "a.cfg").write_text(net.model.cfg.text())
     net.save(folder / "a.weights")
     (file,) = darknetpy.convert(folder / "a.cfg", folder / "a.weights", to="onnx", out=folder / "out")
-    return darknetpy.load(file)
+    return exactly(file)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
@@ -37,14 +39,14 @@ def exported_and_loaded(net, folder):
 )
 def test_an_anchor_free_detector(tmp_path, keys, device):
     (expected,) = run_file(path := graphs.anchor_free(tmp_path / "a.onnx", **keys), X)
-    boxes, scores = own_outputs(darknetpy.load(path, device=device), X)
+    boxes, scores = own_outputs(exactly(path, device=device), X)
     close(boxes * graphs.SIDE, expected.mT[..., :4])
     close(scores, expected.mT[..., 4:])
 
 
 def test_float16_is_read_as_float32(tmp_path):
     (expected,) = run_file(path := graphs.anchor_free(tmp_path / "a.onnx", areas=1), X)
-    close(own_outputs(darknetpy.load(graphs.edited(path, graphs.to_float16)), X)[1], expected.mT[..., 4:], 5e-3)
+    close(own_outputs(exactly(graphs.edited(path, graphs.to_float16)), X)[1], expected.mT[..., 4:], 5e-3)
 
 
 def test_yolov5s_anchors_are_found_and_it_goes_on_to_alexeyab(cli, tmp_path):
@@ -53,26 +55,26 @@ def test_yolov5s_anchors_are_found_and_it_goes_on_to_alexeyab(cli, tmp_path):
     expected = np.concatenate(list(levels), 1)
     assert cli("convert", path, "--to", "alexeyab", "--out", "fork").exit_code == 0
     assert "anchors=4,6,9,7,12,15,20,18,24,40,50,44" in Path("fork/model.cfg").read_text()
-    boxes, scores = own_outputs(darknetpy.load("fork"), X)
+    boxes, scores = own_outputs(exactly("fork"), X)
     close(boxes * graphs.SIDE, expected[..., :4])
     close(scores, expected[..., 5:] * expected[..., 4:5])
 
 
 def test_anchors_are_found_though_most_sizes_saturate(tmp_path):
-    head = darknetpy.load(graphs.anchored(tmp_path / "a.onnx", gain=30)).model.layers[-1]
+    head = exactly(graphs.anchored(tmp_path / "a.onnx", gain=30)).model.layers[-1]
     assert head.anchors == pytest.approx(graphs.ANCHORS.ravel(), rel=1e-3)
 
 
 def test_nms_in_the_graph_becomes_the_nets(tmp_path):
     (expected,) = run_file(path := graphs.anchor_free(tmp_path / "a.onnx"), X)
-    net = darknetpy.load(graphs.edited(path, graphs.with_nms))
+    net = exactly(graphs.edited(path, graphs.with_nms))
     close(own_outputs(net, X)[1], expected.mT[..., 4:])
     assert net.model.options.nms == 0.55
 
 
 def test_a_classifier_gets_a_softmax(tmp_path):
     powers = np.exp(run_file(path := graphs.classifier(tmp_path / "a.onnx"), X)[0])
-    close(darknetpy.load(path).forward(X), powers / powers.sum(axis=1, keepdims=True))
+    close(exactly(path).forward(X), powers / powers.sum(axis=1, keepdims=True))
 
 
 @pytest.mark.parametrize(
