@@ -8,6 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from darknetpy.cli.json_files import STANDARD_OUTPUT
 from darknetpy.cli.options import (
     Number,
     check_json_target,
@@ -57,6 +58,20 @@ out_option = click.option(
 )
 @click.option("--classes", metavar="NAME,...", help="Keep only these classes, given by name or by number.")
 @click.option("--max-detections", type=click.IntRange(1), metavar="N", help="Keep only each image's best N detections.")
+@click.option("--track", is_flag=True, help="Give each object in a video an id that it keeps from frame to frame.")
+@click.option(
+    "--count-line",
+    "lines",
+    multiple=True,
+    metavar="X1,Y1,X2,Y2",
+    help="Count the objects that cross this line, in pixels. It may be repeated, and implies --track.",
+)
+@click.option(
+    "--count-zone", "zones", multiple=True, metavar="X1,Y1,X2,Y2,X3,Y3...", help="Likewise, count those in a polygon."
+)
+@click.option(
+    "--counts", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="Write the counts to FILE as CSV."
+)
 @click.option("--save-labels", is_flag=True, help="Save the images and their detections as a dataset, in --out.")
 @click.option("--save-crops", is_flag=True, help="Save each detection as an image, in crops/ under --out.")
 @click.option("--show", is_flag=True, help="Show the results in a window.")
@@ -79,6 +94,10 @@ def detect(
     tile_size: int | None,
     classes: str | None,
     max_detections: int | None,
+    track: bool,
+    lines: Sequence[str],
+    zones: Sequence[str],
+    counts: Path | None,
     save_labels: bool,
     save_crops: bool,
     show: bool,
@@ -97,8 +116,13 @@ def detect(
     most likely classes.
     """
     model, paths = split_model(arguments, "IMAGE...")
-    if json_target and json_lines and os.path.realpath(json_target) == os.path.realpath(json_lines):
-        raise click.UsageError("--json and --json-lines cannot write to the same place; give one of them.")
+    targets = [os.path.realpath(target) for target in (json_target, json_lines, counts) if target]
+    if len(set(targets)) < len(targets):
+        raise click.UsageError("--json, --json-lines and --counts cannot write to the same place; give each its own.")
+    if counts and not (lines or zones):
+        raise click.UsageError("--counts has nothing to count; add --count-line or --count-zone.")
+    if str(counts) == STANDARD_OUTPUT:
+        raise click.UsageError("The counts are printed anyway; give --counts a file's name, or leave it out.")
     # Garbage collection during imports and at exit would take a sixth of the time of a one-image run.
     gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
@@ -107,6 +131,7 @@ def detect(
     from darknetpy.inference.load import load
     from darknetpy.inference.predictor import Predictor
     from darknetpy.inference.sources import source_of
+    from darknetpy.inference.tracking import Tracking
 
     net, is_darknets = load(*model, **loading), _is_also_darknets_command(arguments)
     if is_darknets and not net.names:
@@ -118,8 +143,9 @@ def detect(
     wanted = None if classes is None else [classes] if classes in net.names else classes.split(",")
     predictor = Predictor.of(net, thresh, nms, tile_size or tile, wanted, max_detections)
     draws = bool(out or not (json_target or json_lines or show))
-    outputs = Outputs(out or DEFAULT_OUT, draws, json_target, json_lines, save_labels, save_crops, show)
-    drawn = predict_and_report(predictor, list(map(source_of, arguments[-len(paths) :])), outputs)
+    outputs = Outputs(out or DEFAULT_OUT, draws, json_target, json_lines, save_labels, save_crops, show, counts)
+    tracking = Tracking.if_wanted(predictor, track, lines, zones)
+    drawn = predict_and_report(predictor, list(map(source_of, arguments[-len(paths) :])), outputs, tracking)
     if is_darknets and drawn and drawn.suffix == ".jpg":
         from darknetpy.darknet.images import copy_to_predictions
 

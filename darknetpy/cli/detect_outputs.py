@@ -11,18 +11,21 @@ from pathlib import Path
 
 import click
 
+from darknetpy.cli.counts_file import writing_counts
 from darknetpy.cli.json_files import STANDARD_OUTPUT, json_lines, json_list
-from darknetpy.cli.messages import say, show
+from darknetpy.cli.messages import say, show, show_table
 from darknetpy.cli.progress import showing_progress
 from darknetpy.data.connections import Live
 from darknetpy.data.output_tag import CROPS
 from darknetpy.data.video import is_video_name
 from darknetpy.diagnostics import printable
 from darknetpy.errors import DarknetError, warn
+from darknetpy.inference.counting import COLUMNS, Count
 from darknetpy.inference.label_writer import LabelWriter
 from darknetpy.inference.predictor import Predictor
 from darknetpy.inference.results import Result, results_of
 from darknetpy.inference.sources import files_in
+from darknetpy.inference.tracking import Tracking
 from darknetpy.inference.workers import can_fork, results_of_workers
 from darknetpy.inference.writers import CopyWriter, CropWriter
 from darknetpy.signals import handling_stop_signals
@@ -42,9 +45,12 @@ class Outputs:
     labels: bool = False
     crops: bool = False
     window: bool = False
+    counts: Path | None = None
 
 
-def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outputs: Outputs) -> Path | None:
+def predict_and_report(
+    predictor: Predictor, given: Sequence[Path | Live], outputs: Outputs, tracking: Tracking | None = None
+) -> Path | None:
     """Return the last copy that was drawn."""
     sources = [each for source in given for each in ([source] if isinstance(source, Live) else files_in(source))]
     files, net, stop = [source for source in sources if isinstance(source, Path)], predictor.net, threading.Event()
@@ -56,6 +62,7 @@ def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outpu
     if not net.names:
         say("Classes are shown by number; use --names FILE to show their names")
     failures, done, signals = [], 0, []
+    last: Result | None = None
     copies = CopyWriter(outputs.folder, files)
     with ExitStack() as stack:
         if has_video:
@@ -65,8 +72,9 @@ def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outpu
         has_bar = bool(files) and (has_video or len(files) > 1)
         unit = "frame" if has_video else "image"
         progress = stack.enter_context(showing_progress(unit) if has_bar else nullcontext(lambda *_: None))
-        if has_video or outputs.crops or outputs.window or not can_fork(predictor, len(files)):
-            results = results_of(predictor, sources, should_stop, outputs.draws or outputs.crops or outputs.window)
+        if has_video or tracking or outputs.crops or outputs.window or not can_fork(predictor, len(files)):
+            draws = outputs.draws or outputs.crops or outputs.window
+            results = results_of(predictor, sources, should_stop, draws, tracking)
         else:
             results = results_of_workers(predictor, files, copies.drawn if outputs.draws else None)
         for result in stack.enter_context(closing(results)):
@@ -75,11 +83,13 @@ def predict_and_report(predictor: Predictor, given: Sequence[Path | Live], outpu
                 continue
             for sink in sinks:
                 sink(result)
-            done += not result.frame
+            done, last = done + (not result.frame), result
             if result.frame is None or not has_video:
                 progress(done + len(failures), len(files), "")
             elif isinstance(result.source, Path):
                 progress(result.frame + 1, max(result.frames, result.frame + 1), printable(result.source.name))
+    if last and last.counts:
+        _show_counts(_count_rows(last), outputs)
     _summarize(outputs, labels, "file" if has_video else "image", done, failures, len(sources))
     if signals:
         raise click.exceptions.Exit(128 + signals[0])
@@ -105,6 +115,9 @@ def _open_sinks(
     stack: ExitStack, outputs: Outputs, copies: CopyWriter, labels: LabelWriter | None, names: Sequence[str]
 ) -> list[Sink]:
     sinks: list[Sink] = [copies.write] if outputs.draws else []
+    if outputs.counts:
+        take_counts = stack.enter_context(writing_counts(outputs.counts))
+        sinks.append(lambda result: take_counts(_count_rows(result)))
     if outputs.json:
         add_entry = stack.enter_context(json_list(outputs.json, grows=True))
         sinks.append(lambda result: add_entry(result.as_json()))
@@ -146,8 +159,20 @@ def _describe(result: Result) -> str:
     if len(found) > MAX_LISTED:
         parts = [f"{count} {name}" for name, count in Counter(item.name for item in found).most_common()]
     else:
-        parts = [f"{item.name} {item.score:.0%}" for item in found]
+        ids = [f"#{each.track_id} " if each.track_id else "" for each in result.detections] or [""] * len(found)
+        parts = [f"{number}{item.name} {item.score:.0%}" for number, item in zip(ids, found, strict=True)]
     return f"{where}: {', '.join(parts) or 'nothing found'}"
+
+
+def _count_rows(result: Result) -> list[Count]:
+    return [row for place in result.counts for row in place.rows]
+
+
+def _show_counts(rows: Sequence[Count], outputs: Outputs) -> None:
+    if not rows:
+        say("Nothing crossed a line or was in a zone")
+    elif STANDARD_OUTPUT not in (outputs.json, outputs.json_lines):
+        show_table(COLUMNS, [list(map(str, row)) for row in rows], left=(0, 1, 2))
 
 
 def _summarize(

@@ -42,7 +42,7 @@ def showing_results(stop: threading.Event) -> Iterator[tuple[Callable[["Result"]
     shown: list[object] = []  # Tk drops a picture that Python no longer holds.
 
     def show(result: "Result") -> None:
-        picture = draw(result.image, result.predictions)
+        picture = draw(result.image, result.predictions, result.counts)
         picture.thumbnail(room)
         photo = ImageTk.PhotoImage(picture, master=window)
         label.configure(image=photo)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from darknetpy.darknet.flags import Flags
@@ -43,7 +44,7 @@ def demo(net: Net, source: str | None, flags: Flags) -> None:
             add_to_json(found, None)
             boxes = [] if flags.dontdraw_bbox else as_detections(net, found, size)
             if record:
-                record(pixels, boxes, seconds)
+                record(partial(draw, pixels, boxes), seconds)
             if flags.prefix:
                 save_image(draw(pixels, boxes), make_way(Path(f"{flags.prefix}_{count:08d}.jpg")), tag)
             now = time.perf_counter()

@@ -40,6 +40,7 @@ class Box(NamedTuple):
     name: str
     box: Sequence[float]  # left, top, width and height
     detail: str = ""  # follows the name, if the box is wide enough
+    tag: str = ""  # comes before the name, and is always written
 
 
 def draw_boxes(image: Image.Image, boxes: Sequence[Box]) -> Image.Image:
@@ -58,6 +59,14 @@ def draw_captions(image: Image.Image, lines: Sequence[str]) -> Image.Image:
     for index, line in enumerate(lines):
         canvas.caption(line[:MAX_CAPTION_LENGTH], 0, index * _line_height(canvas.font_size), WHITE, canvas.font_size)
     return canvas.image
+
+
+def draw_outline(image: Image.Image, points: Sequence[tuple[float, float]], title: str) -> None:
+    """Draw a line or a polygon on an RGB image, with its title at the middle of its first edge."""
+    canvas, draw = _Canvas(image), ImageDraw.Draw(image)
+    for colour, width in (("black", canvas.font_size // 5 + 2), ("white", canvas.font_size // 5)):
+        draw.line([*points, points[0]], colour, width, joint="curve")
+    canvas.caption(title, *np.mean(points[:2], axis=0), WHITE, canvas.font_size)
 
 
 def jpeg_of(image: Image.Image, tag: str) -> bytes:
@@ -117,9 +126,12 @@ class _Canvas:
         """Write the longest caption that is not much wider than the box. A tiny box has only its colour."""
         left, top, right, bottom = self._corners(box.box)
         name, room = _plain(box.name[:MAX_CAPTION_LENGTH]), CAPTION_OVERHANG * (right - left)
-        for text in (name + box.detail, name, name[:MIN_CAPTION_LENGTH]):
+        texts = name + box.detail, name, name[:MIN_CAPTION_LENGTH]
+        for text in (f"{box.tag} {texts[0]}", f"{box.tag} {name}", box.tag) if box.tag else texts:
             fitting = self.font_size * room / max(_font(self.font_size).getlength(text), 1)
-            if (size := int(min(fitting, self.font_size, max((bottom - top) / 2, MIN_FONT_SIZE)))) >= MIN_FONT_SIZE:
+            size = int(min(fitting, self.font_size, max((bottom - top) / 2, MIN_FONT_SIZE)))
+            if size >= MIN_FONT_SIZE or text == box.tag:
+                size = max(size, MIN_FONT_SIZE)
                 self.caption(text, left, top - _line_height(size), _colour(box.class_id), size)
                 return
 

@@ -64,16 +64,23 @@ class Net(Network):
         classes: Classes | None = None,
         max_detections: int | None = None,
         tile: bool | int = False,
+        track: bool = False,
+        count_lines: Sequence[object] = (),
+        count_zones: Sequence[object] = (),
     ) -> "Generator[Result, None, None]":
         """Yield a result for each image and video frame, as they are asked for. The options are those of `detect`.
 
-        A source is an image, a folder, a video, a list file, a stream's address or a camera's number.
+        A source is an image, a folder, a video, a list file, a stream's address or a camera's number. With `track`,
+        each detection in a video has a `track_id`. Lines, as (x1, y1, x2, y2), and zones, as lists of corners, imply
+        `track`, and give each result its `counts`.
         """
         from darknetpy.inference.results import stream  # imported late, since one image needs none of it
+        from darknetpy.inference.tracking import Tracking
 
         is_one = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
         predictor = Predictor.of(self, thresh, nms, tile, classes, max_detections)
-        return stream(predictor, cast("Iterable[Source]", [source] if is_one else source))
+        tracking = Tracking.if_wanted(predictor, track, count_lines, count_zones)
+        return stream(predictor, cast("Iterable[Source]", [source] if is_one else source), tracking)
 
     def classify(self, image: ImageSource, top: int = 5, *, bgr: bool = False) -> list[Prediction]:
         """Return an image's most likely classes, highest score first.

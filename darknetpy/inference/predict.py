@@ -43,6 +43,7 @@ class Detection(Prediction):
     """`box` is (left, top, width, height) in pixels of the upright image. It lies inside the image."""
 
     box: tuple[float, float, float, float]
+    track_id: int | None = None  # With tracking, an object keeps this number from frame to frame.
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
@@ -51,7 +52,7 @@ class Detection(Prediction):
         return left, top, left + width, top + height
 
     def as_json(self) -> dict[str, Any]:
-        return {**super().as_json(), "box": list(self.box)}
+        return {**super().as_json(), "box": list(self.box)} | ({"track_id": self.track_id} if self.track_id else {})
 
 
 def detect(net: Network, image: Input, thresh: float | None = None, nms: float | None = None) -> list[Detection]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -16,21 +16,21 @@ from math import ceil, floor
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from darknetpy.data.drawing import jpeg_of, save_image
-from darknetpy.data.images import ImageSource, picture_for_display
+from darknetpy.data.images import picture_for_display
 from darknetpy.data.output_tag import CROP_MARK, LIVE_TAG, claim, numbered_paths, tag_for
 from darknetpy.data.video import writing_video
 from darknetpy.errors import DarknetError, warn
 from darknetpy.formats.atomic import Place, atomic_write
 from darknetpy.inference.draw import draw
-from darknetpy.inference.predict import Prediction
 from darknetpy.inference.results import Result
 
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)  # Windows reserves these.
 MAX_STEM_BYTES = 200  # a whole file name may have 255
 
-Record = Callable[[ImageSource, Iterable[Prediction], float], None]  # a frame, what to draw on it, and its time
+Record = Callable[[Callable[[], Image.Image], float], None]  # takes a function that draws a frame, and the frame's time
 
 
 def safe_name(text: str) -> str:
@@ -103,7 +103,7 @@ class CopyWriter(ExitStack):
                 path, tag = self._folder / f"{self._stem}.mp4", _tag(source, self._folder)
                 self._record = self._video.enter_context(recording(path, result.rate, tag, partial(self._place, tag)))
         if self._record:
-            self._record(result.image, result.predictions, result.seconds)
+            self._record(partial(draw, result.image, result.predictions, result.counts), result.seconds)
         else:
             self._encode(partial(self._save, result, self._folder / f"{self._stem}{_frame(result)}.jpg"))
 
@@ -112,7 +112,7 @@ class CopyWriter(ExitStack):
         if isinstance(result, Drawn):
             return result
         tag = _tag(result.source, self._folder, result.frame)
-        return Drawn(**vars(result), jpeg=jpeg_of(draw(result.image, result.predictions), tag), tag=tag)
+        return Drawn(**vars(result), jpeg=jpeg_of(draw(result.image, result.predictions, result.counts), tag), tag=tag)
 
     def _save(self, result: Result, path: Path) -> None:
         drawn = self.drawn(result)
@@ -164,7 +164,7 @@ def _in_background() -> Iterator[Callable[[Callable[[], None]], None]]:
 def recording(path: Path, rate: Fraction, tag: str, place: Place | None = None) -> Iterator[Record]:
     """Yield a function that draws and encodes a frame in the background."""
     with writing_video(path, rate, tag, place) as writer, _in_background() as start:
-        yield lambda image, found, seconds: start(lambda: writer.add(np.asarray(draw(image, found)), seconds))
+        yield lambda drawn, seconds: start(lambda: writer.add(np.asarray(drawn()), seconds))
 
 
 class CropWriter:
