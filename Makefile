@@ -12,6 +12,9 @@ RUN := weights/demo-$(shell date +%Y%m%d-%H%M%S)
 CFGS ?= cfg/yolov1-tiny.cfg cfg/yolov3-tiny.cfg cfg/yolov4-tiny.cfg $(wildcard ../shared/real/darknet-models/yolo-fastest-1.1/*.cfg)
 LARGE_CFGS ?= $(wildcard ../shared/real/stock-cfgs/alexeyab/yolov4.cfg)
 ONNX_FILES ?= $(wildcard ../shared/real/modern-models/*.onnx)
+SPEED = $(BIN)/python benchmarks/speed.py $(FLAGS)
+# With AVX-512, the tables are printed a second time, with only AVX2 in use.
+HAS_AVX512 := $(shell grep -sl avx512f /proc/cpuinfo)
 
 .PHONY: demo test test-windows test-arm lint bench test-gpu bench-gpu
 
@@ -40,9 +43,11 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
-	$(BIN)/python benchmarks/speed.py --only forward $(FLAGS) $(CFGS) $(LARGE_CFGS)
-	$(if $(ONNX_FILES),$(BIN)/python benchmarks/speed.py --only forward $(FLAGS) $(ONNX_FILES))
-	$(BIN)/python benchmarks/speed.py --only train $(FLAGS) $(CFGS)
+	for simd in '' $(if $(HAS_AVX512),--avx2); do \
+		$(SPEED) $$simd --only forward $(CFGS) cfg/resnet18-detector.cfg $(LARGE_CFGS) && \
+		$(if $(ONNX_FILES),$(SPEED) $$simd --only forward $(ONNX_FILES) &&) \
+		$(SPEED) $$simd --only train $(CFGS) || exit; \
+	done
 
 test-gpu: $(WITH_CUDA)
 	$(BIN)/pytest --gpu -k cuda

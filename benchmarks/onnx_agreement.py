@@ -31,7 +31,7 @@ def difference(net: Network, x: np.ndarray, expected: list[np.ndarray], folder: 
 
 def verify_untrained(cfg: Path, folder: Path) -> None:
     try:
-        net = Network(build_model(read_cfg(cfg), quiet=True))
+        net = Network(build_model(read_cfg(cfg), quiet=True), precision="float32")
         print(f"{cfg}: verification {export(net, folder).verification.difference:.1e}", flush=True)
     except DarknetError as refusal:
         print(f"{cfg}: refused: {refusal}", flush=True)

@@ -101,6 +101,7 @@ def main(
     skipped = (*skip, "torch-train-bf16") if avx2 else skip
     with tempfile.TemporaryDirectory() as folder:
         comparison = Comparison(rounds, environment(avx2, Path(folder)), skipped, baseline)
+        click.echo("With only AVX2:\n" if avx2 else "With all that this processor has:\n")
         for mode in [only] if only else TITLES:
             comparison.print_table(cfgs, mode)
 

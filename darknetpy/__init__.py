@@ -7,6 +7,7 @@ from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
     from darknetpy.converters.api import convert
+    from darknetpy.evaluation.comparison import compare
     from darknetpy.evaluation.scoring import evaluate
     from darknetpy.inference.draw import draw
     from darknetpy.inference.load import load
@@ -17,7 +18,19 @@ if TYPE_CHECKING:
     from darknetpy.training.trainer import Trainer
 
 __version__ = "0.3.0"
-__all__ = ["DarknetError", "Detection", "Result", "Trainer", "check", "convert", "draw", "evaluate", "load", "train"]
+__all__ = [
+    "DarknetError",
+    "Detection",
+    "Result",
+    "Trainer",
+    "check",
+    "compare",
+    "convert",
+    "draw",
+    "evaluate",
+    "load",
+    "train",
+]
 
 # Imported on first use, so that `darknetpy --help` does not wait for NumPy and Numba.
 _MODULES = {
@@ -25,6 +38,7 @@ _MODULES = {
     "Result": "inference.results",
     "Trainer": "training.trainer",
     "check": "training.recipe.check",
+    "compare": "evaluation.comparison",
     "convert": "converters.api",
     "draw": "inference.draw",
     "evaluate": "evaluation.scoring",

@@ -19,7 +19,6 @@ from PIL import Image
 
 import darknetpy
 from darknetpy.data.video import writing_video
-from tests.cli.conftest import detector  # noqa: F401
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -46,7 +45,7 @@ def post(port, body, length=None):
         return response.status, json.load(response)
 
 
-def test_web_service(detector):  # noqa: F811
+def test_web_service(detector):
     Image.new("1", (6000, 6000)).save(huge := io.BytesIO(), "PNG")
     with web_service(EXAMPLES / "web_service.py", detector / "run") as port:
         status, found = post(port, (detector / "data/valid/25.png").read_bytes())
@@ -57,7 +56,7 @@ def test_web_service(detector):  # noqa: F811
         assert [post(port, b"", length)[0] for length in ("-1", "x", "30000000", "9" * 5000)] == [411, 411, 413, 413]
 
 
-def test_web_service_drops_a_slow_client_and_serves_the_next(detector, tmp_path):  # noqa: F811
+def test_web_service_drops_a_slow_client_and_serves_the_next(detector, tmp_path):
     text = (EXAMPLES / "web_service.py").read_text()
     (script := tmp_path / "hasty.py").write_text(text.replace("SECONDS = 10", "SECONDS = 1").replace("S = 8", "S = 1"))
     with web_service(script, detector / "run") as port, ExitStack() as stack:
@@ -71,7 +70,7 @@ def test_web_service_drops_a_slow_client_and_serves_the_next(detector, tmp_path)
         assert b" 411 " in waiting.recv(100)
 
 
-def test_camera_loop(detector, tmp_path, monkeypatch):  # noqa: F811
+def test_camera_loop(detector, tmp_path, monkeypatch):
     with writing_video(tmp_path / "clip.mp4", Fraction(10)) as writer:
         for frame, image in enumerate((24, 25, 25, 24, 25)):  # red and green squares
             pixels = np.asarray(Image.open(detector / f"data/valid/{image}.png").resize((160, 128)))
@@ -80,7 +79,7 @@ def test_camera_loop(detector, tmp_path, monkeypatch):  # noqa: F811
     assert sorted(path.stem[-1] for path in tmp_path.glob("sighting-*.jpg")) == ["1", "4"]
 
 
-def test_fine_tune(detector, tmp_path, monkeypatch, capsys):  # noqa: F811
+def test_fine_tune(detector, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(darknetpy, "train", partial(darknetpy.train, weights="none"), raising=False)  # no download
     run_example(monkeypatch, tmp_path, "fine_tune.py", detector / "data", 0.02)
     assert "step 1 of" in capsys.readouterr().out

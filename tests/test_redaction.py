@@ -9,7 +9,6 @@ import pytest
 import darknetpy
 from darknetpy.errors import log
 from darknetpy.redaction import redact
-from tests.cli.conftest import cli  # noqa: F401
 
 ADDRESS = "rtsp://me:secret@127.0.0.1:9/live"
 
@@ -70,7 +69,7 @@ def test_other_text_is_unchanged(text):
         "detector {}",
     ],
 )
-def test_a_command_hides_it(cli, line):  # noqa: F811
+def test_a_command_hides_it(cli, line):
     Path("a.data").write_text(f"classes=1\ntrain={ADDRESS}\n")
     result = cli(*line.format(ADDRESS).split())
     assert result.exit_code and "127.0.0.1" in result.output and "secret" not in result.output

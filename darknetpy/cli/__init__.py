@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from darknetpy import __version__
-from darknetpy.cli import bench, check, convert, detect, diff, dump, info, models, sample, test, train
+from darknetpy.cli import bench, check, compare, convert, detect, diff, dump, info, models, sample, test, train
 from darknetpy.cli.darknet_calls import check_argument_order, is_darknet_call, with_command_first
 from darknetpy.cli.messages import say, showing_log
 from darknetpy.cli.progress import showing_progress
@@ -23,6 +23,7 @@ EVERYDAY_COMMANDS = (
     train.train,
     test.test,
     detect.detect,
+    compare.compare,
     check.check,
     convert.convert,
     info.info,

@@ -6,6 +6,8 @@ import click
 
 from darknetpy.cli.messages import show
 from darknetpy.cli.options import WEIGHTS_SUFFIXES, Number, names_option, net_options, parse_size
+from darknetpy.converters.onnx_form import LAYOUTS, OnnxForm
+from darknetpy.errors import DarknetError
 from darknetpy.zoo.catalog import is_onnx
 
 if TYPE_CHECKING:
@@ -39,6 +41,20 @@ def _means(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 @click.option("--layers", type=click.IntRange(1), metavar="N", help="Keep the first N layers, like `darknet partial`.")
 @click.option("--fold-batchnorm", "fold", is_flag=True, help="Fold batch norm into the weights.")
 @click.option(
+    "--nms", is_flag=True, help="ONNX: take an 8-bit image of any size, and give the final boxes in its pixels."
+)
+@click.option(
+    "--layout",
+    type=click.Choice(LAYOUTS, case_sensitive=False),
+    help="ONNX: give the output and the metadata that the clients of this model expect.",
+)
+@click.option(
+    "--int8",
+    type=click.Path(path_type=Path),
+    metavar="DATA",
+    help="ONNX: quantise to 8 bits on this dataset, and print the score before and after.",
+)
+@click.option(
     "--as-of",
     type=click.DateTime(["%Y-%m-%d"]),
     metavar="YYYY-MM-DD",
@@ -54,6 +70,9 @@ def convert(
     weights: Path | None,
     target: str | None,
     out: Path,
+    nms: bool,
+    layout: str | None,
+    int8: Path | None,
     as_of: datetime | None,
     scale: float | None,
     mean: tuple[float, ...],
@@ -70,10 +89,15 @@ def convert(
     Examples:
       darknetpy convert net.cfg net.weights --to pjreddie --out converted
       darknetpy convert net.cfg net.weights --classes 3 --size 608x352 --out edited
+      darknetpy convert my-detector --to onnx --nms --out exported
       darknetpy convert net.prototxt net.caffemodel --to darknetpy --out imported
     """
     from darknetpy.converters import conversion
 
+    try:
+        (form := OnnxForm(nms, layout, int8)).check(target)
+    except DarknetError as error:
+        raise click.UsageError(f"{error}.") from None
     has_edits = any(options[name] for name in EDITS)
     if cfg.lower().endswith((*WEIGHTS_SUFFIXES, ".caffemodel")):
         raise click.UsageError(f"{cfg} is a weights file; give the file that describes the net first.")
@@ -95,7 +119,7 @@ def convert(
             raise click.UsageError("Give --to, or an edit: --classes, --size, --layers or --fold-batchnorm.")
         if as_of and not options["dialect"]:
             raise click.UsageError("--as-of needs --dialect, to say which fork of Darknet the date refers to.")
-        request = conversion.Request(cfg, weights, target, as_of=as_of.date() if as_of else None, **options)
+        request = conversion.Request(cfg, weights, target, as_of=as_of.date() if as_of else None, form=form, **options)
         report, files = conversion.convert(request, out)
     _show_report(report)
     show(f"Wrote {', '.join(map(str, files))}")

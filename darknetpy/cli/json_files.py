@@ -31,6 +31,7 @@ _OUR_STARTS = (
     r"\[\n  \{\n" + _fields(4, "image", "width", "height", "detections") + r"(\n      \{\n {8}\"class_id\"|\n  \})",
     r"\[\n  \{\n" + _fields(4, "image", "frame", "seconds", "width", "height", "detections"),
     r"\{\n" + _fields(2, "map50", "map50_95", "images", "rule"),
+    r"\{\n" + _fields(2, "split", "images", "models"),
     r"\{\n" + _fields(2, "top1", "top5", "images", "classes"),
     r"\{\n" + _fields(2, "images", "boxes", "dropped_boxes", "background_images"),
     r'\{\n  "input": \[[\s\d,]+\],\n' + _fields(2, "classes", "parameters", "flops", "weights_bytes"),

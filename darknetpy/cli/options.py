@@ -106,6 +106,9 @@ json_option = click.option(
     callback=check_json_target,
     help="Write the results to FILE as JSON. Give - to print JSON instead of the usual output.",
 )
+split_option = click.option(
+    "--split", metavar="NAME", help="The split to score: train, valid, test or all.  [default: test, or else valid]"
+)
 size_option = click.option(
     "--size", callback=_parse_input_size, metavar="N|WxH", help="Run at this input size. N is the longer side."
 )
@@ -130,7 +133,7 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
     is_folder = Path(arguments[0]).is_dir() or is_onnx(arguments[0])  # Both bring their weights.
     if not is_folder and arguments[0].lower().endswith(WEIGHTS_SUFFIXES):
         raise click.UsageError(f"{arguments[0]} is a weights file; give its cfg first: CFG WEIGHTS {what_follows}.")
-    has_weights = len(arguments) > 1 and _is_weights_name(arguments[1])
+    has_weights = len(arguments) > 1 and is_weights_name(arguments[1])
     length = 1 if is_folder and not has_weights else 2
     if len(arguments) <= length or may_be_address(arguments[length - 1]):
         if Path(arguments[0]).is_file():
@@ -140,20 +143,20 @@ def split_model(arguments: Sequence[str], what_follows: str) -> tuple[list[str],
     return list(arguments[:length]), [Path(argument) for argument in arguments[length:]]
 
 
-def _is_weights_name(argument: str) -> bool:
+def is_weights_name(argument: str) -> bool:
     return argument.lower().endswith(WEIGHTS_SUFFIXES) or bool(keyword_of(argument))
 
 
 def _gives_weights(arguments: Sequence[str]) -> bool:
     """Return whether a cfg is followed by weights, which may have any name, or directly by the inputs."""
     if len(arguments) == 2:
-        return _is_weights_name(arguments[1])
+        return is_weights_name(arguments[1])
     from darknetpy.data.images import is_image_name
     from darknetpy.data.video import is_video_name
     from darknetpy.inference.sources import LIST_SUFFIXES, source_of
 
     second = Path(arguments[1])
     is_list, is_live = second.suffix.lower() in LIST_SUFFIXES, not isinstance(source_of(arguments[1]), Path)
-    return _is_weights_name(arguments[1]) or not (
+    return is_weights_name(arguments[1]) or not (
         second.is_dir() or is_image_name(second.name) or is_video_name(second.name) or is_list or is_live
     )

@@ -13,6 +13,8 @@ def show_score(score: DetectorScore | ClassifierScore) -> None:
         _show_detector(score)
     else:
         _show_classifier(score)
+    if count := len(score.likely_label_mistakes):
+        show(f"The report and the JSON list {count} label(s) that may be wrong")
     show(headline(score))
 
 

@@ -16,6 +16,7 @@ from darknetpy.cli.options import (
     precision_option,
     size_option,
     split_model,
+    split_option,
 )
 from darknetpy.cli.progress import showing_progress
 from darknetpy.errors import DarknetError, UnlabelledError
@@ -31,9 +32,7 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Measure a model's accuracy on a labelled dataset.")
 @click.argument("arguments", nargs=-1, required=True, metavar="MODEL DATA|IMAGE...")
-@click.option(
-    "--split", metavar="NAME", help="The split to score: train, valid, test or all.  [default: test, or else valid]"
-)
+@split_option
 @click.option(
     "--rule",
     type=click.Choice(["coco", "voc", "voc07"]),

@@ -5,6 +5,7 @@ from numbers import Integral
 from pathlib import Path
 
 from darknetpy.converters import conversion
+from darknetpy.converters.onnx_form import OnnxForm
 from darknetpy.converters.yolo_versions import VERSIONS
 from darknetpy.errors import DarknetError, log
 from darknetpy.layers.options import Dialect
@@ -24,6 +25,9 @@ def convert(
     layers: int | None = None,
     fold_batchnorm: bool = False,
     dialect: str | None = None,
+    nms: bool = False,
+    layout: str | None = None,
+    int8: PathName | None = None,
 ) -> list[Path]:
     """Convert or edit a Darknet model as `darknetpy convert` does, and return the files that were written in `out`."""
     if to not in (None, *TARGETS):
@@ -35,8 +39,11 @@ def convert(
         raise DarknetError("classes, layers and the sides of size must be whole numbers above 0")
     if not (to or counts or fold_batchnorm):
         raise DarknetError("there is nothing to do; give to, classes, size, layers or fold_batchnorm")
+    (form := OnnxForm(bool(nms), layout, None if int8 is None else Path(int8))).check(to)
     source = os.fspath(cfg), None if weights is None else Path(weights)
-    request = conversion.Request(*source, to, dialect, layers=layers, size=size, classes=classes, fold=fold_batchnorm)
+    request = conversion.Request(
+        *source, to, dialect, layers=layers, size=size, classes=classes, fold=fold_batchnorm, form=form
+    )
     report, files = conversion.convert(request, Path(out))
     for line in (*(f"{change.text} (affects {change.affects})" for change in report.changes), *report.notes):
         log.info(line)

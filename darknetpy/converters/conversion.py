@@ -12,6 +12,7 @@ from darknetpy.backends.base import Store
 from darknetpy.converters import edits, forks, legacy_cfg, verify, yolo_versions
 from darknetpy.converters.draft import Draft, Values
 from darknetpy.converters.folding import fold_batch_norm
+from darknetpy.converters.onnx_form import PLAIN, OnnxForm
 from darknetpy.converters.report import Report, Verification
 from darknetpy.converters.staging import DARKNET_FILES, staging
 from darknetpy.errors import DarknetError
@@ -48,6 +49,7 @@ class Request:
     names: Path | None = None
     device: str = "cpu"
     threads: int | None = None
+    form: OnnxForm = PLAIN
 
 
 @dataclass(frozen=True)
@@ -212,5 +214,6 @@ def _export(conversion: Conversion, request: Request, folder: Path) -> Report:
         verify.fill(net.store, draft.model, draft.values())
     else:
         draft.note("No weights were given, so the model holds random ones.")
-    exported = export(net, folder)
+    net.run_folder = conversion.run_folder
+    exported = export(net, folder, request.form, request.threads)
     return Report(draft.report.changes + exported.changes, draft.report.notes + exported.notes, exported.verification)

@@ -66,7 +66,8 @@ def draw_outline(image: Image.Image, points: Sequence[tuple[float, float]], titl
     canvas, draw = _Canvas(image), ImageDraw.Draw(image)
     for colour, width in (("black", canvas.font_size // 5 + 2), ("white", canvas.font_size // 5)):
         draw.line([*points, points[0]], colour, width, joint="curve")
-    canvas.caption(title, *np.mean(points[:2], axis=0), WHITE, canvas.font_size)
+    left, top = np.mean(points[:2], axis=0)
+    canvas.caption(title, left, top, WHITE, canvas.font_size)
 
 
 def jpeg_of(image: Image.Image, tag: str) -> bytes:

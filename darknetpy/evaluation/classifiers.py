@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from darknetpy.data.datasets.sample import Sample
+from darknetpy.evaluation.label_mistakes import (
+    CONFIDENT_CLASS,
+    LabelMistake,
+    examples_as_json,
+    most_likely,
+)
 from darknetpy.evaluation.mistakes import (
     WRONG_CLASS,
     ImageMistakes,
     Mistake,
-    examples_as_json,
-    suspect_images,
     worst_images,
 )
 
@@ -36,13 +40,13 @@ class ClassifierScore:
     confusion: list[list[int]] | None  # [true class][predicted class]; None for too many classes
     images_with_mistakes: int
     worst_images: list[ImageMistakes] = field(repr=False, compare=False)
-    suspect_images: list[ImageMistakes] = field(repr=False, compare=False)
+    likely_label_mistakes: list[LabelMistake] = field(repr=False, compare=False)
     split: str = "valid"  # the one that was scored
 
     def as_json(self) -> dict[str, Any]:
-        fields = asdict(replace(self, worst_images=[], suspect_images=[]))
-        del fields["suspect_images"]
-        return fields | examples_as_json(self.worst_images, self.suspect_images)
+        fields = asdict(replace(self, worst_images=[], likely_label_mistakes=[]))
+        names = [row.name for row in self.classes]
+        return fields | examples_as_json(self.worst_images, self.likely_label_mistakes, names)
 
 
 class ClassifierTally:
@@ -78,7 +82,11 @@ class ClassifierTally:
             for class_id, (name, images, correct) in enumerate(rows)
         ]
         total, confusion = int(self.images.sum()), None if self.confusion is None else self.confusion.tolist()
-        examples = len(self.faulty), worst_images(self.faulty), suspect_images(self.faulty)
+        doubted = (
+            LabelMistake(image.sample, each, each.score or 0) for image in self.faulty for each in image.mistakes
+        )
+        likely = most_likely(each for each in doubted if each.suspicion >= CONFIDENT_CLASS)
+        examples = len(self.faulty), worst_images(self.faulty), likely
         return ClassifierScore(
             int(self.correct.sum()) / total, self.in_top5 / total, total, classes, confusion, *examples
         )

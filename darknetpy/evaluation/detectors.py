@@ -10,6 +10,12 @@ import numpy as np
 
 from darknetpy.data.datasets.sample import Sample
 from darknetpy.evaluation.classifiers import MAX_CLASSES_IN_MATRIX
+from darknetpy.evaluation.label_mistakes import (
+    LabelMistake,
+    examples_as_json,
+    find_label_mistakes,
+    most_likely,
+)
 from darknetpy.evaluation.matching import (
     LEVEL_BITS,
     ImageGroundTruth,
@@ -23,9 +29,7 @@ from darknetpy.evaluation.mistakes import (
     MISSED,
     WRONG_CLASS,
     ImageMistakes,
-    examples_as_json,
     find_mistakes,
-    suspect_images,
     worst_images,
 )
 from darknetpy.evaluation.threshold import choose_offset, choose_threshold, f1_at
@@ -95,7 +99,7 @@ class DetectorScore:
     mistakes: dict[str, int]  # by kind
     images_with_mistakes: int
     worst_images: list[ImageMistakes] = field(repr=False, compare=False)
-    suspect_images: list[ImageMistakes] = field(repr=False, compare=False)
+    likely_label_mistakes: list[LabelMistake] = field(repr=False, compare=False)
     sizes: dict[str, SizeScore] = field(default_factory=dict)
     split: str = "valid"  # the one that was scored
     class_thresholds: dict[int, float] = field(default_factory=dict)  # by id, where they differ from `thresh`
@@ -105,11 +109,11 @@ class DetectorScore:
         return f"{self.thresh:g} ({others})" if others else f"{self.thresh:g}"
 
     def as_json(self) -> dict[str, Any]:
-        fields = asdict(replace(self, worst_images=[], suspect_images=[]))
+        fields = asdict(replace(self, worst_images=[], likely_label_mistakes=[]))
         for row in fields["classes"]:
             del row["curve"]
-        del fields["suspect_images"]
-        return fields | examples_as_json(self.worst_images, self.suspect_images)
+        names = [row.name for row in self.classes]
+        return fields | examples_as_json(self.worst_images, self.likely_label_mistakes, names)
 
 
 class DetectorTally:
@@ -131,6 +135,7 @@ class DetectorTally:
         self._sized_boxes = {name: np.zeros_like(self.boxes) for name in SIZES}
         self._sized_outcomes = defaultdict[str, list[np.ndarray]](list)
         self.faulty: list[ImageMistakes] = []
+        self._label_mistakes: list[LabelMistake] = []
 
     def add(
         self,
@@ -145,13 +150,17 @@ class DetectorTally:
         """Add one image: its detections, best first, and its ground truth as rows of (class, x, y, w, h).
 
         `shown` are the detections of `detect`, if its NMS differs from the one within each class. With its
-        `sample`, the image can be listed among the worst, and with its `size`, its objects are scored by theirs.
+        `sample`, the image can be listed among the worst, and with its `size` too, its objects are scored by theirs
+        and its labels are checked.
         """
         ground_truth = ImageGroundTruth.of(boxes, difficult, crowds)
         np.add.at(self.boxes, ground_truth.class_id[~ground_truth.optional], 1)
         self.outcomes.append(outcomes := self._match(found, overlaps := find_overlaps(found, ground_truth)))
         if size:
             self._add_by_size(found, ground_truth, overlaps, size)
+        if size and sample:
+            doubted = find_label_mistakes(sample, found, overlaps, ground_truth, np.array(self._thresholds))
+            self._label_mistakes = most_likely([*self._label_mistakes, *doubted])
         shown = found if shown is None else shown
         is_confident = shown.score > np.array(self._thresholds, shown.score.dtype)[shown.class_id]
         if not is_confident[: (count := int(is_confident.sum()))].all():
@@ -190,7 +199,7 @@ class DetectorTally:
 
     def _size_score(self, name: str) -> SizeScore:
         pairs = zip(self._by_class(self._sized_outcomes[name]), self._sized_boxes[name].tolist(), strict=True)
-        aps = [_by_level(outcomes, boxes, self.rule) for outcomes, boxes in pairs if boxes]
+        aps = [precisions_by_level(outcomes, boxes, self.rule) for outcomes, boxes in pairs if boxes]
         means = (fmean(row[0] for row in aps), fmean(map(fmean, aps))) if aps else (None, None)
         return SizeScore(int(self._sized_boxes[name].sum()), *means)
 
@@ -233,7 +242,7 @@ class DetectorTally:
             mistakes=dict(self.mistakes),
             images_with_mistakes=len(self.faulty),
             worst_images=worst_images(self.faulty),
-            suspect_images=suspect_images(self.faulty),
+            likely_label_mistakes=self._label_mistakes,
             class_thresholds={i: own for i, own in enumerate(self._thresholds) if not np.isclose(own, self.thresh)},
             sizes={name: self._size_score(name) for name in self._sized_outcomes},
         )
@@ -248,13 +257,13 @@ def _class_score(
     counts = (tp := int(confident.sum())), len(confident) - tp, boxes - tp
     if not boxes:
         return ClassScore(class_id, name, 0, None, None, precision, None, *counts)
-    by_level = _by_level(outcomes, boxes, rule)
+    by_level = precisions_by_level(outcomes, boxes, rule)
     recall, best = tp / boxes, _best_threshold(correct, scores, boxes)
     curve = precision_at(RECALL_LEVELS, _at_level(outcomes, LEVEL_BITS[0])[0], boxes).tolist()
     return ClassScore(class_id, name, boxes, by_level[0], fmean(by_level), precision, recall, *counts, best, curve)
 
 
-def _by_level(outcomes: np.ndarray, boxes: int, rule: str) -> list[float]:
+def precisions_by_level(outcomes: np.ndarray, boxes: int, rule: str) -> list[float]:
     return [_average_precision(_at_level(outcomes, bit)[0], boxes, rule) for bit in LEVEL_BITS]
 
 

@@ -21,9 +21,7 @@ KINDS = MISSED, WRONG_CLASS, DUPLICATE, BADLY_PLACED, BACKGROUND = (
     "background",
 )
 NEAR_IOU = 0.1  # A detection that overlaps no box of its class this much lies on the background.
-# A mistake this confident is often the label's. A classifier's scores run higher, since they add up to 1.
-CONFIDENT_DETECTION, CONFIDENT_CLASS = 0.5, 0.9
-MAX_WORST_IMAGES, MAX_SUSPECTS = 150, 50
+MAX_WORST_IMAGES = 150
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +33,6 @@ class Mistake:
     predicted: int | None
     score: float | None
     box: tuple[float, ...] | None
-
-    @property
-    def is_suspect(self) -> bool:
-        """Whether this is likely to be a mistake in the labels."""
-        if self.box is None:
-            return (self.score or 0) >= CONFIDENT_CLASS
-        return self.kind == BACKGROUND and (self.score or 0) >= CONFIDENT_DETECTION
 
     @property
     def classes(self) -> list[int]:
@@ -99,19 +90,3 @@ def worst_images(images: Sequence[ImageMistakes]) -> list[ImageMistakes]:
             groups[key].append(rank)
     in_turns = dict.fromkeys(rank for turn in zip_longest(*groups.values()) for rank in turn if rank is not None)
     return [ranked[rank] for rank in sorted(islice(in_turns, MAX_WORST_IMAGES))]
-
-
-def suspect_images(images: Sequence[ImageMistakes]) -> list[ImageMistakes]:
-    """Return the images whose labels are most likely to be wrong, with the most confident mistake first."""
-    scores = [max((each.score or 0 for each in image.mistakes if each.is_suspect), default=0) for image in images]
-    return [images[index] for index in np.argsort(np.negative(scores), kind="stable")[:MAX_SUSPECTS] if scores[index]]
-
-
-def examples_as_json(worst: Sequence[ImageMistakes], suspects: Sequence[ImageMistakes]) -> dict[str, Any]:
-    likely = [
-        {"image": str(image.sample.image), **mistake.as_json()}
-        for image in suspects
-        for mistake in image.mistakes
-        if mistake.is_suspect
-    ]
-    return {"worst_images": [image.as_json() for image in worst], "likely_label_mistakes": likely}

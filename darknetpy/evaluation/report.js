@@ -8,7 +8,7 @@ function isChosen(filter, values) {
 // An image stays if one of its mistakes has both the class and the kind. Its other mistakes fade.
 function applyFilters() {
   let shown = 0;
-  for (const card of document.querySelectorAll("figure")) {
+  for (const card of document.querySelectorAll(".card")) {
     card.hidden = true;
     for (const mistake of card.querySelectorAll("[data-kinds]")) {
       const matches = isChosen(classFilter, mistake.dataset.classes) && isChosen(kindFilter, mistake.dataset.kinds);
@@ -22,11 +22,5 @@ function applyFilters() {
 
 if (classFilter) {
   classFilter.onchange = kindFilter.onchange = applyFilters;
-  for (const link of document.querySelectorAll("a")) {
-    link.onclick = () => {
-      classFilter.value = kindFilter.value = "";
-      applyFilters();
-    };
-  }
   applyFilters();
 }

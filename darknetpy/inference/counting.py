@@ -51,7 +51,7 @@ class _Place:
                 raise DarknetError(f"{cause}; give x from 0 to {size[0]} and y from 0 to {size[1]}", str(source))
 
     def counts(self, names: Sequence[str]) -> Counts:
-        classes = sorted({class_id for class_id, _ in self._counts})
+        classes = sorted({class_id for class_id, _ in +self._counts})
         rows = [Count(self.title, names[i], way, self._counts[i, way]) for i in classes for way in self.directions]
         return Counts(self.title, self.points, rows)
 
@@ -85,7 +85,7 @@ class Line(_Place):
     def update(self, seen: Iterable[Track], lost: Iterable[Track]) -> None:
         (x1, y1), (ux, uy), (nx, ny) = self.points[0], self._unit, self._normal
         for track in seen:
-            dx, dy = track.x - x1, track.y - y1
+            dx, dy = track.centre[0] - x1, track.centre[1] - y1
             across, along = dx * nx + dy * ny, (dx * ux + dy * uy) / self._length
             last = self._passages.setdefault(track, _Passage(across, along, across > 0))
             if (across > 0) != (last.across > 0):
@@ -129,7 +129,7 @@ class Zone(_Place):
 
     def _contains(self, tracks: Sequence[Track]) -> list[bool]:
         """A ray from a point inside crosses an odd number of edges."""
-        x, y = np.array([(track.x, track.y) for track in tracks]).reshape(-1, 2).T[..., None]
+        x, y = np.array([track.centre for track in tracks]).reshape(-1, 2).T[..., None]
         (x1, y1), (x2, y2) = self._starts.T, self._ends.T
         is_ahead = ((x - x1) * (y2 - y1) < (x2 - x1) * (y - y1)) == (y2 > y1)
         return list((((y1 > y) != (y2 > y)) & is_ahead).sum(axis=1) % 2 == 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,7 +19,6 @@ from darknetpy.layers.net import ResizeMode
 from darknetpy.network.inputs import Input, prepare, preprocess
 from darknetpy.network.model import Model
 from darknetpy.network.network import Network
-from darknetpy.network.overview import Overview, overview_of
 
 PIXELS_PER_BATCH = 1 << 18  # a net with a small input runs several images at once
 MAX_BATCH = 64
@@ -138,27 +136,11 @@ def find_candidates(
     is_padded_less = model.options.pad_to and model.resize_mode is ResizeMode.LETTERBOX
     for x, sizes in (_least_padded if is_padded_less else _batches)(model, images):
         height, width = x.shape[2:]
-        views = [_decoded(net, x, thresh, limit)]
-        if overview := overview_of(model, height, width):
-            views.append(map(partial(_large_ones, overview), _decoded(net, overview.of(x), thresh, limit)))
-        for size, *parts in zip(sizes, *views, strict=False):
-            found = Candidates.joined(parts)
+        for size, found in zip(sizes, net.candidates(x, thresh, limit), strict=False):
             found = found.take(np.isfinite(found.box).all(axis=1) & np.isfinite(found.score))
             found = found._replace(box=boxes_to_image(found.box, size, (width, height), *fitting))
             centres, sides = found.box[:, :2], found.box[:, 2:]
             yield found.take(((sides > 0) & (abs(centres - 0.5) < 0.5 + sides / 2)).all(axis=1)), size
-
-
-def _decoded(net: Network, x: np.ndarray, thresh: float, limit: int | None) -> Iterator[Candidates]:
-    outputs, heads = dict(zip(net.model.heads, net.run_heads(x), strict=True)), net.model.detector_heads.items()
-    for image in range(len(x)):
-        own, size = slice(image, image + 1), (x.shape[2], x.shape[3])
-        yield Candidates.joined(head.decode(outputs[index][own], size, thresh, limit) for index, head in heads)
-
-
-def _large_ones(overview: Overview, found: Candidates) -> Candidates:
-    found = found._replace(box=found.box * overview.scale)
-    return found.take(overview.counts(found.box))
 
 
 def apply_nms(model: Model, found: Candidates, nms: float, max_per_class: int | None = None) -> Candidates:

@@ -38,6 +38,7 @@ class Track:
     width: float
     height: float
     seen_at: float
+    centre: tuple[float, float]  # as it was last seen; the filter overshoots when an object stops
     x_speed: float = 0
     y_speed: float = 0
     variance: float = CENTRE_VARIANCE
@@ -96,17 +97,16 @@ class Tracker:
         boxes = np.array([each.box for each in found]).reshape(-1, 4)
         boxes[:, :2] += boxes[:, 2:] / 2
         owners, doubles = self._match(found, boxes, is_confident)
-        for index, (track, box) in enumerate(zip(owners, boxes.tolist(), strict=True)):
-            if track:
-                track.correct(*box)
-                track.seen_at = seconds
-                track.sightings += track.is_confirmed or index not in doubles
+        for index, (owner, (x, y, width, height)) in enumerate(zip(owners, boxes.tolist(), strict=True)):
+            if owner:
+                owner.correct(x, y, width, height)
+                owner.seen_at, owner.centre = seconds, (x, y)
+                owner.sightings += owner.is_confirmed or index not in doubles
             elif is_confident[index]:
-                x, y, width, height = box
-                self.tracks.append(track := Track(next(self._ids), x, y, width, height, seconds))
-                owners[index] = track
-            if track:
-                track.votes[found[index].class_id] += 1
+                owners[index] = owner = Track(next(self._ids), x, y, width, height, seconds, (x, y))
+                self.tracks.append(owner)
+            if owner:
+                owner.votes[found[index].class_id] += 1
         self._seconds = seconds
         return owners
 

@@ -125,6 +125,11 @@ class NetOptions(Options):
         minimum=0,
     )
     ema_alpha: float = option(0.0, "Decay of the weights' moving average (EMA); 0 is off", minimum=0, maximum=1)
+    average_from: int = option(
+        0,
+        "A run of twice this many steps or more ends with the mean of its weights since this step; our own key",
+        minimum=0,
+    )
     precision: str = option(
         "float32",
         "The arithmetic of training and inference; `mixed` uses 16 bits where that is faster; our own key",

@@ -16,12 +16,13 @@ from darknetpy.errors import DarknetError, log
 from darknetpy.formats.weights import ALEXEYAB_VERSION, PJREDDIE_VERSION, Header, open_weights
 from darknetpy.graph.graph import PRECISIONS, Graph, Param, Tensor
 from darknetpy.graph.ops import BatchNorm
-from darknetpy.layers.heads.base import Head, LossContext
+from darknetpy.layers.heads.base import Candidates, Head, LossContext
 from darknetpy.layers.heads.targets import Targets
 from darknetpy.layers.options import Dialect
 from darknetpy.locks import fork_safe_lock
 from darknetpy.network.compiled import Compiled
 from darknetpy.network.model import Model
+from darknetpy.network.overview import overview_of
 from darknetpy.network.weights import initialize, match, read_parameters, write_parameters
 
 CACHED_PROGRAMS = 6
@@ -114,6 +115,19 @@ class Network:
             return [
                 compiled.program.output(compiled.trace.outputs[index]).copy(order="K") for index in self.model.heads
             ]
+
+    def candidates(self, x: np.ndarray, thresh: float, limit: int | None = None) -> Iterator[Candidates]:
+        """Yield each image's boxes before NMS, in fractions of the input. Each head gives at most its best `limit`."""
+        views = [self._decoded(x, thresh, limit)]
+        if overview := overview_of(self.model, *x.shape[2:]):
+            views.append(map(overview.large_ones, self._decoded(overview.of(x), thresh, limit)))
+        return map(Candidates.joined, zip(*views, strict=True))
+
+    def _decoded(self, x: np.ndarray, thresh: float, limit: int | None) -> Iterator[Candidates]:
+        outputs, heads = dict(zip(self.model.heads, self.run_heads(x), strict=True)), self.model.detector_heads.items()
+        for image in range(len(x)):
+            own, size = slice(image, image + 1), (x.shape[2], x.shape[3])
+            yield Candidates.joined(head.decode(outputs[index][own], size, thresh, limit) for index, head in heads)
 
     def accumulate_gradients(
         self,

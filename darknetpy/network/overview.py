@@ -12,7 +12,7 @@ import numpy as np
 
 from darknetpy.backends.memory import round_up
 from darknetpy.data.transforms.resize import CANVAS
-from darknetpy.layers.heads.base import Size
+from darknetpy.layers.heads.base import Candidates, Size
 from darknetpy.network.model import Model
 
 OVERVIEW_SCOPE = "overview/"  # In an ONNX export, the names of its nodes start with this.
@@ -37,6 +37,11 @@ class Overview(NamedTuple):
     def counts(self, boxes: np.ndarray) -> np.ndarray:
         """The boxes are in fractions of the input."""
         return np.asarray((boxes[..., 2:] > self.min_sides).any(axis=-1))
+
+    def large_ones(self, found: Candidates) -> Candidates:
+        """Return the overview's boxes that count, in fractions of the input."""
+        found = found._replace(box=found.box * self.scale)
+        return found.take(self.counts(found.box))
 
 
 def overview_of(model: Model, height: int, width: int) -> Overview | None:

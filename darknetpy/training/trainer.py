@@ -25,6 +25,8 @@ from darknetpy.training.optim.solvers import update_rule
 MiniBatch = tuple[np.ndarray, Sequence[Any]]
 
 UPDATES_AFTER_AVERAGE = 1000  # steps left when the EMA replaces the weights, as in Darknet
+EARLIEST_MEAN = 0.3  # of the run; weights from before then are too poor to average
+MEAN_INTERVAL = 10  # steps; weights that are closer together add nothing to the mean
 RNG_STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835  # between mini-batches; the distance that PCG64.jumped uses
 
 
@@ -44,7 +46,7 @@ class Trainer:
         self.rng = np.random.Generator(self._bits)
         self.passes = range(self.options.passes_per_update)  # the mini-batches of a step that this process computes
         self.solver_steps = 0  # steps that the optimizer state covers
-        self.is_averaging = False  # whether an exponential moving average (EMA) of the weights is under way
+        self.is_averaging = False  # whether an average of the weights is under way
         self._rng_origin: Any = None  # the state that `seed` gave the generator
 
     def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray]]:
@@ -96,7 +98,9 @@ class Trainer:
 
     def reserve(self, height: int, width: int) -> None:
         """Allocate memory for inputs of up to this size now, so that a GPU does not run out in mid-run."""
-        arenas: list[Arena] = [*self.arenas, "average"] if self.options.ema_alpha else self.arenas
+        arenas: list[Arena] = (
+            [*self.arenas, "average"] if self.options.ema_alpha or self.options.average_from else self.arenas
+        )
         self.net.reserve((self.options.mini_batch, self.net.model.input_shape.c, height, width), arenas)
 
     def step(self, x: np.ndarray, targets: Sequence[Any]) -> float:
@@ -136,7 +140,7 @@ class Trainer:
         return float(cost) / options.images_per_update
 
     def apply_average(self) -> None:
-        """Replace the weights by their moving average, if there is one."""
+        """Replace the weights by their average, if there is one."""
         with self.net.lock:
             if self.is_averaging:
                 self.net.store.lerp("values", "average", 1.0)
@@ -173,9 +177,14 @@ class Trainer:
             yield inputs, [targets[row] for row in part]
 
     def _update_average(self) -> None:
-        """Keep an EMA of the weights from half way, and replace the weights by it shortly before the end."""
-        alpha, total = self.options.ema_alpha, self.options.max_batches
-        if alpha and total // 2 <= self.update < total - min(UPDATES_AFTER_AVERAGE, total // 6):
+        """Darknet's EMA starts half way, and replaces the weights shortly before the end. The mean does at the end."""
+        alpha, total, first = self.options.ema_alpha, self.options.max_batches, self.options.average_from
+        if 0 < 2 * first <= total and not alpha and self.update < total:
+            steps = self.update - max(first, int(EARLIEST_MEAN * total))
+            if steps >= 0 and not self.update % MEAN_INTERVAL:
+                self.net.store.lerp("average", "values", 1 / (steps // MEAN_INTERVAL + 1) if self.is_averaging else 1.0)
+                self.is_averaging = True
+        elif alpha and total // 2 <= self.update < total - min(UPDATES_AFTER_AVERAGE, total // 6):
             self.net.store.lerp("average", "values", 1 - alpha if self.is_averaging else 1.0)
             self.is_averaging = True
         else:

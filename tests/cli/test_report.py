@@ -44,7 +44,7 @@ class Page(HTMLParser):
 def mislabelled(detector):
     """One label has the wrong class, and one is missing."""
     data = Path(shutil.copytree(detector / "data", "data"))
-    (data / "valid/24.txt").write_text("1" + (data / "valid/24.txt").read_text()[1:])
+    (data / "valid/24.txt").write_text("\n\n1" + (data / "valid/24.txt").read_text()[1:])
     (data / "valid/25.txt").write_text("")
     return data
 
@@ -57,11 +57,32 @@ def test_a_detectors_report_shows_the_same_mistakes_as_its_json(cli, detector):
     flags = "--names", data / "colours.names", "--thresh", 0.5, "--json", "-", "--out", "out"
     score, page = json.loads(cli("test", detector / "run", data, *flags).stdout), Page("out/report.html")
     assert score["mistakes"] == {"missed": 1, "wrong_class": 1, "duplicate": 0, "badly_placed": 0, "background": 1}
-    assert [Path(each["image"]).stem for each in score["likely_label_mistakes"]] == [MARKUP]
+    doubted = {(Path(each["label_file"]).stem, each["line"], each["kind"]) for each in score["likely_label_mistakes"]}
+    assert doubted == {(MARKUP, None, "background"), ("24", 3, "wrong_class")}
+    assert f"Change the class from {MARKUP} to red" in page.text and "24.txt:3" in page.text
+    assert page.source.index("Likely labelling") < page.source.index("Worst images")
     marked = {(each["data-kinds"], each["data-classes"]) for each in page.all("g") if "data-kinds" in each}
-    assert marked == {("missed", "1"), ("wrong_class", "0 1"), ("background suspect", "1")}
-    assert f"{MARKUP}.png" in page.text and f"labelled {MARKUP}" in page.text and len(page.all("figure")) == 2
+    assert marked == {("missed", "1"), ("wrong_class", "0 1"), ("background", "1")}
+    assert f"{MARKUP}.png" in page.text and f"labelled {MARKUP}" in page.text and len(page.all("figure")) == 4
     page.check_is_self_contained()
+
+
+def test_a_correction_is_in_the_units_of_the_label_file(cli, detector):
+    Path("data").mkdir()
+    shutil.copy(detector / "data/valid/24.png", "data")
+    _, x, y, *_ = map(float, (detector / "data/valid/24.txt").read_text().split())
+    left, top = round(40 * x - 7.5), round(32 * y - 6)
+    annotations = [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [left, top + 5, 15, 12]}]
+    images, categories = [{"id": 1, "file_name": "24.png", "width": 40, "height": 32}], [{"id": 1, "name": "red"}]
+    Path("data/a.json").write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+    (found,) = json.loads(cli("test", detector / "run", "data", "--json", "-").stdout)["likely_label_mistakes"]
+    assert (Path(found["label_file"]).name, found["line"], found["kind"]) == (
+        "a.json",
+        "annotations[0]",
+        "badly_placed",
+    )
+    corners = list(map(int, re.findall(r"\d+", found["correction"])))
+    assert np.allclose(corners, [left, top, left + 15, top + 12], atol=2)
 
 
 def test_a_classifiers_report_shows_the_misclassified_images(cli, classifier):
@@ -69,7 +90,7 @@ def test_a_classifiers_report_shows_the_misclassified_images(cli, classifier):
     (data / "valid/green/25.png").rename(data / "valid/red/25.png")
     cli("test", classifier / "run", data)
     page = Page("predictions/report.html")
-    assert len(page.all("figure")) == 1 and "25.png" in page.text and "labelled red" in page.text
+    assert len(page.all("img")) == 2 and "25.png" in page.text and "labelled red" in page.text
     page.check_is_self_contained()
 
 

@@ -60,7 +60,7 @@ def scored(images, thresh=0.25):
     for number, (truth, rows, scores) in enumerate(images):
         sample = Sample(Path(str(number)), truth, np.zeros(len(truth), bool))
         found = Candidates(np.zeros(len(rows), int), rows[:, 0].astype(int), scores, rows[:, 1:])
-        tally.add(found, truth, sample.difficult, sample=sample)
+        tally.add(found, truth, sample.difficult, sample=sample, size=(100, 100))
     return tally.score()
 
 
@@ -96,4 +96,39 @@ def test_a_rare_kind_is_among_the_worst_images_and_confident_strays_are_suspects
     missed = [(np.repeat(box, count, axis=0), nothing, np.zeros(0)) for count in (3, 5, 4, 2)]
     report = scored([*missed, (nothing, box, np.array([0.4])), (nothing, box, np.array([0.8]))]).as_json()
     assert [image["image"] for image in report["worst_images"]] == ["1", "2", "5"]
-    assert [(each["image"], each["score"]) for each in report["likely_label_mistakes"]] == [("5", 0.8)]
+    assert [(each["image"], each["score"]) for each in report["likely_label_mistakes"]] == [("5", 0.8), ("4", 0.4)]
+
+
+def doubted(labels, *detections):
+    """Each detection is a score and a row."""
+    scores, *columns = np.array(detections).T
+    found = scored([(np.array(labels).reshape(-1, 5), np.column_stack(columns), scores)]).as_json()
+    return [(each["kind"], each["label_box"], each["correction"]) for each in found["likely_label_mistakes"]]
+
+
+LABEL = [0, 0.5, 0.5, 0.2, 0.2]
+
+
+def test_each_kind_of_wrong_label_gets_its_correction():
+    assert doubted([], [0.9, *LABEL]) == [("background", None, "Add a label of a at 0.5000 0.5000 0.2000 0.2000")]
+    assert doubted(LABEL, [0.9, 1, *LABEL[1:]]) == [("wrong_class", LABEL[1:], "Change the class from a to b")]
+    moved = "Move this a to 0.5800 0.5000 0.2000 0.2000"
+    assert doubted(LABEL, [0.9, 0, 0.58, 0.5, 0.2, 0.2]) == [("badly_placed", LABEL[1:], moved)]
+
+
+@pytest.mark.parametrize(
+    "detections",
+    [
+        [[0.9, *LABEL]],
+        [[0.9, 0, 0.5, 0.5, 0.16, 0.15]],  # only tighter
+        [[0.9, *LABEL], [0.8, 1, *LABEL[1:]]],  # a second guess
+        [[0.9, 1, *LABEL[1:]], [0.8, *LABEL]],  # The model cannot decide.
+        [[0.2, 0, 0.1, 0.1, 0.1, 0.1]],  # below the threshold
+    ],
+)
+def test_a_label_is_not_doubted_without_good_reason(detections):
+    assert doubted(LABEL, *detections) == []
+
+
+def test_a_neighbours_label_is_not_moved_to_an_unlabelled_object():
+    assert [kind for kind, *_ in doubted(LABEL, [0.9, *LABEL], [0.8, 0, 0.64, 0.5, 0.2, 0.2])] == ["background"]

@@ -10,13 +10,12 @@ from PIL import Image
 
 import darknetpy
 from darknetpy import DarknetError
-from tests.cli.conftest import classifier, detector  # noqa: F401
 from tests.cli.test_detect_outputs import write_video
 from tests.streams import camera
 
 
 @pytest.fixture
-def trained(detector):  # noqa: F811
+def trained(detector):
     return detector
 
 
@@ -77,7 +76,7 @@ def test_leaving_the_loop_closes_a_stream(net, image):
     assert "secret" not in repr(result) and darknetpy.draw(result.image, result.detections).size == (40, 32)
 
 
-def test_draw_leaves_its_input_alone(net, image, classifier):  # noqa: F811
+def test_draw_leaves_its_input_alone(net, image, classifier):
     pixels = np.array(Image.open(image))
     for found in (net.detect(image), darknetpy.load(classifier / "run").classify(image)):
         assert (np.asarray(darknetpy.draw(pixels, found)) != pixels).any()

@@ -5,7 +5,6 @@ import pytest
 
 import darknetpy
 from darknetpy.jit.target import TARGET
-from tests.cli.conftest import cli  # noqa: F401
 from tests.training.tiny import BACKBONE, HEADS, NET, write_squares
 
 pytestmark = pytest.mark.skipif(not TARGET.fast_pairs, reason="mixed precision is float32 on this processor")
@@ -31,7 +30,7 @@ def test_inference_has_the_precision_of_the_cfg_unless_another_is_asked(cfg):
         darknetpy.load(cfg, precision="half")
 
 
-def test_a_run_remembers_its_precision_and_resumes_bit_for_bit(cfg, cli, tmp_path):  # noqa: F811
+def test_a_run_remembers_its_precision_and_resumes_bit_for_bit(cfg, cli, tmp_path):
     def interrupt(progress):
         raise KeyboardInterrupt
 

@@ -74,6 +74,20 @@ def test_the_moving_average_replaces_the_weights_near_the_end(tmp_path, device):
     np.testing.assert_allclose(averaged[10], plain[6] / 8 + plain[7] / 8 + plain[8] / 4 + plain[9] / 2, atol=1e-6)
 
 
+def test_a_long_enough_run_ends_with_the_mean_of_its_weights(tmp_path):
+    def weights_by_update(first):
+        trainer = darknetpy.Trainer(
+            load(tmp_path, "reference", batch=4, learning_rate=0.1, max_batches=50, average_from=first)
+        )
+        return {n: (trainer.step(*batch(4)), values(trainer.net)[1])[1] for n in range(1, 51)}
+
+    plain = weights_by_update(0)
+    for first, averaged in ((1, (20, 30, 40)), (25, (30, 40)), (26, (50,))):
+        np.testing.assert_allclose(
+            weights_by_update(first)[50], np.mean([plain[n] for n in averaged], axis=0), atol=1e-6
+        )
+
+
 @pytest.mark.parametrize(("images", "targets"), [(3, 3), (4, 3), (8, 8)])
 def test_a_batch_of_another_size_is_refused(tmp_path, images, targets):
     trainer = darknetpy.Trainer(load(tmp_path, "reference", batch=4))

@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from darknetpy.zoo import catalog, download, transfer
-from tests.cli.conftest import cli  # noqa: F401
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -114,7 +114,7 @@ ACTIVATIONS = {
 
 _SOLVER = """solver momentum2 rms_decay delta clip_gradients regularization_type lr_policy stepsize stepvalue iter_size
     shuffle patience snapshot snapshot_format init learning_rate_min sgdr_cycle sgdr_mult ema_alpha track
-    precision recipe licence muon"""
+    precision recipe licence muon average_from"""
 _AUGMENTATION = """flip blur gaussian_noise mosaic mixup cutmix min_crop max_crop label_smooth_eps random resize_step
     resize mosaic_until grow_from train_crop object_crops min_visible"""
 _LOSSES = """max iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.converters.onnx.builder import Value, concatenate
+from darknetpy.converters.onnx.builder import Operand, Value, concatenate
 from darknetpy.formats.tree import Tree
 from darknetpy.graph.graph import Shape
 from darknetpy.layers.heads.anchor_free import AnchorFree
@@ -21,7 +21,7 @@ CLASSFIX_OBJECTNESS = 0.5  # under classfix=-1, a box's objectness must exceed t
 
 
 class Decoded(NamedTuple):
-    boxes: Value  # (batch, predictions, 4): centre x, centre y, width and height, as fractions of the input
+    boxes: Value  # (batch, predictions, 4): centre x, centre y, width and height, as fractions of the full input size
     scores: Value  # (batch, predictions, classes)
     predictions: int
 
@@ -37,23 +37,34 @@ def _cells(rows: int, columns: int, anchors: int) -> np.ndarray:
     return np.stack([column, row], axis=-1)
 
 
+def _for_own_cells(y: Value, shape: Shape, pairs: np.ndarray) -> Operand:
+    """Of a pair of numbers for each prediction at the full input size, return those of the cells that `y` has."""
+    if not y.builder.takes_smaller_inputs:
+        return pairs
+    grid = y.builder.constant(pairs.reshape(shape.h, shape.w, -1))
+    own = grid.op("Slice", y.integers(0, 0), y.lengths(2, 4), y.integers(0, 1))
+    return own.op("Reshape", y.integers(1, -1, 2))
+
+
 class _Entries:
     """An anchor-based head's output, rearranged to one row per prediction."""
 
     def __init__(self, head: AnchoredHead, y: Value, shape: Shape, input_size: Size) -> None:
-        self.grid = head.grid((1, *shape), input_size)
-        self.count = shape.h * shape.w * len(head.own_anchors)
-        self.rows = y.transpose(0, 2, 3, 1).reshape(self.count, shape.size // self.count)
+        anchors = head.grid((1, *shape), input_size).anchors
+        self.anchors = _for_own_cells(y, shape, np.tile(anchors, (1, shape.h * shape.w, 1)))
+        self.count = shape.h * shape.w * len(anchors)
+        self.rows = y.transpose(0, 2, 3, 1).reshape(y.pixels(shape, len(anchors)), shape.size // self.count)
         self.objectness = self.rows.slice(2, head.objectness, head.objectness + 1)
         self.classes = self.rows.slice(2, head.objectness + 1, head.objectness + 1 + head.classes)
         x, _, w, _ = coordinates = range(head.objectness)[head.coordinates]
         self.sides = self.rows.slice(2, w, head.objectness, coordinates.step)
         in_cell = self.rows.slice(2, x, w, coordinates.step)
-        self.points = (in_cell + _cells(shape.h, shape.w, len(head.own_anchors))) / np.array([[[shape.w, shape.h]]])
+        cells = _for_own_cells(y, shape, _cells(shape.h, shape.w, len(anchors)))
+        self.points = (in_cell + cells) / np.array([[[shape.w, shape.h]]])
 
     def decoded(self, scale: Value, scores: Value, point: float = 0) -> Decoded:
         """`scale` is the box size in anchor sizes. `point` is the offset of (x, y) from the centre, in box sizes."""
-        sides = scale * np.tile(self.grid.anchors, (1, self.grid.rows * self.grid.columns, 1))
+        sides = scale * self.anchors
         centres = self.points - sides * point if point else self.points
         return Decoded(concatenate([centres, sides], axis=2), scores, self.count)
 
@@ -108,9 +119,9 @@ def _yolo_v1(head: YoloV1, y: Value, shape: Shape, input_size: Size) -> Decoded:
 
 
 def _anchor_free(head: AnchorFree, y: Value, shape: Shape, input_size: Size) -> Decoded:
-    cells = shape.h * shape.w
+    cells = y.pixels(shape)
     rows = y.transpose(0, 2, 3, 1).reshape(cells, shape.c)
-    count, corners = shape.c - head.classes - head.objectness, _cells(shape.h, shape.w, 1)
+    count, corners = shape.c - head.classes - head.objectness, _for_own_cells(y, shape, _cells(shape.h, shape.w, 1))
     raw, scores = rows.slice(2, 0, count), rows.slice(2, shape.c - head.classes, shape.c)
     if head.box_code == "centre":
         centres, sides = raw.slice(2, 0, 2) + corners, raw.slice(2, 2, EDGES).op("Min", MAX_LOG_DISTANCE).op("Exp")
@@ -123,7 +134,7 @@ def _anchor_free(head: AnchorFree, y: Value, shape: Shape, input_size: Size) -> 
         before, after = raw.slice(2, 0, 2), raw.slice(2, 2, EDGES)
         centres, sides = (after - before) * 0.5 + (corners + 0.5), before + after
     boxes = concatenate([centres, sides], axis=2) / np.array([[[shape.w, shape.h] * 2]])
-    return Decoded(boxes, scores * rows.slice(2, count, count + 1) if head.objectness else scores, cells)
+    return Decoded(boxes, scores * rows.slice(2, count, count + 1) if head.objectness else scores, shape.h * shape.w)
 
 
 DECODERS: dict[type[DetectorHead], Callable[[Any, Value, Shape, Size], Decoded]] = {

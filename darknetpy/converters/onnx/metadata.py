@@ -2,8 +2,10 @@
 
 import json
 
+from darknetpy import __version__
+from darknetpy.converters.onnx.builder import ModelProto, helper
 from darknetpy.data.contrast import BACKGROUNDS
-from darknetpy.data.transforms.resize import CANVAS, MODERN_CANVAS
+from darknetpy.data.transforms.resize import canvas_of
 from darknetpy.layers.heads.softmax import Softmax
 from darknetpy.layers.net import ResizeMode
 from darknetpy.network.inputs import reader_of
@@ -27,7 +29,7 @@ def describe(net: Network) -> dict[str, str]:
         is_darknets = model.letter_box_style == "darknet"
         metadata["interpolation"] = "bilinear_align_corners" if is_darknets else "bilinear"
         if mode is ResizeMode.LETTERBOX:
-            metadata["letterbox_fill"] = CANVAS if is_darknets else MODERN_CANVAS
+            metadata["letterbox_fill"] = canvas_of(model.letter_box_style)
         if not is_darknets:
             metadata |= {"letterbox_style": model.letter_box_style, "pad_to": model.options.pad_to}
         reader = reader_of(model)
@@ -56,3 +58,8 @@ def describe(net: Network) -> dict[str, str]:
     if tree:
         metadata["parents"] = tree.parents
     return {key: json.dumps(value) for key, value in metadata.items()}
+
+
+def set_metadata(proto: ModelProto, metadata: dict[str, str]) -> None:
+    proto.producer_name, proto.producer_version = "darknetpy", __version__
+    helper.set_model_props(proto, metadata)

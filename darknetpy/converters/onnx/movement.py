@@ -43,7 +43,7 @@ def permute(op: Permute, call: Call) -> Value:
 @rule(Constant)
 def constant(op: Constant, call: Call) -> Value:
     values = call.params[0].reshape(op.shape) if call.params else np.zeros(op.shape)
-    repeats = concatenate([call.x.op("Shape").slice(0, 0, 1), call.x.integers(*op.shape)], axis=0)
+    repeats = concatenate([call.x.lengths(0, 1), call.x.integers(*op.shape)], axis=0)
     return call.x.builder.node("Expand", values[None], repeats)
 
 

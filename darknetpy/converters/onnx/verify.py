@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from darknetpy.converters.onnx.builder import ModelProto
 from darknetpy.converters.onnx.heads import CLASSFIX_OBJECTNESS
 from darknetpy.converters.report import Verification, verify_outputs
 from darknetpy.extras import needing
@@ -25,10 +26,15 @@ MIN_TOP_SCORE = 0.01
 IMAGES = 2  # the graph was traced for one, so this also checks that the batch size is dynamic
 
 
-def verify_file(net: Network, path: Path) -> Verification:
-    x = np.random.default_rng(0).random((IMAGES, *net.model.input_shape), np.float32)
+def verify_graph(net: Network, proto: ModelProto) -> Verification:
+    channels, height, width = net.model.input_shape
+    if proto.graph.input[0].type.tensor_type.shape.dim[2].dim_param:  # It takes smaller inputs, so try one.
+        height = height - net.model.options.pad_to if height > net.model.options.pad_to else height
+    x = np.random.default_rng(0).random((IMAGES, channels, height, width), np.float32)
     compared = "the boxes and scores" if net.model.is_detector else "the outputs"
-    expected, found = own_outputs(net, x), run_file(path, x)
+    expected, found = own_outputs(net, x), run_file(proto.SerializeToString(), x)
+    if height != net.model.input_shape.h:  # The graph gives fractions of the full size.
+        found[0][..., 1::2] *= net.model.input_shape.h / height
     last = net.model.graph.nodes[-1].op
     if net.model.is_detector or isinstance(last, HeadActivation) or last == Activate(Activation.LOGISTIC):
         for outputs in (expected, found):
@@ -36,8 +42,8 @@ def verify_file(net: Network, path: Path) -> Verification:
     return verify_outputs(f"{compared} in ONNX Runtime", expected, found, TOLERANCE)
 
 
-def run_file(path: Path, x: np.ndarray) -> list[np.ndarray]:
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+def run_file(graph: Path | bytes, x: np.ndarray) -> list[np.ndarray]:
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     return session.run(None, {session.get_inputs()[0].name: x})
 
 

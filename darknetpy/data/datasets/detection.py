@@ -19,7 +19,7 @@ from darknetpy.data.datasets.label_geometry import (
 )
 from darknetpy.data.datasets.layouts.base import LabelSources, Layout, Search
 from darknetpy.data.datasets.parsed_labels import Header, Labels, parse_label_files, report_remarks
-from darknetpy.data.datasets.sample import CocoIds, Sample
+from darknetpy.data.datasets.sample import CocoIds, LabelOrigin, Sample
 from darknetpy.diagnostics import Diagnostics, collecting, report_each
 from darknetpy.errors import DarknetError
 
@@ -131,17 +131,24 @@ def _samples(
             diagnostics.warn(message, labels[owner[index]].where(rows[index, LINE]))
     is_crowd, boxes = has_area & (rows[:, CROWD] > 0), boxes.astype(np.float32)
     is_plain = has_area & ~is_crowd
-    plain, difficult = boxes[is_plain], rows[is_plain, DIFFICULT] > 0
+    plain, difficult, lines = boxes[is_plain], rows[is_plain, DIFFICULT] > 0, rows[is_plain, LINE].astype(np.int32)
     ends = np.searchsorted(owner[is_plain], np.arange(len(pairs) + 1)).tolist()
     samples = [
-        Sample(image, plain[start:end], difficult[start:end], facts=its)
-        for (image, _), its, start, end in zip(pairs, facts, ends, ends[1:], strict=False)
+        Sample(image, plain[start:end], difficult[start:end], facts=its, origin=_origin(own, lines[start:end]))
+        for (image, own), its, start, end in zip(pairs, facts, ends, ends[1:], strict=False)
     ]
     for index in np.flatnonzero(is_crowd):
         samples[owner[index]].crowds = np.vstack([samples[owner[index]].crowds, boxes[index]])
     for index in np.flatnonzero(is_known & ~has_area):
         samples[owner[index]].dropped += (int(classes[index]),)
     return samples
+
+
+def _origin(labels: Labels, lines: np.ndarray) -> LabelOrigin:
+    header = labels.header
+    return LabelOrigin(
+        labels.file, lines, header.list_name, labels.line if labels.file_name else None, header.names is not None
+    )
 
 
 def _is_repeat(owner: np.ndarray, boxes: np.ndarray) -> np.ndarray:

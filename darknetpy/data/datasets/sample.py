@@ -20,6 +20,21 @@ class CocoIds(NamedTuple):
     size: tuple[float, float] | None  # as the file states it, which is what its boxes refer to
 
 
+class LabelOrigin(NamedTuple):
+    """Where an image's boxes are written."""
+
+    file: Path
+    lines: np.ndarray  # of each box; in JSON, its index in the list of this name
+    list_name: str
+    image_line: int | str | None  # in a file of many images
+    has_pixels: bool  # and not Darknet's fractions
+
+    def line_of(self, box: int | None) -> int | str | None:
+        if box is None:
+            return self.image_line
+        return f"{self.list_name}[{self.lines[box]}]" if self.list_name else int(self.lines[box])
+
+
 @dataclass(eq=False, slots=True)
 class Sample:
     """A detector's sample has `boxes`; a classifier's has `label`.
@@ -38,6 +53,7 @@ class Sample:
     dropped: tuple[int, ...] = ()  # the classes of labelled boxes that have no area
     coco: CocoIds | None = None
     facts: Facts = _NO_FACTS
+    origin: LabelOrigin | None = None
 
     @property
     def source(self) -> Path | np.ndarray:

@@ -57,6 +57,11 @@ class SplitRecord:
             message = "the record of the run's training images is missing or damaged; restore it from a copy"
             raise DarknetError(f"{message} (`test --split all` works without it)", path) from None
 
+    def joined(self, other: "SplitRecord") -> "SplitRecord":
+        """Return the record of two runs together."""
+        pairs = (self.train, other.train), (self.valid, other.valid), (self.thumbnails, other.thumbnails)
+        return SplitRecord(*map(np.concatenate, pairs))
+
     def write(self, path: Path) -> None:
         with atomic_write(path) as file:
             np.savez(file, train=self.train, valid=self.valid, thumbnails=self.thumbnails)

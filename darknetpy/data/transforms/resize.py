@@ -42,12 +42,16 @@ def resize_to_input(
         x0, y0 = (x_step - 1) / 2, (y_step - 1) / 2
     region = Region(0, 0, width, height)
     if mode is ResizeMode.LETTERBOX:
-        out.fill(CANVAS if style == "darknet" else MODERN_CANVAS)
+        out.fill(canvas_of(style))
         region = Region(left, top, left + inner_width, top + inner_height)
     rows = None
     if not isinstance(image, np.ndarray):  # Without antialiasing, few rows of a large photo are ever read.
         image, rows = rows_of(image, y0 + (np.arange(region.top, region.bottom) - top) * y_step)
     warp(image, out, Affine(x_step, 0, x0 - left * x_step, 0, y_step, y0 - top * y_step), region, rows=rows)
+
+
+def canvas_of(style: str) -> float:
+    return CANVAS if style == "darknet" else MODERN_CANVAS
 
 
 def to_floats(pixels: np.ndarray, out: np.ndarray) -> None:

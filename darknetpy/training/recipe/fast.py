@@ -21,7 +21,7 @@ SCHEDULE: Settings = {"policy": "sgdr", "max_batches": 1000, "burn_in": 50, "pow
 SOLVER: Settings = {"adam": 1, "decay": 0.0005, "precision": MIXED}
 # The recipe removes these keys, which would conflict with its own.
 OTHER_SCHEDULE_KEYS = ("lr_policy", "steps", "scales", "step", "scale", "gamma", "stepsize", "stepvalue", "sgdr_cycle")
-OTHER_SOLVER_KEYS = ("solver", "iter_size", "ema_alpha")
+OTHER_SOLVER_KEYS = ("solver", "iter_size", "ema_alpha", "average_from")
 CLASSIFIER: Settings = {"learning_rate": 0.002, "flip": 0}
 CONVOLUTIONAL: Settings = {"mosaic": 0, "mixup": 0, "grow_from": 0.5}
 COLOUR: Settings = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2}

@@ -15,8 +15,11 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import NAMES_FILE
 from darknetpy.layers.net import MAX_OVERVIEW
+from darknetpy.network.model import Model
+from darknetpy.training.recipe.adapt import Machine
 from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
 from darknetpy.training.recipe.editor import CfgEditor
+from darknetpy.training.request import TrainRequest
 
 Sizes = dict[str, int]
 
@@ -35,15 +38,35 @@ THUMBNAIL_SIDE, PHOTO_SIDE = 128, 256
 PHOTO_CROPS = {"train_crop": 5 / 8, "min_crop": 6 / 8, "max_crop": 9 / 8}  # as shares of the input's side
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
+# A pass is as many pixels as all the training images have. After some, a detector begins to learn them by heart.
+# So its weights are averaged from then on, and a run with time for many gets a larger input and a wider zoom.
+AVERAGED_PASSES, LONG_PASSES = 10, 20
+MIN_MOSAIC_STEPS = 1200  # A shorter run has enough to learn without mosaics.
+LONG_ENLARGEMENT, LONG_ZOOM_POWER = 1.2, 0.45
+FLOPS_PER_CORE = 1.3e11  # of forward passes, in a second of training; a round figure, so that a recipe needs no timing
 MIN_RATE_SHARE = 0.25  # of the cfg's learning rate, for a net that knows all the classes
 
 
-def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backbone: bool) -> None:
-    model, samples = editor.model, spread(dataset.split("train"), MAX_IMAGES)
+def apply_fine_tuning(
+    editor: CfgEditor, dataset: Dataset, machine: Machine, request: TrainRequest, has_backbone: bool
+) -> None:
+    model, samples, images = editor.model, spread(dataset.split("train"), MAX_IMAGES), len(dataset.split("train"))
+    batch, (epochs, fewest, most) = (
+        model.options.mini_batch * machine.ranks,
+        DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH,
+    )
+    steps = min(max(epochs * images // batch, fewest), most)
     sizes = np.array([sample.size or model.input_shape[:0:-1] for sample in samples], float)
     given = model.input_shape[:0:-1] if editor.pinned_net & {"width", "height"} else None
     least = 0 if has_backbone else min(MIN_PRETRAINED_SIDE, MAX_ENLARGEMENT * np.median(sizes.max(axis=1)))
     net = _detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given)
+    is_long = False
+    if model.is_detector and has_backbone and net:
+        planned = _planned_pixels(model, machine, request, images, steps * batch, net["train_crop"])
+        if planned < MIN_MOSAIC_STEPS * batch * net["train_crop"] ** 2:
+            editor.set_recipe({"mosaic": 0})
+        if is_long := planned >= LONG_PASSES * images * net["width"] * net["height"]:
+            net = _detector_keys(samples, sizes, given, least, LONG_ENLARGEMENT)
     if "min_crop" in net and "train_crop" in editor.pinned_net:  # The scaled image must fill the user's crop.
         window = model.options.train_crop or max(net["width"], net["height"])
         net |= {"min_crop": max(net["min_crop"], window), "max_crop": max(net["max_crop"], window * 5 // 4)}
@@ -51,15 +74,27 @@ def apply_fine_tuning(editor: CfgEditor, dataset: Dataset, ranks: int, has_backb
     if model.is_detector and model.options.overview and "train_crop" in net:
         crop = model.options.train_crop if "train_crop" in editor.pinned_net else net["train_crop"]
         net |= _overview_keys(max(net["width"], net["height"]), crop)
+    if model.is_detector and "train_crop" in net:
+        crops_in_an_image = max(net["width"] * net["height"] / net["train_crop"] ** 2, 1)
+        net["average_from"] = ceil(AVERAGED_PASSES * images * crops_in_an_image / batch)
     if model.is_detector and has_backbone and "train_crop" in net:
-        zoom = _zoom(samples)
+        zoom = _zoom(samples, LONG_ZOOM_POWER if is_long else ZOOM_POWER)
         for index in model.detector_heads:
             editor.set_recipe({"resize": zoom}, index + 1)
-    if ranks > 1:
-        net |= {"batch": model.options.mini_batch * ranks, "subdivisions": ranks}
-    epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
-    steps = epochs * len(dataset.split("train")) // (model.options.mini_batch * ranks)
-    editor.set_recipe(net | {"max_batches": min(max(steps, fewest), most)})
+    if machine.ranks > 1:
+        net |= {"batch": batch, "subdivisions": machine.ranks}
+    editor.set_recipe(net | {"max_batches": steps})
+
+
+def _planned_pixels(
+    model: Model, machine: Machine, request: TrainRequest, images: int, unlimited: int, crop: int
+) -> float:
+    """Return how many pixels the run will train on. With no limit, it takes `unlimited` crops."""
+    limited = (request.epochs or 0) * images or (request.max_batches or 0) * model.options.mini_batch * machine.ranks
+    if request.minutes and not limited:
+        flops_per_pixel = sum(model.flops) / (model.input_shape.h * model.input_shape.w)
+        return 60 * request.minutes * machine.cores * machine.ranks * FLOPS_PER_CORE / flops_per_pixel
+    return (limited or unlimited) * crop**2
 
 
 def slow_for_known_classes(editor: CfgEditor, names: Names, weights: Path | None) -> None:
@@ -70,7 +105,9 @@ def slow_for_known_classes(editor: CfgEditor, names: Names, weights: Path | None
         editor.set_recipe({"learning_rate": f"{rate:.3g}"})
 
 
-def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None, least: float) -> Sizes:
+def _detector_keys(
+    samples: Sequence[Sample], sizes: np.ndarray, given: tuple[int, ...] | None, least: float, enlargement: float = 1
+) -> Sizes:
     shapes = sizes / sizes.max(axis=1, keepdims=True)  # each image's sides, as fractions of its longer one
     classes = np.concatenate([sample.boxes[:, 0] for sample in samples])
     boxes = np.concatenate([sample.boxes[:, 3:] * shape for sample, shape in zip(samples, shapes, strict=True)])
@@ -78,7 +115,9 @@ def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[in
         return {}
     sides = np.sqrt(boxes.prod(axis=1))
     smallest = min(np.median(sides[classes == class_id]) for class_id in np.unique(classes))
-    wanted = _multiple(np.clip(max(MEDIAN_BOX / np.median(sides), SMALL_CLASS_BOX / smallest), *DETECTOR_SIDES))
+    wanted = _multiple(
+        np.clip(enlargement * max(MEDIAN_BOX / np.median(sides), SMALL_CLASS_BOX / smallest), *DETECTOR_SIDES)
+    )
     image_side, large_share = np.median(sizes.max(axis=1)), CROP_MARGIN * np.percentile(boxes.max(axis=1), 90)
     # Enlarged images give tiny objects more cells, but the large ones must still fit into a crop.
     most = np.clip(CROP_SIDES[1] / large_share, image_side, MAX_ENLARGEMENT * image_side)
@@ -89,12 +128,12 @@ def _detector_keys(samples: Sequence[Sample], sizes: np.ndarray, given: tuple[in
     return {"width": width, "height": height, "train_crop": min(crop, _multiple(longer))}
 
 
-def _zoom(samples: Sequence[Sample]) -> float:
+def _zoom(samples: Sequence[Sample], power: float) -> float:
     """Zoom more where each class comes in many sizes. Where it has one, as under a microscope, the size is a clue."""
     rows = np.concatenate([sample.boxes for sample in samples])
     sides = np.sqrt(rows[:, 3] * rows[:, 4])
     ranges = [np.divide(*np.percentile(sides[rows[:, 0] == each], (90, 10))) for each in np.unique(rows[:, 0])]
-    return round(float(np.clip(np.median(ranges) ** ZOOM_POWER, *ZOOMS)), 1)
+    return round(float(np.clip(np.median(ranges) ** power, *ZOOMS)), 1)
 
 
 def _overview_keys(side: int, crop: int) -> Sizes:

@@ -143,7 +143,7 @@ def _adapt(editor: CfgEditor, request: TrainRequest, dataset: Dataset, start: St
     editor.cfg.sections[NET].remove("recipe")  # The run's cfg gets the recipe as ordinary keys, and so repeats the run.
     has_backbone = options.pretrained != NONE or "pretrained" in editor.pinned_net  # `--weights none` pins it
     if recipe == "finetune" or (recipe == "fast" and has_backbone):
-        apply_fine_tuning(editor, dataset, machine.ranks, has_backbone)
+        apply_fine_tuning(editor, dataset, machine, request, has_backbone)
         if not has_backbone:
             slow_for_known_classes(editor, dataset.names, start.file)
     elif recipe == "fast":

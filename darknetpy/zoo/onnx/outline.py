@@ -26,7 +26,9 @@ def outline_of(source: Source) -> Outline:
     if kind := _TASKS.get(source.metadata.get("task", "")):
         raise DarknetError(f"this model is for {kind}; only detectors of boxes and classifiers are read", source.path)
     for node in (node for node in source.nodes if node.op_type in _QUANTISED):
-        raise source.error(node, "the graph is quantised; export the model in float32 or float16")
+        raise source.error(
+            node, "the graph is quantised; run it in ONNX Runtime, or export the model in float32 or float16"
+        )
     nodes = _downstream(source.nodes, {source.input.name})
     first, *others = source.model.graph.output
     sides = [side.dim_value for side in first.type.tensor_type.shape.dim]

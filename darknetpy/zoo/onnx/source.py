@@ -12,6 +12,7 @@ from darknetpy.extras import needing
 from darknetpy.formats.files import check_signature
 from darknetpy.formats.signatures import START_BYTES
 from darknetpy.network.overview import OVERVIEW_SCOPE
+from darknetpy.zoo.onnx.core import unwrap
 
 with needing("onnx", "reading an ONNX model"):
     import onnx
@@ -29,7 +30,7 @@ Node: TypeAlias = onnx.NodeProto
 class Source:
     """A model in float32, whose nodes are in an order in which they can run."""
 
-    def __init__(self, path: Path, content: bytes, licence: str = "") -> None:
+    def __init__(self, path: Path, content: bytes, licence: str = "", keeps_overview: bool = False) -> None:
         self.path = path
         try:
             self.model = onnx.load_model_from_string(content)
@@ -47,6 +48,8 @@ class Source:
         self.metadata = {each.key: each.value for each in self.model.metadata_props}
         self.is_ours = "metadata_version" in self.metadata
         if self.is_ours:
+            unwrap(self.model, 1 if self.metadata.get("channel_order") == '"gray"' else 3)
+        if self.is_ours and not keeps_overview:
             self._drop_overview()
         self.nodes: list[Node] = list(graph.node)
         self.licence = licence  # if the file is from the catalog

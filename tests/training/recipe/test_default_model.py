@@ -19,7 +19,6 @@ from darknetpy.training.distributed.communicator import Ranks
 from darknetpy.training.launch import Launcher
 from darknetpy.training.recipe.check import check
 from darknetpy.training.recipe.defaults import default_cfg
-from tests.cli.conftest import cli  # noqa: F401
 from tests.data.files import pair, write
 from tests.training.tiny import prepared
 
@@ -32,6 +31,17 @@ def test_the_dataset_decides_between_detector_and_classifier(boxes, folders, tmp
         assert default_cfg(open_dataset(data, classification=None)).stem == "resnet18-detector"
     for data in (folders, tmp_path / "labels", tmp_path / "labels/obj.data"):
         assert default_cfg(open_dataset(data, classification=None)).stem == "resnet18-classifier"
+
+
+def test_a_longer_run_gets_mosaics_and_then_a_larger_input(tmp_path):
+    for number in range(200):
+        (folder := tmp_path / ("train" if number else "valid")).mkdir(exist_ok=True)
+        Image.new("L", (640, 640), number).save(folder / f"{number}.jpg")
+        (folder / f"{number}.txt").write_text("0 0.5 0.5 0.08 0.08")
+    limits = {"max_batches": 500}, {"max_batches": 2000}, {"max_batches": 9000}, {"minutes": 0.5}, {"minutes": 15}
+    found = [prepared(None, tmp_path, recipe=None, **limit).model.options for limit in limits]
+    assert [(each.mosaic, each.width) for each in found] == [(0, 512), (1, 512), (1, 608), (0, 512), (1, 608)]
+    assert found[0].average_from == np.ceil(10 * 199 * (512 / 160) ** 2 / 8)
 
 
 def test_a_model_or_unlabelled_images_are_no_dataset(folders, tmp_path):
@@ -70,7 +80,7 @@ def test_zoom_follows_the_range_of_sizes_and_large_objects_prevent_enlarging(tmp
         Image.new("L", (400, 400), 60 * number).save(folder / f"{number}.jpg")
         boxes = [*[sides[0]] * 3, *[sides[1]] * 2]
         (folder / f"{number}.txt").write_text("".join(f"0 0.5{n} 0.5 {side} {side}\n" for n, side in enumerate(boxes)))
-    model = check(tmp_path).model
+    model = prepared(None, tmp_path, recipe=None, max_batches=10).model
     assert ({head.resize for head in model.detector_heads.values()}, model.options.width) == ({zoom}, width)
 
 
@@ -103,7 +113,7 @@ def test_an_edited_copy_of_a_bundled_cfg_keeps_the_fast_recipe_until_its_key_is_
     assert is_fast(text) and not is_fast(text, recipe="cfg") and not is_fast(text.replace("\nrecipe=fast", ""))
 
 
-def test_weights_from_a_run_with_other_layers_bring_their_cfg(cli, train, boxes, tmp_path):  # noqa: F811
+def test_weights_from_a_run_with_other_layers_bring_their_cfg(cli, train, boxes, tmp_path):
     earlier = train().path
     result = cli("train", boxes, "--weights", earlier, "--max-batches", 1, "--out", tmp_path / "later")
     assert result.exit_code == 0 and "because the weights were trained with it" in result.stderr, result.stderr
@@ -114,7 +124,7 @@ def test_a_detectors_run_lends_a_classifier_no_cfg(train, folders):
     assert default_cfg(open_dataset(folders, classification=None), train().path).stem == "resnet18-classifier"
 
 
-def test_the_command_says_what_it_chose(cli, folders):  # noqa: F811
+def test_the_command_says_what_it_chose(cli, folders):
     result = cli("train", folders, "--weights", "none", "--max-batches", 1)
     assert result.exit_code == 0 and "Chose the ResNet-18 classifier: 3 classes, 128x128 input" in result.stderr
     assert cli("check", folders).exit_code == 0

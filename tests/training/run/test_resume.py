@@ -41,6 +41,7 @@ def assert_refused(run, message):
     [
         {"net.adam": 0, "net.learning_rate": 0.001, "net.policy": "random"},
         {"net.ema_alpha": 0.9, "net.mosaic": 1, "net.hue": 0.1, "net.gaussian_noise": 5},
+        {"net.average_from": 20},
         {"yolo.random": 1, "net.resize_step": 8, "0.stopbackward": 35},
         {"net.adam": 0, "net.solver": "adadelta", "net.clip_gradients": 1, "net.iter_size": 2, "1.dontsave": 1},
     ],
