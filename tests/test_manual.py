@@ -69,7 +69,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
             output += result.output
 
     images = len(list(Path("new-photos").iterdir())) + len(list(Path("my-photos").glob("*.jpg")))
-    assert f"of {images} images are held out" in output and "leads" in output
+    assert f"of {images} images are held out" in output and "In mAP@0.5, " in output
     assert Path("counts.csv").read_text().startswith("line,class,direction,count")
     for file in ("label-sheet.jpg", "report.html", "0000.jpg", "video.mp4"):
         assert Path("predictions", file).is_file()

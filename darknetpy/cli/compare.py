@@ -52,6 +52,8 @@ def _models(arguments: Sequence[str]) -> list[list[str]]:
     """Only a cfg file must be followed by its weights. After any other model, weights are known by their name."""
     models, rest = [], list(arguments)
     while len(rest) > 1:
+        if len(rest) == 2 and rest[0].lower().endswith(".cfg"):
+            raise click.UsageError(f"{rest[0]} is a cfg; give its weights after it, and then DATA.")
         is_alone = not (Path(rest[0]).is_file() or is_weights_name(rest[1]) or is_weights_name(rest[0]))
         models.append([rest[0]] if is_alone else split_model(rest, "DATA")[0])
         rest = rest[len(models[-1]) :]
@@ -78,6 +80,8 @@ def _show(outcome: "Comparison") -> None:
 
 
 def _verdict(found: "Difference") -> str:
+    if f"{found.lead:.3f}" == "0.000":
+        return f"In {found.metric}, {found.best} and {found.other} score the same"
     lead = f"In {found.metric}, {found.best} leads {found.other} by {found.lead:.3f}"
     if found.is_clear:
         return f"{lead}, which is more than the noise of {found.noise:.3f}"

@@ -52,7 +52,11 @@ def predict_and_report(
     predictor: Predictor, given: Sequence[Path | Live], outputs: Outputs, tracking: Tracking | None = None
 ) -> Path | None:
     """Return the last copy that was drawn."""
-    sources = [each for source in given for each in ([source] if isinstance(source, Live) else files_in(source))]
+    sources = [
+        each
+        for source in given
+        for each in ([source] if isinstance(source, Live) else files_in(source, bool(tracking)))
+    ]
     files, net, stop = [source for source in sources if isinstance(source, Path)], predictor.net, threading.Event()
     has_video = any(isinstance(source, Live) or is_video_name(source.name) for source in sources)
     if outputs.labels and has_video:
@@ -65,6 +69,7 @@ def predict_and_report(
     last: Result | None = None
     copies = CopyWriter(outputs.folder, files)
     with ExitStack() as stack:
+        stack.callback(lambda: _show_counts(last, outputs))  # also if a later source is refused
         if has_video:
             signals = stack.enter_context(_stopping_on_signals(stop))
         sinks = _open_sinks(stack, outputs, stack.enter_context(copies), labels, net.names)
@@ -88,8 +93,6 @@ def predict_and_report(
                 progress(done + len(failures), len(files), "")
             elif isinstance(result.source, Path):
                 progress(result.frame + 1, max(result.frames, result.frame + 1), printable(result.source.name))
-    if last and last.counts:
-        _show_counts(_count_rows(last), outputs)
     _summarize(outputs, labels, "file" if has_video else "image", done, failures, len(sources))
     if signals:
         raise click.exceptions.Exit(128 + signals[0])
@@ -168,8 +171,10 @@ def _count_rows(result: Result) -> list[Count]:
     return [row for place in result.counts for row in place.rows]
 
 
-def _show_counts(rows: Sequence[Count], outputs: Outputs) -> None:
-    if not rows:
+def _show_counts(last: Result | None, outputs: Outputs) -> None:
+    if not (last and last.counts):
+        return
+    if not (rows := _count_rows(last)):
         say("Nothing crossed a line or was in a zone")
     elif STANDARD_OUTPUT not in (outputs.json, outputs.json_lines):
         show_table(COLUMNS, [list(map(str, row)) for row in rows], left=(0, 1, 2))

@@ -176,7 +176,7 @@ def open_comparison(contenders: Sequence[Contender], data: Path, split: str | No
         found = Counter(int(each) for sample in samples for each in sample.boxes[~sample.difficult, 0].tolist())
     if not (examples := {class_id: found[class_id] for class_id in sorted(shared) if found[class_id]}):
         cause = f"{split_title(split)} has no example of the shared classes ({_listed(dataset, shared)})"
-        raise DarknetError(f"{cause}; label some, or choose another --split", dataset.source)
+        raise DarknetError(f"{cause}; label some of its images", dataset.source)
     log.info(f"Scoring {len(samples)} images of {split_title(split)}")
     return Contest(dataset, split, samples, examples)
 

@@ -1,7 +1,7 @@
 """Computes a detector's average precision (AP), curves, best thresholds, confusion matrix and mistakes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -135,7 +135,12 @@ class DetectorTally:
         self._sized_boxes = {name: np.zeros_like(self.boxes) for name in SIZES}
         self._sized_outcomes = defaultdict[str, list[np.ndarray]](list)
         self.faulty: list[ImageMistakes] = []
+        self._doubting_thresholds = np.array(self._thresholds)
         self._label_mistakes: list[LabelMistake] = []
+
+    def doubt_only(self, class_ids: Collection[int]) -> None:
+        """Suggest no label of another class. A model may know classes that the dataset never set out to label."""
+        self._doubting_thresholds[np.isin(np.arange(len(self.names)), list(class_ids), invert=True)] = np.inf
 
     def add(
         self,
@@ -159,7 +164,7 @@ class DetectorTally:
         if size:
             self._add_by_size(found, ground_truth, overlaps, size)
         if size and sample:
-            doubted = find_label_mistakes(sample, found, overlaps, ground_truth, np.array(self._thresholds))
+            doubted = find_label_mistakes(sample, found, overlaps, ground_truth, self._doubting_thresholds)
             self._label_mistakes = most_likely([*self._label_mistakes, *doubted])
         shown = found if shown is None else shown
         is_confident = shown.score > np.array(self._thresholds, shown.score.dtype)[shown.class_id]

@@ -41,7 +41,10 @@ class LabelMistake:
         if self.mistake.kind == WRONG_CLASS or box is None:
             return f"Change the class from {true} to {predicted}"
         place = " ".join(f"{value:.4f}" for value in box)
-        if self.sample.origin and self.sample.origin.has_pixels and (size := self.sample.size):
+        if (coco := self.sample.coco) and (stated := coco.size or self.sample.size):
+            centre, sides = np.reshape(box, (2, 2)) * stated
+            place = "bbox [{:.0f}, {:.0f}, {:.0f}, {:.0f}]".format(*centre - sides / 2, *sides)
+        elif self.sample.origin and self.sample.origin.has_pixels and (size := self.sample.size):
             centre, sides = np.reshape(box, (2, 2)) * size
             place = "left {:.0f}, top {:.0f}, right {:.0f}, bottom {:.0f}".format(
                 *centre - sides / 2, *centre + sides / 2

@@ -69,7 +69,7 @@ def write_report(score: Score, charts: Sequence[Path], title: str, folder: Path)
         script_digest=hashlib.sha256(script.encode()).digest(),
     )
     parts = vars(templates.get_template("report.parts.jinja").module)
-    close_ups, cards = [], list[_Card]()
+    close_ups, cards = list[str](), list[_Card]()
     room = MAX_BYTES - len(page(cards=[], close_ups=[]).encode())
     for each in score.likely_label_mistakes:  # These come first in using up the room.
         with suppress(UnreadableError):  # It has changed since it was scored.

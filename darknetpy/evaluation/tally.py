@@ -50,6 +50,7 @@ def tally_samples(
             progress(len(scores))
         return counts
     model, tally = net.model, DetectorTally(all_names, rule, threshold_of(net, thresh), class_thresholds(net, thresh))
+    tally.doubt_only({int(class_id) for sample in samples for class_id in sample.boxes[:, 0].tolist()})
     for limit, alike in groupby(sorted(samples, key=_max_per_class), _max_per_class):
         group = list(alike)
         results = find_candidates(net, [sample.source for sample in group], MIN_SCORE, CANDIDATES_PER_DETECTION * limit)

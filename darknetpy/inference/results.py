@@ -80,7 +80,7 @@ def stream(predictor: Predictor, sources: Iterable[Source], tracking: Tracking |
     is_known = isinstance(sources, list | tuple) and all(isinstance(each, str | os.PathLike) for each in sources)
     for group in [sources] if is_known else ([each] for each in sources):
         if is_known or isinstance(given := next(iter(group)), str | int | os.PathLike):
-            results = results_of(predictor, _expanded(group), tracking=tracking)
+            results = results_of(predictor, _expanded(group, bool(tracking)), tracking=tracking)
         elif isinstance(given, bytes) and has_frames(given):
             results = _catching(_frames(predictor, Animation(None, given), tracking))
         elif tracking:
@@ -99,9 +99,9 @@ def stream(predictor: Predictor, sources: Iterable[Source], tracking: Tracking |
                     yield result
 
 
-def _expanded(names: Iterable[Any]) -> Iterator[Path | Live]:
+def _expanded(names: Iterable[Any], prefers_videos: bool) -> Iterator[Path | Live]:
     for source in map(source_of, names):
-        yield from [source] if isinstance(source, Live) else files_in(source)
+        yield from [source] if isinstance(source, Live) else files_in(source, prefers_videos)
 
 
 def results_of(

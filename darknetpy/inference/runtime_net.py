@@ -57,7 +57,8 @@ def load_quantised(name: str | Path, threads: int | None) -> RuntimeNet | None:
     model = build_model(parse_cfg(text, path), quiet=True)
     if model.options.pad_to:
         source.input.type.tensor_type.shape.dim[2].dim_param = "height"
+    names = family.class_names(source, (), model.classes)
     try:
-        return RuntimeNet(model, source.model, family.class_names(source, (), model.classes), threads)
+        return RuntimeNet(model, source.model, names, threads)
     except Exception as error:  # ONNX Runtime's errors share no other base class.
         raise DarknetError(f"ONNX Runtime cannot run this model: {str(error)[:300]}", path) from None

@@ -28,17 +28,17 @@ def source_of(name: str | int | os.PathLike[str]) -> Path | Live:
     return Path(name)
 
 
-def files_in(path: Path) -> list[Path]:
+def files_in(path: Path, prefers_videos: bool = False) -> list[Path]:
     if path.is_dir():
-        return _folder_files(path)
+        return _folder_files(path, prefers_videos)
     return _listed_files(path) if path.suffix.lower() in LIST_SUFFIXES else [path]
 
 
-def _folder_files(folder: Path) -> list[Path]:
+def _folder_files(folder: Path, prefers_videos: bool) -> list[Path]:
     """Return the images or, if there are none, the videos. A phone's folder has a short video beside each photo."""
     files = list(Listing().walk(folder))
     videos = [file for file in files if is_video_name(file.name) and not is_our_output(file)]
-    if videos and not any(is_image_name(file.name) and not is_our_output(file) for file in files):
+    if videos and (prefers_videos or not any(is_image_name(file.name) and not is_our_output(file) for file in files)):
         return videos
     if videos:
         log.info(f"{folder} has images, so its {len(videos)} video(s) are left out; name those to run on them")

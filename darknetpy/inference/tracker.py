@@ -24,7 +24,7 @@ FREEDOM, MAX_COST = 4, 18
 SCORE_BONUS, OTHER_CLASS_COST, TENTATIVE_COST = 8, 6, 10
 MAX_DISTANCE = (FREEDOM * np.expm1(MAX_COST / (FREEDOM + 4))) ** 0.5  # in standard deviations
 MAX_SECONDS_LOST = 2.0
-MIN_SIGHTINGS = 3  # A track is tentative until then.
+MIN_SIGHTINGS, MAX_TENTATIVE_MISSES = 3, 2  # A track is tentative until then, and ends after more misses in a row.
 DOUBLE_IOU, DOUBLE_IOU_ACROSS_CLASSES = 0.4, 0.7  # above which a new track may be a second box on a known object
 
 
@@ -45,6 +45,7 @@ class Track:
     covariance: float = 0
     speed_variance: float = FIRST_SPEED_VARIANCE
     sightings: int = 1
+    frames_unseen: int = 0  # counting the present one
     votes: Counter[int] = field(default_factory=Counter)  # by class
 
     @property
@@ -57,6 +58,7 @@ class Track:
 
     def advance(self, seconds: float) -> None:
         self.x, self.y = self.x + seconds * self.x_speed, self.y + seconds * self.y_speed
+        self.frames_unseen += 1
         noise = SPEED_VARIANCE_PER_SECOND * seconds
         self.variance += seconds * (2 * self.covariance + seconds * (self.speed_variance + noise / 3))
         self.covariance += seconds * (self.speed_variance + noise / 2)
@@ -100,7 +102,7 @@ class Tracker:
         for index, (owner, (x, y, width, height)) in enumerate(zip(owners, boxes.tolist(), strict=True)):
             if owner:
                 owner.correct(x, y, width, height)
-                owner.seen_at, owner.centre = seconds, (x, y)
+                owner.seen_at, owner.centre, owner.frames_unseen = seconds, (x, y), 0
                 owner.sightings += owner.is_confirmed or index not in doubles
             elif is_confident[index]:
                 owners[index] = owner = Track(next(self._ids), x, y, width, height, seconds, (x, y))
@@ -113,8 +115,8 @@ class Tracker:
     def _is_alive(self, track: Track, seconds: float, size: ImageSize) -> bool:
         """A lost object that was leaving the frame must not pass its id to the next one that enters there."""
         is_inside = 0 < track.x < size[0] and 0 < track.y < size[1]
-        may_return = track.is_confirmed and is_inside and seconds - track.seen_at <= MAX_SECONDS_LOST
-        return track.seen_at == self._seconds or may_return
+        may_return = track.is_confirmed or track.frames_unseen <= 1 + MAX_TENTATIVE_MISSES
+        return track.frames_unseen == 1 or (may_return and is_inside and seconds - track.seen_at <= MAX_SECONDS_LOST)
 
     def _match(
         self, found: Sequence[Detection], boxes: np.ndarray, is_confident: Sequence[bool]
@@ -134,7 +136,7 @@ class Tracker:
 
     def _pairs(self, found: Sequence[Detection], boxes: np.ndarray, is_confident: Sequence[bool]) -> _Pairs:
         rows = [
-            (t.x, t.y, t.width, t.height, t.variance, t.class_id, t.is_confirmed, t.seen_at == self._seconds)
+            (t.x, t.y, t.width, t.height, t.variance, t.class_id, t.is_confirmed, t.frames_unseen == 1)
             for t in self.tracks
         ]
         states = np.array(rows)

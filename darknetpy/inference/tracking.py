@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
+from numbers import Real
 
 from darknetpy.data.images import ImageSize
 from darknetpy.errors import DarknetError
@@ -32,8 +33,11 @@ class Tracking:
 
     @classmethod
     def if_wanted(
-        cls, predictor: Predictor, track: bool, lines: Sequence[object], zones: Sequence[object]
+        cls, predictor: Predictor, track: bool, lines: Sequence[object] | None, zones: Sequence[object] | None
     ) -> "Tracking | None":
+        lines, zones = (() if each is None else each for each in (lines, zones))
+        if isinstance(lines, str) or isinstance(zones, str) or any(isinstance(each, Real) for each in (*lines, *zones)):
+            raise DarknetError("count_lines and count_zones are lists, even of one; put another [] around it")
         return cls(predictor, lines, zones) if track or len(lines) or len(zones) else None
 
     def start_video(self) -> None:
@@ -50,12 +54,14 @@ class Tracking:
         owners = self._tracker.update(found, is_confident, seconds, size)
         seen = [track for track in owners if track]
         for place in self._places:
-            place.update(seen, (track for track in self._tracker.tracks if track.seen_at != seconds))
+            place.update(seen, (track for track in self._tracker.tracks if track.frames_unseen))
         rows = zip(found, owners, is_confident, strict=True)
         shown = [replace(each, track_id=track.id) for each, track, is_shown in rows if track and is_shown]
         return shown[: self._max_detections], [place.counts(self._names) for place in self._places]
 
 
 def refuse_still_image(source: object) -> DarknetError:
-    message = "tracking and counting need motion, and this is a still image; give a video, a camera or a stream"
+    message = (
+        "tracking and counting need motion, and this is a still image; give the name of a video, a camera or a stream"
+    )
     return DarknetError(message, None if source is None else str(source))

@@ -49,6 +49,13 @@ def test_counts_are_printed_written_drawn_and_added_up_over_videos(cli, model):
         assert next(drawn.decode()).to_ndarray(format="gray")[50:60, 32].mean() > 180
 
 
+def test_a_folders_thumbnail_is_skipped_and_a_later_error_keeps_the_counts(cli, model):
+    Image.fromarray(cell(0)).save("thumbnail.jpg")
+    for sources, status in (((".",), 0), (("clip.mp4", "thumbnail.jpg"), 1)):
+        result = cli("detect", *model, *sources, *LINE)
+        assert result.exit_code == status and result.stdout.split()[-2:] == ["right", "1"]
+
+
 def test_python_gives_what_the_command_does(cli, model):
     entries = json.loads(cli("detect", *model, "clip.mp4", *LINE, "--json", "-").stdout)
     results = list(darknetpy.load(*model).stream("clip.mp4", count_lines=[(32, 0, 32, 64)]))

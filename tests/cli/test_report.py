@@ -82,7 +82,15 @@ def test_a_correction_is_in_the_units_of_the_label_file(cli, detector):
         "badly_placed",
     )
     corners = list(map(int, re.findall(r"\d+", found["correction"])))
-    assert np.allclose(corners, [left, top, left + 15, top + 12], atol=2)
+    assert np.allclose(corners, [left, top, 15, 12], atol=2)
+
+
+def test_no_label_is_suggested_for_a_class_that_the_dataset_does_not_label(cli, detector):
+    data = Path(shutil.copytree(detector / "data", "data"))
+    for number in (26, 29, 32):  # all the blue squares
+        (data / f"valid/{number}.txt").write_text("")
+    score = json.loads(cli("test", detector / "run", data, "--json", "-").stdout)
+    assert score["mistakes"]["background"] >= 3 and score["likely_label_mistakes"] == []
 
 
 def test_a_classifiers_report_shows_the_misclassified_images(cli, classifier):

@@ -47,6 +47,13 @@ def test_a_hidden_object_is_known_again_for_a_while(hidden, last_id):
     assert follow(frames)[-1] == [last_id]
 
 
+def test_an_object_that_is_often_missed_keeps_its_id_and_is_counted():
+    ids = follow(
+        [found * (step % 3 < 2) for step, found in enumerate(walk(100, 300))], line := Line(1, "200,0,200,300")
+    )
+    assert {each for frame in ids for each in frame} == {1} and counted(line) == {("a", "right"): 1}
+
+
 def test_dropped_frames_let_an_object_jump_by_several_times_its_size():
     steps = np.cumsum([1, 1, 1, *np.random.default_rng(0).integers(1, 12, 8)])
     ids = follow([[at(5 * step, 100), at(5 * step + 30, 130)] for step in steps], times=list(steps / 25))

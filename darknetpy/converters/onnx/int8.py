@@ -29,7 +29,7 @@ with needing("onnx", "quantising"):
     from onnxruntime import quantization
 
 CALIBRATION_IMAGES = 50
-MAX_LOSS = 0.01
+MAX_LOSS, MIN_TELLING_SCORE = 0.01, 0.1
 # The first layers have few weights, and suffer most from rounding. They stay in float32 up to the first of these
 # strides that keeps the score.
 EXACT_STRIDES = (4, 8, 16)
@@ -73,7 +73,11 @@ def quantise(net: Network, core: ModelProto, data: Path, threads: int | None) ->
     for row in rows:
         scores = ", ".join(f"{metric} {score:.3f}" for metric, score in row.scores.items())
         notes.append(f"  {row.model}: {scores}; {row.megabytes:.1f} MB, {row.milliseconds:.1f} ms in ONNX Runtime")
-    return result, notes + [f"int8 loses {loss:.3f}; if that is too much, leave out --int8"] * (loss > MAX_LOSS)
+    if loss > MAX_LOSS:
+        notes.append(f"int8 loses {loss:.3f}; if that is too much, leave out --int8")
+    elif old < MIN_TELLING_SCORE:
+        notes.append("The model scores too low here to show what int8 loses; give the kind of images that it knows")
+    return result, notes
 
 
 def _first_layer_past(model: Model, stride: int) -> int:

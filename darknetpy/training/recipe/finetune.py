@@ -15,7 +15,6 @@ from darknetpy.data.datasets.sample import Sample
 from darknetpy.formats.names import read_names
 from darknetpy.formats.run_files import NAMES_FILE
 from darknetpy.layers.net import MAX_OVERVIEW
-from darknetpy.network.model import Model
 from darknetpy.training.recipe.adapt import Machine
 from darknetpy.training.recipe.box_stats import MAX_IMAGES, spread
 from darknetpy.training.recipe.editor import CfgEditor
@@ -62,7 +61,7 @@ def apply_fine_tuning(
     net = _detector_keys(samples, sizes, given, least) if model.is_detector else _classifier_keys(sizes, given)
     is_long = False
     if model.is_detector and has_backbone and net:
-        planned = _planned_pixels(model, machine, request, images, steps * batch, net["train_crop"])
+        planned = _planned_pixels(editor, machine, request, images, steps * batch, net["train_crop"])
         if planned < MIN_MOSAIC_STEPS * batch * net["train_crop"] ** 2:
             editor.set_recipe({"mosaic": 0})
         if is_long := planned >= LONG_PASSES * images * net["width"] * net["height"]:
@@ -87,10 +86,12 @@ def apply_fine_tuning(
 
 
 def _planned_pixels(
-    model: Model, machine: Machine, request: TrainRequest, images: int, unlimited: int, crop: int
+    editor: CfgEditor, machine: Machine, request: TrainRequest, images: int, unlimited: int, crop: int
 ) -> float:
     """Return how many pixels the run will train on. With no limit, it takes `unlimited` crops."""
-    limited = (request.epochs or 0) * images or (request.max_batches or 0) * model.options.mini_batch * machine.ranks
+    model = editor.model
+    steps = request.max_batches or (model.options.max_batches if "max_batches" in editor.pinned_net else 0)
+    limited = (request.epochs or 0) * images or steps * model.options.mini_batch * machine.ranks
     if request.minutes and not limited:
         flops_per_pixel = sum(model.flops) / (model.input_shape.h * model.input_shape.w)
         return 60 * request.minutes * machine.cores * machine.ranks * FLOPS_PER_CORE / flops_per_pixel

@@ -41,6 +41,7 @@ def test_a_longer_run_gets_mosaics_and_then_a_larger_input(tmp_path):
     limits = {"max_batches": 500}, {"max_batches": 2000}, {"max_batches": 9000}, {"minutes": 0.5}, {"minutes": 15}
     found = [prepared(None, tmp_path, recipe=None, **limit).model.options for limit in limits]
     assert [(each.mosaic, each.width) for each in found] == [(0, 512), (1, 512), (1, 608), (0, 512), (1, 608)]
+    assert not prepared(None, tmp_path, {"net.max_batches": 500}, recipe=None).model.options.mosaic
     assert found[0].average_from == np.ceil(10 * 199 * (512 / 160) ** 2 / 8)
 
 
