@@ -73,10 +73,9 @@ def apply_fine_tuning(
     if model.is_detector and model.options.overview and "train_crop" in net:
         crop = model.options.train_crop if "train_crop" in editor.pinned_net else net["train_crop"]
         net |= _overview_keys(max(net["width"], net["height"]), crop)
-    if model.is_detector and "train_crop" in net:
+    if model.is_detector and has_backbone and "train_crop" in net:
         crops_in_an_image = max(net["width"] * net["height"] / net["train_crop"] ** 2, 1)
         net["average_from"] = ceil(AVERAGED_PASSES * images * crops_in_an_image / batch)
-    if model.is_detector and has_backbone and "train_crop" in net:
         zoom = _zoom(samples, LONG_ZOOM_POWER if is_long else ZOOM_POWER)
         for index in model.detector_heads:
             editor.set_recipe({"resize": zoom}, index + 1)
