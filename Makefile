@@ -44,8 +44,8 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	for simd in '' $(if $(HAS_AVX512),--avx2); do \
-		$(SPEED) $$simd --only forward $(CFGS) cfg/resnet18-detector.cfg $(LARGE_CFGS) && \
-		$(if $(ONNX_FILES),$(SPEED) $$simd --only forward $(ONNX_FILES) &&) \
+		$(SPEED) $$simd --only forward $(CFGS) $(LARGE_CFGS) && \
+		$(SPEED) $$simd --only forward --skip ncnn cfg/resnet18-detector.cfg $(ONNX_FILES) && \
 		$(SPEED) $$simd --only train $(CFGS) || exit; \
 	done
 

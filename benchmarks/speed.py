@@ -49,8 +49,7 @@ class Comparison:
 
     def results(self, cfg: Path, mode: str) -> dict[str, Result]:
         """Time each framework in its own process, once per round, and keep its best time."""
-        skipped = (*self.skipped, "ncnn") if cfg.suffix == ".onnx" else self.skipped
-        peers = [peer for peer in FLOAT32_PEERS[mode] + FASTER_PEERS[mode] if not peer.startswith(skipped)]
+        peers = [peer for peer in FLOAT32_PEERS[mode] + FASTER_PEERS[mode] if not peer.startswith(self.skipped)]
         trials = {peer: partial(self.run, "peers.py", cfg, peer) for peer in peers}
         if self.baseline:
             trials["baseline"] = partial(self.run, "ours.py", cfg, mode, PYTHONPATH=str(self.baseline))

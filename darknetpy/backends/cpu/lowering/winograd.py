@@ -26,7 +26,7 @@ _LARGE_WEIGHTS = 256 * 256  # channels * filters; from this size, each job trans
 _SMALL_GRADIENT = 64 * 64  # channels * filters; up to this size, each weight gradient job transforms its own tiles
 _GROUP_FLOATS = TARGET.fitted(96 << 10)  # of a job's own tiles and their products
 _CACHED_FILTERS = TARGET.fitted(128 << 10)  # floats
-_FEW_TILES = 64  # Threads then share the tiles, and divide the filters.
+_FEW_TILES = 64  # Threads then divide the filters, and not the tiles.
 _LARGE_WEIGHTS_TILES = 48
 _LARGE_WEIGHTS_BLOCK = 32
 _PAIRED_BLOCK = 64
@@ -81,6 +81,16 @@ def _shared(plan: Plan, x: Transformed, tiles: Tiles) -> Transformed:
     return x
 
 
+def _without_sharing(plan: Plan, groups: int, panels: int) -> JobGrid | None:
+    """Return a grid whose jobs each transform their own tiles, if it balances the threads and repeats little work.
+
+    Transformed tiles are several times as large as the pixels, and slow to pass between cores on different dies.
+    """
+    blocks, per_block = plan.partition(panels, panels, groups)
+    is_balanced = panels % blocks == 0 and groups * blocks % plan.threads == 0
+    return JobGrid(groups, blocks, per_block, True) if is_balanced and 2 * (blocks - 1) <= panels else None
+
+
 def _filters(
     plan: Plan, packed: PackedWeights, stride: int, block: int, paired: bool, kept: bool, prepack: bool
 ) -> TransformedFilters:
@@ -111,7 +121,7 @@ def convolve(
     if is_large:
         most = (_PAIRED_TILES if paired else _LARGE_WEIGHTS_TILES) * FILTER_PLANES // planes
         groups, per_group = plan.partition(tiling.total, most + ukernel.mr, packed.panels)
-        block, grid = _PAIRED_BLOCK if paired else _LARGE_WEIGHTS_BLOCK, JobGrid(groups, packed.panels, 1, True)
+        block, grid = _PAIRED_BLOCK if paired else _LARGE_WEIGHTS_BLOCK, _without_sharing(plan, groups, packed.panels)
     else:
         fitting = max(_GROUP_FLOATS // (planes * ((packed.channels >> paired) + packed.width)), 2 * ukernel.mr)
         groups, per_group = plan.partition(tiling.total, fitting, multiple=ukernel.mr)
@@ -121,15 +131,16 @@ def convolve(
     inputs = _layout(plan, Inputs(kind_of(x.data), stride, False, paired), source, x.c, block, tiles, per_group)
     kept = not is_large or (prepack and packed.channels * packed.filters < _LARGE_WEIGHTS)
     filters = _filters(plan, packed, stride, block, paired, kept, prepack)
-    if is_large:
-        inputs = _shared(plan, inputs, tiles)
+    own_floats = _group_floats(inputs) if grid else 0
+    if not grid:
+        inputs, grid = _shared(plan, inputs, tiles), JobGrid(groups, packed.panels, 1, True)
     if epilogue.accumulate:
         epilogue = epilogue._replace(residual=y)
     epilogue, side = epilogue.with_moments(groups, y.c), TILE // 2 if epilogue.pooled else TILE
     outputs = transforms.Outputs(stride, epilogue.stages(y), epilogue.pooled, epilogue.has_moments)
     targets = (tiling.outputs(plan, view, side) for view in (y, epilogue.residual or y))
     results = transforms.restore_outputs.address(outputs), (*targets, epilogue.coefficients), epilogue.moments
-    scratch = planes * (per_group * packed.width + LANES) + (0 if is_large else _group_floats(inputs))
+    scratch = planes * (per_group * packed.width + LANES) + own_floats
     scratch += FILTER_PLANES * filters.plane * (not kept)
     streams_weights = is_large or FILTER_PLANES * (packed.channels >> paired) * packed.filters > _CACHED_FILTERS
     arguments = ukernel, inputs, tiles, packed, filters, *results, grid, plan.table((max(per_group, block), 1))
