@@ -48,7 +48,7 @@ class Comparison:
         return Result(ms, peak_mb)
 
     def results(self, cfg: Path, mode: str) -> dict[str, Result]:
-        """Time each framework in its own process, once per round, and keep its best time."""
+        """Time each framework in its own process, once per round, and keep its best time and memory."""
         peers = [peer for peer in FLOAT32_PEERS[mode] + FASTER_PEERS[mode] if not peer.startswith(self.skipped)]
         trials = {peer: partial(self.run, "peers.py", cfg, peer) for peer in peers}
         if self.baseline:
@@ -57,7 +57,7 @@ class Comparison:
         trials["mixed"] = partial(self.run, "ours.py", cfg, mode, "mixed")
         rounds = [{name: trial() for name, trial in trials.items()} for _ in range(self.rounds)]
         click.echo(f"{cfg.stem} {mode}: { ({name: [each[name].ms for each in rounds] for name in trials}) }", err=True)
-        return {name: min(each[name] for each in rounds) for name in trials}
+        return {name: Result(*map(min, zip(*(each[name] for each in rounds), strict=True))) for name in trials}
 
     def row(self, cfg: Path, mode: str) -> dict[str, str]:
         results = self.results(cfg, mode)

@@ -31,6 +31,13 @@ def test_winograd(batch, shape, filters, padding, winograd_calls):
     assert winograd_calls
 
 
+@pytest.mark.parametrize(("batch", "shape", "filters"), [(1, (48, 13, 11), 80), (2, (272, 21, 23), 256)])
+def test_winograd_with_tiles_that_the_threads_share(batch, shape, filters, winograd_calls, monkeypatch):
+    monkeypatch.setattr(winograd, "_without_sharing", lambda *_: None)
+    check(lambda b, x: b.conv(x, filters), batch, shape)
+    assert winograd_calls
+
+
 @pytest.mark.parametrize("padding", [(0, 0), (1, 1), (0, 2)])
 @pytest.mark.parametrize(
     ("batch", "shape", "filters"), [(1, (32, 39, 47), 64), (3, (48, 32, 55), 80), (2, (272, 31, 32), 256)]
