@@ -70,7 +70,6 @@ def contents(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
 
 
-def prepared(cfg, data, overrides=None, *, recipe="cfg", cores=2, memory=1 << 40, ranks=1, **request):
-    return prepare(
-        TrainRequest(data, cfg, overrides=overrides or {}, recipe=recipe, **request), Machine(cores, memory, ranks)
-    )
+def prepared(cfg, data, overrides=None, *, recipe="cfg", cores=2, memory=1 << 40, ranks=1, bfloat16=False, **request):
+    machine = Machine(cores, memory, ranks, bfloat16)
+    return prepare(TrainRequest(data, cfg, overrides=overrides or {}, recipe=recipe, **request), machine)

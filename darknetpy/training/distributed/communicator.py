@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from darknetpy.errors import DarknetError
+from darknetpy.jit.target import TARGET
 from darknetpy.system import allowed_cores, core_quota, gpu_index, machine_memory
 
 Value = TypeVar("Value")
@@ -94,6 +95,10 @@ class Resources(NamedTuple):
     def speed(self) -> int:
         """The compute power, as a number of CPU cores."""
         return self.threads if gpu_index(self.device) is None else CORES_PER_GPU
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return gpu_index(self.device) is None and TARGET.bfloat16
 
 
 def resources_of(ranks: Ranks, device: str, threads: int | None) -> Resources:

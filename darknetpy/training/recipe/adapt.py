@@ -27,11 +27,13 @@ class Machine(NamedTuple):
     cores: int
     memory: int  # bytes
     ranks: int = 1
+    has_bfloat16: bool = False
 
 
 def machine_of(ranks: Ranks, resources: Resources) -> Machine:
-    cores, memory = map(min, zip(*ranks.gather((resources.speed, resources.memory)), strict=True))
-    return Machine(cores, memory, ranks.size)
+    own = resources.speed, resources.memory, resources.has_bfloat16
+    cores, memory, has_bfloat16 = map(min, zip(*ranks.gather(own), strict=True))
+    return Machine(cores, memory, ranks.size, has_bfloat16)
 
 
 def adapt_classes(editor: CfgEditor, draft: Model, classes: int) -> None:

@@ -42,7 +42,8 @@ DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
 AVERAGED_PASSES, LONG_PASSES = 10, 20
 MIN_MOSAIC_STEPS = 1200  # A shorter run has enough to learn without mosaics.
 LONG_ENLARGEMENT, LONG_ZOOM_POWER = 1.2, 0.45
-FLOPS_PER_CORE = 1.3e11  # of forward passes, in a second of training; a round figure, so that a recipe needs no timing
+# Of forward passes, in a second of training. They are round figures, so that a recipe needs no timing.
+FLOPS_PER_CORE, FLOPS_PER_BFLOAT16_CORE = 1.3e11, 3.5e11
 MIN_RATE_SHARE = 0.25  # of the cfg's learning rate, for a net that knows all the classes
 
 
@@ -50,10 +51,8 @@ def apply_fine_tuning(
     editor: CfgEditor, dataset: Dataset, machine: Machine, request: TrainRequest, has_backbone: bool
 ) -> None:
     model, samples, images = editor.model, spread(dataset.split("train"), MAX_IMAGES), len(dataset.split("train"))
-    batch, (epochs, fewest, most) = (
-        model.options.mini_batch * machine.ranks,
-        DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH,
-    )
+    batch = model.options.mini_batch * machine.ranks
+    epochs, fewest, most = DETECTOR_LENGTH if model.is_detector else CLASSIFIER_LENGTH
     steps = min(max(epochs * images // batch, fewest), most)
     sizes = np.array([sample.size or model.input_shape[:0:-1] for sample in samples], float)
     given = model.input_shape[:0:-1] if editor.pinned_net & {"width", "height"} else None
@@ -93,7 +92,8 @@ def _planned_pixels(
     limited = (request.epochs or 0) * images or steps * model.options.mini_batch * machine.ranks
     if request.minutes and not limited:
         flops_per_pixel = sum(model.flops) / (model.input_shape.h * model.input_shape.w)
-        return 60 * request.minutes * machine.cores * machine.ranks * FLOPS_PER_CORE / flops_per_pixel
+        per_core = FLOPS_PER_BFLOAT16_CORE if machine.has_bfloat16 else FLOPS_PER_CORE
+        return 60 * request.minutes * machine.cores * machine.ranks * per_core / flops_per_pixel
     return (limited or unlimited) * crop**2
 
 

@@ -42,6 +42,8 @@ def test_a_longer_run_gets_mosaics_and_then_a_larger_input(tmp_path):
     found = [prepared(None, tmp_path, recipe=None, **limit).model.options for limit in limits]
     assert [(each.mosaic, each.width) for each in found] == [(0, 512), (1, 512), (1, 608), (0, 512), (1, 608)]
     assert not prepared(None, tmp_path, {"net.max_batches": 500}, recipe=None).model.options.mosaic
+    by_core = [prepared(None, tmp_path, recipe=None, minutes=0.5, bfloat16=each) for each in (False, True)]
+    assert [each.model.options.mosaic for each in by_core] == [0, 1]
     assert found[0].average_from == np.ceil(10 * 199 * (512 / 160) ** 2 / 8)
 
 
