@@ -177,7 +177,10 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise WriteError(path, error.strerror or str(error)) from None
+        folders = path.parents if isinstance(error, FileExistsError | NotADirectoryError) else ()
+        in_the_way = next(filter(Path.is_file, folders), None)
+        reason = f"{in_the_way} is a file, not a folder" if in_the_way else error.strerror or str(error)
+        raise WriteError(path, reason) from None
 
 
 def _write_tail(path: Path, offset: int, tail: bytes) -> None:

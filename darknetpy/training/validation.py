@@ -22,6 +22,7 @@ from darknetpy.training.distributed.data_parallel import RollingStatistics
 
 STATISTICS_BATCHES = 8
 MIN_IMAGES = 32
+MIN_SUBSET_SAVING = 3  # Thresholds that are chosen on a subset can be far off, so it must save this factor in time.
 MAX_STATISTICS_IMAGES = 256
 MIN_TIMED_IMAGES = 4
 SCORE_SPREAD = 0.3  # a round figure for the deviation, over images, of the difference between two models' scores
@@ -64,9 +65,12 @@ class Validator:
         statistics.write(rolling)
 
     def images_within(self, seconds: float) -> int:
-        """Return how many images to validate on, if scoring them may take this long."""
-        affordable = self.ranks.broadcast(int(seconds / max(self._seconds_per_image, 1e-6)))
-        return min(max(affordable, MIN_IMAGES), len(self._validation))
+        """Return how many images to validate on, if scoring them should take about this long."""
+        affordable, total = (
+            self.ranks.broadcast(int(seconds / max(self._seconds_per_image, 1e-6))),
+            len(self._validation),
+        )
+        return total if total <= MIN_SUBSET_SAVING * affordable else min(max(affordable, MIN_IMAGES), total)
 
     def recalibrate_batch_norm(self, batches: int | None = None) -> None:
         """Measure batch norm's statistics afresh, because in a short run the rolling values lag behind the weights."""

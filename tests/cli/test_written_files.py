@@ -94,6 +94,13 @@ def test_a_file_as_the_output_folder_is_refused_before_the_work(cli, detector, c
     assert (result.exit_code, result.stdout) == (2, "") and "'notes' is a file" in result.stderr
 
 
+def test_a_file_in_place_of_an_outputs_folder_is_named(cli, detector):
+    write_clip("clip.mp4")
+    Path("notes").write_text("mine")
+    result = cli("detect", detector / "run", "clip.mp4", "--count-line", "9,0,9,20", "--counts", "notes/counts.csv")
+    assert result.exit_code == 1 and "notes is a file, not a folder" in result.stderr
+
+
 def test_an_image_with_the_longest_name_gets_its_label(cli, detector):
     image = Path("a" * 251 + ".png")
     image.write_bytes((detector / "data/valid/24.png").read_bytes())

@@ -197,8 +197,12 @@ def test_a_pause_such_as_a_download_is_not_taken_from_the_time_limit(train, tmp_
     assert train(minutes=0.5).updates == unpaused > 20
 
 
-def test_a_costly_validation_keeps_to_one_subset(tmp_path, boxes, run, slow_updates, monkeypatch):
-    """Scoring all 72 images would take 3% of the run."""
+@pytest.mark.parametrize(("least_saving", "uses_all"), [(1.5, False), (3, True)])
+def test_a_costly_validation_keeps_to_one_subset(
+    least_saving, uses_all, tmp_path, boxes, run, slow_updates, monkeypatch
+):
+    """Scoring all 72 images would take 3% of the run, which is twice a subset's share."""
+    monkeypatch.setattr(validation, "MIN_SUBSET_SAVING", least_saving)
     data = shutil.copytree(boxes, tmp_path / "data")
     for number in range(63):
         pixels = np.random.default_rng(number).integers(90, 130, (32, 40, 3), dtype=np.uint8)
@@ -211,7 +215,7 @@ def test_a_costly_validation_keeps_to_one_subset(tmp_path, boxes, run, slow_upda
         Validator, "scores", lambda self, real=Validator.scores: counts.append(self.images) or real(self)
     )
     result = darknetpy.train(write_cfg(tmp_path), data, out=run, minutes=4)
-    assert sum(bool(row["map50"]) for row in metrics(run)) >= 3
-    assert slow_updates[0] < 240 and slow_updates[0] - result.updates < 0.06 * 240
-    assert len(set(counts)) == 1 and 8 < counts[0] < 72
+    assert sum(bool(row["map50"]) for row in metrics(run)) >= 3 - uses_all
+    assert slow_updates[0] < 240 and slow_updates[0] - result.updates < (0.08 if uses_all else 0.06) * 240
+    assert len(set(counts)) == 1 and counts[0] > 8 and (counts[0] == 72) == uses_all
     assert f"{result.best_score:.6f}" in [row["map50"] for row in metrics(run)]
