@@ -33,7 +33,7 @@ CROP_MARGIN = 1.2  # A crop is this much larger than nine in ten boxes.
 ZOOM_POWER, ZOOMS = 0.35, (1.2, 2.0)  # The zoom is this power of the ratio of a class's large boxes to its small ones.
 MIN_OVERVIEW = 3  # A smaller factor would cost a quarter of the first pass's time.
 # The backbone learned from large images, so a classifier enlarges thumbnails. Of photos, it trains on crops.
-THUMBNAIL_SIDE, PHOTO_SIDE = 128, 256
+THUMBNAIL_SIDE, PHOTO_SIDE, MIN_PHOTO_CROP = 128, 256, 160
 PHOTO_CROPS = {"train_crop": 5 / 8, "min_crop": 6 / 8, "max_crop": 9 / 8}  # as shares of the input's side
 # Without a limit, a run takes this many epochs, within these numbers of steps.
 DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
@@ -41,6 +41,8 @@ DETECTOR_LENGTH, CLASSIFIER_LENGTH = (50, 1500, 20_000), (10, 300, 10_000)
 # So its weights are averaged from then on, and a run with time for many gets a larger input and a wider zoom.
 AVERAGED_PASSES, LONG_PASSES = 10, 20
 MIN_MOSAIC_STEPS = 1200  # A shorter run has enough to learn without mosaics.
+# The weights drift from the pretrained ones by the rate times the root of the steps, so a long run gets a lower rate.
+FULL_RATE_STEPS, LONG_RATE_SHARE = 3000, 0.5
 LONG_ENLARGEMENT, LONG_ZOOM_POWER = 1.2, 0.45
 # Of forward passes, in a second of training. They are round figures, so that a recipe needs no timing.
 FLOPS_PER_CORE, FLOPS_PER_BFLOAT16_CORE = 1.3e11, 3.5e11
@@ -61,8 +63,12 @@ def apply_fine_tuning(
     is_long = False
     if model.is_detector and has_backbone and net:
         planned = _planned_pixels(editor, machine, request, images, steps * batch, net["train_crop"])
-        if planned < MIN_MOSAIC_STEPS * batch * net["train_crop"] ** 2:
+        planned_steps = planned / (batch * net["train_crop"] ** 2)
+        if planned_steps < MIN_MOSAIC_STEPS:
             editor.set_recipe({"mosaic": 0})
+        if planned_steps > FULL_RATE_STEPS:
+            share = max((FULL_RATE_STEPS / planned_steps) ** 0.5, LONG_RATE_SHARE)
+            editor.set_recipe({"learning_rate": f"{share * model.options.learning_rate:.2g}"})
         if is_long := planned >= LONG_PASSES * images * net["width"] * net["height"]:
             net = _detector_keys(samples, sizes, given, least, LONG_ENLARGEMENT)
     if "min_crop" in net and "train_crop" in editor.pinned_net:  # The scaled image must fill the user's crop.
@@ -143,11 +149,11 @@ def _overview_keys(side: int, crop: int) -> Sizes:
 
 
 def _classifier_keys(sizes: np.ndarray, given: tuple[int, ...] | None) -> Sizes:
-    is_photo = np.median(sizes.min(axis=1)) > THUMBNAIL_SIDE
-    width, height = given or (PHOTO_SIDE if is_photo else THUMBNAIL_SIDE,) * 2
+    own = _multiple(np.clip(np.median(sizes.min(axis=1)), THUMBNAIL_SIDE, PHOTO_SIDE))
+    width, height = given or (own, own)
     side, keys = max(width, height), {"width": width, "height": height}
-    if is_photo and side > THUMBNAIL_SIDE:
-        return keys | {key: _multiple(share * side) for key, share in PHOTO_CROPS.items()}
+    if min(own, side) > THUMBNAIL_SIDE:
+        return keys | {key: max(_multiple(share * side), MIN_PHOTO_CROP) for key, share in PHOTO_CROPS.items()}
     return keys | {"min_crop": side, "max_crop": side * 5 // 4}
 
 

@@ -42,6 +42,7 @@ def test_a_longer_run_gets_mosaics_and_then_a_larger_input(tmp_path):
     found = [prepared(None, tmp_path, recipe=None, **limit).model.options for limit in limits]
     assert [(each.mosaic, each.width) for each in found] == [(0, 512), (1, 512), (1, 608), (0, 512), (1, 608)]
     assert not prepared(None, tmp_path, {"net.max_batches": 500}, recipe=None).model.options.mosaic
+    assert [each.learning_rate for each in found] == pytest.approx([0.001, 0.001, 0.00058, 0.001, 0.0005])
     by_core = [prepared(None, tmp_path, recipe=None, minutes=0.5, bfloat16=each) for each in (False, True)]
     assert [each.model.options.mosaic for each in by_core] == [0, 1]
     assert found[0].average_from == np.ceil(10 * 199 * (512 / 160) ** 2 / 8)
@@ -87,21 +88,24 @@ def test_zoom_follows_the_range_of_sizes_and_large_objects_prevent_enlarging(tmp
     assert ({head.resize for head in model.detector_heads.values()}, model.options.width) == ({zoom}, width)
 
 
-def test_a_classifier_of_photos_trains_on_crops_at_about_the_scale_of_inference(tmp_path):
+@pytest.mark.parametrize(("photo", "side", "least_share", "most_share"), [(300, 256, 0.53, 0.85), (176, 192, 0.68, 1)])
+def test_a_classifier_of_photos_trains_on_crops_at_about_the_scale_of_inference(
+    photo, side, least_share, most_share, tmp_path
+):
     pixels = np.tile(np.arange(256, dtype=np.uint8), (256, 1))
     for number in range(8):
         (folder := tmp_path / ("train" if number < 4 else "valid") / ("cat", "dog")[number % 2]).mkdir(
             parents=True, exist_ok=True
         )
-        Image.fromarray(pixels).resize((200 + number, 200)).save(folder / f"{number}.png")
+        Image.fromarray(pixels).resize((photo + number, photo)).save(folder / f"{number}.png")
     run = prepared(None, tmp_path, {"net.aspect": 1, "net.exposure": 1}, recipe=None)
     with open_loader(run.dataset.split("train"), InputSizes(run.model, 0), 0, Ranks()) as loader:
         x = next(loader).x
-    assert (run.model.input_shape, x.shape) == ((3, 256, 256), (16, 3, 160, 160))
+    assert (run.model.input_shape, x.shape) == ((3, side, side), (16, 3, 160, 160))
     shares = np.ptp(x[:, 0, 80], axis=1)  # of the photo's width
     whole = prepared(None, tmp_path, {"net.train_crop": 0}, recipe=None).model.options
-    assert (whole.min_crop, whole.max_crop) == (256, 320)
-    assert 0.53 < shares.min() < shares.max() < 0.85
+    assert (whole.min_crop, whole.max_crop) == (side, side * 5 // 4)
+    assert least_share < shares.min() < shares.max() <= most_share
 
 
 @pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny", "yolov4-tiny", "resnet18-detector"])
