@@ -96,7 +96,7 @@ class Tracker:
         for track in self.tracks:
             track.advance(seconds - self._seconds)
         self.tracks = [track for track in self.tracks if self._is_alive(track, seconds, size)]
-        boxes = np.array([each.box for each in found]).reshape(-1, 4)
+        boxes = np.array([each.box for each in found], float).reshape(-1, 4)
         boxes[:, :2] += boxes[:, 2:] / 2
         owners, doubles = self._match(found, boxes, is_confident)
         for index, (owner, (x, y, width, height)) in enumerate(zip(owners, boxes.tolist(), strict=True)):
