@@ -104,8 +104,29 @@ def down_and_up(b, x):
     return b(Add(), b(Upsample(2, 1.0), small), y)
 
 
+def depthwise_stem(b, x):
+    return unit(b, unit(b, unit(b, x, 16, 3), 16, 3, 2, groups=16), 32)
+
+
+def test_a_depthwise_stem_keeps_a_small_change_of_a_large_value():
+    b, found = judging.Builder(1, (3, 20, 20), training=False), []
+    y = b.bias(b.conv(b.conv(b.x, 16), 16, groups=16))
+    b.graph.outputs, b.graph.precision = [b.conv(b.conv(b.bias(b.conv(y, 64, (1, 1))), 64, (1, 1)), 64, (1, 1))], MIXED
+    for store in (on_cpu(b.graph), in_float64(b.graph)):
+        rng, params = np.random.default_rng(0), b.graph.params()
+        values = [param.init(rng, param.shape).astype(np.float32) for param in params]
+        values[2][:] = 1000
+        values[4][:] = -1000 * values[3].reshape(64, 16).sum(axis=1)
+        for param, each in zip(params, values, strict=True):
+            store.write(param, each)
+        compiled = store.compile(b.graph)
+        compiled.forward(rng.standard_normal((1, 3, 20, 20), np.float32), None)
+        found.append(compiled.copy_output(b.graph.outputs[0]))
+    assert relative_error(*found) < 2 * ERROR
+
+
 @pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("body", [odd_channels, few_filters, residual_and_gate, down_and_up])
+@pytest.mark.parametrize("body", [odd_channels, few_filters, residual_and_gate, down_and_up, depthwise_stem])
 def test_tensors_between_layers(body, training):
     b = judging.Builder(3, (3, 34, 44), training)
     b.graph.outputs, b.graph.precision = [b.conv(b.bias(b.conv(body(b, b.x), 64, (1, 1))), 49, (1, 1))], MIXED

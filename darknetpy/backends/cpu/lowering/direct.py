@@ -39,6 +39,7 @@ _FEW_PIXELS = 256
 # Below these, pairing costs more than it saves.
 _MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = 64, 48, 48
 _MIN_BFLOAT16_DEPTH = 16  # for a float32 input, which has to be rounded first
+_MIN_ROUNDED_DEPTH = 128  # for a float32 tensor inside the net; in a shorter sum, its rounding errors would show
 _READABLE = {(Kind.FLOATS, Operands.FLOAT32), (Kind.BFLOATS, Operands.BFLOAT16)}  # by the microkernel, without packing
 _RUNS = (6, 5)  # only those of common windows, since each length compiles its own microkernels
 
@@ -96,7 +97,7 @@ def _operands(plan: Plan, g: Geometry, x: TensorView, pixels: int, prepack: bool
     depth, columns = g.filters.taps * g.filters.channels, g.filters.taps * g.filters.filters
     reused = prepack or pixels >= _MIN_PAIRED_PIXELS
     if plan.bfloat16 and not g.filters.depthwise:
-        pays = reused and depth >= _MIN_BFLOAT16_DEPTH
+        pays = reused and depth >= (_MIN_BFLOAT16_DEPTH if g.planar else _MIN_ROUNDED_DEPTH)
         return Operands.BFLOAT16 if pays or kind_of(x.data) is Kind.BFLOATS else Operands.FLOAT32
     large = depth >= _MIN_PAIRED_DEPTH and columns >= _MIN_PAIRED_COLUMNS
     pays = plan.pairs and large and reused and not g.planar and g.filters.channels % LANES == 0

@@ -19,6 +19,17 @@ def _takes_bfloat16(node: Node) -> bool:
     return isinstance(node.op, _TYPED) or native_activation(node) is not None
 
 
+def _depthwise_stem(graph: Graph) -> list[Tensor]:
+    """Return the tensors from the second convolution up to the third, if the second is depthwise.
+
+    Such a stem has few channels, and may carry its signal as a small change of a large value, which bfloat16 loses.
+    """
+    convolutions = [(index, node.op) for index, node in enumerate(graph.nodes) if isinstance(node.op, ops.Convolution)]
+    if len(convolutions) < 3 or not 1 < convolutions[1][1].groups == convolutions[1][1].filters:
+        return []
+    return [node.output for node in graph.nodes[convolutions[1][0] : convolutions[2][0]]]
+
+
 def float32_tensors(graph: Graph) -> set[Tensor]:
     """Return those between the last convolutions and the outputs, which hold coordinates, and those of one pixel."""
     results = set(graph.outputs)
@@ -27,4 +38,4 @@ def float32_tensors(graph: Graph) -> set[Tensor]:
             results.update(node.inputs)
     untyped = {tensor for node in graph.nodes if not _takes_bfloat16(node) for tensor in (*node.inputs, node.output)}
     small = {node.output for node in graph.nodes if node.output.shape[1:] == (1, 1)}
-    return {graph.input, *results, *untyped, *small}
+    return {graph.input, *results, *untyped, *small, *_depthwise_stem(graph)}
