@@ -163,8 +163,9 @@ def _add_detector(net: Network, trace: Trace, x: Value, prefix: str = "") -> Dec
 def _with_overview(net: Network, overview: Overview, x: Value, whole: Decoded) -> Decoded:
     x.builder.scope, block = f"{OVERVIEW_SCOPE}input", (overview.factor,) * 2
     small = x.op("AveragePool", kernel_shape=block, strides=block)
-    margins = x.integers(*(0,) * 6, *np.subtract(overview.size, overview.inner))
-    found = _add_detector(net, net.model.trace(1, *overview.size), small.op("Pad", margins, CANVAS), OVERVIEW_SCOPE)
+    # OpenCV 4 can pad only with zeros.
+    padded = (small - CANVAS).pad((0,) * 4, (0, 0, *np.subtract(overview.size, overview.inner))) + CANVAS
+    found = _add_detector(net, net.model.trace(1, *overview.size), padded, OVERVIEW_SCOPE)
     boxes = found.boxes * overview.scale[None, None]
     counts = (boxes.slice(2, 2, 4) - overview.min_sides[None, None]).op("ReduceMax", axes=[2], keepdims=1).above(0)
     return Decoded.joined([whole, Decoded(boxes, found.scores * counts, found.predictions)])

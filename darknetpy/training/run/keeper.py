@@ -103,7 +103,9 @@ class RunKeeper(Listener):
     def _has_time_to_validate(self) -> bool:
         """Tell whether the steps since the last validation have earned another, and the final one is not too near."""
         trainer, steps = self._trainer, self._trainer.update - self._last_validated
-        is_earned = VALIDATION_SHARE * self._seconds_trained >= self._loop.validator.cost + self._checkpoints.cost
+        is_first = self._record.minutes and not self._metrics.scores  # Without an early score, there is no trend.
+        share = 2 * VALIDATION_SHARE if is_first else VALIDATION_SHARE
+        is_earned = share * self._seconds_trained >= self._loop.validator.cost + self._checkpoints.cost
         is_spaced = trainer.options.max_batches / MAX_VALIDATIONS <= steps <= 2 * trainer.updates_left
         return is_earned and is_spaced and not self._record.by_epochs
 

@@ -25,9 +25,9 @@ def test_layer_or_head(layers, tmp_path, tree):
     check(net, tmp_path, inputs_for(net.model, 3) * 3)
 
 
-@pytest.mark.parametrize("name", ["yolov1-tiny", "yolov2-tiny", "yolov3-tiny", "yolov4-tiny"])
+@pytest.mark.parametrize("name", ["yolov1-tiny", "yolov2-tiny", "yolov3-tiny", "yolov4-tiny", "resnet18-detector"])
 def test_bundled_detector(name, tmp_path):
-    net = darknetpy.load(name, "none")
+    net = darknetpy.load(name, "none", precision="float32")
     check(net, tmp_path, inputs_for(net.model))
 
 
