@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
@@ -33,17 +34,35 @@ Image.preinit()  # registers the plugins of the formats that are not imported ab
 _READ_BYTES = 1 << 20  # Between reads, a decoder waits for the GIL, which the loader's other threads may hold.
 TRANSPOSED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _HEADER_ERRORS = (SyntaxError, IndexError, TypeError, struct.error)
-_DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, RuntimeError, Image.DecompressionBombError)
+_DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, RuntimeError)
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+
+
+def _check_for_pillow(size: tuple[int, int], **options: bool) -> None:
+    """Apply our limit on the size while we decode, and leave Pillow's to the rest of the program.
+
+    Pillow's is too low for some phone photos. It is process-wide, and its plugins have no other way around it.
+    """
+    if (being_decoded := _being_decoded.get(None)) is None:
+        _pillows_check(size, **options)
+    elif size[0] * size[1]:
+        check_size(*being_decoded, *size)
+
+
+_being_decoded = ContextVar[tuple[Where | None]]("being_decoded")
+_pillows_check, Image._decompression_bomb_check = Image._decompression_bomb_check, _check_for_pillow
 
 
 @contextmanager
 def decoding(where: Where | None) -> Iterator[None]:
     """Turn the many exceptions that Pillow raises for a damaged file into UnreadableError."""
+    token = _being_decoded.set((where,))
     try:
         yield
     except _DECODER_ERRORS as error:
         raise UnreadableError(f"cannot decode the image ({error}); replace it or remove it", where) from None
+    finally:
+        _being_decoded.reset(token)
 
 
 @contextmanager
@@ -94,8 +113,6 @@ def load_upright(image: ImageFile, min_side: int | None = None) -> Image.Image:
     image.decodermaxblock = _READ_BYTES
     if min_side:
         image.draft(None, (min_side, min_side))
-    if image.format == "TIFF":  # Pillow would apply its own limit on the size when it allocates the pixels
-        image.im = Image.new(image.mode, _stored_size(image), None).im
     try:
         ImageOps.exif_transpose(image, in_place=True)
     except OSError:
@@ -127,7 +144,7 @@ def load_deep_colour(image: Image.Image) -> np.ndarray:
 
 
 def _identify(file: IO[bytes]) -> ImageFile | None:
-    """Do what Image.open does, without its size limit, which is process-wide and too low for some phone photos."""
+    """Do what Image.open does, but return None for an unknown format, and warn of nothing."""
     file.seek(0)
     start = file.read(START_BYTES)
     for factory, accepts in (Image.OPEN[name] for name in _FORMATS):

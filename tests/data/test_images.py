@@ -120,6 +120,8 @@ def test_pillows_own_limit_is_neither_met_nor_changed(tmp_path, monkeypatch, kin
     Image.fromarray(RGB).save(tmp_path / "a", kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert (read_image(tmp_path / "a").shape, Image.MAX_IMAGE_PIXELS) == (RGB.shape, 10)
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(tmp_path / "a").load()
 
 
 def test_the_photo_of_a_200_megapixel_phone_is_within_the_limit():

@@ -53,7 +53,7 @@ def test_forward_pass(device):
 def test_only_linked_kernels_learn(device):
     net = darknetpy.load("lenet5", device=device)
     before = values_of(net, 2)["weights"]
-    Trainer(net).step(np.random.default_rng(0).random((16, 1, 28, 28)), [n % 10 for n in range(16)])
+    Trainer(net).step(np.random.default_rng(0).random((32, 1, 28, 28)), [n % 10 for n in range(32)])
     np.testing.assert_array_equal((values_of(net, 2)["weights"] != before).any(axis=(2, 3)), LINKED)
 
 

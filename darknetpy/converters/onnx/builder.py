@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from darknetpy.extras import needing
 from darknetpy.graph.graph import Shape
-from darknetpy.zoo.onnx.core import CORE_SCOPE, rename
 
 with needing("onnx", "exporting to ONNX"):
     from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+    from darknetpy.zoo.onnx.core import CORE_SCOPE, rename
 
 OPSET = 13  # old enough for most runtimes, and the first whose Softmax takes any axis
 IR_VERSION = 7

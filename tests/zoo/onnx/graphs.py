@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from darknetpy.converters.onnx.builder import Builder, Value, concatenate
+from darknetpy.converters.onnx.builder import BATCH, Builder, Value, concatenate
 
 SIDE, CLASSES = 64, 3
 ANCHORS = np.array([[[4, 6], [9, 7], [12, 15]], [[20, 18], [24, 40], [50, 44]]])
@@ -13,7 +13,7 @@ ANCHORS = np.array([[[4, 6], [9, 7], [12, 15]], [[20, 18], [24, 40], [50, 44]]])
 class Graph:
     def __init__(self):
         self.builder, self.rng = Builder(), np.random.default_rng(0)
-        self.image = self.builder.input("images", (3, SIDE, SIDE))
+        self.image = self.builder.input("images", (BATCH, 3, SIDE, SIDE))
 
     def linear(self, x, inputs, filters, size=1, stride=1, groups=1):
         weights = self.rng.normal(0, (2 * groups / inputs) ** 0.5 / size, (filters, inputs // groups, size, size))
@@ -45,7 +45,7 @@ class Graph:
         return self.silu(concatenate([larger, fine], 1), 32, 16), coarse
 
     def save(self, path, output, shape, **metadata):
-        self.builder.output("output0", output, shape)
+        self.builder.output("output0", output, (BATCH, *shape))
         helper.set_model_props(self.builder.model, metadata)
         onnx.save(self.builder.model, path)
         return path
