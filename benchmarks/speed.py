@@ -57,7 +57,10 @@ class Comparison:
         trials["mixed"] = partial(self.run, "ours.py", cfg, mode, "mixed")
         rounds = [{name: trial() for name, trial in trials.items()} for _ in range(self.rounds)]
         click.echo(f"{cfg.stem} {mode}: { ({name: [each[name].ms for each in rounds] for name in trials}) }", err=True)
-        return {name: Result(*map(min, zip(*(each[name] for each in rounds), strict=True))) for name in trials}
+        return {
+            name: Result(min(each[name].ms for each in rounds), min(each[name].peak_mb for each in rounds))
+            for name in trials
+        }
 
     def row(self, cfg: Path, mode: str) -> dict[str, str]:
         results = self.results(cfg, mode)

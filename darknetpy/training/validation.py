@@ -66,10 +66,8 @@ class Validator:
 
     def images_within(self, seconds: float) -> int:
         """Return how many images to validate on, if scoring them should take about this long."""
-        affordable, total = (
-            self.ranks.broadcast(int(seconds / max(self._seconds_per_image, 1e-6))),
-            len(self._validation),
-        )
+        total = len(self._validation)
+        affordable = self.ranks.broadcast(int(seconds / max(self._seconds_per_image, 1e-6)))
         return total if total <= MIN_SUBSET_SAVING * affordable else min(max(affordable, MIN_IMAGES), total)
 
     def recalibrate_batch_norm(self, batches: int | None = None) -> None:

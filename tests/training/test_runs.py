@@ -216,6 +216,6 @@ def test_a_costly_validation_keeps_to_one_subset(
     )
     result = darknetpy.train(write_cfg(tmp_path), data, out=run, minutes=4)
     assert sum(bool(row["map50"]) for row in metrics(run)) >= 3 - uses_all
-    assert slow_updates[0] < 240 and slow_updates[0] - result.updates < (0.1 if uses_all else 0.075) * 240
+    assert slow_updates[0] < 240 and slow_updates[0] - result.updates < (0.1 if uses_all else 0.065) * 240
     assert len(set(counts)) == 1 and counts[0] > 8 and (counts[0] == 72) == uses_all
     assert f"{result.best_score:.6f}" in [row["map50"] for row in metrics(run)]

@@ -138,10 +138,9 @@ def test_tensors_between_layers(body, training):
 
 @pytest.mark.parametrize("activation", ["swish", "mish"])
 def test_the_activations_of_a_16_bit_tensor_are_right_over_their_whole_range(activation):
-    """The exponent is capped, so below -2**56 the result is 2**-125 of the input, and not 0."""
     x = np.zeros((1, 64, 8, 64), np.float32)
     x[0, 0] = np.r_[
-        np.arange(-250, 250) / 8, [-(2.0**n) for n in range(6, 66, 10)], 2.0 ** np.arange(6, 126, 20)
+        np.arange(-250, 250) / 8, [-(2.0**n) for n in range(6, 126, 20)], 2.0 ** np.arange(6, 126, 20)
     ].reshape(8, 64)
     b, found = judging.Builder(1, x.shape[1:], training=False), []
     b.graph.outputs, b.graph.precision = [b.conv(b.activate(b.conv(b.x, 64, (1, 1)), activation), 64, (1, 1))], MIXED
@@ -151,7 +150,10 @@ def test_the_activations_of_a_16_bit_tensor_are_right_over_their_whole_range(act
         compiled = store.compile(b.graph)
         compiled.forward(x, None)
         found.append(compiled.copy_output(b.graph.outputs[0]))
-    np.testing.assert_allclose(*found, rtol=ERROR, atol=1e-20)
+    # The float32 kernels cap the exponent, which leaves e**-87 of a hugely negative input.
+    is_capped = (x < -(2.0**56)) & (not TARGET.bfloat16)
+    assert (abs(found[0][is_capped]) <= 2.0**-125 * abs(x[is_capped])).all()
+    np.testing.assert_allclose(*(each[~is_capped] for each in found), rtol=ERROR, atol=1e-20)
 
 
 def products(store, x, dy, window, weights=None):

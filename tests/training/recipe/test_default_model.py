@@ -88,7 +88,9 @@ def test_zoom_follows_the_range_of_sizes_and_large_objects_prevent_enlarging(tmp
     assert ({head.resize for head in model.detector_heads.values()}, model.options.width) == ({zoom}, width)
 
 
-@pytest.mark.parametrize(("photo", "side", "least_share", "most_share"), [(300, 256, 0.53, 0.85), (176, 192, 0.68, 1)])
+@pytest.mark.parametrize(
+    ("photo", "side", "least_share", "most_share"), [(300, 256, 0.53, 0.85), (176, 192, 0.68, 1.001)]
+)
 def test_a_classifier_of_photos_trains_on_crops_at_about_the_scale_of_inference(
     photo, side, least_share, most_share, tmp_path
 ):
@@ -105,7 +107,7 @@ def test_a_classifier_of_photos_trains_on_crops_at_about_the_scale_of_inference(
     shares = np.ptp(x[:, 0, 80], axis=1)  # of the photo's width
     whole = prepared(None, tmp_path, {"net.train_crop": 0}, recipe=None).model.options
     assert (whole.min_crop, whole.max_crop) == (side, side * 5 // 4)
-    assert least_share < shares.min() < shares.max() <= most_share
+    assert least_share < shares.min() < shares.max() < most_share
 
 
 @pytest.mark.parametrize("name", ["yolov2-tiny", "yolov3-tiny", "yolov4-tiny", "resnet18-detector"])

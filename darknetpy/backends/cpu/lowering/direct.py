@@ -38,7 +38,7 @@ _ALIASING_PITCH = 256  # pixels this far apart fall into the same few cache sets
 _FEW_PIXELS = 256
 # Below these, pairing costs more than it saves.
 _MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = 64, 48, 48
-_MIN_BFLOAT16_DEPTH = 16  # for a float32 input, which has to be rounded first
+_MIN_BFLOAT16_DEPTH = 16  # for the net's own input, which has to be rounded first
 _MIN_ROUNDED_DEPTH = 64  # for a float32 tensor inside the net; in a shorter sum, its rounding errors would show
 _READABLE = {(Kind.FLOATS, Operands.FLOAT32), (Kind.BFLOATS, Operands.BFLOAT16)}  # by the microkernel, without packing
 _RUNS = (6, 5)  # only those of common windows, since each length compiles its own microkernels

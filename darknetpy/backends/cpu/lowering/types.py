@@ -25,9 +25,11 @@ def _depthwise_stem(graph: Graph) -> list[Tensor]:
     Such a stem has few channels, and may carry its signal as a small change of a large value, which bfloat16 loses.
     """
     convolutions = [(index, node.op) for index, node in enumerate(graph.nodes) if isinstance(node.op, ops.Convolution)]
-    if len(convolutions) < 3 or not 1 < convolutions[1][1].groups == convolutions[1][1].filters:
+    if len(convolutions) < 3:
         return []
-    return [node.output for node in graph.nodes[convolutions[1][0] : convolutions[2][0]]]
+    (start, second), (end, _) = convolutions[1:3]
+    is_depthwise = 1 < second.groups == second.filters
+    return [node.output for node in graph.nodes[start:end]] if is_depthwise else []
 
 
 def float32_tensors(graph: Graph) -> set[Tensor]:
