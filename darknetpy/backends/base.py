@@ -51,7 +51,8 @@ class Store(Protocol):
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
         """Return a copy of the parameter, with shape `param.shape`."""
 
-    def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None: ...
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", first: int = 0) -> None:
+        """Set the parameter, or as many of its rows as `array` has, from row `first` on."""
 
     def compile(self, graph: Graph) -> Program:
         """Compile a graph over these parameters. Programs may share memory, so finish one pass before the next."""

@@ -62,6 +62,17 @@ class Param:
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def row_size(self) -> int:
+        return prod(self.shape[1:])
+
+    def as_rows(self, array: np.ndarray, first: int) -> np.ndarray:
+        """Shape the array as the rows from `first` on. A store copies it to a raw address, so it must fit."""
+        rows = np.reshape(array, (-1, *self.shape[1:]))
+        if not 0 <= first <= self.shape[0] - len(rows):
+            raise ValueError(f"{self.name} has {self.shape[0]} rows, so {len(rows)} do not fit from row {first} on")
+        return rows
+
 
 @dataclass(frozen=True)
 class Op:

@@ -5,7 +5,7 @@ whether it holds the whole model, a backbone (the first layers), or the same mod
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import log, prod
@@ -22,6 +22,7 @@ from darknetpy.layers.parts import BATCH_NORM_ARRAYS
 from darknetpy.network.model import Model
 
 LayerArrays = list[list[Stored]]  # the stored arrays of each layer
+_SLAB_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,18 @@ def _diagnosis(model: Model, file: WeightsFile, ends: list[int], contents: Conte
     return cause
 
 
+def _slabs(shape: tuple[int, ...]) -> list[range]:
+    """Divide a matrix's rows, so that filling it never takes a second copy. One layer can be most of a model."""
+    step = max(_SLAB_VALUES // prod(shape[1:]), 1) if len(shape) > 1 else shape[0]
+    return [range(first, min(first + step, shape[0])) for first in range(0, shape[0], step)]
+
+
 def initialize(model: Model, store: Store, seed: int, skip: Collection[Param] = ()) -> None:
     for number, param in enumerate(model.graph.params()):
         if param not in skip:
-            store.write(param, param.init(np.random.default_rng([seed, number]), param.shape))
+            rng = np.random.default_rng([seed, number])
+            for slab in _slabs(param.shape):
+                store.write(param, param.init(rng, (len(slab), *param.shape[1:])), first=slab.start)
     for index, head in model.detector_heads.items():
         if (biases := head.init_biases()).any():
             for param in model.params[model.prediction_layer(index) or 0]:
@@ -145,24 +154,21 @@ def read_parameters(
     start, non_finite, class_layers = 0, set(), set(map(model.prediction_layer, heads))
     for index, arrays in enumerate(contents.layers):
         for stored in arrays:
-            values = _read(file, start, stored)
-            start += values.size
-            if index in skip:
-                continue
-            if not np.isfinite(values).all():
-                non_finite.add(index)
-            if (rows := sources.get(index)) is not None and len(rows) == stored.param.shape[0]:
-                values, found = store.read(stored.param), values
-                if index in class_layers:
-                    # The mean row responds to any object, and its score is about one class's share of the whole.
-                    values[:] = found.mean(axis=0) + (log(len(found)) if stored.param.name == "biases" else 0)
-                values[rows >= 0] = found[rows[rows >= 0]]
-            elif rows is not None and contents.classes:
-                continue  # Its rows are not the head's outputs, as in [local], so none can be picked out.
-            elif values.shape != stored.param.shape:
-                current = store.read(stored.param)  # `numload` gives only the first filters
-                values = np.concatenate([values[: len(current)], current[len(values) :]])
-            store.write(stored.param, values)
+            param, rows = stored.param, sources.get(index)
+            parts, start = _read(file, start, stored, whole=rows is not None), start + prod(stored.shape)
+            for first, values in () if index in skip else parts:
+                if not np.isfinite(values).all():
+                    non_finite.add(index)
+                if rows is not None and len(rows) == param.shape[0]:
+                    values, found = store.read(param), values
+                    if index in class_layers:
+                        # The mean row responds to any object, and its score is about one class's share of the whole.
+                        values[:] = found.mean(axis=0) + (log(len(found)) if param.name == "biases" else 0)
+                    values[rows >= 0] = found[rows[rows >= 0]]
+                elif rows is not None and contents.classes:
+                    continue  # Its rows are not the head's outputs, as in [local], so none can be picked out.
+                if first < param.shape[0]:  # With `numload`, the file has more filters than the layer, or fewer.
+                    store.write(param, values[: param.shape[0] - first], first=first)
     if non_finite:
         warn(
             f"{len(non_finite)} layer(s), first layer {min(non_finite)}, hold NaN or infinite values; "
@@ -179,9 +185,13 @@ def write_parameters(model: Model, store: Store, path: Path, header: Header) -> 
     write_weights(path, header, (as_stored(stored) for arrays in arrays_to_save(model, header) for stored in arrays))
 
 
-def _read(file: WeightsFile, start: int, stored: Stored) -> np.ndarray:
-    values = file.read(start, prod(stored.shape))
-    return (values.reshape(-1, stored.shape[0]).T if stored.transposed else values).reshape(stored.shape)
+def _read(file: WeightsFile, start: int, stored: Stored, whole: bool) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the array in slabs, each with its first row."""
+    row_size = stored.param.row_size
+    for slab in [range(stored.shape[0])] if whole or stored.transposed else _slabs(stored.shape):
+        values = file.read(start + slab.start * row_size, len(slab) * row_size)
+        values = values.reshape(row_size, -1).T if stored.transposed else values
+        yield slab.start, values.reshape(len(slab), *stored.shape[1:])
 
 
 def _source_rows(model: Model, file_classes: int, same_classes: Mapping[int, int]) -> dict[int, np.ndarray]:

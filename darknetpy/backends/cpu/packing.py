@@ -1,5 +1,6 @@
 """The memory layouts of parameters. Filters are stored packed, in the panels that the microkernel reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,9 @@ class Matrix:
     rows: int
     size: int
 
-    def pack(self, values: np.ndarray, packed: np.ndarray) -> None:
-        packed.reshape(-1, self.rows)[...] = values.reshape(self.rows, -1).T
+    def pack(self, values: np.ndarray, packed: np.ndarray, start: int = 0) -> None:
+        """`values` lie from `start` on in the weights file's order."""
+        packed.reshape(-1, self.rows).T.flat[start : start + values.size] = values
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         return packed.reshape(-1, self.rows).T.copy()
@@ -51,23 +53,29 @@ class Filters:
         panels = ceil_div(self.filters, width)
         return PackedWeights(data, self.groups, panels, width, self.taps, self.channels, self.filters)
 
-    def _panels(self, values: np.ndarray, packed: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Pair each panel's view in `values` with its view in `packed`, which includes the padding."""
-        shape = self.packed(None)
-        values = values.reshape(1 if self.depthwise else self.groups, -1, self.channels, self.taps)
-        packed = packed.reshape(len(values), -1, self.taps, self.channels, shape.width).transpose(1, 0, 4, 3, 2)
-        parts = [values[:, start : start + shape.width] for start in range(0, values.shape[1], shape.width)]
-        return list(zip(parts, packed, strict=True))
+    def _runs(
+        self, values: np.ndarray, packed: np.ndarray, first: int = 0
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Divide the filters from `first` on by panel. Yield each run, its place in `packed`, and any padding."""
+        width, per_group = self.packed(None).width, self.groups if self.depthwise else self.filters
+        values = values.reshape(-1, self.channels, self.taps)
+        panels = packed.reshape(-1, ceil_div(per_group, width), self.taps, self.channels, width).swapaxes(2, 4)
+        while len(values):
+            group, index = divmod(first, per_group)
+            rest = panels[group, index // width, index % width :]
+            count = min(len(rest), per_group - index, len(values))
+            yield values[:count], rest[:count], rest[per_group - index :]
+            values, first = values[count:], first + count
 
-    def pack(self, values: np.ndarray, packed: np.ndarray) -> None:
-        for part, panel in self._panels(values, packed):
-            panel[:, : part.shape[1]] = part
-            panel[:, part.shape[1] :] = 0  # a pass that overflowed leaves NaN (0 * inf) in the padding
+    def pack(self, values: np.ndarray, packed: np.ndarray, start: int = 0) -> None:
+        for run, place, padding in self._runs(values, packed, start // (self.channels * self.taps)):
+            place[...] = run
+            padding[...] = 0  # a pass that overflowed leaves NaN (0 * inf) in the padding
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         values = np.empty(self.groups * self.filters * self.channels * self.taps, np.float32)
-        for part, panel in self._panels(values, packed):
-            part[...] = panel[:, : part.shape[1]]
+        for run, place, _ in self._runs(values, packed):
+            run[...] = place
         return values
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from darknetpy.backends.cpu.kernels.tensor_view import TensorView
 from darknetpy.backends.memory import Address, Buffer, aligned_zeros, temporary
-from darknetpy.graph.graph import FLOAT32, MIXED, ceil_div
+from darknetpy.graph.graph import FLOAT32, MIXED, Param, ceil_div
 from darknetpy.jit.kernel import Kernel
 from darknetpy.jit.target import TARGET
 
@@ -65,6 +65,8 @@ class Plan:
         self.bfloat16 = precision == MIXED and TARGET.bfloat16  # whether tensors may be 16 bits too
         self.prepack_steps: list[Step] = []  # weight prepacking, run only when the parameters have changed
         self.steps: list[Step] = []
+        self.halvable: dict[int, Param] = {}  # by the address of their values
+        self.halved: set[Param] = set()  # Prepacking sees these whole, and the other steps see them halved.
         self.scratch = 0  # floats per thread: the most that any kernel needs
         self.layer = 0
         self._tables: dict[tuple[int, bytes], np.ndarray] = {}
@@ -80,6 +82,13 @@ class Plan:
         if not prepack:
             return temporary(size)
         return _PREPACKED.setdefault((weights.ctypes.data, layout, size), aligned_zeros(size))
+
+    def take_halves(self, weights: Any) -> bool:
+        """Have these weights halved (`kernels/halves.py`) while the steps run, if they may be. Return whether."""
+        param = self.halvable.get(weights.ctypes.data) if self.halvable else None
+        if param:
+            self.halved.add(param)
+        return param is not None
 
     def call_numpy(self, action: Callable[..., None], *views: TensorView) -> None:
         self.steps.append(NumpyStep(action, views, self.layer))

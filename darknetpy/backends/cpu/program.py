@@ -44,9 +44,9 @@ class SharedArena:
 
 
 class CpuProgram:
-    def __init__(self, graph: Graph, parameters: Parameters, arena: SharedArena, threads: int) -> None:
+    def __init__(self, graph: Graph, parameters: Parameters, arena: SharedArena) -> None:
         self._graph, self._parameters, self._arena = graph, parameters, arena
-        self._lowered = lowered = lower(graph, parameters, threads)
+        self._lowered = lowered = lower(graph, parameters)
         self._plan = plan = lowered.plan
         uses = [[each for each in step.buffers if each is not lowered.input] for step in plan.steps]
         uses.insert(lowered.forward_steps, [each.data.buffer for each in lowered.outputs.values()])
@@ -58,6 +58,7 @@ class CpuProgram:
         self._prepack = self._calls(plan.prepack_steps)
         self._forward = self._calls(plan.steps[: lowered.forward_steps])
         self._backward = self._calls(plan.steps[lowered.forward_steps :])
+        self._halved = parameters.flags(plan.halved)
         self._prepacked_version, self._bound_size = -1, -1
 
     def _fill_tables(self) -> None:
@@ -118,9 +119,11 @@ class CpuProgram:
         if self._graph.training:
             self._parameters.version += 1  # this pass updates the rolling statistics
         if self._prepacked_version != self._parameters.version:
+            self._parameters.whole()
             for call in self._prepack:
                 call()
             self._prepacked_version = self._parameters.version
+        self._parameters.halve(self._halved)
 
     def forward(self, x: np.ndarray, seeds: np.ndarray | None = None) -> None:
         self._start(x, seeds)

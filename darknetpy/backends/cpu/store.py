@@ -21,16 +21,16 @@ class CpuStore(Parameters):
     layout = f"cpu with {TARGET.name}"
 
     def __init__(self, graph: Graph, threads: int | None = None) -> None:
-        super().__init__(graph.params(), parameter_layouts(graph))
-        self.threads = threads or usable_cores()
+        super().__init__(graph.params(), parameter_layouts(graph), threads or usable_cores())
         self._activations = SharedArena()
         self._updaters: dict[tuple[Method, int], Updater] = {}
 
     def compile(self, graph: Graph) -> CpuProgram:
-        return CpuProgram(graph, self, self._activations, self.threads)
+        return CpuProgram(graph, self, self._activations)
 
     def update(self, rule: Update) -> None:
         self.version += 1  # before the kernel, because Ctrl-C is raised as soon as it returns
+        self.whole()
         if (key := (rule.method, rule.frozen_layers)) not in self._updaters:
             self._updaters[key] = Updater(self, *key)
         self._updaters[key].run(rule, shared_pool(self.threads))
@@ -50,10 +50,10 @@ class CpuStore(Parameters):
     def lerp(self, target: Arena, source: Arena, share: float) -> None:
         size = len(self.arenas[target])
         self.version += 1
-        self._sweep(lerp, size, self.arenas[target], self.arenas[source], size, share)
+        self._sweep(lerp, size, self.whole(target), self.whole(source), size, share)
 
     def is_finite(self) -> bool:
-        values = self.arenas["values"]
+        values = self.whole()
         return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
     def _sweep(self, kernel: Kernel, size: int, *arguments: Any) -> None:

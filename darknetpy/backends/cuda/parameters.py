@@ -28,6 +28,7 @@ class Parameters:
         with self.gpu.current():
             return self.gpu.read(self.address(arena, self.spans[param].start), param.shape)
 
-    def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None:
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", first: int = 0) -> None:
         with self.gpu.current():
-            self.gpu.write(self.address(arena, self.spans[param].start), np.reshape(array, param.shape))
+            start = self.spans[param].start + first * param.row_size
+            self.gpu.write(self.address(arena, start), param.as_rows(array, first))

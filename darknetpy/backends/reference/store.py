@@ -28,8 +28,9 @@ class ReferenceStore:
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
         return self.view(param, arena).copy()
 
-    def write(self, param: Param, array: np.ndarray, arena: Arena = "values") -> None:
-        self.view(param, arena)[...] = np.reshape(array, param.shape)
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", first: int = 0) -> None:
+        rows = param.as_rows(array, first)
+        self.view(param, arena)[first : first + len(rows)] = rows
 
     def compile(self, graph: Graph) -> "ReferenceProgram":
         return ReferenceProgram(self, graph)

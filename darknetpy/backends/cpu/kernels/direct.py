@@ -97,6 +97,7 @@ def convolve(
     to: Destination,
     coefficients: Coefficients,
     grid: JobGrid,
+    panel_rows: int,
     depth_block: int,
     scales_at: int,
     unpooled_at: int,
@@ -105,7 +106,7 @@ def convolve(
     strip, first_panel = gemm.locate_job(grid, job)
     image, first_row = strip // strips.per_image, strip % strips.per_image * strips.rows
     rows, scales, unpooled = min(strips.rows, strips.h - first_row), scratch + scales_at, scratch + unpooled_at
-    count, depth, has_scales = rows * strips.w, weights.taps * weights.channels, ukernel.operands == Operands.INT16
+    count, depth = rows * strips.w, weights.taps * weights.channels
     first = image * to.image_step + (first_row // 2 if routines.pool else first_row) * to.row_step
     steps = ceil_div(count, ukernel.mr) * depth
     ahead, step = _next_rows(x, strips, image, first_row, steps * grid.panels_per_block)
@@ -124,10 +125,9 @@ def convolve(
         own = coefficients.scale + channel, coefficients.shift + channel, coefficients.slope
         epilogue = own, _address(to.residual, first, channel), to.residual.pitch
         for k in range(0, depth, depth_block):
-            b, size = weights.data + (panel * (depth + has_scales) + k) * weights.width, min(depth_block, depth - k)
-            upcoming = (
-                address(b + size * weights.width) if grid.block_major else ahead + (panel - first_panel) * steps * step
-            )
+            b, size = weights.data + (panel * panel_rows + k) * weights.width, min(depth_block, depth - k)
+            next_b = b + (size if k + size < depth else panel_rows - k) * weights.width
+            upcoming = address(next_b) if grid.block_major else ahead + (panel - first_panel) * steps * step
             operands = c, (a, strips.pixels, strips.patch + k), b, (count, size, columns), to.accumulate + k
             multiply = ukernel.address if k + size == depth else routines.partial
             call_at(multiply, (operands, upcoming, step, scales, 1, epilogue))

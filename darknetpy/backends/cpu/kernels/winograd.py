@@ -59,6 +59,7 @@ class TransformedFilters(NamedTuple):
     steps: Floats  # to which paired filters are rounded, as [panel][block of channels][panel width]
     plane: int
     plane_of: Ints  # the plane of the filters that each plane of the tiles is multiplied by
+    halved: int  # 1 if the routine reads halved weights (`halves.py`), which have half as many rows
 
 
 @inline
@@ -82,23 +83,23 @@ def transform_tiles(job: int, x: Transformed, tiles: Tiles, per_job: int) -> Non
 
 
 @inline
-def _filter_block(weights: PackedWeights, block: int, index: int) -> tuple[Floats, int, int, int]:
+def _filter_block(weights: PackedWeights, block: int, index: int, halved: int) -> tuple[Floats, int, int, int]:
     """Return a block of a panel's channels as the routines take it. `index` counts through all panels."""
     blocks = ceil_div(weights.channels, block)
     panel, channel = index // blocks, index % blocks * block
-    source = weights.data + (panel * 9 * weights.channels + channel) * weights.width
-    return source, weights.channels * weights.width, weights.width, min(block, weights.channels - channel)
+    source = weights.data + (panel * 9 * weights.channels + (channel >> halved)) * weights.width
+    return source, (weights.channels >> halved) * weights.width, weights.width, min(block, weights.channels - channel)
 
 
 @inline
 def _transform_filters(target: Floats, u: TransformedFilters, weights: PackedWeights, block: int, index: int) -> None:
-    call_at(u.routine, (target, u.steps + index * weights.width, _filter_block(weights, block, index)))
+    call_at(u.routine, (target, u.steps + index * weights.width, _filter_block(weights, block, index, u.halved)))
 
 
 @kernel
 def prepare_filters(job: int, weights: PackedWeights, block: int, find_steps: int, u: TransformedFilters) -> None:
     if find_steps:
-        call_at(find_steps, (u.steps + job * weights.width, _filter_block(weights, block, job)))
+        call_at(find_steps, (u.steps + job * weights.width, _filter_block(weights, block, job, 0)))
     if not_null(u.data):
         _transform_filters(u.data + job * FILTER_PLANES * u.plane, u, weights, block, job)
 
@@ -152,7 +153,7 @@ def convolve_tiles(
     calls, steps = weights.panels * blocks * tiles.planes // 2, ceil_div(count, ukernel.mr) * (x.block >> shift)
     x_at, x_step = _ahead(x.source, tiles, first + count + x.source.across, count, 0, calls, steps)
     y_at, y_step = _ahead(to.y, tiles, first + to.y.across, count, 0, calls, steps)
-    floats_per_k = width if is_kept else (9 << shift) * width // tiles.planes + 1
+    floats_per_k = width if is_kept else (9 << shift >> filters.halved) * width // tiles.planes + 1
     for panel in range(first_panel, min(first_panel + grid.panels_per_block, weights.panels)):
         for block in range(blocks):
             channel, planes = block * x.block, v + block * x.block_floats
@@ -161,17 +162,15 @@ def convolve_tiles(
             if not is_kept:
                 u = own_filters
                 _transform_filters(u, filters, weights, x.block, panel * blocks + block)
-            # Find the next block's weights, to prefetch them. After the last block, skip 8 taps to the next panel.
-            upcoming = panel * 9 * weights.channels + channel + depth
-            upcoming += 8 * weights.channels if block == blocks - 1 else 0
+            upcoming, tap, _, _ = _filter_block(weights, x.block, panel * blocks + block + 1, filters.halved)
             per_tap = tiles.planes // 9
             for e in range(tiles.planes):
                 (start, end), b = _needed(tiles, e, first, count), u + filters.plane_of[e] * filters.plane
                 weights_step = gemm.prefetch_step(ukernel, end - start, floats_per_k)
                 ahead = address(b + filters.plane), weights_step
                 if not is_kept:
-                    row = upcoming + e // per_tap * weights.channels + e % per_tap * depth // per_tap
-                    ahead = address(weights.data + row * width), weights_step
+                    row = e % per_tap * (depth >> filters.halved) // per_tap
+                    ahead = address(upcoming + e // per_tap * tap + row * width), weights_step
                 elif not streams_weights and e & 1:
                     ahead, x_at = (x_at, x_step), x_at + x_step * steps
                 elif not streams_weights:

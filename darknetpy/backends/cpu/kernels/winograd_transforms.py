@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from darknetpy.backends.cpu.kernels import pairs
+from darknetpy.backends.cpu.kernels import halves, pairs
 from darknetpy.backends.cpu.kernels import winograd_algorithms as algorithms
 from darknetpy.backends.cpu.kernels.epilogue import Coefficients, Stages, finished, loaded
 from darknetpy.backends.cpu.kernels.normalization import COUNT, MOMENT_ROWS, ORIGIN, SQUARES, TOTAL
@@ -145,6 +145,7 @@ def transform_inputs(
 class FilterFormat(NamedTuple):
     stride: int
     paired: bool
+    halved: bool  # whether the weights are read as bfloat16 (`halves.py`)
     plane: int  # As a constant, it saves computing an address for each value.
 
 
@@ -153,12 +154,13 @@ def _on_taps(transform: Any, taps: list[Any]) -> Iterator[Any]:
         yield from row
 
 
-class Stride(NamedTuple):
+class Steps(NamedTuple):
     stride: int
+    halved: bool
 
 
 @routine
-def filter_block_steps(variant: Stride, steps: Floats, weights: Floats, tap: int, width: int, channels: int) -> None:
+def filter_block_steps(variant: Steps, steps: Floats, weights: Floats, tap: int, width: int, channels: int) -> None:
     """Find the step to which each filter is rounded, so that no plane of its transform can overflow.
 
     The bounds follow from the triangle inequality. Measuring the planes would cost as much as the transform.
@@ -176,7 +178,8 @@ def filter_block_steps(variant: Stride, steps: Floats, weights: Floats, tap: int
             sum(sqrt(each.value) * factor for each, factor in zip(by_tap, growth, strict=True))
             for by_tap in (squares, peaks)
         )
-        store(steps + j, maximum(highest * (1 / pairs.LENGTH), longest * (1 / _FILTER_LENGTH)))
+        step = maximum(highest * (1 / pairs.LENGTH), longest * (1 / _FILTER_LENGTH))
+        store(steps + j, step * halves.ROUNDING_GROWTH if variant.halved else step)
 
 
 @routine
@@ -194,13 +197,18 @@ def transform_filter_block(
         store(factors + j, 1.0 / step)
         for index, constant in enumerate(constants):
             store(out + index * format.plane, step * constant)
+    rows_per_word = 2 if format.paired and not format.halved else 1
     for k in loop(0, channels // (1 + format.paired)):
         for j in loop(0, width, LANES):
-            out, start = (target + (k * width + j)).pinned(), weights + ((1 + format.paired) * k * width + j)
+            out, start = (target + (k * width + j)).pinned(), weights + (rows_per_word * k * width + j)
             taps = [load(start + index * tap) for index in range(9)]
             if format.paired:
-                factor, partners = load(factors + j), [load(start + width + index * tap) for index in range(9)]
-                taps = [pairs.Words(round_to_pair(x * factor, y * factor)) for x, y in zip(taps, partners, strict=True)]
+                both = [
+                    halves.unpaired(x) if format.halved else (x, load(start + width + index * tap))
+                    for index, x in enumerate(taps)
+                ]
+                factor = load(factors + j)
+                taps = [pairs.Words(round_to_pair(x * factor, y * factor)) for x, y in both]
             for index, value in enumerate(_on_taps(algorithm.filter, taps)):
                 store(out + index * format.plane, value.vector if format.paired else value * constants[index])
 

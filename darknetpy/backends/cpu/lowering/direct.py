@@ -115,22 +115,30 @@ def _adjacent_pairs(patch: np.ndarray) -> np.ndarray:
 
 def _paired(
     plan: Plan, packed: PackedWeights, strips: Strips, operands: Operands, prepack: bool
-) -> tuple[PackedWeights, Strips]:
-    """Plan the pairing of the weights. The results count a pair as one channel."""
+) -> tuple[PackedWeights, Strips, int]:
+    """Plan the pairing of the weights. The results count a pair as one channel. The last is the rows of a panel."""
     panels = packed.groups * packed.panels
     if operands is Operands.INT16:
         taps = strips.patch[:: packed.channels]
         patch = np.add.outer(taps, np.arange(packed.channels // 2)).ravel()
-        target = plan.derived(packed.data, operands, panels * (len(patch) + 1) * packed.width, prepack)
+        panel_rows = len(patch) + 1
+        target = plan.derived(packed.data, operands, panels * panel_rows * packed.width, prepack)
         plan.launch(packed_weights.pair_weights, panels, packed, target, prepack=prepack)
+    elif np.array_equal((rows := _adjacent_pairs(strips.patch)).ravel(), np.arange(len(strips.patch))) and (
+        plan.take_halves(packed.data)
+    ):
+        patch, panel_rows, target = strips.patch[::2], len(strips.patch), packed.data
     else:
-        rows = _adjacent_pairs(strips.patch)
-        patch = strips.patch[rows[:, 0]]
+        patch, panel_rows = strips.patch[rows[:, 0]], len(rows)
         target = plan.derived(packed.data, rows.tobytes(), panels * len(rows) * packed.width, prepack)
         plan.launch(
             packed_weights.round_weights, panels, packed, plan.integers(rows), len(rows), target, prepack=prepack
         )
-    return packed._replace(data=target, taps=1, channels=len(patch)), strips._replace(patch=plan.integers(patch))
+    return (
+        packed._replace(data=target, taps=1, channels=len(patch)),
+        strips._replace(patch=plan.integers(patch)),
+        panel_rows,
+    )
 
 
 def _run_length(g: Geometry, packed: PackedWeights, patch: np.ndarray) -> int:
@@ -179,9 +187,9 @@ def convolve(
     strips = _strips(plan, g, x, *plan.partition(h, rows, y.n * blocks, height), in_place)
     run, depth_block = 1, len(strips.patch)  # A paired panel is not split into blocks, since its scales follow it.
     if paired:
-        packed, strips = _paired(plan, packed, strips, operands, prepack)
+        packed, strips, panel_rows = _paired(plan, packed, strips, operands, prepack)
     else:
-        run = _run_length(g, packed, strips.patch)
+        run, panel_rows = _run_length(g, packed, strips.patch), len(strips.patch)
         depth_block = _WEIGHT_BLOCK // packed.width // run * run
     grid = JobGrid(y.n * strips.per_image, blocks, per_block, blocks > 1)
     epilogue = epilogue.with_moments(grid.parts, y.c // repeats)
@@ -209,7 +217,7 @@ def convolve(
         target,
         epilogue.coefficients,
     )
-    sizes = grid, depth_block, scales_at, unpooled_at
+    sizes = grid, panel_rows, depth_block, scales_at, unpooled_at
     plan.launch(direct.convolve, grid.parts * blocks, *arguments, *sizes, scratch=scratch)
     return epilogue
 

@@ -1,5 +1,6 @@
 """Lower a whole graph to a plan of CPU kernel launches. `backends/lowering.py` explains the method."""
 
+from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
@@ -32,8 +33,11 @@ def _lower_item(tensors: Tensors, item: Item) -> Backward:
     return lower_fused_op(tensors, item) if isinstance(item, FusedOp) else lower_node(tensors, item)
 
 
-def lower(graph: Graph, parameters: Parameters, threads: int) -> Lowered:
-    graph, plan = rewrite_as_convolutions(graph), Plan(threads, graph.precision)
+def lower(graph: Graph, parameters: Parameters) -> Lowered:
+    graph, plan = rewrite_as_convolutions(graph), Plan(parameters.threads, graph.precision)
+    if plan.bfloat16 and not (graph.training or graph.input_gradient):
+        uses = Counter(param for node in graph.nodes for param in node.params)  # Another reader may need float32.
+        plan.halvable = {parameters.packed(param).ctypes.data: param for param, count in uses.items() if count == 1}
     tensors = Tensors(graph, parameters, plan)
     pass_data = tensors.pass_data
     for item in schedule(tensors, fuse(graph)):

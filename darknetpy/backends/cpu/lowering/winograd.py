@@ -94,16 +94,17 @@ def _without_sharing(plan: Plan, groups: int, panels: int) -> JobGrid | None:
 def _filters(
     plan: Plan, packed: PackedWeights, stride: int, block: int, paired: bool, kept: bool, prepack: bool
 ) -> TransformedFilters:
-    rows, layout = BY_STRIDE[stride].filter_rows, (stride, block, paired)
+    halved = paired and not kept and plan.take_halves(packed.data)
+    rows, layout = BY_STRIDE[stride].filter_rows, (stride, block, paired, halved)
     plane_of = plan.integers([down * FILTER_ROWS + across for down in rows for across in rows])
     jobs = packed.panels * ceil_div(packed.channels, block)
     plane = (block // 2 + 1 if paired else block) * packed.width + LANES
-    routine = transforms.transform_filter_block.address(transforms.FilterFormat(stride, paired, plane))
+    routine = transforms.transform_filter_block.address(transforms.FilterFormat(stride, paired, halved, plane))
     data = plan.derived(packed.data, layout, jobs * FILTER_PLANES * plane, prepack) if kept else NULL
     steps = plan.derived(packed.data, layout, jobs * packed.width, prepack) if paired else NULL
-    filters = TransformedFilters(routine, data, steps, plane, plane_of)
+    filters = TransformedFilters(routine, data, steps, plane, plane_of, halved)
     if kept or paired:
-        find_steps = transforms.filter_block_steps.address(transforms.Stride(stride)) if paired else 0
+        find_steps = transforms.filter_block_steps.address(transforms.Steps(stride, halved)) if paired else 0
         plan.launch(winograd.prepare_filters, jobs, packed, block, find_steps, filters, prepack=prepack)
     return filters
 
