@@ -4,7 +4,6 @@ While a graph is lowered, a Buffer is only a size and a type. `place_buffers` th
 and reuses its space after the last step that touches it.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -58,53 +57,25 @@ def temporary(size: int, dtype: DTypeLike = np.float32) -> Address:
 
 
 def place_buffers(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Return each buffer's offset and the arena's size, given the buffers that each step uses."""
-    last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
-    ending = defaultdict(list)
-    for buffer, step in last_use.items():
-        ending[step].append(buffer)
-    offsets: dict[Buffer, int] = {}
-    space = _FreeSpace()
+    """Return each buffer's offset and the arena's size, given the buffers that each step uses.
+
+    The largest is placed first. Each takes the lowest gap between those whose lifetimes overlap its own.
+    """
+    lifetimes: dict[Buffer, list[int]] = {}
     for step, buffers in enumerate(uses):
         for buffer in buffers:
-            if buffer not in offsets:
-                offsets[buffer] = space.allocate(round_up(buffer.floats, ALIGNMENT))
-        for buffer in ending[step]:
-            space.free(offsets[buffer], round_up(buffer.floats, ALIGNMENT))
-    return offsets, space.top
-
-
-class _FreeSpace:
-    """A best-fit allocator, which grows the arena when no gap is large enough."""
-
-    def __init__(self) -> None:
-        self.top = 0
-        self._ends: dict[int, int] = {}  # each gap's end, by its start
-        self._starts: dict[int, int] = {}
-
-    def allocate(self, size: int) -> int:
-        gaps = [(end - start, start) for start, end in self._ends.items() if end - start >= size]
-        start = min(gaps)[1] if gaps else self._starts.get(self.top, self.top)
-        end = self._remove(start)
-        if end > start + size:
-            self._add(start + size, end)
-        self.top = max(self.top, start + size)
-        return start
-
-    def free(self, start: int, size: int) -> None:
-        end = self._remove(start + size)
-        start = self._starts.get(start, start)
-        self._remove(start)
-        self._add(start, end)
-
-    def _add(self, start: int, end: int) -> None:
-        self._ends[start], self._starts[end] = end, start
-
-    def _remove(self, start: int) -> int:
-        end = self._ends.pop(start, start)
-        if end > start:
-            del self._starts[end]
-        return end
+            lifetimes.setdefault(buffer, [step, step])[1] = step
+    by_size = sorted(lifetimes, key=lambda buffer: -buffer.floats)
+    firsts, lasts, starts, ends = np.zeros((4, len(by_size)), np.int64)
+    for index, buffer in enumerate(by_size):
+        (first, last), size, start = lifetimes[buffer], round_up(buffer.floats, ALIGNMENT), 0
+        overlapping = np.flatnonzero((firsts[:index] <= last) & (lasts[:index] >= first))
+        for taken, end in sorted(zip(starts[overlapping].tolist(), ends[overlapping].tolist(), strict=True)):
+            if taken >= start + size:
+                break
+            start = max(start, end)
+        firsts[index], lasts[index], starts[index], ends[index] = first, last, start, start + size
+    return dict(zip(by_size, starts.tolist(), strict=True)), int(ends.max(initial=0))
 
 
 class ParamGroup(NamedTuple):
