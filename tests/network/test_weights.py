@@ -2,12 +2,14 @@
 
 import logging
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from darknetpy import DarknetError, Trainer
+from darknetpy.network import weights
 from darknetpy.network.network import Network
 from tests.nets import INPUT, inputs_for, model_of, network_of, values_of
 
@@ -226,3 +228,39 @@ def test_opencv_reads_what_we_train(path, device):
     theirs = cv2.dnn.readNetFromDarknet(str(path.with_suffix(".cfg")), str(path))
     theirs.setInput(x)
     assert theirs.forward() == pytest.approx(net.forward(x), abs=1e-3)
+
+
+ODD_LAYERS = (
+    *("conv filters=150 size=3 pad=1", "conv filters=150 groups=150 size=3 pad=1", "conv filters=105 groups=3"),
+    *("local filters=5 size=1", "deconv filters=7 size=2", "connected output=83", "softmax"),
+)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("slab", [1, 1000])
+def test_slabs_of_any_size_give_the_same_parameters(device, slab, path, monkeypatch):
+    model = model_of(*ODD_LAYERS)
+    Network(model, device="reference").save(path)
+    monkeypatch.setattr(weights, "_SLAB_VALUES", slab)
+    for net in (Network(model, device=device), Network(model, path, device=device, seed=1)):
+        net.save(copy := path.with_name("copy.weights"))
+        assert copy.read_bytes() == path.read_bytes()
+
+
+def test_a_large_layer_is_never_held_twice(path):
+    model = model_of("connected output=2000", "connected output=2000")
+    Network(model).save(path)
+    for file in (None, path):
+        tracemalloc.start()
+        Network(model, file)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 1.25 * path.stat().st_size
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("first", [-1, 2])
+def test_rows_outside_a_parameter_are_refused(device, first):
+    net = network_of("connected output=3", device=device)
+    with pytest.raises(ValueError, match="has 3 rows, so 2 do not fit"):
+        net.store.write(net.model.params[0][0], np.ones((2, *net.model.params[0][0].shape[1:])), first=first)

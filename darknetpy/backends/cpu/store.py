@@ -30,7 +30,7 @@ class CpuStore(Parameters):
 
     def update(self, rule: Update) -> None:
         self.version += 1  # before the kernel, because Ctrl-C is raised as soon as it returns
-        self.whole()
+        self.whole()  # The updaters hold raw addresses.
         if (key := (rule.method, rule.frozen_layers)) not in self._updaters:
             self._updaters[key] = Updater(self, *key)
         self._updaters[key].run(rule, shared_pool(self.threads))

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from darknetpy.backends.cpu import program, thread_pool
+from darknetpy.backends.cpu import parameters, program, thread_pool
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.memory import aligned_zeros
 from tests.backends.judging import GUARD, placing_apart, run
@@ -25,6 +25,7 @@ def guarded():
     pool = thread_pool.ThreadPool(1)
     with (
         patch.object(program, "shared_pool", lambda count: pool),
+        patch.object(parameters, "shared_pool", lambda count: pool),
         patch.object(program, "place_buffers", placing_apart(spans)),
         patch.object(program, "aligned_zeros", lambda size: nans(size, arenas)),
         patch.object(thread_pool, "aligned_zeros", lambda size: nans(size, workspaces, GUARD)),

@@ -113,32 +113,28 @@ def _adjacent_pairs(patch: np.ndarray) -> np.ndarray:
     return np.stack([order, partners], axis=1)[position % 2 == 0]
 
 
-def _paired(
-    plan: Plan, packed: PackedWeights, strips: Strips, operands: Operands, prepack: bool
-) -> tuple[PackedWeights, Strips, int]:
-    """Plan the pairing of the weights. The results count a pair as one channel. The last is the rows of a panel."""
-    panels = packed.groups * packed.panels
-    if operands is Operands.INT16:
-        taps = strips.patch[:: packed.channels]
-        patch = np.add.outer(taps, np.arange(packed.channels // 2)).ravel()
-        panel_rows = len(patch) + 1
-        target = plan.derived(packed.data, operands, panels * panel_rows * packed.width, prepack)
-        plan.launch(packed_weights.pair_weights, panels, packed, target, prepack=prepack)
-    elif np.array_equal((rows := _adjacent_pairs(strips.patch)).ravel(), np.arange(len(strips.patch))) and (
-        plan.take_halves(packed.data)
-    ):
-        patch, panel_rows, target = strips.patch[::2], len(strips.patch), packed.data
-    else:
-        patch, panel_rows = strips.patch[rows[:, 0]], len(rows)
-        target = plan.derived(packed.data, rows.tobytes(), panels * len(rows) * packed.width, prepack)
-        plan.launch(
-            packed_weights.round_weights, panels, packed, plan.integers(rows), len(rows), target, prepack=prepack
-        )
-    return (
-        packed._replace(data=target, taps=1, channels=len(patch)),
-        strips._replace(patch=plan.integers(patch)),
-        panel_rows,
-    )
+class _Paired(NamedTuple):
+    """Weights as 16-bit operands, with a pair in each row."""
+
+    data: Any
+    panel_rows: int  # from one panel to the next
+    patch: np.ndarray  # the offset in a window of what each row multiplies
+
+
+def _as_integers(plan: Plan, packed: PackedWeights, patch: np.ndarray, prepack: bool) -> _Paired:
+    panels, patch = packed.groups * packed.panels, np.add.outer(patch[:: packed.channels], range(packed.channels // 2))
+    target = plan.derived(packed.data, Operands.INT16, panels * (patch.size + 1) * packed.width, prepack)
+    plan.launch(packed_weights.pair_weights, panels, packed, target, prepack=prepack)
+    return _Paired(target, patch.size + 1, patch.ravel())
+
+
+def _as_bfloat16(plan: Plan, packed: PackedWeights, patch: np.ndarray, prepack: bool) -> _Paired:
+    panels, rows = packed.groups * packed.panels, _adjacent_pairs(patch)
+    if np.array_equal(rows.ravel(), np.arange(len(patch))) and plan.take_halves(packed.data):
+        return _Paired(packed.data, len(patch), patch[::2])
+    target = plan.derived(packed.data, rows.tobytes(), panels * len(rows) * packed.width, prepack)
+    plan.launch(packed_weights.round_weights, panels, packed, plan.integers(rows), len(rows), target, prepack=prepack)
+    return _Paired(target, len(rows), patch[rows[:, 0]])
 
 
 def _run_length(g: Geometry, packed: PackedWeights, patch: np.ndarray) -> int:
@@ -187,7 +183,10 @@ def convolve(
     strips = _strips(plan, g, x, *plan.partition(h, rows, y.n * blocks, height), in_place)
     run, depth_block = 1, len(strips.patch)  # A paired panel is not split into blocks, since its scales follow it.
     if paired:
-        packed, strips, panel_rows = _paired(plan, packed, strips, operands, prepack)
+        pair = _as_integers if operands is Operands.INT16 else _as_bfloat16
+        data, panel_rows, patch = pair(plan, packed, strips.patch, prepack)
+        packed = packed._replace(data=data, taps=1, channels=len(patch))
+        strips = strips._replace(patch=plan.integers(patch))
     else:
         run, panel_rows = _run_length(g, packed, strips.patch), len(strips.patch)
         depth_block = _WEIGHT_BLOCK // packed.width // run * run

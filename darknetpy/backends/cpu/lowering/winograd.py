@@ -94,7 +94,9 @@ def _without_sharing(plan: Plan, groups: int, panels: int) -> JobGrid | None:
 def _filters(
     plan: Plan, packed: PackedWeights, stride: int, block: int, paired: bool, kept: bool, prepack: bool
 ) -> TransformedFilters:
-    halved = paired and not kept and plan.take_halves(packed.data)
+    # Kept filters do not mind halved weights, and a direct convolution on a smaller input would otherwise halve them
+    # and join them for each image.
+    halved = paired and plan.take_halves(packed.data) and not kept
     rows, layout = BY_STRIDE[stride].filter_rows, (stride, block, paired, halved)
     plane_of = plan.integers([down * FILTER_ROWS + across for down in rows for across in rows])
     jobs = packed.panels * ceil_div(packed.channels, block)
