@@ -24,7 +24,7 @@ UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS")  # these wo
 
 class Result(NamedTuple):
     ms: float
-    peak_mb: int
+    peak_mb: float
 
 
 def environment(avx2: bool, folder: Path) -> dict[str, str]:

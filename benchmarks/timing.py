@@ -39,14 +39,14 @@ def step_times(run: Path) -> list[float]:
         return [float(row["seconds"]) for row in csv.DictReader(file)]
 
 
-def run_python(*arguments: object, **options: Any) -> tuple[bytes, int]:
+def run_python(*arguments: object, **options: Any) -> tuple[bytes, float]:
     """Run Python in a new process, and return its standard output and its peak memory in MB."""
     with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, **options) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed")
-    return output, round(usage.ru_maxrss * 1024 / 1e6)
+    return output, round(usage.ru_maxrss * 1024 / 1e6, 1)
 
 
 def report(mode: str, ms: float) -> None:

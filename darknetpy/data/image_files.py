@@ -4,13 +4,22 @@ import io
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import AvifImagePlugin, ExifTags, Image, ImageOps, JpegImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import (
+    AvifImagePlugin,
+    ExifTags,
+    Image,
+    ImageOps,
+    JpegImagePlugin,
+    TiffImagePlugin,
+    UnidentifiedImageError,
+    WebPImagePlugin,
+)
 from PIL.ImageFile import ImageFile
 
 from darknetpy.data.jpeg import with_end_marker
@@ -30,11 +39,9 @@ _FORMATS = (
     AvifImagePlugin.AvifImageFile.format,
     "PPM",
 )
-Image.preinit()  # registers the plugins of the formats that are not imported above
 _READ_BYTES = 1 << 20  # Between reads, a decoder waits for the GIL, which the loader's other threads may hold.
 TRANSPOSED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
-_HEADER_ERRORS = (SyntaxError, IndexError, TypeError, struct.error)
-_DECODER_ERRORS = (*_HEADER_ERRORS, OSError, ValueError, EOFError, RuntimeError)
+_DECODER_ERRORS = (SyntaxError, IndexError, TypeError, struct.error, OSError, ValueError, EOFError, RuntimeError)
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
@@ -144,15 +151,10 @@ def load_deep_colour(image: Image.Image) -> np.ndarray:
 
 
 def _identify(file: IO[bytes]) -> ImageFile | None:
-    """Do what Image.open does, but return None for an unknown format, and warn of nothing."""
-    file.seek(0)
-    start = file.read(START_BYTES)
-    for factory, accepts in (Image.OPEN[name] for name in _FORMATS):
-        if accepts and accepts(start) is True:
-            file.seek(0)
-            with suppress(*_HEADER_ERRORS):
-                return factory(file, "")
-    return None
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        return None
 
 
 def _stored_size(image: ImageFile) -> tuple[int, int]:

@@ -147,7 +147,6 @@ def decode(
         raise DarknetError(f"an image is {kinds}, not a {type(source).__name__}")
     where = None if isinstance(source, bytes) else source
     with image_files.open_image(source if isinstance(source, bytes) else Path(source)) as image, decoding(where):
-        check_size(where, *image.size)
         return decode_opened(image, min_side, with_deep_colour)
 
 

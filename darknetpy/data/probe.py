@@ -12,7 +12,7 @@ import PIL
 from PIL import Image
 
 from darknetpy.data import contrast
-from darknetpy.data.image_files import check_size, decoding, open_image, orientation_of
+from darknetpy.data.image_files import decoding, open_image, orientation_of
 from darknetpy.data.images import decode_opened, for_display, is_deep
 from darknetpy.data.output_tag import CROP_MARK, tag_in
 from darknetpy.data.scan import scan
@@ -61,7 +61,6 @@ class ImageFacts(dict[Path, Facts]):
 
 def _facts_of(content: bytes) -> Facts:
     with open_image(content) as file, decoding(None):
-        check_size(None, *file.size)
         orientation, has_many_bits = orientation_of(file), is_deep(file)
         image, size = decode_opened(file, _DECODED_SIDE)
         thumbnail, is_transparent = _thumbnail(image), contrast.is_transparent(image)

@@ -109,7 +109,8 @@ class Plan:
         return self._kept(np.asarray(values, np.int64))
 
     def _kept(self, table: np.ndarray) -> np.ndarray:
-        return self._tables.setdefault((table.itemsize, table.tobytes()), table)
+        content = table.tobytes()  # The key is also the table's memory.
+        return self._tables.setdefault((table.itemsize, content), np.frombuffer(content, table.dtype))
 
     def constant(self, value: float, count: int) -> np.ndarray:
         if (value, count) not in self._constants:
