@@ -60,7 +60,7 @@ class Network:
     def _allocate(self) -> None:
         self.store = create_store(self._device, self.model.graph, self._threads)
         self._compiled: OrderedDict[tuple[int, ...], Compiled] = OrderedDict()
-        self.lock = fork_safe_lock()  # All passes share the store's buffers, so hold this while using the store.
+        self.lock = fork_safe_lock()  # Passes share buffers and rearrange weights, so hold this even to read the store.
 
     def __getstate__(self) -> tuple[dict[str, Any], list[np.ndarray]]:
         """Stores and programs hold raw addresses, so pickle only the parameters' values."""

@@ -147,8 +147,9 @@ class Trainer:
                 self.is_averaging = False
 
     def check_finite(self) -> None:
-        if not self.net.store.is_finite():
-            raise self._divergence("the weights are", self.update)
+        with self.net.lock:
+            if not self.net.store.is_finite():
+                raise self._divergence("the weights are", self.update)
 
     def _divergence(self, subject: str, step: int) -> DivergenceError:
         lower = self.options.learning_rate / 10

@@ -145,7 +145,8 @@ def _add_layers(net: Network, graph: Graph, x: Value, prefix: str = "") -> dict[
     for node in graph.nodes:
         x.builder.scope = f"{prefix}{node.layer}_{net.model.layers[node.layer].kind}"
         inputs, shapes = [values[each] for each in node.inputs], [each.shape for each in node.inputs]
-        call = Call(inputs, [net.store.read(param) for param in node.params], shapes, node.output.shape)
+        with net.lock:
+            call = Call(inputs, [net.store.read(param) for param in node.params], shapes, node.output.shape)
         values[node.output] = RULES[type(node.op)](node.op, call)
     return values
 
