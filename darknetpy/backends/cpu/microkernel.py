@@ -18,6 +18,7 @@ from llvmlite import ir
 
 import darknetpy.jit.emit as emit
 from darknetpy.backends.cpu.kernels.epilogue import Coefficients, Stages, finished, loaded
+from darknetpy.backends.cpu.kernels.halves import unpaired
 from darknetpy.graph.graph import ceil_div
 from darknetpy.jit.emit import FLOAT, INT_VECTOR, LONG, SHORT, VECTOR
 from darknetpy.jit.kinds import ELEMENTS, Bytes, Floats, Ints
@@ -33,6 +34,7 @@ class Operands(IntEnum):
     FLOAT32 = 0
     INT16 = 1  # Sums are integers, which are multiplied by their row's scale, and by B's: b[depth * NR + j].
     BFLOAT16 = 2  # A's offsets count values, not words, so a tensor can be read where it is.
+    HALVES = 3  # A is float32, with an offset for each pair. B is bfloat16, and is widened for float32 multiplies.
 
 
 class Runs(NamedTuple):
@@ -153,7 +155,9 @@ class _Tracer:
             pointers = [start + (step + m) for start in starts for m in range(runs.rows)]
             self._step(k + step, map(self._operand, pointers), sums, prefetching)
 
-    def _operand(self, pointer: Pointer) -> Vec:
+    def _operand(self, pointer: Pointer) -> Any:
+        if self.variant.operands is Operands.HALVES:
+            return splat(pointer[0]), splat(pointer[1])
         return load(pointer) if self.variant.depthwise else splat(pointer[0])
 
     def _steps_by_element(self, k: Value, rows: list[Pointer], sums: list[list[Variable]], prefetching: bool) -> None:
@@ -162,15 +166,21 @@ class _Tracer:
         for lane in range(LANES):
             self._step(k + lane, [Value(emit.splat_lane(self.b, x.ir, lane)) for x in vectors], sums, prefetching)
 
-    def _step(self, k: Value, operands: Iterable[Vec], sums: list[list[Variable]], prefetching: bool) -> None:
+    def _multiply_add(self, x: Any, weight: Vec, total: Vec) -> Any:
+        if self.variant.operands is Operands.HALVES:
+            low, high = unpaired(weight)
+            return total + (x[0] * low + x[1] * high)
         multiply_add = (emit.multiply_add, emit.multiply_add_pairs, emit.multiply_add_bfloat16)[self.variant.operands]
+        return Value(multiply_add(self.b, x.ir, weight.ir, total.ir))
+
+    def _step(self, k: Value, operands: Iterable[Any], sums: list[list[Variable]], prefetching: bool) -> None:
         weights = self._panel_row(k)
         if prefetching:
             prefetch(self.args.prefetch + self.prefetched.value)
             self.prefetched.value += self.args.prefetch_step
         for x, totals in zip(operands, sums, strict=True):
             for weight, total in zip(weights, totals, strict=True):
-                total.value = Value(multiply_add(self.b, x.ir, weight.ir, total.value.ir))
+                total.value = self._multiply_add(x, weight, total.value)
             emit.compute_now(self.b, [total.value.ir for total in totals])
 
     def _finish_row(self, m: Value, totals: list[Vec], is_whole: bool) -> None:

@@ -10,7 +10,7 @@ from darknetpy.backends.cpu.kernels.halves import set_halved
 from darknetpy.backends.cpu.store import CpuStore
 from darknetpy.backends.updates import Method, Update
 from darknetpy.graph.graph import FLOAT32, MIXED, Node, Tensor
-from darknetpy.graph.ops import Add
+from darknetpy.graph.ops import Add, GlobalAverage
 from darknetpy.jit.target import LANES, TARGET
 from tests.backends import judging
 from tests.backends.cpu.judging import results
@@ -18,7 +18,7 @@ from tests.backends.cpu.test_mixed_precision import ERROR, in_float64, relative_
 from tests.backends.cpu.test_recovery import interruptions
 
 GUARD = 64
-needs_bfloat16 = pytest.mark.skipif(not TARGET.bfloat16, reason="only a processor with bfloat16 halves its weights")
+needs_pairs = pytest.mark.skipif(not TARGET.fast_pairs, reason="mixed precision is float32 on this processor")
 
 
 def halve_and_join(bits):
@@ -56,11 +56,12 @@ def test_weights_that_were_float16_do_not_grow():
 
 
 def layers(side=13, precision=MIXED, training=False):
-    """A first layer, small and large Winograd filters with both strides, 1x1 layers, groups and a 5x5 window."""
+    """Small and large Winograd filters with both strides, 1x1 layers, groups, a 5x5 window and a dense layer."""
     b = judging.Builder(1, (3, 2 * side, 2 * side), training)
     y = b.conv(b.conv(b.conv(b.x, 32), 64), 256, (1, 1))
     y = b.conv(b.conv(b.conv(y, 256, stride=(2, 2)), 272), 90, (1, 1), groups=2)
-    b.graph.outputs, b.graph.precision = [b.conv(y, 70, (5, 5))], precision
+    y = b.conv(b(GlobalAverage(), b.conv(y, 80, (5, 5))), 1001, (1, 1))
+    b.graph.outputs, b.graph.precision = [y], precision
     return b.graph
 
 
@@ -102,7 +103,7 @@ USES = {
 }
 
 
-@needs_bfloat16
+@needs_pairs
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_no_use_of_a_store_can_tell_that_inference_ran_before(use):
     graph = layers()
@@ -115,7 +116,7 @@ def test_no_use_of_a_store_can_tell_that_inference_ran_before(use):
     assert used.whole().tobytes() == fresh.whole().tobytes()
 
 
-@needs_bfloat16
+@needs_pairs
 def test_a_program_that_has_run_before_finds_its_weights_as_it_needs_them():
     graphs = layers(), layers(precision=FLOAT32), layers(side=3)
     store = filled(graphs[0])
@@ -123,7 +124,7 @@ def test_a_program_that_has_run_before_finds_its_weights_as_it_needs_them():
     np.testing.assert_equal(*([answer(*each) for each in programs] for _ in range(2)))
 
 
-@needs_bfloat16
+@needs_pairs
 def test_two_input_sizes_in_turn_leave_the_weights_as_they_are():
     store, states = filled(layers()), set()
     for graph in (layers(), layers(side=3)):
@@ -132,7 +133,7 @@ def test_two_input_sizes_in_turn_leave_the_weights_as_they_are():
     assert len(states) == 1
 
 
-@needs_bfloat16
+@needs_pairs
 @pytest.mark.parametrize("side", [3, 13])
 def test_halved_weights_give_the_reference_results(side):
     graph = layers(side)
@@ -141,7 +142,18 @@ def test_halved_weights_give_the_reference_results(side):
         assert relative_error(found["output 0"], expected) < 2 * ERROR
 
 
-@needs_bfloat16
+@needs_pairs
+@pytest.mark.parametrize("batch", [1, 3, 4, 5])
+def test_a_dense_layer_on_few_images_needs_no_copy_of_its_weights(batch):
+    b = judging.Builder(batch, (2064, 1, 1), training=False)
+    b.graph.outputs, b.graph.precision = [b.bias(b.conv(b.x, 3 * 301, (1, 1), groups=3))], MIXED
+    expected = judging.run(in_float64(b.graph), b.graph, 0)["output 0"]
+    for found in results(b.graph, 0):
+        assert relative_error(found["output 0"], expected) < ERROR
+    assert batch > 4 or peak_bytes(b.graph) < b.graph.params()[0].size
+
+
+@needs_pairs
 def test_shared_weights_serve_a_float32_reader_too():
     b = judging.Builder(1, (32, 9, 9), training=False)
     y = b.conv(b.x, 32, (1, 1))
@@ -152,7 +164,7 @@ def test_shared_weights_serve_a_float32_reader_too():
     assert relative_error(judging.run(CpuStore(b.graph, 2), b.graph, 0)["output 0"], expected) < ERROR
 
 
-@needs_bfloat16
+@needs_pairs
 def test_ctrl_c_never_damages_the_weights():
     graph = layers(side=3)
     store = filled(graph)
@@ -168,8 +180,7 @@ def test_ctrl_c_never_damages_the_weights():
         assert store.whole().tobytes() == before
 
 
-def peak_bytes(precision):
-    graph = layers(26, precision)
+def peak_bytes(graph):
     answer(filled(graph).compile(graph), graph)  # This compiles the kernels.
     store = filled(graph)
     gc.collect()
@@ -180,6 +191,6 @@ def peak_bytes(precision):
     return peak
 
 
-@needs_bfloat16
+@pytest.mark.skipif(not TARGET.bfloat16, reason="without bfloat16, the tensors stay float32")
 def test_mixed_inference_takes_less_memory_than_float32():
-    assert peak_bytes(MIXED) < peak_bytes(FLOAT32)
+    assert peak_bytes(layers(26)) < peak_bytes(layers(26, FLOAT32))

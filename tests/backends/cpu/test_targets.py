@@ -59,7 +59,7 @@ def python(*arguments, **environment):
 @pytest.mark.parametrize("name", OTHER_TARGETS)
 def test_kernels_at_another_vector_width(name):
     files = ["test_convolution.py", "test_mixed_precision.py", "test_depthwise_training.py"]
-    files += ["test_bands.py"] * (name != "generic")
+    files += ["test_bands.py", "test_halves.py"] * (name != "generic")
     files += ["../test_products.py", "../test_operations.py", "../../test_conformance.py"]
     options = "-q", "-x", "-p", "no:cacheprovider", "-k", "not cuda and not reference"
     done = python("-m", "pytest", *options, *((HERE / file).resolve() for file in files), DARKNETPY_SIMD=name)

@@ -40,7 +40,9 @@ _FEW_PIXELS = 256
 _MIN_PAIRED_DEPTH, _MIN_PAIRED_COLUMNS, _MIN_PAIRED_PIXELS = 64, 48, 48
 _MIN_BFLOAT16_DEPTH = 16  # for the net's own input, which has to be rounded first
 _MIN_ROUNDED_DEPTH = 64  # for a float32 tensor inside the net; in a shorter sum, its rounding errors would show
-_READABLE = {(Kind.FLOATS, Operands.FLOAT32), (Kind.BFLOATS, Operands.BFLOAT16)}  # by the microkernel, without packing
+_MAX_HALVES_IMAGES = 4  # With so few, reading a dense layer's weights takes longer than even float32 multiplies.
+# What the microkernel reads without packing.
+_READABLE = {(Kind.FLOATS, Operands.FLOAT32), (Kind.FLOATS, Operands.HALVES), (Kind.BFLOATS, Operands.BFLOAT16)}
 _RUNS = (6, 5)  # only those of common windows, since each length compiles its own microkernels
 
 
@@ -166,11 +168,14 @@ def convolve(
 ) -> Epilogue:
     """Plan a convolution into every `phase`-th pixel of y. Return the epilogue, with any moments that it asked for."""
     flat = g.pointwise and not epilogue.pooled and phase == (1, 1) and g.output == (x.h, x.w)
+    is_dense = flat and g.output == (1, 1)
     if flat:
         x, y = _column(x), _column(y)
         g = replace(g, output=(y.h, 1))
     packed, (h, w) = g.filters.packed(weights), g.output
     operands, mr = _operands(plan, g, x, y.n * h * w, prepack), block_height(packed.width)
+    if operands is Operands.INT16 and is_dense and y.h <= _MAX_HALVES_IMAGES and plan.take_halves(weights):
+        operands = Operands.HALVES  # Integers would need a copy, and a dense layer can be most of a model.
     packing, paired = Packing(kind_of(x.data), operands, flat), operands is not Operands.FLOAT32
     in_place = flat and (packing.source, operands) in _READABLE and packed.channels % (1 + paired) == 0
     blocks, per_block = _panel_blocks(plan, packed, y.n * h * w // mr, 1 + paired)

@@ -35,7 +35,7 @@ def _lower_item(tensors: Tensors, item: Item) -> Backward:
 
 def lower(graph: Graph, parameters: Parameters) -> Lowered:
     graph, plan = rewrite_as_convolutions(graph), Plan(parameters.threads, graph.precision)
-    if plan.bfloat16 and not (graph.training or graph.input_gradient):
+    if plan.pairs and not (graph.training or graph.input_gradient):
         uses = Counter(param for node in graph.nodes for param in node.params)  # Another reader may need float32.
         plan.halvable = {parameters.packed(param).ctypes.data: param for param, count in uses.items() if count == 1}
     tensors = Tensors(graph, parameters, plan)

@@ -96,7 +96,7 @@ def _filters(
 ) -> TransformedFilters:
     # Kept filters do not mind halved weights, and a direct convolution on a smaller input would otherwise halve them
     # and join them for each image.
-    halved = paired and plan.take_halves(packed.data) and not kept
+    halved = paired and plan.bfloat16 and plan.take_halves(packed.data) and not kept
     rows, layout = BY_STRIDE[stride].filter_rows, (stride, block, paired, halved)
     plane_of = plan.integers([down * FILTER_ROWS + across for down in rows for across in rows])
     jobs = packed.panels * ceil_div(packed.channels, block)
