@@ -155,16 +155,14 @@ def read_parameters(
     for index, arrays in enumerate(contents.layers):
         for stored in arrays:
             param, rows = stored.param, sources.get(index)
-            parts, start = _read(file, start, stored, whole=rows is not None), start + prod(stored.shape)
-            for first, values in () if index in skip else parts:
+            at, start = start, start + prod(stored.shape)
+            if index in skip:
+                continue
+            for first, values in _read(file, at, stored, whole=rows is not None):
                 if not np.isfinite(values).all():
                     non_finite.add(index)
                 if rows is not None and len(rows) == param.shape[0]:
-                    values, found = store.read(param), values
-                    if index in class_layers:
-                        # The mean row responds to any object, and its score is about one class's share of the whole.
-                        values[:] = found.mean(axis=0) + (log(len(found)) if param.name == "biases" else 0)
-                    values[rows >= 0] = found[rows[rows >= 0]]
+                    values = _renumbered(store, param, values, rows, index in class_layers)
                 elif rows is not None and contents.classes:
                     continue  # Its rows are not the head's outputs, as in [local], so none can be picked out.
                 if first < param.shape[0]:  # With `numload`, the file has more filters than the layer, or fewer.
@@ -192,6 +190,16 @@ def _read(file: WeightsFile, start: int, stored: Stored, whole: bool) -> Iterato
         values = file.read(start + slab.start * row_size, len(slab) * row_size)
         values = values.reshape(row_size, -1).T if stored.transposed else values
         yield slab.start, values.reshape(len(slab), *stored.shape[1:])
+
+
+def _renumbered(store: Store, param: Param, found: np.ndarray, rows: np.ndarray, only_classes: bool) -> np.ndarray:
+    """Return the parameter with the file's rows in their new places. `rows` is the result of `matching_rows`."""
+    values = store.read(param)
+    if only_classes:
+        # The mean row responds to any object, and its score is about one class's share of the whole.
+        values[:] = found.mean(axis=0) + (log(len(found)) if param.name == "biases" else 0)
+    values[rows >= 0] = found[rows[rows >= 0]]
+    return values
 
 
 def _source_rows(model: Model, file_classes: int, same_classes: Mapping[int, int]) -> dict[int, np.ndarray]:
