@@ -51,8 +51,8 @@ class Store(Protocol):
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
         """Return a copy of the parameter, with shape `param.shape`."""
 
-    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", first: int = 0) -> None:
-        """Set the parameter, or as many of its rows as `array` has, from row `first` on."""
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", rows: range | None = None) -> None:
+        """Set the parameter, or only these consecutive rows of it. `array` must have exactly that many values."""
 
     def compile(self, graph: Graph) -> Program:
         """Compile a graph over these parameters. Programs may share memory, so finish one pass before the next."""

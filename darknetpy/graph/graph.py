@@ -66,12 +66,15 @@ class Param:
     def row_size(self) -> int:
         return prod(self.shape[1:])
 
-    def as_rows(self, array: np.ndarray, first: int) -> np.ndarray:
-        """Shape the array as the rows from `first` on. A store copies it to a raw address, so it must fit."""
-        rows = np.reshape(array, (-1, *self.shape[1:]))
-        if not 0 <= first <= self.shape[0] - len(rows):
-            raise ValueError(f"{self.name} has {self.shape[0]} rows, so {len(rows)} do not fit from row {first} on")
-        return rows
+    def as_rows(self, array: np.ndarray, rows: range | None) -> tuple[int, np.ndarray]:
+        """Return where these rows (or all) start among the values, and the array in their shape.
+
+        A store copies the array to a raw address, so it must fit exactly.
+        """
+        first, count = (0, self.shape[0]) if rows is None else (rows.start, len(rows))
+        if not 0 <= first <= self.shape[0] - count:
+            raise ValueError(f"{self.name} has {self.shape[0]} rows, so {count} do not fit from row {first} on")
+        return first * self.row_size, np.reshape(array, (count, *self.shape[1:]))
 
 
 @dataclass(frozen=True)

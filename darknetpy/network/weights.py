@@ -127,7 +127,7 @@ def initialize(model: Model, store: Store, seed: int, skip: Collection[Param] = 
         if param not in skip:
             rng = np.random.default_rng([seed, number])
             for slab in _slabs(param.shape):
-                store.write(param, param.init(rng, (len(slab), *param.shape[1:])), first=slab.start)
+                store.write(param, param.init(rng, (len(slab), *param.shape[1:])), rows=slab)
     for index, head in model.detector_heads.items():
         if (biases := head.init_biases()).any():
             for param in model.params[model.prediction_layer(index) or 0]:
@@ -158,15 +158,16 @@ def read_parameters(
             at, start = start, start + prod(stored.shape)
             if index in skip:
                 continue
-            for first, values in _read(file, at, stored, whole=rows is not None):
+            for slab, values in _read(file, at, stored, whole=rows is not None):
                 if not np.isfinite(values).all():
                     non_finite.add(index)
                 if rows is not None and len(rows) == param.shape[0]:
-                    values = _renumbered(store, param, values, rows, index in class_layers)
+                    slab, values = range(len(rows)), _renumbered(store, param, values, rows, index in class_layers)
                 elif rows is not None and contents.classes:
                     continue  # Its rows are not the head's outputs, as in [local], so none can be picked out.
-                if first < param.shape[0]:  # With `numload`, the file has more filters than the layer, or fewer.
-                    store.write(param, values[: param.shape[0] - first], first=first)
+                # With `numload`, the file has more filters than the layer, or fewer.
+                if kept := range(param.shape[0])[slab.start : slab.stop]:
+                    store.write(param, values[: len(kept)], rows=kept)
     if non_finite:
         warn(
             f"{len(non_finite)} layer(s), first layer {min(non_finite)}, hold NaN or infinite values; "
@@ -183,13 +184,13 @@ def write_parameters(model: Model, store: Store, path: Path, header: Header) -> 
     write_weights(path, header, (as_stored(stored) for arrays in arrays_to_save(model, header) for stored in arrays))
 
 
-def _read(file: WeightsFile, start: int, stored: Stored, whole: bool) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the array in slabs, each with its first row."""
+def _read(file: WeightsFile, start: int, stored: Stored, whole: bool) -> Iterator[tuple[range, np.ndarray]]:
+    """Yield the array in slabs, each after the range of its rows."""
     row_size = stored.param.row_size
     for slab in [range(stored.shape[0])] if whole or stored.transposed else _slabs(stored.shape):
         values = file.read(start + slab.start * row_size, len(slab) * row_size)
         values = values.reshape(row_size, -1).T if stored.transposed else values
-        yield slab.start, values.reshape(len(slab), *stored.shape[1:])
+        yield slab, values.reshape(len(slab), *stored.shape[1:])
 
 
 def _renumbered(store: Store, param: Param, found: np.ndarray, rows: np.ndarray, only_classes: bool) -> np.ndarray:

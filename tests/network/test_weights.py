@@ -236,7 +236,6 @@ ODD_LAYERS = (
 )
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("slab", [1, 1000])
 def test_slabs_of_any_size_give_the_same_parameters(device, slab, path, monkeypatch):
     model = model_of(*ODD_LAYERS)
@@ -258,9 +257,19 @@ def test_a_large_layer_is_never_held_twice(path):
         assert peak < 1.25 * path.stat().st_size
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("first", [-1, 2])
 def test_rows_outside_a_parameter_are_refused(device, first):
     net = network_of("connected output=3", device=device)
+    param = net.model.params[0][0]
     with pytest.raises(ValueError, match="has 3 rows, so 2 do not fit"):
-        net.store.write(net.model.params[0][0], np.ones((2, *net.model.params[0][0].shape[1:])), first=first)
+        net.store.write(param, np.ones((2, *param.shape[1:])), rows=range(first, first + 2))
+
+
+@pytest.mark.parametrize("rows", [None, range(1), range(3)])
+def test_an_array_must_fill_the_rows_that_it_is_written_to(device, rows):
+    net = network_of("connected output=3", device=device)
+    for param in net.model.params[0]:
+        before = net.store.read(param)
+        with pytest.raises(ValueError, match="cannot reshape"):
+            net.store.write(param, np.ones((2, *param.shape[1:])), rows=rows)
+        assert_array_equal(net.store.read(param), before)

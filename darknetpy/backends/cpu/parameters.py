@@ -51,8 +51,7 @@ class Parameters:
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
         return self._layouts[param].unpack(self.whole(arena)[self.spans[param]]).reshape(param.shape)
 
-    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", first: int = 0) -> None:
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", rows: range | None = None) -> None:
+        start, values = param.as_rows(array, rows)
         self.version += 1
-        self._layouts[param].pack(
-            param.as_rows(array, first), self.whole(arena)[self.spans[param]], first * param.row_size
-        )
+        self._layouts[param].pack(values, self.whole(arena)[self.spans[param]], start)

@@ -28,7 +28,7 @@ class Parameters:
         with self.gpu.current():
             return self.gpu.read(self.address(arena, self.spans[param].start), param.shape)
 
-    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", first: int = 0) -> None:
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", rows: range | None = None) -> None:
+        start, values = param.as_rows(array, rows)
         with self.gpu.current():
-            start = self.spans[param].start + first * param.row_size
-            self.gpu.write(self.address(arena, start), param.as_rows(array, first))
+            self.gpu.write(self.address(arena, self.spans[param].start + start), values)

@@ -28,9 +28,9 @@ class ReferenceStore:
     def read(self, param: Param, arena: Arena = "values") -> np.ndarray:
         return self.view(param, arena).copy()
 
-    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", first: int = 0) -> None:
-        rows = param.as_rows(array, first)
-        self.view(param, arena)[first : first + len(rows)] = rows
+    def write(self, param: Param, array: np.ndarray, arena: Arena = "values", rows: range | None = None) -> None:
+        start, values = param.as_rows(array, rows)
+        self._arenas[arena][self.spans[param]][start : start + values.size] = values.ravel()
 
     def compile(self, graph: Graph) -> "ReferenceProgram":
         return ReferenceProgram(self, graph)

@@ -92,7 +92,7 @@ def run_other(**options):
 
 USES = {
     "read": lambda store, graph: [store.read(param) for param in graph.params()],
-    "write": lambda store, graph: store.write(graph.params()[2], np.full((3, 64), 0.1), first=5),
+    "write": lambda store, graph: store.write(graph.params()[2], np.full((3, 64), 0.1), rows=range(5, 8)),
     "update": step,
     "average": lambda store, graph: (store.lerp("squares", "values", 1), store.read(graph.params()[2], "squares")),
     "shrink": lambda store, graph: store.lerp("values", "squares", 0.25),
