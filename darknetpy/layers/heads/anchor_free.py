@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from darknetpy.boxes import area
-from darknetpy.graph.graph import Tensor
+from darknetpy.graph.graph import Tensor, ceil_div
 from darknetpy.graph.ops import Concat, HeadActivation
 from darknetpy.layers.base import Context, register
 from darknetpy.layers.heads.base import Candidates, DetectorHead, LossContext, Size, best_above
@@ -29,6 +29,7 @@ MIN_SIDE = 0.01  # cells; distances that are predicted directly can turn a box i
 SCORE_POWER, IOU_POWER = 0.5, 6.0  # of the alignment metric
 CENTRE_PRIOR = 1.0  # The metric falls to exp(-this) at an edge, which breaks ties while all boxes are still alike.
 EPSILON = 1e-7
+BLOCK_SCORES = 1 << 16  # The loss takes this many scores at a time, so that its temporary arrays stay in the cache.
 
 
 class Positives(NamedTuple):
@@ -164,35 +165,47 @@ class AnchorFree(DetectorHead):
             distances = distances + np.tile(np.maximum(MIN_SIDE - _sides(distances), 0) / 2, 2)
         return distances
 
-    def assigned_loss(self, cells: np.ndarray, positives: Positives, scale: float = 1.0) -> tuple[float, np.ndarray]:
-        """Return `scale` times the loss of an NHWC output, and its gradient at the head's input.
+    def _score_loss(
+        self, cells: np.ndarray, grad: np.ndarray, at: tuple[np.ndarray, np.ndarray], quality: np.ndarray, scale: float
+    ) -> float:
+        """Return the cost of a list of cells' scores, and set their gradient. `at` has the positives' cell and class.
 
         Positives get binary cross-entropy against their quality. That of every other score may be scaled by a power of
         the score, as in focal loss, so that the many easy cells do not drown them.
         """
-        grad, at = np.zeros_like(cells), (positives.image, positives.row, positives.column)
-        scores, quality = np.ascontiguousarray(self._scores(cells)), positives.quality
+        scores = np.ascontiguousarray(self._scores(cells))
         entropy = -np.log(np.maximum(1 - scores, EPSILON))
         focus = scores**self.focal_power
         costs = focus * entropy
         d_scores = focus * scores + self.focal_power * (1 - scores) * costs
-        own = scores[*at, positives.class_id]
-        costs[*at, positives.class_id] = 0
-        bce = (1 - quality) * entropy[*at, positives.class_id] - quality * np.log(np.maximum(own, EPSILON))
-        d_scores[*at, positives.class_id] = own - quality
+        costs[at] = 0
+        bce = (1 - quality) * entropy[at] - quality * np.log(np.maximum(scores[at], EPSILON))
+        d_scores[at] = scores[at] - quality
         if self.objectness:  # So far, the gradient is at the logit of the product.
             d_scores /= np.maximum(1 - scores, EPSILON)
-            grad[..., -self.classes - 1] = scale * d_scores.sum(axis=-1) * (1 - cells[..., -self.classes - 1])
-            d_scores *= 1 - cells[..., -self.classes :]
-        np.multiply(d_scores, scale, out=grad[..., -self.classes :])
+            grad[:, -self.classes - 1] = scale * d_scores.sum(axis=-1) * (1 - cells[:, -self.classes - 1])
+            d_scores *= 1 - cells[:, -self.classes :]
+        np.multiply(d_scores, scale, out=grad[:, -self.classes :])
+        return float(costs.sum(dtype=np.float64) + bce.sum())
+
+    def assigned_loss(self, cells: np.ndarray, positives: Positives, scale: float = 1.0) -> tuple[float, np.ndarray]:
+        """Return `scale` times the loss of an NHWC output, and its gradient at the head's input."""
+        shape, quality = cells.shape, positives.quality
+        at = np.ravel_multi_index((positives.image, positives.row, positives.column), shape[:3])
+        cells = cells.reshape(-1, shape[-1])
+        grad, cost, step = np.zeros(cells.shape, cells.dtype), 0.0, ceil_div(BLOCK_SCORES, self.classes)
+        for first in range(0, len(cells), step):
+            block, is_inside = slice(first, first + step), (at >= first) & (at < first + step)
+            own = at[is_inside] - first, positives.class_id[is_inside]
+            cost += self._score_loss(cells[block], grad[block], own, quality[is_inside], scale)
 
         code, raw = BOX_CODES[self.box_code], self._raw_boxes(cells)[at]
         overlap, weight = _Overlap(self._distances(raw), positives.distances), self.box_weight * quality
         (own_costs, d_own), own_weight = code.own_loss(raw, positives.distances), self.distribution_weight * quality
         d_overlap = code.backward(raw, -weight[:, None] * overlap.giou_gradient())
         self._raw_boxes(grad)[at] = scale * (d_overlap + own_weight[:, None] * d_own)
-        cost = costs.sum(dtype=np.float64) + bce.sum() + weight @ (1 - overlap.giou()) + own_weight @ own_costs
-        return scale * cost, grad
+        cost += weight @ (1 - overlap.giou()) + own_weight @ own_costs
+        return scale * cost, grad.reshape(shape)
 
 
 @np.errstate(all="ignore")  # divergence is detected from the cost instead

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from darknetpy.boxes import box_iou
+from darknetpy.layers.heads import anchor_free
 from darknetpy.layers.heads.anchor_free import assign, pyramid_loss
 from darknetpy.layers.heads.base import LossContext
 from darknetpy.layers.heads.targets import ground_truth_of
@@ -107,6 +108,18 @@ def test_the_gradient_is_the_derivative_of_the_loss(code, boxes, objectness):
         numeric[index] = (above - below) / 2e-6
     assert np.count_nonzero(grad[..., :4]) > 20
     np.testing.assert_allclose(grad, numeric, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("objectness", [0, 1])
+@pytest.mark.parametrize("scores", [1, 7 * CLASSES])
+def test_the_loss_is_the_same_in_blocks_of_any_size(scores, objectness, monkeypatch):
+    head, targets = coded_head("log", 4, objectness), case(0)[1]
+    output = activated(np.random.default_rng(0).normal(0, 0.8, (3, 4, 5, 4 + objectness + CLASSES)))
+    expected_cost, expected = pyramid_loss([head], [output.transpose(0, 3, 1, 2)], targets)
+    monkeypatch.setattr(anchor_free, "BLOCK_SCORES", scores)
+    cost, gradients = pyramid_loss([head], [output.transpose(0, 3, 1, 2)], targets)
+    assert cost == pytest.approx(expected_cost, rel=1e-12)
+    np.testing.assert_array_equal(gradients, expected)
 
 
 def test_a_distribution_gives_its_mean():
