@@ -147,15 +147,17 @@ class AnchorFree(DetectorHead):
             abs(np.arange(count) + 0.5 - centres[:, axis, None]) < reach[:, axis, None]
             for axis, count in enumerate((columns, rows))
         )
-        owner, row, column = np.nonzero(down[:, :, None] & across[:, None, :])
+        is_near = down[:, :, None] & across[:, None, :]
+        owner, row, column = np.unravel_index(np.flatnonzero(is_near), is_near.shape)  # faster than np.nonzero
+        centres, halves, reach = (each.T.take(owner, axis=1) for each in (centres, halves, reach))
         image, class_id = truth.image[owner], truth.class_id[owner]
-        offsets = np.stack([column, row], axis=1) + 0.5 - centres[owner]
-        distances = np.hstack([halves[owner] + offsets, halves[owner] - offsets])
+        offsets = np.stack([column, row]) + 0.5 - centres
+        distances = np.vstack([halves + offsets, halves - offsets]).T
         is_wanted = np.zeros(cells.shape[:3], bool)  # Several objects may share a cell, whose box is decoded once.
         is_wanted[image, row, column] = True
         each = (is_wanted.cumsum() - 1).reshape(is_wanted.shape)[image, row, column]
         iou = _Overlap(self._distances(self._raw_boxes(cells)[is_wanted])[each], distances).iou
-        prior = np.exp(-CENTRE_PRIOR * np.add(*np.square(offsets / reach[owner]).T))
+        prior = np.exp(-CENTRE_PRIOR * np.add(*np.square(offsets / reach)))
         score = self._scores(cells)[image, row, column, class_id]
         return _Pairs(owner, row, column, distances, iou, (score + EPSILON) ** SCORE_POWER * iou**IOU_POWER * prior)
 
@@ -249,6 +251,7 @@ class _Overlap:
     """Pairs of boxes, each given as the distances from a shared point to its left, top, right and bottom edges."""
 
     def __init__(self, predicted: np.ndarray, true: np.ndarray) -> None:
+        predicted, true = np.asfortranarray(predicted), np.asfortranarray(true)  # NumPy is slow along a short axis.
         self.is_inside = predicted < true
         self.sides, self.hull_sides = _sides(predicted), _sides(np.maximum(predicted, true))
         self.shared_sides = np.maximum(_sides(np.minimum(predicted, true)), 0)
