@@ -30,7 +30,7 @@ class ReferenceStore:
 
     def write(self, param: Param, array: np.ndarray, arena: Arena = "values", rows: range | None = None) -> None:
         start, values = param.as_rows(array, rows)
-        self._arenas[arena][self.spans[param]][start : start + values.size] = values.ravel()
+        self.view(param, arena).reshape(-1)[start : start + values.size] = values.ravel()
 
     def compile(self, graph: Graph) -> "ReferenceProgram":
         return ReferenceProgram(self, graph)
